@@ -1,0 +1,43 @@
+PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 python3.11,\
+	$(shell $(name) -c 'import sys; sys.version_info >= (3, 11) and print(sys.executable)' 2>/dev/null)))
+BIN := .venv/bin
+
+.PHONY: run setup test lint bench lock supported
+
+run: setup
+	@exec $(BIN)/sandgate up $(ARGS)
+
+setup: supported
+	@$(PYTHON) -m scripts.bootstrap run
+
+test: supported
+	@$(PYTHON) -m scripts.bootstrap test
+	$(BIN)/pytest $(ARGS)
+
+lint: export SANDGATE_DATA_DIR = $(CURDIR)/.venv/lint-data
+lint: supported
+	@$(PYTHON) -m scripts.bootstrap test --python-only
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m scripts.check_migrations
+
+bench: supported
+	@$(PYTHON) -m scripts.bootstrap bench
+	$(BIN)/python -m tests.benchmarks.step $(ARGS)
+
+# Needs uv. The lock files hold names and versions only, so they work with any package index.
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+lock:
+	$(LOCK) --group test --output-file requirements/test.lock
+	$(LOCK) --group run --constraint requirements/test.lock --output-file requirements/run.lock
+	$(LOCK) --group bench --constraint requirements/test.lock --output-file requirements/bench.lock
+
+supported:
+ifneq ($(shell uname -s),Linux)
+	$(error Sandgate's sandbox needs Linux. On macOS and Windows run: docker compose up --build)
+endif
+ifeq ($(PYTHON),)
+	$(error Sandgate needs Python 3.11 or later. Install it, or name it: make run PYTHON=/path/to/python)
+endif

@@ -1,0 +1,65 @@
+"""Who may do what. Pages, API routes and sockets all ask here."""
+
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from apps.accounts.models import Membership, Project, Role, User
+from apps.audit.models import Entry
+from apps.core.errors import Forbidden, NotFound
+
+
+@dataclass(frozen=True)
+class Access:
+    user: User
+    roles: dict[str, frozenset[str]]  # by project id
+
+    def has(self, project_id: str, *any_of: Role) -> bool:
+        return not self.roles.get(project_id, frozenset()).isdisjoint((*any_of, Role.ADMIN))
+
+    def require(self, project_id: str, *any_of: Role) -> None:
+        if not self.has(project_id, *any_of):
+            raise Forbidden(f"This needs the role {' or '.join(any_of)} in the project.")
+
+    def project_ids(self, *any_of: Role) -> list[str]:
+        """The projects in which the user has one of these roles, or any role if none is named."""
+        return [project_id for project_id in self.roles if not any_of or self.has(project_id, *any_of)]
+
+    def projects(self, *any_of: Role) -> QuerySet[Project]:
+        return Project.objects.filter(id__in=self.project_ids(*any_of)).order_by("slug")
+
+    def project(self, slug: str, *any_of: Role) -> Project:
+        project = self.projects().filter(slug=slug).first()
+        if project is None:
+            raise NotFound(f"There is no project '{slug}'.")
+        if any_of:
+            self.require(project.id, *any_of)
+        return project
+
+
+def access_of(user: User, *, only_project_id: str | None = None) -> Access:
+    memberships = Membership.objects.filter(user=user, user__is_active=True)
+    if only_project_id:
+        memberships = memberships.filter(project_id=only_project_id)
+    return Access(user, {id: frozenset(roles) for id, roles in memberships.values_list("project_id", "roles")})
+
+
+def people() -> QuerySet[User]:
+    return User.objects.filter(is_service=False, is_active=True)
+
+
+def people_with(role: Role, project_id: str) -> QuerySet[User]:
+    return people().filter(memberships__project_id=project_id, memberships__roles__overlap=[role, Role.ADMIN])
+
+
+def may_manage_account(admin: Access, user: User) -> bool:
+    """A reset link takes over an account everywhere, so it needs an admin of all the user's projects."""
+    projects = list(user.memberships.values_list("project_id", flat=True))
+    return bool(projects) and all(admin.has(project_id, Role.ADMIN) for project_id in projects)
+
+
+def readable_audit(access: Access) -> QuerySet[Entry]:
+    project_ids = access.project_ids(Role.COMPLIANCE)
+    if not project_ids:
+        raise Forbidden("Reading the audit log needs the role compliance.")
+    return Entry.objects.filter(project_id__in=project_ids)

@@ -1,0 +1,60 @@
+"""One-time links that set a password and sign in: invitations, resets, and the first admin."""
+
+import secrets
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from apps.accounts.access import access_of, may_manage_account
+from apps.accounts.members import DEFAULT_PROJECT, create_user, ensure_project, record_for_user
+from apps.accounts.models import Role, SignInLink, User
+from apps.accounts.tokens import hash_secret
+from apps.audit.log import SYSTEM, Actor
+from apps.core.errors import BadRequest, NotFound
+
+LINK_LIFETIME = timedelta(days=3)
+
+
+@transaction.atomic
+def issue_link(*, user: User | None, issuer: User | None) -> str:
+    """The new link replaces the user's earlier ones."""
+    if user and (user.is_service or not user.is_active):
+        raise BadRequest(f"{user.username} is a service account or deactivated, and can't sign in.")
+    secret = secrets.token_urlsafe(32)
+    SignInLink.objects.filter(user=user).delete()
+    SignInLink.objects.create(
+        secret_hash=hash_secret(secret), user=user, issuer=issuer, expires_at=timezone.now() + LINK_LIFETIME
+    )
+    if user:
+        record_for_user("user.link_issued", user, actor=issuer or SYSTEM)
+    # In the query string, which Sandgate never logs.
+    return f"{settings.PUBLIC_URL}/accounts/link/?token={secret}"
+
+
+def find_link(secret: str) -> SignInLink:
+    link = SignInLink.objects.filter(secret_hash=hash_secret(secret), expires_at__gt=timezone.now()).first()
+    # An issuer who kept a link must not gain by it after losing their role, or after its user gains one.
+    if link is None or (link.user and link.issuer and not may_manage_account(access_of(link.issuer), link.user)):
+        raise NotFound("This link was already used, or is no longer valid. Ask an admin for a new one.")
+    return link
+
+
+@transaction.atomic
+def redeem_link(*, secret: str, password: str, name: str) -> User:
+    list(SignInLink.objects.select_for_update().filter(secret_hash=hash_secret(secret)))
+    link = find_link(secret)
+    user = link.user or create_user(
+        name=name, project=ensure_project(DEFAULT_PROJECT), roles=[Role.ADMIN], actor=SYSTEM
+    )
+    link.delete()
+    set_password(user=user, password=password, actor=user)
+    return user
+
+
+@transaction.atomic
+def set_password(*, user: User, password: str, actor: Actor) -> None:
+    user.set_password(password)
+    user.save(update_fields=["password"])
+    record_for_user("user.password_set", user, actor=actor)

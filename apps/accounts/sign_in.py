@@ -1,0 +1,26 @@
+from typing import Any
+
+from allauth.account.adapter import DefaultAccountAdapter
+from django.db import transaction
+from django.http import HttpRequest
+
+from apps.accounts.links import set_password
+from apps.accounts.members import record_for_user
+from apps.accounts.models import User
+
+
+class AccountAdapter(DefaultAccountAdapter):
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return False
+
+    def login(self, request: HttpRequest, user: User) -> None:
+        with transaction.atomic():
+            super().login(request, user)
+            record_for_user("user.signed_in", user, actor=user)
+
+    def set_password(self, user: User, password: str) -> None:
+        set_password(user=user, password=password, actor=user)
+
+    def add_message(self, request: HttpRequest, level: int, message_template: str = "", *args: Any) -> None:
+        if "password" in message_template:  # signing in and out needs no announcement
+            super().add_message(request, level, message_template, *args)

@@ -1,0 +1,73 @@
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.db import transaction
+from django.http import HttpRequest
+from django.utils import timezone
+from ninja.security import HttpBearer
+
+from apps.accounts.access import Access, access_of
+from apps.accounts.models import ApiToken, Project, User
+from apps.audit import log as audit
+from apps.audit.log import Actor
+from apps.core.errors import BadRequest, Unauthorized
+from apps.core.hints import announce_on_commit
+
+LAST_USE_PRECISION = timedelta(minutes=1)
+
+
+def hash_secret(secret: str) -> str:
+    """Our secrets are 256 random bits, so a fast hash is enough."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+@transaction.atomic
+def issue_token(*, user: User, project: Project, label: str, days: int | None, actor: Actor) -> str:
+    if project.id not in access_of(user).roles:
+        raise BadRequest(f"{user.username} is not an active member of '{project.slug}'.")
+    secret = "sg_" + secrets.token_urlsafe(32)
+    token = ApiToken.objects.create(
+        user=user,
+        project=project,
+        label=label,
+        secret_hash=hash_secret(secret),
+        secret_end=secret[-4:],
+        expires_at=timezone.now() + timedelta(days=days) if days else None,
+    )
+    audit.record("token.created", actor=actor, project_id=project.id, subject_id=token.id, owner=user.username)
+    return secret
+
+
+@transaction.atomic
+def revoke_token(*, token: ApiToken, actor: Actor) -> None:
+    if ApiToken.objects.filter(id=token.id, revoked_at=None).update(revoked_at=timezone.now()):
+        audit.record("token.revoked", actor=actor, project_id=token.project_id, subject_id=token.id)
+        announce_on_commit(token.user_id)
+
+
+def authenticate_token(secret: str) -> Access:
+    """A token acts as its owner, in its one project."""
+    token = ApiToken.objects.select_related("user").filter(secret_hash=hash_secret(secret)).first()
+    if token is None:
+        raise Unauthorized("This is not a Sandgate API token. Make one on the Tokens page.")
+    if token.revoked_at or token.is_expired:
+        raise Unauthorized(f"This API token {'was revoked' if token.revoked_at else 'has expired'}.")
+    access = access_of(token.user, only_project_id=token.project_id)
+    if not access.roles:
+        raise Unauthorized("This API token's owner no longer has access to its project.")
+    now = timezone.now()
+    if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
+        ApiToken.objects.filter(id=token.id).update(last_used_at=now)
+    return access
+
+
+class BearerToken(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Access:
+        return authenticate_token(token)
+
+
+class TokenRequest(HttpRequest):
+    """For annotations: a request that BearerToken has let in."""
+
+    auth: Access

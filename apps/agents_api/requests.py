@@ -1,0 +1,95 @@
+"""From the API's request bodies to Sandgate's own terms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from apps.agents_api import bodies
+from apps.core.errors import BadRequest
+from apps.core.paths import WORKSPACE
+from apps.harness.inputs import Cancel, FunctionResult, Input, Message, check_tools
+from apps.runs.content import AgentConfig, FunctionTool, Part, SetupCommand
+from apps.runs.creation import NewEnvironment, NewRun
+
+
+def new_run(body: bodies.NewSession) -> NewRun:
+    if body.input and body.events:
+        raise BadRequest("Send the first message in 'input' or in 'events', not in both.", param="events")
+    messages = body.input or [message for event in body.events or [] for message in event.input]
+    environment = _environment(body.environment)
+    if not messages and (body.stream or environment is None):
+        raise BadRequest("'input' is required when streaming, and with the environment 'none'.", param="input")
+    agent = _agent(body.agent)
+    check_tools(agent, has_sandbox=environment is not None)
+    options = body.sandgate or bodies.Options()
+    return NewRun(
+        agent=agent,
+        environment=environment,
+        messages=[_parts(message.content) for message in messages],
+        metadata=body.metadata or {},
+        sandbox_mode=options.sandbox_mode,
+        approval_policy=options.approval_policy,
+    )
+
+
+def agent_changes(agent: bodies.AgentChanges | None) -> dict[str, Any]:
+    """The AgentConfig fields that the caller set. An explicit null resets one."""
+    if agent is None:
+        return {}
+    changes: dict[str, Any] = {"model": agent.model} if agent.model else {}
+    if "service_tier" in agent.model_fields_set:
+        changes["service_tier"] = agent.service_tier
+    if "tools" in agent.model_fields_set:
+        changes["tools"] = [
+            FunctionTool(name=tool.name, description=tool.description, parameters=tool.parameters)
+            for tool in agent.tools or []
+        ]
+    if agent.reasoning:
+        given = agent.reasoning.model_dump(exclude_unset=True)
+        changes.update({f"reasoning_{name}": value for name, value in given.items()})
+    return changes
+
+
+def inputs(body: bodies.Events) -> list[Input]:
+    found: list[Input] = []
+    for event in body.events:
+        if isinstance(event, bodies.MessageEvent):
+            found += [Message(_parts(message.content)) for message in event.input]
+        elif isinstance(event, bodies.CancelEvent):
+            found.append(Cancel())
+        else:
+            error = None if event.success else event.error or "It gave no reason."
+            found.append(FunctionResult(event.turn_id, event.call_id, _parts(event.output or []), error))
+    return found
+
+
+def _agent(agent: bodies.Agent) -> AgentConfig:
+    text = agent.text or bodies.TextOptions()
+    if text.format and (text.format.type == "json_schema") != (text.format.json_schema is not None):
+        raise BadRequest("A 'schema' goes with the format 'json_schema', and only with it.", param="agent.text.format")
+    return AgentConfig(
+        name=agent.name,
+        instructions=agent.instructions,
+        verbosity=text.verbosity,
+        output_schema=text.format.json_schema if text.format else None,
+        **agent_changes(agent),
+    )
+
+
+def _environment(environment: bodies.NoEnvironment | bodies.HostedEnvironment) -> NewEnvironment | None:
+    if isinstance(environment, bodies.NoEnvironment):
+        return None
+    return NewEnvironment(
+        files=[(file.path, file.data) for file in environment.files or []],
+        variables=environment.env or {},
+        setup_commands=[
+            SetupCommand(command=setup.command, cwd=setup.cwd or WORKSPACE)
+            for setup in environment.setup_commands or []
+        ],
+    )
+
+
+def _parts(content: Sequence[bodies.InputText | bodies.InputImage]) -> list[Part]:
+    return [
+        Part(text=part.text) if isinstance(part, bodies.InputText) else Part(image_url=part.image_url)
+        for part in content
+    ]

@@ -1,0 +1,229 @@
+"""Sandgate's rows in the shapes of OpenAI's Agents API. Nulls are explicit: the Node SDK needs them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+
+from apps.core.text import decode
+from apps.policy.actions import ActionKind
+from apps.runs.content import Part
+from apps.runs.models import (
+    Artifact,
+    CallStatus,
+    Item,
+    ItemKind,
+    Metered,
+    Run,
+    RunState,
+    ToolCall,
+    Turn,
+    TurnStatus,
+)
+from apps.runs.output import excerpts
+from apps.runs.selectors import is_function_call, pending_function_calls
+
+Json = dict[str, Any]
+SESSION_STATUS = {RunState.IDLE: "idle", RunState.STOPPED: "failed", RunState.FAILED: "failed"}
+CALL_STATUS = {
+    CallStatus.COMPLETED: "completed",
+    CallStatus.FAILED: "failed",
+    CallStatus.DENIED: "failed",
+    CallStatus.CANCELLED: "incomplete",
+    CallStatus.INTERRUPTED: "incomplete",
+}
+
+
+def agent_id(run_id: str) -> str:
+    return run_id.replace("run_", "agent_", 1)
+
+
+def environment_id(run_id: str) -> str:
+    return run_id.replace("run_", "env_", 1)
+
+
+def session(run: Run, status: str | None = None) -> Json:
+    """`status` is for an event, which tells of a moment that may have passed."""
+    status = status or (
+        "requires_action" if run.needs_results else SESSION_STATUS.get(RunState(run.state), "in_progress")
+    )
+    error = f"Stopped by {run.stop.actor}: {run.stop.reason}" if run.stop else run.error
+    waiting = pending_function_calls(run.id) if status == "requires_action" else []
+    return {
+        "id": run.id,
+        "object": "agent.session",
+        "status": status,
+        "error": error if status == "failed" else None,
+        "agent": _agent(run),
+        "environment": _environment(run),
+        "metadata": run.metadata,
+        "required_actions": [{"type": "function_call", **_function_call(call)} for call in waiting],
+        "created_at": _seconds(run.created_at),
+        "last_active_at": _seconds(run.active_at),
+        "usage": usage(run),
+        "spend_control": {"limit": None, "consumed": None},
+        "vault_ids": [],
+        "expires_after": None,
+        "review": "none",
+        "sandgate": {
+            "url": f"{settings.PUBLIC_URL}/runs/{run.id}/",
+            "sandbox_mode": run.sandbox_mode,
+            "approval_policy": run.approval_policy,
+        },
+    }
+
+
+def turn(row: Turn) -> Json:
+    return {
+        "id": row.id,
+        "object": "agent.session.turn",
+        "session_id": row.run_id,
+        "agent_id": agent_id(row.run_id),
+        "subagent_id": None,
+        "status": "in_progress" if row.status == TurnStatus.RUNNING else row.status,
+        "error": {"code": row.error_code, "message": row.error} if row.error_code else None,
+        "created_at": _seconds(row.created_at),
+        "started_at": _seconds(row.started_at),
+        "completed_at": _seconds(row.ended_at),
+        "usage": usage(row),
+    }
+
+
+def usage(row: Metered) -> Json:
+    return {
+        "input_tokens": row.input_tokens,
+        "input_tokens_details": {"cached_tokens": row.cached_tokens},
+        "output_tokens": row.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": row.reasoning_tokens},
+        "total_tokens": row.total_tokens,
+    }
+
+
+def artifact(row: Artifact) -> Json:
+    return {
+        "id": row.id,
+        "object": "agent.session.artifact",
+        "session_id": row.run_id,
+        "turn_id": row.turn_id,
+        "environment_id": environment_id(row.run_id),
+        "path": row.path,
+        "size_bytes": row.size,
+        "created_at": _seconds(row.created_at),
+    }
+
+
+def items(rows: Sequence[Item]) -> list[Json]:
+    outputs = excerpts([row.call for row in rows if row.kind == ItemKind.CALL])
+    return [{"id": row.id, "turn_id": row.turn_id, **_item(row, outputs)} for row in rows]
+
+
+def _item(row: Item, outputs: dict[str, bytes]) -> Json:
+    content = row.content
+    if row.kind == ItemKind.CALL:
+        return _call(row.call, outputs[row.call.id])
+    if row.kind == ItemKind.REASONING:
+        summary = [{"type": "summary_text", "text": row.text}] if row.text else []
+        return {"type": "reasoning", "status": row.status, "summary": summary}
+    if row.kind == ItemKind.FUNCTION_RESULT:
+        is_plain = len(content.parts) <= 1 and not any(part.image_url for part in content.parts)
+        return {
+            "type": "function_call_output",
+            "status": "completed" if content.error is None else "failed",
+            "call_id": content.call_id,
+            "output": (row.text if is_plain else _input_parts(content.parts)) if content.parts else None,
+            "error": content.error,
+        }
+    is_user = row.kind == ItemKind.USER
+    return {
+        "type": "message",
+        "status": row.status,
+        "role": "user" if is_user else "assistant",
+        "phase": content.phase,
+        "content": _input_parts(content.parts) if is_user else [{"type": "output_text", "text": row.text}],
+    }
+
+
+def _call(call: ToolCall, output: bytes) -> Json:
+    status = CALL_STATUS.get(CallStatus(call.status), "in_progress")
+    if is_function_call(call):
+        return {"type": "function_call", "status": status, **_function_call(call)}
+    # The API has no item for a patch, typed input or a malformed call, so each shows as a command.
+    action = call.action
+    if action is None:
+        command = f"{call.invocation.name} {call.invocation.arguments}"
+    elif action.kind is ActionKind.PATCH:
+        command = f"apply_patch <<'PATCH'\n{action.patch}\nPATCH"
+    elif action.kind is ActionKind.STDIN:
+        command = f"write_stdin {action.session_id} {action.chars!r}"
+    else:
+        command = action.summary
+    return {
+        "type": "command_execution",
+        "status": "failed" if call.exit_code else status,
+        "command": command,
+        "cwd": action.workdir if action else None,
+        "exit_code": call.exit_code,
+        "duration_ms": call.duration_ms,
+        "output": "\n".join(filter(None, [decode(output), call.note])),
+    }
+
+
+def _function_call(call: ToolCall) -> Json:
+    assert call.action is not None
+    return {
+        "turn_id": call.item.turn_id,
+        "call_id": call.invocation.call_id,
+        "name": call.invocation.name,
+        "arguments": call.action.arguments,
+    }
+
+
+def _input_parts(parts: list[Part]) -> list[Json]:
+    return [
+        {"type": "input_image", "image_url": part.image_url}
+        if part.image_url
+        else {"type": "input_text", "text": part.text}
+        for part in parts
+    ]
+
+
+def _agent(run: Run) -> Json:
+    agent = run.agent
+    schema = agent.output_schema
+    return {
+        "id": agent_id(run.id),
+        "name": agent.name,
+        "model": agent.model,
+        "instructions": agent.instructions,
+        "reasoning": {"effort": agent.reasoning_effort, "summary": agent.reasoning_summary},
+        "service_tier": agent.service_tier or "auto",
+        "text": {
+            "format": {"type": "text"} if schema is None else {"type": "json_schema", "schema": schema},
+            "verbosity": agent.verbosity or "medium",
+        },
+        "tools": [{"type": "function", "defer_loading": False, **tool.model_dump()} for tool in agent.tools],
+        "multi_agent": {"enabled": False, "max_concurrent_subagents": None},
+    }
+
+
+def _environment(run: Run) -> Json:
+    if not run.has_sandbox:
+        return {"type": "none"}
+    return {
+        "type": "openai_hosted",
+        "id": environment_id(run.id),
+        "files": [
+            {"type": "inline", "id": file.id, "path": file.path, "size_bytes": file.size}
+            for file in run.environment.files
+        ],
+        "network": {"access": "disabled", "allowed_domains": []},
+        "packages": {"npm": [], "python": [], "system": []},
+        "capability_directories": [],
+        "plugins": [],
+        "skills": [],
+    }
+
+
+def _seconds(moment: datetime | None) -> int | None:
+    return int(moment.timestamp()) if moment else None

@@ -1,0 +1,162 @@
+"""`/v1`: OpenAI's Agents API."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from django.db.models import QuerySet
+from django.http import HttpResponse, HttpResponseBase
+from ninja import Query
+
+from apps.accounts.tokens import BearerToken, TokenRequest
+from apps.agents_api import bodies, requests, resources
+from apps.agents_api.resources import Json
+from apps.agents_api.streams import Subscription, stream_response, subscription_for
+from apps.compliance.erasure import delete_run
+from apps.core.api import ListQuery, make_api
+from apps.core.errors import BadRequest, NotFound
+from apps.core.paging import M, Page, paginate
+from apps.harness.inputs import submit, update_run
+from apps.runs import downloads
+from apps.runs.creation import create_run
+from apps.runs.models import PAGE_ONLY_KINDS, Item, Run, Turn
+from apps.runs.selectors import artifacts_of, get_artifact, get_run, visible_runs
+
+api = make_api(auth=BearerToken(), urls_namespace="agents_api", openapi_url=None)
+SESSIONS = "/agents/sessions"
+SESSION = SESSIONS + "/{session_id}"
+
+
+class OrderedQuery(ListQuery):
+    order: Literal["asc", "desc"] = "desc"
+
+    def page(self, rows: QuerySet[M], **options: Any) -> Page[M]:
+        return paginate(rows, limit=self.limit, after=self.after, newest_first=self.order == "desc", **options)
+
+
+@api.post(SESSIONS)
+def create_session(request: TokenRequest, body: bodies.NewSession) -> Any:
+    access = request.auth
+    run = create_run(access=access, project_id=access.project_ids()[0], new=requests.new_run(body))
+    if body.stream:
+        return stream_response(Subscription(run.id, access.user.id, after=0, ends_with_turn=True))
+    return resources.session(run)
+
+
+@api.get(SESSIONS)
+def list_sessions(request: TokenRequest, query: Query[OrderedQuery], agent_id: str | None = None) -> Json:
+    runs, wanted = visible_runs(request.auth), {}
+    for name, value in request.GET.items():
+        if match := re.fullmatch(r"metadata\[(.+)\]", name, re.DOTALL):
+            wanted[match[1]] = value
+        elif name not in (*OrderedQuery.model_fields, "agent_id"):
+            raise BadRequest(f"Sandgate does not support the filter '{name}'.", param=name)
+    if agent_id:
+        runs = runs.filter(id=agent_id.replace("agent_", "run_", 1))
+    page = query.page(runs, keep=(lambda run: wanted.items() <= run.metadata.items()) if wanted else None)
+    return _list([resources.session(run) for run in page.rows], page.has_more)
+
+
+@api.get(SESSION)
+def retrieve_session(request: TokenRequest, session_id: str) -> Json:
+    return resources.session(get_run(request.auth, session_id))
+
+
+@api.post(SESSION)
+def update_session(request: TokenRequest, session_id: str, body: bodies.SessionChanges) -> Json:
+    metadata = (body.metadata or {}) if "metadata" in body.model_fields_set else None
+    agent = requests.agent_changes(body.agent)
+    return resources.session(update_run(access=request.auth, run_id=session_id, metadata=metadata, agent=agent))
+
+
+@api.delete(SESSION)
+def delete_session(request: TokenRequest, session_id: str) -> Json:
+    removed = delete_run(access=request.auth, run_id=session_id)
+    extra = {"workspace_removed": removed}
+    return {"id": session_id, "object": "agent.session.deleted", "deleted": True, "sandgate": extra}
+
+
+@api.get(SESSION + "/events")
+def stream_events(request: TokenRequest, session_id: str) -> HttpResponse:
+    run = get_run(request.auth, session_id)
+    return stream_response(subscription_for(run, request.auth.user.id, request.headers.get("Last-Event-ID")))
+
+
+@api.post(SESSION + "/events")
+def send_events(request: TokenRequest, session_id: str, body: bodies.Events) -> HttpResponse:
+    key = request.headers.get("Idempotency-Key", "")
+    submit(access=request.auth, run_id=session_id, inputs=requests.inputs(body), idempotency_key=key)
+    return HttpResponse(status=202)
+
+
+@api.get(SESSION + "/turns")
+def list_turns(request: TokenRequest, session_id: str, query: Query[OrderedQuery]) -> Json:
+    page = query.page(Turn.objects.filter(run=get_run(request.auth, session_id)))
+    return _list([resources.turn(turn) for turn in page.rows], page.has_more)
+
+
+@api.get(SESSION + "/turns/{turn_id}")
+def retrieve_turn(request: TokenRequest, session_id: str, turn_id: str) -> Json:
+    return resources.turn(_turn(get_run(request.auth, session_id), turn_id))
+
+
+@api.get(SESSION + "/items")
+def list_items(request: TokenRequest, session_id: str, query: Query[OrderedQuery]) -> Json:
+    return _items(Item.objects.filter(run=get_run(request.auth, session_id)), query)
+
+
+@api.get(SESSION + "/turns/{turn_id}/items")
+def list_turn_items(request: TokenRequest, session_id: str, turn_id: str, query: Query[OrderedQuery]) -> Json:
+    return _items(_turn(get_run(request.auth, session_id), turn_id).items.all(), query)
+
+
+@api.get(SESSION + "/artifacts")
+def list_artifacts(
+    request: TokenRequest, session_id: str, query: Query[OrderedQuery], environment_id: str | None = None
+) -> Json:
+    run = get_run(request.auth, session_id)
+    is_other = environment_id not in (None, "", resources.environment_id(run.id))
+    page = query.page(artifacts_of(run.id).none() if is_other else artifacts_of(run.id))
+    return _list([resources.artifact(artifact) for artifact in page.rows], page.has_more)
+
+
+@api.get(SESSION + "/artifacts/{artifact_id}")
+def retrieve_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> Json:
+    return resources.artifact(get_artifact(get_run(request.auth, session_id), artifact_id))
+
+
+@api.delete(SESSION + "/artifacts/{artifact_id}")
+def delete_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> Json:
+    downloads.delete_artifact(access=request.auth, run=get_run(request.auth, session_id), artifact_id=artifact_id)
+    return {"id": artifact_id, "object": "agent.session.artifact.deleted", "deleted": True}
+
+
+@api.get(SESSION + "/artifacts/{artifact_id}/content")
+def download_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> HttpResponseBase:
+    run = get_run(request.auth, session_id)
+    return downloads.artifact_response(access=request.auth, run=run, artifact=get_artifact(run, artifact_id))
+
+
+def _turn(run: Run, turn_id: str) -> Turn:
+    turn = Turn.objects.filter(run=run, id=turn_id).first()
+    if turn is None:
+        raise NotFound(f"There is no turn '{turn_id}'.")
+    return turn
+
+
+def _items(items: QuerySet[Item], query: OrderedQuery) -> Json:
+    """Pages by position, which unlike an id's time is ordered across machines."""
+    items = items.exclude(kind__in=PAGE_ONLY_KINDS).select_related("call")
+    is_descending = query.order == "desc"
+    if query.after:
+        anchor = items.filter(id=query.after).values_list("position", flat=True).first()
+        if anchor is None:
+            raise BadRequest(f"There is no item '{query.after}' in this list.", param="after")
+        items = items.filter(position__lt=anchor) if is_descending else items.filter(position__gt=anchor)
+    rows = list(items.order_by("-position" if is_descending else "position")[: query.limit + 1])
+    return _list(resources.items(rows[: query.limit]), len(rows) > query.limit)
+
+
+def _list(data: Sequence[Json], has_more: bool) -> Json:
+    first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
+    return {"object": "list", "data": data, "has_more": has_more, "first_id": first, "last_id": last}

@@ -1,0 +1,38 @@
+"""Who can decide a run's approvals."""
+
+from apps.accounts.access import Access, people, people_with
+from apps.accounts.models import Role
+from apps.runs.models import Run
+
+NOBODY_CAN_DECIDE = (
+    "Nobody is able to decide this: the project has no active reviewer other than the run's owner. "
+    "An admin can add one on the project's People page."
+)
+
+
+def own_run_exception(run: Run) -> str:
+    """Why the owner may decide for their own run, or "" if they may not."""
+    if run.is_tour:
+        return "self_approval.tour"
+    if list(people().values_list("id", flat=True)[:2]) == [run.owner_id]:
+        return "self_approval.only_person"
+    return ""
+
+
+def refusal(access: Access, run: Run) -> str | None:
+    """Why this user can't decide for this run, or None if they can."""
+    is_own = run.owner_id == access.user.id
+    if access.user.is_service:
+        return "A service account never decides. Use a person's token."
+    if not access.has(run.project_id, Role.REVIEWER) and not (is_own and run.is_tour):
+        return "Deciding needs the role reviewer in the project."
+    if is_own and not own_run_exception(run):
+        return "Nobody decides for their own run. Another reviewer has to."
+    return None
+
+
+def anyone_can_decide(run: Run) -> bool:
+    reviewers = people_with(Role.REVIEWER, run.project_id)
+    if not own_run_exception(run):
+        reviewers = reviewers.exclude(id=run.owner_id)
+    return run.is_tour or reviewers.exists()

@@ -1,0 +1,68 @@
+import contextlib
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from typing import Protocol
+
+from django.db import connection
+from django.utils import timezone
+
+from apps.audit.models import INSTALLATION_KEY, SALT_BYTES, Entry
+from apps.sealing import keys
+
+
+class Actor(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def username(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class _System:
+    id: str = "system"
+    username: str = "system"
+
+
+SYSTEM: Actor = _System()
+
+
+def record(
+    action: str,
+    *,
+    actor: Actor,
+    project_id: str,
+    run_id: str = "",
+    subject_id: str = "",
+    exception: str = "",
+    **details: object,
+) -> None:
+    """Call this inside the transaction that makes the change: both commit, or neither does."""
+    if not connection.in_atomic_block:
+        raise RuntimeError("An audit entry belongs in the transaction of the change that it records.")
+    if not run_id:
+        _ensure_installation_key()
+    salted = os.urandom(SALT_BYTES) + json.dumps(details, sort_keys=True).encode()
+    entry = Entry(
+        time=timezone.now(),
+        action=action,
+        actor_id=actor.id,
+        actor_name=actor.username,
+        project_id=project_id,
+        run_id=run_id,
+        subject_id=subject_id,
+        exception=exception,
+        commitment=hashlib.sha256(salted).hexdigest(),
+    )
+    entry.salted_details = salted
+    entry.save(force_insert=True)
+
+
+def _ensure_installation_key() -> None:
+    try:
+        keys.load(INSTALLATION_KEY)
+    except keys.KeyGone:
+        with contextlib.suppress(FileExistsError):
+            keys.create(INSTALLATION_KEY)

@@ -1,0 +1,64 @@
+import json
+
+import pgtrigger
+from django.db import models
+
+from apps.core.ids import Identified
+from apps.sealing.fields import Sealed
+from apps.sealing.keys import KeyGone
+
+INSTALLATION_KEY = "audit"
+SALT_BYTES = 32
+
+
+class Entry(Identified):
+    """Plain ids and no foreign keys, so that an entry outlives whatever it speaks of."""
+
+    id_prefix = "audit"
+
+    version = models.PositiveSmallIntegerField(default=1)
+    time = models.DateTimeField()
+    action = models.CharField(max_length=60)
+    actor_id = models.CharField(max_length=40)
+    actor_name = models.CharField(max_length=150)
+    project_id = models.CharField(max_length=40, blank=True)
+    run_id = models.CharField(max_length=40, blank=True)
+    subject_id = models.CharField(max_length=40, blank=True)
+    # An exception to the usual rules, which must stay visible after the run's details are erased.
+    exception = models.CharField(max_length=40, blank=True)
+    # SHA-256 of the salted details. The salt is sealed with them, so erasure leaves nothing to guess at.
+    commitment = models.CharField(max_length=64)
+    sealed_salted_details = models.BinaryField()
+
+    salted_details = Sealed[bytes](bytes)
+
+    class Meta:
+        indexes = [models.Index(fields=["project_id", "id"]), models.Index(fields=["run_id", "id"])]
+        triggers = [
+            pgtrigger.Trigger(
+                name="append_only",
+                when=pgtrigger.Before,
+                operation=pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate,
+                level=pgtrigger.Statement,
+                func="RAISE EXCEPTION 'The audit log is append-only';",
+            )
+        ]
+
+    @property
+    def key_id(self) -> str:
+        return self.run_id or INSTALLATION_KEY
+
+    @property
+    def details(self) -> dict[str, object] | None:
+        """None once the run is erased."""
+        try:
+            return json.loads(self.salted_details[SALT_BYTES:])
+        except KeyGone:
+            return None
+
+    def canonical(self) -> bytes:
+        """The bytes that stand for this entry in a proof. A version's encoding never changes."""
+        ids = [self.actor_id, self.actor_name, self.project_id, self.run_id, self.subject_id]
+        time = self.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        fields = [self.version, self.id, time, self.action, *ids, self.exception, self.commitment]
+        return json.dumps(fields, separators=(",", ":")).encode()

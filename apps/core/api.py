@@ -1,0 +1,80 @@
+"""What both HTTP APIs share: strict parsing, the error envelope and list parameters."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic_core
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from ninja import NinjaAPI
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.parser import Parser
+from pydantic import BaseModel, ConfigDict, Field
+
+from apps.core.errors import BadRequest, SandgateError, ServerError, Unauthorized
+from apps.core.text import shorten
+
+logger = logging.getLogger(__name__)
+
+
+class Body(BaseModel):
+    """A field that we don't know is an error, so nothing that a caller asks for is silently dropped."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class ListQuery(BaseModel):
+    limit: int = Field(20, ge=1, le=100)
+    after: str | None = None
+
+
+class StrictParser(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        # Unlike the standard library, this refuses lone surrogates, NaN and very deep nesting.
+        body = pydantic_core.from_json(request.body, allow_inf_nan=False)
+        if not isinstance(body, dict):
+            raise ValueError("expected an object")
+        return body
+
+
+def error_response(error: SandgateError) -> HttpResponse:
+    # OpenAI's SDKs would otherwise retry a 409.
+    headers = {"x-should-retry": "false"} if error.status < 500 else {}
+    return JsonResponse(error.envelope(), status=error.status, headers=headers)
+
+
+def make_api(**options: Any) -> NinjaAPI:
+    api = NinjaAPI(parser=StrictParser(), docs_url=None, **options)
+    for kind in (Exception, HttpError, ValidationError):
+        api.add_exception_handler(kind, _handle)
+    return api
+
+
+def _handle(request: HttpRequest, error: Any) -> HttpResponse:
+    return error_response(_explain(error))
+
+
+def _explain(error: Exception) -> SandgateError:
+    if isinstance(error, SandgateError):
+        return error
+    if isinstance(error, ValidationError):
+        return _invalid_field(error.errors[0])
+    if isinstance(error, AuthenticationError):
+        return Unauthorized("Send an API token in the header 'Authorization: Bearer TOKEN'.")
+    if isinstance(error, HttpError):
+        return BadRequest(f"The request body is not valid JSON: {error.__cause__}.")
+    logger.error("An API request failed", exc_info=error)
+    return ServerError("Sandgate failed to handle the request. The web log has the details.")
+
+
+def _invalid_field(problem: Mapping[str, Any]) -> BadRequest:
+    # Past the source and the view's argument, keep the path that the caller wrote and drop union tags.
+    path = [part for part in problem["loc"][2:] or problem["loc"][1:] if not str(part).startswith("<")]
+    param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    param = shorten(param, 200)
+    if problem["type"] == "extra_forbidden":
+        return BadRequest(f"Sandgate does not support the field '{param}'.", param=param)
+    if problem["type"] == "missing":
+        return BadRequest(f"'{param}' is required.", param=param)
+    cause = shorten(problem["msg"].removeprefix("Value error, "), 500)
+    return BadRequest(f"Invalid '{param}': {cause}.", param=param)

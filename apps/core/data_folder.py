@@ -1,0 +1,149 @@
+"""The layout of SANDGATE_DATA_DIR."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import stat
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.core.exceptions import ImproperlyConfigured
+
+# A Unix socket's path has about 100 bytes, and Postgres appends 23 to this folder's.
+MAX_SOCKET_FOLDER_BYTES = 75
+PRIVATE, PASSABLE = 0o700, 0o711
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    root: Path
+
+    @classmethod
+    def open(cls, configured: str) -> "DataFolder":
+        folder = cls(Path(configured or _default_root()).expanduser().resolve())
+        try:
+            folder._prepare()
+        except OSError as error:
+            raise ImproperlyConfigured(
+                f"The data folder {folder.root} can't be used: {error}. Run this as the folder's owner, "
+                "or set SANDGATE_DATA_DIR to another one."
+            ) from error
+        return folder
+
+    @property
+    def keys(self) -> Path:
+        return self.root / "keys"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def temporary(self) -> Path:
+        return self.root / "tmp"
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state"
+
+    @property
+    def postgres(self) -> Path:
+        return self.root / "postgres"
+
+    @property
+    def sockets(self) -> Path:
+        return (self.root / "sockets").resolve()
+
+    @property
+    def postgres_sockets(self) -> Path:
+        return self.sockets / "postgres"
+
+    @property
+    def redis_socket(self) -> Path:
+        return self.sockets / "redis" / "socket"
+
+    def secret(self, name: str) -> str:
+        """A random value that is made on first use and then kept."""
+        path = self.state / name
+        if not path.exists():
+            with contextlib.suppress(FileExistsError):
+                create_durably(path, secrets.token_hex(32).encode())
+        return path.read_text()
+
+    def served_url(self) -> str:
+        path = self.state / "url"
+        return path.read_text() if path.exists() else "http://127.0.0.1:8000"
+
+    def record_served_url(self, url: str) -> None:
+        (self.state / "url").write_text(url)
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[bool]:
+        """Holds the folder for one `sandgate up`. Yields False if another has it."""
+        with (self.state / "up.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_ours = True
+            except BlockingIOError:
+                is_ours = False
+            yield is_ours
+
+    def is_served(self) -> bool:
+        with self.serving() as was_free:
+            return not was_free
+
+    def closed_parent(self) -> Path | None:
+        """A folder above this one that other users can't pass through."""
+        return next((path for path in self.root.parents if not path.stat().st_mode & stat.S_IXOTH), None)
+
+    def _prepare(self) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
+        # Files that root made here would lock the folder's real user out.
+        if self.state.exists() and self.state.stat().st_uid != os.geteuid():
+            raise PermissionError("it belongs to another user")
+        self._prepare_sockets()
+        passable = (self.root, self.runs, self.sockets)
+        private = (self.keys, self.logs, self.temporary, self.state, self.redis_socket.parent)
+        for path in (*passable, *private):
+            path.mkdir(mode=PRIVATE, exist_ok=True)
+            path.chmod(PASSABLE if path in passable else PRIVATE)
+
+    def _prepare_sockets(self) -> None:
+        link = self.root / "sockets"
+        # After a reboot the short folder is gone, and another user may have taken its name.
+        if link.is_symlink() and not (link.exists() and link.readlink().lstat().st_uid == os.geteuid()):
+            link.unlink()
+        if not link.exists() and len(bytes(link)) > MAX_SOCKET_FOLDER_BYTES:
+            link.symlink_to(tempfile.mkdtemp(prefix="sandgate-sockets-", dir="/tmp"))
+
+
+def create_durably(path: Path, content: bytes) -> None:
+    """Create a private file that appears whole, survives a power cut, and replaces nothing."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".new-") as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+        os.link(draft.name, path)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def _default_root() -> Path:
+    # Postgres and the sandboxes run as other users under root, and they can't enter root's home.
+    if os.geteuid() == 0:
+        return Path("/var/lib/sandgate")
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "sandgate"

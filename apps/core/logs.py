@@ -1,0 +1,18 @@
+import logging
+import traceback
+from typing import Any
+
+
+class DiscreetFormatter(logging.Formatter):
+    """Logs where an exception happened and its type, but not its text, which can quote a run's content."""
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+    def formatException(self, exc_info: Any) -> str:
+        error = exc_info[1]
+        parts: list[str] = []
+        while error is not None and len(parts) < 5:
+            parts.append("".join(traceback.format_tb(error.__traceback__)) + type(error).__qualname__)
+            error = error.__cause__ or error.__context__
+        return "\nwhich led to:\n".join(reversed(parts))

@@ -1,0 +1,20 @@
+"""Paths inside a sandbox."""
+
+from pathlib import PurePosixPath
+
+WORKSPACE = "/workspace"
+OUTPUTS = f"{WORKSPACE}/outputs"
+
+
+def workspace_path(path: str) -> str:
+    """The absolute, normal form of a path in the workspace. Raises ValueError for any other."""
+    if not path or "\0" in path:
+        raise ValueError("a path can't be empty or hold a NUL character")
+    full = PurePosixPath(WORKSPACE) / path
+    if ".." in full.parts:
+        raise ValueError(f"the path {path!r} climbs with '..'")
+    if not full.is_relative_to(WORKSPACE):
+        raise ValueError(f"the path {path!r} is outside {WORKSPACE}")
+    if len(path.encode()) > 1024 or any(len(part.encode()) > 255 for part in full.parts):
+        raise ValueError("a path can have 1,024 bytes, and each name in it 255")
+    return str(full)

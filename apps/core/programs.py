@@ -1,0 +1,60 @@
+"""Finding the programs that Sandgate starts. Standard library only: set-up uses it before the venv exists."""
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+OLDEST_POSTGRES = 14
+POSTGRES_FOLDERS = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin")
+BUBBLEWRAP_FLAGS = ("--disable-userns", "--ro-bind-fd")
+
+
+def tools_prefix() -> Path:
+    """Where set-up puts programs from conda-forge. Under root, other users must be able to run them."""
+    if os.geteuid() == 0:
+        return Path("/opt/sandgate-tools")
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "sandgate-tools"
+
+
+def find(*names: str) -> str | None:
+    path = os.pathsep.join([str(tools_prefix() / "bin"), os.environ.get("PATH", os.defpath)])
+    return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+
+
+def redis() -> str | None:
+    return find("redis-server", "valkey-server")
+
+
+def chromium() -> str | None:
+    return find("chromium", "chromium-browser", "google-chrome")
+
+
+def bubblewrap() -> str | None:
+    """Only a release that has the flags we rely on counts."""
+    program = find("bwrap")
+    return program if program and all(flag in _output(program, "--help") for flag in BUBBLEWRAP_FLAGS) else None
+
+
+def postgres_folders() -> dict[int, Path]:
+    """The folder of each installed Postgres server, by major version."""
+    folders = [folder for pattern in POSTGRES_FOLDERS for folder in Path("/").glob(pattern)]
+    if on_path := find("initdb"):
+        folders.append(Path(on_path).resolve().parent)
+    servers = [folder for folder in folders if (folder / "initdb").exists() and (folder / "postgres").exists()]
+    return {_postgres_version(folder): folder for folder in servers}
+
+
+def forget_versions() -> None:
+    _output.cache_clear()
+
+
+def _postgres_version(folder: Path) -> int:
+    version = _output(str(folder / "postgres"), "--version").split()[2]
+    return int(version[:2])
+
+
+@functools.cache
+def _output(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout

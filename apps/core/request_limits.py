@@ -1,0 +1,44 @@
+"""Refuses oversized and malformed requests before Django spools or parses them."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from django.conf import settings
+
+from apps.core.errors import BadRequest, SandgateError, TooLarge
+
+Scope = dict[str, Any]
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+Application = Callable[[Any, Any, Any], Awaitable[None]]
+
+
+class RequestLimits:
+    def __init__(self, application: Application) -> None:
+        self.application = application
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        too_large = TooLarge(f"The request body is over the limit of {settings.MAX_BODY_BYTES >> 20} MiB.")
+        if int(dict(scope["headers"]).get(b"content-length", 0)) > settings.MAX_BODY_BYTES:
+            return await _refuse(send, too_large)
+        if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+            return await _refuse(send, BadRequest("The address holds a NUL character."))
+        received = 0
+
+        async def counting_receive() -> Mapping[str, Any]:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > settings.MAX_BODY_BYTES:
+                await _refuse(send, too_large)
+                return {"type": "http.disconnect"}
+            return message
+
+        return await self.application(scope, counting_receive, send)
+
+
+async def _refuse(send: Send, error: SandgateError) -> None:
+    headers = [(b"content-type", b"application/json")]
+    await send({"type": "http.response.start", "status": error.status, "headers": headers})
+    await send({"type": "http.response.body", "body": json.dumps(error.envelope()).encode()})

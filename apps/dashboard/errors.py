@@ -1,0 +1,29 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django_htmx.http import reswap, retarget
+
+from apps.core.api import error_response
+from apps.core.errors import Forbidden, NotFound, SandgateError
+
+API_PREFIXES = ("/v1/", "/api/")
+HEADINGS = {403: "You can't do that", 404: "Not found"}
+
+
+def error_page(request: HttpRequest, error: SandgateError) -> HttpResponse:
+    context = {"heading": HEADINGS.get(error.status, "That didn't work"), "message": error.message}
+    if not request.headers.get("HX-Request"):
+        return render(request, "error.html", context, status=error.status)
+    # The page stays as it is, with whatever was typed into it.
+    toast = render(request, "components/toast.html", context, status=error.status)
+    return reswap(retarget(toast, "#toasts"), "innerHTML")
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if request.path.startswith(API_PREFIXES):
+        return error_response(NotFound(f"Sandgate does not support {request.method} {request.path}."))
+    return error_page(request, NotFound("There is no page at this address."))
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    message = f"The request was refused as a possible forgery. Reload the page and try again. {reason}"
+    return error_page(request, Forbidden(message))

@@ -1,0 +1,23 @@
+from typing import Any
+
+from django.http import HttpRequest
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.approvals.selectors import count_awaiting
+
+
+def navigation(request: HttpRequest) -> dict[str, Any]:
+    access: Access | None = getattr(request, "access", None)
+    if access is None:
+        return {}
+    return {
+        "nav": {
+            "username": access.user.username,
+            "section": request.path.split("/")[1],
+            "pending": count_awaiting(access),
+            "starts_runs": bool(access.project_ids(Role.MEMBER)),
+            "reads_audit": bool(access.project_ids(Role.COMPLIANCE)),
+            "has_many_projects": len(access.roles) > 1,
+        }
+    }

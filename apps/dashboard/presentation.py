@@ -1,0 +1,98 @@
+"""Template filters and tags that every page has."""
+
+import json
+import unicodedata
+from datetime import datetime
+
+from django import template
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString, mark_safe
+
+register = template.Library()
+
+# The colour and icon of each state, whether it is a run's, a turn's, a call's or an approval's
+STATES = {
+    "queued": ("neutral", "clock"),
+    "running": ("active", "spinner"),
+    "waiting": ("attention", "pause"),
+    "pending": ("attention", "pause"),
+    "idle": ("good", "check"),
+    "completed": ("good", "check"),
+    "approved": ("good", "check"),
+    "stopping": ("bad", "spinner"),
+    "stopped": ("bad", "stop"),
+    "failed": ("bad", "cross"),
+    "denied": ("bad", "slash"),
+    "expired": ("neutral", "clock"),
+    "stale": ("neutral", "clock"),
+    "cancelled": ("neutral", "slash"),
+    "interrupted": ("attention", "alert"),
+}
+PATCH_LINES = {"+": "added", "-": "removed", "*": "file", "@": "hunk"}
+# Letters and marks by category, which still draw nothing
+BLANK_GLYPHS = "\u034f\u115f\u1160\u2800\u3164\uffa0"
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    return format_html('<svg class="icon icon-{0}" aria-hidden="true"><use href="#icon-{0}"/></svg>', name)
+
+
+@register.simple_tag
+def badge(state: str, label: str = "") -> SafeString:
+    tone, icon_name = STATES[state]
+    return format_html('<span class="badge tone-{}">{}{}</span>', tone, icon(icon_name), label or state.capitalize())
+
+
+@register.filter
+def when(moment: datetime) -> SafeString:
+    """A script makes it relative, and puts the exact local time on hover."""
+    return format_html('<time datetime="{}">{}</time>', moment.isoformat(), moment.strftime("%Y-%m-%d %H:%M UTC"))
+
+
+@register.filter
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms"
+    minutes, seconds = divmod(milliseconds / 1000, 60)
+    return f"{minutes:.0f} min {seconds:.0f} s" if minutes else f"{seconds:.1f} s"
+
+
+@register.filter
+def thousands(number: int) -> str:
+    return f"{number:,}"
+
+
+@register.filter
+def revealed(text: str) -> SafeString:
+    """Shows the characters that could make a command read differently from how it runs."""
+    return mark_safe("".join(_reveal(char) if _is_hidden(char) else escape(char) for char in text))
+
+
+@register.filter
+def patch_lines(patch: str) -> SafeString:
+    lines = patch.strip().split("\n")
+    return mark_safe(
+        "".join(
+            format_html('<span class="line {}">{}\n</span>', PATCH_LINES.get(line[:1], ""), revealed(line))
+            for line in lines
+        )
+    )
+
+
+@register.filter
+def line_count(text: str) -> int:
+    return text.strip().count("\n") + 1
+
+
+@register.filter
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _is_hidden(char: str) -> bool:
+    return char not in " \t\n" and (unicodedata.category(char)[0] in "CZ" or char in BLANK_GLYPHS)
+
+
+def _reveal(char: str) -> str:
+    return f'<span class="hidden-character">U+{ord(char):04X}</span>'

@@ -1,0 +1,119 @@
+"""A run's items, loaded with everything that the transcript shows of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.utils.safestring import SafeString
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.approvals.deciders import NOBODY_CAN_DECIDE, anyone_can_decide, own_run_exception, refusal
+from apps.approvals.models import Approval, ApprovalStatus
+from apps.approvals.selectors import with_decisions
+from apps.core.text import decode
+from apps.dashboard.ansi import html_lines, split_lines
+from apps.policy.document import PROTECTED_NAMES
+from apps.runs.models import CallStatus, Item, ItemKind, Run, ToolCall
+from apps.runs.output import excerpts
+from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
+
+CALL_KINDS = (ItemKind.CALL, ItemKind.SETUP)
+# Their content is shown on the call that they belong to.
+UNSHOWN_KINDS = (ItemKind.APPROVAL_NOTICE, ItemKind.FUNCTION_RESULT)
+UNFOLDED_LINES = 12
+FOLDED_LINES = 300
+
+
+@dataclass(frozen=True)
+class Request:
+    """An approval, as one person sees it."""
+
+    approval: Approval
+    refusal: str = ""
+    nobody_can_decide: str = ""
+    is_own: bool = False
+
+
+@dataclass
+class Step:
+    summary_length: ClassVar[int] = 400
+
+    item: Item
+    call: ToolCall | None = None
+    request: Request | None = None
+    is_abridged: bool = False
+    folded: list[SafeString] = field(default_factory=list)
+    lines: list[SafeString] = field(default_factory=list)
+
+    @property
+    def state(self) -> str:
+        assert self.call is not None
+        return CallStatus.FAILED if self.call.exit_code else self.call.status
+
+    @property
+    def is_denied_by_review(self) -> bool:
+        """The approval's outcome then says all that the call's note does."""
+        return bool(self.request and self.request.approval.status != ApprovalStatus.APPROVED)
+
+
+def shown_items(run: Run) -> QuerySet[Item]:
+    return Item.objects.filter(run=run).exclude(kind__in=UNSHOWN_KINDS).select_related("call", "turn")
+
+
+def requests_for(access: Access, approvals: Sequence[Approval]) -> list[Request]:
+    """Each approval must have its run loaded."""
+    standing: dict[tuple[str, str, bool], dict[str, Any]] = {}
+    requests = []
+    for approval in approvals:
+        run = approval.run
+        key = (run.project_id, run.owner_id, run.is_tour)
+        if approval.is_pending and key not in standing:
+            standing[key] = {
+                "refusal": refusal(access, run) or "",
+                "nobody_can_decide": "" if anyone_can_decide(run) else NOBODY_CAN_DECIDE,
+                "is_own": run.owner_id == access.user.id and bool(own_run_exception(run)),
+            }
+        requests.append(Request(approval, **(standing[key] if approval.is_pending else {})))
+    return requests
+
+
+def steps_for(access: Access, run: Run, items: Sequence[Item]) -> list[Step]:
+    steps = [Step(item, item.call if item.kind in CALL_KINDS else None) for item in items]
+    calls = [step.call for step in steps if step.call]
+    approvals = list(with_decisions(run.approval_set.filter(id__in=[call.approval_id for call in calls])))
+    requests = {request.approval.id: request for request in requests_for(access, approvals)}
+    outputs = excerpts(calls)
+    for step in steps:
+        if step.call:
+            step.request = requests.get(step.call.approval_id)
+            lines = split_lines(decode(outputs[step.call.id]))
+            rendered = html_lines(lines[-FOLDED_LINES:])
+            step.is_abridged = len(lines) > FOLDED_LINES or len(outputs[step.call.id]) < step.call.output_bytes
+            fold = len(rendered) - UNFOLDED_LINES if len(rendered) > UNFOLDED_LINES + 4 else 0
+            step.folded, step.lines = rendered[:fold], rendered[fold:]
+    return steps
+
+
+def run_context(access: Access, run: Run) -> dict[str, Any]:
+    """For the parts of a run's page around the transcript."""
+    return {
+        "run": run,
+        "boundary": boundary_of(run),
+        "protected_names": PROTECTED_NAMES,
+        "limits": {
+            "memory": settings.SANDBOX_MEMORY_BYTES,
+            "processes": settings.SANDBOX_PROCESSES,
+            "seconds": settings.COMMAND_SECONDS,
+        },
+        "artifacts": list(artifacts_of(run.id).order_by("id")),
+        "pending_item_id": run.approval_set.filter(status=ApprovalStatus.PENDING)
+        .values_list("item_id", flat=True)
+        .first(),
+        "is_owner": is_owner(access, run),
+        "is_operator": access.has(run.project_id, Role.OPERATOR),
+        "may_delete": may_delete(access, run),
+        "reads_audit": access.has(run.project_id, Role.COMPLIANCE),
+    }

@@ -1,0 +1,87 @@
+import dataclasses
+
+from django import forms
+from django.contrib import messages
+from django.core.validators import RegexValidator
+from django.db import connection
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.accounts.models import Role
+from apps.dashboard.forms import Form
+from apps.dashboard.guard import PageRequest, page
+from apps.llm.conversation import ModelError
+from apps.llm.endpoints import (
+    OPENAI_URL,
+    Endpoint,
+    connect_endpoint,
+    disconnect_endpoint,
+    project_endpoint,
+    server_endpoint,
+)
+from apps.llm.models import Api
+
+
+class EndpointForm(Form):
+    base_url = forms.CharField(
+        label="Base URL",
+        required=False,
+        max_length=500,
+        validators=[RegexValidator(r"^https?://[\w.:\[\]-]+(/[!-~]*)?\Z", "Enter an http or https address.")],
+        widget=forms.TextInput({"placeholder": OPENAI_URL}),
+        help_text="For Ollama on this machine: http://127.0.0.1:11434/v1",
+    )
+    api = forms.ChoiceField(
+        label="Protocol",
+        choices=Api.choices,
+        help_text="Responses for OpenAI. Chat Completions for Ollama, vLLM and llama.cpp.",
+    )
+    api_key = forms.CharField(
+        label="API key",
+        required=False,
+        validators=[RegexValidator(r"^[!-~]+\Z", "A key has no spaces or accented letters.")],
+        widget=forms.PasswordInput({"autocomplete": "off"}),
+        help_text="Stored encrypted, and never shown again. Left empty, the stored key stays while the URL does.",
+    )
+    default_model = forms.CharField(label="Model", max_length=200, help_text="Tested now, and suggested for new runs.")
+
+
+@page("GET", "POST")
+def model(request: PageRequest, slug: str) -> HttpResponse:
+    project, actor = request.access.project(slug, Role.ADMIN), request.access.user
+    if request.POST.get("action") == "disconnect":
+        disconnect_endpoint(project=project, actor=actor)
+        return redirect("model", slug)
+    own, default = project_endpoint(project.id), server_endpoint()
+    initial = {"base_url": own.base_url, "api": own.api, "default_model": own.default_model} if own else {}
+    form = EndpointForm(request.POST or None, initial=initial)
+    if form.is_valid():
+        endpoint = Endpoint(**form.cleaned_data)
+        if default and not endpoint.base_url and not endpoint.api_key:
+            if _answers(form, dataclasses.replace(default, default_model=endpoint.default_model)):
+                messages.success(request, f"{endpoint.default_model} answered at the server's default endpoint.")
+                return redirect("model", slug)
+        elif _answers(form, endpoint := _completed(endpoint, own)):
+            connect_endpoint(project=project, endpoint=endpoint, actor=actor)
+            messages.success(request, f"{endpoint.default_model} answered. The endpoint is connected.")
+            return redirect("model", slug)
+    context = {"project": project, "form": form, "own": own, "default": default}
+    return render(request, "projects/model.html", context, status=form.status)
+
+
+def _completed(endpoint: Endpoint, stored: Endpoint | None) -> Endpoint:
+    endpoint = dataclasses.replace(endpoint, base_url=endpoint.base_url or OPENAI_URL)
+    # A stored key never goes to a new address, or changing the address would reveal it.
+    keeps_key = stored and not endpoint.api_key and stored.base_url == endpoint.base_url
+    return dataclasses.replace(endpoint, api_key=stored.api_key) if stored and keeps_key else endpoint
+
+
+def _answers(form: EndpointForm, endpoint: Endpoint) -> bool:
+    from apps.llm.remote import try_endpoint  # the openai package is large, and no other page needs it
+
+    connection.close()
+    try:
+        try_endpoint(endpoint)
+    except ModelError as error:
+        form.add_error(None, f"{error.message} Nothing was saved.")
+    return not form.errors

@@ -1,0 +1,115 @@
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.accounts import members
+from apps.accounts.access import may_manage_account
+from apps.accounts.links import issue_link
+from apps.accounts.models import Membership, Project, Role
+from apps.core.errors import BadRequest, Forbidden, NotFound
+from apps.dashboard.forms import Form
+from apps.dashboard.guard import PageRequest, page
+
+ROLES = [
+    (Role.MEMBER, "member: starts runs and sees their own"),
+    (Role.REVIEWER, "reviewer: sees runs, approves and denies"),
+    (Role.OPERATOR, "operator: sees runs, stops and resumes them"),
+    (Role.COMPLIANCE, "compliance: sees and deletes runs, reads the audit log"),
+    (Role.ADMIN, "admin: all of these, and manages the project"),
+]
+
+
+class RolesForm(Form):
+    roles = forms.MultipleChoiceField(choices=ROLES, widget=forms.CheckboxSelectMultiple, initial=[Role.MEMBER])
+
+
+class AddForm(RolesForm):
+    field_order = ["name", "kind", "roles"]
+
+    name = forms.CharField(max_length=150, help_text="A new name, or that of someone in another project.")
+    kind = forms.ChoiceField(
+        choices=[("person", "A person"), ("service", "A service account, for an application")],
+        widget=forms.RadioSelect,
+        initial="person",
+    )
+
+
+@page("GET", "POST")
+def people(request: PageRequest, slug: str) -> HttpResponse:
+    project = request.access.project(slug, Role.ADMIN)
+    form, invitation = AddForm(request.POST or None), None
+    if form.is_valid():
+        with form.showing_errors():
+            invitation = _add(request, project, form)
+            if invitation is None:
+                return redirect("people", slug)
+            form = AddForm()
+    context = {
+        "project": project,
+        "memberships": project.memberships.select_related("user").order_by("user__is_service", "user__username"),
+        "form": form,
+        "invitation": invitation,
+    }
+    return render(request, "projects/people.html", context, status=form.status)
+
+
+@page("GET", "POST")
+def member(request: PageRequest, slug: str, user_id: str) -> HttpResponse:
+    project = request.access.project(slug, Role.ADMIN)
+    membership = project.memberships.select_related("user").filter(user_id=user_id).first()
+    if membership is None:
+        raise NotFound("This project has no such member.")
+    action, invitation = request.POST.get("action"), None
+    manages_account = may_manage_account(request.access, membership.user)
+    if action in ("link", "deactivate", "reactivate") and not manages_account:
+        raise Forbidden("This account is also in a project where you are not an admin.")
+    form = RolesForm(request.POST if action == "roles" else None, initial={"roles": membership.roles})
+    if action == "link":
+        invitation = (membership.user, issue_link(user=membership.user, issuer=request.access.user))
+    elif action and not form.errors:
+        _change(request, membership, action, form)
+        is_still_admin = membership.user != request.access.user or (
+            action == "roles" and Role.ADMIN in form.cleaned_data["roles"]
+        )
+        return redirect("people", slug) if is_still_admin else redirect("projects")
+    context = {
+        "project": project,
+        "member": membership.user,
+        "form": form,
+        "manages_account": manages_account,
+        "invitation": invitation,
+    }
+    return render(request, "projects/member.html", context, status=form.status)
+
+
+def _add(request: PageRequest, project: Project, form: AddForm) -> tuple[object, str] | None:
+    given, actor = form.cleaned_data, request.access.user
+    is_service = given["kind"] == "service"
+    user = members.find_user(given["name"])
+    if user and not user.is_service and not is_service:
+        members.add_roles(user=user, project=project, roles=given["roles"], actor=actor)
+        messages.success(request, f"{user.username} already has an account, and is now in {project.slug}.")
+        return None
+    user = members.create_user(
+        name=given["name"], project=project, roles=given["roles"], actor=actor, is_service=is_service
+    )
+    if is_service:
+        messages.success(request, f"Added {user.username}. Make its token on the Tokens page.")
+        return None
+    return user, issue_link(user=user, issuer=actor)
+
+
+def _change(request: PageRequest, membership: Membership, action: str, form: RolesForm) -> None:
+    user, project, actor = membership.user, membership.project, request.access.user
+    if action == "roles":
+        members.set_roles(user=user, project=project, roles=form.cleaned_data["roles"], actor=actor)
+        messages.success(request, f"Saved the roles of {user.username}.")
+    elif action == "remove":
+        members.remove_member(user=user, project=project, actor=actor)
+        messages.success(request, f"Removed {user.username} from {project.slug}.")
+    elif action in ("deactivate", "reactivate"):
+        members.set_active(user=user, active=action == "reactivate", actor=actor)
+        messages.success(request, f"{user.username} is {action}d.")
+    else:
+        raise BadRequest("There is no such action.")

@@ -1,0 +1,43 @@
+from allauth.account.adapter import get_adapter
+from django import forms
+from django.contrib.auth.password_validation import validate_password
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
+
+from apps.accounts.links import find_link, redeem_link
+from apps.core.errors import NotFound
+from apps.dashboard.errors import error_page
+from apps.dashboard.forms import Form
+
+
+class LinkForm(Form):
+    username = forms.CharField(initial="admin", max_length=150, widget=forms.TextInput({"autocomplete": "username"}))
+    password = forms.CharField(
+        label="New password",
+        strip=False,
+        validators=[validate_password],
+        widget=forms.PasswordInput({"autocomplete": "new-password", "autofocus": True}),
+        help_text="At least 10 characters.",
+    )
+
+
+@never_cache
+@require_http_methods(["GET", "POST"])
+def link(request: HttpRequest) -> HttpResponse:
+    """Only a POST spends the link, so a chat program's preview can't."""
+    secret = request.GET.get("token", "")
+    try:
+        user = find_link(secret).user
+        form = LinkForm(request.POST or None, initial={"username": user.username} if user else None)
+        form.fields["username"].disabled = user is not None
+        if form.is_valid():
+            with form.showing_errors():
+                given = form.cleaned_data
+                signed_in = redeem_link(secret=secret, password=given["password"], name=given["username"])
+                get_adapter(request).login(request, signed_in)
+                return redirect("runs")
+    except NotFound as error:
+        return error_page(request, error)
+    return render(request, "account/link.html", {"form": form, "is_first": user is None}, status=form.status)

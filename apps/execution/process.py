@@ -1,0 +1,128 @@
+"""A started command, and the output that it has written so far."""
+
+import signal
+import threading
+import time
+from dataclasses import dataclass
+
+from apps.core.text import cut_mark, whole_characters
+from apps.policy.actions import Action
+from apps.policy.decide import CTRL_C
+from apps.sandboxes.protocol import Command, Sandbox
+
+TAIL_BYTES = 64 * 1024
+UNREAD_END_BYTES = 128 * 1024
+
+
+class TwoEnds:
+    """Keeps the start and the end of a stream, and counts the rest."""
+
+    def __init__(self, head_limit: int, tail_limit: int) -> None:
+        self.head = bytearray()
+        self.head_room = head_limit
+        self.tail = b""
+        self.total = 0
+        self._tail_limit = tail_limit
+
+    def add(self, data: bytes, skipped: int) -> None:
+        if skipped:
+            self.head_room, self.tail = 0, b""
+        taken = data[: self.head_room]
+        self.head += taken
+        self.head_room -= len(taken)
+        self.tail = (self.tail + data[len(taken) :])[-self._tail_limit :]
+        self.total += skipped + len(data)
+
+    def within(self, limit: int) -> bytes:
+        is_whole = len(self.head) + len(self.tail) == self.total
+        kept = bytes(self.head) + self.tail
+        if is_whole and len(kept) <= limit:
+            return kept
+        half = max(1, limit // 2)
+        head, tail = (kept[:half], kept[-half:]) if is_whole else (bytes(self.head[:half]), self.tail[-half:])
+        return head + cut_mark(omitted=self.total - len(head) - len(tail), total=self.total) + tail
+
+
+@dataclass(frozen=True)
+class Progress:
+    new_head: bytes
+    tail: bytes
+    total: int
+    exit_code: int | None
+    timed_out: bool
+    is_closed: bool
+
+
+class Process:
+    """The host thread feeds it. The turn and the recorder read it."""
+
+    def __init__(self, *, call_id: str, action: Action, command: Command, changed: threading.Condition) -> None:
+        self.call_id = call_id
+        self.action = action
+        self.command = command
+        self.exit_code: int | None = None
+        self.timed_out = False
+        self.is_closed = False
+        self.unrecorded_since: float | None = None
+        self._changed = changed
+        self._kept = TwoEnds(command.full_rate_bytes, TAIL_BYTES)
+        self._head_offset = 0
+        self._unread = TwoEnds(UNREAD_END_BYTES, UNREAD_END_BYTES)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.exit_code is not None or self.is_closed
+
+    def start_in(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self._handle = sandbox.start(self.command, self)
+
+    def type(self, chars: str) -> None:
+        if self.command.tty:
+            self.sandbox.write(self._handle, chars.encode())
+        elif chars == CTRL_C:
+            self.sandbox.signal(self._handle, signal.SIGINT)
+
+    def kill(self) -> None:
+        self.sandbox.signal(self._handle, signal.SIGKILL)
+
+    def take_unread(self, limit: int) -> bytes:
+        """What the model hasn't seen yet."""
+        with self._changed:
+            unread, self._unread = self._unread, TwoEnds(UNREAD_END_BYTES, UNREAD_END_BYTES)
+        return unread.within(limit)
+
+    def progress(self, stored: int) -> Progress:
+        """`stored` comes from Postgres, and only those bytes are let go, so a failed commit loses nothing."""
+        with self._changed:
+            del self._kept.head[: stored - self._head_offset]
+            self._head_offset = stored
+            self.unrecorded_since = None
+            head, total = bytes(self._kept.head), self._kept.total
+            if not self.has_ended and self._kept.head_room:
+                # Each stored chunk decodes alone.
+                head = whole_characters(head)
+                total = stored + len(head)
+            return Progress(head, self._kept.tail, total, self.exit_code, self.timed_out, self.is_closed)
+
+    def mark_unrecorded(self) -> None:
+        self.unrecorded_since = self.unrecorded_since or time.monotonic()
+
+    def on_output(self, data: bytes, skipped: int) -> None:
+        with self._changed:
+            self._kept.add(data, skipped)
+            self._unread.add(data, skipped)
+            self.mark_unrecorded()
+
+    def on_exit(self, code: int, timed_out: bool) -> None:
+        with self._changed:
+            self.exit_code, self.timed_out = code, timed_out
+            self.mark_unrecorded()
+            self._changed.notify_all()
+
+    def on_closed(self) -> None:
+        with self._changed:
+            if self.exit_code is None:
+                self.mark_unrecorded()
+            self.is_closed = True
+            self._changed.notify_all()

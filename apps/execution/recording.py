@@ -1,0 +1,47 @@
+"""Writing a process's output and exit to Postgres."""
+
+from apps.core.text import whole_characters
+from apps.execution.process import Process
+from apps.runs import calls
+from apps.runs.models import CallStatus, EventKind, ToolCall
+from apps.runs.selectors import calls_of
+from apps.runs.writer import RunWriter
+
+CHUNK_BYTES = 64 * 1024
+SANDBOX_ENDED = "The sandbox ended while this was running, so its outcome is unknown. It was not run again."
+
+
+def record_progress(writer: RunWriter, process: Process) -> ToolCall:
+    """The turn and the recorder both call this. The run's lock orders them, and a repeat changes nothing."""
+    call = calls_of(writer.run.id).get(id=process.call_id)
+    progress = process.progress(call.head_bytes)
+    is_running = call.status == CallStatus.RUNNING
+    for chunk in _chunks(progress.new_head):
+        writer.emit(EventKind.OUTPUT if is_running else EventKind.LATE_OUTPUT, call.item, chunk)
+    if progress.total != call.output_bytes:
+        writer.run.stored_output_bytes += len(progress.new_head) + len(progress.tail) - len(call.tail)
+        call.head_bytes += len(progress.new_head)
+        call.output_bytes = progress.total
+        if progress.tail:
+            call.tail = progress.tail
+            writer.emit(EventKind.ITEM_CHANGED, call.item)
+        writer.save(call)
+    if is_running and progress.exit_code is not None:
+        call.exit_code = progress.exit_code
+        if progress.timed_out:
+            limit = process.command.timeout_seconds
+            calls.end(writer, call, CallStatus.FAILED, f"Killed at the time limit of {limit} seconds.")
+        else:
+            calls.end(writer, call, CallStatus.COMPLETED)
+    elif is_running and progress.is_closed:
+        calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
+    return call
+
+
+def _chunks(data: bytes) -> list[bytes]:
+    chunks, start = [], 0
+    while start < len(data):
+        chunk = data[start : start + CHUNK_BYTES]
+        chunks.append(whole_characters(chunk) if start + CHUNK_BYTES < len(data) else chunk)
+        start += len(chunks[-1])
+    return chunks

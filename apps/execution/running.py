@@ -1,0 +1,109 @@
+"""Running an admitted call in a sandbox, and wording its result for the model."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from apps.approvals import gate
+from apps.core.text import decode
+from apps.execution.lease import Lease
+from apps.execution.process import Process
+from apps.execution.recording import record_progress
+from apps.policy.actions import ActionKind
+from apps.policy.document import SandboxMode
+from apps.runs import calls
+from apps.runs.models import CallStatus, EventKind, ToolCall
+from apps.runs.writer import RunWriter
+from apps.sandboxes.protocol import SandboxError, UnprotectablePath
+
+__all__ = ["Flight", "Patience", "SandboxError", "land", "launch", "outcome", "wait_for_any"]
+
+LEASE_CHECK_SECONDS = 0.2
+RESTARTED = "A protected path was replaced, so the sandbox restarted: its background processes and /tmp are gone."
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long the model waits for a call, and how much output it wants."""
+
+    seconds: float = settings.COMMAND_SECONDS + 60
+    output_bytes: int = 40_000
+
+
+@dataclass(frozen=True)
+class Flight:
+    """A call that was started and isn't answered yet."""
+
+    call: ToolCall
+    patience: Patience
+    started: float
+    process: Process | None = None
+    refusal: str = ""
+
+    @property
+    def deadline(self) -> float:
+        return self.started + self.patience.seconds
+
+    @property
+    def is_due(self) -> bool:
+        return self.process is None or self.process.has_ended or time.monotonic() >= self.deadline
+
+
+def launch(lease: Lease, call: ToolCall, mode: SandboxMode, patience: Patience) -> Flight:
+    """The call must already be committed as running. Raises SandboxError if there is no working sandbox."""
+    action = call.action
+    assert action is not None
+    lease.check()
+    if action.kind is ActionKind.STDIN:
+        process = lease.sandboxes.processes.get(action.session_id or 0)
+        if process is None or (action.chars and process.has_ended):
+            return Flight(call, patience, time.monotonic(), refusal="Nothing was typed: the command has ended.")
+        if action.chars:
+            process.type(action.chars)
+    else:
+        try:
+            process = lease.sandboxes.start(lease.run, call, mode)
+        except UnprotectablePath as error:
+            return Flight(call, patience, time.monotonic(), refusal=f"Not run: {error}")
+    return Flight(call, patience, time.monotonic(), process)
+
+
+def wait_for_any(lease: Lease, flights: Sequence[Flight], *, until: float = float("inf")) -> None:
+    until = min(until, *(flight.deadline for flight in flights))
+    with lease.sandboxes.changed:
+        while not any(flight.is_due for flight in flights) and (left := until - time.monotonic()) > 0:
+            lease.check()
+            lease.sandboxes.changed.wait(min(left, LEASE_CHECK_SECONDS))
+
+
+def land(lease: Lease, writer: RunWriter, flight: Flight) -> ToolCall:
+    """Answer a due call. Returns its fresh row."""
+    call, process = flight.call, flight.process
+    if process is None:
+        calls.refuse(writer, call, CallStatus.FAILED, flight.refusal)
+        return call
+    if writer.run.limits_by != lease.sandboxes.limits_by:
+        writer.run.limits_by = lease.sandboxes.limits_by
+        writer.emit(EventKind.RUN_CHANGED)
+    source = record_progress(writer, process)
+    lines = [outcome(source), gate.reviewer_remark(call)]
+    if process.action.escalated and not source.is_open:
+        process.sandbox.close()
+        if lease.sandboxes.check_protection():
+            lines.append(RESTARTED)
+    if source.id == call.id:
+        call = source
+    else:
+        calls.end(writer, call, CallStatus.COMPLETED)
+    output = decode(process.take_unread(flight.patience.output_bytes))
+    calls.answer(writer, call, "\n".join([*filter(None, lines), "Output:", output]))
+    return call
+
+
+def outcome(call: ToolCall) -> str:
+    if call.status == CallStatus.RUNNING:
+        return f"Process running with session ID {call.item.position} (pass it to write_stdin as session_id)"
+    exited = "" if call.exit_code is None else f"Process exited with code {call.exit_code}"
+    return "\n".join(filter(None, [exited, call.note]))

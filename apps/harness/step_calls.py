@@ -1,0 +1,105 @@
+"""The tool calls of one model reply, from the gate to their answers."""
+
+import time
+
+from apps.approvals import gate
+from apps.core.text import decode
+from apps.execution.lease import Lease
+from apps.execution.recording import SANDBOX_ENDED
+from apps.execution.running import Flight, land, launch, outcome, wait_for_any
+from apps.harness.tools import MalformedCall, action_for, patience_for
+from apps.policy.actions import ActionKind
+from apps.policy.document import SandboxMode
+from apps.runs import calls
+from apps.runs.models import CallStatus, ToolCall
+from apps.runs.output import excerpts
+from apps.runs.selectors import calls_of, is_function_call
+from apps.runs.writer import RunWriter
+
+# Calls start in order. A command that is still running after this long no longer holds up the next one.
+HEAD_START_SECONDS = 1
+
+
+class StepCalls:
+    def __init__(self, lease: Lease, step_calls: list[ToolCall]) -> None:
+        self._lease = lease
+        self._calls = {call.id: call for call in step_calls}
+        self._flights: list[Flight] = []
+        self._starting: tuple[ToolCall, SandboxMode] | None = None
+
+    @property
+    def all(self) -> list[ToolCall]:
+        return list(self._calls.values())
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._starting or self._flights)
+
+    @property
+    def unanswered(self) -> list[ToolCall]:
+        return [call for call in self._calls.values() if not call.is_answered]
+
+    def judge(self, writer: RunWriter) -> None:
+        """All at once, so that a reviewer sees every request of the step together."""
+        for call in self.all:
+            try:
+                action = action_for(call.invocation, writer.run, writer.boundary.mode, self._lease.sandboxes)
+            except MalformedCall as error:
+                calls.refuse(writer, call, CallStatus.FAILED, f"Malformed call, not run: {error}")
+                continue
+            gate.admit(writer, call, action)
+            if call.status == CallStatus.QUEUED and is_function_call(call):
+                call.status = CallStatus.WAITING
+
+    def recover(self, writer: RunWriter) -> None:
+        """Deal with calls that an earlier task started. None is ever started again."""
+        for call in self.unanswered:
+            process = self._lease.sandboxes.processes.get(call.item.position)
+            if process:
+                self._flights.append(Flight(call, patience_for(call.invocation), time.monotonic(), process))
+            elif call.status not in (CallStatus.QUEUED, CallStatus.WAITING):
+                if call.status == CallStatus.RUNNING:
+                    calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
+                calls.answer(writer, call, f"{outcome(call)}\nOutput:\n{decode(excerpts([call])[call.id])}")
+
+    def advance(self, writer: RunWriter) -> None:
+        """Record what has happened, and commit to the next call that can start."""
+        for flight in [flight for flight in self._flights if flight.is_due]:
+            self._flights.remove(flight)
+            self._calls[flight.call.id] = land(self._lease, writer, flight)
+        self._settle_waiting(writer)
+        while (call := self._next_queued()) and time.monotonic() >= self._earliest_start(call):
+            if gate.release(writer, call):
+                calls.mark_running(writer, call)
+                self._starting = (call, writer.boundary.mode)
+                return
+
+    def work(self) -> None:
+        """Outside any transaction: start the committed call, and wait until there is more to record."""
+        if self._starting:
+            (call, mode), self._starting = self._starting, None
+            self._flights.append(launch(self._lease, call, mode, patience_for(call.invocation)))
+        queued = self._next_queued()
+        wait_for_any(self._lease, self._flights, until=self._earliest_start(queued) if queued else float("inf"))
+
+    def _settle_waiting(self, writer: RunWriter) -> None:
+        waiting = [call.id for call in self.unanswered if call.status == CallStatus.WAITING]
+        if not waiting:
+            return
+        writer.flush()
+        for call in calls_of(writer.run.id).filter(id__in=waiting).order_by("item__position"):
+            self._calls[call.id] = call  # a function's result arrives on its row
+            if call.status == CallStatus.WAITING and call.approval_id:
+                gate.settle(writer, call)
+
+    def _next_queued(self) -> ToolCall | None:
+        return next((call for call in self.unanswered if call.status == CallStatus.QUEUED), None)
+
+    def _earliest_start(self, call: ToolCall) -> float:
+        """Only commands overlap. A patch or typed input runs alone."""
+        if not self._flights:
+            return 0
+        involved = [call, *(flight.call for flight in self._flights)]
+        if all(each.action and each.action.kind is ActionKind.COMMAND for each in involved):
+            return self._flights[-1].started + HEAD_START_SECONDS
+        return float("inf")

@@ -1,0 +1,47 @@
+import logging
+import os
+import warnings
+from typing import Any
+
+from celery import shared_task, signals
+from django.db import connection
+
+from apps.execution.host import local_host
+from apps.harness.turn import drive
+from apps.runs.turns import SHARED_QUEUE, host_queue
+
+logger = logging.getLogger(__name__)
+# Root is what lets a worker give each run a uid of its own.
+warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
+
+
+@shared_task(name="run_turn")
+def run_turn(run_id: str) -> None:
+    try:
+        drive(local_host(), run_id)
+    except Exception:  # Celery would log the exception's text, which can quote the run
+        logger.exception("The task for %s failed; the sweep will requeue its turn", run_id)
+    finally:
+        connection.close()
+
+
+@signals.celeryd_after_setup.connect
+def become_host(instance: Any, **_: Any) -> None:
+    """A worker that serves turns is a host, and also serves a queue of its own."""
+    queues = instance.app.amqp.queues
+    if SHARED_QUEUE not in queues.consume_from:
+        return
+    try:
+        host = local_host()
+        host.open()
+    except Exception:  # Celery would carry on, with nobody watching for stops
+        logger.exception("This worker could not become a host")
+        os._exit(1)
+    queues.select_add(host_queue(host.id))
+    signals.worker_shutting_down.connect(lambda **_: host.begin_closing(), weak=False)
+    signals.worker_shutdown.connect(lambda **_: host.close(), weak=False)
+
+
+@signals.setup_logging.connect
+def keep_django_logging(**_: Any) -> None:
+    """With a receiver here, Celery leaves our discreet log format alone."""

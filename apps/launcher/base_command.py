@@ -1,0 +1,34 @@
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError
+
+from apps.accounts.members import find_user
+from apps.accounts.models import User
+from apps.core.errors import SandgateError
+from apps.launcher.embedded import database_problem
+
+
+class ServiceCommand(BaseCommand):
+    """A command that works on the running installation."""
+
+    requires_system_checks = []
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        if problem := database_problem():
+            if settings.EXTERNAL_DATABASE_URL:
+                raise CommandError(f"The database in DATABASE_URL doesn't answer: {problem}")
+            raise CommandError(
+                f"Sandgate isn't running from {settings.DATA.root}. Start `sandgate up`, or set "
+                "SANDGATE_DATA_DIR to the folder of the one that is."
+            )
+        try:
+            return super().execute(*args, **options)
+        except SandgateError as error:
+            raise CommandError(error.message) from error
+
+    def user_named(self, name: str) -> User:
+        user = find_user(name)
+        if user is None:
+            raise CommandError(f"There is no user '{name}'. Make one with `sandgate add_user`.")
+        return user

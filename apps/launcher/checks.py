@@ -1,0 +1,109 @@
+"""What `sandgate doctor` tries, and the fix for each failure."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.conf import settings
+from django.core.management import CommandError
+
+from apps.core import programs
+from apps.execution.trial import try_sandbox
+from apps.launcher import embedded
+from apps.llm.endpoints import server_endpoint
+from apps.operations.readiness import readiness, redis_answers
+
+APPARMOR_FIX = """\
+AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later. Allow them for bubblewrap alone:
+  echo 'abi <abi/4.0>, profile sandgate-bwrap {program} flags=(unconfined) {{ userns, }}' \\
+    | sudo tee /etc/apparmor.d/sandgate-bwrap
+  sudo apparmor_parser -r /etc/apparmor.d/sandgate-bwrap"""
+CONTAINER_FIX = "A container needs --security-opt for seccomp, systempaths and apparmor, each set to unconfined."
+# A kernel setting, the value that blocks sandboxes, and its fix
+BLOCKING_SETTINGS = (
+    ("kernel/apparmor_restrict_unprivileged_userns", "1", APPARMOR_FIX),
+    ("kernel/unprivileged_userns_clone", "0", "Run: sudo sysctl kernel.unprivileged_userns_clone=1"),
+    ("user/max_user_namespaces", "0", "Run: sudo sysctl user.max_user_namespaces=15000"),
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    finding: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        mark = "FAIL" if not self.passed else "note" if self.fix else "ok"
+        fix = "".join(f"\n      {line}" for line in f"Fix: {self.fix}".splitlines()) if self.fix else ""
+        return f"{mark:<5} {self.name}: {self.finding}{fix}"
+
+
+def all_checks() -> Iterator[Check]:
+    problem = embedded.closed_parent_problem()
+    yield Check("data folder", not problem, str(settings.DATA.root), problem or "")
+    is_up = settings.DATA.is_served()
+    yield from _postgres_checks(is_up)
+    yield _redis_check(is_up)
+    yield sandbox_check()
+    if programs.find("git") is None:
+        yield Check("git", True, "not installed, so agents and the tour can't use it", "Install the package git.")
+    if endpoint := server_endpoint():
+        yield Check("model", True, f"{endpoint.address} is the default endpoint; a project's Model page tests it")
+    else:
+        yield Check("model", True, "no default endpoint; 'playbook' and projects' own endpoints work")
+
+
+def sandbox_check() -> Check:
+    program = programs.bubblewrap()
+    if program is None:
+        fix = f"{embedded.SET_UP}. It needs the options {' and '.join(programs.BUBBLEWRAP_FLAGS)}."
+        return Check("sandbox", False, "bubblewrap is not installed, or is too old", fix)
+    trial = try_sandbox()
+    if trial.problem:
+        return Check("sandbox", False, trial.problem, embedded.closed_parent_problem() or sandbox_fix(program))
+    finding = "a real sandbox ran a command, and blocked what it should"
+    if trial.limits_by == "cgroup":
+        return Check("sandbox", True, f"{finding}; limits use a cgroup")
+    fix = "To limit a run's memory as a whole, start with: systemd-run --user --scope -p Delegate=yes sandgate up"
+    return Check("sandbox", True, f"{finding}; no cgroup is writable, so limits use rlimits", fix)
+
+
+def sandbox_fix(program: str, kernel_settings: Path = Path("/proc/sys")) -> str:
+    for name, blocking, fix in BLOCKING_SETTINGS:
+        setting = kernel_settings / name
+        if setting.exists() and setting.read_text().strip() == blocking:
+            return fix.format(program=os.path.realpath(program))
+    return f"The kernel must allow unprivileged user namespaces and seccomp. {CONTAINER_FIX}"
+
+
+def _postgres_checks(is_up: bool) -> Iterator[Check]:
+    if not settings.EXTERNAL_DATABASE_URL and not is_up:
+        try:
+            yield Check("postgres", True, f"installed in {embedded.postgres_binaries()}; `sandgate up` starts it")
+        except CommandError as error:
+            yield Check("postgres", False, "not usable", str(error))
+    elif problem := embedded.database_problem():
+        yield Check("postgres", False, problem, _store_fix("DATABASE_URL", "postgres"))
+    else:
+        yield Check("postgres", True, "answers")
+        if is_up:
+            answers = readiness()["worker"]
+            fix = "" if answers else f"See {settings.DATA.logs / 'worker.log'}."
+            yield Check("worker", answers, "answers" if answers else "none answers", fix)
+
+
+def _redis_check(is_up: bool) -> Check:
+    if not settings.EXTERNAL_REDIS_URL and not is_up:
+        if program := programs.redis():
+            return Check("redis", True, f"installed at {program}; `sandgate up` starts it")
+        return Check("redis", False, "not installed", f"{embedded.SET_UP}, or set REDIS_URL.")
+    if redis_answers():
+        return Check("redis", True, "answers")
+    return Check("redis", False, "doesn't answer", _store_fix("REDIS_URL", "redis"))
+
+
+def _store_fix(variable: str, name: str) -> str:
+    return f"Check {variable} and that server." if os.environ.get(variable) else f"See {settings.DATA.logs / name}.log."

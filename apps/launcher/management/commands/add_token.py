@@ -1,0 +1,29 @@
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+
+from apps.accounts.access import access_of
+from apps.accounts.members import DEFAULT_PROJECT
+from apps.accounts.tokens import issue_token
+from apps.audit.log import SYSTEM
+from apps.launcher.base_command import ServiceCommand
+
+
+class Command(ServiceCommand):
+    help = "Prints a new API token for a person or service account."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("name")
+        parser.add_argument("--project", help="by default the user's only project, or else 'default'")
+        parser.add_argument("--days", type=int, help="until it expires; by default it doesn't")
+
+    def handle(self, *, name: str, project: str | None, days: int | None, **_: Any) -> None:
+        if days is not None and not 1 <= days <= 3650:
+            raise CommandError("--days must be from 1 to 3650.")
+        user = self.user_named(name)
+        projects = {each.slug: each for each in access_of(user).projects()}
+        slug = project or (next(iter(projects)) if len(projects) == 1 else DEFAULT_PROJECT)
+        if slug not in projects:
+            known = ", ".join(projects) or "none"
+            raise CommandError(f"{user.username} is not an active member of '{slug}'. Their projects: {known}.")
+        self.stdout.write(issue_token(user=user, project=projects[slug], label="command line", days=days, actor=SYSTEM))

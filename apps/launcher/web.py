@@ -1,0 +1,19 @@
+"""The web process. It serves on the socket that `sandgate up` hands it."""
+
+import socket
+import sys
+
+import uvicorn
+
+if __name__ == "__main__":
+    config = uvicorn.Config(
+        "config.asgi:application",
+        lifespan="off",
+        log_config=None,
+        access_log=False,  # addresses can hold search words and sign-in links
+        server_header=False,
+        timeout_keep_alive=65,
+        timeout_graceful_shutdown=1,  # event streams never end by themselves
+        ws_max_size=4096,
+    )
+    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])

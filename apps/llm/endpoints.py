@@ -1,0 +1,70 @@
+"""Which endpoint a project's model requests go to."""
+
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.db import transaction
+
+from apps.accounts.models import Project
+from apps.audit import log as audit
+from apps.audit.log import Actor
+from apps.llm.models import ProjectEndpoint
+from apps.sealing import keys
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    base_url: str
+    api: str
+    api_key: str = field(repr=False)
+    default_model: str = ""
+
+    @property
+    def address(self) -> str:
+        """Safe to show: it has no user name or password."""
+        return urlsplit(self.base_url).netloc.rpartition("@")[2]
+
+
+def server_endpoint() -> Endpoint | None:
+    if not settings.MODEL_BASE_URL and not settings.MODEL_API_KEY:
+        return None
+    return Endpoint(settings.MODEL_BASE_URL or OPENAI_URL, settings.MODEL_API, settings.MODEL_API_KEY)
+
+
+def project_endpoint(project_id: str) -> Endpoint | None:
+    own = ProjectEndpoint.objects.filter(project_id=project_id).first()
+    return Endpoint(own.base_url, own.api, own.api_key, own.default_model) if own else None
+
+
+def endpoint_for(project_id: str) -> Endpoint | None:
+    return project_endpoint(project_id) or server_endpoint()
+
+
+@transaction.atomic
+def connect_endpoint(*, project: Project, endpoint: Endpoint, actor: Actor) -> None:
+    _remove(project)
+    row = ProjectEndpoint(
+        project=project, base_url=endpoint.base_url, api=endpoint.api, default_model=endpoint.default_model
+    )
+    keys.create(row.id)
+    row.api_key = endpoint.api_key
+    row.save(force_insert=True)
+    audit.record("model.connected", actor=actor, project_id=project.id, address=endpoint.address)
+
+
+@transaction.atomic
+def disconnect_endpoint(*, project: Project, actor: Actor) -> None:
+    if _remove(project):
+        audit.record("model.disconnected", actor=actor, project_id=project.id)
+
+
+def _remove(project: Project) -> bool:
+    row = ProjectEndpoint.objects.select_for_update().filter(project=project).first()
+    if row:
+        key_id = row.id
+        row.delete()
+        transaction.on_commit(lambda: keys.destroy(key_id))
+    return row is not None

@@ -1,0 +1,28 @@
+from django.db import models
+
+from apps.accounts.models import Project
+from apps.core.ids import Identified
+from apps.sealing.fields import Sealed
+
+
+class Api(models.TextChoices):
+    RESPONSES = "responses", "Responses"
+    CHAT = "chat", "Chat Completions"
+
+
+class ProjectEndpoint(Identified):
+    """A project's own model endpoint. It has a key of its own, with the same id."""
+
+    id_prefix = "endpoint"
+
+    project = models.OneToOneField(Project, models.CASCADE, related_name="endpoint")
+    base_url = models.CharField(max_length=500)
+    api = models.CharField(max_length=20, choices=Api)
+    default_model = models.CharField(max_length=200)
+    sealed_api_key = models.BinaryField()
+
+    api_key = Sealed[str](str, empty="")
+
+    @property
+    def key_id(self) -> str:
+        return self.id

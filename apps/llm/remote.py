@@ -1,0 +1,168 @@
+"""A model behind an HTTP endpoint: streaming, retries and errors in words."""
+
+import functools
+import queue
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+import openai
+
+from apps.core.loops import LoopThread
+from apps.core.text import shorten, well_formed_json
+from apps.llm.chat import ChatExchange
+from apps.llm.conversation import Delta, ModelError, Reply, Request, UserMessage, Watcher
+from apps.llm.endpoints import Endpoint
+from apps.llm.models import Api
+from apps.llm.responses import ResponsesExchange
+from apps.runs.content import AgentConfig, Part
+
+ATTEMPTS = 5
+FIRST_BACKOFF_SECONDS = 0.4
+MAX_RETRY_AFTER_SECONDS = 60
+SILENCE_SECONDS = 600
+TRIAL_SECONDS = 60
+TICK_SECONDS = 0.05
+STATUS_CODES = {
+    401: "authentication_error",
+    403: "authentication_error",
+    404: "resource_not_found",
+    408: "request_timeout",
+    429: "rate_limit_exceeded",
+    503: "server_overloaded",
+}
+# Requests run here and not on the turn's thread, so that a stop can cancel one that is stuck.
+_requests = LoopThread("models")
+
+
+class RemoteModel:
+    def __init__(self, endpoint: Endpoint, attempts: int = ATTEMPTS) -> None:
+        self._endpoint = endpoint
+        self._attempts = attempts
+        self._sends_optional_fields = True
+
+    def reply(self, request: Request, watcher: Watcher) -> Reply:
+        attempt = 1
+        while True:
+            try:
+                return self._attempt(request, watcher)
+            except ModelError as error:
+                watcher.discard()
+                if not error.retryable or attempt == self._attempts:
+                    raise ModelError(error.code, self._explain(error, attempt)) from error
+                backoff = FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1) * random.uniform(0.75, 1)
+                resume_at = time.monotonic() + max(backoff, error.retry_after)
+            while time.monotonic() < resume_at:
+                watcher.tick()
+                time.sleep(TICK_SECONDS)
+            attempt += 1
+
+    def _attempt(self, request: Request, watcher: Watcher) -> Reply:
+        deltas: queue.SimpleQueue[Delta | None] = queue.SimpleQueue()
+        future = _requests.submit(self._exchange(request, deltas.put))
+        future.add_done_callback(lambda _: deltas.put(None))
+        try:
+            while True:
+                try:
+                    if (delta := deltas.get(timeout=TICK_SECONDS)) is None:
+                        return future.result()
+                    watcher.add(delta)
+                except queue.Empty:
+                    pass
+                watcher.tick()
+        finally:
+            future.cancel()
+
+    async def _exchange(self, request: Request, on_delta: Callable[[Delta], None]) -> Reply:
+        kind = ChatExchange if self._endpoint.api == Api.CHAT else ResponsesExchange
+        exchange = kind(origin=f"{self._endpoint.api} {self._endpoint.address} {request.agent.model}")
+        optional: dict[str, Any] = exchange.optional_fields if self._sends_optional_fields else {}
+        try:
+            # Untyped, because typing a long history costs milliseconds a step, and servers differ in details.
+            stream = await _client(self._endpoint).post(
+                exchange.path,
+                body={**exchange.body(request), **optional},
+                cast_to=object,
+                stream=True,
+                stream_cls=openai.AsyncStream[Any],
+            )
+            async with stream:
+                async for event in stream:
+                    for delta in exchange.feed(well_formed_json(event)):
+                        on_delta(delta)
+            reply = exchange.reply()
+        except openai.APIError as error:
+            if isinstance(error, openai.BadRequestError) and any(name in error.message for name in optional):
+                self._sends_optional_fields = False
+                return await self._exchange(request, on_delta)
+            raise _as_model_error(error) from error
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise ModelError("server_error", "sent a reply that doesn't follow the protocol") from error
+        if reply is None:
+            raise ModelError("connection_failed", "ended its stream before the reply was whole", retryable=True)
+        return reply
+
+    def _explain(self, error: ModelError, attempts: int) -> str:
+        key = self._endpoint.api_key
+        cause = shorten(error.message.replace(key, "[the API key]") if len(key) > 7 else error.message, 1000)
+        tries = f" (tried {attempts} times)" if attempts > 1 else ""
+        return f"The model endpoint at {self._endpoint.address} {cause.rstrip('.')}{tries}."
+
+
+class _Deadline:
+    def __init__(self) -> None:
+        self._end = time.monotonic() + TRIAL_SECONDS
+
+    def add(self, delta: Delta) -> None:
+        pass
+
+    def discard(self) -> None:
+        pass
+
+    def tick(self) -> None:
+        if time.monotonic() > self._end:
+            raise ModelError("request_timeout", f"did not answer within {TRIAL_SECONDS} seconds")
+
+
+def try_endpoint(endpoint: Endpoint) -> None:
+    """Ask the endpoint's default model for one word. Raises ModelError with the cause."""
+    question = UserMessage([Part(text="Reply with the word: ready")])
+    request = Request(AgentConfig(model=endpoint.default_model), "This is a connection test.", [], [question])
+    RemoteModel(endpoint, attempts=1).reply(request, _Deadline())
+
+
+@functools.lru_cache(maxsize=64)
+def _client(endpoint: Endpoint) -> openai.AsyncOpenAI:
+    return openai.AsyncOpenAI(
+        base_url=endpoint.base_url,
+        api_key=endpoint.api_key or "none",  # never the SDK's fallback, OPENAI_API_KEY
+        max_retries=0,
+        timeout=openai.Timeout(SILENCE_SECONDS, connect=10),
+        http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+    )
+
+
+def _as_model_error(error: openai.APIError) -> ModelError:
+    if isinstance(error, openai.APITimeoutError):
+        return ModelError("request_timeout", "did not answer in time", retryable=True)
+    if isinstance(error, openai.APIConnectionError):
+        return ModelError("connection_failed", f"can't be reached: {_root_cause(error)}", retryable=True)
+    detail = well_formed_json(str(error.body.get("message")) if isinstance(error.body, dict) else error.message)
+    if error.code == "context_length_exceeded":
+        return ModelError("context_length_exceeded", f"refused the request: {detail}")
+    if not isinstance(error, openai.APIStatusError):
+        return ModelError("server_error", f"reported an error: {detail}", retryable=True)
+    status, wait = error.status_code, error.response.headers.get("retry-after", "")
+    return ModelError(
+        STATUS_CODES.get(status, "server_error" if status >= 500 else "invalid_request"),
+        f"answered {status}: {detail}",
+        retryable=(status in (408, 409, 429) or status >= 500) and error.code != "insufficient_quota",
+        retry_after=min(int(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0,
+    )
+
+
+def _root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return str(error) or type(error).__name__

@@ -1,0 +1,46 @@
+"""The changes that a tool call goes through."""
+
+from django.utils import timezone
+
+from apps.audit.log import SYSTEM
+from apps.runs.content import Invocation, Part
+from apps.runs.models import CallStatus, EventKind, Item, ItemStatus, ToolCall
+from apps.runs.writer import RunWriter
+
+
+def add_call(writer: RunWriter, item: Item, invocation: Invocation) -> ToolCall:
+    call = ToolCall(run_id=item.run_id, item=item)
+    call.invocation = invocation
+    writer.save(call)
+    return call
+
+
+def mark_running(writer: RunWriter, call: ToolCall) -> None:
+    """Commit this before the command starts. After a crash, a running call is never started again."""
+    call.status, call.started_at = CallStatus.RUNNING, timezone.now()
+    writer.save(call)
+    writer.emit(EventKind.ITEM_CHANGED, call.item)
+
+
+def answer(writer: RunWriter, call: ToolCall, result: str | list[Part]) -> None:
+    call.result = [Part(text=result)] if isinstance(result, str) else result
+    call.is_answered = True
+    writer.save(call)
+
+
+def end(writer: RunWriter, call: ToolCall, status: CallStatus, note: str = "") -> None:
+    call.status = status
+    if note:
+        call.note = note
+    if call.started_at:
+        call.duration_ms = max(0, round((timezone.now() - call.started_at).total_seconds() * 1000))
+    writer.save(call)
+    writer.finish_item(call.item, ItemStatus.COMPLETED)
+    writer.audit(f"tool_call.{status}", actor=SYSTEM, subject_id=call.id, exit_code=call.exit_code)
+
+
+def refuse(writer: RunWriter, call: ToolCall, status: CallStatus, reason: str) -> None:
+    """End a call without a result of its own, and tell the model why."""
+    end(writer, call, status, reason)
+    if not call.is_answered:
+        answer(writer, call, reason)

@@ -1,0 +1,95 @@
+"""The shapes of a run's sealed content. They are stored, so a change must still open older values."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+
+class Part(BaseModel):
+    """Text or an image, in a message or a tool's result."""
+
+    text: str | None = None
+    image_url: str | None = None
+
+
+def text_of(parts: list[Part]) -> str:
+    return "\n".join("[image]" if part.text is None else part.text for part in parts)
+
+
+class FunctionTool(BaseModel):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class AgentConfig(BaseModel):
+    model: str
+    name: str | None = None
+    instructions: str | None = None
+    tools: list[FunctionTool] = []
+    reasoning_effort: str | None = None
+    reasoning_summary: str | None = None
+    service_tier: str | None = None
+    verbosity: str | None = None
+    output_schema: dict[str, Any] | None = None
+
+
+class InputFile(BaseModel):
+    id: str  # also the id of its blob
+    path: str
+    size: int
+
+
+class SetupCommand(BaseModel):
+    command: str
+    cwd: str
+
+
+class EnvironmentConfig(BaseModel):
+    files: list[InputFile] = []
+    variables: dict[str, str] = {}
+    setup_commands: list[SetupCommand] = []
+
+
+class ProviderData(BaseModel):
+    """What a model wants back with its own output, such as encrypted reasoning. No other model gets it."""
+
+    origin: str
+    fields: dict[str, Any]
+
+
+class ItemContent(BaseModel):
+    parts: list[Part] = []
+    phase: Literal["commentary", "final_answer"] | None = None
+    order: int = 0  # within the model's reply
+    provider: ProviderData | None = None
+    # For a function's result
+    call_id: str | None = None
+    error: str | None = None
+
+
+class Invocation(BaseModel):
+    """A tool call exactly as the model wrote it."""
+
+    call_id: str
+    name: str
+    arguments: str
+
+    @classmethod
+    def from_model(cls, call_id: object, name: object, arguments: object) -> "Invocation":
+        """Takes whatever a server sent, so that a malformed call can go back to the model as an error."""
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+        call_id, name, text = (str(value or "") for value in (call_id, name, text))
+        return cls(call_id=call_id, name=name or "unnamed", arguments=text or "{}")
+
+
+class StopCheck(BaseModel):
+    label: str
+    passed: bool
+
+
+class Stop(BaseModel):
+    actor: str
+    reason: str
+    checks: list[StopCheck] = []

@@ -1,0 +1,312 @@
+from django.db import models
+from django.utils import timezone
+
+from apps.accounts.models import Project, User
+from apps.core.ids import Identified
+from apps.policy.actions import Action
+from apps.runs.content import AgentConfig, EnvironmentConfig, Invocation, ItemContent, Part, Stop, text_of
+from apps.sealing.fields import Sealed
+
+
+class RunState(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    IDLE = "idle"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+class EnvironmentState(models.TextChoices):
+    NONE = "none"
+    PENDING = "pending"
+    PREPARING = "preparing"
+    READY = "ready"
+    FAILED = "failed"
+
+
+class TurnStatus(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class ItemKind(models.TextChoices):
+    USER = "user"
+    ASSISTANT = "assistant"
+    REASONING = "reasoning"
+    CALL = "call"
+    SETUP = "setup"
+    FUNCTION_RESULT = "function_result"
+    # Sandgate's own words to the caller, which the model doesn't see
+    NOTICE = "notice"
+    APPROVAL_NOTICE = "approval_notice"
+    TURN_END = "turn_end"
+
+
+class ItemStatus(models.TextChoices):
+    IN_PROGRESS = "in_progress"
+    COMPLETED = "completed"
+    INCOMPLETE = "incomplete"
+
+
+class CallStatus(models.TextChoices):
+    QUEUED = "queued"
+    WAITING = "waiting"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    DENIED = "denied"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+
+
+class EventKind(models.TextChoices):
+    RUN_CREATED = "run.created"
+    RUN_CHANGED = "run.changed"
+    RUN_WORKING = "run.working"
+    RUN_NEEDS_RESULTS = "run.needs_results"
+    RUN_IDLE = "run.idle"
+    RUN_HALTED = "run.halted"
+    ENVIRONMENT_READY = "environment.ready"
+    ENVIRONMENT_FAILED = "environment.failed"
+    TURN_CREATED = "turn.created"
+    TURN_STARTED = "turn.started"
+    TURN_ENDED = "turn.ended"
+    ITEM_ADDED = "item.added"
+    ITEM_CHANGED = "item.changed"
+    ITEM_DONE = "item.done"
+    TEXT = "text"
+    OUTPUT = "output"
+    LATE_OUTPUT = "late_output"  # from what a command left running
+
+
+# Pages show these, and the Agents API never returns them.
+PAGE_ONLY_KINDS = (ItemKind.SETUP, ItemKind.TURN_END)
+ACTIVE_STATES = (RunState.QUEUED, RunState.RUNNING, RunState.WAITING)
+OPEN_CALL_STATUSES = (CallStatus.QUEUED, CallStatus.WAITING, CallStatus.RUNNING)
+
+
+class Metered(models.Model):
+    input_tokens = models.BigIntegerField(default=0)
+    cached_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    reasoning_tokens = models.BigIntegerField(default=0)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Run(Identified, Metered):
+    """Change one only through `apps.runs.writer`, which holds its row lock."""
+
+    id_prefix = "run"
+
+    project = models.ForeignKey(Project, models.PROTECT, related_name="runs", db_index=False)
+    owner = models.ForeignKey(User, models.PROTECT, related_name="runs")
+    state = models.CharField(max_length=20, choices=RunState, default=RunState.IDLE)
+    needs_results = models.BooleanField(default=False)
+    is_tour = models.BooleanField(default=False)
+    created_at = models.DateTimeField(default=timezone.now)
+    active_at = models.DateTimeField(default=timezone.now)
+
+    sandbox_mode = models.CharField(max_length=20)
+    approval_policy = models.CharField(max_length=20)
+    environment_state = models.CharField(max_length=20, choices=EnvironmentState)
+    limits_by = models.CharField(max_length=20, blank=True)  # "cgroup" or "rlimit", once a sandbox has run
+    host_id = models.CharField(max_length=40, blank=True)
+
+    active_turn_id = models.CharField(max_length=40, blank=True)
+    # Raised at each claim, cancel and stop. A task that holds an older number can't write.
+    fence = models.PositiveIntegerField(default=0)
+    # Running: when the lease ends. Queued: when the sweep wakes a worker again.
+    due_at = models.DateTimeField(null=True)
+    has_unread_input = models.BooleanField(default=False)
+    last_event = models.PositiveIntegerField(default=0)
+    last_step = models.PositiveIntegerField(default=0)
+    next_output_index = models.PositiveIntegerField(default=0)
+    stored_output_bytes = models.BigIntegerField(default=0)
+
+    sealed_title = models.BinaryField()
+    sealed_metadata = models.BinaryField()
+    sealed_agent = models.BinaryField()
+    sealed_environment = models.BinaryField()
+    sealed_repositories = models.BinaryField()
+    sealed_error = models.BinaryField()
+    sealed_stop = models.BinaryField()
+
+    title = Sealed[str](str, empty="")
+    metadata = Sealed[dict[str, str]](dict[str, str])
+    agent = Sealed[AgentConfig](AgentConfig)
+    environment = Sealed[EnvironmentConfig](EnvironmentConfig)
+    repositories = Sealed[list[str]](list[str], empty=[])
+    error = Sealed[str | None](str | None)
+    stop = Sealed[Stop | None](Stop | None)
+
+    class Meta:
+        indexes = [models.Index(fields=["project", "id"]), models.Index(fields=["state", "host_id"])]
+
+    @property
+    def key_id(self) -> str:
+        return self.id
+
+    @property
+    def has_sandbox(self) -> bool:
+        return self.environment_state != EnvironmentState.NONE
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ACTIVE_STATES
+
+
+class RunPart(Identified):
+    """A row that is sealed under its run's key, and deleted with the run."""
+
+    run = models.ForeignKey(Run, models.CASCADE)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def key_id(self) -> str:
+        return self.run_id
+
+
+class Turn(RunPart, Metered):
+    id_prefix = "turn"
+
+    status = models.CharField(max_length=20, choices=TurnStatus, default=TurnStatus.QUEUED)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    error_code = models.CharField(max_length=40, blank=True)
+    sealed_error = models.BinaryField()
+
+    error = Sealed[str | None](str | None)
+
+
+class Item(RunPart):
+    """One entry of the transcript."""
+
+    id_prefix = "item"
+
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="items")
+    kind = models.CharField(max_length=20, choices=ItemKind)
+    status = models.CharField(max_length=20, choices=ItemStatus, default=ItemStatus.IN_PROGRESS)
+    position = models.PositiveIntegerField()  # the number of its first event
+    output_index = models.PositiveIntegerField(null=True)
+    # The model request that first read it, or that wrote it. Without one, the model doesn't see it.
+    step = models.PositiveIntegerField(null=True)
+    sealed_content = models.BinaryField()
+
+    content = Sealed[ItemContent](ItemContent, empty=ItemContent())
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "position"], name="one_item_per_position")]
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content.parts)
+
+
+class ToolCall(RunPart):
+    """A call by the model, or a setup command."""
+
+    id_prefix = "call"
+
+    item = models.OneToOneField(Item, models.CASCADE, related_name="call")
+    status = models.CharField(max_length=20, choices=CallStatus, default=CallStatus.QUEUED)
+    # A command that outlasts its wait is answered while it is still running.
+    is_answered = models.BooleanField(default=False)
+    approval_id = models.CharField(max_length=40, blank=True)
+    started_at = models.DateTimeField(null=True)
+    duration_ms = models.PositiveIntegerField(null=True)
+    exit_code = models.IntegerField(null=True)
+    output_bytes = models.BigIntegerField(default=0)  # all that it wrote
+    head_bytes = models.BigIntegerField(default=0)  # the start of that, stored in events
+
+    sealed_invocation = models.BinaryField()
+    sealed_action = models.BinaryField()
+    sealed_result = models.BinaryField()
+    sealed_note = models.BinaryField()
+    sealed_tail = models.BinaryField()
+
+    invocation = Sealed[Invocation](Invocation)
+    action = Sealed[Action | None](Action | None)  # None if the call was malformed
+    result = Sealed[list[Part]](list[Part], empty=[])  # what the model was told
+    note = Sealed[str](str, empty="")  # why it didn't run, or didn't finish
+    tail = Sealed[bytes](bytes, empty=b"")  # the end of an output that was too long to store whole
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN_CALL_STATUSES
+
+
+class Event(models.Model):
+    """Says what changed. Only text and output carry data; the rest is read from the row that it names."""
+
+    pk = models.CompositePrimaryKey("run_id", "number")
+    run = models.ForeignKey(Run, models.CASCADE, db_index=False)
+    number = models.PositiveIntegerField()
+    kind = models.CharField(max_length=24, choices=EventKind)
+    turn_id = models.CharField(max_length=40, blank=True)
+    item_id = models.CharField(max_length=40, blank=True)
+    sealed_data = models.BinaryField()
+
+    data = Sealed[bytes](bytes, empty=b"")
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["item_id", "number"],
+                condition=models.Q(kind__in=["output", "late_output"]),
+                name="event_output",
+            )
+        ]
+
+    @property
+    def key_id(self) -> str:
+        return self.run_id
+
+
+class Artifact(RunPart):
+    """Its content is the blob with the same id."""
+
+    id_prefix = "artifact"
+
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="artifacts")
+    size = models.BigIntegerField()
+    version = models.CharField(max_length=64)  # a digest that changes whenever the file is written
+    # A deleted artifact keeps its row, or the next turn would publish the unchanged file again.
+    is_deleted = models.BooleanField(default=False)
+    sealed_path = models.BinaryField()
+
+    path = Sealed[str](str)
+
+
+class Submission(models.Model):
+    """Input that came with an idempotency key."""
+
+    pk = models.CompositePrimaryKey("run_id", "key_digest")
+    run = models.ForeignKey(Run, models.CASCADE, db_index=False)
+    key_digest = models.CharField(max_length=64)
+    body_digest = models.CharField(max_length=64)
+
+
+class Tombstone(models.Model):
+    """What remains of a deleted run. It tracks the steps that a transaction can't take."""
+
+    run_id = models.CharField(primary_key=True, max_length=40)
+    project_id = models.CharField(max_length=40)
+    host_id = models.CharField(max_length=40, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    key_destroyed = models.BooleanField(default=False, db_index=True)
+    workspace_removed = models.BooleanField(default=False, db_index=True)

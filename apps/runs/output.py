@@ -1,0 +1,57 @@
+"""Reading a command's stored output."""
+
+from collections.abc import Iterator, Sequence
+
+from django.db.models import F, QuerySet, Sum, Window
+from django.db.models.functions import Length
+
+from apps.core.text import cut_mark
+from apps.runs.models import Event, EventKind, ToolCall
+from apps.sealing.values import overhead
+
+OUTPUT_KINDS = (EventKind.OUTPUT, EventKind.LATE_OUTPUT)
+EXCERPT_BYTES = 32 * 1024
+
+
+def stored_output(call: ToolCall) -> bytes:
+    """All that was kept. If that isn't everything, a mark stands at the cut."""
+    chunks = _chunks([call]).order_by("number")
+    head = b"".join(event.data for event in chunks)[: call.head_bytes]
+    return _joined(head, call.tail, call.output_bytes)
+
+
+def excerpts(calls: Sequence[ToolCall]) -> dict[str, bytes]:
+    """By call id: the whole output if it is short, else its two ends. One query, however many calls."""
+    ends: dict[str, list[Event]] = {call.item_id: [] for call in calls}
+    if with_output := [call for call in calls if call.head_bytes]:
+        for event in _end_chunks(with_output):
+            ends[event.item_id].append(event)
+    return {call.id: _excerpt(call, ends[call.item_id]) for call in calls}
+
+
+def _chunks(calls: Sequence[ToolCall]) -> QuerySet[Event]:
+    return Event.objects.filter(kind__in=OUTPUT_KINDS, item_id__in=[call.item_id for call in calls])
+
+
+def _end_chunks(calls: Sequence[ToolCall]) -> Iterator[Event]:
+    """The chunks that reach into the first or last EXCERPT_BYTES of each call's head."""
+    size = Length("sealed_data") - overhead(calls[0].run_id)
+    before = Window(Sum(size), partition_by="item_id", order_by="number") - size
+    after = Window(Sum(size), partition_by="item_id", order_by=F("number").desc()) - size
+    chunks = _chunks(calls).annotate(before=before, after=after)
+    near_an_end = chunks.filter(before__lt=EXCERPT_BYTES) | chunks.filter(after__lt=EXCERPT_BYTES)
+    yield from near_an_end.order_by("number")
+
+
+def _excerpt(call: ToolCall, ends: list[Event]) -> bytes:
+    kept = b"".join(event.data for event in ends) + call.tail
+    if call.output_bytes <= 2 * EXCERPT_BYTES and len(kept) >= call.output_bytes:
+        return kept
+    head = kept[: min(EXCERPT_BYTES, call.head_bytes)]
+    was_cut = call.head_bytes + len(call.tail) < call.output_bytes
+    return _joined(head, (call.tail if was_cut else kept[len(head) :])[-EXCERPT_BYTES:], call.output_bytes)
+
+
+def _joined(head: bytes, tail: bytes, total: int) -> bytes:
+    omitted = total - len(head) - len(tail)
+    return head + (cut_mark(omitted=omitted, total=total) if omitted > 0 else b"") + tail

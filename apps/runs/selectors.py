@@ -1,0 +1,80 @@
+from django.db.models import Q, QuerySet
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.core.errors import Forbidden, NotFound
+from apps.policy.actions import ActionKind
+from apps.policy.decide import Boundary
+from apps.policy.document import ApprovalPolicy, SandboxMode
+from apps.policy.versions import current_policy
+from apps.runs.models import Artifact, CallStatus, ItemKind, Run, ToolCall
+
+OVERSEERS = (Role.REVIEWER, Role.OPERATOR, Role.COMPLIANCE)
+
+
+def visible_to(access: Access, path: str = "") -> Q:
+    """Matches the runs that `access` may see. `path` leads to the run from another model."""
+    overseen = Q(**{f"{path}project_id__in": access.project_ids(*OVERSEERS)})
+    return overseen | Q(**{f"{path}project_id__in": access.project_ids(), f"{path}owner_id": access.user.id})
+
+
+def visible_runs(access: Access) -> QuerySet[Run]:
+    return Run.objects.filter(visible_to(access)).select_related("owner", "project")
+
+
+def get_run(access: Access, run_id: str) -> Run:
+    run = visible_runs(access).filter(id=run_id).first()
+    if run is None:
+        raise NotFound(f"There is no run '{run_id}'.")
+    return run
+
+
+def is_owner(access: Access, run: Run) -> bool:
+    return run.owner_id == access.user.id and access.has(run.project_id, Role.MEMBER)
+
+
+def require_owner(access: Access, run: Run) -> None:
+    if not is_owner(access, run):
+        raise Forbidden("Only the member who started a run can send it input or change it.")
+
+
+def may_delete(access: Access, run: Run) -> bool:
+    return is_owner(access, run) or access.has(run.project_id, Role.COMPLIANCE)
+
+
+def require_may_delete(access: Access, run: Run) -> None:
+    if not may_delete(access, run):
+        raise Forbidden("Only a run's owner, compliance staff or an admin can delete its data.")
+
+
+def boundary_of(run: Run) -> Boundary:
+    version, policy = current_policy(run.project_id)
+    return Boundary.of(version, policy, SandboxMode(run.sandbox_mode), ApprovalPolicy(run.approval_policy))
+
+
+def calls_of(run_id: str) -> QuerySet[ToolCall]:
+    return ToolCall.objects.filter(run_id=run_id).select_related("item")
+
+
+def model_calls_of(run_id: str) -> QuerySet[ToolCall]:
+    return calls_of(run_id).filter(item__kind=ItemKind.CALL)
+
+
+def is_function_call(call: ToolCall) -> bool:
+    return call.action is not None and call.action.kind is ActionKind.FUNCTION
+
+
+def pending_function_calls(run_id: str) -> list[ToolCall]:
+    waiting = calls_of(run_id).filter(status=CallStatus.WAITING).order_by("item__position")
+    return [call for call in waiting if is_function_call(call)]
+
+
+def artifacts_of(run_id: str) -> QuerySet[Artifact]:
+    return Artifact.objects.filter(run_id=run_id, is_deleted=False)
+
+
+def get_artifact(run: Run, artifact_id: str) -> Artifact:
+    artifact = artifacts_of(run.id).filter(id=artifact_id).first()
+    if artifact is None:
+        raise NotFound(f"There is no artifact '{artifact_id}'.")
+    return artifact

@@ -1,0 +1,68 @@
+"""Putting a turn in a worker's queue."""
+
+import logging
+from datetime import timedelta
+
+from celery import current_app
+from django.db import transaction
+from django.utils import timezone
+from kombu.exceptions import OperationalError
+
+from apps.core.text import shorten
+from apps.runs.content import ItemContent, Part, text_of
+from apps.runs.models import EventKind, ItemKind, ItemStatus, RunState, Turn, TurnStatus
+from apps.runs.writer import RunWriter
+
+logger = logging.getLogger(__name__)
+SHARED_QUEUE = "turns"
+WAKE_AGAIN_AFTER = timedelta(seconds=10)
+TITLE_LENGTH = 100
+
+
+def host_queue(host_id: str) -> str:
+    return f"host.{host_id}"
+
+
+def add_message(writer: RunWriter, parts: list[Part]) -> None:
+    """Starts a turn, or steers the active one at its next model request."""
+    run = writer.run
+    if not run.active_turn_id:
+        turn = Turn(run_id=run.id)
+        run.active_turn_id, run.next_output_index = turn.id, 0
+        writer.save(turn)
+        writer.emit(EventKind.TURN_CREATED)
+        writer.set_state(RunState.QUEUED, EventKind.RUN_WORKING)
+        wake(writer)
+    if not run.title:
+        run.title = shorten(text_of(parts).strip().partition("\n")[0], TITLE_LENGTH)
+    # Pages show it now. The API announces it when the model reads it.
+    item = writer.add_item(ItemKind.USER, ItemContent(parts=parts), event=EventKind.ITEM_CHANGED)
+    item.status = ItemStatus.COMPLETED
+    run.has_unread_input = True
+
+
+def resume_if_waiting(writer: RunWriter) -> None:
+    """A running turn needs no wake: it looks at its calls again under this same lock."""
+    if writer.run.state == RunState.WAITING:
+        requeue(writer, EventKind.RUN_WORKING)
+
+
+def requeue(writer: RunWriter, event: EventKind = EventKind.RUN_CHANGED) -> None:
+    writer.run.fence += 1
+    Turn.objects.filter(id=writer.run.active_turn_id).update(status=TurnStatus.RUNNING)
+    writer.set_state(RunState.QUEUED, event)
+    wake(writer)
+
+
+def wake(writer: RunWriter) -> None:
+    run = writer.run
+    run.due_at = timezone.now() + WAKE_AGAIN_AFTER
+    queue = host_queue(run.host_id) if run.has_sandbox and run.host_id else SHARED_QUEUE
+    transaction.on_commit(lambda: _send(run.id, queue), robust=True)
+
+
+def _send(run_id: str, queue: str) -> None:
+    try:
+        current_app.send_task("run_turn", args=[run_id], queue=queue, retry=False, ignore_result=True)
+    except OperationalError:
+        logger.warning("Redis did not take the task for %s; the sweep will send it again", run_id)

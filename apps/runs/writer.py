@@ -1,0 +1,114 @@
+"""The one way to change a run: under its row lock, with its events and audit entries in the same commit."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from django.db import models, transaction
+from django.utils import timezone
+
+from apps.audit import log as audit
+from apps.audit.log import Actor
+from apps.core.errors import NotFound
+from apps.core.hints import announce_on_commit
+from apps.policy.decide import Boundary
+from apps.runs.content import ItemContent, Part
+from apps.runs.models import PAGE_ONLY_KINDS, Event, EventKind, Item, ItemKind, ItemStatus, Run, RunState
+from apps.runs.selectors import boundary_of
+
+UNINDEXED_KINDS = (ItemKind.USER, ItemKind.FUNCTION_RESULT, *PAGE_ONLY_KINDS)
+
+
+class RunWriter:
+    """Collects changes and writes each row once, since every query adds to the time of a step."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._stored = self._columns()
+        self._events: list[Event] = []
+        self._rows: dict[str, models.Model] = {}
+
+    @cached_property
+    def boundary(self) -> Boundary:
+        return boundary_of(self.run)
+
+    def save(self, row: models.Model) -> None:
+        self._rows[row.pk] = row
+
+    def emit(self, kind: EventKind, item: Item | None = None, data: bytes = b"") -> None:
+        self.run.last_event += 1
+        event = Event(run_id=self.run.id, number=self.run.last_event, kind=kind)
+        event.turn_id = item.turn_id if item else self.run.active_turn_id
+        event.item_id = item.id if item else ""
+        if data:
+            event.data = data
+        self._events.append(event)
+
+    def audit(self, action: str, *, actor: Actor, **details: Any) -> None:
+        audit.record(action, actor=actor, project_id=self.run.project_id, run_id=self.run.id, **details)
+
+    def set_state(self, state: RunState, event: EventKind = EventKind.RUN_CHANGED) -> None:
+        self.run.state = state
+        self.run.needs_results = event is EventKind.RUN_NEEDS_RESULTS
+        self.emit(event)
+        announce_on_commit(self.run.project_id)
+
+    def add_item(
+        self,
+        kind: ItemKind,
+        content: ItemContent | None = None,
+        *,
+        step: int | None = None,
+        event: EventKind = EventKind.ITEM_ADDED,
+    ) -> Item:
+        run = self.run
+        item = Item(run_id=run.id, turn_id=run.active_turn_id, kind=kind, step=step, position=run.last_event + 1)
+        if content:
+            item.content = content
+        if kind not in UNINDEXED_KINDS:
+            item.output_index = run.next_output_index
+            run.next_output_index += 1
+        self.save(item)
+        self.emit(event, item)
+        return item
+
+    def finish_item(self, item: Item, status: ItemStatus = ItemStatus.COMPLETED) -> None:
+        item.status = status
+        self.save(item)
+        self.emit(EventKind.ITEM_DONE, item)
+
+    def add_notice(self, text: str, kind: ItemKind = ItemKind.NOTICE) -> None:
+        item = self.add_item(kind, ItemContent(parts=[Part(text=text)], phase="commentary"))
+        self.emit(EventKind.TEXT, item, text.encode())
+        self.finish_item(item)
+
+    def flush(self) -> None:
+        """Call this before querying for rows that this writer has changed."""
+        for row in self._rows.values():
+            row.save(force_insert=row._state.adding)
+        self._rows.clear()
+        if self._events:
+            Event.objects.bulk_create(self._events)
+            self._events = []
+            self.run.active_at = timezone.now()
+            announce_on_commit(self.run.id)
+        columns = self._columns()
+        if changed := {name: value for name, value in columns.items() if value != self._stored[name]}:
+            Run.objects.filter(id=self.run.id).update(**changed)
+        self._stored = columns
+
+    def _columns(self) -> dict[str, Any]:
+        return {field.attname: getattr(self.run, field.attname) for field in Run._meta.concrete_fields}
+
+
+@contextlib.contextmanager
+def writing(run_id: str) -> Iterator[RunWriter]:
+    """The run's lock is always taken first, so its other rows need none and nothing deadlocks."""
+    with transaction.atomic():
+        run = Run.objects.select_for_update(no_key=True).filter(id=run_id).first()
+        if run is None:
+            raise NotFound(f"There is no run '{run_id}'.")
+        writer = RunWriter(run)
+        yield writer
+        writer.flush()

@@ -1,0 +1,220 @@
+"""The default backend: a long-lived bubblewrap on the worker's own machine."""
+
+import contextlib
+import json
+import os
+import signal
+import stat
+import threading
+import time
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from django.conf import settings
+
+from apps.core import programs
+from apps.core.paths import WORKSPACE
+from apps.core.text import decode
+from apps.policy.document import SandboxMode, protected_paths
+from apps.sandboxes.protocol import (
+    Command,
+    CommandListener,
+    OutputFile,
+    Sandbox,
+    SandboxError,
+    SandboxSpec,
+    UnprotectablePath,
+)
+from apps.sandboxes.run_folder import RunFolder
+from apps.sandboxes.supervised import SupervisorLink, host_thread
+from apps.sandboxes.untrusted_files import opened
+from sandgate_sandbox import bubblewrap
+from sandgate_sandbox.bubblewrap import Launched, LaunchError, Mount
+from sandgate_sandbox.cgroups import Cgroup
+
+INSTALLED = "/opt/env"
+SCRATCH_BYTES = 512 * 2**20
+MAX_FILE_BYTES = 8 * 2**30
+START_SECONDS = 20
+KILL_SECONDS = 5
+
+
+class BubblewrapSandbox:
+    def __init__(self, spec: SandboxSpec, mounts: list[Mount], uid: int | None) -> None:
+        self._first_process: int | None = None
+        self._lock = threading.Lock()
+        self._gone = threading.Event()
+        self._complaint = ""
+        self._link = SupervisorLink(
+            heartbeat_seconds=settings.LEASE_SECONDS / 4, single_command=spec.is_sibling, on_lost=self._end
+        )
+        launched = host_thread.submit(self._launch(mounts, uid)).result()
+        with open(launched.info_fd, "rb") as info:
+            if not self._link.settled.wait(START_SECONDS) or not self._link.is_alive:
+                self.close()
+                raise SandboxError(f"bubblewrap could not start: {self._complaint or 'it gave no reason'}")
+            pid = json.loads(os.read(info.fileno(), 65536))["child-pid"]
+        self._first_process = os.pidfd_open(pid)
+        self._apply_limits(spec.run_id, pid)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._link.is_alive
+
+    def start(self, command: Command, listener: CommandListener) -> int:
+        return self._link.start(command, self._rlimits, listener)
+
+    def write(self, handle: int, data: bytes) -> None:
+        self._link.send({"op": "input", "id": handle}, data)
+
+    def signal(self, handle: int, number: int) -> None:
+        self._link.send({"op": "signal", "id": handle, "signal": number})
+
+    def close(self) -> None:
+        self._kill()
+        self._gone.wait(KILL_SECONDS)
+
+    async def _launch(self, mounts: list[Mount], uid: int | None) -> Launched:
+        program = programs.bubblewrap()
+        if program is None:
+            raise SandboxError("bubblewrap is not installed, or is too old; `sandgate doctor` names the fix")
+        launched = bubblewrap.launch(
+            program=program,
+            mounts=mounts,
+            uid=uid,
+            scratch_bytes=SCRATCH_BYTES,
+            silence_limit=settings.LEASE_SECONDS,
+        )
+        self._process = launched.process
+        await host_thread.loop.create_unix_connection(lambda: self._link, sock=launched.channel)
+        return launched
+
+    def _apply_limits(self, run_id: str, pid: int) -> None:
+        """No command has started yet, so each will inherit these."""
+        memory, processes = settings.SANDBOX_MEMORY_BYTES, settings.SANDBOX_PROCESSES
+        self._rlimits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": MAX_FILE_BYTES, "RLIMIT_NPROC": processes}
+        cgroup = _cgroup(run_id)
+        self.limits_by = "rlimit"
+        with contextlib.suppress(OSError):
+            if cgroup.create(memory_bytes=memory, processes=processes):
+                cgroup.add(pid)
+                self.limits_by = "cgroup"
+        if self.limits_by == "rlimit":
+            self._rlimits["RLIMIT_DATA"] = memory  # RLIMIT_AS would crash Node
+
+    def _kill(self) -> None:
+        # Killing the first process makes the kernel kill the rest, and lets bubblewrap reap it.
+        with self._lock, contextlib.suppress(ProcessLookupError):
+            if self._first_process is None:
+                self._process.kill()
+            else:
+                signal.pidfd_send_signal(self._first_process, signal.SIGKILL)
+
+    def _end(self) -> None:
+        self._kill()
+        threading.Thread(target=self._reap, name="reaper", daemon=True).start()
+
+    def _reap(self) -> None:
+        self._complaint = decode(self._process.communicate()[1]).strip()[-500:]
+        with self._lock:
+            if self._first_process is not None:
+                os.close(self._first_process)
+                self._first_process = None
+        self._gone.set()
+
+
+class BubblewrapBackend:
+    def shell(self, script: str) -> list[str]:
+        return ["/bin/bash" if Path("/bin/bash").exists() else "/bin/sh", "-c", "--", script]
+
+    def patcher(self, *, follow_links: bool) -> list[str]:
+        with _as_sandbox_error():
+            return [*bubblewrap.python_command("apply_patch"), *([] if follow_links else ["--no-links"])]
+
+    def create_workspace(self, run_id: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
+        with _as_sandbox_error():
+            RunFolder(run_id).create(files)
+
+    def find_repositories(self, run_id: str) -> list[str]:
+        with _as_sandbox_error():
+            return RunFolder(run_id).repositories()
+
+    def protected_state(self, run_id: str, repositories: Sequence[str]) -> Hashable:
+        with _as_sandbox_error(), RunFolder(run_id).pinned(protected_paths(repositories)) as handles:
+            return tuple((path, os.fstat(fd).st_ino) for path, fd in handles.items())
+
+    def start(self, spec: SandboxSpec) -> Sandbox:
+        for shared in bubblewrap.SYSTEM_FOLDERS:
+            if settings.DATA.root.is_relative_to(shared):
+                raise SandboxError(f"every sandbox can read {shared}, so the data folder can't be inside it")
+        folder = RunFolder(spec.run_id)
+        with _as_sandbox_error(), contextlib.ExitStack() as stack:
+            return BubblewrapSandbox(spec, _mounts(folder, spec, stack), folder.uid)
+
+    def outputs(self, run_id: str) -> Iterator[OutputFile]:
+        with _as_sandbox_error():
+            yield from RunFolder(run_id).outputs()
+
+    def kill_all(self, run_id: str) -> int:
+        deadline = time.monotonic() + KILL_SECONDS
+        while (left := _processes_of(run_id)) and time.monotonic() < deadline:
+            for pid in left:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.02)
+        _cgroup(run_id).remove()
+        return len(left)
+
+    def remove_workspace(self, run_id: str) -> None:
+        with _as_sandbox_error():
+            RunFolder(run_id).remove()
+
+
+def _mounts(folder: RunFolder, spec: SandboxSpec, stack: contextlib.ExitStack) -> list[Mount]:
+    def mount(source: Path, target: str, writable: bool) -> Mount:
+        return Mount(stack.enter_context(opened(source, os.O_PATH)), target, writable)
+
+    mounts = [
+        mount(folder.workspace, WORKSPACE, spec.mode is not SandboxMode.READ_ONLY),
+        mount(folder.installed, INSTALLED, spec.is_setup),
+    ]
+    # In a shared home, the agent could plant a git hook or a shell profile for the escalated command.
+    if not spec.is_sibling:
+        mounts.append(mount(folder.home, bubblewrap.HOME, True))
+    if spec.mode is not SandboxMode.WORKSPACE_WRITE:
+        return mounts
+    # A mount point can't be renamed, which stops `mv repo old; cp -r old repo` from freeing repo/.git.
+    parents = {str(path) for root in map(PurePosixPath, spec.repositories) for path in (root, *root.parents)}
+    protected = protected_paths(spec.repositories)
+    for path, fd in stack.enter_context(folder.pinned(sorted({*parents, *protected} - {"."}))).items():
+        if stat.S_ISLNK(os.fstat(fd).st_mode):
+            raise UnprotectablePath(
+                f"{WORKSPACE}/{path} is a symbolic link, so it can't be protected. Only escalated commands "
+                "can run until one of them replaces or removes the link."
+            )
+        is_protected = any(PurePosixPath(path).is_relative_to(other) for other in protected)
+        mounts.append(Mount(fd, f"{WORKSPACE}/{path}", not is_protected))
+    return mounts
+
+
+def _processes_of(run_id: str) -> list[int]:
+    """Asks the kernel, not our own records: whatever has the run's workspace mounted at /workspace."""
+    mark = f"/{run_id}/workspace {WORKSPACE} ".encode()
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if mark in (process / "mountinfo").read_bytes():
+                found.append(int(process.name))
+    return found
+
+
+def _cgroup(run_id: str) -> Cgroup:
+    return Cgroup(f"sandgate-{run_id}")
+
+
+@contextlib.contextmanager
+def _as_sandbox_error() -> Iterator[None]:
+    try:
+        yield
+    except (LaunchError, OSError) as error:
+        raise SandboxError(str(error)) from error

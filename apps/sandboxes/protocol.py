@@ -1,0 +1,93 @@
+"""What execution needs from a backend, whichever kind of sandbox it makes."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
+
+from apps.policy.document import SandboxMode
+
+
+class SandboxError(Exception):
+    """The sandbox can't be made or used. The message names the cause."""
+
+
+class UnprotectablePath(SandboxError):
+    """The sandbox is fine, but the workspace needs a change before the mode can be enforced."""
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    run_id: str
+    mode: SandboxMode
+    repositories: Sequence[str] = ()
+    is_setup: bool = False
+    # It runs one command and ends with it, and shares no home folder with the run's other sandboxes.
+    is_sibling: bool = False
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    cwd: str
+    variables: dict[str, str]
+    timeout_seconds: int
+    full_rate_bytes: int
+    tty: bool = False
+    stdin: bytes = b""
+
+
+class CommandListener(Protocol):
+    """Called on the host thread, so these must return at once."""
+
+    def on_output(self, data: bytes, skipped: int) -> None: ...
+
+    def on_exit(self, code: int, timed_out: bool) -> None: ...
+
+    def on_closed(self) -> None:
+        """Nothing more will come. Without an exit before it, the sandbox ended first."""
+
+
+class Sandbox(Protocol):
+    limits_by: str
+
+    @property
+    def is_alive(self) -> bool: ...
+
+    def start(self, command: Command, listener: CommandListener) -> int: ...
+
+    def write(self, handle: int, data: bytes) -> None: ...
+
+    def signal(self, handle: int, number: int) -> None: ...
+
+    def close(self) -> None:
+        """Kill everything in it, and wait for that."""
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    path: str
+    size: int
+    version: str
+    content: BinaryIO | None  # None if it is a link, a special file or unreadable
+
+
+class Backend(Protocol):
+    def shell(self, script: str) -> list[str]: ...
+
+    def patcher(self, *, follow_links: bool) -> list[str]: ...
+
+    def create_workspace(self, run_id: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> None: ...
+
+    def find_repositories(self, run_id: str) -> list[str]: ...
+
+    def protected_state(self, run_id: str, repositories: Sequence[str]) -> Hashable:
+        """A value that changes when a protected path appears or is replaced."""
+
+    def start(self, spec: SandboxSpec) -> Sandbox: ...
+
+    def outputs(self, run_id: str) -> Iterator[OutputFile]: ...
+
+    def kill_all(self, run_id: str) -> int:
+        """Kill the run's processes, even those of an earlier worker. Return how many are left."""
+
+    def remove_workspace(self, run_id: str) -> None: ...

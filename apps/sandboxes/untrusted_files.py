@@ -1,0 +1,78 @@
+"""Reading and removing folders that an agent controls, without ever following one of its links."""
+
+import contextlib
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+NO_LINKS = os.O_NOFOLLOW | os.O_CLOEXEC
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | NO_LINKS
+
+
+@contextlib.contextmanager
+def opened(name: str | Path, flags: int, parent: int | None = None) -> Iterator[int]:
+    fd = os.open(name, flags | NO_LINKS, dir_fd=parent)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def pin(root: Path, relative: str) -> int | None:
+    """A handle on the path itself, or None if it doesn't exist. It stops at the first link on the way."""
+    fd = os.open(root, os.O_PATH | NO_LINKS)
+    for name in PurePosixPath(relative).parts:
+        if stat.S_ISLNK(os.fstat(fd).st_mode):
+            break
+        parent = fd
+        try:
+            fd = os.open(name, os.O_PATH | NO_LINKS, dir_fd=parent)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        finally:
+            os.close(parent)
+    return fd
+
+
+def walk(parent: int, name: str, depth: int, above: str = "") -> Iterator[tuple[str, int, str]]:
+    """Yield (path, open parent folder, name) for all that it doesn't descend into, starting at `name`."""
+    path = f"{above}{name}"
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = stack.enter_context(opened(name, FOLDER, parent)) if depth else None
+        except FileNotFoundError:
+            return
+        except OSError:
+            folder = None
+        if folder is None:
+            yield path, parent, name
+            return
+        for child in sorted(os.listdir(folder)):
+            yield from walk(folder, child, depth - 1, f"{path}/")
+
+
+def remove_tree(path: Path) -> None:
+    """Call this once nothing runs in it. Subfolders move to the top first, so no depth is too great."""
+    if not path.exists():
+        return
+    with opened(path, FOLDER) as top:
+        while names := os.listdir(top):
+            for name in names:
+                if _unlink_unless_folder(top, name):
+                    continue
+                with opened(name, FOLDER, top) as folder:
+                    for child in os.listdir(folder):
+                        if not _unlink_unless_folder(folder, child):
+                            os.rename(child, secrets.token_hex(12), src_dir_fd=folder, dst_dir_fd=top)
+                os.rmdir(name, dir_fd=top)
+    path.rmdir()
+
+
+def _unlink_unless_folder(parent: int, name: str) -> bool:
+    if stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+        os.chmod(name, 0o700, dir_fd=parent)  # the agent may have locked it
+        return False
+    os.unlink(name, dir_fd=parent)
+    return True

@@ -1,0 +1,18 @@
+import os
+import warnings
+
+from channels.routing import ProtocolTypeRouter
+from django.core.asgi import get_asgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+# WhiteNoise reads our few small static files synchronously.
+warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+django_application = get_asgi_application()
+
+from apps.agents_api.streams import EventStreams  # noqa: E402  (these need Django to be set up)
+from apps.core.request_limits import RequestLimits  # noqa: E402
+from apps.dashboard.sockets import socket_application  # noqa: E402
+
+application = ProtocolTypeRouter(
+    {"http": RequestLimits(EventStreams(django_application)), "websocket": socket_application}
+)

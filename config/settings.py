@@ -1,0 +1,199 @@
+"""Settings come from the environment; docs/configuration.md describes each."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import environ
+from csp.constants import NONE, SELF
+from django.core.exceptions import ImproperlyConfigured
+
+from apps.core.data_folder import DataFolder
+
+env = environ.Env()
+
+# Sandgate's own
+
+DATA = DataFolder.open(env.str("SANDGATE_DATA_DIR", ""))
+PUBLIC_URL = (env.str("SANDGATE_PUBLIC_URL", "") or DATA.served_url()).rstrip("/")
+EXTERNAL_DATABASE_URL = env.str("DATABASE_URL", "")
+EXTERNAL_REDIS_URL = env.str("REDIS_URL", "")
+REDIS_URL = EXTERNAL_REDIS_URL or f"unix://{DATA.redis_socket}"
+MODEL_BASE_URL = env.str("SANDGATE_MODEL_BASE_URL", "")
+MODEL_API_KEY = env.str("SANDGATE_MODEL_API_KEY", "")
+MODEL_API = env.str("SANDGATE_MODEL_API", "") or "responses"
+if MODEL_API not in ("responses", "chat"):
+    raise ImproperlyConfigured(f"SANDGATE_MODEL_API must be 'responses' or 'chat', not {MODEL_API!r}.")
+
+
+def positive_number(name: str, default: int) -> int:
+    text = env.str(name, "") or str(default)
+    if not text.isdecimal() or int(text) < 1:
+        raise ImproperlyConfigured(f"{name} must be a whole number above zero, not {text!r}.")
+    return int(text)
+
+
+LEASE_SECONDS = positive_number("SANDGATE_LEASE_SECONDS", 30)
+WORKER_THREADS = positive_number("SANDGATE_WORKER_THREADS", 32)
+SANDBOX_MEMORY_BYTES = positive_number("SANDGATE_MEMORY_MB", 2048) * 2**20
+SANDBOX_PROCESSES = positive_number("SANDGATE_PROCESSES", 512)
+COMMAND_SECONDS = positive_number("SANDGATE_COMMAND_SECONDS", 3600)
+COMMAND_OUTPUT_BYTES = positive_number("SANDGATE_COMMAND_OUTPUT_MB", 8) * 2**20
+RUN_OUTPUT_BYTES = positive_number("SANDGATE_RUN_OUTPUT_MB", 256) * 2**20
+MAX_BODY_BYTES = 16 * 2**20
+
+# Django
+
+SECRET_KEY = DATA.secret("secret-key")
+DEBUG = False
+TIME_ZONE = "UTC"
+USE_I18N = False
+ROOT_URLCONF = "config.urls"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "apps.launcher",
+    "apps.dashboard",
+    "apps.execution",
+    "apps.approvals",
+    "apps.llm",
+    "apps.runs",
+    "apps.policy",
+    "apps.accounts",
+    "apps.audit",
+    "apps.sealing",
+    "allauth",
+    "allauth.account",
+    "django_htmx",
+    "pgtrigger",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+]
+
+_root = Path(__file__).resolve().parent.parent
+_assets = _root if (_root / "manage.py").exists() else _root / "sandgate_assets"  # a checkout, or the wheel
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_assets / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "builtins": ["apps.dashboard.presentation"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.messages.context_processors.messages",
+                "apps.dashboard.navigation.navigation",
+            ],
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_assets / "static"]
+WHITENOISE_USE_FINDERS = True
+
+# Postgres and Redis
+
+_database: dict[str, Any] = (
+    env.db_url_config(EXTERNAL_DATABASE_URL)
+    if EXTERNAL_DATABASE_URL
+    else {"HOST": str(DATA.postgres_sockets), "PORT": 5432, "NAME": "postgres", "USER": "sandgate"}
+)
+_pool = {"min_size": 1, "max_size": 20, "timeout": 10}
+DATABASES = {
+    "default": {
+        **_database,
+        "ENGINE": "django.db.backends.postgresql",
+        "CONN_HEALTH_CHECKS": True,
+        "OPTIONS": {**_database.get("OPTIONS", {}), "pool": _pool},
+    }
+}
+CACHES = {"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": REDIS_URL}}
+CHANNEL_LAYERS = {
+    "default": {
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {"hosts": [{"address": REDIS_URL, "socket_timeout": None}]},
+    }
+}
+
+CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://", 1)
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_BEAT_SCHEDULE = {"sweep": {"task": "sweep", "schedule": 2, "options": {"queue": "sweeps", "expires": 4}}}
+
+# People
+
+AUTH_USER_MODEL = "accounts.User"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "/accounts/login/"
+LOGIN_REDIRECT_URL = "/runs/"
+ACCOUNT_ADAPTER = "apps.accounts.sign_in.AccountAdapter"
+ACCOUNT_LOGIN_METHODS = {"username"}
+ACCOUNT_SIGNUP_FIELDS = ["username*", "password1*"]
+ACCOUNT_USER_MODEL_EMAIL_FIELD = None
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_PRESERVE_USERNAME_CASING = False
+ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_RATE_LIMITS = {"login": "60/m/ip", "login_failed": "20/m/ip,5/5m/key"}
+ALLAUTH_TRUSTED_PROXY_COUNT = env.int("SANDGATE_PROXY_COUNT", 0)
+MESSAGE_STORAGE = "django.contrib.messages.storage.cookie.CookieStorage"
+
+# Browser security
+
+_public = urlsplit(PUBLIC_URL)
+if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
+    raise ImproperlyConfigured(f"SANDGATE_PUBLIC_URL must look like https://host[:port], not {PUBLIC_URL!r}.")
+_public_host = f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname
+ALLOWED_HOSTS = [_public_host, "localhost", "127.0.0.1", "[::1]"]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+CSRF_FAILURE_VIEW = "apps.dashboard.errors.csrf_failure"
+CSRF_COOKIE_HTTPONLY = True
+CSRF_COOKIE_SECURE = SESSION_COOKIE_SECURE = _public.scheme == "https"
+# Cookies ignore ports, so two installations on one machine need different names.
+SESSION_COOKIE_NAME = f"sandgate_{DATA.secret('host-id')[:8]}"
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": [NONE],
+        "script-src": [SELF],
+        "style-src": [SELF],
+        "img-src": [SELF],
+        "connect-src": [SELF],
+        "form-action": [SELF],
+        "base-uri": [NONE],
+        "frame-ancestors": [NONE],
+    }
+}
+
+# Uploads stay in memory, so that no content reaches a named temporary file.
+DATA_UPLOAD_MAX_MEMORY_SIZE = FILE_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"discreet": {"()": "apps.core.logs.DiscreetFormatter"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "discreet"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"django": {"level": "ERROR"}},
+}

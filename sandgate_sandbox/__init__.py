@@ -1,0 +1,1 @@
+"""The supervisor, its frames and the bubblewrap launcher. Standard library only."""

@@ -1,0 +1,81 @@
+"""Applies a patch from standard input. It runs inside the sandbox, under the same limits as a command."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+
+from sandgate_sandbox.patch import FileChange, PatchError, apply_hunks, parse
+
+
+class Edit:
+    """New contents are worked out first, so that a patch with a bad hunk changes nothing."""
+
+    def __init__(self, follow_links: bool) -> None:
+        self.follow_links = follow_links
+        self.contents: dict[str, str | None] = {}
+        self.moved_from: dict[str, str] = {}
+        self.summary: list[str] = []
+
+    def plan(self, change: FileChange) -> None:
+        path = self.vet(change.path)
+        if change.kind == "add":
+            self.contents[path] = change.content
+            self.summary.append(f"A {change.path}")
+            return
+        original = self.read(path)
+        if change.kind == "delete":
+            self.contents[path] = None
+            self.summary.append(f"D {change.path}")
+            return
+        target = self.vet(change.move_to or change.path)
+        self.contents[path] = None
+        self.contents[target] = apply_hunks(original, change.hunks, change.path)
+        if target != path:
+            self.moved_from[target] = path
+        self.summary.append(f"M {change.move_to or change.path}")
+
+    def vet(self, name: str) -> str:
+        path = os.path.abspath(name)
+        # A reviewer approved these paths, and a link would send the write to another one.
+        if not self.follow_links and os.path.realpath(path) != path:
+            raise PatchError(f"{name} leads through a symbolic link; name the real path")
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise PatchError(f"{name} is not a regular file")
+        return path
+
+    def read(self, path: str) -> str:
+        if path in self.contents:
+            planned = self.contents[path]
+            if planned is None:
+                raise PatchError(f"{path} was removed earlier in this patch")
+            return planned
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+            return file.read()
+
+    def write(self) -> None:
+        for path, content in self.contents.items():
+            if content is not None:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+                    file.write(content)
+                if os.path.exists(self.moved_from.get(path, "")):
+                    shutil.copymode(self.moved_from[path], path)
+        for path, content in self.contents.items():
+            if content is None and os.path.lexists(path):
+                os.unlink(path)
+
+
+def main() -> None:
+    edit = Edit(follow_links="--no-links" not in sys.argv)
+    try:
+        for change in parse(sys.stdin.buffer.read().decode()):
+            edit.plan(change)
+    except (PatchError, OSError) as error:
+        sys.exit(f"The patch was not applied: {error}")
+    try:
+        edit.write()
+    except OSError as error:
+        sys.exit(f"The patch failed while writing, and may be partly applied: {error}")
+    print("Success. Updated the following files:", *edit.summary, sep="\n")

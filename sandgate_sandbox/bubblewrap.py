@@ -1,0 +1,139 @@
+"""Starts a hardened bubblewrap with the supervisor as its first process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import socket
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandgate_sandbox import seccomp
+
+HOME = "/home/agent"
+CODE = "/run/sandgate"
+SHIPPED_MODULES = ("__init__", "frames", "supervisor", "patch", "apply_patch")
+PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3")
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+# Programs under /usr don't start without these. They are links and indexes, not settings.
+SYSTEM_INDEXES = ("/etc/alternatives", "/etc/ld.so.cache")
+ETC = {
+    "passwd": f"agent:x:1000:1000:Agent:{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+    "group": "agent:x:1000:\nnogroup:x:65534:\n",
+    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    "gitconfig": "[user]\nname = Sandgate agent\nemail = agent@sandgate.invalid\n[init]\ndefaultBranch = main\n",
+}
+ISOLATION = (
+    "--unshare-all --unshare-user --disable-userns --cap-drop ALL --new-session --die-with-parent"
+    " --as-pid-1 --uid 1000 --gid 1000 --hostname sandbox"
+)
+
+
+class LaunchError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Mount:
+    """The source is an open file, so a symlink swapped in later can't redirect the mount."""
+
+    source_fd: int
+    target: str
+    writable: bool
+
+
+@dataclass(frozen=True)
+class Launched:
+    process: subprocess.Popen[bytes]
+    channel: socket.socket
+    info_fd: int  # bubblewrap writes JSON here that names the first process
+
+
+def python_command(module: str) -> list[str]:
+    """The command that runs one of this package's modules inside a sandbox."""
+    for python in PYTHONS:
+        if os.path.realpath(python).startswith("/usr/") and os.access(python, os.X_OK):
+            code = f"import sys; sys.path.append({CODE!r}); from {__package__}.{module} import main; main()"
+            return [python, "-I", "-S", "-B", "-X", "utf8", "-c", code]
+    raise LaunchError("the sandbox needs the system's Python 3 in /usr/bin; install the package python3")
+
+
+def launch(
+    *, program: str, mounts: Sequence[Mount], uid: int | None, scratch_bytes: int, silence_limit: float
+) -> Launched:
+    """The sandbox dies with the calling thread, so call this from one that lives long enough."""
+    if platform.machine() not in seccomp.MACHINES:
+        raise LaunchError(f"there is no seccomp filter for {platform.machine()}")
+    supervisor = [*python_command("supervisor"), str(silence_limit)]
+    with contextlib.ExitStack() as ours_until_started, contextlib.ExitStack() as theirs:
+        passed = [mount.source_fd for mount in mounts]
+
+        def hand_over(fd: int) -> str:
+            theirs.callback(os.close, fd)
+            passed.append(fd)
+            return str(fd)
+
+        def data(content: bytes) -> str:
+            fd = os.memfd_create("sandgate")
+            os.pwrite(fd, content, 0)
+            return hand_over(fd)
+
+        info_fd, info_writer = os.pipe()
+        ours_until_started.callback(os.close, info_fd)
+        arguments = [*ISOLATION.split(), "--info-fd", hand_over(info_writer)]
+        arguments += ["--seccomp", data(seccomp.program(platform.machine()))]
+        arguments += _system_mounts(scratch_bytes)
+        for path, content in _generated_files().items():
+            arguments += ["--perms", "0644", "--file", data(content), path]
+        for mount in mounts:
+            arguments += [
+                "--bind-fd" if mount.writable else "--ro-bind-fd",
+                str(mount.source_fd),
+                mount.target,
+            ]
+        arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
+
+        channel, far_end = socket.socketpair()
+        ours_until_started.enter_context(channel)
+        theirs.enter_context(far_end)
+        process = subprocess.Popen(
+            [program, *arguments, "--", *supervisor],
+            stdin=far_end.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            pass_fds=passed,
+            cwd="/",
+            env={},  # --clearenv would leave ours readable in /proc/1/environ
+            # Started by root, --uid only renames root. The real uid has to change first.
+            user=uid,
+            group=uid,
+            extra_groups=None if uid is None else [],
+        )
+        ours_until_started.pop_all()
+    return Launched(process, channel, info_fd)
+
+
+def _system_mounts(scratch_bytes: int) -> list[str]:
+    arguments = []
+    for folder in map(Path, SYSTEM_FOLDERS):
+        if folder.is_symlink():
+            arguments += ["--symlink", str(folder.readlink()), str(folder)]
+        elif folder.is_dir():
+            arguments += ["--ro-bind", str(folder), str(folder)]
+    for path in SYSTEM_INDEXES:
+        arguments += ["--ro-bind-try", path, path]
+    arguments += ["--proc", "/proc", "--dev", "/dev"]
+    for scratch in ("/tmp", "/dev/shm", HOME):
+        arguments += ["--size", str(scratch_bytes), "--tmpfs", scratch]
+    return arguments
+
+
+def _generated_files() -> dict[str, bytes]:
+    files = {f"/etc/{name}": content.encode() for name, content in ETC.items()}
+    for module in SHIPPED_MODULES:
+        files[f"{CODE}/{__package__}/{module}.py"] = Path(__file__).with_name(f"{module}.py").read_bytes()
+    return files

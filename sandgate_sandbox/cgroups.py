@@ -1,0 +1,75 @@
+"""Memory and process limits in a cgroup nested under the caller's own, where one is writable."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+ROOT = Path("/sys/fs/cgroup")
+SERVER_LEAF = "sandgate-server"
+
+
+def _own_paths() -> dict[str, str]:
+    """This process's cgroup for each v1 controller, and under "" for v2."""
+    entries = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    return {name: path.lstrip("/") for _, names, path in entries for name in names.split(",")}
+
+
+def _is_v2() -> bool:
+    return (ROOT / "cgroup.controllers").exists()
+
+
+def delegate() -> None:
+    """v2 allows limits only below a cgroup that holds no process, so step into a leaf if we are alone."""
+    with contextlib.suppress(OSError, KeyError):
+        own = ROOT / _own_paths()[""]
+        if _is_v2() and (own / "cgroup.procs").read_text().split() == [str(os.getpid())]:
+            (own / SERVER_LEAF).mkdir(exist_ok=True)
+            (own / SERVER_LEAF / "cgroup.procs").write_text(str(os.getpid()))
+            (own / "cgroup.subtree_control").write_text("+memory +pids")
+
+
+class Cgroup:
+    def __init__(self, name: str) -> None:
+        own = _own_paths()
+        if _is_v2():
+            parent = ROOT / own.get("", "")
+            self.memory = self.pids = (parent.parent if parent.name == SERVER_LEAF else parent) / name
+        else:
+            self.memory = ROOT / "memory" / own.get("memory", "") / name
+            self.pids = ROOT / "pids" / own.get("pids", "") / name
+
+    def create(self, *, memory_bytes: int, processes: int) -> bool:
+        """Return False, leaving nothing behind, if this machine doesn't let us."""
+        memory_file, swap_file, swap_limit = (
+            ("memory.max", "memory.swap.max", 0)
+            if _is_v2()
+            else ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", memory_bytes)
+        )
+        try:
+            for folder in {self.memory, self.pids}:
+                folder.mkdir(exist_ok=True)
+            _set(self.memory / memory_file, memory_bytes)
+            _set(self.pids / "pids.max", processes)
+            with contextlib.suppress(FileNotFoundError):  # the kernel may not account for swap
+                _set(self.memory / swap_file, swap_limit)
+        except OSError:
+            self.remove()
+            return False
+        return True
+
+    def add(self, pid: int) -> None:
+        for folder in {self.memory, self.pids}:
+            _set(folder / "cgroup.procs", pid)
+
+    def remove(self) -> None:
+        for folder in {self.memory, self.pids}:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _set(path: Path, value: int) -> None:
+    # "r+" never creates a file, so a plain folder can't pass for a cgroup.
+    with path.open("r+") as file:
+        file.write(str(value))

@@ -1,0 +1,50 @@
+"""The wire format between a host and a supervisor: two lengths, a JSON header, a binary body."""
+
+from __future__ import annotations
+
+import json
+import struct
+
+LENGTHS = struct.Struct("!II")
+MAX_PART_BYTES = 16 * 1024 * 1024
+
+
+class FrameError(Exception):
+    pass
+
+
+def encode(header: dict, body: bytes = b"") -> bytes:
+    text = json.dumps(header).encode()
+    return LENGTHS.pack(len(text), len(body)) + text + body
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[tuple[dict, bytes]]:
+        """Return the frames that `data` completes."""
+        self._buffer += data
+        frames = []
+        while len(self._buffer) >= LENGTHS.size:
+            header_size, body_size = LENGTHS.unpack_from(self._buffer)
+            if max(header_size, body_size) > MAX_PART_BYTES:
+                raise FrameError("the frame is too large")
+            body_start = LENGTHS.size + header_size
+            end = body_start + body_size
+            if len(self._buffer) < end:
+                break
+            header = _parse_header(self._buffer[LENGTHS.size : body_start])
+            frames.append((header, bytes(self._buffer[body_start:end])))
+            del self._buffer[:end]
+        return frames
+
+
+def _parse_header(text: bytearray) -> dict:
+    try:
+        header = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FrameError("the frame's header is not JSON") from error
+    if not isinstance(header, dict):
+        raise FrameError("the frame's header is not an object")
+    return header

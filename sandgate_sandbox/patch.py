@@ -1,0 +1,124 @@
+"""Codex's patch format: parsing it, and applying its hunks to text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+BEGIN, END, END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
+MOVE = "*** Move to: "
+HEADERS = {"*** Add File: ": "add", "*** Delete File: ": "delete", "*** Update File: ": "update"}
+
+
+class PatchError(Exception):
+    pass
+
+
+@dataclass
+class Hunk:
+    anchors: list[str] = field(default_factory=list)
+    lines: list[tuple[str, str]] = field(default_factory=list)  # (" ", "-" or "+", text)
+    at_end: bool = False
+
+
+@dataclass
+class FileChange:
+    kind: str
+    path: str
+    move_to: str | None = None
+    content: str = ""
+    hunks: list[Hunk] = field(default_factory=list)
+
+
+def parse(text: str) -> list[FileChange]:
+    lines = [line.removesuffix("\r") for line in text.strip().split("\n")]
+    if lines[0].strip() != BEGIN:
+        raise PatchError(f"the first line must be '{BEGIN}'")
+    if lines[-1].strip() != END:
+        raise PatchError(f"the last line must be '{END}'")
+    changes: list[FileChange] = []
+    for number, line in enumerate(lines[1:-1], start=2):
+        header = next((prefix for prefix in HEADERS if line.startswith(prefix)), None)
+        if header:
+            changes.append(FileChange(HEADERS[header], line[len(header) :].strip()))
+        elif not (changes and _extend(changes[-1], line)) and line.strip():
+            raise PatchError(f"line {number} is not a file header or part of a change: {line[:200]!r}")
+    if not changes:
+        raise PatchError("the patch changes no file")
+    for change in changes:
+        if change.kind == "update" and not change.move_to and not any(hunk.lines for hunk in change.hunks):
+            raise PatchError(f"the update of {change.path} has no changed lines")
+    return changes
+
+
+def _extend(change: FileChange, line: str) -> bool:
+    """Add `line` to `change`, and say whether it belongs there."""
+    if change.kind == "add" and line.startswith("+"):
+        change.content += line[1:] + "\n"
+        return True
+    if change.kind != "update":
+        return False
+    hunks = change.hunks
+    if line.startswith(MOVE) and not hunks:
+        change.move_to = line[len(MOVE) :].strip()
+    elif line.startswith("@@"):
+        if not hunks or hunks[-1].lines:
+            hunks.append(Hunk())
+        if line[2:].strip():
+            hunks[-1].anchors.append(line[2:].strip())
+    elif line.strip() == END_OF_FILE and hunks:
+        hunks[-1].at_end = True
+    elif line[:1] in (" ", "-", "+") or (not line and hunks):
+        if not hunks:
+            hunks.append(Hunk())
+        hunks[-1].lines.append((line[:1] or " ", line[1:]))
+    else:
+        return False
+    return True
+
+
+def apply_hunks(original: str, hunks: list[Hunk], path: str) -> str:
+    """Lines that the hunks don't change keep their bytes, line endings included."""
+    missing_final_newline = bool(original) and not original.endswith("\n")
+    lines = original.removesuffix("\n").split("\n") if original else []
+    ending = "\r" if lines and lines[0].endswith("\r") else ""
+    cursor = 0
+    for hunk in hunks:
+        cursor = _locate(lines, hunk, cursor, path)
+        for sign, text in hunk.lines:
+            if sign == "-":
+                del lines[cursor]
+                continue
+            if sign == "+":
+                lines.insert(cursor, text + ending)
+            cursor += 1
+    return "\n".join(lines) + ("" if missing_final_newline or not lines else "\n")
+
+
+def _locate(lines: list[str], hunk: Hunk, cursor: int, path: str) -> int:
+    for anchor in hunk.anchors:
+        cursor = _find(lines, [anchor], cursor, path) + 1
+    expected = [text for sign, text in hunk.lines if sign != "+"]
+    if not expected:
+        return cursor if hunk.anchors else len(lines)
+    if hunk.at_end:
+        return _find(lines, expected, max(0, len(lines) - len(expected)), path)
+    try:
+        return _find(lines, expected, cursor, path)
+    except PatchError:
+        # Models often repeat the anchor as the first line of context, or end on a stray blank line.
+        if hunk.anchors and expected[0].strip() == hunk.anchors[-1]:
+            return _find(lines, expected, cursor - 1, path)
+        if hunk.lines[-1] == (" ", ""):
+            hunk.lines.pop()
+            return _locate(lines, Hunk(lines=hunk.lines), cursor, path)
+        raise
+
+
+def _find(lines: list[str], expected: list[str], start: int, path: str) -> int:
+    for normal in (str, str.rstrip, str.strip):
+        wanted = [normal(line) for line in expected]
+        present = [normal(line) for line in lines]
+        for index in range(start, len(lines) - len(expected) + 1):
+            if present[index] == wanted[0] and present[index : index + len(wanted)] == wanted:
+                return index
+    raise PatchError(f"these lines are not in {path}:\n" + "\n".join(expected))

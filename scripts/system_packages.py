@@ -1,0 +1,115 @@
+"""Installs missing programs from the system's package manager, or else from conda-forge."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from apps.core import programs
+
+INSTALL_COMMANDS = {
+    "apt-get": [
+        "env",
+        "DEBIAN_FRONTEND=noninteractive",
+        "apt-get",
+        "install",
+        "-qq",
+        "--no-install-recommends",
+    ],
+    "dnf": ["dnf", "install", "--assumeyes"],
+    "zypper": ["zypper", "--non-interactive", "install"],
+    "pacman": ["pacman", "--sync", "--needed", "--noconfirm"],
+}
+
+
+@dataclass(frozen=True)
+class Need:
+    is_met: Callable[[], object]
+    package: str
+    conda_package: str | None = None
+    other_names: dict[str, str] = field(default_factory=dict)  # by package manager
+
+
+def _in_usr(name: str) -> Callable[[], object]:
+    """A sandbox sees only /usr, so a copy anywhere else doesn't count."""
+    return lambda: shutil.which(name, path="/usr/bin:/usr/local/bin")
+
+
+POSTGRES = Need(
+    lambda: os.environ.get("DATABASE_URL") or max(programs.postgres_folders(), default=0) >= programs.OLDEST_POSTGRES,
+    "postgresql",
+    "postgresql",
+    {"dnf": "postgresql-server", "zypper": "postgresql-server"},
+)
+REDIS = Need(
+    lambda: os.environ.get("REDIS_URL") or programs.redis(),
+    "redis",
+    "redis-server",
+    {"apt-get": "redis-server", "pacman": "valkey"},
+)
+BUBBLEWRAP = Need(programs.bubblewrap, "bubblewrap", "bubblewrap")
+SANDBOX_PYTHON = Need(_in_usr("python3"), "python3", other_names={"pacman": "python"})
+GIT = Need(_in_usr("git"), "git")
+CHROMIUM = Need(programs.chromium, "chromium")
+
+
+def install_missing(*, for_tests: bool, python: Path) -> None:
+    needs = [POSTGRES, REDIS, BUBBLEWRAP, SANDBOX_PYTHON, GIT]
+    manager = _package_manager() or ""
+    if missing := _unmet(needs):
+        install_from_system([need.other_names.get(manager, need.package) for need in missing])
+    if from_conda := [need.conda_package for need in _unmet(needs) if need.conda_package]:
+        _install_from_conda(from_conda)
+    if missing := _unmet([need for need in needs if for_tests or need is not GIT]):
+        sys.exit(
+            f"Could not install: {', '.join(need.package for need in missing)}. Install them with your package "
+            "manager, or put micromamba on PATH, and run this again."
+        )
+    if for_tests and _unmet([CHROMIUM]):
+        install_from_system([CHROMIUM.package])
+        if _unmet([CHROMIUM]):  # conda-forge has none
+            print("Installing Playwright's build of Chromium", flush=True)
+            subprocess.run([python, "-m", "playwright", "install", "chromium"], check=True)
+
+
+def install_from_system(packages: list[str]) -> None:
+    """Does nothing if there is no package manager that we may use. The caller checks the outcome."""
+    manager, as_root = _package_manager(), _as_root()
+    if manager is None or as_root is None:
+        return
+    print(f"Installing with {' '.join([*as_root[:1], manager])}: {' '.join(packages)}", flush=True)
+    if manager == "apt-get":
+        subprocess.run([*as_root, "apt-get", "update", "-qq"], check=False)
+    subprocess.run([*as_root, *INSTALL_COMMANDS[manager], *packages], check=False, stdout=subprocess.DEVNULL)
+
+
+def _install_from_conda(packages: list[str]) -> None:
+    client = programs.find("micromamba", "mamba", "conda")
+    if client is None:
+        return
+    prefix = programs.tools_prefix()
+    print(f"Installing from conda-forge into {prefix}: {' '.join(packages)}", flush=True)
+    verb = "install" if (prefix / "conda-meta").exists() else "create"
+    options = ["--yes", "--quiet", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
+    subprocess.run([client, verb, *options, *packages], check=True)
+
+
+def _unmet(needs: list[Need]) -> list[Need]:
+    programs.forget_versions()
+    return [need for need in needs if not need.is_met()]
+
+
+def _package_manager() -> str | None:
+    return next((name for name in INSTALL_COMMANDS if shutil.which(name)), None)
+
+
+def _as_root() -> list[str] | None:
+    if os.geteuid() == 0:
+        return []
+    if not shutil.which("sudo"):
+        return None
+    # At a terminal sudo may ask for a password. Elsewhere it must not wait for one.
+    return ["sudo"] if sys.stdin.isatty() else ["sudo", "--non-interactive"]

@@ -1,0 +1,80 @@
+// What every page does: the pending count, times, dialogs and small form behaviours.
+
+import { keepOpen } from "./socket.js";
+import { showTimes } from "./times.js";
+
+function showPending(count) {
+  const badge = document.getElementById("pending-count");
+  if (count > Number(badge.textContent)) {
+    document.getElementById("announcer").textContent = `Requests waiting for you: ${count}`;
+  }
+  badge.textContent = count;
+  badge.hidden = !count;
+  document.title = (count ? `(${count}) ` : "") + document.title.replace(/^\(\d+\) /, "");
+}
+
+function toast(text) {
+  const message = Object.assign(document.createElement("p"), { className: "callout tone-bad toast", textContent: text });
+  document.getElementById("toasts").replaceChildren(message);
+  setTimeout(() => message.remove(), 8000);
+}
+
+async function copy(button) {
+  const source = document.getElementById(button.dataset.copy);
+  getSelection().selectAllChildren(source);
+  if (navigator.clipboard) await navigator.clipboard.writeText(source.textContent);
+  button.textContent = navigator.clipboard ? "Copied" : "Selected";
+}
+
+document.addEventListener("click", (event) => {
+  for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(event.target);
+  const button = event.target.closest("button");
+  const asked = button?.dataset ?? {};
+  if (asked.confirm && !confirm(asked.confirm)) event.preventDefault();
+  if (asked.dialog) document.getElementById(asked.dialog).showModal();
+  if (asked.copy) copy(button);
+  if ("close" in asked) button.closest("dialog").close();
+  if ("dismiss" in asked) button.parentElement.remove();
+  if ("back" in asked) history.back();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.closest(".composer")?.requestSubmit();
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  const bytes = [...(form.elements.uploads?.files ?? [])].reduce((sum, file) => sum + file.size, 0);
+  if (bytes > Number(form.dataset.maxBytes)) {
+    event.preventDefault();
+    toast("These files are over the limit of 10 MiB in all. Choose fewer.");
+  }
+  if (event.defaultPrevented) return;
+  document.body.dataset.leaving = "yes";
+  if (form.dataset.busy && !event.submitter.name) {
+    Object.assign(event.submitter, { textContent: form.dataset.busy, disabled: true });
+  }
+});
+
+document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
+  if (!(target instanceof HTMLFormElement) || !("reset" in target.dataset)) return;
+  if (detail.xhr.status === 204) target.reset();
+  target.closest("dialog")?.close();
+});
+
+for (const failure of ["htmx:sendError", "htmx:responseError"]) {
+  document.addEventListener(failure, ({ detail }) => {
+    if (detail.requestConfig.verb === "post") toast("Sandgate didn't confirm that. Check the page, then try again.");
+  });
+}
+
+document.addEventListener("htmx:afterSwap", () => showTimes());
+showTimes();
+setInterval(showTimes, 15000);
+
+if (document.querySelector("[data-live]")) {
+  keepOpen(() => "/ws/projects/", ({ pending }) => {
+    showPending(pending);
+    document.body.dispatchEvent(new Event("sandgate:changed"));
+  });
+}

@@ -1,0 +1,52 @@
+import pytest
+from django.conf import settings
+from django.db import connection
+
+from tests.support.browser import Windows, chromium
+from tests.support.cast import Cast
+from tests.support.installation import Installation
+from tests.support.model_server import ModelServer
+
+MODEL_KEY = "sk-the-servers-own-model-key"
+
+
+@pytest.fixture(scope="session")
+def model():
+    server = ModelServer()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def server(model, django_db_blocker):
+    """The installation that most tests share. Those that break or restart one start their own."""
+    environment = {"SANDGATE_MODEL_BASE_URL": model.url, "SANDGATE_MODEL_API_KEY": MODEL_KEY}
+    with Installation(settings.DATA.root, environment) as installation, django_db_blocker.unblock():
+        settings.PUBLIC_URL = installation.url
+        Cast(installation.url).add("bystander", "member")  # so that nobody is ever the only person
+        yield installation
+        connection.close()
+        connection.close_pool()
+
+
+@pytest.fixture
+def cast(server):
+    logs = [server.data / "logs" / f"{name}.log" for name in ("web", "worker", "sweeper")]
+    sizes = [log.stat().st_size for log in logs]
+    yield Cast(server.url)
+    logged = "".join(log.read_bytes()[size:].decode() for log, size in zip(logs, sizes, strict=True))
+    assert " ERROR " not in logged, logged
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    windows = Windows(browser)
+    yield windows
+    windows.close()
+    assert windows.problems == []

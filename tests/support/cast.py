@@ -1,0 +1,78 @@
+"""A project of its own for each test, with the same cast. Each person is made when first named."""
+
+import secrets
+from functools import cached_property
+
+import httpx2
+from django.conf import settings
+from django.test import Client
+from websockets.sync.client import connect
+
+from apps.accounts.members import create_project, create_user
+from apps.accounts.tokens import issue_token
+from apps.audit.log import SYSTEM
+from apps.policy.document import Policy
+from apps.policy.versions import save_policy
+from tests.support.clients import Caller
+
+CSRF_SECRET = "c" * 32
+ROLES = {
+    "owner": "member",
+    "teammate": "member",
+    "reviewer": "reviewer",
+    "operator": "operator",
+    "officer": "compliance",
+    "admin": "admin",
+}
+
+
+class Person(Caller):
+    def __init__(self, url, user, project):
+        super().__init__(url, issue_token(user=user, project=project, label="test", days=None, actor=SYSTEM))
+        self.user, self.name = user, user.username
+
+    @cached_property
+    def cookies(self):
+        client = Client()
+        client.force_login(self.user)
+        name = settings.SESSION_COOKIE_NAME
+        return {name: client.cookies[name].value, "csrftoken": CSRF_SECRET}
+
+    @cached_property
+    def web(self):
+        """Signed in, for the pages."""
+        headers = {"X-CSRFToken": CSRF_SECRET}
+        return httpx2.Client(base_url=self.url, cookies=self.cookies, headers=headers, timeout=60, verify=False)
+
+    def socket(self, path, origin=None):
+        headers = {"Cookie": "; ".join(f"{name}={value}" for name, value in self.cookies.items())}
+        address = self.url.replace("http", "ws") + path
+        return connect(address, origin=origin or self.url, additional_headers=headers, proxy=None, max_size=None)
+
+
+class Cast:
+    def __init__(self, url):
+        self.url = url
+        self.project = create_project(slug=f"p{secrets.token_hex(4)}", actor=SYSTEM)
+
+    def __getattr__(self, name):
+        if name not in ROLES:
+            raise AttributeError(name)
+        setattr(self, name, person := self.add(name, ROLES[name]))
+        return person
+
+    @cached_property
+    def outsider(self):
+        """An admin, but of another project."""
+        return Cast(self.url).admin
+
+    def add(self, name, *roles, is_service=False):
+        name = f"{name}-{self.project.slug}"
+        user = create_user(name=name, project=self.project, roles=roles, actor=SYSTEM, is_service=is_service)
+        return Person(self.url, user, self.project)
+
+    def set_policy(self, **fields):
+        save_policy(project=self.project, policy=Policy(**fields), actor=SYSTEM)
+
+    def audit(self, run):
+        return self.officer.get("/audit", run=run.id)["data"]

@@ -1,0 +1,129 @@
+"""Someone with a token, using Sandgate only through its two APIs."""
+
+import base64
+from functools import cached_property
+
+import httpx2
+import openai
+
+from tests.support.installation import eventually
+
+RESTING = ("idle", "failed", "stopped")
+
+
+def inline(path, content):
+    data = content.encode() if isinstance(content, str) else content
+    return {"type": "inline", "path": path, "data": base64.b64encode(data).decode()}
+
+
+def message_event(text):
+    content = [{"type": "input_text", "text": text}]
+    return {"type": "agent.session.input.message", "input": [{"role": "user", "content": content}]}
+
+
+class Caller:
+    def __init__(self, url, token):
+        self.url, self.token = url, token
+
+    @classmethod
+    def from_command_line(cls, installation, name, role):
+        installation.cli("add_user", name, "--role", role)
+        return cls(installation.url, installation.cli("add_token", name))
+
+    @cached_property
+    def http(self):
+        # verify=False only spares loading certificates, which plain HTTP doesn't use.
+        return httpx2.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {self.token}"}, timeout=60, verify=False
+        )
+
+    @cached_property
+    def sessions(self):
+        client = openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key=self.token, http_client=self.http, _strict_response_validation=True
+        )
+        return client.beta.agents.sessions
+
+    def get(self, path, **params):
+        response = self.http.get(f"/api/v1{path}", params=params)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def post(self, path, **body):
+        return self.http.post(f"/api/v1{path}", json=body)
+
+    def start(self, text="Go.", model="playbook", *, setup=(), files=None, env=None, options=None, **fields):
+        environment = {
+            "type": "openai_hosted",
+            "setup_commands": [{"command": command} for command in setup],
+            "files": [inline(path, content) for path, content in (files or {}).items()],
+            "env": env,
+        }
+        agent = {"model": getattr(model, "name", model), **fields.pop("agent", {})}
+        session = self.sessions.create(
+            agent=agent, environment=environment, input=text, extra_body={"sandgate": options}, **fields
+        )
+        return RunHandle(self, session.id)
+
+    def finish(self, *arguments, **options):
+        return self.start(*arguments, **options).wait()
+
+    def decide(self, approval, decision="approve", **fields):
+        body = {"decision": decision, "digest": approval["digest"], **fields}
+        return self.post(f"/approvals/{approval['id']}/decision", **body)
+
+
+class RunHandle:
+    def __init__(self, owner, run_id):
+        self.owner, self.id = owner, run_id
+
+    @property
+    def state(self):
+        return self.owner.get(f"/runs/{self.id}")["state"]
+
+    @property
+    def calls(self):
+        return self.owner.get(f"/runs/{self.id}/tool-calls")["data"]
+
+    @property
+    def outputs(self):
+        return [self.output(call).decode() for call in self.calls]
+
+    @property
+    def exit_codes(self):
+        return [call["exit_code"] for call in self.calls]
+
+    @property
+    def approvals(self):
+        return self.owner.get("/approvals", run=self.id)["data"]
+
+    @property
+    def turn(self):
+        return self.owner.sessions.turns.list(self.id).data[0]
+
+    @property
+    def items(self):
+        return list(self.owner.sessions.items.list(self.id, order="asc", limit=100))
+
+    def output(self, call):
+        return self.owner.http.get(f"/api/v1/runs/{self.id}/tool-calls/{call['id']}/output").content
+
+    def wait(self, *states, seconds=60):
+        eventually(lambda: self.state in (states or RESTING), seconds)
+        return self
+
+    def wait_for_output(self, text):
+        eventually(lambda: any(text.encode() in self.output(call) for call in self.calls))
+        return self
+
+    def pending(self):
+        """Waits for the oldest pending approval."""
+        return eventually(lambda: self.owner.get("/approvals", run=self.id, status="pending")["data"])[0]
+
+    def send(self, text):
+        self.owner.sessions.events.create(self.id, events=[message_event(text)])
+        return self
+
+    def cancel(self):
+        self.owner.sessions.events.create(self.id, events=[{"type": "agent.session.input.cancel"}])
+        return self
