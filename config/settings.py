@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import environ
 from csp.constants import NONE, SELF
@@ -83,6 +83,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "apps.core.api.wrap_refused_methods",
 ]
 
 _root = Path(__file__).resolve().parent.parent
@@ -117,6 +118,7 @@ _pool = {"min_size": 1, "max_size": 20, "timeout": 10}
 DATABASES = {
     "default": {
         **_database,
+        "HOST": unquote(_database["HOST"]),  # libpq spells a socket's folder as %2F…
         "ENGINE": "django.db.backends.postgresql",
         "CONN_HEALTH_CHECKS": True,
         "OPTIONS": {**_database.get("OPTIONS", {}), "pool": _pool},
@@ -195,5 +197,6 @@ LOGGING = {
     "formatters": {"discreet": {"()": "apps.core.logs.DiscreetFormatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "discreet"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django": {"level": "ERROR"}},
+    # A wrong Host header gets a page that names the fix, and isn't worth a traceback for each scanner.
+    "loggers": {"django": {"level": "ERROR"}, "django.security.DisallowedHost": {"level": "CRITICAL"}},
 }

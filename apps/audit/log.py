@@ -5,11 +5,15 @@ import os
 from dataclasses import dataclass
 from typing import Protocol
 
-from django.db import connection
+from django.db import DataError, IntegrityError, InternalError, ProgrammingError, connection
 from django.utils import timezone
 
 from apps.audit.models import INSTALLATION_KEY, SALT_BYTES, Entry
 from apps.sealing import keys
+
+
+class AuditFailed(Exception):
+    """Postgres is there, but refused the entry."""
 
 
 class Actor(Protocol):
@@ -57,7 +61,10 @@ def record(
         commitment=hashlib.sha256(salted).hexdigest(),
     )
     entry.salted_details = salted
-    entry.save(force_insert=True)
+    try:
+        entry.save(force_insert=True)
+    except (IntegrityError, InternalError, ProgrammingError, DataError) as error:
+        raise AuditFailed from error
 
 
 def _ensure_installation_key() -> None:

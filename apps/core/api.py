@@ -1,7 +1,7 @@
 """What both HTTP APIs share: strict parsing, the error envelope and list parameters."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pydantic_core
@@ -11,10 +11,11 @@ from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.parser import Parser
 from pydantic import BaseModel, ConfigDict, Field
 
-from apps.core.errors import BadRequest, SandgateError, ServerError, Unauthorized
+from apps.core.errors import BadRequest, MethodNotAllowed, SandgateError, ServerError, Unauthorized
 from apps.core.text import shorten
 
 logger = logging.getLogger(__name__)
+API_PREFIXES = ("/v1/", "/api/")
 
 
 class Body(BaseModel):
@@ -41,6 +42,20 @@ def error_response(error: SandgateError) -> HttpResponse:
     # OpenAI's SDKs would otherwise retry a 409.
     headers = {"x-should-retry": "false"} if error.status < 500 else {}
     return JsonResponse(error.envelope(), status=error.status, headers=headers)
+
+
+def wrap_refused_methods(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+    """Middleware, because Ninja answers 405 in plain text before any of our handlers run."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        if response.status_code != 405 or not request.path.startswith(API_PREFIXES):
+            return response
+        wrapped = error_response(MethodNotAllowed(f"This route takes {response['Allow']}, not {request.method}."))
+        wrapped["Allow"] = response["Allow"]
+        return wrapped
+
+    return middleware
 
 
 def make_api(**options: Any) -> NinjaAPI:

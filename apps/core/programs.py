@@ -33,7 +33,7 @@ def chromium() -> str | None:
 
 def bubblewrap() -> str | None:
     """Only a release that has the flags we rely on counts."""
-    program = find("bwrap")
+    program = find(os.environ.get("SANDGATE_BWRAP") or "bwrap")
     return program if program and all(flag in _output(program, "--help") for flag in BUBBLEWRAP_FLAGS) else None
 
 

@@ -2,10 +2,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django_htmx.http import reswap, retarget
 
-from apps.core.api import error_response
+from apps.core.api import API_PREFIXES, error_response
 from apps.core.errors import Forbidden, NotFound, SandgateError
 
-API_PREFIXES = ("/v1/", "/api/")
 HEADINGS = {403: "You can't do that", 404: "Not found"}
 
 

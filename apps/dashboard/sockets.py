@@ -1,6 +1,7 @@
 """The pages' WebSockets. They send rendered state, not changes, so a repeat is harmless and a gap impossible."""
 
 import asyncio
+import contextlib
 import logging
 from typing import Any
 from urllib.parse import parse_qs
@@ -68,19 +69,26 @@ class LiveSocket(AsyncJsonWebsocketConsumer):
             self.pump.cancel()
 
     async def _pump(self, topics: list[str]) -> None:
+        code = None  # with any other code than ACCESS_ENDED, the page reconnects
         try:
-            async with listen(*topics) as listener:
-                was_hinted = True
-                while True:
-                    if message := await query(self._read, was_hinted):
-                        await self.send_json(message)
-                        await asyncio.sleep(self.pause_seconds)
-                    was_hinted = bool(message and message.get("more")) or await listener.wait(POLL_SECONDS)
+            await self._send_changes(topics)
         except (SandgateError, KeyGone):
-            await self.close(ACCESS_ENDED)
+            code = ACCESS_ENDED
+        except OSError:
+            pass  # the page has left
         except Exception:
             logger.exception("A page's socket failed")
-            await self.close()  # the page reconnects
+        with contextlib.suppress(OSError):
+            await self.close(code)
+
+    async def _send_changes(self, topics: list[str]) -> None:
+        async with listen(*topics) as listener:
+            was_hinted = True
+            while True:
+                if message := await query(self._read, was_hinted):
+                    await self.send_json(message)
+                    await asyncio.sleep(self.pause_seconds)
+                was_hinted = bool(message and message.get("more")) or await listener.wait(POLL_SECONDS)
 
     def _read(self, was_hinted: bool) -> Message | None:
         return self.read(self._access(), was_hinted)

@@ -36,8 +36,9 @@ def complete_turn(writer: RunWriter) -> None:
 def fail_turn(writer: RunWriter, *, code: str, message: str) -> None:
     """The run stays usable, unless its environment was still being prepared."""
     _abandon_work(writer, SYSTEM, f"The turn failed: {message}", background_too=False)
+    writer.run.error = message
     if writer.run.environment_state == EnvironmentState.PREPARING:
-        writer.run.environment_state, writer.run.error = EnvironmentState.FAILED, message
+        writer.run.environment_state = EnvironmentState.FAILED
         writer.emit(EventKind.ENVIRONMENT_FAILED)
     _end_turn(writer, TurnStatus.FAILED, SYSTEM, code, message)
     _rest(writer)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from django.conf import settings
 
@@ -40,7 +40,6 @@ class RunSandboxes:
         self._is_shut = False
         self._main: Sandbox | None = None
         self._main_spec: SandboxSpec | None = None
-        self._protected_state: Hashable = None
         self._siblings: list[Sandbox] = []
 
     def start(self, run: Run, call: ToolCall, mode: SandboxMode) -> Process:
@@ -73,10 +72,7 @@ class RunSandboxes:
             for ended in [sibling for sibling in self._siblings if not sibling.is_alive]:
                 ended.close()
                 self._siblings.remove(ended)
-            spec = self._main_spec
-            if spec is None or spec.mode is not SandboxMode.WORKSPACE_WRITE:
-                return False
-            if self.backend.protected_state(self.run_id, spec.repositories) == self._protected_state:
+            if self._main is None or self._main.protects_its_paths():
                 return False
             self.end_main()
             return True
@@ -108,7 +104,6 @@ class RunSandboxes:
         self.check_protection()
         if self._main is None or not self._main.is_alive or spec != self._main_spec:
             self.end_main()
-            self._protected_state = self.backend.protected_state(self.run_id, spec.repositories)
             self._main, self._main_spec = self.backend.start(spec), spec
         return self._main
 

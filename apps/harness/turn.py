@@ -6,6 +6,7 @@ from collections.abc import Callable
 from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
+from apps.audit.log import AuditFailed
 from apps.core.errors import NotFound
 from apps.execution.artifacts import publish_artifacts
 from apps.execution.endings import abandon_drafts, complete_turn, fail_turn
@@ -76,10 +77,10 @@ def _drive_or_fail(lease: Lease) -> None:
     except (OperationalError, InterfaceError):
         raise  # Postgres is away. The lease will run out, and the sweep will requeue the turn.
     except Exception as error:
-        code, message = (
-            "internal_error",
-            f"Sandgate failed with {type(error).__name__}. See the worker's log.",
-        )
+        cause = f"Sandgate failed with {type(error).__name__}"
+        if isinstance(error, AuditFailed):
+            cause = "The audit log could not be written, so the turn went no further"
+        code, message = "internal_error", f"{cause}. See the worker's log."
         with lease.writing():  # a deleted run explains any error
             logger.exception("A turn of %s failed", lease.run.id)
     with lease.writing() as writer:

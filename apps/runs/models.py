@@ -148,7 +148,7 @@ class Run(Identified, Metered):
     agent = Sealed[AgentConfig](AgentConfig)
     environment = Sealed[EnvironmentConfig](EnvironmentConfig)
     repositories = Sealed[list[str]](list[str], empty=[])
-    error = Sealed[str | None](str | None)
+    error = Sealed[str | None](str | None)  # why the last turn failed
     stop = Sealed[Stop | None](Stop | None)
 
     class Meta:

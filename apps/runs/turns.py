@@ -28,7 +28,7 @@ def add_message(writer: RunWriter, parts: list[Part]) -> None:
     run = writer.run
     if not run.active_turn_id:
         turn = Turn(run_id=run.id)
-        run.active_turn_id, run.next_output_index = turn.id, 0
+        run.active_turn_id, run.next_output_index, run.sealed_error = turn.id, 0, b""
         writer.save(turn)
         writer.emit(EventKind.TURN_CREATED)
         writer.set_state(RunState.QUEUED, EventKind.RUN_WORKING)

@@ -7,7 +7,7 @@ import signal
 import stat
 import threading
 import time
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from django.conf import settings
@@ -16,6 +16,7 @@ from apps.core import programs
 from apps.core.paths import WORKSPACE
 from apps.core.text import decode
 from apps.policy.document import SandboxMode, protected_paths
+from apps.sandboxes import mount_tables
 from apps.sandboxes.protocol import (
     Command,
     CommandListener,
@@ -41,6 +42,7 @@ KILL_SECONDS = 5
 
 class BubblewrapSandbox:
     def __init__(self, spec: SandboxSpec, mounts: list[Mount], uid: int | None) -> None:
+        self._spec = spec
         self._first_process: int | None = None
         self._lock = threading.Lock()
         self._gone = threading.Event()
@@ -53,9 +55,9 @@ class BubblewrapSandbox:
             if not self._link.settled.wait(START_SECONDS) or not self._link.is_alive:
                 self.close()
                 raise SandboxError(f"bubblewrap could not start: {self._complaint or 'it gave no reason'}")
-            pid = json.loads(os.read(info.fileno(), 65536))["child-pid"]
-        self._first_process = os.pidfd_open(pid)
-        self._apply_limits(spec.run_id, pid)
+            self._pid = json.loads(os.read(info.fileno(), 65536))["child-pid"]
+        self._first_process = os.pidfd_open(self._pid)
+        self._apply_limits()
 
     @property
     def is_alive(self) -> bool:
@@ -69,6 +71,16 @@ class BubblewrapSandbox:
 
     def signal(self, handle: int, number: int) -> None:
         self._link.send({"op": "signal", "id": handle, "signal": number})
+
+    def protects_its_paths(self) -> bool:
+        # Comparing inode numbers isn't enough: `rm -rf .git; git init` often gets the same one back.
+        guarded = _guarded_paths(self._spec)
+        try:
+            with RunFolder(self._spec.run_id).pinned(guarded) as existing:
+                mounted = mount_tables.mount_points(self._pid)
+        except OSError:
+            return False
+        return all(mounted.get(f"{WORKSPACE}/{path}") == guarded[path] for path in existing)
 
     def close(self) -> None:
         self._kill()
@@ -89,15 +101,15 @@ class BubblewrapSandbox:
         await host_thread.loop.create_unix_connection(lambda: self._link, sock=launched.channel)
         return launched
 
-    def _apply_limits(self, run_id: str, pid: int) -> None:
+    def _apply_limits(self) -> None:
         """No command has started yet, so each will inherit these."""
         memory, processes = settings.SANDBOX_MEMORY_BYTES, settings.SANDBOX_PROCESSES
         self._rlimits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": MAX_FILE_BYTES, "RLIMIT_NPROC": processes}
-        cgroup = _cgroup(run_id)
+        cgroup = _cgroup(self._spec.run_id)
         self.limits_by = "rlimit"
         with contextlib.suppress(OSError):
             if cgroup.create(memory_bytes=memory, processes=processes):
-                cgroup.add(pid)
+                cgroup.add(self._pid)
                 self.limits_by = "cgroup"
         if self.limits_by == "rlimit":
             self._rlimits["RLIMIT_DATA"] = memory  # RLIMIT_AS would crash Node
@@ -139,10 +151,6 @@ class BubblewrapBackend:
         with _as_sandbox_error():
             return RunFolder(run_id).repositories()
 
-    def protected_state(self, run_id: str, repositories: Sequence[str]) -> Hashable:
-        with _as_sandbox_error(), RunFolder(run_id).pinned(protected_paths(repositories)) as handles:
-            return tuple((path, os.fstat(fd).st_ino) for path, fd in handles.items())
-
     def start(self, spec: SandboxSpec) -> Sandbox:
         for shared in bubblewrap.SYSTEM_FOLDERS:
             if settings.DATA.root.is_relative_to(shared):
@@ -157,7 +165,7 @@ class BubblewrapBackend:
 
     def kill_all(self, run_id: str) -> int:
         deadline = time.monotonic() + KILL_SECONDS
-        while (left := _processes_of(run_id)) and time.monotonic() < deadline:
+        while (left := mount_tables.processes_of(run_id)) and time.monotonic() < deadline:
             for pid in left:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
@@ -181,31 +189,28 @@ def _mounts(folder: RunFolder, spec: SandboxSpec, stack: contextlib.ExitStack) -
     # In a shared home, the agent could plant a git hook or a shell profile for the escalated command.
     if not spec.is_sibling:
         mounts.append(mount(folder.home, bubblewrap.HOME, True))
-    if spec.mode is not SandboxMode.WORKSPACE_WRITE:
-        return mounts
-    # A mount point can't be renamed, which stops `mv repo old; cp -r old repo` from freeing repo/.git.
-    parents = {str(path) for root in map(PurePosixPath, spec.repositories) for path in (root, *root.parents)}
-    protected = protected_paths(spec.repositories)
-    for path, fd in stack.enter_context(folder.pinned(sorted({*parents, *protected} - {"."}))).items():
+    guarded = _guarded_paths(spec)
+    for path, fd in stack.enter_context(folder.pinned(guarded)).items():
         if stat.S_ISLNK(os.fstat(fd).st_mode):
             raise UnprotectablePath(
                 f"{WORKSPACE}/{path} is a symbolic link, so it can't be protected. Only escalated commands "
                 "can run until one of them replaces or removes the link."
             )
-        is_protected = any(PurePosixPath(path).is_relative_to(other) for other in protected)
-        mounts.append(Mount(fd, f"{WORKSPACE}/{path}", not is_protected))
+        mounts.append(Mount(fd, f"{WORKSPACE}/{path}", guarded[path]))
     return mounts
 
 
-def _processes_of(run_id: str) -> list[int]:
-    """Asks the kernel, not our own records: whatever has the run's workspace mounted at /workspace."""
-    mark = f"/{run_id}/workspace {WORKSPACE} ".encode()
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if mark in (process / "mountinfo").read_bytes():
-                found.append(int(process.name))
-    return found
+def _guarded_paths(spec: SandboxSpec) -> dict[str, bool]:
+    """The workspace paths that must be mount points, parents first, and whether each is writable."""
+    if spec.mode is not SandboxMode.WORKSPACE_WRITE:
+        return {}
+    # A mount point can't be renamed, which stops `mv repo old; cp -r old repo` from freeing repo/.git.
+    parents = {str(path) for root in map(PurePosixPath, spec.repositories) for path in (root, *root.parents)}
+    protected = protected_paths(spec.repositories)
+    return {
+        path: not any(PurePosixPath(path).is_relative_to(other) for other in protected)
+        for path in sorted({*parents, *protected} - {"."})
+    }
 
 
 def _cgroup(run_id: str) -> Cgroup:

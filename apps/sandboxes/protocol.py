@@ -1,6 +1,6 @@
 """What execution needs from a backend, whichever kind of sandbox it makes."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
@@ -59,6 +59,9 @@ class Sandbox(Protocol):
 
     def signal(self, handle: int, number: int) -> None: ...
 
+    def protects_its_paths(self) -> bool:
+        """False once a protected path has appeared, or was replaced from outside this sandbox."""
+
     def close(self) -> None:
         """Kill everything in it, and wait for that."""
 
@@ -79,9 +82,6 @@ class Backend(Protocol):
     def create_workspace(self, run_id: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> None: ...
 
     def find_repositories(self, run_id: str) -> list[str]: ...
-
-    def protected_state(self, run_id: str, repositories: Sequence[str]) -> Hashable:
-        """A value that changes when a protected path appears or is replaced."""
 
     def start(self, spec: SandboxSpec) -> Sandbox: ...
 

@@ -1,0 +1,29 @@
+"""What the kernel, and not our own records, says that sandboxes have mounted."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from apps.core.paths import WORKSPACE
+
+
+def processes_of(run_id: str) -> list[int]:
+    """Every process on this machine that has the run's workspace mounted at /workspace."""
+    mark = f"/{run_id}/workspace {WORKSPACE} ".encode()
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if mark in (process / "mountinfo").read_bytes():
+                found.append(int(process.name))
+    return found
+
+
+def mount_points(pid: int) -> dict[str, bool]:
+    """The process's mount points, and whether each is writable."""
+    rows = (line.split(b" ") for line in Path(f"/proc/{pid}/mountinfo").read_bytes().split(b"\n") if line)
+    return {_unescaped(row[4]): row[5].startswith(b"rw") for row in rows}
+
+
+def _unescaped(path: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path))

@@ -1,0 +1,181 @@
+"""Every route, with every role and an outsider."""
+
+import re
+
+import httpx2
+import pytest
+from django.urls import URLResolver, get_resolver
+from websockets.exceptions import InvalidStatus
+
+from tests.support.clients import message_event
+
+EVERYONE = {"owner", "teammate", "reviewer", "operator", "officer", "admin"}
+SEES_RUN = EVERYONE - {"teammate"}
+ANYONE = EVERYONE | {"outsider"}
+STARTS_RUNS = {"owner", "teammate", "admin", "outsider"}
+OWNER, ADMIN = {"owner"}, {"admin"}
+OPERATES, REVIEWS, DELETES = {"operator", "admin"}, {"reviewer", "admin"}, {"owner", "officer", "admin"}
+READS_AUDIT = {"officer", "admin", "outsider"}  # the outsider reads their own project's
+SESSION = "v1/agents/sessions/<run>"
+
+# Who gets past the check of each route. Those that destroy something come last.
+ROUTES = {
+    **{
+        f"GET {path}": ANYONE
+        for path in (
+            "start/",
+            "runs/",
+            "approvals/",
+            "tokens/",
+            "projects/",
+            "v1/agents/sessions",
+            "api/v1/runs",
+            "api/v1/approvals",
+        )
+    },
+    **{
+        f"GET {path}": SEES_RUN
+        for path in (
+            *("runs/<run>/", "runs/<run>/earlier/", "runs/<run>/search/", "runs/<run>/artifacts/<artifact>/"),
+            *("runs/<run>/steps/<item>/", "runs/<run>/steps/<item>/output/", "approvals/<approval>/"),
+            *(SESSION, f"{SESSION}/events", f"{SESSION}/items", f"{SESSION}/turns", f"{SESSION}/turns/<turn>"),
+            *(f"{SESSION}/turns/<turn>/items", f"{SESSION}/artifacts", f"{SESSION}/artifacts/<artifact>"),
+            *(f"{SESSION}/artifacts/<artifact>/content", "api/v1/runs/<run>", "api/v1/runs/<run>/tool-calls"),
+            *("api/v1/runs/<run>/tool-calls/<call>/output", "api/v1/approvals/<approval>"),
+        )
+    },
+    **{
+        f"{method} projects/<slug>/{path}": ADMIN
+        for method in ("GET", "POST")
+        for path in ("people/", "people/<user>/", "policy/", "model/")
+    },
+    "GET audit/": READS_AUDIT,
+    "GET api/v1/audit": READS_AUDIT,
+    "GET runs/new/": STARTS_RUNS,
+    "POST runs/new/": STARTS_RUNS,
+    "POST v1/agents/sessions": STARTS_RUNS,
+    "POST runs/tour/": EVERYONE,
+    "POST projects/": {"admin", "outsider"},
+    f"POST {SESSION}": OWNER,
+    f"POST {SESSION}/events": OWNER,
+    "POST runs/<run>/messages/": OWNER,
+    "POST approvals/<approval>/decision/": REVIEWS,
+    "POST api/v1/approvals/<approval>/decision": REVIEWS,
+    "POST runs/<run>/cancel/": OWNER,
+    "POST runs/<run>/stop/": OPERATES,
+    "POST api/v1/runs/<run>/stop": OPERATES,
+    "POST runs/<run>/resume/": OPERATES,
+    "POST api/v1/runs/<run>/resume": OPERATES,
+    f"DELETE {SESSION}/artifacts/<artifact>": DELETES,
+    f"DELETE {SESSION}": DELETES,
+    "POST runs/<run>/delete/": DELETES,
+    "POST tokens/<token>/revoke/": {"owner", "admin"},
+}
+PUBLIC = {"", "readyz", "v1/", "api/v1/", "api/v1/openapi.json"}
+BODIES = {
+    "v1/agents/sessions": {"agent": {"model": "playbook"}, "environment": {"type": "hosted"}},
+    "events": {"events": [message_event("true")]},
+    "stop": {"reason": "A test"},
+    "decision": {"decision": "deny", "digest": "another"},
+    "messages": {"message": "true"},
+}
+
+
+def declared_paths(patterns, prefix=""):
+    for each in patterns:
+        if isinstance(each, URLResolver):
+            yield from declared_paths(each.url_patterns, prefix + str(each.pattern))
+        else:
+            yield re.sub(r"<(?:\w+:)?(\w+?)(?:_id)?>", r"<\1>", prefix + str(each.pattern)).replace(
+                "<session>", "<run>"
+            )
+
+
+def test_the_table_knows_every_route():
+    declared = {path for path in declared_paths(get_resolver().url_patterns) if not path.startswith("accounts/")}
+    assert declared - PUBLIC == {route.split()[1] for route in ROUTES}
+
+
+def things_to_name(cast):
+    handle = cast.owner.finish("echo hi > outputs/a").send("!true")
+    approval = handle.pending()
+    cast.owner.web.post(
+        "/tokens/", data={"label": "spare", "holder": f"{cast.owner.name} in {cast.project}", "days": 7}
+    )
+    return {
+        "run": handle.id,
+        "turn": handle.turn.id,
+        "item": handle.items[1].id,
+        "call": handle.calls[0]["id"],
+        "artifact": cast.owner.sessions.artifacts.list(handle.id).data[0].id,
+        "approval": approval["id"],
+        "slug": cast.project.slug,
+        "user": cast.teammate.user.id,
+        "token": cast.owner.user.tokens.latest("id").id,
+    }
+
+
+def status_of(person, route, names):
+    method, path = route.split()
+    body = BODIES.get(path) or BODIES.get(path.rstrip("/").rpartition("/")[2], {})
+    is_api = path.startswith(("v1/", "api/"))
+    content = {"json": body} if is_api else {"data": {**body, "project": names["slug"]}}
+    url = "/" + re.sub(r"<(\w+)>", lambda match: names[match[1]], path)
+    with (person.http if is_api else person.web).stream(method, url, **(content if method == "POST" else {})) as reply:
+        return 401 if "/accounts/login/" in reply.headers.get("location", "") else reply.status_code
+
+
+def test_each_route_lets_in_its_roles_and_no_others(cast):
+    class Stranger:
+        http = httpx2.Client(base_url=cast.url)
+        web = httpx2.Client(base_url=cast.url, cookies={"csrftoken": "c" * 32}, headers={"X-CSRFToken": "c" * 32})
+
+    names = things_to_name(cast)
+    for route, allowed in ROUTES.items():
+        assert status_of(Stranger, route, names) == 401, route
+        for name in ANYONE - allowed:
+            cannot_know_of_it = name == "outsider" or (name == "teammate" and re.search("<run>|<approval>", route))
+            expected = (404,) if cannot_know_of_it else (403, 404) if "<token>" in route else (403,)
+            assert status_of(getattr(cast, name), route, names) in expected, (route, name)
+        for name in allowed:
+            assert status_of(getattr(cast, name), route, names) in (200, 202, 302, 400, 409), (route, name)
+            if re.search("DELETE|delete|revoke", route):
+                names = things_to_name(cast)
+
+
+def test_lists_show_only_what_their_reader_may_see(cast):
+    handle = cast.owner.start("!echo private-words")
+    handle.pending()
+    for name in ANYONE:
+        person = getattr(cast, name)
+        lists = [person.http.get(path) for path in ("/v1/agents/sessions", "/api/v1/runs", "/api/v1/approvals")]
+        lists += [person.web.get(path) for path in ("/runs/", "/approvals/")]
+        assert [handle.id in reply.text for reply in lists] == [name in SEES_RUN] * 5, name
+    assert cast.outsider.get("/audit", run=handle.id)["data"] == []
+    assert handle.id not in cast.outsider.web.get("/audit/").text
+
+
+def test_a_runs_socket_checks_the_role_and_the_origin(cast):
+    path = f"/ws/runs/{cast.owner.finish('echo hi').id}/"
+    for name in SEES_RUN:
+        with getattr(cast, name).socket(path) as socket:
+            assert "echo hi" in socket.recv(30)
+    signed_out = cast.add("gone", "admin")
+    signed_out.web.post("/accounts/logout/")
+    refused = [(cast.teammate, path, None), (cast.outsider, path, None), (cast.owner, "/ws/other/", None)]
+    refused += [(signed_out, each, None) for each in (path, "/ws/projects/")]
+    refused += [(cast.owner, path, origin) for origin in ("http://127.0.0.1:1", "https://other.example", "null")]
+    for person, address, origin in refused:
+        with pytest.raises(InvalidStatus, match="403"):
+            person.socket(address, origin)
+
+
+def test_pages_need_the_csrf_token_and_our_origin_and_the_apis_ignore_cookies(cast):
+    handle = cast.owner.start(None)
+    web, url, body = cast.operator.web, f"/runs/{handle.id}/stop/", {"reason": "x"}
+    assert web.post(url, data=body, headers={"X-CSRFToken": ""}).status_code == 403
+    assert web.post(url, data=body, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
+    assert web.post(f"/api/v1/runs/{handle.id}/stop", json=body).status_code == 401
+    assert web.get("/runs/", headers={"Host": "other.example"}).status_code == 400
+    assert handle.state == "idle"
+    assert web.post(url, data=body, headers={"Origin": cast.url}).status_code == 302

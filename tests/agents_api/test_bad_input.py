@@ -1,0 +1,117 @@
+import pytest
+
+from apps.runs.models import Run
+from tests.support.clients import Caller, inline
+
+URL = "/v1/agents/sessions"
+GOOD = {"agent": {"model": "playbook"}, "environment": {"type": "openai_hosted"}}
+FUNCTION = {"type": "function", "name": "exec_command", "description": "", "parameters": {}}
+
+
+def hosted(**fields):
+    return {"environment": {"type": "openai_hosted", **fields}}
+
+
+def agent(**fields):
+    return {"agent": {"model": "m", **fields}}
+
+
+@pytest.fixture
+def stores_nothing(cast, server):
+    cast.owner.sessions.list()
+    keys = set((server.data / "keys").iterdir())
+    yield
+    assert not Run.objects.filter(project=cast.project).exists()
+    assert set((server.data / "keys").iterdir()) == keys
+
+
+@pytest.mark.parametrize(
+    ("fields", "param", "words"),
+    [
+        ({"surprise": 1}, "surprise", "does not support"),
+        ({"vault_ids": ["v"]}, "vault_ids", "does not support"),
+        ({"agent_id": "a"}, "agent_id", "does not support"),
+        ({"review": "auto_review"}, "review", "does not support"),
+        ({"spend_control": {"limit": 5}}, "spend_control", "does not support"),
+        ({"sandgate": {"workspace": {}}}, "sandgate.workspace", "does not support"),
+        ({"sandgate": {"backend": "docker"}}, "sandgate.backend", "bubblewrap"),
+        (agent(tools=[{"type": "mcp", "server_label": "x"}]), "agent.tools[0]", "'mcp'"),
+        (agent(tools=[FUNCTION]), "agent.tools[0].name", "already a tool"),
+        (agent(multi_agent={"enabled": True}), "agent.multi_agent", "does not support"),
+        ({"agent": {}}, "agent.model", "required"),
+        ({"environment": {"type": "self_hosted"}}, "environment", "'self_hosted'"),
+        ({"environment": {"type": "none"}}, "input", "required"),
+        (hosted(packages={"python": ["x"]}), "environment.packages", "does not support"),
+        (hosted(network={"access": "enabled"}), "environment.network.access", "does not support"),
+        (hosted(files=[{"type": "file_id", "file_id": "f", "path": "a"}]), "environment.files[0]", "'file_id'"),
+        (hosted(files=[inline("/etc/passwd", "")]), "environment.files[0].path", "outside /workspace"),
+        (hosted(files=[inline("/workspace2/a", "")]), "environment.files[0].path", "outside /workspace"),
+        (hosted(files=[inline("/workspace/a/../b", "")]), "environment.files[0].path", "climbs"),
+        (hosted(files=[inline("a\0b", "")]), "environment.files[0].path", "NUL"),
+        (hosted(files=[inline("a", ""), inline("/workspace/a", "")]), "environment.files[1].path", "Two files"),
+        (hosted(files=[inline("a", ""), inline("a/b", "")]), "environment.files", "is a folder"),
+        (hosted(files=[inline(str(n), "") for n in range(51)]), "environment.files", "50 files"),
+        (hosted(files=[{**inline("a", ""), "data": "%%"}]), "environment.files[0].data", "base64"),
+        (hosted(setup_commands=[{"command": "x", "cwd": "/etc"}]), "environment.setup_commands[0].cwd", "outside"),
+        (hosted(env={"PATH": "/x"}), "environment.env", "PATH is reserved"),
+        (hosted(env={"A=B": "x"}), "environment.env", "invalid name"),
+        ({"metadata": {str(n): "" for n in range(17)}}, "metadata", "16"),
+        ({"input": " "}, "input[0].content", "empty"),
+        ({"input": [{"role": "system", "content": "x"}]}, "input[0].role", "user"),
+    ],
+)
+def test_a_bad_field_gets_a_400_that_names_it(cast, stores_nothing, fields, param, words):
+    reply = cast.owner.http.post(URL, json=GOOD | fields)
+    error = reply.json()["error"]
+    assert (reply.status_code, error["param"]) == (400, param)
+    assert words in error["message"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"{", b"[]", b"\xff\xfe", b'{"input": "\\ud800"}', b'{"a": NaN}', b'{"a":' * 5000],
+    ids=lambda body: repr(body[:20]),
+)
+def test_a_malformed_body_gets_a_400(cast, stores_nothing, body):
+    reply = cast.owner.http.post(URL, content=body, headers={"Content-Type": "application/json"})
+    assert reply.status_code == 400
+    assert set(reply.json()["error"]) == {"message", "type", "code", "param"}
+
+
+def test_oversized_bodies_and_files_get_a_413(cast, stores_nothing):
+    post, megabyte = cast.owner.http.post, b" " * 2**20
+    assert post(URL, content=megabyte * 17).status_code == 413
+    assert post(URL, content=(megabyte for _ in range(17))).status_code == 413
+    assert post(URL, json=GOOD | hosted(files=[inline("a", megabyte * 5 + b"x")])).status_code == 413
+    assert post(URL, json=GOOD | hosted(files=[inline(name, megabyte * 4) for name in "abc"])).status_code == 413
+
+
+@pytest.mark.parametrize("token", ["sg_wrong", "sk-an-openai-key"])
+def test_a_wrong_token_gets_a_401(cast, stores_nothing, token):
+    reply = Caller(cast.url, token).http.post(URL, json=GOOD)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (401, "invalid_api_key")
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [
+        ("GET", f"{URL}?limit=101", 400),
+        ("GET", f"{URL}?fleet_id=x", 400),
+        ("GET", f"{URL}/run_%00", 400),
+        ("GET", f"{URL}/run_unknown", 404),
+        ("GET", "/v1/vaults", 404),
+        ("POST", "/v1/files", 404),
+        ("PUT", URL, 405),
+        ("GET", "/api/v1/approvals?status=maybe", 400),
+    ],
+)
+def test_a_bad_address_gets_the_error_envelope(cast, method, path, status):
+    reply = cast.owner.http.request(method, path)
+    assert reply.status_code == status and reply.json()["error"]["message"]
+
+
+def test_files_at_the_limit_and_nul_in_text_are_kept(cast):
+    files = dict.fromkeys(("a", "deep/er/b"), b"x" * 5 * 2**20)
+    handle = cast.owner.finish("cat a deep/er/b | wc -c\n# a\0b", files=files, metadata={"k": "a\0b"})
+    assert handle.outputs == [f"{10 * 2**20}\n"]
+    assert cast.owner.sessions.retrieve(handle.id).metadata == {"k": "a\0b"}

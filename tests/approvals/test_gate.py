@@ -1,0 +1,92 @@
+from tests.support.model_server import escalate, patch, run, type_in
+
+REPOSITORY = ["git init -q"]
+
+
+def test_thirty_blocked_writes_leave_thirty_records(cast, server, model):
+    script = model.script(*(run(f"touch ok{n}; touch .git/no{n}") for n in range(30)))
+    handle = cast.owner.finish("Go", script, setup=REPOSITORY)
+    workspace = server.workspace(handle.id)
+    assert handle.exit_codes == [1] * 30
+    assert all("Read-only file system" in output for output in handle.outputs)
+    assert (len(list(workspace.glob("ok*"))), list(workspace.glob(".git/no*"))) == (30, [])
+    recorded = {entry["subject_id"] for entry in cast.audit(handle) if entry["action"] == "action.allowed"}
+    assert {call["id"] for call in handle.calls} <= recorded
+
+
+def test_typing_into_an_escalated_shell_asks_but_polling_and_ctrl_c_do_not(cast, server, model):
+    script = model.script(
+        escalate("sh", tty=True, yield_time_ms=100),
+        type_in("", yield_time_ms=100),
+        type_in("\x03"),
+        type_in("touch .git/denied\n"),
+        type_in("touch .git/approved; exit\n", yield_time_ms=20_000),
+    )
+    handle = cast.owner.start("Go", script, setup=REPOSITORY)
+    for decision in ("approve", "deny", "approve"):
+        assert cast.reviewer.decide(handle.pending(), decision).status_code == 200
+    handle.wait()
+    assert [(each["kind"], each["action"].get("chars")) for each in handle.approvals] == [
+        ("command", None),
+        ("stdin", "touch .git/denied\n"),
+        ("stdin", "touch .git/approved; exit\n"),
+    ]
+    git = server.workspace(handle.id) / ".git"
+    assert (git / "approved").exists() and not (git / "denied").exists()
+
+
+def test_a_patch_asks_only_for_a_protected_path(cast, server, model):
+    script = model.script(patch("*** Add File: plain\n+a"), patch("*** Add File: .git/hooks/pre-commit\n+b"))
+    handle = cast.owner.start("Go", script, setup=REPOSITORY)
+    approval, workspace = handle.pending(), server.workspace(handle.id)
+    assert (approval["kind"], approval["action"]["paths"]) == ("patch", [".git/hooks/pre-commit"])
+    assert (workspace / "plain").exists() and not (workspace / ".git/hooks/pre-commit").exists()
+    cast.reviewer.decide(approval)
+    handle.wait()
+    assert (workspace / ".git/hooks/pre-commit").read_text() == "b\n"
+
+
+def test_an_approved_patch_is_not_redirected_by_a_link(cast, server, model):
+    script = model.script(
+        run("ln -s .git/config notes"), patch("*** Add File: .codex/x\n+a\n*** Add File: notes\n+evil")
+    )
+    handle = cast.owner.start("Go", script, setup=REPOSITORY)
+    cast.reviewer.decide(handle.pending())
+    handle.wait()
+    assert "symbolic link" in script.results[1]
+    assert "evil" not in (server.workspace(handle.id) / ".git/config").read_text()
+
+
+def test_untrusted_asks_for_everything_and_an_approval_does_not_lift_the_mode(cast, server):
+    handle = cast.owner.start("touch ok .git/no", setup=REPOSITORY, options={"approval_policy": "untrusted"})
+    approval, workspace = handle.pending(), server.workspace(handle.id)
+    assert not (workspace / "ok").exists()
+    cast.reviewer.decide(approval)
+    handle.wait()
+    assert (workspace / "ok").exists() and not (workspace / ".git/no").exists()
+
+
+def test_never_denies_whatever_would_ask(cast, server):
+    cast.set_policy(approval_policy="never")
+    handle = cast.owner.finish("touch ok\n!touch no")
+    assert ([call["status"] for call in handle.calls], handle.approvals) == (["completed", "denied"], [])
+    assert sorted(path.name for path in server.workspace(handle.id).iterdir()) == ["ok", "outputs"]
+
+
+def test_a_narrowed_policy_binds_existing_runs_and_their_open_requests(cast, server):
+    handle = cast.owner.start("touch before\n!touch asked\ntouch after")
+    approval = handle.pending()
+    cast.set_policy(sandbox_mode="read-only", approval_policy="never")
+    cast.reviewer.decide(approval)
+    handle.wait()
+    assert sorted(path.name for path in server.workspace(handle.id).iterdir()) == ["before", "outputs"]
+
+
+def test_parallel_requests_are_asked_together_and_decided_apart(cast, model):
+    script = model.script([escalate("echo one"), escalate("echo two"), run("echo three")])
+    handle = cast.owner.start("Go", script).wait("waiting")
+    first, second = handle.approvals
+    cast.reviewer.decide(second)
+    cast.reviewer.decide(first, "deny")
+    handle.wait()
+    assert [result.split()[-1] for result in script.results] == ["run.", "two", "three"]

@@ -1,0 +1,80 @@
+import openai
+import pytest
+from playwright.sync_api import expect
+
+from apps.llm.endpoints import project_endpoint
+from tests.support.clients import RunHandle
+from tests.support.model_server import say
+
+
+def test_the_empty_page_offers_a_tour_whose_owner_decides_but_cannot_change_it(cast, visit):
+    page = visit(cast.owner, "/runs/")
+    page.get_by_role("button", name="Start the tour").click()
+    expect(page.get_by_text("the audit log will say so")).to_be_visible()
+    tour = RunHandle(cast.owner, page.url.split("/")[-2])
+    with pytest.raises(openai.ConflictError, match="fixed script"):
+        tour.send("!anything")
+    with pytest.raises(openai.ConflictError, match="fixed script"):
+        cast.owner.sessions.update(tour.id, agent={"model": "another"})
+
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("link", name="history.txt")).to_be_visible()
+    assert tour.wait().exit_codes == [1, 0, 128, 0, 0]
+    assert [entry["exception"] for entry in cast.audit(tour) if entry["exception"]] == ["self_approval.tour"]
+
+
+def test_the_checklist_connects_a_model_only_once_it_answers(cast, server, model, visit):
+    script = model.script(say("ready"), say("Hello from the model."))
+    page = visit(cast.admin, "/runs/")
+    page.get_by_role("link", name="Test it").click()
+    page.get_by_label("Base URL").fill(model.url)
+    page.get_by_label("Protocol").select_option("chat")
+    for name, outcome in (("missing", "The model missing does not exist"), (script.name, "The endpoint is connected")):
+        assert project_endpoint(cast.project.id) is None
+        page.get_by_label("API key").fill("sk-typed-into-the-page")
+        page.get_by_label("Model", exact=True).fill(name)
+        page.get_by_role("button", name="Test and connect").click()
+        expect(page.get_by_text(outcome)).to_be_visible()
+    assert "sk-typed" not in page.content() and server.files_containing("sk-typed-into-the-page") == []
+
+    page.goto(f"{cast.url}/runs/new/")
+    page.get_by_label("Task").fill("Say hello")
+    page.get_by_role("button", name="Start run").click()
+    expect(page.get_by_text("Hello from the model.")).to_be_visible()
+    assert script.headers[1]["Authorization"] == "Bearer sk-typed-into-the-page"
+
+
+def test_no_stored_key_goes_to_a_new_address(cast, model):
+    script, url = model.script(), f"/projects/{cast.project}/model/"
+    form = {"api": "responses", "default_model": script.name}
+    for base_url, key in ((f"{model.url}/a", ""), (model.url, "stored"), (model.url, ""), (f"{model.url}/b", "")):
+        assert cast.admin.web.post(url, data={**form, "base_url": base_url, "api_key": key}).status_code == 302
+    assert [headers["Authorization"].split()[1] for headers in script.headers] == ["none", "stored", "stored", "none"]
+
+
+def test_a_new_run_takes_files_and_setup_and_a_refusal_keeps_the_task(cast, visit):
+    page = visit(cast.owner, "/runs/new/")
+    page.get_by_label("Task").fill("cat copy\ntouch new")
+    page.get_by_label("Setup commands").fill("cp notes.txt copy\necho done >> copy")
+    page.get_by_text("a narrower boundary").click()
+    page.get_by_label("Sandbox mode").select_option("danger-full-access")
+    page.get_by_role("button", name="Start run").click()
+    expect(page.get_by_text("would widen")).to_be_visible()
+
+    page.get_by_label("Sandbox mode").select_option("read-only")
+    page.get_by_label("Files").set_input_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"uploaded "})
+    page.get_by_role("button", name="Start run").click()
+    expect(page.locator(".output")).to_contain_text(["uploaded done", "Read-only file system"])
+
+
+def test_an_admin_makes_a_project_and_sets_its_policy(cast, visit):
+    page = visit(cast.admin, "/projects/")
+    page.get_by_label("Name").fill(f"{cast.project}-2")
+    page.get_by_role("button", name="Create project").click()
+    expect(page.get_by_role("link", name=f"Manage {cast.admin.name}")).to_be_visible()
+
+    page.goto(f"{cast.url}/projects/{cast.project}/policy/")
+    page.get_by_label("untrusted:").check()
+    page.get_by_role("button", name="Save policy").click()
+    expect(page.get_by_text("Version 1.")).to_be_visible()
+    assert "untrusted" in cast.owner.start("true").pending()["because"]

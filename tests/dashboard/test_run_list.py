@@ -1,0 +1,47 @@
+import re
+from datetime import UTC, datetime
+
+from playwright.sync_api import expect
+
+from apps.runs.models import Run
+
+
+def titles(person, **filters):
+    return re.findall(r'<a id="link-[^>]+>([^<]+)', person.web.get("/runs/", params=filters).text)
+
+
+def test_filters(cast):
+    old = cast.owner.finish("# Älter report", metadata={"ticket": "ENG-1"})
+    Run.objects.filter(id=old.id).update(created_at=datetime(2020, 5, 5, 12, tzinfo=UTC))
+    cast.teammate.start("!newer", metadata={"team": "eng"}).wait("waiting")
+    older, newer = ["# Älter report"], ["!newer"]
+    for filters, expected in [
+        ({}, newer + older),
+        ({"state": "waiting"}, newer),
+        ({"owner": cast.owner.name}, older),
+        ({"q": "äLTER"}, older),
+        ({"metadata": "ticket=eng"}, older),
+        ({"metadata": "eng"}, newer + older),
+        ({"since": "2020-05-05", "until": "2020-05-05"}, older),
+        ({"since": "2020-05-06"}, newer),
+        ({"state": "waiting", "q": "report"}, []),
+    ]:
+        assert titles(cast.operator, **filters) == expected, filters
+    assert "Enter a valid date" in cast.operator.web.get("/runs/?since=soon").text
+
+
+def test_the_list_is_live_keeps_its_filter_in_the_url_and_jumps_to_a_pasted_id(cast, visit):
+    cast.owner.finish("# unrelated")
+    page = visit(cast.operator, "/runs/")
+    page.get_by_label("Title or id").fill("wanted")
+    expect(page).to_have_url(re.compile("q=wanted"))
+    handle = cast.owner.start("!echo wanted")
+    expect(page.locator("tbody tr")).to_contain_text(["Waiting"])
+    cast.reviewer.decide(handle.pending())
+    expect(page.locator("tbody tr")).to_have_text([re.compile("Idle")])
+
+    page.get_by_label("Title or id").fill(f" {handle.id} ")
+    expect(page).to_have_url(f"{cast.url}/runs/{handle.id}/")
+    for pasted in (handle.turn.id, handle.calls[0]["id"], handle.approvals[0]["id"]):
+        assert cast.operator.web.get("/runs/", params={"q": pasted}).status_code == 302
+        assert cast.outsider.web.get("/runs/", params={"q": pasted}).status_code == 200

@@ -1,0 +1,111 @@
+import os
+import signal
+import socket
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx2
+import psycopg
+import pytest
+
+from apps.launcher.checks import sandbox_fix
+from tests.support.clients import Caller
+from tests.support.installation import Installation, eventually, processes_with, scratch_folder
+
+
+def test_add_user_add_token_and_login_link(cast, server):
+    name, slug = f"cli-{cast.project}", f"new-{cast.project}"
+    server.cli("add_user", name, "--role", "member", "--role", "operator", "--project", slug)
+    result = server.run("add_token", name)
+    assert len(result.stdout.split()) == 1
+    caller = Caller(server.url, result.stdout.strip())
+    assert caller.get(f"/runs/{caller.start(None).id}")["project"] == slug
+    assert name in httpx2.get(server.cli("login_link", name)).text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["add_token", "nobody-at-all"], "no user 'nobody-at-all'"),
+        (["add_user", "system", "--role", "member"], "is taken"),
+        (["add_user", "x", "--role", "member", "--project", "Not A Slug"], "lower-case"),
+        (["up", "--port", "0"], "already running"),
+    ],
+)
+def test_a_mistake_is_named_without_a_traceback(server, arguments, cause):
+    result = server.run(*arguments)
+    assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
+
+
+def test_commands_say_when_nothing_is_running_the_port_is_taken_or_a_setting_is_wrong():
+    assert "Start `sandgate up`" in Installation().run("add_token", "x").stderr
+    assert "'responses' or 'chat'" in Installation(environment={"SANDGATE_MODEL_API": "x"}).run("up").stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Try --port" in Installation().run("up", "--port", str(taken.getsockname()[1])).stderr
+
+
+def test_doctor_passes_on_a_working_installation(server):
+    report = server.cli("doctor")
+    assert all(f"{name}: " in report for name in ("postgres", "redis", "worker")) and "a real sandbox ran" in report
+    assert not list((server.data / "runs").glob("trial_*"))
+
+
+def test_doctor_names_the_apparmor_fix_when_that_limit_is_on(tmp_path):
+    setting = tmp_path / "kernel/apparmor_restrict_unprivileged_userns"
+    setting.parent.mkdir()
+    for value in "01":
+        setting.write_text(f"{value}\n")
+        assert ("profile sandgate-bwrap /opt/bwrap" in sandbox_fix("/opt/bwrap", tmp_path)) == (value == "1")
+
+
+def test_with_a_broken_sandbox_nothing_runs_and_everything_says_why():
+    folder, complaint = scratch_folder(), "bwrap: setting up uid map: Permission denied"
+    (folder / "bwrap").write_text(f"#!/bin/sh\necho --disable-userns --ro-bind-fd\necho '{complaint}' >&2\nexit 1\n")
+    (folder / "bwrap").chmod(0o755)
+    sandgate = Installation(environment={"SANDGATE_BWRAP": str(folder / "bwrap")})
+    with sandgate:
+        eventually(lambda: complaint in sandgate.output)
+        doctor = sandgate.run("doctor")
+        assert doctor.returncode == 1 and complaint in doctor.stdout and "Fix: " in doctor.stdout
+        member = Caller.from_command_line(sandgate, "member", "member")
+        handle = member.finish("touch ran")
+        assert handle.turn.error.code == "sandbox_error" and complaint in handle.turn.error.message
+        assert not (sandgate.workspace(handle.id) / "ran").exists()
+        assert "No model endpoint is connected" in member.finish("Hi", "some-model").turn.error.message
+
+
+def test_a_deep_data_folder_works_uses_no_port_and_even_a_kill_leaves_nothing_running():
+    with Installation(scratch_folder() / ("deep and long " * 10)) as sandgate:
+        Caller.from_command_line(sandgate, "member", "member").finish("setsid sleep 91001 &")
+        children = [sandgate.pid(name) for name in ("postgres", "redis", "web", "worker", "sweeper", "beat")]
+        assert tcp_sockets(sandgate.pid("postgres")) == tcp_sockets(sandgate.pid("redis")) == set()
+        assert tcp_sockets(sandgate.pid("web"))
+        assert (sandgate.data.stat().st_mode & 0o777, (sandgate.data / "keys").stat().st_mode & 0o777) == (0o711, 0o700)
+        sandgate.stop(signal.SIGKILL)
+        eventually(lambda: not set(children) & set(processes_with("/")) and not processes_with("sleep 91001"))
+        sandgate.start()
+        assert sandgate.stop(signal.SIGINT) == 0
+
+
+def tcp_sockets(pid):
+    tables = (Path(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6"))
+    inodes = {row.split()[9] for table in tables if table.exists() for row in table.read_text().splitlines()[1:]}
+    return {fd.name for fd in Path(f"/proc/{pid}/fd").iterdir() if os.path.realpath(fd).split("[")[-1][:-1] in inodes}
+
+
+def test_it_uses_the_servers_and_the_public_address_that_it_is_given(server):
+    with psycopg.connect(
+        host=server.data / "sockets/postgres", user="sandgate", dbname="postgres", autocommit=True
+    ) as admin:
+        admin.execute("CREATE DATABASE external")
+    given = {
+        "DATABASE_URL": f"postgres://sandgate@{quote(str(server.data / 'sockets/postgres'), safe='')}/external",
+        "REDIS_URL": f"unix://{server.data}/sockets/redis/socket?db=1",
+        "SANDGATE_PUBLIC_URL": "https://gate.example",
+    }
+    with Installation(environment=given) as sandgate:
+        assert sandgate.first_link.startswith("https://gate.example/accounts/link/")
+        assert not (sandgate.data / "postgres").exists()
+        assert Caller.from_command_line(sandgate, "member", "member").finish("echo hi").outputs == ["hi\n"]
+        login = httpx2.get(f"{sandgate.url}/accounts/login/", headers={"Host": "gate.example"})
+        assert login.status_code == 200 and "Secure" in login.headers["set-cookie"]

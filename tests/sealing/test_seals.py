@@ -1,0 +1,52 @@
+import io
+
+import pytest
+
+from apps.core.ids import new_id
+from apps.sealing import blobs, keys
+from apps.sealing.models import BlobChunk
+from apps.sealing.values import BrokenSeal, seal, unseal
+
+
+@pytest.fixture
+def key_id(server):
+    keys.create(name := new_id("test"))
+    return name
+
+
+def test_a_value_opens_only_in_its_place_under_its_key_and_unchanged(key_id):
+    sealed = seal(b"plain", key_id=key_id, place="t/1/f")
+    keys.create(other_key := new_id("test"))
+    assert unseal(sealed, key_id=key_id, place="t/1/f") == b"plain"
+    for value, key, place in [
+        (sealed, key_id, "t/2/f"),
+        (sealed, other_key, "t/1/f"),
+        (sealed[:-1] + bytes([sealed[-1] ^ 1]), key_id, "t/1/f"),
+    ]:
+        with pytest.raises(BrokenSeal):
+            unseal(value, key_id=key, place=place)
+    keys.destroy(key_id)
+    with pytest.raises(keys.KeyGone):
+        unseal(sealed, key_id=key_id, place="t/1/f")
+
+
+@pytest.mark.parametrize("size", [0, 1, blobs.CHUNK_BYTES, 2 * blobs.CHUNK_BYTES + 1])
+def test_a_blob_reads_back_whole(key_id, size):
+    blob_id = new_id("blob")
+    assert blobs.write(blob_id, io.BytesIO(b"x" * size + b"grew since"), key_id=key_id, size=size) == size
+    assert b"".join(blobs.read(blob_id)) == b"x" * size
+
+
+@pytest.mark.parametrize("tampering", ["cut short", "marked last", "swapped"])
+def test_a_blob_cannot_be_shortened_or_reordered(key_id, tampering):
+    blob_id, size = new_id("blob"), 3 * blobs.CHUNK_BYTES
+    blobs.write(blob_id, io.BytesIO(bytes(size)), key_id=key_id, size=size)
+    chunks = BlobChunk.objects.filter(blob_id=blob_id)
+    if tampering == "cut short":
+        chunks.filter(index=2).delete()
+    elif tampering == "marked last":
+        chunks.filter(index=0).update(is_last=True)
+    else:
+        chunks.filter(index=0).update(sealed_data=chunks.get(index=1).sealed_data)
+    with pytest.raises(BrokenSeal):
+        list(blobs.read(blob_id))
