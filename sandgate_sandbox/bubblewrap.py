@@ -90,11 +90,7 @@ def launch(
         for path, content in _generated_files().items():
             arguments += ["--perms", "0644", "--file", data(content), path]
         for mount in mounts:
-            arguments += [
-                "--bind-fd" if mount.writable else "--ro-bind-fd",
-                str(mount.source_fd),
-                mount.target,
-            ]
+            arguments += ["--bind-fd" if mount.writable else "--ro-bind-fd", str(mount.source_fd), mount.target]
         arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
 
         channel, far_end = socket.socketpair()

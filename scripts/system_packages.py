@@ -11,14 +11,7 @@ from pathlib import Path
 from apps.core import programs
 
 INSTALL_COMMANDS = {
-    "apt-get": [
-        "env",
-        "DEBIAN_FRONTEND=noninteractive",
-        "apt-get",
-        "install",
-        "-qq",
-        "--no-install-recommends",
-    ],
+    "apt-get": ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--no-install-recommends"],
     "dnf": ["dnf", "install", "--assumeyes"],
     "zypper": ["zypper", "--non-interactive", "install"],
     "pacman": ["pacman", "--sync", "--needed", "--noconfirm"],

@@ -98,14 +98,7 @@ def record_for_user(action: str, user: User, *, actor: Actor) -> None:
 
 def _record_change(action: str, user: User, project_ids: list[str], actor: Actor, **details: Any) -> None:
     for project_id in project_ids or [""]:
-        audit.record(
-            action,
-            actor=actor,
-            project_id=project_id,
-            subject_id=user.id,
-            name=user.username,
-            **details,
-        )
+        audit.record(action, actor=actor, project_id=project_id, subject_id=user.id, name=user.username, **details)
     announce_on_commit(user.id)  # open sockets and streams check their access again
 
 

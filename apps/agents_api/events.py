@@ -96,11 +96,7 @@ def _as_added(item: Item, shape: Json) -> Json:
     if item.kind in (ItemKind.USER, ItemKind.FUNCTION_RESULT):
         return shape
     blanks: Json = {"content": [], "summary": [], "output": None, "exit_code": None, "duration_ms": None}
-    return {
-        **shape,
-        "status": ItemStatus.IN_PROGRESS,
-        **{name: blanks[name] for name in blanks if name in shape},
-    }
+    return {**shape, "status": ItemStatus.IN_PROGRESS, **{name: blanks[name] for name in blanks if name in shape}}
 
 
 def _turn_event(event: Event, turn: Json) -> Json:
@@ -108,20 +104,12 @@ def _turn_event(event: Event, turn: Json) -> Json:
         return {"type": f"{PREFIX}turn.{turn['status']}", "turn": turn, "usage": turn["usage"]}
     unfinished = {**turn, "completed_at": None, "error": None, "usage": None}
     if event.kind == EventKind.TURN_CREATED:
-        return {
-            "type": f"{PREFIX}turn.created",
-            "turn": {**unfinished, "status": "queued", "started_at": None},
-        }
+        return {"type": f"{PREFIX}turn.created", "turn": {**unfinished, "status": "queued", "started_at": None}}
     return {"type": f"{PREFIX}turn.in_progress", "turn": {**unfinished, "status": "in_progress"}}
 
 
 def _environment_event(run: Run, *, failed: bool) -> Json:
     status = "failed" if failed else "ready"
     error = {"type": "environment_error", "code": "setup_failed", "message": run.error} if failed else None
-    state = {
-        "id": resources.environment_id(run.id),
-        "type": "openai_hosted",
-        "status": status,
-        "error": error,
-    }
+    state = {"id": resources.environment_id(run.id), "type": "openai_hosted", "status": status, "error": error}
     return {"type": f"{PREFIX}environment.{status}", "environment": state}

@@ -9,18 +9,7 @@ from django.conf import settings
 from apps.core.text import decode
 from apps.policy.actions import ActionKind
 from apps.runs.content import Part
-from apps.runs.models import (
-    Artifact,
-    CallStatus,
-    Item,
-    ItemKind,
-    Metered,
-    Run,
-    RunState,
-    ToolCall,
-    Turn,
-    TurnStatus,
-)
+from apps.runs.models import Artifact, CallStatus, Item, ItemKind, Metered, Run, RunState, ToolCall, Turn, TurnStatus
 from apps.runs.output import excerpts
 from apps.runs.selectors import is_function_call, pending_function_calls
 

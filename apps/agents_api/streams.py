@@ -29,11 +29,7 @@ from apps.runs.selectors import get_run
 from apps.sealing.keys import KeyGone
 
 HANDOVER_HEADER = b"x-sandgate-stream"
-HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
+HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 BATCH = 100
 POLL_SECONDS = 2
 KEEP_ALIVE_SECONDS = 10
@@ -124,12 +120,7 @@ class _Stream:
         except (SandgateError, KeyGone) as error:
             self._is_over = True
             message = error.message if isinstance(error, SandgateError) else "The session was deleted."
-            details = {
-                "type": "invalid_request_error",
-                "code": "stream_closed",
-                "message": message,
-                "param": None,
-            }
+            details = {"type": "invalid_request_error", "code": "stream_closed", "message": message, "param": None}
             return _frame({"type": "error", "session_id": self._subscription.run_id, "error": details})
         if text:
             self._last_frame_at = time.monotonic()

@@ -13,15 +13,7 @@ from apps.accounts.tokens import BearerToken, TokenRequest
 from apps.approvals.decisions import decide
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import get_approval, visible_approvals
-from apps.control_api.schemas import (
-    ApprovalOut,
-    AuditOut,
-    DecisionRequest,
-    Listing,
-    RunOut,
-    StopRequest,
-    ToolCallOut,
-)
+from apps.control_api.schemas import ApprovalOut, AuditOut, DecisionRequest, Listing, RunOut, StopRequest, ToolCallOut
 from apps.core.api import ListQuery, make_api
 from apps.core.errors import NotFound
 from apps.core.paging import M, paginate
@@ -79,10 +71,7 @@ def tool_call_output(request: TokenRequest, run_id: str, call_id: str) -> HttpRe
 
 @api.get("/approvals", response=Listing[ApprovalOut])
 def list_approvals(
-    request: TokenRequest,
-    query: Query[ControlQuery],
-    run: str | None = None,
-    status: ApprovalStatus | None = None,
+    request: TokenRequest, query: Query[ControlQuery], run: str | None = None, status: ApprovalStatus | None = None
 ) -> Listing[ApprovalOut]:
     """Oldest first."""
     approvals = visible_approvals(request.auth)
@@ -101,11 +90,7 @@ def retrieve_approval(request: TokenRequest, approval_id: str) -> ApprovalOut:
 @api.post("/approvals/{approval_id}/decision", response=ApprovalOut)
 def send_decision(request: TokenRequest, approval_id: str, body: DecisionRequest) -> ApprovalOut:
     approval = decide(
-        access=request.auth,
-        approval_id=approval_id,
-        choice=body.decision,
-        digest=body.digest,
-        reason=body.reason or "",
+        access=request.auth, approval_id=approval_id, choice=body.decision, digest=body.digest, reason=body.reason or ""
     )
     return ApprovalOut.of(approval)
 

@@ -28,10 +28,7 @@ class Style:
     def wrap(self, text: str) -> str:
         html = escape(text.translate(CONTROL_PICTURES))
         colours = (("fg", self.foreground), ("bg", self.background))
-        names = [
-            *(f"{layer}-{colour}" for layer, colour in colours if colour is not None),
-            *sorted(self.flags),
-        ]
+        names = [*(f"{layer}-{colour}" for layer, colour in colours if colour is not None), *sorted(self.flags)]
         return f'<span class="{" ".join(f"ansi-{name}" for name in names)}">{html}</span>' if names else html
 
 

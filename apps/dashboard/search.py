@@ -50,11 +50,7 @@ def _texts(item: Item) -> Iterator[tuple[str, str, bool]]:
         yield "message", item.text, False
         return
     call, action = item.call, item.call.action
-    yield (
-        "call",
-        (action and (action.patch or action.chars or action.command)) or call.invocation.arguments,
-        False,
-    )
+    yield ("call", (action and (action.patch or action.chars or action.command)) or call.invocation.arguments, False)
     if is_function_call(call):
         yield call.invocation.name, text_of(call.result), False
     elif call.output_bytes:

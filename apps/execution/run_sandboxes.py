@@ -116,11 +116,7 @@ class RunSandboxes:
             else self.backend.shell(action.command or ""),
             stdin=(action.patch or "").encode(),
             cwd=action.workdir or WORKSPACE,
-            variables={
-                **BASE_VARIABLES,
-                "TERM": "xterm" if action.tty else "dumb",
-                **run.environment.variables,
-            },
+            variables={**BASE_VARIABLES, "TERM": "xterm" if action.tty else "dumb", **run.environment.variables},
             tty=bool(action.tty),
             timeout_seconds=PATCH_SECONDS if is_patch else settings.COMMAND_SECONDS,
             full_rate_bytes=min(room, settings.COMMAND_OUTPUT_BYTES),

@@ -109,13 +109,7 @@ def _create_cluster(binaries: Path, user: pwd.struct_passwd | None) -> None:
     shutil.rmtree(draft, ignore_errors=True)
     _make_private(draft, user)
     # Only the server's user can reach the socket, so it needs no password.
-    options = [
-        "--username=sandgate",
-        "--auth-local=trust",
-        "--auth-host=reject",
-        "--encoding=UTF8",
-        "--no-locale",
-    ]
+    options = ["--username=sandgate", "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--no-locale"]
     result = subprocess.run(
         [binaries / "initdb", "-D", draft, *options],
         capture_output=True,

@@ -147,14 +147,7 @@ def _application_children(listener: socket.socket) -> list[Child]:
         "PYTHONPATH": os.pathsep.join(filter(None, [code, os.environ.get("PYTHONPATH")])),
     }
     celery = [sys.executable, "-m", "celery", "--quiet", "--app", "config.celery"]
-    worker = [
-        *celery,
-        "worker",
-        "--pool=threads",
-        "--without-gossip",
-        "--without-mingle",
-        "--without-heartbeat",
-    ]
+    worker = [*celery, "worker", "--pool=threads", "--without-gossip", "--without-mingle", "--without-heartbeat"]
     turns = [f"--queues={SHARED_QUEUE}", f"--concurrency={settings.WORKER_THREADS}", "--disable-prefetch"]
     web = [sys.executable, "-m", "apps.launcher.web", str(listener.fileno())]
     beat = [*celery, "beat", "--scheduler=celery.beat:Scheduler"]
@@ -162,9 +155,7 @@ def _application_children(listener: socket.socket) -> list[Child]:
         Child("web", web, environment=environment, listener=listener),
         Child("worker", [*worker, *turns, "--hostname=worker@%h"], environment=environment),
         Child(
-            "sweeper",
-            [*worker, "--queues=sweeps", "--concurrency=1", "--hostname=sweeper@%h"],
-            environment=environment,
+            "sweeper", [*worker, "--queues=sweeps", "--concurrency=1", "--hostname=sweeper@%h"], environment=environment
         ),
         Child("beat", beat, environment=environment),
     ]

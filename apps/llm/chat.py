@@ -49,10 +49,7 @@ class ChatExchange:
         schema = {"name": "answer", "schema": agent.output_schema}
         return {
             "model": agent.model,
-            "messages": [
-                {"role": "system", "content": request.instructions},
-                *self._messages(request.history),
-            ],
+            "messages": [{"role": "system", "content": request.instructions}, *self._messages(request.history)],
             "stream": True,
             **present(
                 tools=[{"type": "function", "function": tool.model_dump()} for tool in request.tools],

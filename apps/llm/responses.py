@@ -20,10 +20,7 @@ from apps.runs.content import Invocation, Part, ProviderData, text_of
 
 TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
-PERMANENT_FAILURES = {
-    "context_length_exceeded": "context_length_exceeded",
-    "invalid_prompt": "invalid_request",
-}
+PERMANENT_FAILURES = {"context_length_exceeded": "context_length_exceeded", "invalid_prompt": "invalid_request"}
 
 
 class ResponsesExchange:
@@ -38,11 +35,7 @@ class ResponsesExchange:
 
     def body(self, request: Request) -> dict[str, Any]:
         agent = request.agent
-        schema = agent.output_schema and {
-            "type": "json_schema",
-            "name": "answer",
-            "schema": agent.output_schema,
-        }
+        schema = agent.output_schema and {"type": "json_schema", "name": "answer", "schema": agent.output_schema}
         return {
             "model": agent.model,
             "instructions": request.instructions,
@@ -107,10 +100,7 @@ class ResponsesExchange:
             text = "\n\n".join(part["text"] for part in item.get("summary") or item.get("content") or [])
             return Text(text, True, kept("id", "summary", "content", "encrypted_content"))
         if item["type"] == "function_call":
-            return Call(
-                Invocation.from_model(item.get("call_id"), item.get("name"), item.get("arguments")),
-                kept("id"),
-            )
+            return Call(Invocation.from_model(item.get("call_id"), item.get("name"), item.get("arguments")), kept("id"))
         return None
 
     def _input(self, entry: Entry) -> dict[str, Any] | None:

@@ -32,8 +32,4 @@ def redis_answers() -> bool:
 
 def readiness() -> dict[str, bool]:
     database = _answers(_database)
-    return {
-        "database": database,
-        "redis": redis_answers(),
-        "worker": database and _answers(answering_hosts().exists),
-    }
+    return {"database": database, "redis": redis_answers(), "worker": database and _answers(answering_hosts().exists)}

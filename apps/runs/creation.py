@@ -124,11 +124,7 @@ def _checked_files(files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
         if path in checked:
             raise BadRequest(f"Two files have the path {path}.", param=f"{param}[{index}].path")
         checked[path] = data
-    folders = {
-        WORKSPACE,
-        OUTPUTS,
-        *(str(parent) for path in checked for parent in PurePosixPath(path).parents),
-    }
+    folders = {WORKSPACE, OUTPUTS, *(str(parent) for path in checked for parent in PurePosixPath(path).parents)}
     if clashes := sorted(folders & checked.keys()):
         raise BadRequest(f"{clashes[0]} is a folder, so it can't also be a file.", param=param)
     return checked

@@ -91,11 +91,7 @@ class BubblewrapSandbox:
         if program is None:
             raise SandboxError("bubblewrap is not installed, or is too old; `sandgate doctor` names the fix")
         launched = bubblewrap.launch(
-            program=program,
-            mounts=mounts,
-            uid=uid,
-            scratch_bytes=SCRATCH_BYTES,
-            silence_limit=settings.LEASE_SECONDS,
+            program=program, mounts=mounts, uid=uid, scratch_bytes=SCRATCH_BYTES, silence_limit=settings.LEASE_SECONDS
         )
         self._process = launched.process
         await host_thread.loop.create_unix_connection(lambda: self._link, sock=launched.channel)

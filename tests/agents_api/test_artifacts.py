@@ -51,7 +51,8 @@ def test_a_deleted_artifact_is_gone_and_is_not_published_again(cast):
 def test_links_pipes_and_oversized_files_are_named_and_not_published(cast, server):
     secret = server.data / "state" / "secret-key"
     handle = cast.owner.finish(
-        f"cd outputs; ln -s {secret} link; ln -s {secret.parent} folder; mkfifo pipe; truncate -s 201M huge; echo ok > fine"
+        f"cd outputs; ln -s {secret} link; ln -s {secret.parent} folder; "
+        "mkfifo pipe; truncate -s 201M huge; echo ok > fine"
     )
     assert list(artifacts(handle)) == ["/workspace/outputs/fine"]
     notice = handle.items[-1].content[0].text

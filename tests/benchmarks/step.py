@@ -41,9 +41,8 @@ def main():
             theirs += codex_turn()
     print(f"One step, from the model's reply to its next request: {ROUNDS} turns of {COMMANDS} commands each")
     for name, times in (("Sandgate", ours), (f"codex exec {version('openai-codex-cli-bin')}", theirs)):
-        print(
-            f"  {name:<22} median {statistics.median(times):6.1f} ms   p95 {statistics.quantiles(times, n=20)[-1]:6.1f} ms"
-        )
+        median, p95 = statistics.median(times), statistics.quantiles(times, n=20)[-1]
+        print(f"  {name:<22} median {median:6.1f} ms   p95 {p95:6.1f} ms")
     ratio = statistics.median(ours) / statistics.median(theirs)
     print(f"  Ratio of the medians: {ratio:.2f} (the target is at most {TARGET})")
     sys.exit(ratio > TARGET)

@@ -59,7 +59,8 @@ def test_commands_run_as_an_unprivileged_user_of_their_own(cast, server):
 
 def test_two_runs_cannot_see_each_other(cast):
     first = cast.owner.finish("touch secret-file /tmp/secret-file ~/secret-file /dev/shm/secret-file; sleep 90301 &")
-    look = "find /workspace /tmp /home /dev/shm /opt /run -name 'secret-*' | wc -l; grep -l '9030[1]' /proc/*/cmdline | wc -l"
+    look = "find /workspace /tmp /home /dev/shm /opt /run -name 'secret-*' | wc -l; "
+    look += "grep -l '9030[1]' /proc/*/cmdline | wc -l"
     assert first.send(look).wait().outputs[1].split() == ["4", "1"]
     assert cast.owner.finish(look).outputs[0].split() == ["0", "0"]
     assert processes_with("sleep 90301")

@@ -7,10 +7,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [
-        ("runs", "0001_initial"),
-        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
-    ]
+    dependencies = [("runs", "0001_initial"), migrations.swappable_dependency(settings.AUTH_USER_MODEL)]
 
     operations = [
         migrations.CreateModel(
@@ -54,26 +51,19 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.CharField(db_collation="C", max_length=40, primary_key=True, serialize=False)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                (
-                    "choice",
-                    models.CharField(choices=[("approve", "Approve"), ("deny", "Deny")], max_length=20),
-                ),
+                ("choice", models.CharField(choices=[("approve", "Approve"), ("deny", "Deny")], max_length=20)),
                 ("digest", models.CharField(max_length=64)),
                 ("sealed_reason", models.BinaryField()),
                 (
                     "approval",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="decisions",
-                        to="approvals.approval",
+                        on_delete=django.db.models.deletion.CASCADE, related_name="decisions", to="approvals.approval"
                     ),
                 ),
                 (
                     "reviewer",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to=settings.AUTH_USER_MODEL,
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
                     ),
                 ),
                 ("run", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="runs.run")),

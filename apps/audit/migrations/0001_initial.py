@@ -29,7 +29,7 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["project_id", "id"], name="audit_entry_project_93c2c8_idx"),
                     models.Index(fields=["run_id", "id"], name="audit_entry_run_id_64cb78_idx"),
-                ],
+                ]
             },
         ),
         pgtrigger.migrations.AddTrigger(

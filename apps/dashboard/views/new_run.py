@@ -25,8 +25,7 @@ class ManyFiles(forms.FileInput):
 
 class NewRunForm(Form):
     task = Text(
-        rows=7,
-        help_text="For the model playbook: one command a line. Start a line with ! to ask for escalation.",
+        rows=7, help_text="For the model playbook: one command a line. Start a line with ! to ask for escalation."
     )
     model = forms.CharField(
         max_length=200, help_text="playbook is built in. Any other name goes to the project's endpoint."

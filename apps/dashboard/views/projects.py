@@ -23,10 +23,7 @@ class PolicyForm(Form):
         choices=[
             (SandboxMode.READ_ONLY, "read-only: every write to the workspace needs an escalation"),
             (SandboxMode.WORKSPACE_WRITE, "workspace-write: only protected paths, such as .git, need one"),
-            (
-                SandboxMode.FULL_ACCESS,
-                "danger-full-access: the whole workspace is writable, and still nothing else",
-            ),
+            (SandboxMode.FULL_ACCESS, "danger-full-access: the whole workspace is writable, and still nothing else"),
         ],
     )
     approval_policy = forms.ChoiceField(

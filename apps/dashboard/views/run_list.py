@@ -33,9 +33,7 @@ LOOKUPS = {
 
 class Filters(Form):
     q = forms.CharField(
-        label="Title or id",
-        required=False,
-        widget=forms.SearchInput({"placeholder": "Search titles, or paste an id"}),
+        label="Title or id", required=False, widget=forms.SearchInput({"placeholder": "Search titles, or paste an id"})
     )
     state = forms.ChoiceField(required=False, choices=[("", "Any"), *RunState.choices])
     owner = forms.ChoiceField(required=False)

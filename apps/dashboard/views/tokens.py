@@ -36,11 +36,7 @@ def tokens(request: PageRequest) -> HttpResponse:
         given = form.cleaned_data
         holder = holders[given["holder"]]
         secret = issue_token(
-            user=holder.user,
-            project=holder.project,
-            label=given["label"],
-            days=given["days"],
-            actor=access.user,
+            user=holder.user, project=holder.project, label=given["label"], days=given["days"], actor=access.user
         )
     context = {"form": form, "secret": secret, "tokens": _managed(access).order_by("-id")}
     return render(request, "projects/tokens.html", context, status=form.status)

@@ -13,5 +13,5 @@ class Migration(migrations.Migration):
                 ("id", models.CharField(max_length=40, primary_key=True, serialize=False)),
                 ("seen_at", models.DateTimeField(null=True)),
             ],
-        ),
+        )
     ]

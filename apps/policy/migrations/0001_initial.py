@@ -6,18 +6,13 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [
-        ("accounts", "0001_initial"),
-    ]
+    dependencies = [("accounts", "0001_initial")]
 
     operations = [
         migrations.CreateModel(
             name="PolicyVersion",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("number", models.PositiveIntegerField()),
                 ("document", models.JSONField()),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
@@ -30,8 +25,6 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "constraints": [models.UniqueConstraint(fields=("project", "number"), name="one_policy_version")],
-            },
-        ),
+            options={"constraints": [models.UniqueConstraint(fields=("project", "number"), name="one_policy_version")]},
+        )
     ]

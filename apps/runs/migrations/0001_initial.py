@@ -7,10 +7,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [
-        ("accounts", "0001_initial"),
-        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
-    ]
+    dependencies = [("accounts", "0001_initial"), migrations.swappable_dependency(settings.AUTH_USER_MODEL)]
 
     operations = [
         migrations.CreateModel(
@@ -87,9 +84,7 @@ class Migration(migrations.Migration):
                 (
                     "owner",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="runs",
-                        to=settings.AUTH_USER_MODEL,
+                        on_delete=django.db.models.deletion.PROTECT, related_name="runs", to=settings.AUTH_USER_MODEL
                     ),
                 ),
                 (
@@ -182,10 +177,7 @@ class Migration(migrations.Migration):
                 ("turn_id", models.CharField(blank=True, max_length=40)),
                 ("item_id", models.CharField(blank=True, max_length=40)),
                 ("sealed_data", models.BinaryField()),
-                (
-                    "run",
-                    models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, to="runs.run"),
-                ),
+                ("run", models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, to="runs.run")),
             ],
         ),
         migrations.CreateModel(
@@ -199,10 +191,7 @@ class Migration(migrations.Migration):
                 ),
                 ("key_digest", models.CharField(max_length=64)),
                 ("body_digest", models.CharField(max_length=64)),
-                (
-                    "run",
-                    models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, to="runs.run"),
-                ),
+                ("run", models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, to="runs.run")),
             ],
         ),
         migrations.CreateModel(
@@ -247,9 +236,7 @@ class Migration(migrations.Migration):
                 ),
                 ("run", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="runs.run")),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.CreateModel(
             name="Turn",
@@ -281,9 +268,7 @@ class Migration(migrations.Migration):
                 ("sealed_error", models.BinaryField()),
                 ("run", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="runs.run")),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.AddField(
             model_name="item",
@@ -307,17 +292,13 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-            options={
-                "abstract": False,
-            },
+            options={"abstract": False},
         ),
         migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["project", "id"], name="runs_run_project_3e3d13_idx"),
+            model_name="run", index=models.Index(fields=["project", "id"], name="runs_run_project_3e3d13_idx")
         ),
         migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["state", "host_id"], name="runs_run_state_9444fd_idx"),
+            model_name="run", index=models.Index(fields=["state", "host_id"], name="runs_run_state_9444fd_idx")
         ),
         migrations.AddIndex(
             model_name="event",

@@ -22,5 +22,5 @@ class Migration(migrations.Migration):
                 ("is_last", models.BooleanField()),
                 ("sealed_data", models.BinaryField()),
             ],
-        ),
+        )
     ]
