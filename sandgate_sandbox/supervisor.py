@@ -47,9 +47,25 @@ class Command:
         self.skipped = 0
         self.unsent_input = b""
 
-    def signal_group(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, number)
+    def send_signal(self, number: int) -> None:
+        """SIGKILL also reaches what has left the process group, as `timeout` and job control do."""
+        relatives = family_of(self.pid) if number == signal.SIGKILL else set()
+        for target in (-self.pid, *relatives):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(target, number)
+
+
+def family_of(leader: int) -> set[int]:
+    """The processes in the leader's session, and their descendants."""
+    parents, family = {}, set()
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
+            parents[pid], _, session = map(int, file.read().rpartition(b")")[2].split()[1:4])
+            if session == leader:
+                family.add(pid)
+    while children := {pid for pid, parent in parents.items() if parent in family} - family:
+        family |= children
+    return family
 
 
 def become_command(request: dict, stdin: int, output: int) -> None:
@@ -140,7 +156,7 @@ class Supervisor:
                 if request["op"] == "input":
                     command.unsent_input += body
                 elif request["op"] == "signal":
-                    command.signal_group(request["signal"])
+                    command.send_signal(request["signal"])
 
     def start(self, request: dict, stdin: bytes) -> None:
         streams: tuple[int, ...] = ()
@@ -197,7 +213,7 @@ class Supervisor:
         self.write_input(command)
         if now > command.deadline and not command.timed_out:
             command.timed_out = True
-            command.signal_group(signal.SIGKILL)
+            command.send_signal(signal.SIGKILL)
         exited = command.exit_code is not None and not command.exit_reported
         report_exit = exited and (command.fd is None or now > command.exit_due)
         if command.sample and (now > command.sample_due or report_exit or command.fd is None):

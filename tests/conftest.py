@@ -33,9 +33,9 @@ def server(model, django_db_blocker):
 def cast(server):
     logs = [server.data / "logs" / f"{name}.log" for name in ("web", "worker", "sweeper")]
     sizes = [log.stat().st_size for log in logs]
-    yield Cast(server.url)
+    yield (people := Cast(server.url))
     logged = "".join(log.read_bytes()[size:].decode() for log, size in zip(logs, sizes, strict=True))
-    assert " ERROR " not in logged, logged
+    assert people.expects_errors or " ERROR " not in logged, logged
 
 
 @pytest.fixture(scope="session")

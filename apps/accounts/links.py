@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.access import access_of, may_manage_account
+from apps.accounts.access import access_of, may_manage_account, people
 from apps.accounts.members import DEFAULT_PROJECT, create_user, ensure_project, record_for_user
 from apps.accounts.models import Role, SignInLink, User
 from apps.accounts.tokens import hash_secret
@@ -35,10 +35,16 @@ def issue_link(*, user: User | None, issuer: User | None) -> str:
 
 def find_link(secret: str) -> SignInLink:
     link = SignInLink.objects.filter(secret_hash=hash_secret(secret), expires_at__gt=timezone.now()).first()
-    # An issuer who kept a link must not gain by it after losing their role, or after its user gains one.
-    if link is None or (link.user and link.issuer and not may_manage_account(access_of(link.issuer), link.user)):
+    if link is None or not _still_holds(link):
         raise NotFound("This link was already used, or is no longer valid. Ask an admin for a new one.")
     return link
+
+
+def _still_holds(link: SignInLink) -> bool:
+    if link.user is None:  # the first admin's link may linger in a log
+        return not people().filter(memberships__roles__contains=[Role.ADMIN], last_login__isnull=False).exists()
+    # An issuer who kept a link must not gain by it after losing their role, or after its user gains one.
+    return link.issuer is None or may_manage_account(access_of(link.issuer), link.user)
 
 
 @transaction.atomic

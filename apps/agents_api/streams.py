@@ -11,9 +11,10 @@ import re
 import secrets
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from django.db import InterfaceError, OperationalError
 from django.http import HttpResponse
 
 from apps.accounts.tokens import authenticate_token
@@ -114,9 +115,13 @@ class _Stream:
 
     def _read(self) -> str:
         """Access is checked on every read, so nothing is sent after it ends."""
+        position = replace(self._subscription)
         try:
             run = get_run(authenticate_token(self._token), self._subscription.run_id)
             text = self._new_frames(run) or self._reminder(run)
+        except (OperationalError, InterfaceError):  # Postgres is restarting; go on from the same event
+            self._subscription, self._is_over, self._is_behind = position, False, False
+            return ""
         except (SandgateError, KeyGone) as error:
             self._is_over = True
             message = error.message if isinstance(error, SandgateError) else "The session was deleted."

@@ -27,6 +27,8 @@ from apps.runs.models import (
 from apps.runs.selectors import calls_of, get_run
 from apps.runs.writer import RunWriter, writing
 
+SETUP_INTERRUPTED = "Setup was interrupted, and its commands are never run twice. Start a new run."
+
 
 def complete_turn(writer: RunWriter) -> None:
     _end_turn(writer, TurnStatus.COMPLETED, SYSTEM)
@@ -35,11 +37,9 @@ def complete_turn(writer: RunWriter) -> None:
 
 def fail_turn(writer: RunWriter, *, code: str, message: str) -> None:
     """The run stays usable, unless its environment was still being prepared."""
-    _abandon_work(writer, SYSTEM, f"The turn failed: {message}", background_too=False)
+    writer.proceed_without_audit()
     writer.run.error = message
-    if writer.run.environment_state == EnvironmentState.PREPARING:
-        writer.run.environment_state = EnvironmentState.FAILED
-        writer.emit(EventKind.ENVIRONMENT_FAILED)
+    _abandon_work(writer, SYSTEM, f"The turn failed: {message}", background_too=False)
     _end_turn(writer, TurnStatus.FAILED, SYSTEM, code, message)
     _rest(writer)
 
@@ -59,6 +59,7 @@ def request_stop(*, access: Access, run_id: str, reason: str) -> Run:
     with writing(run_id) as writer:
         run = writer.run
         if run.state not in (RunState.STOPPING, RunState.STOPPED):
+            writer.proceed_without_audit()
             run.stop = Stop(actor=access.user.username, reason=reason)
             writer.audit("run.stop_requested", actor=access.user, reason=reason)
             _abandon_work(writer, access.user, "An operator stopped the run.", background_too=True)
@@ -74,6 +75,7 @@ def confirm_stop(writer: RunWriter, *, processes_left: int) -> None:
     run = writer.run
     if run.state != RunState.STOPPING or run.stop is None:
         return
+    writer.proceed_without_audit()
     writer.flush()
     for call in calls_of(run.id).filter(status=CallStatus.RUNNING):  # an earlier turn's background commands
         calls.refuse(writer, call, CallStatus.CANCELLED, "An operator stopped the run.")
@@ -123,6 +125,9 @@ def _abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: 
     for call in open_calls if background_too else open_calls.filter(is_answered=False):
         outcome = "It was killed, and may have partly run." if call.started_at else "It has no result."
         calls.refuse(writer, call, CallStatus.CANCELLED, f"{why} {outcome}")
+    if run.environment_state == EnvironmentState.PREPARING:
+        run.environment_state, run.error = EnvironmentState.FAILED, run.error or SETUP_INTERRUPTED
+        writer.emit(EventKind.ENVIRONMENT_FAILED)
     if run.host_id:
         announce_on_commit(run.host_id)  # the host kills the commands of cancelled calls
 

@@ -1,11 +1,15 @@
 """Writing a process's output and exit to Postgres."""
 
+import math
+
+from apps.core.errors import NotFound
 from apps.core.text import whole_characters
 from apps.execution.process import Process
+from apps.execution.run_sandboxes import RunSandboxes
 from apps.runs import calls
 from apps.runs.models import CallStatus, EventKind, ToolCall
 from apps.runs.selectors import calls_of
-from apps.runs.writer import RunWriter
+from apps.runs.writer import RunWriter, writing
 
 CHUNK_BYTES = 64 * 1024
 SANDBOX_ENDED = "The sandbox ended while this was running, so its outcome is unknown. It was not run again."
@@ -36,6 +40,21 @@ def record_progress(writer: RunWriter, process: Process) -> ToolCall:
     elif is_running and progress.is_closed:
         calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
     return call
+
+
+def record_unrecorded(sandboxes: RunSandboxes, *, before: float = math.inf) -> None:
+    """Record each process whose news is older than `before`, in a commit of its own."""
+    for process in list(sandboxes.processes.values()):
+        if (since := process.unrecorded_since) and since <= before:
+            try:
+                with writing(sandboxes.run_id) as writer:
+                    writer.proceed_without_audit()
+                    record_progress(writer, process)
+            except NotFound:
+                process.unrecorded_since = None
+            except Exception:
+                process.mark_unrecorded()
+                raise
 
 
 def _chunks(data: bytes) -> list[bytes]:

@@ -77,6 +77,12 @@ class RunSandboxes:
             self.end_main()
             return True
 
+    def narrow_to(self, mode: SandboxMode) -> None:
+        """End the sandbox, with all that runs in it, if it allows more than `mode` does."""
+        with self._lock:
+            if (spec := self._main_spec) and not spec.is_setup and not spec.mode.is_within(mode):
+                self.end_main()
+
     def end_main(self) -> None:
         with self._lock:
             if self._main:

@@ -57,6 +57,7 @@ def launch(lease: Lease, call: ToolCall, mode: SandboxMode, patience: Patience) 
     assert action is not None
     lease.check()
     if action.kind is ActionKind.STDIN:
+        lease.sandboxes.narrow_to(mode)
         process = lease.sandboxes.processes.get(action.session_id or 0)
         if process is None or (action.chars and process.has_ended):
             return Flight(call, patience, time.monotonic(), refusal="Nothing was typed: the command has ended.")

@@ -1,6 +1,7 @@
 """Preparing a run's environment: its files, then its setup commands."""
 
 from apps.approvals import gate
+from apps.execution.endings import SETUP_INTERRUPTED
 from apps.execution.lease import Lease
 from apps.execution.running import Patience, land, launch, outcome, wait_for_any
 from apps.policy.actions import Action, ActionKind
@@ -21,7 +22,7 @@ class SetupFailed(Exception):
 def prepare_environment(lease: Lease) -> None:
     run, sandboxes = lease.run, lease.sandboxes
     if run.environment_state == EnvironmentState.PREPARING:
-        raise SetupFailed("Setup was interrupted, and its commands are never run twice. Start a new run.")
+        raise SetupFailed(SETUP_INTERRUPTED)
     if run.environment_state != EnvironmentState.PENDING:
         return
     sandboxes.create_workspace((file.path, blobs.read(file.id)) for file in run.environment.files)

@@ -1,11 +1,13 @@
 """The tool calls of one model reply, from the gate to their answers."""
 
+import itertools
+import math
 import time
 
 from apps.approvals import gate
 from apps.core.text import decode
 from apps.execution.lease import Lease
-from apps.execution.recording import SANDBOX_ENDED
+from apps.execution.recording import SANDBOX_ENDED, record_progress
 from apps.execution.running import Flight, land, launch, outcome, wait_for_any
 from apps.harness.tools import MalformedCall, action_for, patience_for
 from apps.policy.actions import ActionKind
@@ -18,6 +20,7 @@ from apps.runs.writer import RunWriter
 
 # Calls start in order. A command that is still running after this long no longer holds up the next one.
 HEAD_START_SECONDS = 1
+DECISION_POLL_SECONDS = 1
 
 
 class StepCalls:
@@ -55,9 +58,12 @@ class StepCalls:
         """Deal with calls that an earlier task started. None is ever started again."""
         for call in self.unanswered:
             process = self._lease.sandboxes.processes.get(call.item.position)
-            if process:
+            if process and not process.has_ended:
                 self._flights.append(Flight(call, patience_for(call.invocation), time.monotonic(), process))
             elif call.status not in (CallStatus.QUEUED, CallStatus.WAITING):
+                if process:
+                    self._calls[call.id] = call = record_progress(writer, process)
+                    writer.flush()
                 if call.status == CallStatus.RUNNING:
                     calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
                 calls.answer(writer, call, f"{outcome(call)}\nOutput:\n{decode(excerpts([call])[call.id])}")
@@ -79,8 +85,10 @@ class StepCalls:
         if self._starting:
             (call, mode), self._starting = self._starting, None
             self._flights.append(launch(self._lease, call, mode, patience_for(call.invocation)))
-        queued = self._next_queued()
-        wait_for_any(self._lease, self._flights, until=self._earliest_start(queued) if queued else float("inf"))
+        until = self._earliest_start(queued) if (queued := self._next_queued()) else math.inf
+        if any(map(_awaits_reviewer, self.unanswered)):
+            until = min(until, time.monotonic() + DECISION_POLL_SECONDS)
+        wait_for_any(self._lease, self._flights, until=until)
 
     def _settle_waiting(self, writer: RunWriter) -> None:
         waiting = [call.id for call in self.unanswered if call.status == CallStatus.WAITING]
@@ -89,11 +97,13 @@ class StepCalls:
         writer.flush()
         for call in calls_of(writer.run.id).filter(id__in=waiting).order_by("item__position"):
             self._calls[call.id] = call  # a function's result arrives on its row
-            if call.status == CallStatus.WAITING and call.approval_id:
+            if _awaits_reviewer(call):
                 gate.settle(writer, call)
 
     def _next_queued(self) -> ToolCall | None:
-        return next((call for call in self.unanswered if call.status == CallStatus.QUEUED), None)
+        """Nothing overtakes a call that waits for a reviewer, or it could change what that call will do."""
+        in_line = itertools.takewhile(lambda call: not _awaits_reviewer(call), self.unanswered)
+        return next((call for call in in_line if call.status == CallStatus.QUEUED), None)
 
     def _earliest_start(self, call: ToolCall) -> float:
         """Only commands overlap. A patch or typed input runs alone."""
@@ -102,4 +112,8 @@ class StepCalls:
         involved = [call, *(flight.call for flight in self._flights)]
         if all(each.action and each.action.kind is ActionKind.COMMAND for each in involved):
             return self._flights[-1].started + HEAD_START_SECONDS
-        return float("inf")
+        return math.inf
+
+
+def _awaits_reviewer(call: ToolCall) -> bool:
+    return call.status == CallStatus.WAITING and bool(call.approval_id)

@@ -7,6 +7,7 @@ from celery import shared_task, signals
 from django.db import connection
 
 from apps.execution.host import local_host
+from apps.execution.watch import Watch
 from apps.harness.turn import drive
 from apps.runs.turns import SHARED_QUEUE, host_queue
 
@@ -34,6 +35,7 @@ def become_host(instance: Any, **_: Any) -> None:
     try:
         host = local_host()
         host.open()
+        Watch(host).start()
     except Exception:  # Celery would carry on, with nobody watching for stops
         logger.exception("This worker could not become a host")
         os._exit(1)

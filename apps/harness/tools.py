@@ -19,6 +19,7 @@ from sandgate_sandbox import patch
 
 MAX_COMMAND_BYTES = 100_000  # the kernel's limit for one argument is 128 KiB
 MAX_ARGUMENT_CHARS = 4 * 2**20
+MAX_ARGUMENT_DEPTH = 64
 MAX_WAIT_MS = 300_000
 BYTES_PER_TOKEN = 4
 WAIT = "How long to wait for it to end before returning the output so far, in milliseconds."
@@ -180,7 +181,15 @@ def _object(invocation: Invocation) -> dict[str, Any]:
         raise MalformedCall(f"the arguments are not valid JSON: {error}") from error
     if not isinstance(value, dict):
         raise MalformedCall("the arguments must be a JSON object")
+    if _depth(value) > MAX_ARGUMENT_DEPTH:
+        raise MalformedCall(f"the arguments are nested over {MAX_ARGUMENT_DEPTH} deep")
     return value
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _parse(invocation: Invocation, kind: type[A]) -> A:

@@ -1,14 +1,12 @@
 """Redis can lose a task and a worker can die. The sweep finds the work that was left, in Postgres."""
 
-import contextlib
-
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from apps.approvals.decisions import expire_overdue
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
-from apps.core.errors import NotFound
+from apps.execution.host import surviving
 from apps.runs.models import Run, RunState, Tombstone
 from apps.runs.turns import requeue, wake
 from apps.runs.writer import RunWriter, writing
@@ -20,11 +18,12 @@ def sweep() -> None:
     overdue = Approval.objects.filter(status=ApprovalStatus.PENDING, expires_at__lte=now)
     stalled = Run.objects.filter(state__in=[RunState.QUEUED, RunState.RUNNING], due_at__lte=now)
     for run_id in {*overdue.values_list("run_id", flat=True), *stalled.values_list("id", flat=True)}:
-        with contextlib.suppress(NotFound), writing(run_id) as writer:
+        with surviving("sweeping a run"), writing(run_id) as writer:
             expire_overdue(writer)
             _revive(writer)
     for tombstone in Tombstone.objects.filter(key_destroyed=False):
-        destroy_key(tombstone.run_id)
+        with surviving("destroying a key"):
+            destroy_key(tombstone.run_id)
     Session.objects.filter(expire_date__lt=now).delete()
 
 

@@ -1,6 +1,7 @@
 """The one way to change a run: under its row lock, with its events and audit entries in the same commit."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from django.db import models, transaction
 from django.utils import timezone
 
 from apps.audit import log as audit
-from apps.audit.log import Actor
+from apps.audit.log import Actor, AuditFailed
 from apps.core.errors import NotFound
 from apps.core.hints import announce_on_commit
 from apps.policy.decide import Boundary
@@ -17,6 +18,7 @@ from apps.runs.content import ItemContent, Part
 from apps.runs.models import PAGE_ONLY_KINDS, Event, EventKind, Item, ItemKind, ItemStatus, Run, RunState
 from apps.runs.selectors import boundary_of
 
+logger = logging.getLogger(__name__)
 UNINDEXED_KINDS = (ItemKind.USER, ItemKind.FUNCTION_RESULT, *PAGE_ONLY_KINDS)
 
 
@@ -26,6 +28,7 @@ class RunWriter:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._stored = self._columns()
+        self._needs_audit = True
         self._events: list[Event] = []
         self._rows: dict[str, models.Model] = {}
 
@@ -46,7 +49,17 @@ class RunWriter:
         self._events.append(event)
 
     def audit(self, action: str, *, actor: Actor, **details: Any) -> None:
-        audit.record(action, actor=actor, project_id=self.run.project_id, run_id=self.run.id, **details)
+        try:
+            with contextlib.nullcontext() if self._needs_audit else transaction.atomic():
+                audit.record(action, actor=actor, project_id=self.run.project_id, run_id=self.run.id, **details)
+        except AuditFailed:
+            if self._needs_audit:
+                raise
+            logger.exception("The audit log lacks %s by %s for %s", action, actor.id, self.run.id)
+
+    def proceed_without_audit(self) -> None:
+        """For a change that only ends things. A log that refuses entries must not keep a run from stopping."""
+        self._needs_audit = False
 
     def set_state(self, state: RunState, event: EventKind = EventKind.RUN_CHANGED) -> None:
         self.run.state = state

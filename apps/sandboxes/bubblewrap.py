@@ -169,6 +169,10 @@ class BubblewrapBackend:
         _cgroup(run_id).remove()
         return len(left)
 
+    def release_leftovers(self) -> None:
+        for folder in settings.DATA.runs.glob("run_*"):
+            _cgroup(folder.name).remove()
+
     def remove_workspace(self, run_id: str) -> None:
         with _as_sandbox_error():
             RunFolder(run_id).remove()

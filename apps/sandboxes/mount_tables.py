@@ -1,11 +1,13 @@
 """What the kernel, and not our own records, says that sandboxes have mounted."""
 
-import contextlib
+import errno
 import os
 import re
 from pathlib import Path
 
 from apps.core.paths import WORKSPACE
+
+GONE_OR_NOT_OURS = (errno.ENOENT, errno.ESRCH, errno.EINVAL, errno.EACCES, errno.EPERM)
 
 
 def processes_of(run_id: str) -> list[int]:
@@ -13,9 +15,12 @@ def processes_of(run_id: str) -> list[int]:
     mark = f"/{run_id}/workspace {WORKSPACE} ".encode()
     found = []
     for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
+        try:
             if mark in (process / "mountinfo").read_bytes():
                 found.append(int(process.name))
+        except OSError as error:
+            if error.errno not in GONE_OR_NOT_OURS:  # any other failure to look must not pass for "none left"
+                raise
     return found
 
 

@@ -90,4 +90,7 @@ class Backend(Protocol):
     def kill_all(self, run_id: str) -> int:
         """Kill the run's processes, even those of an earlier worker. Return how many are left."""
 
+    def release_leftovers(self) -> None:
+        """At a worker's start: free whatever a crashed one still held for its sandboxes."""
+
     def remove_workspace(self, run_id: str) -> None: ...

@@ -114,7 +114,9 @@ def test_a_message_during_the_last_reply_is_still_answered(cast, model):
 
 
 def test_cancel_kills_the_command_and_leaves_the_session_usable(cast):
-    handle = cast.owner.start("echo started; sleep 90210\necho never").wait_for_output("started")
+    handle = cast.owner.start(
+        "setsid sleep 90210 & echo started; timeout 600 sleep 90210; true\necho never"
+    ).wait_for_output("started")
     eventually(lambda: processes_with("sleep 90210"))
     handle.cancel()
     assert (handle.turn.status, handle.state) == ("cancelled", "idle")

@@ -1,3 +1,4 @@
+from tests.support.installation import eventually, processes_with
 from tests.support.model_server import escalate, patch, run, type_in
 
 REPOSITORY = ["git init -q"]
@@ -82,11 +83,32 @@ def test_a_narrowed_policy_binds_existing_runs_and_their_open_requests(cast, ser
     assert sorted(path.name for path in server.workspace(handle.id).iterdir()) == ["before", "outputs"]
 
 
-def test_parallel_requests_are_asked_together_and_decided_apart(cast, model):
-    script = model.script([escalate("echo one"), escalate("echo two"), run("echo three")])
+def test_a_narrowed_mode_ends_a_shell_that_was_opened_under_the_wider_one(cast, server, model):
+    cast.set_policy(sandbox_mode="danger-full-access")
+    script = model.script(run("sleep 90101 & sh", tty=True, yield_time_ms=100), type_in("touch .git/before\n"))
+    handle = cast.owner.finish("Go", script, setup=REPOSITORY)
+    git = server.workspace(handle.id) / ".git"
+    eventually((git / "before").exists)
+    cast.set_policy()
+    eventually(lambda: not processes_with("sleep 90101"))
+    script.replies = [type_in("touch .git/after\n")]
+    assert handle.send("Again").wait().calls[-1]["status"] == "failed"
+    assert not (git / "after").exists()
+
+
+def test_parallel_requests_are_asked_together_and_nothing_overtakes_them(cast, server, model):
+    script = model.script([escalate("echo one >> log"), escalate("echo two >> log"), run("echo three >> log")])
     handle = cast.owner.start("Go", script).wait("waiting")
     first, second = handle.approvals
     cast.reviewer.decide(second)
+    assert [call["status"] for call in handle.wait("waiting").calls] == ["waiting", "queued", "queued"]
     cast.reviewer.decide(first, "deny")
     handle.wait()
-    assert [result.split()[-1] for result in script.results] == ["run.", "two", "three"]
+    assert (server.workspace(handle.id) / "log").read_text() == "two\nthree\n"
+
+
+def test_an_approved_call_does_not_wait_for_a_long_command_beside_it(cast, model):
+    script = model.script([run("until [ -e go ]; do sleep 0.05; done", yield_time_ms=300_000), escalate("touch go")])
+    handle = cast.owner.start("Go", script)
+    cast.reviewer.decide(handle.pending())
+    assert handle.wait().exit_codes == [0, 0]

@@ -6,7 +6,7 @@ from django.db import DatabaseError, connection, transaction
 
 from apps.audit import log as audit
 from apps.audit.models import Entry
-from tests.support.installation import eventually
+from tests.support.installation import processes_with
 
 
 def test_a_runs_story_is_recorded_with_its_actors(cast):
@@ -46,22 +46,26 @@ def test_an_entry_is_written_only_with_its_change(cast):
     assert not Entry.objects.filter(action="test.entry").exists()
 
 
-def test_an_action_that_cannot_be_recorded_does_not_run(cast, server):
-    handle = cast.owner.finish("touch recorded")
-    log = server.data / "logs" / "worker.log"
-    logged = log.read_bytes()
-    refuse = f"CHECK (run_id <> '{handle.id}' OR action <> 'action.allowed') NOT VALID"
+def test_when_the_log_refuses_entries_nothing_runs_and_stop_still_works(cast, server):
+    handle = cast.owner.start(
+        "touch recorded; setsid sleep 91201 &\necho started; until [ -e go ]; do sleep 0.05; done"
+    )
+    handle.send("touch unrecorded").wait_for_output("started")
+    log, workspace = server.data / "logs" / "worker.log", server.workspace(handle.id)
     with connection.cursor() as cursor:
-        cursor.execute(f"ALTER TABLE audit_entry ADD CONSTRAINT broken {refuse}")
+        cursor.execute(f"ALTER TABLE audit_entry ADD CONSTRAINT broken CHECK (run_id <> '{handle.id}') NOT VALID")
         try:
-            handle.send("touch unrecorded")
-            eventually(lambda: handle.turn.status == "failed")
+            (workspace / "go").touch()
+            assert "audit log" in handle.wait().turn.error.message
+            assert processes_with("sleep 91201")
+            cast.operator.post(f"/runs/{handle.id}/stop", reason="The log is broken")
+            handle.wait("stopped")
         finally:
             cursor.execute("ALTER TABLE audit_entry DROP CONSTRAINT broken")
-    assert "audit log" in handle.turn.error.message
-    assert sorted(path.name for path in server.workspace(handle.id).iterdir()) == ["outputs", "recorded"]
-    assert "IntegrityError" in log.read_text() and "Failing row" not in log.read_text()
-    log.write_bytes(logged)  # this error was expected
+    assert sorted(path.name for path in workspace.iterdir()) == ["go", "outputs", "recorded"]
+    assert processes_with("sleep 91201") == []
+    assert "lacks run.stopped" in log.read_text() and "Failing row" not in log.read_text()
+    cast.expects_errors = True
 
 
 def test_the_first_canonical_encoding_is_fixed():

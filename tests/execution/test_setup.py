@@ -1,7 +1,7 @@
 import openai
 import pytest
 
-from tests.support.installation import processes_with
+from tests.support.installation import eventually, processes_with
 
 
 def test_setup_runs_after_the_files_with_the_variables_and_before_protection(cast):
@@ -41,3 +41,11 @@ def test_a_failed_setup_fails_the_environment_and_only_the_page_shows_its_output
     assert script.requests == [] and not (server.workspace(session.id) / "second").exists()
     with pytest.raises(openai.ConflictError, match="has failed"):
         cast.owner.sessions.events.create(session.id, events=[{"type": "agent.session.input.message", "input": "x"}])
+
+
+def test_cancelling_during_setup_fails_the_run_and_says_why(cast):
+    handle = cast.owner.start("true", setup=["sleep 90602"])
+    eventually(lambda: processes_with("sleep 90602"))
+    assert handle.cancel().state == "failed"
+    assert "Setup was interrupted" in cast.owner.sessions.retrieve(handle.id).error
+    eventually(lambda: not processes_with("sleep 90602"))

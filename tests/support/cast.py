@@ -51,6 +51,8 @@ class Person(Caller):
 
 
 class Cast:
+    expects_errors = False  # in the server's logs
+
     def __init__(self, url):
         self.url = url
         self.project = create_project(slug=f"p{secrets.token_hex(4)}", actor=SYSTEM)

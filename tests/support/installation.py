@@ -33,9 +33,7 @@ def eventually(check, seconds=30):
     """Returns the first true value of `check()`. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := check()):
-        assert time.monotonic() < deadline, (
-            f"Gave up waiting for {check.__code__.co_filename}:{check.__code__.co_firstlineno}"
-        )
+        assert time.monotonic() < deadline, "Gave up waiting"
         time.sleep(0.03)
     return value
 
