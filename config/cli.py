@@ -2,16 +2,32 @@
 
 import os
 import sys
+from importlib.metadata import version
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
+USAGE = """\
+Usage: sandgate COMMAND [--help]
+
+  up          run everything in the foreground
+  doctor      try the services and a real sandbox, and name each fix
+  add_user    add a person or service account to a project
+  add_token   print a new API token
+  login_link  print a one-time link that sets a password and signs in
+
+Django's commands work too; `sandgate help --commands` lists them all."""
+
 
 def main() -> None:
+    if sys.argv[1:] in ([], ["help"], ["--help"], ["-h"]):
+        return print(USAGE)
+    if sys.argv[1:] in (["version"], ["--version"]):
+        return print(f"sandgate {version('sandgate')}")
     os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
     try:
         import config.settings  # noqa: F401  (Django would hide this error behind "Unknown command")
 
-        execute_from_command_line(sys.argv)
+        return execute_from_command_line(sys.argv)
     except ImproperlyConfigured as error:
         sys.exit(f"sandgate: {error}")

@@ -8,22 +8,18 @@ import environ
 from csp.constants import NONE, SELF
 from django.core.exceptions import ImproperlyConfigured
 
+from apps.core.addresses import is_web_address
 from apps.core.data_folder import DataFolder
 
 env = environ.Env()
 
-# Sandgate's own
 
-DATA = DataFolder.open(env.str("SANDGATE_DATA_DIR", ""))
-PUBLIC_URL = (env.str("SANDGATE_PUBLIC_URL", "") or DATA.served_url()).rstrip("/")
-EXTERNAL_DATABASE_URL = env.str("DATABASE_URL", "")
-EXTERNAL_REDIS_URL = env.str("REDIS_URL", "")
-REDIS_URL = EXTERNAL_REDIS_URL or f"unix://{DATA.redis_socket}"
-MODEL_BASE_URL = env.str("SANDGATE_MODEL_BASE_URL", "")
-MODEL_API_KEY = env.str("SANDGATE_MODEL_API_KEY", "")
-MODEL_API = env.str("SANDGATE_MODEL_API", "") or "responses"
-if MODEL_API not in ("responses", "chat"):
-    raise ImproperlyConfigured(f"SANDGATE_MODEL_API must be 'responses' or 'chat', not {MODEL_API!r}.")
+def address(name: str, *schemes: str) -> str:
+    """Its value may hold a password, so the error doesn't quote it."""
+    url = env.str(name, "")
+    if url and (not url.startswith(schemes) or (url.startswith("http") and not is_web_address(url))):
+        raise ImproperlyConfigured(f"{name} must be a valid address that starts with {' or '.join(schemes)}")
+    return url
 
 
 def positive_number(name: str, default: int) -> int:
@@ -33,6 +29,18 @@ def positive_number(name: str, default: int) -> int:
     return int(text)
 
 
+# Sandgate's own
+
+DATA = DataFolder.open(env.str("SANDGATE_DATA_DIR", ""))
+PUBLIC_URL = (address("SANDGATE_PUBLIC_URL", "http://", "https://") or DATA.served_url()).rstrip("/")
+EXTERNAL_DATABASE_URL = address("DATABASE_URL", "postgres://", "postgresql://")
+EXTERNAL_REDIS_URL = address("REDIS_URL", "redis://", "rediss://", "unix://")
+REDIS_URL = EXTERNAL_REDIS_URL or f"unix://{DATA.redis_socket}"
+MODEL_BASE_URL = address("SANDGATE_MODEL_BASE_URL", "http://", "https://")
+MODEL_API_KEY = env.str("SANDGATE_MODEL_API_KEY", "")
+MODEL_API = env.str("SANDGATE_MODEL_API", "") or "responses"
+if MODEL_API not in ("responses", "chat"):
+    raise ImproperlyConfigured(f"SANDGATE_MODEL_API must be 'responses' or 'chat', not {MODEL_API!r}.")
 LEASE_SECONDS = positive_number("SANDGATE_LEASE_SECONDS", 30)
 WORKER_THREADS = positive_number("SANDGATE_WORKER_THREADS", 32)
 SANDBOX_MEMORY_BYTES = positive_number("SANDGATE_MEMORY_MB", 2048) * 2**20
@@ -164,7 +172,7 @@ MESSAGE_STORAGE = "django.contrib.messages.storage.cookie.CookieStorage"
 # Browser security
 
 _public = urlsplit(PUBLIC_URL)
-if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
+if not _public.hostname or _public.path:
     raise ImproperlyConfigured(f"SANDGATE_PUBLIC_URL must look like https://host[:port], not {PUBLIC_URL!r}.")
 _public_host = f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname
 ALLOWED_HOSTS = [_public_host, "localhost", "127.0.0.1", "[::1]"]

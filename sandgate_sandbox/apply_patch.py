@@ -69,8 +69,9 @@ class Edit:
 
 def main() -> None:
     edit = Edit(follow_links="--no-links" not in sys.argv)
+    given = [argument for argument in sys.argv[1:] if argument != "--no-links"]
     try:
-        for change in parse(sys.stdin.buffer.read().decode()):
+        for change in parse(given[0] if given else sys.stdin.read()):
             edit.plan(change)
     except (PatchError, OSError) as error:
         sys.exit(f"The patch was not applied: {error}")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
+import shlex
 import socket
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,9 +80,9 @@ def launch(
             return str(fd)
 
         def data(content: bytes) -> str:
-            fd = os.memfd_create("sandgate")
-            os.pwrite(fd, content, 0)
-            return hand_over(fd)
+            with tempfile.TemporaryFile() as file:  # conda's and uv's Pythons may lack os.memfd_create
+                os.pwrite(file.fileno(), content, 0)
+                return hand_over(os.dup(file.fileno()))
 
         info_fd, info_writer = os.pipe()
         ours_until_started.callback(os.close, info_fd)
@@ -88,7 +90,7 @@ def launch(
         arguments += ["--seccomp", data(seccomp.program(platform.machine()))]
         arguments += _system_mounts(scratch_bytes)
         for path, content in _generated_files().items():
-            arguments += ["--perms", "0644", "--file", data(content), path]
+            arguments += ["--perms", "0755" if content.startswith(b"#!") else "0644", "--file", data(content), path]
         for mount in mounts:
             arguments += ["--bind-fd" if mount.writable else "--ro-bind-fd", str(mount.source_fd), mount.target]
         arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
@@ -132,4 +134,6 @@ def _generated_files() -> dict[str, bytes]:
     files = {f"/etc/{name}": content.encode() for name, content in ETC.items()}
     for module in SHIPPED_MODULES:
         files[f"{CODE}/{__package__}/{module}.py"] = Path(__file__).with_name(f"{module}.py").read_bytes()
+    # Models trained on Codex also call it from the shell. There it is a command like any other.
+    files[f"{CODE}/bin/apply_patch"] = f'#!/bin/sh\nexec {shlex.join(python_command("apply_patch"))} "$@"\n'.encode()
     return files

@@ -36,13 +36,15 @@ def issue_link(*, user: User | None, issuer: User | None) -> str:
 def find_link(secret: str) -> SignInLink:
     link = SignInLink.objects.filter(secret_hash=hash_secret(secret), expires_at__gt=timezone.now()).first()
     if link is None or not _still_holds(link):
-        raise NotFound("This link was already used, or is no longer valid. Ask an admin for a new one.")
+        raise NotFound(
+            "This link was already used, or is no longer valid. Ask an admin for a new one, or run `sandgate login_link NAME`."
+        )
     return link
 
 
 def _still_holds(link: SignInLink) -> bool:
     if link.user is None:  # the first admin's link may linger in a log
-        return not people().filter(memberships__roles__contains=[Role.ADMIN], last_login__isnull=False).exists()
+        return not people().filter(memberships__roles__contains=[Role.ADMIN]).exists()
     # An issuer who kept a link must not gain by it after losing their role, or after its user gains one.
     return link.issuer is None or may_manage_account(access_of(link.issuer), link.user)
 

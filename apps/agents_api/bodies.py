@@ -33,6 +33,12 @@ def _only_type(*supported: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _not_a_folder(path: str) -> str:
+    if path.endswith("/"):
+        raise ValueError("a file's path can't end with '/'")
+    return path
+
+
 def _base64(value: object) -> bytes:
     try:
         return base64.b64decode("".join(value.split()) if isinstance(value, str) else "?", validate=True)
@@ -177,7 +183,7 @@ class Agent(AgentChanges):
 
 class InlineFile(Body):
     type: Literal["inline"]
-    path: WorkspacePath
+    path: Annotated[str, AfterValidator(_not_a_folder), AfterValidator(workspace_path)]
     data: Annotated[bytes, BeforeValidator(_base64)]
 
 

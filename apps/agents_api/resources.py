@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from django.conf import settings
-
 from apps.core.text import decode
 from apps.policy.actions import ActionKind
 from apps.runs.content import Part
@@ -56,7 +54,7 @@ def session(run: Run, status: str | None = None) -> Json:
         "expires_after": None,
         "review": "none",
         "sandgate": {
-            "url": f"{settings.PUBLIC_URL}/runs/{run.id}/",
+            "url": run.url,
             "sandbox_mode": run.sandbox_mode,
             "approval_policy": run.approval_policy,
         },

@@ -13,7 +13,7 @@ from apps.agents_api import bodies, requests, resources
 from apps.agents_api.resources import Json
 from apps.agents_api.streams import Subscription, stream_response, subscription_for
 from apps.compliance.erasure import delete_run
-from apps.core.api import ListQuery, make_api
+from apps.core.api import ListQuery, make_api, refuse_other_filters
 from apps.core.errors import BadRequest, NotFound
 from apps.core.paging import M, Page, paginate
 from apps.harness.inputs import submit, update_run
@@ -45,12 +45,10 @@ def create_session(request: TokenRequest, body: bodies.NewSession) -> Any:
 
 @api.get(SESSIONS)
 def list_sessions(request: TokenRequest, query: Query[OrderedQuery], agent_id: str | None = None) -> Json:
-    runs, wanted = visible_runs(request.auth), {}
-    for name, value in request.GET.items():
-        if match := re.fullmatch(r"metadata\[(.+)\]", name, re.DOTALL):
-            wanted[match[1]] = value
-        elif name not in (*OrderedQuery.model_fields, "agent_id"):
-            raise BadRequest(f"Sandgate does not support the filter '{name}'.", param=name)
+    runs = visible_runs(request.auth)
+    keys = {name: match[1] for name in request.GET if (match := re.fullmatch(r"(?s)metadata\[(.+)\]", name))}
+    refuse_other_filters(request.GET, "order", "agent_id", *keys)
+    wanted = {key: request.GET[name] for name, key in keys.items()}
     if agent_id:
         runs = runs.filter(id=agent_id.replace("agent_", "run_", 1))
     page = query.page(runs, keep=(lambda run: wanted.items() <= run.metadata.items()) if wanted else None)

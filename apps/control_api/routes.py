@@ -14,7 +14,7 @@ from apps.approvals.decisions import decide
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import get_approval, visible_approvals
 from apps.control_api.schemas import ApprovalOut, AuditOut, DecisionRequest, Listing, RunOut, StopRequest, ToolCallOut
-from apps.core.api import ListQuery, make_api
+from apps.core.api import ListQuery, make_api, refuse_other_filters
 from apps.core.errors import NotFound
 from apps.core.paging import M, paginate
 from apps.execution.endings import request_stop, resume_run
@@ -33,6 +33,7 @@ class ControlQuery(ListQuery):
 @api.get("/runs", response=Listing[RunOut])
 def list_runs(request: TokenRequest, query: Query[ControlQuery], state: RunState | None = None) -> Listing[RunOut]:
     """Newest first."""
+    refuse_other_filters(request.GET, "state")
     runs = visible_runs(request.auth)
     return _listing(runs.filter(state=state) if state else runs, query, RunOut.of, newest_first=True)
 
@@ -56,6 +57,7 @@ def resume(request: TokenRequest, run_id: str) -> RunOut:
 @api.get("/runs/{run_id}/tool-calls", response=Listing[ToolCallOut])
 def list_tool_calls(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[ToolCallOut]:
     """Every call that the model made, oldest first."""
+    refuse_other_filters(request.GET)
     return _listing(model_calls_of(get_run(request.auth, run_id).id), query, ToolCallOut.of)
 
 
@@ -74,6 +76,7 @@ def list_approvals(
     request: TokenRequest, query: Query[ControlQuery], run: str | None = None, status: ApprovalStatus | None = None
 ) -> Listing[ApprovalOut]:
     """Oldest first."""
+    refuse_other_filters(request.GET, "run", "status")
     approvals = visible_approvals(request.auth)
     if run:
         approvals = approvals.filter(run_id=run)
@@ -98,6 +101,7 @@ def send_decision(request: TokenRequest, approval_id: str, body: DecisionRequest
 @api.get("/audit", response=Listing[AuditOut])
 def list_audit(request: TokenRequest, query: Query[ControlQuery], run: str | None = None) -> Listing[AuditOut]:
     """Oldest first."""
+    refuse_other_filters(request.GET, "run")
     entries = readable_audit(request.auth)
     return _listing(entries.filter(run_id=run) if run else entries, query, AuditOut.of)
 

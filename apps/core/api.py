@@ -1,7 +1,7 @@
 """What both HTTP APIs share: strict parsing, the error envelope and list parameters."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pydantic_core
@@ -12,6 +12,7 @@ from ninja.parser import Parser
 from pydantic import BaseModel, ConfigDict, Field
 
 from apps.core.errors import BadRequest, MethodNotAllowed, SandgateError, ServerError, Unauthorized
+from apps.core.ids import ID_BODY
 from apps.core.text import shorten
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,14 @@ class Body(BaseModel):
 
 class ListQuery(BaseModel):
     limit: int = Field(20, ge=1, le=100)
-    after: str | None = None
+    after: str | None = Field(None, pattern=f"^[a-z]+_{ID_BODY}$")
+
+
+def refuse_other_filters(names: Iterable[str], *known: str) -> None:
+    """A mistyped filter would otherwise match everything."""
+    for name in names:
+        if name not in (*known, *ListQuery.model_fields):
+            raise BadRequest(f"Sandgate does not support the filter '{name}'.", param=name)
 
 
 class StrictParser(Parser):
@@ -89,6 +97,10 @@ def _invalid_field(problem: Mapping[str, Any]) -> BadRequest:
     param = shorten(param, 200)
     if problem["type"] == "extra_forbidden":
         return BadRequest(f"Sandgate does not support the field '{param}'.", param=param)
+    if problem["type"] == "model_type":
+        return BadRequest(f"Invalid '{param}': expected an object.", param=param)
+    if problem["type"] == "missing" and len(problem["loc"]) == 2 and problem["loc"][0] == "body":
+        return BadRequest("The request needs a JSON body.")
     if problem["type"] == "missing":
         return BadRequest(f"'{param}' is required.", param=param)
     cause = shorten(problem["msg"].removeprefix("Value error, "), 500)

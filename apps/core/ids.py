@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db import models
 
+ID_BODY = "[0-9a-f]{27}"
 _lock = threading.Lock()
 _last_microsecond = 0
 

@@ -99,6 +99,8 @@ def steps_for(access: Access, run: Run, items: Sequence[Item]) -> list[Step]:
 
 def run_context(access: Access, run: Run) -> dict[str, Any]:
     """For the parts of a run's page around the transcript."""
+    artifacts = list(artifacts_of(run.id).order_by("id"))
+    latest = {artifact.path: artifact for artifact in artifacts}
     return {
         "run": run,
         "boundary": boundary_of(run),
@@ -108,7 +110,7 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
             "processes": settings.SANDBOX_PROCESSES,
             "seconds": settings.COMMAND_SECONDS,
         },
-        "artifacts": list(artifacts_of(run.id).order_by("id")),
+        "artifacts": [(artifact, latest[artifact.path] is artifact) for artifact in artifacts],
         "pending_item_id": run.approval_set.filter(status=ApprovalStatus.PENDING)
         .values_list("item_id", flat=True)
         .first(),

@@ -14,7 +14,8 @@ from apps.runs.models import Run, ToolCall
 from apps.sandboxes.protocol import Backend, Command, Sandbox, SandboxError, SandboxSpec
 
 BASE_VARIABLES = {
-    "PATH": "/home/agent/.local/bin:/opt/env/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin",
+    "PATH": "/home/agent/.local/bin:/opt/env/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+    ":/run/sandgate/bin",
     "HOME": "/home/agent",
     "USER": "agent",
     "LANG": "C.UTF-8",
@@ -36,6 +37,7 @@ class RunSandboxes:
         self.processes: dict[int, Process] = {}  # by the session id that the model uses
         self.used_at = time.monotonic()
         self.limits_by = ""
+        self.protected: list[str] | None = None
         self._lock = threading.RLock()
         self._is_shut = False
         self._main: Sandbox | None = None
@@ -111,6 +113,7 @@ class RunSandboxes:
         if self._main is None or not self._main.is_alive or spec != self._main_spec:
             self.end_main()
             self._main, self._main_spec = self.backend.start(spec), spec
+            self.protected = None if spec.is_setup else self._main.protected
         return self._main
 
     def _command(self, run: Run, action: Action) -> Command:

@@ -11,6 +11,7 @@ from apps.core.text import decode
 from apps.execution.lease import Lease
 from apps.execution.process import Process
 from apps.execution.recording import record_progress
+from apps.execution.run_sandboxes import RunSandboxes
 from apps.policy.actions import ActionKind
 from apps.policy.document import SandboxMode
 from apps.runs import calls
@@ -20,6 +21,7 @@ from apps.sandboxes.protocol import SandboxError, UnprotectablePath
 
 __all__ = ["Flight", "Patience", "SandboxError", "land", "launch", "outcome", "wait_for_any"]
 
+KILLED = 137
 LEASE_CHECK_SECONDS = 0.2
 RESTARTED = "A protected path was replaced, so the sandbox restarted: its background processes and /tmp are gone."
 
@@ -85,9 +87,7 @@ def land(lease: Lease, writer: RunWriter, flight: Flight) -> ToolCall:
     if process is None:
         calls.refuse(writer, call, CallStatus.FAILED, flight.refusal)
         return call
-    if writer.run.limits_by != lease.sandboxes.limits_by:
-        writer.run.limits_by = lease.sandboxes.limits_by
-        writer.emit(EventKind.RUN_CHANGED)
+    _record_enforcement(writer, lease.sandboxes)
     source = record_progress(writer, process)
     lines = [outcome(source), gate.reviewer_remark(call)]
     if process.action.escalated and not source.is_open:
@@ -107,4 +107,14 @@ def outcome(call: ToolCall) -> str:
     if call.status == CallStatus.RUNNING:
         return f"Process running with session ID {call.item.position} (pass it to write_stdin as session_id)"
     exited = "" if call.exit_code is None else f"Process exited with code {call.exit_code}"
-    return "\n".join(filter(None, [exited, call.note]))
+    memory = f"It was killed, perhaps for passing the memory limit of {settings.SANDBOX_MEMORY_BYTES >> 20} MiB."
+    return "\n".join(filter(None, [exited, call.note or (memory if call.exit_code == KILLED else "")]))
+
+
+def _record_enforcement(writer: RunWriter, sandboxes: RunSandboxes) -> None:
+    """The run's page shows what its sandbox really enforces."""
+    run = writer.run
+    protected = run.protected if sandboxes.protected is None else sandboxes.protected
+    if (run.limits_by, run.protected) != (sandboxes.limits_by, protected):
+        run.limits_by, run.protected = sandboxes.limits_by, protected
+        writer.emit(EventKind.RUN_CHANGED)

@@ -57,4 +57,4 @@ def _run(lease: Lease, number: int, command: SetupCommand) -> None:
         call = land(lease, writer, flight)
     if call.exit_code != 0:
         # The API never returns setup commands or their output, which may hold secrets.
-        raise SetupFailed(f"Setup command {number} failed. {outcome(call)}. The run's page shows its output.")
+        raise SetupFailed(f"Setup command {number} failed. {outcome(call)}. Its output is at {lease.run.url}")

@@ -50,10 +50,7 @@ def all_checks() -> Iterator[Check]:
     yield sandbox_check()
     if programs.find("git") is None:
         yield Check("git", True, "not installed, so agents and the tour can't use it", "Install the package git.")
-    if endpoint := server_endpoint():
-        yield Check("model", True, f"{endpoint.address} is the default endpoint; a project's Model page tests it")
-    else:
-        yield Check("model", True, "no default endpoint; 'playbook' and projects' own endpoints work")
+    yield _model_check()
 
 
 def sandbox_check() -> Check:
@@ -103,6 +100,17 @@ def _redis_check(is_up: bool) -> Check:
     if redis_answers():
         return Check("redis", True, "answers")
     return Check("redis", False, "doesn't answer", _store_fix("REDIS_URL", "redis"))
+
+
+def _model_check() -> Check:
+    endpoint = server_endpoint()
+    if endpoint is None:
+        return Check("model", True, "no default endpoint; 'playbook' and projects' own endpoints work")
+    from apps.llm.remote import reach_endpoint  # the openai package is large, and `up` doesn't need it
+
+    problem = reach_endpoint(endpoint)
+    fix = "Check SANDGATE_MODEL_BASE_URL, SANDGATE_MODEL_API_KEY and that server." if problem else ""
+    return Check("model", not problem, f"{endpoint.address} {problem or 'answers'}", fix)
 
 
 def _store_fix(variable: str, name: str) -> str:

@@ -46,7 +46,7 @@ class ChatExchange:
 
     def body(self, request: Request) -> dict[str, Any]:
         agent = request.agent
-        schema = {"name": "answer", "schema": agent.output_schema}
+        schema = {"name": "answer", "strict": True, "schema": agent.output_schema}
         return {
             "model": agent.model,
             "messages": [{"role": "system", "content": request.instructions}, *self._messages(request.history)],

@@ -132,6 +132,19 @@ def try_endpoint(endpoint: Endpoint) -> None:
     RemoteModel(endpoint, attempts=1).reply(request, _Deadline())
 
 
+def reach_endpoint(endpoint: Endpoint) -> str | None:
+    """Without a model's name, only the connection and the key can be tried. Returns what is wrong with them."""
+    try:
+        _requests.submit(_client(endpoint).with_options(timeout=10).get("/models", cast_to=object)).result()
+    except openai.AuthenticationError:
+        return "refuses the API key"
+    except openai.APIConnectionError as error:
+        return _as_model_error(error).message
+    except openai.APIStatusError:
+        pass  # not every server lists its models
+    return None
+
+
 @functools.lru_cache(maxsize=64)
 def _client(endpoint: Endpoint) -> openai.AsyncOpenAI:
     return openai.AsyncOpenAI(

@@ -35,7 +35,12 @@ class ResponsesExchange:
 
     def body(self, request: Request) -> dict[str, Any]:
         agent = request.agent
-        schema = agent.output_schema and {"type": "json_schema", "name": "answer", "schema": agent.output_schema}
+        schema = agent.output_schema and {
+            "type": "json_schema",
+            "name": "answer",
+            "strict": True,
+            "schema": agent.output_schema,
+        }
         return {
             "model": agent.model,
             "instructions": request.instructions,

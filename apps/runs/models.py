@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
@@ -140,6 +141,7 @@ class Run(Identified, Metered):
     sealed_agent = models.BinaryField()
     sealed_environment = models.BinaryField()
     sealed_repositories = models.BinaryField()
+    sealed_protected = models.BinaryField()
     sealed_error = models.BinaryField()
     sealed_stop = models.BinaryField()
 
@@ -148,6 +150,7 @@ class Run(Identified, Metered):
     agent = Sealed[AgentConfig](AgentConfig)
     environment = Sealed[EnvironmentConfig](EnvironmentConfig)
     repositories = Sealed[list[str]](list[str], empty=[])
+    protected = Sealed[list[str] | None](list[str] | None)  # in its latest sandbox
     error = Sealed[str | None](str | None)  # why the last turn failed
     stop = Sealed[Stop | None](Stop | None)
 
@@ -157,6 +160,10 @@ class Run(Identified, Metered):
     @property
     def key_id(self) -> str:
         return self.id
+
+    @property
+    def url(self) -> str:
+        return f"{settings.PUBLIC_URL}/runs/{self.id}/"
 
     @property
     def has_sandbox(self) -> bool:

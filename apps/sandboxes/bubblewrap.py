@@ -43,8 +43,9 @@ KILL_SECONDS = 5
 class BubblewrapSandbox:
     def __init__(self, spec: SandboxSpec, mounts: list[Mount], uid: int | None) -> None:
         self._spec = spec
-        self._first_process: int | None = None
-        self._lock = threading.Lock()
+        inside = [mount for mount in mounts if mount.target.startswith(f"{WORKSPACE}/")]
+        self.protected = [mount.target.removeprefix(f"{WORKSPACE}/") for mount in inside if not mount.writable]
+        self._pid = 0  # of the supervisor, once it is ready
         self._gone = threading.Event()
         self._complaint = ""
         self._link = SupervisorLink(
@@ -56,7 +57,6 @@ class BubblewrapSandbox:
                 self.close()
                 raise SandboxError(f"bubblewrap could not start: {self._complaint or 'it gave no reason'}")
             self._pid = json.loads(os.read(info.fileno(), 65536))["child-pid"]
-        self._first_process = os.pidfd_open(self._pid)
         self._apply_limits()
 
     @property
@@ -112,11 +112,11 @@ class BubblewrapSandbox:
 
     def _kill(self) -> None:
         # Killing the first process makes the kernel kill the rest, and lets bubblewrap reap it.
-        with self._lock, contextlib.suppress(ProcessLookupError):
-            if self._first_process is None:
+        with contextlib.suppress(ProcessLookupError):
+            if not self._pid:
                 self._process.kill()
-            else:
-                signal.pidfd_send_signal(self._first_process, signal.SIGKILL)
+            elif self._process.poll() is None:  # or the id is no longer the supervisor's
+                os.kill(self._pid, signal.SIGKILL)
 
     def _end(self) -> None:
         self._kill()
@@ -124,10 +124,6 @@ class BubblewrapSandbox:
 
     def _reap(self) -> None:
         self._complaint = decode(self._process.communicate()[1]).strip()[-500:]
-        with self._lock:
-            if self._first_process is not None:
-                os.close(self._first_process)
-                self._first_process = None
         self._gone.set()
 
 

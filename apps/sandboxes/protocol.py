@@ -49,6 +49,7 @@ class CommandListener(Protocol):
 
 class Sandbox(Protocol):
     limits_by: str
+    protected: list[str]  # the protected paths that existed at its start
 
     @property
     def is_alive(self) -> bool: ...

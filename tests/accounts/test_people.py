@@ -169,6 +169,6 @@ def test_a_token_reaches_only_its_own_project(cast):
     assert cast.owner.http.get(f"/api/v1/runs/{elsewhere.id}").status_code == 404
 
 
-def test_the_first_admins_link_is_dead_once_an_admin_has_signed_in(cast, server):
-    assert cast.admin.web.get("/runs/").status_code == 200
+def test_the_first_admins_link_is_dead_once_an_admin_exists(cast, server):
+    cast.add("first", "admin")
     assert signed_out(cast).post(server.first_link, data={"username": "late", "password": PASSWORD}).status_code == 404

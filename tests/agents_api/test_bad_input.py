@@ -102,6 +102,8 @@ def test_a_wrong_token_gets_a_401(cast, stores_nothing, token):
         ("GET", "/v1/vaults", 404),
         ("POST", "/v1/files", 404),
         ("PUT", URL, 405),
+        ("GET", f"{URL}?after=zz", 400),
+        ("GET", "/api/v1/approvals?run_id=x", 400),
         ("GET", "/api/v1/approvals?status=maybe", 400),
     ],
 )

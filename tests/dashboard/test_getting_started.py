@@ -47,6 +47,7 @@ def test_the_checklist_connects_a_model_only_once_it_answers(cast, server, model
 def test_no_stored_key_goes_to_a_new_address(cast, model):
     script, url = model.script(), f"/projects/{cast.project}/model/"
     form = {"api": "responses", "default_model": script.name}
+    assert "valid port" in cast.admin.web.post(url, data={**form, "base_url": "http://127.0.0.1:99999/v1"}).text
     for base_url, key in ((f"{model.url}/a", ""), (model.url, "stored"), (model.url, ""), (f"{model.url}/b", "")):
         assert cast.admin.web.post(url, data={**form, "base_url": base_url, "api_key": key}).status_code == 302
     assert [headers["Authorization"].split()[1] for headers in script.headers] == ["none", "stored", "stored", "none"]

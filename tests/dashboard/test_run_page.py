@@ -103,7 +103,8 @@ def test_an_operator_stops_and_resumes_and_a_refused_message_is_not_lost(cast, v
     page.get_by_role("button", name="Stop run").click()
     expect(page.locator("#run-header")).to_contain_text("Stopped")
     assert processes_with("sleep 90801") == []
-    expect(page.locator("#run-banner")).to_contain_text("No process is left")
+    expect(page.locator("#run-header")).to_contain_text("No process is left")
+    expect(page.locator("#run-banner")).to_contain_text("It is stuck")
 
     owners.get_by_label("Follow-up message").fill("echo again")
     owners.get_by_role("button", name="Send").click()
@@ -122,4 +123,4 @@ def test_deleting_from_the_page_also_closes_other_peoples_view(cast, visit):
     expect(page.get_by_text("key, records and workspace are destroyed")).to_be_visible()
     expect(watching.get_by_role("heading", name="Not found")).to_be_visible()
     audit = visit(cast.officer, f"/audit/?run={handle.id}&action=run.")
-    expect(audit.locator("tbody summary")).to_have_text(["run.deleted", "run.created"])
+    expect(audit.locator("tbody summary code")).to_have_text(["run.deleted", "run.created"])

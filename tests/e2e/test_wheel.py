@@ -80,7 +80,7 @@ def test_the_only_person_runs_the_readmes_example_and_may_approve_until_there_is
             printed = program.communicate(timeout=60)[0]
         finally:
             program.kill()
-    assert "Say hello" in printed
+    assert f"{sandgate.url}/approvals/" in printed and "1 file changed" in printed
     handle = RunHandle(admin, admin.get("/runs")["data"][0]["id"])
     assert set(handle.exit_codes) == {0}
     assert "self_approval.only_person" in [entry["exception"] for entry in admin.get("/audit", run=handle.id)["data"]]

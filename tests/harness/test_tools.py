@@ -122,3 +122,10 @@ def test_a_malformed_call_goes_back_to_the_model_and_the_turn_goes_on(cast, mode
     assert [call["status"] for call in handle.calls] == ["failed", "completed"]
     assert handle.items[1].status == "failed"
     assert cast.owner.web.get(f"/runs/{handle.id}/").status_code == 200
+
+
+def test_apply_patch_also_works_from_the_shell_within_the_mode(cast, server, model):
+    command = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: {}\n+x\n*** End Patch\nEND".format
+    handle = cast.owner.finish("Go", model.script(run(command("ok")), run(command(".git/no"))), setup=["git init -q"])
+    workspace = server.workspace(handle.id)
+    assert (workspace / "ok").read_text() == "x\n" and not (workspace / ".git/no").exists()

@@ -40,6 +40,8 @@ def test_a_mistake_is_named_without_a_traceback(server, arguments, cause):
 def test_commands_say_when_nothing_is_running_the_port_is_taken_or_a_setting_is_wrong():
     assert "Start `sandgate up`" in Installation().run("add_token", "x").stderr
     assert "'responses' or 'chat'" in Installation(environment={"SANDGATE_MODEL_API": "x"}).run("up").stderr
+    for name in ("DATABASE_URL", "REDIS_URL", "SANDGATE_MODEL_BASE_URL"):
+        assert Installation(environment={name: "http://x:99999"}).run("up").stderr.startswith(f"sandgate: {name} must")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "Try --port" in Installation().run("up", "--port", str(taken.getsockname()[1])).stderr
 
@@ -48,6 +50,14 @@ def test_doctor_passes_on_a_working_installation(server):
     report = server.cli("doctor")
     assert all(f"{name}: " in report for name in ("postgres", "redis", "worker")) and "a real sandbox ran" in report
     assert not list((server.data / "runs").glob("trial_*"))
+
+
+def test_doctor_works_before_the_first_start_and_tries_the_model():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
+        result = Installation(environment={"SANDGATE_MODEL_BASE_URL": url}).run("doctor")
+    assert "can't be reached" in result.stdout and result.stderr.strip().endswith("These need fixing: model.")
 
 
 def test_doctor_names_the_apparmor_fix_when_that_limit_is_on(tmp_path):

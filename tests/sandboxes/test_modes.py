@@ -59,3 +59,9 @@ def test_a_link_at_a_protected_path_is_never_followed_and_can_be_removed(cast, s
     refused, _, free = handle.wait().calls
     assert refused["status"] == "failed" and "symbolic link" in refused["note"]
     assert free["exit_code"] == 0
+
+
+@pytest.mark.parametrize(("setup", "shown"), [(["git init -q repo"], "repo/.git"), ([], "nothing")])
+def test_the_page_lists_only_what_is_really_protected(cast, setup, shown):
+    page = cast.owner.web.get(f"/runs/{cast.owner.finish('git init -q', setup=setup).id}/").text
+    assert page.partition("<dt>Protected</dt><dd>")[2].split()[0] == shown

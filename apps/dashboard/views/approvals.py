@@ -27,7 +27,8 @@ def inbox(request: PageRequest) -> HttpResponse:
     approvals = visible_approvals(request.access)
     approvals = (approvals.exclude if shows_closed else approvals.filter)(status=ApprovalStatus.PENDING)
     found = paginate(approvals, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=shows_closed)
-    context = {"page": found, "requests": requests_for(request.access, found.rows), "shows_closed": shows_closed}
+    mine_first = sorted(requests_for(request.access, found.rows), key=lambda asked: bool(asked.refusal))
+    context = {"page": found, "requests": mine_first, "shows_closed": shows_closed}
     return render(request, "approvals/inbox.html", context)
 
 

@@ -8,6 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
+from apps.core.addresses import is_web_address
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
 from apps.llm.conversation import ModelError
@@ -22,12 +23,17 @@ from apps.llm.endpoints import (
 from apps.llm.models import Api
 
 
+def _web_address(url: str) -> None:
+    if not is_web_address(url) or "@" in url:
+        raise forms.ValidationError("Enter an http or https address, with a valid port and no user name.")
+
+
 class EndpointForm(Form):
     base_url = forms.CharField(
         label="Base URL",
         required=False,
         max_length=500,
-        validators=[RegexValidator(r"^https?://[\w.:\[\]-]+(/[!-~]*)?\Z", "Enter an http or https address.")],
+        validators=[_web_address],
         widget=forms.TextInput({"placeholder": OPENAI_URL}),
         help_text="For Ollama on this machine: http://127.0.0.1:11434/v1",
     )

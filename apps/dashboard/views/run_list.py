@@ -12,6 +12,7 @@ from django.urls import reverse
 from apps.accounts.access import Access, people_with
 from apps.accounts.models import ApiToken, Role, User
 from apps.approvals.selectors import visible_approvals
+from apps.core.ids import ID_BODY
 from apps.core.paging import paginate
 from apps.dashboard.forms import Form, same
 from apps.dashboard.guard import PageRequest, go_to, page
@@ -21,7 +22,7 @@ from apps.runs.selectors import visible_runs, visible_to
 
 PAGE_SIZE = 50
 SCAN_LIMIT = 5000
-PASTED_ID = re.compile(r"\b(run|turn|item|call|artifact|approval)_[0-9a-f]{27}\b")
+PASTED_ID = re.compile(rf"\b(run|turn|item|call|artifact|approval)_{ID_BODY}\b")
 LOOKUPS = {
     "state": "state",
     "owner": "owner__username",

@@ -79,6 +79,7 @@ class Migration(migrations.Migration):
                 ("sealed_agent", models.BinaryField()),
                 ("sealed_environment", models.BinaryField()),
                 ("sealed_repositories", models.BinaryField()),
+                ("sealed_protected", models.BinaryField()),
                 ("sealed_error", models.BinaryField()),
                 ("sealed_stop", models.BinaryField()),
                 (
