@@ -10,6 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.addresses import is_web_address
 from apps.core.data_folder import DataFolder
+from apps.core.logs import is_not_hang_up
 
 env = environ.Env()
 
@@ -203,7 +204,7 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"discreet": {"()": "apps.core.logs.DiscreetFormatter"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "discreet"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "discreet", "filters": [is_not_hang_up]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     # A wrong Host header gets a page that names the fix, and isn't worth a traceback for each scanner.
     "loggers": {"django": {"level": "ERROR"}, "django.security.DisallowedHost": {"level": "CRITICAL"}},

@@ -36,9 +36,7 @@ def issue_link(*, user: User | None, issuer: User | None) -> str:
 def find_link(secret: str) -> SignInLink:
     link = SignInLink.objects.filter(secret_hash=hash_secret(secret), expires_at__gt=timezone.now()).first()
     if link is None or not _still_holds(link):
-        raise NotFound(
-            "This link was already used, or is no longer valid. Ask an admin for a new one, or run `sandgate login_link NAME`."
-        )
+        raise NotFound("This link was already used, or has lapsed. Ask an admin, or run `sandgate login_link NAME`.")
     return link
 
 

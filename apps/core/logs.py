@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import traceback
 from typing import Any
@@ -16,3 +17,8 @@ class DiscreetFormatter(logging.Formatter):
             parts.append("".join(traceback.format_tb(error.__traceback__)) + type(error).__qualname__)
             error = error.__cause__ or error.__context__
         return "\nwhich led to:\n".join(reversed(parts))
+
+
+def is_not_hang_up(record: logging.LogRecord) -> bool:
+    """Python 3.14 logs an error for each request that is cancelled because its client left."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))

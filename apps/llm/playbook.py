@@ -46,7 +46,7 @@ class Playbook:
 
 def _steps(script: str) -> list[Step]:
     steps = [Step([], None)]
-    for line in filter(None, map(str.strip, script.split("\n"))):
+    for line in filter(None, map(str.strip, script.removeprefix("\ufeff").split("\n"))):
         if line.startswith("#"):
             steps[-1].remarks.append(line.lstrip("# "))
         else:

@@ -1,5 +1,5 @@
 def test_it_runs_each_line_goes_on_after_a_failure_and_reports(cast):
-    handle = cast.owner.finish("# First this.\r\necho a\r\n\r\nexit 3\necho b")
+    handle = cast.owner.finish("\ufeff# First this.\r\necho a\r\n\r\nexit 3\necho b")
     remark, *_, answer = [item for item in handle.items[1:] if item.type == "message"]
     assert (remark.phase, remark.content[0].text) == ("commentary", "First this.")
     assert answer.content[0].text == "$ echo a\na\n$ exit 3\n(Process exited with code 3)\n$ echo b\nb"
