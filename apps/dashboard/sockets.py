@@ -78,7 +78,7 @@ class LiveSocket(AsyncJsonWebsocketConsumer):
             pass  # the page has left
         except Exception:
             logger.exception("A page's socket failed")
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RuntimeError):  # it is closed already
             await self.close(code)
 
     async def _send_changes(self, topics: list[str]) -> None:
