@@ -2,7 +2,7 @@ FROM python:3.12-slim-trixie
 
 # Sandboxes see this image's /usr, so add here whatever your agents need.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap git python3 \
+    && apt-get install --yes --no-install-recommends bubblewrap curl git npm python3 \
     && rm -rf /var/lib/apt/lists/*
 
 COPY requirements/run.lock /tmp/run.lock

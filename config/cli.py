@@ -10,11 +10,13 @@ from django.core.management import execute_from_command_line
 USAGE = """\
 Usage: sandgate COMMAND [--help]
 
-  up          run everything in the foreground
-  doctor      try the services and a real sandbox, and name each fix
-  add_user    add a person or service account to a project
-  add_token   print a new API token
-  login_link  print a one-time link that sets a password and signs in
+  up             run everything in the foreground
+  doctor         try the services and a real sandbox, and name each fix
+  add_user       add a person or service account to a project
+  add_token      print a new API token
+  login_link     print a one-time link that sets a password and signs in
+  import_policy  read Codex's config.toml and .rules files into a project's policy
+  add_folder     let a project's runs use the folders under one of this machine's
 
 Django's commands work too; `sandgate help --commands` lists them all."""
 

@@ -1,5 +1,6 @@
 """Settings come from the environment; docs/configuration.md describes each."""
 
+import ssl
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -30,6 +31,15 @@ def positive_number(name: str, default: int) -> int:
     return int(text)
 
 
+def certificate_file(name: str) -> str:
+    if path := env.str(name, ""):
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+        except OSError as error:
+            raise ImproperlyConfigured(f"{name} must name a file of PEM certificates. {path}: {error}") from error
+    return path
+
+
 # Sandgate's own
 
 DATA = DataFolder.open(env.str("SANDGATE_DATA_DIR", ""))
@@ -49,7 +59,11 @@ SANDBOX_PROCESSES = positive_number("SANDGATE_PROCESSES", 512)
 COMMAND_SECONDS = positive_number("SANDGATE_COMMAND_SECONDS", 3600)
 COMMAND_OUTPUT_BYTES = positive_number("SANDGATE_COMMAND_OUTPUT_MB", 8) * 2**20
 RUN_OUTPUT_BYTES = positive_number("SANDGATE_RUN_OUTPUT_MB", 256) * 2**20
+HOLD_SECONDS = positive_number("SANDGATE_HOLD_SECONDS", 120)
+EXTRA_CA_FILE = certificate_file("SANDGATE_EXTRA_CA_FILE")
 MAX_BODY_BYTES = 16 * 2**20
+MAX_UPLOAD_BYTES = 50 * 2**20
+UPLOAD_PATHS = r"/v1/files|/runs/new/|/projects/[^/]+/templates/[^/]+/"
 
 # Django
 
@@ -64,10 +78,13 @@ INSTALLED_APPS = [
     "apps.launcher",
     "apps.dashboard",
     "apps.execution",
+    "apps.egress",
     "apps.approvals",
     "apps.llm",
     "apps.runs",
+    "apps.environments",
     "apps.policy",
+    "apps.vault",
     "apps.accounts",
     "apps.audit",
     "apps.sealing",
@@ -188,7 +205,7 @@ CONTENT_SECURITY_POLICY = {
         "default-src": [NONE],
         "script-src": [SELF],
         "style-src": [SELF],
-        "img-src": [SELF],
+        "img-src": [SELF, "data:"],
         "connect-src": [SELF],
         "form-action": [SELF],
         "base-uri": [NONE],
@@ -197,7 +214,8 @@ CONTENT_SECURITY_POLICY = {
 }
 
 # Uploads stay in memory, so that no content reaches a named temporary file.
-DATA_UPLOAD_MAX_MEMORY_SIZE = FILE_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
+FILE_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES + MAX_UPLOAD_BYTES
 FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
 
 LOGGING = {

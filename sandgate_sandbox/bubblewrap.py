@@ -9,7 +9,7 @@ import shlex
 import socket
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +17,12 @@ from sandgate_sandbox import seccomp
 
 HOME = "/home/agent"
 CODE = "/run/sandgate"
+NODE_PRELOAD = f"{CODE}/node_proxy.cjs"
 SHIPPED_MODULES = ("__init__", "frames", "supervisor", "patch", "apply_patch")
 PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3")
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Programs under /usr don't start without these. They are links and indexes, not settings.
-SYSTEM_INDEXES = ("/etc/alternatives", "/etc/ld.so.cache")
+SYSTEM_INDEXES = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/protocols", "/etc/services")
 ETC = {
     "passwd": f"agent:x:1000:1000:Agent:{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "group": "agent:x:1000:\nnogroup:x:65534:\n",
@@ -49,9 +50,17 @@ class Mount:
 
 
 @dataclass(frozen=True)
+class User:
+    uid: int
+    gid: int
+    run_gid: int  # only this group can enter the run's folder
+
+
+@dataclass(frozen=True)
 class Launched:
     process: subprocess.Popen[bytes]
     channel: socket.socket
+    handout: socket.socket  # the supervisor sends the proxy's listening socket here, before it is ready
     info_fd: int  # bubblewrap writes JSON here that names the first process
 
 
@@ -65,7 +74,13 @@ def python_command(module: str) -> list[str]:
 
 
 def launch(
-    *, program: str, mounts: Sequence[Mount], uid: int | None, scratch_bytes: int, silence_limit: float
+    *,
+    program: str,
+    mounts: Sequence[Mount],
+    files: Mapping[str, bytes],
+    user: User | None,
+    scratch_bytes: int,
+    silence_limit: float,
 ) -> Launched:
     """The sandbox dies with the calling thread, so call this from one that lives long enough."""
     if platform.machine() not in seccomp.MACHINES:
@@ -89,30 +104,32 @@ def launch(
         arguments = [*ISOLATION.split(), "--info-fd", hand_over(info_writer)]
         arguments += ["--seccomp", data(seccomp.program(platform.machine()))]
         arguments += _system_mounts(scratch_bytes)
-        for path, content in _generated_files().items():
+        for path, content in {**_generated_files(), **files}.items():
             arguments += ["--perms", "0755" if content.startswith(b"#!") else "0644", "--file", data(content), path]
         for mount in mounts:
             arguments += ["--bind-fd" if mount.writable else "--ro-bind-fd", str(mount.source_fd), mount.target]
         arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
 
-        channel, far_end = socket.socketpair()
-        ours_until_started.enter_context(channel)
-        theirs.enter_context(far_end)
+        def socket_pair() -> tuple[socket.socket, int]:
+            near, far = socket.socketpair()
+            return ours_until_started.enter_context(near), theirs.enter_context(far).fileno()
+
+        (channel, stdin), (handout, stdout) = socket_pair(), socket_pair()
         process = subprocess.Popen(
             [program, *arguments, "--", *supervisor],
-            stdin=far_end.fileno(),
-            stdout=subprocess.DEVNULL,
+            stdin=stdin,
+            stdout=stdout,
             stderr=subprocess.PIPE,
             pass_fds=passed,
             cwd="/",
             env={},  # --clearenv would leave ours readable in /proc/1/environ
             # Started by root, --uid only renames root. The real uid has to change first.
-            user=uid,
-            group=uid,
-            extra_groups=None if uid is None else [],
+            user=user.uid if user else None,
+            group=user.gid if user else None,
+            extra_groups=[user.run_gid] if user else None,
         )
         ours_until_started.pop_all()
-    return Launched(process, channel, info_fd)
+    return Launched(process, channel, handout, info_fd)
 
 
 def _system_mounts(scratch_bytes: int) -> list[str]:
@@ -134,6 +151,7 @@ def _generated_files() -> dict[str, bytes]:
     files = {f"/etc/{name}": content.encode() for name, content in ETC.items()}
     for module in SHIPPED_MODULES:
         files[f"{CODE}/{__package__}/{module}.py"] = Path(__file__).with_name(f"{module}.py").read_bytes()
+    files[NODE_PRELOAD] = Path(__file__).with_name("node_proxy.cjs").read_bytes()
     # Models trained on Codex also call it from the shell. There it is a command like any other.
     files[f"{CODE}/bin/apply_patch"] = f'#!/bin/sh\nexec {shlex.join(python_command("apply_patch"))} "$@"\n'.encode()
     return files

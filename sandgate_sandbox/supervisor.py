@@ -27,6 +27,7 @@ EXIT_GRACE_SECONDS = 0.25
 # Past its allowance a command's output is sampled, so that `yes` can't flood the host.
 SAMPLE_SECONDS = 0.1
 SAMPLE_BYTES = 65536
+PROXY_ADDRESS = ("127.0.0.1", 31280)
 TERMINAL_SIZE = struct.pack("HHHH", 40, 120, 0, 0)
 
 
@@ -240,10 +241,17 @@ class Supervisor:
         command.unsent_input = command.unsent_input[written:]
 
 
+def hand_out_listener() -> None:
+    """The sandbox has no network but loopback. The host accepts on this socket, which is thus the only way out."""
+    with socket.create_server(PROXY_ADDRESS, backlog=1024) as listener, socket.socket(fileno=os.dup(1)) as host:
+        socket.send_fds(host, [b"."], [listener.fileno()])
+
+
 def main() -> None:
     # Commands share our uid. Non-dumpable keeps them out of our memory and our socket to the host,
     # and the kernel gives a first process no signal that it has no handler for.
     if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
         sys.exit("the supervisor could not make itself non-dumpable")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    hand_out_listener()
     Supervisor(socket.socket(fileno=0), silence_limit=float(sys.argv[1])).serve()

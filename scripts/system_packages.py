@@ -31,6 +31,13 @@ def _in_usr(name: str) -> Callable[[], object]:
     return lambda: shutil.which(name, path="/usr/bin:/usr/local/bin")
 
 
+def _has_pip() -> bool:
+    python = shutil.which("python3", path="/usr/local/bin:/usr/bin")
+    return bool(
+        python and subprocess.run([python, "-Ic", "import pip"], capture_output=True, check=False).returncode == 0
+    )
+
+
 POSTGRES = Need(
     lambda: os.environ.get("DATABASE_URL") or max(programs.postgres_folders(), default=0) >= programs.OLDEST_POSTGRES,
     "postgresql",
@@ -46,17 +53,21 @@ REDIS = Need(
 BUBBLEWRAP = Need(programs.bubblewrap, "bubblewrap", "bubblewrap")
 SANDBOX_PYTHON = Need(_in_usr("python3"), "python3", other_names={"pacman": "python"})
 GIT = Need(_in_usr("git"), "git")
+PIP = Need(_has_pip, "python3-pip", other_names={"pacman": "python-pip"})
+CURL = Need(_in_usr("curl"), "curl")
+NPM = Need(_in_usr("npm"), "npm")
 CHROMIUM = Need(programs.chromium, "chromium")
 
 
 def install_missing(*, for_tests: bool, python: Path) -> None:
-    needs = [POSTGRES, REDIS, BUBBLEWRAP, SANDBOX_PYTHON, GIT]
+    required = [POSTGRES, REDIS, BUBBLEWRAP, SANDBOX_PYTHON]
+    needs = [*required, GIT, PIP, CURL, *[NPM] * for_tests]  # the rest are for agents
     manager = _package_manager() or ""
     if missing := _unmet(needs):
         install_from_system([need.other_names.get(manager, need.package) for need in missing])
     if from_conda := [need.conda_package for need in _unmet(needs) if need.conda_package]:
         _install_from_conda(from_conda)
-    if missing := _unmet([need for need in needs if for_tests or need is not GIT]):
+    if missing := _unmet(needs if for_tests else required):
         sys.exit(
             f"Could not install: {', '.join(need.package for need in missing)}. Install them with your package "
             "manager, or put micromamba on PATH, and run this again."

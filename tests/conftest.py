@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from django.conf import settings
 from django.db import connection
@@ -6,8 +8,10 @@ from tests.support.browser import Windows, chromium
 from tests.support.cast import Cast
 from tests.support.installation import Installation
 from tests.support.model_server import ModelServer
+from tests.support.upstream import Upstream
 
 MODEL_KEY = "sk-the-servers-own-model-key"
+INDEX_PASSWORD = "the-servers-own-index-password"
 
 
 @pytest.fixture(scope="session")
@@ -18,9 +22,28 @@ def model():
 
 
 @pytest.fixture(scope="session")
-def server(model, django_db_blocker):
+def upstream_server():
+    return Upstream()
+
+
+@pytest.fixture
+def upstream(upstream_server):
+    upstream_server.requests.clear()
+    return upstream_server
+
+
+@pytest.fixture(scope="session")
+def server(model, upstream_server, django_db_blocker):
     """The installation that most tests share. Those that break or restart one start their own."""
-    environment = {"SANDGATE_MODEL_BASE_URL": model.url, "SANDGATE_MODEL_API_KEY": MODEL_KEY}
+    environment = {
+        "SANDGATE_MODEL_BASE_URL": model.url,
+        "SANDGATE_MODEL_API_KEY": MODEL_KEY,
+        "SANDGATE_EXTRA_CA_FILE": str(upstream_server.ca_file),
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_EXTRA_INDEX_URL": "",
+        "PIP_INDEX_URL": upstream_server.url(f"server:{INDEX_PASSWORD}@pypi.test", "/simple"),
+        "npm_config_registry": upstream_server.url("npm.test", "/npm/"),
+    }
     with Installation(settings.DATA.root, environment) as installation, django_db_blocker.unblock():
         settings.PUBLIC_URL = installation.url
         Cast(installation.url).add("bystander", "member")  # so that nobody is ever the only person

@@ -1,67 +1,17 @@
 """Request bodies. Only what Sandgate supports is here, so any other field gets a 400 that names it."""
 
-import base64
-import binascii
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, StringConstraints, Tag, field_validator
+from pydantic import BeforeValidator, Field, Tag, field_validator
 
+from apps.agents_api.environment_bodies import Environment, Manifest
+from apps.agents_api.fields import BY_TYPE, Metadata, Unsupported, only_type, unsupported
 from apps.core.api import Body
-from apps.core.paths import WORKSPACE, workspace_path
 from apps.policy.document import ApprovalPolicy, SandboxMode
 
-
-def _unsupported(*harmless: object) -> AfterValidator:
-    """For a feature that Sandgate lacks. A value that leaves it off asks for nothing, and is fine."""
-
-    def check(value: object) -> object:
-        if value not in (None, [], {}, *harmless):
-            raise ValueError("Sandgate does not support this yet")
-        return value
-
-    return AfterValidator(check)
-
-
-def _only_type(*supported: str) -> BeforeValidator:
-    """Names an unsupported type, instead of complaining about the fields that go with it."""
-
-    def check(value: Any) -> Any:
-        if isinstance(value, dict) and value.get("type", supported[0]) not in supported:
-            raise ValueError(f"Sandgate does not support the type {value['type']!r}, only: {', '.join(supported)}")
-        return value
-
-    return BeforeValidator(check)
-
-
-def _not_a_folder(path: str) -> str:
-    if path.endswith("/"):
-        raise ValueError("a file's path can't end with '/'")
-    return path
-
-
-def _base64(value: object) -> bytes:
-    try:
-        return base64.b64decode("".join(value.split()) if isinstance(value, str) else "?", validate=True)
-    except (binascii.Error, ValueError):
-        raise ValueError("this is not base64") from None
-
-
-# Tags are in angle brackets, which keeps them out of an error's `param`.
-_BY_TYPE = Discriminator(
-    lambda value: f"<{value.get('type')}>" if isinstance(value, dict) else None,
-    custom_error_type="invalid_type",
-    custom_error_message="expected an object with a 'type'",
-)
-
-Unsupported = Annotated[Any, _unsupported()]
-Metadata = Annotated[
-    dict[Annotated[str, StringConstraints(min_length=1, max_length=64)], Annotated[str, Field(max_length=512)]],
-    Field(max_length=16),
-]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "persistent"]
 ServiceTier = Literal["auto", "default", "flex", "priority", "fast", "ultrafast"]
 ModelName = Annotated[str, Field(min_length=1, max_length=200)]
-WorkspacePath = Annotated[str, AfterValidator(workspace_path)]
 
 
 class InputText(Body):
@@ -78,8 +28,8 @@ Content = Annotated[
     list[
         Annotated[
             Annotated[InputText, Tag("<input_text>")] | Annotated[InputImage, Tag("<input_image>")],
-            _BY_TYPE,
-            _only_type("input_text", "input_image"),
+            BY_TYPE,
+            only_type("input_text", "input_image"),
         ]
     ],
     BeforeValidator(lambda value: [{"type": "input_text", "text": value}] if isinstance(value, str) else value),
@@ -128,8 +78,8 @@ InputEvent = Annotated[
     Annotated[MessageEvent, Tag("<agent.session.input.message>")]
     | Annotated[CancelEvent, Tag("<agent.session.input.cancel>")]
     | Annotated[ToolResultEvent, Tag("<agent.session.input.tool_result>")],
-    _BY_TYPE,
-    _only_type("agent.session.input.message", "agent.session.input.cancel", "agent.session.input.tool_result"),
+    BY_TYPE,
+    only_type("agent.session.input.message", "agent.session.input.cancel", "agent.session.input.tool_result"),
 ]
 
 
@@ -142,11 +92,11 @@ class Function(Body):
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
     description: str = ""
     parameters: dict[str, Any]
-    defer_loading: Annotated[Any, _unsupported(False)] = None
-    is_async: Annotated[Any, _unsupported(False)] = Field(None, alias="async")
+    defer_loading: Annotated[Any, unsupported(False)] = None
+    is_async: Annotated[Any, unsupported(False)] = Field(None, alias="async")
 
 
-Tools = Annotated[list[Annotated[Function, _only_type("function")]], Field(max_length=128)]
+Tools = Annotated[list[Annotated[Function, only_type("function")]], Field(max_length=128)]
 
 
 class Reasoning(Body):
@@ -177,51 +127,8 @@ class Agent(AgentChanges):
     instructions: str | None = None
     text: TextOptions | None = None
     multi_agent: Annotated[
-        Any, _unsupported({"enabled": False}, {"enabled": False, "max_concurrent_subagents": None})
+        Any, unsupported({"enabled": False}, {"enabled": False, "max_concurrent_subagents": None})
     ] = None
-
-
-class InlineFile(Body):
-    type: Literal["inline"]
-    path: Annotated[str, AfterValidator(_not_a_folder), AfterValidator(workspace_path)]
-    data: Annotated[bytes, BeforeValidator(_base64)]
-
-
-class Setup(Body):
-    command: str = Field(min_length=1, max_length=25_000, pattern=r"^[^\x00]*$")
-    cwd: WorkspacePath | None = WORKSPACE
-
-
-class Network(Body):
-    access: Annotated[Any, _unsupported("disabled")]
-    allowed_domains: Unsupported = None
-    blocked_domains: Unsupported = None
-
-
-class NoEnvironment(Body):
-    type: Literal["none"]
-
-
-class HostedEnvironment(Body):
-    type: Literal["openai_hosted", "hosted"]
-    files: list[Annotated[InlineFile, _only_type("inline")]] | None = None
-    env: dict[str, str] | None = None
-    setup_commands: list[Setup] | None = Field(None, max_length=50)
-    network: Network | None = None
-    packages: Unsupported = None
-    plugins: Unsupported = None
-    skills: Unsupported = None
-    capability_directories: Unsupported = None
-    desktop: Annotated[Any, _unsupported({"enabled": False})] = None
-
-
-Environment = Annotated[
-    Annotated[NoEnvironment, Tag("<none>")]
-    | Annotated[HostedEnvironment, Tag("<openai_hosted>")]
-    | Annotated[HostedEnvironment, Tag("<hosted>")],
-    _BY_TYPE,
-    _only_type("none", "openai_hosted", "hosted"),
-]
 
 
 class Options(Body):
@@ -231,6 +138,7 @@ class Options(Body):
     harness: Literal["sandgate"] | None = None
     sandbox_mode: SandboxMode | None = None
     approval_policy: ApprovalPolicy | None = None
+    workspace: Manifest | None = None
 
 
 class PromptCacheOptions(Body):
@@ -244,9 +152,9 @@ class StreamOptions(Body):
 class SessionFields(Body):
     metadata: Metadata | None = None
     prompt_cache_options: PromptCacheOptions | None = None
-    review: Annotated[Any, _unsupported("none")] = None
-    spend_control: Annotated[Any, _unsupported({"limit": None})] = None
-    vault_ids: Unsupported = None
+    review: Annotated[Any, unsupported("none")] = None
+    spend_control: Annotated[Any, unsupported({"limit": None})] = None
+    vault_ids: list[str] | None = Field(None, max_length=10)
     expires_after: Unsupported = None
 
 
@@ -255,7 +163,7 @@ class NewSession(SessionFields):
     agent: Agent
     environment: Environment
     input: Messages | None = None
-    events: list[Annotated[MessageEvent, _only_type("agent.session.input.message")]] | None = None
+    events: list[Annotated[MessageEvent, only_type("agent.session.input.message")]] | None = None
     stream: bool | None = False
     stream_options: StreamOptions | None = None
     sandgate: Options | None = None

@@ -3,29 +3,32 @@
 from collections.abc import Sequence
 from typing import Any
 
+from apps.accounts.access import Access
 from apps.agents_api import bodies
+from apps.agents_api.environment_bodies import NoEnvironment, given
 from apps.core.errors import BadRequest
-from apps.core.paths import WORKSPACE
+from apps.environments.templates import based_on, get_template
 from apps.harness.inputs import Cancel, FunctionResult, Input, Message, check_tools
-from apps.runs.content import AgentConfig, FunctionTool, Part, SetupCommand
+from apps.runs.content import AgentConfig, FunctionTool, Part
 from apps.runs.creation import NewEnvironment, NewRun
 
 
-def new_run(body: bodies.NewSession) -> NewRun:
+def new_run(access: Access, body: bodies.NewSession) -> NewRun:
     if body.input and body.events:
         raise BadRequest("Send the first message in 'input' or in 'events', not in both.", param="events")
     messages = body.input or [message for event in body.events or [] for message in event.input]
-    environment = _environment(body.environment)
+    options = body.sandgate or bodies.Options()
+    environment = _environment(access, body, options)
     if not messages and (body.stream or environment is None):
         raise BadRequest("'input' is required when streaming, and with the environment 'none'.", param="input")
     agent = _agent(body.agent)
     check_tools(agent, has_sandbox=environment is not None)
-    options = body.sandgate or bodies.Options()
     return NewRun(
         agent=agent,
         environment=environment,
         messages=[_parts(message.content) for message in messages],
         metadata=body.metadata or {},
+        vault_ids=body.vault_ids or (),
         sandbox_mode=options.sandbox_mode,
         approval_policy=options.approval_policy,
     )
@@ -75,17 +78,14 @@ def _agent(agent: bodies.Agent) -> AgentConfig:
     )
 
 
-def _environment(environment: bodies.NoEnvironment | bodies.HostedEnvironment) -> NewEnvironment | None:
-    if isinstance(environment, bodies.NoEnvironment):
+def _environment(access: Access, body: bodies.NewSession, options: bodies.Options) -> NewEnvironment | None:
+    if isinstance(environment := body.environment, NoEnvironment):
+        if options.workspace:
+            raise BadRequest("The environment 'none' has no workspace.", param="sandgate.workspace")
         return None
-    return NewEnvironment(
-        files=[(file.path, file.data) for file in environment.files or []],
-        variables=environment.env or {},
-        setup_commands=[
-            SetupCommand(command=setup.command, cwd=setup.cwd or WORKSPACE)
-            for setup in environment.setup_commands or []
-        ],
-    )
+    template_id = environment.environment_template_id
+    template = None if template_id is None else get_template(access, template_id)
+    return based_on(template, given(access, environment, options.workspace))
 
 
 def _parts(content: Sequence[bodies.InputText | bodies.InputImage]) -> list[Part]:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from apps.core.text import decode
+from apps.environments.shapes import EnvironmentConfig, InputFile
 from apps.policy.actions import ActionKind
 from apps.runs.content import Part
 from apps.runs.models import Artifact, CallStatus, Item, ItemKind, Metered, Run, RunState, ToolCall, Turn, TurnStatus
@@ -32,9 +33,8 @@ def environment_id(run_id: str) -> str:
 
 def session(run: Run, status: str | None = None) -> Json:
     """`status` is for an event, which tells of a moment that may have passed."""
-    status = status or (
-        "requires_action" if run.needs_results else SESSION_STATUS.get(RunState(run.state), "in_progress")
-    )
+    state = RunState.IDLE if run.is_active and not run.active_turn_id else RunState(run.state)  # setup needs no turn
+    status = status or ("requires_action" if run.needs_results else SESSION_STATUS.get(state, "in_progress"))
     error = f"Stopped by {run.stop.actor}: {run.stop.reason}" if run.stop else run.error
     waiting = pending_function_calls(run.id) if status == "requires_action" else []
     return {
@@ -46,17 +46,19 @@ def session(run: Run, status: str | None = None) -> Json:
         "environment": _environment(run),
         "metadata": run.metadata,
         "required_actions": [{"type": "function_call", **_function_call(call)} for call in waiting],
-        "created_at": _seconds(run.created_at),
-        "last_active_at": _seconds(run.active_at),
+        "created_at": seconds(run.created_at),
+        "last_active_at": seconds(run.active_at),
         "usage": usage(run),
         "spend_control": {"limit": None, "consumed": None},
-        "vault_ids": [],
+        "vault_ids": run.vault_ids,
         "expires_after": None,
         "review": "none",
         "sandgate": {
             "url": run.url,
             "sandbox_mode": run.sandbox_mode,
             "approval_policy": run.approval_policy,
+            "policy_version": run.policy_version,
+            "workspace": {**manifest(run.environment), "hidden": run.hidden} if run.has_sandbox else None,
         },
     }
 
@@ -70,9 +72,9 @@ def turn(row: Turn) -> Json:
         "subagent_id": None,
         "status": "in_progress" if row.status == TurnStatus.RUNNING else row.status,
         "error": {"code": row.error_code, "message": row.error} if row.error_code else None,
-        "created_at": _seconds(row.created_at),
-        "started_at": _seconds(row.started_at),
-        "completed_at": _seconds(row.ended_at),
+        "created_at": seconds(row.created_at),
+        "started_at": seconds(row.started_at),
+        "completed_at": seconds(row.ended_at),
         "usage": usage(row),
     }
 
@@ -87,16 +89,17 @@ def usage(row: Metered) -> Json:
     }
 
 
-def artifact(row: Artifact) -> Json:
+def artifact(row: Artifact, review: str | None) -> Json:
     return {
         "id": row.id,
         "object": "agent.session.artifact",
         "session_id": row.run_id,
-        "turn_id": row.turn_id,
+        "turn_id": row.turn_id or "",
         "environment_id": environment_id(row.run_id),
         "path": row.path,
         "size_bytes": row.size,
-        "created_at": _seconds(row.created_at),
+        "created_at": seconds(row.created_at),
+        "sandgate": {"review": review, "approval_id": row.approval_id or None},
     }
 
 
@@ -197,20 +200,31 @@ def _agent(run: Run) -> Json:
 def _environment(run: Run) -> Json:
     if not run.has_sandbox:
         return {"type": "none"}
+    return {"type": "openai_hosted", "id": environment_id(run.id), **environment_fields(run.environment)}
+
+
+def environment_fields(environment: EnvironmentConfig) -> Json:
+    """Never its variables or setup commands, which may hold secrets."""
     return {
-        "type": "openai_hosted",
-        "id": environment_id(run.id),
-        "files": [
-            {"type": "inline", "id": file.id, "path": file.path, "size_bytes": file.size}
-            for file in run.environment.files
-        ],
-        "network": {"access": "disabled", "allowed_domains": []},
-        "packages": {"npm": [], "python": [], "system": []},
+        "files": [_input_file("file_id" if file.file_id else "inline", file) for file in environment.files],
+        "network": environment.network.model_dump(),
+        "packages": {**environment.packages.model_dump(), "system": []},
         "capability_directories": [],
         "plugins": [],
         "skills": [],
     }
 
 
-def _seconds(moment: datetime | None) -> int | None:
+def manifest(environment: EnvironmentConfig) -> Json:
+    repositories = [{"type": "git", **each.model_dump()} for each in environment.repositories]
+    folders = [{"type": "folder", **each.model_dump()} for each in environment.folders]
+    return {"entries": [*repositories, *folders, *(_input_file("archive", each) for each in environment.archives)]}
+
+
+def _input_file(kind: str, file: InputFile) -> Json:
+    upload = {"file_id": file.file_id} if file.file_id else {}
+    return {"type": kind, "id": file.id, "path": file.path, "size_bytes": file.size, **upload}
+
+
+def seconds(moment: datetime | None) -> int | None:
     return int(moment.timestamp()) if moment else None

@@ -1,43 +1,36 @@
 """`/v1`: OpenAI's Agents API."""
 
-import re
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from django.db.models import QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Query
 
 from apps.accounts.tokens import BearerToken, TokenRequest
-from apps.agents_api import bodies, requests, resources
+from apps.agents_api import bodies, environment_routes, file_routes, requests, resources, vault_routes
+from apps.agents_api.listing import OrderedQuery, as_list, metadata_filter
 from apps.agents_api.resources import Json
 from apps.agents_api.streams import Subscription, stream_response, subscription_for
 from apps.compliance.erasure import delete_run
-from apps.core.api import ListQuery, make_api, refuse_other_filters
+from apps.core.api import make_api
 from apps.core.errors import BadRequest, NotFound
-from apps.core.paging import M, Page, paginate
+from apps.exports import artifacts
 from apps.harness.inputs import submit, update_run
-from apps.runs import downloads
 from apps.runs.creation import create_run
 from apps.runs.models import PAGE_ONLY_KINDS, Item, Run, Turn
 from apps.runs.selectors import artifacts_of, get_artifact, get_run, visible_runs
 
 api = make_api(auth=BearerToken(), urls_namespace="agents_api", openapi_url=None)
+for routes in (environment_routes, file_routes, vault_routes):
+    api.add_router("", routes.router)
 SESSIONS = "/agents/sessions"
 SESSION = SESSIONS + "/{session_id}"
-
-
-class OrderedQuery(ListQuery):
-    order: Literal["asc", "desc"] = "desc"
-
-    def page(self, rows: QuerySet[M], **options: Any) -> Page[M]:
-        return paginate(rows, limit=self.limit, after=self.after, newest_first=self.order == "desc", **options)
 
 
 @api.post(SESSIONS)
 def create_session(request: TokenRequest, body: bodies.NewSession) -> Any:
     access = request.auth
-    run = create_run(access=access, project_id=access.project_ids()[0], new=requests.new_run(body))
+    run = create_run(access=access, project_id=access.project_ids()[0], new=requests.new_run(access, body))
     if body.stream:
         return stream_response(Subscription(run.id, access.user.id, after=0, ends_with_turn=True))
     return resources.session(run)
@@ -46,13 +39,9 @@ def create_session(request: TokenRequest, body: bodies.NewSession) -> Any:
 @api.get(SESSIONS)
 def list_sessions(request: TokenRequest, query: Query[OrderedQuery], agent_id: str | None = None) -> Json:
     runs = visible_runs(request.auth)
-    keys = {name: match[1] for name in request.GET if (match := re.fullmatch(r"(?s)metadata\[(.+)\]", name))}
-    refuse_other_filters(request.GET, "order", "agent_id", *keys)
-    wanted = {key: request.GET[name] for name, key in keys.items()}
     if agent_id:
         runs = runs.filter(id=agent_id.replace("agent_", "run_", 1))
-    page = query.page(runs, keep=(lambda run: wanted.items() <= run.metadata.items()) if wanted else None)
-    return _list([resources.session(run) for run in page.rows], page.has_more)
+    return query.listing(runs, resources.session, keep=metadata_filter(request, "agent_id"))
 
 
 @api.get(SESSION)
@@ -64,7 +53,9 @@ def retrieve_session(request: TokenRequest, session_id: str) -> Json:
 def update_session(request: TokenRequest, session_id: str, body: bodies.SessionChanges) -> Json:
     metadata = (body.metadata or {}) if "metadata" in body.model_fields_set else None
     agent = requests.agent_changes(body.agent)
-    return resources.session(update_run(access=request.auth, run_id=session_id, metadata=metadata, agent=agent))
+    vault_ids = (body.vault_ids or []) if "vault_ids" in body.model_fields_set else None
+    run = update_run(access=request.auth, run_id=session_id, metadata=metadata, agent=agent, vault_ids=vault_ids)
+    return resources.session(run)
 
 
 @api.delete(SESSION)
@@ -89,8 +80,7 @@ def send_events(request: TokenRequest, session_id: str, body: bodies.Events) -> 
 
 @api.get(SESSION + "/turns")
 def list_turns(request: TokenRequest, session_id: str, query: Query[OrderedQuery]) -> Json:
-    page = query.page(Turn.objects.filter(run=get_run(request.auth, session_id)))
-    return _list([resources.turn(turn) for turn in page.rows], page.has_more)
+    return query.listing(Turn.objects.filter(run=get_run(request.auth, session_id)), resources.turn)
 
 
 @api.get(SESSION + "/turns/{turn_id}")
@@ -115,24 +105,26 @@ def list_artifacts(
     run = get_run(request.auth, session_id)
     is_other = environment_id not in (None, "", resources.environment_id(run.id))
     page = query.page(artifacts_of(run.id).none() if is_other else artifacts_of(run.id))
-    return _list([resources.artifact(artifact) for artifact in page.rows], page.has_more)
+    reviews = artifacts.review_states(run, page.rows)
+    return as_list([resources.artifact(each, reviews[each.id]) for each in page.rows], page.has_more)
 
 
 @api.get(SESSION + "/artifacts/{artifact_id}")
 def retrieve_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> Json:
-    return resources.artifact(get_artifact(get_run(request.auth, session_id), artifact_id))
+    artifact = get_artifact(run := get_run(request.auth, session_id), artifact_id)
+    return resources.artifact(artifact, artifacts.review_states(run, [artifact])[artifact.id])
 
 
 @api.delete(SESSION + "/artifacts/{artifact_id}")
 def delete_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> Json:
-    downloads.delete_artifact(access=request.auth, run=get_run(request.auth, session_id), artifact_id=artifact_id)
+    artifacts.delete_artifact(access=request.auth, run=get_run(request.auth, session_id), artifact_id=artifact_id)
     return {"id": artifact_id, "object": "agent.session.artifact.deleted", "deleted": True}
 
 
 @api.get(SESSION + "/artifacts/{artifact_id}/content")
 def download_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> HttpResponseBase:
     run = get_run(request.auth, session_id)
-    return downloads.artifact_response(access=request.auth, run=run, artifact=get_artifact(run, artifact_id))
+    return artifacts.artifact_response(access=request.auth, run=run, artifact=get_artifact(run, artifact_id))
 
 
 def _turn(run: Run, turn_id: str) -> Turn:
@@ -152,9 +144,4 @@ def _items(items: QuerySet[Item], query: OrderedQuery) -> Json:
             raise BadRequest(f"There is no item '{query.after}' in this list.", param="after")
         items = items.filter(position__lt=anchor) if is_descending else items.filter(position__gt=anchor)
     rows = list(items.order_by("-position" if is_descending else "position")[: query.limit + 1])
-    return _list(resources.items(rows[: query.limit]), len(rows) > query.limit)
-
-
-def _list(data: Sequence[Json], has_more: bool) -> Json:
-    first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
-    return {"object": "list", "data": data, "has_more": has_more, "first_id": first, "last_id": last}
+    return as_list(resources.items(rows[: query.limit]), len(rows) > query.limit)

@@ -147,7 +147,7 @@ class _Stream:
         return "".join(frames)
 
     def _reminder(self, run: Run) -> str:
-        is_held = run.is_active and not run.needs_results and not self._is_behind
+        is_held = run.active_turn_id and not run.needs_results and not self._is_behind
         if is_held and time.monotonic() - self._last_frame_at > REMINDER_SECONDS - POLL_SECONDS:
             return _frame({"type": f"{PREFIX}in_progress", "session": resources.session(run)})
         return ""

@@ -2,6 +2,7 @@
 
 from apps.accounts.access import Access, people, people_with
 from apps.accounts.models import Role
+from apps.policy.versions import current_policy
 from apps.runs.models import Run
 
 NOBODY_CAN_DECIDE = (
@@ -31,8 +32,20 @@ def refusal(access: Access, run: Run) -> str | None:
     return None
 
 
-def anyone_can_decide(run: Run) -> bool:
+def approvals_needed(run: Run) -> int:
+    return 1 if run.is_tour else current_policy(run.project_id)[1].approvals_required
+
+
+def why_undecidable(run: Run) -> str:
+    """Empty if there are enough people to approve its requests."""
     reviewers = people_with(Role.REVIEWER, run.project_id)
     if not own_run_exception(run):
         reviewers = reviewers.exclude(id=run.owner_id)
-    return run.is_tour or reviewers.exists()
+    if run.is_tour or (count := reviewers.count()) >= (needed := approvals_needed(run)):
+        return ""
+    too_few = f"The policy needs {needed} people to approve, and only {count} can. An admin can add a reviewer."
+    return too_few if count else NOBODY_CAN_DECIDE
+
+
+def anyone_can_decide(run: Run) -> bool:
+    return not why_undecidable(run)

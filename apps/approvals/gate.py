@@ -1,19 +1,19 @@
-"""The gate. Every action passes `judge`, which records it and answers allow, ask or deny."""
+"""The gate. Every action gets a ruling of allow, ask or deny, and passes `record` with it."""
 
 import json
 from datetime import timedelta
 
 from django.utils import timezone
 
-from apps.approvals.deciders import NOBODY_CAN_DECIDE, anyone_can_decide
-from apps.approvals.models import Approval, ApprovalStatus, Decision
-from apps.audit.log import SYSTEM
+from apps.approvals.deciders import why_undecidable
+from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision
+from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import announce_on_commit
 from apps.core.text import shorten
-from apps.policy.actions import Action
+from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Ruling, Verdict, decide
 from apps.runs import calls
-from apps.runs.models import CallStatus, ItemKind, ToolCall
+from apps.runs.models import CallStatus, Item, ItemKind, ToolCall
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 
@@ -22,25 +22,36 @@ AUDIT_ACTIONS = {Verdict.ALLOW: "action.allowed", Verdict.ASK: "action.asked", V
 
 def judge(writer: RunWriter, action: Action, *, subject_id: str) -> Ruling:
     ruling = decide(writer.boundary, action)
+    record(writer, action, ruling, subject_id=subject_id)
+    return ruling
+
+
+def record(
+    writer: RunWriter, action: Action, ruling: Ruling, *, subject_id: str, actor: Actor = SYSTEM, **details: str
+) -> None:
+    run, version = writer.run, writer.boundary.policy_version
+    run.policy_version = version
+    run.first_policy_version = version if run.first_policy_version is None else run.first_policy_version
     writer.audit(
         AUDIT_ACTIONS[ruling.verdict],
-        actor=SYSTEM,
+        actor=actor,
         subject_id=subject_id,
         request=action.as_json(),
         because=ruling.because,
-        policy_version=writer.boundary.policy_version,
+        policy_version=version,
+        **details,
     )
-    return ruling
 
 
 def admit(writer: RunWriter, call: ToolCall, action: Action) -> None:
     """Judge a call. It is left queued, waiting for a reviewer, or denied."""
-    call.action = action
+    call.action, call.policy_version = action, writer.boundary.policy_version
     ruling = judge(writer, action, subject_id=call.id)
     if ruling.verdict is Verdict.DENY:
         calls.refuse(writer, call, CallStatus.DENIED, f"Denied by policy, and not run. {ruling.because}")
     elif ruling.verdict is Verdict.ASK:
-        _ask(writer, call, action, ruling)
+        call.status, call.approval_id = CallStatus.WAITING, ask(writer, call.item, call.id, action, ruling).id
+        writer.save(call)
 
 
 def settle(writer: RunWriter, call: ToolCall) -> None:
@@ -50,7 +61,7 @@ def settle(writer: RunWriter, call: ToolCall) -> None:
         call.status = CallStatus.QUEUED
         writer.save(call)
     elif not approval.is_pending:
-        calls.refuse(writer, call, CallStatus.DENIED, _denial(approval))
+        calls.refuse(writer, call, CallStatus.DENIED, denial(approval, ", and not run"))
 
 
 def release(writer: RunWriter, call: ToolCall) -> bool:
@@ -76,37 +87,43 @@ def release(writer: RunWriter, call: ToolCall) -> bool:
 
 def reviewer_remark(call: ToolCall) -> str:
     """The reason that came with an approval, for the model."""
-    decision = Decision.objects.filter(approval_id=call.approval_id).first() if call.approval_id else None
-    return f"A reviewer approved this, and said: {decision.reason}" if decision and decision.reason else ""
+    decisions = Decision.objects.filter(approval_id=call.approval_id).order_by("id") if call.approval_id else ()
+    return "\n".join(f"A reviewer approved this, and said: {each.reason}" for each in decisions if each.reason)
 
 
 def digest_of(call: ToolCall, action: Action) -> str:
-    canonical = json.dumps([call.run_id, call.id, action.as_json()], sort_keys=True, separators=(",", ":"))
-    return keys.load(call.run_id).digest(canonical.encode())
+    return _digest(call.run_id, call.id, action)
 
 
-def _ask(writer: RunWriter, call: ToolCall, action: Action, ruling: Ruling) -> None:
+def ask(writer: RunWriter, item: Item, subject_id: str, action: Action, ruling: Ruling) -> Approval:
+    run = writer.run
     approval = Approval(
-        run_id=call.run_id,
-        item_id=call.item_id,
-        kind=action.kind,
-        digest=digest_of(call, action),
+        run_id=run.id,
+        item_id=item.id,
+        kind=ActionKind.COMMAND if action.kind is ActionKind.SETUP else action.kind,
+        digest=_digest(run.id, subject_id, action),
         expires_at=timezone.now() + timedelta(seconds=writer.boundary.approval_timeout_seconds),
     )
     approval.action, approval.because = action, ruling.because
-    call.status, call.approval_id = CallStatus.WAITING, approval.id
     writer.save(approval)
-    writer.save(call)
     writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest)
-    notice = f"Waiting for a reviewer to decide on: {shorten(action.summary, 200)}\n{approval.url}"
-    if not anyone_can_decide(writer.run):
-        notice += f"\n{NOBODY_CAN_DECIDE}"
-    writer.add_notice(notice, ItemKind.APPROVAL_NOTICE)
-    announce_on_commit(writer.run.project_id)
+    if run.active_turn_id and action.kind is not ActionKind.EXPORT:
+        subject = "a setup command" if action.kind is ActionKind.SETUP else shorten(action.summary, 200)
+        notice = f"Waiting for a reviewer to decide on: {subject}\n{approval.url}"
+        if problem := why_undecidable(run):
+            notice += f"\n{problem}"
+        writer.add_notice(notice, ItemKind.APPROVAL_NOTICE)
+    announce_on_commit(run.project_id)
+    return approval
 
 
-def _denial(approval: Approval) -> str:
-    decision = approval.decisions.first()
+def denial(approval: Approval, consequence: str = "") -> str:
+    decision = approval.decisions.filter(choice=Choice.DENY).first()
     if decision is None:
-        return "Denied, and not run: no reviewer decided before the request expired."
-    return "Denied by a reviewer, and not run." + (f" Reason: {decision.reason}" if decision.reason else "")
+        return f"Denied{consequence}: no reviewer decided before the request expired."
+    return f"Denied by a reviewer{consequence}." + (f" Reason: {decision.reason}" if decision.reason else "")
+
+
+def _digest(run_id: str, subject_id: str, action: Action) -> str:
+    canonical = json.dumps([run_id, subject_id, action.as_json()], sort_keys=True, separators=(",", ":"))
+    return keys.load(run_id).digest(canonical.encode())

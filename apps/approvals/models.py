@@ -30,7 +30,7 @@ class Approval(RunPart):
     digest = models.CharField(max_length=64)
     expires_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True)
-    used_at = models.DateTimeField(null=True)
+    used_at = models.DateTimeField(null=True)  # for a connection, when the decision lapsed
     sealed_action = models.BinaryField()
     sealed_because = models.BinaryField()
 

@@ -8,7 +8,7 @@ from apps.runs.selectors import visible_to
 
 
 def with_decisions(approvals: QuerySet[Approval]) -> QuerySet[Approval]:
-    return approvals.prefetch_related(Prefetch("decisions", Decision.objects.select_related("reviewer")))
+    return approvals.prefetch_related(Prefetch("decisions", Decision.objects.select_related("reviewer").order_by("id")))
 
 
 def visible_approvals(access: Access) -> QuerySet[Approval]:
@@ -29,4 +29,5 @@ def count_awaiting(access: Access) -> int:
     if people().exclude(id=access.user.id).exists():
         reviewed &= ~Q(run__owner=access.user)
     own_tour = Q(run__owner=access.user, run__is_tour=True, run__project_id__in=access.project_ids())
-    return Approval.objects.filter(reviewed | own_tour, status=ApprovalStatus.PENDING).count()
+    pending = Approval.objects.filter(reviewed | own_tour, status=ApprovalStatus.PENDING)
+    return pending.exclude(decisions__reviewer=access.user).count()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from django.db.models import QuerySet
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from ninja import Query
 from pydantic import Field
 
@@ -13,17 +13,31 @@ from apps.accounts.tokens import BearerToken, TokenRequest
 from apps.approvals.decisions import decide
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import get_approval, visible_approvals
-from apps.control_api.schemas import ApprovalOut, AuditOut, DecisionRequest, Listing, RunOut, StopRequest, ToolCallOut
+from apps.control_api import policy_routes, workspace_routes
+from apps.control_api.schemas import (
+    ApprovalOut,
+    AuditOut,
+    ConnectionOut,
+    DecisionRequest,
+    Listing,
+    RunOut,
+    StopRequest,
+    ToolCallOut,
+)
 from apps.core.api import ListQuery, make_api, refuse_other_filters
 from apps.core.errors import NotFound
 from apps.core.paging import M, paginate
+from apps.egress.models import Connection
 from apps.execution.endings import request_stop, resume_run
-from apps.runs.downloads import output_response
+from apps.exports.artifacts import response_for_review
+from apps.exports.transcript import output_response
 from apps.runs.models import RunState
 from apps.runs.selectors import get_run, model_calls_of, visible_runs
 
 T = TypeVar("T")
 api = make_api(auth=BearerToken(), urls_namespace="control_api", title="Sandgate control API", version="1")
+for routes in (policy_routes, workspace_routes):
+    api.add_router("", routes.router)
 
 
 class ControlQuery(ListQuery):
@@ -71,6 +85,13 @@ def tool_call_output(request: TokenRequest, run_id: str, call_id: str) -> HttpRe
     return output_response(access=request.auth, run=run, call=call)
 
 
+@api.get("/runs/{run_id}/connections", response=Listing[ConnectionOut])
+def list_connections(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[ConnectionOut]:
+    """Oldest first."""
+    refuse_other_filters(request.GET)
+    return _listing(Connection.objects.filter(run=get_run(request.auth, run_id)), query, ConnectionOut.of)
+
+
 @api.get("/approvals", response=Listing[ApprovalOut])
 def list_approvals(
     request: TokenRequest, query: Query[ControlQuery], run: str | None = None, status: ApprovalStatus | None = None
@@ -96,6 +117,12 @@ def send_decision(request: TokenRequest, approval_id: str, body: DecisionRequest
         access=request.auth, approval_id=approval_id, choice=body.decision, digest=body.digest, reason=body.reason or ""
     )
     return ApprovalOut.of(approval)
+
+
+@api.get("/approvals/{approval_id}/file")
+def file_under_review(request: TokenRequest, approval_id: str) -> HttpResponseBase:
+    """The file that a request of the kind `export` is about, for someone who can decide it."""
+    return response_for_review(access=request.auth, approval=get_approval(request.auth, approval_id))
 
 
 @api.get("/audit", response=Listing[AuditOut])

@@ -8,6 +8,8 @@ from apps.approvals.decisions import MAX_REASON_LENGTH
 from apps.approvals.models import Approval, ApprovalStatus, Choice
 from apps.audit.models import Entry
 from apps.core.api import Body
+from apps.egress.models import Cause, Connection, Details, Outcome
+from apps.policy.decide import Verdict
 from apps.runs.content import Stop
 from apps.runs.models import CallStatus, Run, RunState, ToolCall
 
@@ -25,6 +27,17 @@ class DecisionRequest(Body):
     scope: Literal["once"] = "once"
 
 
+class CheckRequest(Body):
+    command: str = Field(min_length=1, max_length=100_000)
+    escalated: bool = False
+
+
+class CheckOut(BaseModel):
+    decision: Verdict
+    because: str
+    policy_version: int
+
+
 class Listing(BaseModel, Generic[T]):
     data: list[T]
     has_more: bool
@@ -39,19 +52,21 @@ class RunOut(BaseModel):
     metadata: dict[str, str]
     created_at: datetime
     stop: Stop | None
+    policy_version: int | None = Field(description="The latest that judged it.")
     stuck_reason: str | None = None
 
     @classmethod
     def of(cls, run: Run) -> "RunOut":
         return cls(
             id=run.id,
-            state=RunState(run.state),
+            state=run.shown_state,
             title=run.title,
             project=run.project.slug,
             owner=run.owner.username,
             metadata=run.metadata,
             created_at=run.created_at,
             stop=run.stop,
+            policy_version=run.policy_version,
         )
 
 
@@ -66,6 +81,7 @@ class ToolCallOut(BaseModel):
     duration_ms: int | None
     output_bytes: int = Field(description="The true size, which may be more than is stored.")
     approval_id: str | None
+    policy_version: int | None
     grant_id: str | None = None
 
     @classmethod
@@ -81,7 +97,26 @@ class ToolCallOut(BaseModel):
             duration_ms=call.duration_ms,
             output_bytes=call.output_bytes,
             approval_id=call.approval_id or None,
+            policy_version=call.policy_version,
         )
+
+
+class ConnectionOut(Details):
+    id: str
+    verdict: Outcome
+    cause: Cause
+    in_setup: bool
+    approval_id: str | None
+    policy_version: int | None
+    sent_bytes: int
+    received_bytes: int
+    created_at: datetime
+    ended_at: datetime | None
+
+    @classmethod
+    def of(cls, row: Connection) -> "ConnectionOut":
+        plain = {name: getattr(row, name) for name in cls.model_fields.keys() - Details.model_fields.keys()}
+        return cls.model_validate({**plain, **dict(row.details), "approval_id": row.approval_id or None})
 
 
 class DecisionOut(BaseModel):
@@ -130,6 +165,11 @@ class ApprovalOut(BaseModel):
             created_at=approval.created_at,
             expires_at=approval.expires_at,
         )
+
+
+class SubmittedChanges(BaseModel):
+    artifact_id: str
+    approval: ApprovalOut
 
 
 class AuditOut(BaseModel):

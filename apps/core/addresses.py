@@ -1,5 +1,16 @@
 import re
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
+
+NOT_PUBLIC = [
+    ip_network(network)
+    for network in (
+        *("0.0.0.0/8", "127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
+        *("169.254.0.0/16", "192.0.0.0/24", "198.18.0.0/15", "224.0.0.0/3"),
+        "168.63.129.16/32",  # Azure's host services
+    )
+]
+GLOBAL_UNICAST, NAT64 = ip_network("2000::/3"), ip_network("64:ff9b::/96")
 
 
 def is_web_address(url: str) -> bool:
@@ -8,3 +19,15 @@ def is_web_address(url: str) -> bool:
         return bool(re.fullmatch(r"https?://[!-~]+", url) and parts.hostname and parts.port != 0)
     except ValueError:  # a port out of range, or broken brackets
         return False
+
+
+def is_public(address: str) -> bool:
+    """The address guard: False for this machine, its networks and cloud metadata, however the address is wrapped."""
+    parsed = ip_address(address)
+    if isinstance(parsed, IPv6Address):
+        if parsed in NAT64:
+            return is_public(str(IPv4Address(parsed.packed[-4:])))
+        if wrapped := parsed.ipv4_mapped or parsed.sixtofour:
+            return is_public(str(wrapped))
+        return parsed in GLOBAL_UNICAST and not parsed.teredo
+    return not any(parsed in network for network in NOT_PUBLIC)

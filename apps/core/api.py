@@ -1,5 +1,6 @@
 """What both HTTP APIs share: strict parsing, the error envelope and list parameters."""
 
+import codecs
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -40,7 +41,7 @@ def refuse_other_filters(names: Iterable[str], *known: str) -> None:
 class StrictParser(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
         # Unlike the standard library, this refuses lone surrogates, NaN and very deep nesting.
-        body = pydantic_core.from_json(request.body, allow_inf_nan=False)
+        body = pydantic_core.from_json(request.body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
         if not isinstance(body, dict):
             raise ValueError("expected an object")
         return body
@@ -92,7 +93,7 @@ def _explain(error: Exception) -> SandgateError:
 
 def _invalid_field(problem: Mapping[str, Any]) -> BadRequest:
     # Past the source and the view's argument, keep the path that the caller wrote and drop union tags.
-    path = [part for part in problem["loc"][2:] or problem["loc"][1:] if not str(part).startswith("<")]
+    path = [part for part in problem["loc"][2:] or problem["loc"][1:] if not str(part).startswith(("<", "[key]"))]
     param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
     param = shorten(param, 200)
     if problem["type"] == "extra_forbidden":

@@ -52,3 +52,8 @@ class TooLarge(SandgateError):
 class ServerError(SandgateError):
     status = 500
     code = "server_error"
+
+
+class Unavailable(SandgateError):
+    status = 503
+    code = "service_unavailable"

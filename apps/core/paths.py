@@ -4,6 +4,7 @@ from pathlib import PurePosixPath
 
 WORKSPACE = "/workspace"
 OUTPUTS = f"{WORKSPACE}/outputs"
+INSTALLED = "/opt/env"
 
 
 def workspace_path(path: str) -> str:
@@ -18,3 +19,12 @@ def workspace_path(path: str) -> str:
     if len(path.encode()) > 1024 or any(len(part.encode()) > 255 for part in full.parts):
         raise ValueError("a path can have 1,024 bytes, and each name in it 255")
     return str(full)
+
+
+def relative_path(path: str) -> str:
+    """Like `workspace_path`, but relative to the workspace, which itself is "."."""
+    return str(PurePosixPath(workspace_path(path)).relative_to(WORKSPACE))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return PurePosixPath(path).is_relative_to(folder)

@@ -1,6 +1,7 @@
 """Refuses oversized and malformed requests before Django spools or parses them."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -19,8 +20,11 @@ class RequestLimits:
         self.application = application
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        too_large = TooLarge(f"The request body is over the limit of {settings.MAX_BODY_BYTES >> 20} MiB.")
-        if int(dict(scope["headers"]).get(b"content-length", 0)) > settings.MAX_BODY_BYTES:
+        limit = settings.MAX_BODY_BYTES + settings.MAX_UPLOAD_BYTES * bool(
+            re.fullmatch(settings.UPLOAD_PATHS, scope["path"])
+        )
+        too_large = TooLarge(f"The request body is over the limit of {limit >> 20} MiB.")
+        if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
             return await _refuse(send, too_large)
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             return await _refuse(send, BadRequest("The address holds a NUL character."))
@@ -30,7 +34,7 @@ class RequestLimits:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > settings.MAX_BODY_BYTES:
+            if received > limit:
                 await _refuse(send, too_large)
                 return {"type": "http.disconnect"}
             return message

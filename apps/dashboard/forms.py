@@ -1,12 +1,15 @@
 """What the pages' forms share."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import pydantic
 from django import forms
 
 from apps.core.errors import NotFound, SandgateError
+from apps.core.hosts import trimmed
 
 
 class Form(forms.Form):
@@ -19,6 +22,11 @@ class Form(forms.Form):
             raise
         except SandgateError as error:
             self.add_error(None, error.message)
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            self.add_error(
+                None, f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}."
+            )
 
     @property
     def status(self) -> int:
@@ -43,6 +51,42 @@ class Text(forms.CharField):
 
     def to_python(self, value: Any) -> str:
         return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class Lines(Text):
+    """A list, one entry a line. `parse` cleans an entry or raises ValueError, and the error names the line."""
+
+    def __init__(self, parse: Callable[[str], Any], *, commas: bool = False, **options: Any) -> None:
+        super().__init__(**{"code": True, "required": False, "strip": False, **options})
+        self._parse, self._commas = parse, commas
+
+    def clean(self, value: Any) -> list[Any]:
+        entries = []
+        for number, line in enumerate(re.split(r"[\r\n]", super().clean(value)), start=1):
+            listed, _, comment = line.partition("#") if self._commas else (line, "", "")
+            for entry in filter(None, map(trimmed, listed.split(",") if self._commas else [listed])):
+                try:
+                    entries.append(self.entry(entry, comment))
+                except ValueError as error:
+                    raise forms.ValidationError(f"Line {number}: {error}.") from error
+        return entries
+
+    def entry(self, text: str, comment: str) -> Any:
+        return self._parse(text)
+
+
+class Parsed(forms.CharField):
+    """One value, cleaned by a function that raises ValueError."""
+
+    def __init__(self, parse: Callable[[str], str], **options: Any) -> None:
+        super().__init__(**options)
+        self._parse = parse
+
+    def clean(self, value: Any) -> str:
+        try:
+            return self._parse(text) if (text := super().clean(value)) else ""
+        except ValueError as error:
+            raise forms.ValidationError(f"{str(error)[:1].upper()}{str(error)[1:]}.") from error
 
 
 def same(values: Iterable[str]) -> list[tuple[str, str]]:

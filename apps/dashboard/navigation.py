@@ -18,6 +18,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
             "pending": count_awaiting(access),
             "starts_runs": bool(access.project_ids(Role.MEMBER)),
             "reads_audit": bool(access.project_ids(Role.COMPLIANCE)),
+            "administered": access.project_ids(Role.ADMIN),
             "has_many_projects": len(access.roles) > 1,
         }
     }

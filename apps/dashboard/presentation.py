@@ -23,6 +23,9 @@ STATES = {
     "stopped": ("bad", "stop"),
     "failed": ("bad", "cross"),
     "denied": ("bad", "slash"),
+    "allowed": ("good", "check"),
+    "held": ("attention", "pause"),
+    "refused": ("bad", "slash"),
     "expired": ("neutral", "clock"),
     "stale": ("neutral", "clock"),
     "cancelled": ("neutral", "slash"),
@@ -66,6 +69,8 @@ def thousands(number: int) -> str:
 @register.filter
 def revealed(text: str) -> SafeString:
     """Shows the characters that could make a command read differently from how it runs."""
+    if text.isascii() and text.isprintable():
+        return escape(text)
     return mark_safe("".join(_reveal(char) if _is_hidden(char) else escape(char) for char in text))
 
 
@@ -78,6 +83,11 @@ def patch_lines(patch: str) -> SafeString:
             for line in lines
         )
     )
+
+
+@register.filter
+def as_lines(lines: list[str]) -> str:
+    return "\n".join(lines)
 
 
 @register.filter

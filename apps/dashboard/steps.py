@@ -5,20 +5,22 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils.safestring import SafeString
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
-from apps.approvals.deciders import NOBODY_CAN_DECIDE, anyone_can_decide, own_run_exception, refusal
+from apps.approvals.deciders import approvals_needed, own_run_exception, refusal, why_undecidable
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.approvals.selectors import with_decisions
 from apps.core.text import decode
 from apps.dashboard.ansi import html_lines, split_lines
+from apps.exports.artifacts import review_states
 from apps.policy.document import PROTECTED_NAMES
 from apps.runs.models import CallStatus, Item, ItemKind, Run, ToolCall
 from apps.runs.output import excerpts
 from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
+from apps.vault.models import Vault
 
 CALL_KINDS = (ItemKind.CALL, ItemKind.SETUP)
 # Their content is shown on the call that they belong to.
@@ -35,6 +37,14 @@ class Request:
     refusal: str = ""
     nobody_can_decide: str = ""
     is_own: bool = False
+    needed: int = 1
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the request must be drawn again."""
+        return (
+            f"{self.approval.status}{len(self.approval.decisions.all())}{'-undecidable' * bool(self.nobody_can_decide)}"
+        )
 
 
 @dataclass
@@ -73,22 +83,28 @@ def requests_for(access: Access, approvals: Sequence[Approval]) -> list[Request]
         if approval.is_pending and key not in standing:
             standing[key] = {
                 "refusal": refusal(access, run) or "",
-                "nobody_can_decide": "" if anyone_can_decide(run) else NOBODY_CAN_DECIDE,
+                "nobody_can_decide": why_undecidable(run),
+                "needed": approvals_needed(run),
                 "is_own": run.owner_id == access.user.id and bool(own_run_exception(run)),
             }
-        requests.append(Request(approval, **(standing[key] if approval.is_pending else {})))
+        facts = standing[key] if approval.is_pending else {}
+        if facts and any(each.reviewer_id == access.user.id for each in approval.decisions.all()):
+            facts = {**facts, "refusal": "You have approved this. It waits for another reviewer."}
+        requests.append(Request(approval, **facts))
     return requests
 
 
 def steps_for(access: Access, run: Run, items: Sequence[Item]) -> list[Step]:
     steps = [Step(item, item.call if item.kind in CALL_KINDS else None) for item in items]
     calls = [step.call for step in steps if step.call]
-    approvals = list(with_decisions(run.approval_set.filter(id__in=[call.approval_id for call in calls])))
-    requests = {request.approval.id: request for request in requests_for(access, approvals)}
+    of_calls = Q(id__in=[call.approval_id for call in calls])
+    standalone = Q(item_id__in=[item.id for item in items if item.kind == ItemKind.REQUEST])
+    approvals = list(with_decisions(run.approval_set.filter(of_calls | standalone)))
+    requests = {request.approval.item_id: request for request in requests_for(access, approvals)}
     outputs = excerpts(calls)
     for step in steps:
+        step.request = requests.get(step.item.id)
         if step.call:
-            step.request = requests.get(step.call.approval_id)
             lines = split_lines(decode(outputs[step.call.id]))
             rendered = html_lines(lines[-FOLDED_LINES:])
             step.is_abridged = len(lines) > FOLDED_LINES or len(outputs[step.call.id]) < step.call.output_bytes
@@ -101,16 +117,18 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
     """For the parts of a run's page around the transcript."""
     artifacts = list(artifacts_of(run.id).order_by("id"))
     latest = {artifact.path: artifact for artifact in artifacts}
+    reviews, boundary = review_states(run, artifacts), boundary_of(run)
     return {
         "run": run,
-        "boundary": boundary_of(run),
-        "protected_names": PROTECTED_NAMES,
+        "boundary": boundary,
+        "protected_names": [*PROTECTED_NAMES, *boundary.policy.protected_paths],
+        "vaults": Vault.objects.filter(id__in=run.vault_ids).order_by("id"),
         "limits": {
             "memory": settings.SANDBOX_MEMORY_BYTES,
             "processes": settings.SANDBOX_PROCESSES,
             "seconds": settings.COMMAND_SECONDS,
         },
-        "artifacts": [(artifact, latest[artifact.path] is artifact) for artifact in artifacts],
+        "artifacts": [(artifact, latest[artifact.path] is artifact, reviews[artifact.id]) for artifact in artifacts],
         "pending_item_id": run.approval_set.filter(status=ApprovalStatus.PENDING)
         .values_list("item_id", flat=True)
         .first(),

@@ -1,15 +1,18 @@
 """Publishing the files under /workspace/outputs at the end of a turn."""
 
+from collections.abc import Iterable, Iterator
+
 from django.db import transaction
 
-from apps.approvals import gate
+from apps.approvals import exports, gate
 from apps.core.text import shorten
 from apps.execution.lease import Lease
-from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Verdict
 from apps.runs.models import Artifact, EventKind
+from apps.runs.selectors import boundary_of
 from apps.sandboxes.protocol import OutputFile
 from apps.sealing import blobs, keys
+from apps.vault.selectors import known_secrets
 
 MAX_FILE_BYTES = 200 * 2**20
 MAX_TURN_BYTES = 500 * 2**20
@@ -37,7 +40,9 @@ def publish_artifacts(lease: Lease) -> None:
         elif file.content:
             artifact = Artifact(run_id=run.id, turn_id=run.active_turn_id, version=version)
             artifact.path = file.path
-            artifact.size = blobs.write(artifact.id, file.content, key_id=run.id, size=file.size)
+            artifact.size = blobs.store(
+                artifact.id, _masked(lease, blobs.chunks_of(file.content, file.size)), key_id=run.id
+            )
             fresh.append(artifact)
     if fresh or skipped:
         _record(lease, fresh, skipped)
@@ -53,16 +58,20 @@ def _problem(file: OutputFile, fresh: list[Artifact]) -> str | None:
     return None
 
 
+def _masked(lease: Lease, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    lease.sandboxes.learn(known_secrets(lease.run.project_id))
+    return lease.sandboxes.secrets.mask_chunks(chunks)
+
+
 def _record(lease: Lease, fresh: list[Artifact], skipped: list[str]) -> None:
+    is_reviewed = boundary_of(lease.run).policy.artifact_review
+    examined = {artifact.id: exports.examined(artifact) for artifact in fresh if is_reviewed}
     with lease.writing() as writer:
         for artifact in fresh:
-            export = Action(kind=ActionKind.EXPORT, paths=[artifact.path])
-            ruling = gate.judge(writer, export, subject_id=artifact.id)
-            if ruling.verdict is Verdict.ALLOW:
-                writer.save(artifact)
-            else:
-                blobs.delete(artifact.id)
-                skipped.append(f"{artifact.path}: {ruling.because}")
+            writer.save(artifact)
+            ruling = gate.judge(writer, exports.export_of(artifact), subject_id=artifact.id)
+            if ruling.verdict is Verdict.ASK:
+                exports.hold(writer, artifact, examined.get(artifact.id) or exports.examined(artifact), ruling)
         writer.emit(EventKind.RUN_CHANGED)
         if skipped:
             writer.add_notice("\n".join(["Not published as artifacts:", *skipped]))

@@ -1,14 +1,17 @@
 """Ending a turn, and stopping or resuming a run."""
 
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
+from apps.approvals import connections
 from apps.approvals.decisions import cancel_pending
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, Conflict
 from apps.core.hints import announce_on_commit
+from apps.policy.actions import ActionKind
 from apps.runs import calls
 from apps.runs.content import Stop, StopCheck
 from apps.runs.models import (
@@ -44,6 +47,11 @@ def fail_turn(writer: RunWriter, *, code: str, message: str) -> None:
     _rest(writer)
 
 
+def fail_setup(writer: RunWriter, message: str) -> None:
+    writer.run.environment_state = EnvironmentState.PREPARING
+    fail_turn(writer, code="sandbox_error", message=message)
+
+
 def cancel_turn(writer: RunWriter, *, actor: Actor) -> None:
     if writer.run.active_turn_id:
         _abandon_work(writer, actor, "The turn was cancelled.", background_too=True)
@@ -63,8 +71,9 @@ def request_stop(*, access: Access, run_id: str, reason: str) -> Run:
             run.stop = Stop(actor=access.user.username, reason=reason)
             writer.audit("run.stop_requested", actor=access.user, reason=reason)
             _abandon_work(writer, access.user, "An operator stopped the run.", background_too=True)
-            if run.active_turn_id:
-                _end_turn(writer, TurnStatus.CANCELLED, access.user)
+            writer.flush()
+            cancel_pending(writer, actor=access.user)
+            _end_turn(writer, TurnStatus.CANCELLED, access.user)
             writer.set_state(RunState.STOPPING)
             if not (run.has_sandbox and run.host_id):  # it has never had a process
                 confirm_stop(writer, processes_left=0)
@@ -114,14 +123,11 @@ def abandon_drafts(writer: RunWriter) -> None:
 def _abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: bool) -> None:
     run = writer.run
     abandon_drafts(writer)
-    cancel_pending(writer, actor=actor)
-    for call in (
-        calls_of(run.id)
-        .filter(item__turn_id=run.active_turn_id, is_answered=False)
-        .exclude(status__in=OPEN_CALL_STATUSES)
-    ):
+    cancel_pending(writer, actor=actor, only=~Q(kind=ActionKind.EXPORT))
+    current = calls_of(run.id).filter(Q(item__turn_id=run.active_turn_id) | Q(item__turn=None))  # setup needs no turn
+    for call in current.filter(is_answered=False).exclude(status__in=OPEN_CALL_STATUSES):
         calls.answer(writer, call, f"{call.note or f'It exited with code {call.exit_code}.'} {why}")
-    open_calls = calls_of(run.id).filter(item__turn_id=run.active_turn_id, status__in=OPEN_CALL_STATUSES)
+    open_calls = current.filter(status__in=OPEN_CALL_STATUSES)
     for call in open_calls if background_too else open_calls.filter(is_answered=False):
         outcome = "It was killed, and may have partly run." if call.started_at else "It has no result."
         calls.refuse(writer, call, CallStatus.CANCELLED, f"{why} {outcome}")
@@ -134,21 +140,24 @@ def _abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: 
 
 def _end_turn(writer: RunWriter, status: TurnStatus, actor: Actor, code: str = "", error: str = "") -> None:
     run = writer.run
+    run.due_at, run.fence = None, run.fence + 1
+    if not run.active_turn_id:
+        return
     writer.flush()
+    connections.end_turn(run.id)
     turn = Turn.objects.get(id=run.active_turn_id)
     turn.status, turn.ended_at, turn.error_code = status, timezone.now(), code
     if error:
         turn.error = error
     writer.save(turn)
-    writer.add_item(ItemKind.TURN_END).status = ItemStatus.COMPLETED
+    writer.add_marker(ItemKind.TURN_END)
     writer.emit(EventKind.TURN_ENDED)
     writer.audit(f"turn.{status}", actor=actor, subject_id=turn.id)
     if run.has_unread_input:
         # It stays in the history as the ended turn's, so that the next turn doesn't take it as its own task.
         run.last_step += 1
         Item.objects.filter(turn=turn, kind=ItemKind.USER, step=None).update(step=run.last_step)
-    run.active_turn_id, run.due_at, run.has_unread_input = "", None, False
-    run.fence += 1
+    run.active_turn_id, run.has_unread_input = "", False
 
 
 def _rest(writer: RunWriter) -> None:

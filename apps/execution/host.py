@@ -13,12 +13,13 @@ from django.conf import settings
 from django.db import connection
 
 from apps.core.errors import NotFound
+from apps.egress.ledger import close_leftovers
 from apps.execution.lease import Lease, lease_end
 from apps.execution.models import Host
 from apps.execution.recording import SANDBOX_ENDED, record_unrecorded
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.runs import calls
-from apps.runs.models import CallStatus, Run, RunState, ToolCall
+from apps.runs.models import ACTIVE_STATES, CallStatus, Run, RunState, ToolCall
 from apps.runs.selectors import calls_of
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter, writing
@@ -28,7 +29,7 @@ from apps.sandboxes.protocol import Backend
 logger = logging.getLogger(__name__)
 IDLE_SECONDS = 3600
 MAX_IDLE_RUNS = 256
-OPEN_FILES = 16384  # each sandbox takes three, and the usual soft limit is 1024
+OPEN_FILES = 16384  # each sandbox takes four, each connection two, and the usual soft limit is 1024
 
 
 class LocalHost:
@@ -76,7 +77,7 @@ class LocalHost:
         run.fence += 1
         run.host_id, run.due_at = self.id, lease_end()
         with self._lock:
-            sandboxes = RunSandboxes(run.id, self.backend)
+            sandboxes = RunSandboxes(run, self.backend)
             if run.has_sandbox:
                 sandboxes = self._runs.setdefault(run.id, sandboxes)
             self._leases.add(lease := Lease(run, sandboxes))
@@ -110,6 +111,19 @@ class LocalHost:
         record_unrecorded(oldest)
         return True
 
+    def release_folders(self) -> None:
+        """A run holds its direct mounts only while it is active, so after that nothing of it may write to them."""
+        direct = [sandboxes.run_id for sandboxes in self.runs if sandboxes.has_direct_folder]
+        resting = Run.objects.filter(id__in=direct).exclude(state__in=ACTIVE_STATES)
+        for run_id, fence in resting.values_list("id", "fence"):
+            with self._lock:
+                is_claimed = any(lease.run.id == run_id and lease.fence > fence for lease in self.leases)
+                if is_claimed or not (sandboxes := self._runs.pop(run_id, None)):
+                    continue
+                sandboxes.shut()
+                self.backend.kill_all(run_id)
+            record_unrecorded(sandboxes)
+
     def _recover(self) -> None:
         """Our predecessor's sandboxes died with it, so nothing that it was running still is."""
         running = ToolCall.objects.filter(run__host_id=self.id, status=CallStatus.RUNNING)
@@ -121,6 +135,7 @@ class LocalHost:
                     calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
                 if writer.run.state == RunState.RUNNING:
                     requeue(writer)
+        close_leftovers(self.id)
         self.backend.release_leftovers()
 
 

@@ -3,15 +3,19 @@
 import signal
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from apps.core.masking import Masker, Secrets
 from apps.core.text import cut_mark, whole_characters
 from apps.policy.actions import Action
+from apps.policy.commands import unfinished_line
 from apps.policy.decide import CTRL_C
 from apps.sandboxes.protocol import Command, Sandbox
 
 TAIL_BYTES = 64 * 1024
 UNREAD_END_BYTES = 128 * 1024
+HOLD_BACK_SECONDS = 2
 
 
 class TwoEnds:
@@ -56,7 +60,15 @@ class Progress:
 class Process:
     """The host thread feeds it. The turn and the recorder read it."""
 
-    def __init__(self, *, call_id: str, action: Action, command: Command, changed: threading.Condition) -> None:
+    def __init__(
+        self,
+        *,
+        call_id: str,
+        action: Action,
+        command: Command,
+        changed: threading.Condition,
+        secrets: Callable[[], Secrets] = Secrets,
+    ) -> None:
         self.call_id = call_id
         self.action = action
         self.command = command
@@ -64,6 +76,10 @@ class Process:
         self.timed_out = False
         self.is_closed = False
         self.unrecorded_since: float | None = None
+        self.typed = ""  # the line that isn't entered yet
+        self._secrets = secrets
+        self._masker = Masker(secrets)
+        self._heard_at = 0.0
         self._changed = changed
         self._kept = TwoEnds(command.full_rate_bytes, TAIL_BYTES)
         self._head_offset = 0
@@ -79,6 +95,7 @@ class Process:
 
     def type(self, chars: str) -> None:
         if self.command.tty:
+            self.typed = unfinished_line(self.typed + chars)
             self.sandbox.write(self._handle, chars.encode())
         elif chars == CTRL_C:
             self.sandbox.signal(self._handle, signal.SIGINT)
@@ -108,21 +125,39 @@ class Process:
     def mark_unrecorded(self) -> None:
         self.unrecorded_since = self.unrecorded_since or time.monotonic()
 
+    def release_stale(self) -> None:
+        """A prompt has no line end, so the word that masking holds back can't wait for ever."""
+        if self._masker.held and time.monotonic() - self._heard_at > HOLD_BACK_SECONDS:
+            with self._changed:
+                self._add(self._masker.flush())
+
     def on_output(self, data: bytes, skipped: int) -> None:
         with self._changed:
-            self._kept.add(data, skipped)
-            self._unread.add(data, skipped)
-            self.mark_unrecorded()
+            self._heard_at = time.monotonic()
+            if skipped:  # a cut can split a secret, so the bytes at its two edges go with it
+                skipped, self._masker = skipped + len(self._masker.held), Masker(self._secrets)
+                masked, edge = self._masker.feed(data), self._secrets().reach
+                self._add(masked[edge:], skipped + len(masked[:edge]))
+            else:
+                self._add(self._masker.feed(data))
 
     def on_exit(self, code: int, timed_out: bool) -> None:
         with self._changed:
+            self._add(self._masker.flush())
             self.exit_code, self.timed_out = code, timed_out
             self.mark_unrecorded()
             self._changed.notify_all()
 
     def on_closed(self) -> None:
         with self._changed:
+            self._add(self._masker.flush())
             if self.exit_code is None:
                 self.mark_unrecorded()
             self.is_closed = True
             self._changed.notify_all()
+
+    def _add(self, data: bytes, skipped: int = 0) -> None:
+        if data or skipped:
+            self._kept.add(data, skipped)
+            self._unread.add(data, skipped)
+            self.mark_unrecorded()

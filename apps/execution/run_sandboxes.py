@@ -1,58 +1,59 @@
 """One run's sandboxes on this host: the long-lived one, and a sibling for each escalation."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import replace
 
 from django.conf import settings
 
+from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE
+from apps.egress import certificates, registries
+from apps.egress.gateway import Gateway
 from apps.execution.process import Process
+from apps.execution.terms import BUNDLE, Terms
 from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run, ToolCall
 from apps.sandboxes.protocol import Backend, Command, Sandbox, SandboxError, SandboxSpec
 
-BASE_VARIABLES = {
-    "PATH": "/home/agent/.local/bin:/opt/env/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
-    ":/run/sandgate/bin",
-    "HOME": "/home/agent",
-    "USER": "agent",
-    "LANG": "C.UTF-8",
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "GIT_TERMINAL_PROMPT": "0",
-    "PYTHONUNBUFFERED": "1",
-}
 PATCH_SECONDS = 60
 LEAST_STORED_BYTES = 4096
 REMEMBERED_SESSIONS = 64
 
 
 class RunSandboxes:
-    def __init__(self, run_id: str, backend: Backend) -> None:
-        self.run_id = run_id
+    def __init__(self, run: Run, backend: Backend) -> None:
+        self.run_id = run.id
+        self.has_direct_folder = run.has_direct_folder
         self.backend = backend
+        self.gateway = Gateway(run.id, run.project_id)
+        self.secrets = Secrets()
         self.changed = threading.Condition()
         self.processes: dict[int, Process] = {}  # by the session id that the model uses
         self.used_at = time.monotonic()
         self.limits_by = ""
         self.protected: list[str] | None = None
         self._lock = threading.RLock()
+        self._filling = threading.Lock()
         self._is_shut = False
         self._main: Sandbox | None = None
         self._main_spec: SandboxSpec | None = None
         self._siblings: list[Sandbox] = []
 
-    def start(self, run: Run, call: ToolCall, mode: SandboxMode) -> Process:
+    def start(self, run: Run, call: ToolCall, terms: Terms) -> Process:
         action = call.action
         assert action is not None
-        process = Process(call_id=call.id, action=action, command=self._command(run, action), changed=self.changed)
+        command = self._command(run, action, terms)
+        process = Process(
+            call_id=call.id, action=action, command=command, changed=self.changed, secrets=lambda: self.secrets
+        )
         with self._lock:
-            # A stop can land between a call's commit and its start.
-            if self._is_shut:
-                raise SandboxError("the run was stopped")
-            sandbox = self._sibling() if action.escalated else self._main_for(run, action, mode)
+            self._require_open()  # a stop can land between a call's commit and its start
+            self.learn(terms.secrets)
+            sandbox = self._sibling(run) if action.escalated else self._main_for(run, action, terms)
             self.limits_by = sandbox.limits_by
             process.start_in(sandbox)
             self._forget_old_sessions()
@@ -60,11 +61,18 @@ class RunSandboxes:
             self.used_at = time.monotonic()
         return process
 
-    def create_workspace(self, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
+    @contextlib.contextmanager
+    def filling(self) -> Iterator[None]:
+        """For the host's own writes. A stop waits for them, or a deleted run's folder would come back."""
+        with self._filling:
+            self._require_open()
+            yield
+
+    def learn(self, secrets: Secrets) -> None:
+        """A value stays masked after it is rotated or revoked."""
         with self._lock:
-            if self._is_shut:  # or a deleted run's folder would come back
-                raise SandboxError("the run was stopped")
-            self.backend.create_workspace(self.run_id, files)
+            if not secrets.forms <= self.secrets.forms:
+                self.secrets = Secrets(verbatim=secrets.forms | self.secrets.forms)
 
     def check_protection(self) -> bool:
         """An escalation can replace `.git`, which leaves it writable. If so, end the sandbox and say so."""
@@ -79,11 +87,16 @@ class RunSandboxes:
             self.end_main()
             return True
 
-    def narrow_to(self, mode: SandboxMode) -> None:
-        """End the sandbox, with all that runs in it, if it allows more than `mode` does."""
+    def narrow_to(self, terms: Terms) -> None:
+        """End the sandbox, with all that runs in it, if it allows more than `terms` do."""
         with self._lock:
-            if (spec := self._main_spec) and not spec.is_setup and not spec.mode.is_within(mode):
-                self.end_main()
+            self.learn(terms.secrets)
+            if (spec := self._main_spec) and not spec.is_setup:
+                protects_less = spec.mode is SandboxMode.WORKSPACE_WRITE and not set(terms.protected) <= set(
+                    spec.protected
+                )
+                if protects_less or not spec.mode.is_within(terms.mode):
+                    self.end_main()
 
     def end_main(self) -> None:
         with self._lock:
@@ -91,32 +104,56 @@ class RunSandboxes:
                 self._main.close()
             self._main = self._main_spec = None
 
-    def shut(self) -> None:
-        """End every sandbox, and start no more."""
+    def end_all(self) -> None:
         with self._lock:
-            self._is_shut = True
             for sibling in self._siblings:
                 sibling.close()
             self.end_main()
 
-    def _sibling(self) -> Sandbox:
-        sibling = self.backend.start(SandboxSpec(self.run_id, SandboxMode.FULL_ACCESS, is_sibling=True))
-        self._siblings.append(sibling)
+    def shut(self) -> None:
+        """End every sandbox, and start no more."""
+        self._is_shut = True
+        self.end_all()
+        with self._filling:
+            return
+
+    def _require_open(self) -> None:
+        if self._is_shut:
+            raise SandboxError("the run was stopped")
+
+    def _sibling(self, run: Run) -> Sandbox:
+        spec = SandboxSpec(run.id, SandboxMode.FULL_ACCESS, folders=run.environment.mounted, is_sibling=True)
+        self._siblings.append(sibling := self._launch(run, spec))
         return sibling
 
-    def _main_for(self, run: Run, action: Action, mode: SandboxMode) -> Sandbox:
+    def _main_for(self, run: Run, action: Action, terms: Terms) -> Sandbox:
         if action.kind is ActionKind.SETUP:
-            spec = SandboxSpec(self.run_id, SandboxMode.FULL_ACCESS, is_setup=True)
+            # A step that fills a path gets none of the host's folders: git clones only into an empty one.
+            folders = [] if action.name and action.paths else run.environment.mounted
+            spec = SandboxSpec(run.id, SandboxMode.FULL_ACCESS, folders=folders, is_setup=True)
         else:
-            spec = SandboxSpec(self.run_id, mode, run.repositories)
+            spec = SandboxSpec(run.id, terms.mode, terms.protected, run.environment.mounted)
         self.check_protection()
-        if self._main is None or not self._main.is_alive or spec != self._main_spec:
+        main = self._main
+        # In a direct mount, a person too can replace a protected path.
+        if (
+            not main
+            or not main.is_alive
+            or spec != self._main_spec
+            or (run.has_direct_folder and not main.protects_its_paths())
+        ):
             self.end_main()
-            self._main, self._main_spec = self.backend.start(spec), spec
-            self.protected = None if spec.is_setup else self._main.protected
-        return self._main
+            self._main = main = self._launch(run, spec)
+            self._main_spec, self.protected = spec, None if spec.is_setup else main.protected
+        return main
 
-    def _command(self, run: Run, action: Action) -> Command:
+    def _launch(self, run: Run, spec: SandboxSpec) -> Sandbox:
+        allowed = registries.configured().destinations(run.environment) if spec.is_setup else None
+        sandbox = self.backend.start(replace(spec, files={BUNDLE: certificates.sandbox_bundle()}))
+        self.gateway.serve(sandbox.listener, sandbox.ended, allowed)
+        return sandbox
+
+    def _command(self, run: Run, action: Action, terms: Terms) -> Command:
         room = max(LEAST_STORED_BYTES, settings.RUN_OUTPUT_BYTES - run.stored_output_bytes)
         is_patch = action.kind is ActionKind.PATCH
         return Command(
@@ -125,7 +162,7 @@ class RunSandboxes:
             else self.backend.shell(action.command or ""),
             stdin=(action.patch or "").encode(),
             cwd=action.workdir or WORKSPACE,
-            variables={**BASE_VARIABLES, "TERM": "xterm" if action.tty else "dumb", **run.environment.variables},
+            variables=terms.variables(run, is_setup=action.kind is ActionKind.SETUP, tty=bool(action.tty)),
             tty=bool(action.tty),
             timeout_seconds=PATCH_SECONDS if is_patch else settings.COMMAND_SECONDS,
             full_rate_bytes=min(room, settings.COMMAND_OUTPUT_BYTES),

@@ -12,8 +12,9 @@ from apps.execution.lease import Lease
 from apps.execution.process import Process
 from apps.execution.recording import record_progress
 from apps.execution.run_sandboxes import RunSandboxes
+from apps.execution.terms import Terms
 from apps.policy.actions import ActionKind
-from apps.policy.document import SandboxMode
+from apps.policy.decide import CTRL_C
 from apps.runs import calls
 from apps.runs.models import CallStatus, EventKind, ToolCall
 from apps.runs.writer import RunWriter
@@ -53,21 +54,25 @@ class Flight:
         return self.process is None or self.process.has_ended or time.monotonic() >= self.deadline
 
 
-def launch(lease: Lease, call: ToolCall, mode: SandboxMode, patience: Patience) -> Flight:
+def launch(lease: Lease, call: ToolCall, terms: Terms, patience: Patience) -> Flight:
     """The call must already be committed as running. Raises SandboxError if there is no working sandbox."""
     action = call.action
     assert action is not None
     lease.check()
     if action.kind is ActionKind.STDIN:
-        lease.sandboxes.narrow_to(mode)
+        lease.sandboxes.narrow_to(terms)
         process = lease.sandboxes.processes.get(action.session_id or 0)
         if process is None or (action.chars and process.has_ended):
             return Flight(call, patience, time.monotonic(), refusal="Nothing was typed: the command has ended.")
+        if action.chars not in ("", CTRL_C) and process.typed != (action.typed_before or ""):
+            return Flight(
+                call, patience, time.monotonic(), refusal="Nothing was typed: it was judged as part of another line."
+            )
         if action.chars:
             process.type(action.chars)
     else:
         try:
-            process = lease.sandboxes.start(lease.run, call, mode)
+            process = lease.sandboxes.start(lease.run, call, terms)
         except UnprotectablePath as error:
             return Flight(call, patience, time.monotonic(), refusal=f"Not run: {error}")
     return Flight(call, patience, time.monotonic(), process)
@@ -89,7 +94,7 @@ def land(lease: Lease, writer: RunWriter, flight: Flight) -> ToolCall:
         return call
     _record_enforcement(writer, lease.sandboxes)
     source = record_progress(writer, process)
-    lines = [outcome(source), gate.reviewer_remark(call)]
+    lines = [outcome(source), gate.reviewer_remark(call), *lease.sandboxes.gateway.take_news()]
     if process.action.escalated and not source.is_open:
         process.sandbox.close()
         if lease.sandboxes.check_protection():

@@ -10,7 +10,7 @@ from apps.core.ids import new_id
 from apps.core.paths import WORKSPACE
 from apps.core.text import decode
 from apps.execution.process import Process
-from apps.execution.run_sandboxes import BASE_VARIABLES
+from apps.execution.terms import BASE_VARIABLES
 from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
 from apps.sandboxes.bubblewrap import BubblewrapBackend
@@ -42,8 +42,10 @@ def try_sandbox() -> Trial:
     changed = threading.Condition()
     process = Process(call_id="", action=Action(kind=ActionKind.COMMAND), command=command, changed=changed)
     try:
-        backend.create_workspace(run_id, [(f"{WORKSPACE}/.git/HEAD", [b""])])
-        sandbox = backend.start(SandboxSpec(run_id, SandboxMode.WORKSPACE_WRITE))
+        backend.create_workspace(run_id, ())
+        backend.workspace(run_id, ()).tree.make_folder(".git")
+        sandbox = backend.start(SandboxSpec(run_id, SandboxMode.WORKSPACE_WRITE, [".git"]))
+        sandbox.listener.close()
         process.start_in(sandbox)
         with changed:
             changed.wait_for(lambda: process.has_ended, TRIAL_SECONDS)

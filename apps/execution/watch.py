@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from django.db.models import Max
 from django.utils import timezone
@@ -12,10 +13,14 @@ from apps.execution.endings import confirm_stop
 from apps.execution.host import LocalHost, surviving
 from apps.execution.models import Host
 from apps.execution.recording import record_unrecorded
+from apps.execution.terms import Terms
+from apps.execution.workspace.answers import answer
 from apps.policy.models import PolicyVersion
 from apps.runs.models import CallStatus, Run, RunState, Tombstone, ToolCall
+from apps.runs.relay import Answerer
 from apps.runs.selectors import boundary_of
 from apps.runs.writer import writing
+from apps.vault.models import Credential
 
 POLL_SECONDS = 1
 RECORD_SECONDS = 0.1
@@ -26,13 +31,22 @@ class Watch:
         self._host = host
         self._hinted = threading.Event()
         self._ending: dict[str, threading.Thread] = {}  # by run id
-        self._newest_policy: int | None = None
+        self._newest: object = None  # policy and credential
 
     def start(self) -> None:
         hint_thread.submit(self._hear_hints())
         self._repeat("watch", self._hinted, POLL_SECONDS, self._end_runs, self._kill_cancelled, self._tend_leases)
-        self._repeat("tidy", threading.Event(), POLL_SECONDS, self._enforce_boundaries, self._end_idle_runs)
+        self._repeat(
+            "tidy",
+            threading.Event(),
+            POLL_SECONDS,
+            self._enforce_boundaries,
+            self._host.release_folders,
+            self._end_idle_runs,
+        )
         self._repeat("recorder", threading.Event(), RECORD_SECONDS / 2, self._record_output)
+        answerer = Answerer(self._host.id, partial(answer, self._host.backend))
+        self._repeat("relay", threading.Event(), RECORD_SECONDS / 2, answerer.take_requests)
 
     def _repeat(self, name: str, wake: threading.Event, seconds: float, *duties: Callable[[], None]) -> None:
         def repeat() -> None:
@@ -100,11 +114,11 @@ class Watch:
         runs = {sandboxes.run_id: sandboxes for sandboxes in self._host.runs}
         for sandboxes in runs.values():
             sandboxes.check_protection()
-        newest = PolicyVersion.objects.aggregate(id=Max("id"))["id"]
-        if newest != self._newest_policy:
+        newest = (PolicyVersion.objects.aggregate(id=Max("id")), Credential.objects.aggregate(at=Max("updated_at")))
+        if newest != self._newest:
             for run in Run.objects.filter(id__in=list(runs)):
-                runs[run.id].narrow_to(boundary_of(run).mode)
-            self._newest_policy = newest
+                runs[run.id].narrow_to(Terms.of(run, boundary_of(run)))
+            self._newest = newest
 
     def _end_idle_runs(self) -> None:
         while self._host.end_one_idle_run():
@@ -112,7 +126,9 @@ class Watch:
 
     def _record_output(self) -> None:
         for sandboxes in self._host.runs:
-            if any(process.unrecorded_since for process in list(sandboxes.processes.values())):
+            for process in (processes := list(sandboxes.processes.values())):
+                process.release_stale()
+            if any(process.unrecorded_since for process in processes):
                 with surviving("recording output"):
                     # A quick command is left to its turn, which records it without a commit of its own.
                     record_unrecorded(sandboxes, before=time.monotonic() - RECORD_SECONDS)

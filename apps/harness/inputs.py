@@ -10,6 +10,7 @@ from apps.execution.endings import cancel_turn
 from apps.harness.tools import ARGUMENTS
 from apps.runs import calls
 from apps.runs.content import AgentConfig, ItemContent, Part
+from apps.runs.creation import attach_vaults
 from apps.runs.models import CallStatus, EventKind, ItemKind, ItemStatus, Run, RunState, Submission
 from apps.runs.selectors import get_run, pending_function_calls, require_owner
 from apps.runs.turns import add_message, resume_if_waiting
@@ -55,19 +56,31 @@ def submit(*, access: Access, run_id: str, inputs: Sequence[Input], idempotency_
                 _take_result(writer, access, each)
 
 
-def update_run(*, access: Access, run_id: str, metadata: dict[str, str] | None, agent: dict[str, object]) -> Run:
+def update_run(
+    *,
+    access: Access,
+    run_id: str,
+    metadata: dict[str, str] | None,
+    agent: dict[str, object],
+    vault_ids: Sequence[str] | None = None,
+) -> Run:
     """`agent` holds the AgentConfig fields to replace."""
     require_owner(access, get_run(access, run_id))
     with writing(run_id) as writer:
         run = writer.run
         if metadata is not None:
             run.metadata = metadata
+        if vault_ids is not None:
+            _require_not_tour(run)
+            attach_vaults(access, run, run.environment, vault_ids)
         if agent:
             _require_not_tour(run)
             run.agent = run.agent.model_copy(update=agent)
             check_tools(run.agent, has_sandbox=run.has_sandbox)
         writer.emit(EventKind.RUN_CHANGED)
-        writer.audit("run.updated", actor=access.user, metadata=metadata is not None, agent=sorted(agent))
+        writer.audit(
+            "run.updated", actor=access.user, metadata=metadata is not None, agent=sorted(agent), vault_ids=vault_ids
+        )
         announce_on_commit(run.project_id)
     return get_run(access, run_id)
 

@@ -1,5 +1,9 @@
 """The base prompt: what the model must know about where it works."""
 
+from collections.abc import Iterator
+
+from apps.egress.credentials import describe
+from apps.environments.shapes import Folder, Repository
 from apps.policy.decide import Boundary
 from apps.policy.document import PROTECTED_NAMES, ApprovalPolicy, SandboxMode
 from apps.runs.models import Run
@@ -12,7 +16,6 @@ work by running it, and end with a short, honest account of what you did and wha
 
 # The sandbox
 - Your files are in /workspace. Your home folder and /tmp are writable too. The rest is read-only.
-- There is no network, and no approval opens it. Work with what is installed.
 - Files that you put in /workspace/outputs are handed to the user when your turn ends.
 - Each exec_command starts a new shell, so `cd` and variables don't carry over. Use `workdir`.
 - A command that outlasts `yield_time_ms` keeps running, and you get a session id to poll with \
@@ -24,7 +27,7 @@ write_stdin. To type into a command, start it with `tty: true`.
 MODES = {
     SandboxMode.READ_ONLY: "The workspace is read-only. Any write to it needs an escalation.",
     SandboxMode.WORKSPACE_WRITE: (
-        f"You can write in the workspace, except to its protected paths: {', '.join(PROTECTED_NAMES)}. "
+        "You can write in the workspace, except to its protected paths: {protected}. "
         "So git can read, but `git add`, `git commit` and the like need an escalation."
     ),
     SandboxMode.FULL_ACCESS: "You can write to the whole workspace, so you never need an escalation.",
@@ -35,24 +38,69 @@ To escalate, call exec_command with `sandbox_permissions: "require_escalated"` a
 `justification`. A person reads the exact command and decides, so keep it short and limited to the step \
 that needs the access. If approved it runs once, with the whole workspace writable, in a separate sandbox \
 that ends with it. That sandbox has the initial environment and a git identity, but not your home folder, \
-/tmp or background processes, and still no network. If a request is denied, respect the reason: don't \
+/tmp or background processes, and the same network as yours. If a request is denied, respect the reason: don't \
 repeat it or work around it."""
 
 NO_ESCALATION = "Escalations are always denied here. If the task needs one, do what you can and say what is left."
 EVERYTHING_ASKS = "A person must approve each command and patch, so make few calls, and make them easy to read."
 
 
+FOLDERS = {
+    "read-only": "is read-only data, which no escalation can change",
+    "direct": "is a person's real folder, so changes there take effect at once. Your processes end with each turn",
+    "clone": "is your private copy of a person's folder, without its files of secrets",
+}
+OFFLINE = "There is no network, and no approval opens it. Work with what is installed."
+ONLINE = """\
+The network is reached only through the proxy in HTTPS_PROXY, which curl, git, pip and npm already use. \
+There is no DNS, ping or direct connection. A connection to a host that the policy doesn't list may be \
+held while a person decides: keep polling its command, and it goes on by itself. If one is refused, don't \
+look for another way there. An escalation doesn't widen the network. pip and `npm -g` install into your \
+home folder."""
+PLACEHOLDERS = """\
+These variables hold placeholders for credentials. Use one as the real value in a request's headers, or \
+as the password of Basic auth, and the proxy swaps it for HTTPS to its hosts: """
+
+
 def instructions_for(run: Run, boundary: Boundary) -> str:
-    sections = [WORK, "# The boundary\n" + _boundary(boundary)] if run.has_sandbox else [WITHOUT_SANDBOX]
+    sections = [WITHOUT_SANDBOX]
+    if run.has_sandbox:
+        sections = [
+            "\n".join([WORK, *_entries(run)]),
+            "# The boundary\n" + _boundary(boundary),
+            "# The network\n" + _network(run),
+        ]
     if run.agent.instructions:
         sections.append(f"# Instructions from the application\n{run.agent.instructions}")
     return "\n\n".join(sections)
 
 
+def _entries(run: Run) -> Iterator[str]:
+    for entry in run.environment.entries:
+        if isinstance(entry, Repository):
+            yield f"- {entry.path} is a clone of {entry.url}."
+        elif isinstance(entry, Folder):
+            yield f"- {entry.path} {FOLDERS[entry.mode]}."
+    if packages := [*run.environment.packages.python, *run.environment.packages.npm]:
+        yield f"- These packages are installed: {', '.join(packages)}."
+
+
 def _boundary(boundary: Boundary) -> str:
-    lines = [MODES[boundary.mode]]
+    lines = [MODES[boundary.mode].format(protected=", ".join([*PROTECTED_NAMES, *boundary.policy.protected_paths]))]
     if boundary.mode is not SandboxMode.FULL_ACCESS:
         lines.append(NO_ESCALATION if ApprovalPolicy.NEVER in boundary.approval_policies else ESCALATION)
     if ApprovalPolicy.UNTRUSTED in boundary.approval_policies:
         lines.append(EVERYTHING_ASKS)
+    return "\n".join(lines)
+
+
+def _network(run: Run) -> str:
+    network = run.environment.network
+    if network.access == "disabled":
+        return OFFLINE
+    lines = [ONLINE]
+    if network.allowed_domains:
+        lines.append(f"Only these hosts can be reached: {', '.join(network.allowed_domains)}.")
+    if credentials := describe(run):
+        lines.append(f"{PLACEHOLDERS}{'; '.join(credentials)}.")
     return "\n".join(lines)

@@ -9,9 +9,9 @@ from apps.core.text import decode
 from apps.execution.lease import Lease
 from apps.execution.recording import SANDBOX_ENDED, record_progress
 from apps.execution.running import Flight, land, launch, outcome, wait_for_any
+from apps.execution.terms import Terms
 from apps.harness.tools import MalformedCall, action_for, patience_for
 from apps.policy.actions import ActionKind
-from apps.policy.document import SandboxMode
 from apps.runs import calls
 from apps.runs.models import CallStatus, ToolCall
 from apps.runs.output import excerpts
@@ -28,7 +28,7 @@ class StepCalls:
         self._lease = lease
         self._calls = {call.id: call for call in step_calls}
         self._flights: list[Flight] = []
-        self._starting: tuple[ToolCall, SandboxMode] | None = None
+        self._starting: tuple[ToolCall, Terms] | None = None
 
     @property
     def all(self) -> list[ToolCall]:
@@ -44,9 +44,10 @@ class StepCalls:
 
     def judge(self, writer: RunWriter) -> None:
         """All at once, so that a reviewer sees every request of the step together."""
+        typed: dict[int, str] = {}  # by session: the unfinished line, once the earlier calls have run
         for call in self.all:
             try:
-                action = action_for(call.invocation, writer.run, writer.boundary.mode, self._lease.sandboxes)
+                action = action_for(call.invocation, writer.run, writer.boundary, self._lease.sandboxes, typed)
             except MalformedCall as error:
                 calls.refuse(writer, call, CallStatus.FAILED, f"Malformed call, not run: {error}")
                 continue
@@ -77,14 +78,14 @@ class StepCalls:
         while (call := self._next_queued()) and time.monotonic() >= self._earliest_start(call):
             if gate.release(writer, call):
                 calls.mark_running(writer, call)
-                self._starting = (call, writer.boundary.mode)
+                self._starting = (call, Terms.of(writer.run, writer.boundary))
                 return
 
     def work(self) -> None:
         """Outside any transaction: start the committed call, and wait until there is more to record."""
         if self._starting:
-            (call, mode), self._starting = self._starting, None
-            self._flights.append(launch(self._lease, call, mode, patience_for(call.invocation)))
+            (call, terms), self._starting = self._starting, None
+            self._flights.append(launch(self._lease, call, terms, patience_for(call.invocation)))
         until = self._earliest_start(queued) if (queued := self._next_queued()) else math.inf
         if any(map(_awaits_reviewer, self.unanswered)):
             until = min(until, time.monotonic() + DECISION_POLL_SECONDS)

@@ -10,9 +10,11 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from apps.core.paths import WORKSPACE, workspace_path
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.execution.running import Patience
+from apps.execution.terms import protected_in
 from apps.policy.actions import Action, ActionKind
-from apps.policy.decide import CTRL_C
-from apps.policy.document import SandboxMode, protected_paths
+from apps.policy.commands import unfinished_line
+from apps.policy.decide import CTRL_C, Boundary
+from apps.policy.document import SandboxMode
 from apps.runs.content import FunctionTool, Invocation
 from apps.runs.models import Run
 from sandgate_sandbox import patch
@@ -98,17 +100,19 @@ def tools_for(run: Run) -> list[FunctionTool]:
     return [*(SANDBOX_TOOLS if run.has_sandbox else []), *run.agent.tools]
 
 
-def action_for(invocation: Invocation, run: Run, mode: SandboxMode, sandboxes: RunSandboxes) -> Action:
+def action_for(
+    invocation: Invocation, run: Run, boundary: Boundary, sandboxes: RunSandboxes, typed: dict[int, str]
+) -> Action:
     names = [tool.name for tool in tools_for(run)]
     if invocation.name not in names:
         raise MalformedCall(f"there is no tool {invocation.name!r}; the tools are: {', '.join(names) or 'none'}")
     if not run.has_sandbox or invocation.name not in ARGUMENTS:
         return Action(kind=ActionKind.FUNCTION, name=invocation.name, arguments=_object(invocation))
     if invocation.name == "exec_command":
-        return _command_action(_parse(invocation, ExecCommand), mode)
+        return _command_action(_parse(invocation, ExecCommand), boundary.mode)
     if invocation.name == "write_stdin":
-        return _stdin_action(_parse(invocation, WriteStdin), sandboxes)
-    return _patch_action(_parse(invocation, ApplyPatch), run, mode)
+        return _stdin_action(_parse(invocation, WriteStdin), sandboxes, typed)
+    return _patch_action(_parse(invocation, ApplyPatch), run, boundary)
 
 
 def patience_for(invocation: Invocation) -> Patience:
@@ -138,7 +142,7 @@ def _command_action(arguments: ExecCommand, mode: SandboxMode) -> Action:
     )
 
 
-def _stdin_action(arguments: WriteStdin, sandboxes: RunSandboxes) -> Action:
+def _stdin_action(arguments: WriteStdin, sandboxes: RunSandboxes, typed: dict[int, str]) -> Action:
     process = sandboxes.processes.get(arguments.session_id)
     if process is None:
         raise MalformedCall(f"no command has the session id {arguments.session_id}; its sandbox may have ended")
@@ -146,8 +150,14 @@ def _stdin_action(arguments: WriteStdin, sandboxes: RunSandboxes) -> Action:
         raise MalformedCall("this command's input is closed; to type into one, start it with tty: true")
     if arguments.chars and process.has_ended:
         raise MalformedCall("this command has ended; poll with empty chars to read its last output")
+    before = typed.get(arguments.session_id, process.typed) if arguments.chars not in ("", CTRL_C) else ""
+    if len(before) > MAX_COMMAND_BYTES:
+        raise MalformedCall(f"the unfinished line is over {MAX_COMMAND_BYTES:,} characters; cancel it with Ctrl-C")
+    if arguments.chars:
+        typed[arguments.session_id] = unfinished_line(before + arguments.chars)
     return Action(
         kind=ActionKind.STDIN,
+        typed_before=before or None,
         session_id=arguments.session_id,
         chars=arguments.chars,
         command=process.action.command,
@@ -155,14 +165,14 @@ def _stdin_action(arguments: WriteStdin, sandboxes: RunSandboxes) -> Action:
     )
 
 
-def _patch_action(arguments: ApplyPatch, run: Run, mode: SandboxMode) -> Action:
+def _patch_action(arguments: ApplyPatch, run: Run, boundary: Boundary) -> Action:
     try:
         changes = patch.parse(arguments.input)
         named = [path for change in changes for path in (change.path, change.move_to) if path is not None]
         paths = [PurePosixPath(workspace_path(path)).relative_to(WORKSPACE) for path in named]
     except (patch.PatchError, ValueError) as error:
         raise MalformedCall(str(error)) from error
-    protected = protected_paths(run.repositories)
+    mode, protected = boundary.mode, protected_in(run, boundary)
     touches_protected = any(path.is_relative_to(other) for path in paths for other in protected)
     return Action(
         kind=ActionKind.PATCH,

@@ -4,12 +4,11 @@ import logging
 from collections.abc import Callable
 
 from django.db import InterfaceError, OperationalError
-from django.utils import timezone
 
 from apps.audit.log import AuditFailed
 from apps.core.errors import NotFound
 from apps.execution.artifacts import publish_artifacts
-from apps.execution.endings import abandon_drafts, complete_turn, fail_turn
+from apps.execution.endings import abandon_drafts, complete_turn, fail_setup, fail_turn
 from apps.execution.host import LocalHost
 from apps.execution.lease import Lease, LeaseLost
 from apps.execution.running import SandboxError
@@ -21,9 +20,9 @@ from apps.harness.step_calls import StepCalls
 from apps.harness.tools import tools_for
 from apps.llm.choice import model_for
 from apps.llm.conversation import Model, ModelError, Request
-from apps.runs.models import EventKind, Item, ItemKind, RunState, Turn, TurnStatus
+from apps.runs.models import EventKind, Item, ItemKind, RunState
 from apps.runs.selectors import is_function_call
-from apps.runs.turns import wake
+from apps.runs.turns import mark_started, park, wake
 from apps.runs.writer import RunWriter, writing
 
 logger = logging.getLogger(__name__)
@@ -37,6 +36,8 @@ def drive(host: LocalHost, run_id: str) -> None:
         with writing(run_id) as writer:
             lease = _claim(host, writer)
         if lease:
+            if lease.run.has_direct_folder:
+                host.release_folders()  # a run whose turn was just cancelled may still be in them
             _drive_or_fail(lease)
     except (NotFound, LeaseLost):
         pass
@@ -52,10 +53,7 @@ def _claim(host: LocalHost, writer: RunWriter) -> Lease | None:
     if run.has_sandbox and run.host_id not in ("", host.id):
         wake(writer)
         return None
-    unstarted = Turn.objects.filter(id=run.active_turn_id, started_at=None)
-    if unstarted.update(status=TurnStatus.RUNNING, started_at=timezone.now()):
-        writer.emit(EventKind.TURN_STARTED)
-    else:
+    if run.active_turn_id and not mark_started(writer):
         abandon_drafts(writer)
     writer.set_state(RunState.RUNNING)
     return host.grant_lease(writer)
@@ -63,15 +61,17 @@ def _claim(host: LocalHost, writer: RunWriter) -> Lease | None:
 
 def _drive_or_fail(lease: Lease) -> None:
     try:
-        prepare_environment(lease)
-        AgentLoop(lease).run()
+        if prepare_environment(lease):
+            AgentLoop(lease).run()
         return
     except LeaseLost:
         raise
     except ModelError as error:
         code, message = error.code, error.message
     except SetupFailed as error:
-        code, message = "sandbox_error", str(error)
+        with lease.writing() as writer:
+            fail_setup(writer, str(error))
+        return
     except SandboxError as error:
         code, message = "sandbox_error", f"There is no working sandbox, so nothing ran: {error}."
     except (OperationalError, InterfaceError):
@@ -110,7 +110,7 @@ class AgentLoop:
         if self._calls.is_busy:
             return self._run_calls
         if self._calls.unanswered:
-            self._park(writer)
+            park(writer, needs_results=any(map(is_function_call, self._calls.unanswered)))
             return None
         if self._has_answered and not writer.run.has_unread_input:
             return self._finish
@@ -148,15 +148,12 @@ class AgentLoop:
         with self._lease.writing() as writer:
             return self._plan(writer)
 
-    def _park(self, writer: RunWriter) -> None:
-        """A decision or a function's result wakes the next task."""
-        Turn.objects.filter(id=writer.run.active_turn_id).update(status=TurnStatus.WAITING)
-        writer.run.due_at = None
-        needs_results = any(map(is_function_call, self._calls.unanswered))
-        writer.set_state(RunState.WAITING, EventKind.RUN_NEEDS_RESULTS if needs_results else EventKind.RUN_CHANGED)
-
     def _finish(self) -> Move | None:
-        if self._lease.run.has_sandbox:
+        run, sandboxes = self._lease.run, self._lease.sandboxes
+        if run.has_direct_folder:  # the folder is free, and as its owner had it, by the time the turn ends
+            sandboxes.end_all()
+            sandboxes.backend.kill_all(run.id)
+        if run.has_sandbox:
             publish_artifacts(self._lease)
         with self._lease.writing() as writer:
             if writer.run.has_unread_input:

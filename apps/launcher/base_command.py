@@ -4,7 +4,7 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 
 from apps.accounts.members import find_user
-from apps.accounts.models import User
+from apps.accounts.models import Project, User
 from apps.core.errors import SandgateError
 from apps.launcher.embedded import database_problem
 
@@ -32,3 +32,10 @@ class ServiceCommand(BaseCommand):
         if user is None:
             raise CommandError(f"There is no user '{name}'. Make one with `sandgate add_user`.")
         return user
+
+    def project_named(self, slug: str) -> Project:
+        project = Project.objects.filter(slug=slug).first()
+        if project is None:
+            known = ", ".join(Project.objects.order_by("slug").values_list("slug", flat=True)) or "none"
+            raise CommandError(f"There is no project '{slug}'. The projects: {known}.")
+        return project

@@ -1,6 +1,7 @@
 """What `sandgate doctor` tries, and the fix for each failure."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,11 @@ AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later. Allow the
     | sudo tee /etc/apparmor.d/sandgate-bwrap
   sudo apparmor_parser -r /etc/apparmor.d/sandgate-bwrap"""
 CONTAINER_FIX = "A container needs --security-opt for seccomp, systempaths and apparmor, each set to unconfined."
+AGENT_TOOLS = (
+    ("git", "git", "repositories can't be cloned, and the tour can't run"),
+    ("pip3", "python3-pip", "Python packages can't be installed"),
+    ("npm", "npm", "npm packages can't be installed"),
+)
 # A kernel setting, the value that blocks sandboxes, and its fix
 BLOCKING_SETTINGS = (
     ("kernel/apparmor_restrict_unprivileged_userns", "1", APPARMOR_FIX),
@@ -48,8 +54,9 @@ def all_checks() -> Iterator[Check]:
     yield from _postgres_checks(is_up)
     yield _redis_check(is_up)
     yield sandbox_check()
-    if programs.find("git") is None:
-        yield Check("git", True, "not installed, so agents and the tour can't use it", "Install the package git.")
+    for name, package, use in AGENT_TOOLS:
+        if shutil.which(name, path="/usr/local/bin:/usr/bin") is None:
+            yield Check(name, True, f"not in /usr, so {use}", f"Install the package {package}.")
     yield _model_check()
 
 

@@ -6,6 +6,7 @@ from django.utils import timezone
 from apps.approvals.decisions import expire_overdue
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
+from apps.environments.uploads import delete_expired_uploads
 from apps.execution.host import surviving
 from apps.runs.models import Run, RunState, Tombstone
 from apps.runs.turns import requeue, wake
@@ -24,6 +25,8 @@ def sweep() -> None:
     for tombstone in Tombstone.objects.filter(key_destroyed=False):
         with surviving("destroying a key"):
             destroy_key(tombstone.run_id)
+    with surviving("deleting expired uploads"):
+        delete_expired_uploads()
     Session.objects.filter(expire_date__lt=now).delete()
 
 

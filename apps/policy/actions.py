@@ -3,6 +3,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from apps.core.hosts import Destination
+
 
 class ActionKind(StrEnum):
     COMMAND = "command"
@@ -11,6 +13,7 @@ class ActionKind(StrEnum):
     FUNCTION = "function"
     EXPORT = "export"
     SETUP = "setup"
+    NETWORK = "network"
 
 
 class Action(BaseModel):
@@ -27,18 +30,38 @@ class Action(BaseModel):
     tty: bool | None = None
     session_id: int | None = None
     chars: str | None = None
+    typed_before: str | None = None  # the start of the line that `chars` continues
     patch: str | None = None
     paths: list[str] | None = None
     name: str | None = None
     arguments: dict[str, Any] | None = None
+    # A connection, or the first use of a credential on one
+    host: str | None = None
+    port: int | None = None
+    in_setup: bool | None = None
+    is_registry: bool | None = None
+    credential: str | None = None
+    # An export
+    size: int | None = None
+    sha256: str | None = None
+    findings: list[str] | None = None
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in self.model_dump(mode="json").items() if value is not None}
 
     @property
+    def destination(self) -> Destination:
+        return Destination(self.host or "", self.port or 0)
+
+    @property
     def summary(self) -> str:
+        if self.kind is ActionKind.NETWORK:
+            verb = f"use the credential {self.name} with" if self.credential else "connect to"
+            return f"{verb} {self.destination}"
+        if self.kind is ActionKind.EXPORT and self.name:
+            return f"export {self.name}"
         if self.kind is ActionKind.STDIN:
             return f"type {self.chars!r} into: {self.command}" if self.chars else f"wait for: {self.command}"
-        if self.paths:
+        if self.paths and self.kind is not ActionKind.SETUP:
             return f"{self.kind} {', '.join(self.paths)}"
         return self.command or self.name or ""

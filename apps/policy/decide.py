@@ -1,24 +1,18 @@
 """The policy's answer to an action. Pure: it reads no database and no file."""
 
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, field
 
 from apps.policy.actions import Action, ActionKind
+from apps.policy.commands import CTRL_C, Finding, judge_script, judge_typed
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
+from apps.policy.network import RunNetwork, decide_connection
+from apps.policy.rules import Decision, Rules, compile_rules
+from apps.policy.rulings import Ruling, Verdict
 
-CTRL_C = "\x03"
+__all__ = ["CTRL_C", "Boundary", "Ruling", "Verdict", "decide"]
 
-
-class Verdict(StrEnum):
-    ALLOW = "allow"
-    ASK = "ask"
-    DENY = "deny"
-
-
-@dataclass(frozen=True)
-class Ruling:
-    verdict: Verdict
-    because: str
+INSIDE = Ruling(Verdict.ALLOW, "It stays inside the boundary.")
+VERDICTS = {Decision.ALLOW: Verdict.ALLOW, Decision.PROMPT: Verdict.ASK, Decision.FORBIDDEN: Verdict.DENY}
 
 
 @dataclass(frozen=True)
@@ -29,34 +23,78 @@ class Boundary:
     approval_policies: frozenset[ApprovalPolicy]
     approval_timeout_seconds: int
     policy_version: int
+    policy: Policy = field(default_factory=Policy)
+    network: RunNetwork = field(default_factory=RunNetwork)
 
     @classmethod
-    def of(cls, version: int, policy: Policy, mode: SandboxMode, approvals: ApprovalPolicy) -> "Boundary":
+    def of(
+        cls,
+        version: int,
+        policy: Policy,
+        mode: SandboxMode,
+        approvals: ApprovalPolicy,
+        network: RunNetwork | None = None,
+    ) -> "Boundary":
         return cls(
             mode=mode if mode.is_within(policy.sandbox_mode) else policy.sandbox_mode,
             approval_policies=frozenset({approvals, policy.approval_policy}),
             approval_timeout_seconds=policy.approval_timeout_seconds,
             policy_version=version,
+            policy=policy,
+            network=network or RunNetwork(),
         )
 
     @property
     def approval_policy(self) -> str:
         return " and ".join(sorted(self.approval_policies - {ApprovalPolicy.ON_REQUEST})) or "on-request"
 
+    @property
+    def rules(self) -> Rules:
+        return compile_rules(self.policy.rules)
+
 
 def decide(boundary: Boundary, action: Action) -> Ruling:
+    if action.kind is ActionKind.EXPORT:  # `never` is about holding the agent up, and this holds up only a download
+        return Ruling(Verdict.ASK, "The policy has artifact review on.") if boundary.policy.artifact_review else INSIDE
+    ruling = _ruling(boundary, action)
+    if ruling.verdict is Verdict.ASK and ApprovalPolicy.NEVER in boundary.approval_policies:
+        because = f"{ruling.because} The approval policy is 'never', which denies whatever would ask."
+        return Ruling(Verdict.DENY, because, ruling.remedy)
+    return ruling
+
+
+def try_command(policy: Policy, command: str, *, escalated: bool = False) -> Ruling:
+    """What would happen to a command in a run that doesn't narrow the policy."""
+    boundary = Boundary.of(0, policy, policy.sandbox_mode, policy.approval_policy)
+    escalated = escalated and boundary.mode is not SandboxMode.FULL_ACCESS
+    return decide(boundary, Action(kind=ActionKind.COMMAND, command=command, escalated=escalated))
+
+
+def _ruling(boundary: Boundary, action: Action) -> Ruling:
+    if action.kind is ActionKind.NETWORK:
+        if action.credential:
+            remedy = "Turn off the credential's 'ask on first use'."
+            return Ruling(Verdict.ASK, "The credential asks on its first use in a run.", remedy)
+        return decide_connection(boundary.policy, boundary.rules, boundary.network, action)
+    if action.kind is ActionKind.FUNCTION or (action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C)):
+        return INSIDE
+    if finding := _finding(boundary.rules, action):
+        return Ruling(VERDICTS[finding.decision], finding.because)
     because = _reason_to_ask(boundary, action)
-    if because is None:
-        return Ruling(Verdict.ALLOW, "It stays inside the boundary.")
-    if ApprovalPolicy.NEVER in boundary.approval_policies:
-        return Ruling(Verdict.DENY, f"{because} The approval policy is 'never', which denies whatever would ask.")
-    return Ruling(Verdict.ASK, because)
+    return Ruling(Verdict.ASK, because) if because else INSIDE
+
+
+def _finding(rules: Rules, action: Action) -> Finding | None:
+    if action.kind is ActionKind.STDIN:
+        return judge_typed(rules, (action.typed_before or "") + (action.chars or ""))
+    # A setup step with a name is Sandgate's own script, which no rule was written for.
+    if action.kind is ActionKind.COMMAND or (action.kind is ActionKind.SETUP and not action.name):
+        return judge_script(rules, action.command or "")
+    return None
 
 
 def _reason_to_ask(boundary: Boundary, action: Action) -> str | None:
-    if action.kind in (ActionKind.FUNCTION, ActionKind.EXPORT, ActionKind.SETUP):
-        return None
-    if action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C):
+    if action.kind is ActionKind.SETUP:
         return None
     if action.escalated and action.kind is ActionKind.STDIN:
         return "It types into a command that runs with write access to the whole workspace."
@@ -67,5 +105,5 @@ def _reason_to_ask(boundary: Boundary, action: Action) -> str | None:
     if action.escalated:
         return "It asks for write access to the whole workspace, including protected paths such as .git."
     if ApprovalPolicy.UNTRUSTED in boundary.approval_policies:
-        return "The approval policy is 'untrusted', which asks for every command, patch and typed input."
+        return "The approval policy is 'untrusted', which asks for every patch, and every command that no rule allows."
     return None

@@ -1,17 +1,49 @@
+import difflib
+import ipaddress
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from apps.core.hosts import clean_host, host_entry, trimmed
+from apps.core.paths import relative_path
 
 MAX_APPROVAL_SECONDS = 30 * 86400
+MAX_RULES_LENGTH = 200_000
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
 
 
-def protected_paths(repositories: Sequence[str]) -> list[str]:
-    """Relative to the workspace."""
-    return [str(PurePosixPath(root, name)) for root in (".", *repositories) for name in PROTECTED_NAMES]
+def protected_paths(repositories: Sequence[str], added: Sequence[str] = ()) -> list[str]:
+    """Relative to the workspace. `added` are the policy's own."""
+    return [str(PurePosixPath(root, name)) for root in (".", *repositories) for name in (*PROTECTED_NAMES, *added)]
+
+
+def as_saved(text: str) -> str:
+    """Without the byte-order mark and the line ends that some editors add."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def ip_address(text: str) -> str:
+    try:
+        return str(ipaddress.ip_address(trimmed(text)))
+    except ValueError:
+        raise ValueError(f"{text!r} is not an IP address") from None
+
+
+def protectable(text: str) -> str:
+    path = relative_path(trimmed(text))
+    if path == "." or "*" in path:
+        raise ValueError("name one file or folder in the workspace, without *")
+    return path
+
+
+# Postgres stores no NUL in a JSON document.
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Unique = AfterValidator(lambda entries: list(dict.fromkeys(entries)))
+HostEntry = Annotated[str, AfterValidator(host_entry)]
+HostList = Annotated[list[HostEntry], Field(max_length=2000), Unique]
 
 
 class SandboxMode(StrEnum):
@@ -39,10 +71,17 @@ class ApprovalPolicy(StrEnum):
 class NetworkPolicy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    allow: list[str] = []
-    deny: list[str] = []
+    allow: HostList = []
+    deny: HostList = []
     unlisted: Literal["ask", "deny", "allow"] = "ask"
-    hosts: dict[str, str] = {}
+    hosts: dict[Annotated[str, AfterValidator(clean_host)], Annotated[str, AfterValidator(ip_address)]] = {}
+
+
+class HostNote(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    why: Annotated[Text, Field(max_length=500), AfterValidator(lambda text: " ".join(text.split()))] = ""
+    who: str = Field("", description="Set by Sandgate.")
 
 
 class Policy(BaseModel):
@@ -50,9 +89,31 @@ class Policy(BaseModel):
 
     sandbox_mode: SandboxMode = SandboxMode.WORKSPACE_WRITE
     approval_policy: ApprovalPolicy = ApprovalPolicy.ON_REQUEST
-    rules: str = ""
+    rules: Annotated[Text, Field(max_length=MAX_RULES_LENGTH), AfterValidator(as_saved)] = ""
     network: NetworkPolicy = NetworkPolicy()
     setup_network: Literal["registries", "public", "none"] = "registries"
     artifact_review: bool = False
     approvals_required: int = Field(1, ge=1)
     approval_timeout_seconds: int = Field(86400, ge=1, le=MAX_APPROVAL_SECONDS)
+    protected_paths: Annotated[list[Annotated[str, AfterValidator(protectable)]], Field(max_length=32), Unique] = []
+    host_notes: dict[HostEntry, HostNote] = Field({}, description="Why each entry of network.allow is there.")
+
+    def as_lines(self) -> list[str]:
+        """For people to read and compare."""
+        network = self.network
+        whys = {entry: f"  # {note.why}" for entry, note in self.host_notes.items() if note.why}
+        settings = self.model_dump(mode="json", exclude={"rules", "network", "protected_paths", "host_notes"})
+        return [
+            *(f"{name}: {str(value).lower()}" for name, value in settings.items()),
+            *(f"protected_paths: {path}" for path in self.protected_paths),
+            f"network.unlisted: {network.unlisted}",
+            *(f"network.allow: {entry}{whys.get(entry, '')}" for entry in network.allow),
+            *(f"network.deny: {entry}" for entry in network.deny),
+            *(f"network.hosts: {name} {address}" for name, address in network.hosts.items()),
+            *(f"rules: {line}" for line in self.rules.splitlines()),
+        ]
+
+
+def differences(before: Policy, after: Policy) -> list[str]:
+    lines = list(difflib.unified_diff(before.as_lines(), after.as_lines(), n=0))[2:]
+    return [f"{line[0]} {line[1:]}" for line in lines if not line.startswith("@@")]

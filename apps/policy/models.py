@@ -10,6 +10,7 @@ class PolicyVersion(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="policy_versions")
     number = models.PositiveIntegerField()
     document = models.JSONField()
+    author = models.CharField(max_length=150, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -5,6 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from apps.environments.shapes import EnvironmentConfig as EnvironmentConfig
+from apps.environments.shapes import InputFile as InputFile
+from apps.environments.shapes import SetupCommand as SetupCommand
+
 
 class Part(BaseModel):
     """Text or an image, in a message or a tool's result."""
@@ -33,23 +37,6 @@ class AgentConfig(BaseModel):
     service_tier: str | None = None
     verbosity: str | None = None
     output_schema: dict[str, Any] | None = None
-
-
-class InputFile(BaseModel):
-    id: str  # also the id of its blob
-    path: str
-    size: int
-
-
-class SetupCommand(BaseModel):
-    command: str
-    cwd: str
-
-
-class EnvironmentConfig(BaseModel):
-    files: list[InputFile] = []
-    variables: dict[str, str] = {}
-    setup_commands: list[SetupCommand] = []
 
 
 class ProviderData(BaseModel):

@@ -1,4 +1,5 @@
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
@@ -47,6 +48,8 @@ class ItemKind(models.TextChoices):
     NOTICE = "notice"
     APPROVAL_NOTICE = "approval_notice"
     TURN_END = "turn_end"
+    REQUEST = "request"  # the place of an approval that belongs to no call
+    ASIDE = "aside"  # a notice between turns
 
 
 class ItemStatus(models.TextChoices):
@@ -87,8 +90,9 @@ class EventKind(models.TextChoices):
 
 
 # Pages show these, and the Agents API never returns them.
-PAGE_ONLY_KINDS = (ItemKind.SETUP, ItemKind.TURN_END)
+PAGE_ONLY_KINDS = (ItemKind.SETUP, ItemKind.TURN_END, ItemKind.REQUEST, ItemKind.ASIDE)
 ACTIVE_STATES = (RunState.QUEUED, RunState.RUNNING, RunState.WAITING)
+HALTED_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.FAILED)
 OPEN_CALL_STATUSES = (CallStatus.QUEUED, CallStatus.WAITING, CallStatus.RUNNING)
 
 
@@ -121,6 +125,11 @@ class Run(Identified, Metered):
 
     sandbox_mode = models.CharField(max_length=20)
     approval_policy = models.CharField(max_length=20)
+    # The first and the latest version of the policy that judged it
+    first_policy_version = models.PositiveIntegerField(null=True)
+    policy_version = models.PositiveIntegerField(null=True)
+    vault_ids = ArrayField(models.CharField(max_length=40), default=list)
+    has_direct_folder = models.BooleanField(default=False)
     environment_state = models.CharField(max_length=20, choices=EnvironmentState)
     limits_by = models.CharField(max_length=20, blank=True)  # "cgroup" or "rlimit", once a sandbox has run
     host_id = models.CharField(max_length=40, blank=True)
@@ -142,6 +151,7 @@ class Run(Identified, Metered):
     sealed_environment = models.BinaryField()
     sealed_repositories = models.BinaryField()
     sealed_protected = models.BinaryField()
+    sealed_hidden = models.BinaryField(default=b"")
     sealed_error = models.BinaryField()
     sealed_stop = models.BinaryField()
 
@@ -151,6 +161,7 @@ class Run(Identified, Metered):
     environment = Sealed[EnvironmentConfig](EnvironmentConfig)
     repositories = Sealed[list[str]](list[str], empty=[])
     protected = Sealed[list[str] | None](list[str] | None)  # in its latest sandbox
+    hidden = Sealed[list[str]](list[str], empty=[])  # what clone mode left out
     error = Sealed[str | None](str | None)  # why the last turn failed
     stop = Sealed[Stop | None](Stop | None)
 
@@ -172,6 +183,12 @@ class Run(Identified, Metered):
     @property
     def is_active(self) -> bool:
         return self.state in ACTIVE_STATES
+
+    @property
+    def shown_state(self) -> RunState:
+        """Making an empty workspace takes a worker, but isn't work that anyone asked for."""
+        is_unasked = self.is_active and not self.active_turn_id and self.environment_state == EnvironmentState.PENDING
+        return RunState.IDLE if is_unasked else RunState(self.state)
 
 
 class RunPart(Identified):
@@ -205,7 +222,7 @@ class Item(RunPart):
 
     id_prefix = "item"
 
-    turn = models.ForeignKey(Turn, models.CASCADE, related_name="items")
+    turn = models.ForeignKey(Turn, models.CASCADE, null=True, related_name="items")  # only page-only kinds lack one
     kind = models.CharField(max_length=20, choices=ItemKind)
     status = models.CharField(max_length=20, choices=ItemStatus, default=ItemStatus.IN_PROGRESS)
     position = models.PositiveIntegerField()  # the number of its first event
@@ -234,6 +251,7 @@ class ToolCall(RunPart):
     # A command that outlasts its wait is answered while it is still running.
     is_answered = models.BooleanField(default=False)
     approval_id = models.CharField(max_length=40, blank=True)
+    policy_version = models.PositiveIntegerField(null=True)
     started_at = models.DateTimeField(null=True)
     duration_ms = models.PositiveIntegerField(null=True)
     exit_code = models.IntegerField(null=True)
@@ -289,7 +307,9 @@ class Artifact(RunPart):
 
     id_prefix = "artifact"
 
-    turn = models.ForeignKey(Turn, models.CASCADE, related_name="artifacts")
+    turn = models.ForeignKey(Turn, models.CASCADE, null=True, related_name="artifacts")
+    is_patch = models.BooleanField(default=False)  # the workspace's changes as they were put up for review
+    approval_id = models.CharField(max_length=40, blank=True)
     size = models.BigIntegerField()
     version = models.CharField(max_length=64)  # a digest that changes whenever the file is written
     # A deleted artifact keeps its row, or the next turn would publish the unchanged file again.

@@ -49,7 +49,8 @@ def require_may_delete(access: Access, run: Run) -> None:
 
 def boundary_of(run: Run) -> Boundary:
     version, policy = current_policy(run.project_id)
-    return Boundary.of(version, policy, SandboxMode(run.sandbox_mode), ApprovalPolicy(run.approval_policy))
+    mode, approvals = SandboxMode(run.sandbox_mode), ApprovalPolicy(run.approval_policy)
+    return Boundary.of(version, policy, mode, approvals, run.environment.network)
 
 
 def calls_of(run_id: str) -> QuerySet[ToolCall]:
@@ -70,11 +71,11 @@ def pending_function_calls(run_id: str) -> list[ToolCall]:
 
 
 def artifacts_of(run_id: str) -> QuerySet[Artifact]:
-    return Artifact.objects.filter(run_id=run_id, is_deleted=False)
+    return Artifact.objects.filter(run_id=run_id, is_deleted=False, is_patch=False)
 
 
 def get_artifact(run: Run, artifact_id: str) -> Artifact:
-    artifact = artifacts_of(run.id).filter(id=artifact_id).first()
+    artifact = Artifact.objects.filter(run=run, id=artifact_id, is_deleted=False).first()
     if artifact is None:
         raise NotFound(f"There is no artifact '{artifact_id}'.")
     return artifact

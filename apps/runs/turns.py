@@ -10,6 +10,7 @@ from kombu.exceptions import OperationalError
 
 from apps.core.text import shorten
 from apps.runs.content import ItemContent, Part, text_of
+from apps.runs.folder_locks import claim_folders
 from apps.runs.models import EventKind, ItemKind, ItemStatus, RunState, Turn, TurnStatus
 from apps.runs.writer import RunWriter
 
@@ -31,8 +32,10 @@ def add_message(writer: RunWriter, parts: list[Part]) -> None:
         run.active_turn_id, run.next_output_index, run.sealed_error = turn.id, 0, b""
         writer.save(turn)
         writer.emit(EventKind.TURN_CREATED)
-        writer.set_state(RunState.QUEUED, EventKind.RUN_WORKING)
-        wake(writer)
+        if run.is_active:  # in setup, whose task goes on with the turn
+            writer.emit(EventKind.RUN_WORKING)
+        else:
+            activate(writer, EventKind.RUN_WORKING)
     if not run.title:
         run.title = shorten(text_of(parts).strip().partition("\n")[0], TITLE_LENGTH)
     # Pages show it now. The API announces it when the model reads it.
@@ -41,10 +44,31 @@ def add_message(writer: RunWriter, parts: list[Part]) -> None:
     run.has_unread_input = True
 
 
+def activate(writer: RunWriter, event: EventKind = EventKind.RUN_CHANGED) -> None:
+    claim_folders(writer.run)
+    writer.set_state(RunState.QUEUED, event)
+    wake(writer)
+
+
+def mark_started(writer: RunWriter) -> bool:
+    """Returns whether the active turn had not started before."""
+    unstarted = Turn.objects.filter(id=writer.run.active_turn_id, started_at=None)
+    if is_new := bool(unstarted.update(status=TurnStatus.RUNNING, started_at=timezone.now())):
+        writer.emit(EventKind.TURN_STARTED)
+    return is_new
+
+
+def park(writer: RunWriter, *, needs_results: bool = False) -> None:
+    """A decision or a function's result wakes the next task."""
+    Turn.objects.filter(id=writer.run.active_turn_id).update(status=TurnStatus.WAITING)
+    writer.run.due_at = None
+    writer.set_state(RunState.WAITING, EventKind.RUN_NEEDS_RESULTS if needs_results else EventKind.RUN_CHANGED)
+
+
 def resume_if_waiting(writer: RunWriter) -> None:
     """A running turn needs no wake: it looks at its calls again under this same lock."""
     if writer.run.state == RunState.WAITING:
-        requeue(writer, EventKind.RUN_WORKING)
+        requeue(writer, EventKind.RUN_WORKING if writer.run.active_turn_id else EventKind.RUN_CHANGED)
 
 
 def requeue(writer: RunWriter, event: EventKind = EventKind.RUN_CHANGED) -> None:

@@ -42,7 +42,7 @@ class RunWriter:
     def emit(self, kind: EventKind, item: Item | None = None, data: bytes = b"") -> None:
         self.run.last_event += 1
         event = Event(run_id=self.run.id, number=self.run.last_event, kind=kind)
-        event.turn_id = item.turn_id if item else self.run.active_turn_id
+        event.turn_id = (item.turn_id or "") if item else self.run.active_turn_id
         event.item_id = item.id if item else ""
         if data:
             event.data = data
@@ -76,7 +76,9 @@ class RunWriter:
         event: EventKind = EventKind.ITEM_ADDED,
     ) -> Item:
         run = self.run
-        item = Item(run_id=run.id, turn_id=run.active_turn_id, kind=kind, step=step, position=run.last_event + 1)
+        item = Item(
+            run_id=run.id, turn_id=run.active_turn_id or None, kind=kind, step=step, position=run.last_event + 1
+        )
         if content:
             item.content = content
         if kind not in UNINDEXED_KINDS:
@@ -91,7 +93,13 @@ class RunWriter:
         self.save(item)
         self.emit(EventKind.ITEM_DONE, item)
 
+    def add_marker(self, kind: ItemKind) -> Item:
+        item = self.add_item(kind)
+        item.status = ItemStatus.COMPLETED
+        return item
+
     def add_notice(self, text: str, kind: ItemKind = ItemKind.NOTICE) -> None:
+        kind = kind if self.run.active_turn_id else ItemKind.ASIDE
         item = self.add_item(kind, ItemContent(parts=[Part(text=text)], phase="commentary"))
         self.emit(EventKind.TEXT, item, text.encode())
         self.finish_item(item)

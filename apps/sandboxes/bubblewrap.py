@@ -4,19 +4,22 @@ import contextlib
 import json
 import os
 import signal
-import stat
+import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
 
 from django.conf import settings
 
 from apps.core import programs
 from apps.core.paths import WORKSPACE
 from apps.core.text import decode
-from apps.policy.document import SandboxMode, protected_paths
+from apps.environments.shapes import Folder
+from apps.policy.document import SandboxMode
 from apps.sandboxes import mount_tables
+from apps.sandboxes.mounts import mounts_for, workspace_mounts
 from apps.sandboxes.protocol import (
     Command,
     CommandListener,
@@ -25,15 +28,14 @@ from apps.sandboxes.protocol import (
     SandboxError,
     SandboxSpec,
     UnprotectablePath,
+    Workspace,
 )
 from apps.sandboxes.run_folder import RunFolder
 from apps.sandboxes.supervised import SupervisorLink, host_thread
-from apps.sandboxes.untrusted_files import opened
 from sandgate_sandbox import bubblewrap
-from sandgate_sandbox.bubblewrap import Launched, LaunchError, Mount
+from sandgate_sandbox.bubblewrap import Launched, LaunchError, Mount, User
 from sandgate_sandbox.cgroups import Cgroup
 
-INSTALLED = "/opt/env"
 SCRATCH_BYTES = 512 * 2**20
 MAX_FILE_BYTES = 8 * 2**30
 START_SECONDS = 20
@@ -41,22 +43,25 @@ KILL_SECONDS = 5
 
 
 class BubblewrapSandbox:
-    def __init__(self, spec: SandboxSpec, mounts: list[Mount], uid: int | None) -> None:
+    def __init__(self, spec: SandboxSpec, mounts: list[Mount], user: User | None) -> None:
         self._spec = spec
         inside = [mount for mount in mounts if mount.target.startswith(f"{WORKSPACE}/")]
         self.protected = [mount.target.removeprefix(f"{WORKSPACE}/") for mount in inside if not mount.writable]
         self._pid = 0  # of the supervisor, once it is ready
         self._gone = threading.Event()
+        self.ended: Future[None] = Future()
         self._complaint = ""
         self._link = SupervisorLink(
             heartbeat_seconds=settings.LEASE_SECONDS / 4, single_command=spec.is_sibling, on_lost=self._end
         )
-        launched = host_thread.submit(self._launch(mounts, uid)).result()
-        with open(launched.info_fd, "rb") as info:
+        launched = host_thread.submit(self._launch(mounts, user)).result()
+        with open(launched.info_fd, "rb") as info, launched.handout:
             if not self._link.settled.wait(START_SECONDS) or not self._link.is_alive:
                 self.close()
                 raise SandboxError(f"bubblewrap could not start: {self._complaint or 'it gave no reason'}")
             self._pid = json.loads(os.read(info.fileno(), 65536))["child-pid"]
+            self.listener = socket.socket(fileno=socket.recv_fds(launched.handout, 1, 1)[1][0])
+            self.listener.set_inheritable(False)
         self._apply_limits()
 
     @property
@@ -74,24 +79,28 @@ class BubblewrapSandbox:
 
     def protects_its_paths(self) -> bool:
         # Comparing inode numbers isn't enough: `rm -rf .git; git init` often gets the same one back.
-        guarded = _guarded_paths(self._spec)
         try:
-            with RunFolder(self._spec.run_id).pinned(guarded) as existing:
-                mounted = mount_tables.mount_points(self._pid)
-        except OSError:
+            with contextlib.ExitStack() as handles:
+                needed, mounted = workspace_mounts(self._spec, handles), mount_tables.mount_points(self._pid)
+        except (OSError, UnprotectablePath):
             return False
-        return all(mounted.get(f"{WORKSPACE}/{path}") == guarded[path] for path in existing)
+        return all(mounted.get(mount.target) == mount.writable for mount in needed)
 
     def close(self) -> None:
         self._kill()
         self._gone.wait(KILL_SECONDS)
 
-    async def _launch(self, mounts: list[Mount], uid: int | None) -> Launched:
+    async def _launch(self, mounts: list[Mount], user: User | None) -> Launched:
         program = programs.bubblewrap()
         if program is None:
             raise SandboxError("bubblewrap is not installed, or is too old; `sandgate doctor` names the fix")
         launched = bubblewrap.launch(
-            program=program, mounts=mounts, uid=uid, scratch_bytes=SCRATCH_BYTES, silence_limit=settings.LEASE_SECONDS
+            program=program,
+            mounts=mounts,
+            files=self._spec.files,
+            user=user,
+            scratch_bytes=SCRATCH_BYTES,
+            silence_limit=settings.LEASE_SECONDS,
         )
         self._process = launched.process
         await host_thread.loop.create_unix_connection(lambda: self._link, sock=launched.channel)
@@ -120,6 +129,7 @@ class BubblewrapSandbox:
 
     def _end(self) -> None:
         self._kill()
+        self.ended.set_result(None)
         threading.Thread(target=self._reap, name="reaper", daemon=True).start()
 
     def _reap(self) -> None:
@@ -135,13 +145,14 @@ class BubblewrapBackend:
         with _as_sandbox_error():
             return [*bubblewrap.python_command("apply_patch"), *([] if follow_links else ["--no-links"])]
 
-    def create_workspace(self, run_id: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
+    def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
         with _as_sandbox_error():
-            RunFolder(run_id).create(files)
+            RunFolder(run_id, mounted).create()
 
-    def find_repositories(self, run_id: str) -> list[str]:
+    def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace:
+        folder = RunFolder(run_id, mounted)
         with _as_sandbox_error():
-            return RunFolder(run_id).repositories()
+            return Workspace(folder.tree, folder.baseline)
 
     def start(self, spec: SandboxSpec) -> Sandbox:
         for shared in bubblewrap.SYSTEM_FOLDERS:
@@ -149,7 +160,9 @@ class BubblewrapBackend:
                 raise SandboxError(f"every sandbox can read {shared}, so the data folder can't be inside it")
         folder = RunFolder(spec.run_id)
         with _as_sandbox_error(), contextlib.ExitStack() as stack:
-            return BubblewrapSandbox(spec, _mounts(folder, spec, stack), folder.uid)
+            if spec.mode is SandboxMode.WORKSPACE_WRITE:
+                folder.placeholders.make(spec.folders, folder.user)
+            return BubblewrapSandbox(spec, mounts_for(spec, stack), folder.user)
 
     def outputs(self, run_id: str) -> Iterator[OutputFile]:
         with _as_sandbox_error():
@@ -162,51 +175,21 @@ class BubblewrapBackend:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             time.sleep(0.02)
-        _cgroup(run_id).remove()
+        _release(run_id)
         return len(left)
 
     def release_leftovers(self) -> None:
         for folder in settings.DATA.runs.glob("run_*"):
-            _cgroup(folder.name).remove()
+            _release(folder.name)
 
     def remove_workspace(self, run_id: str) -> None:
         with _as_sandbox_error():
             RunFolder(run_id).remove()
 
 
-def _mounts(folder: RunFolder, spec: SandboxSpec, stack: contextlib.ExitStack) -> list[Mount]:
-    def mount(source: Path, target: str, writable: bool) -> Mount:
-        return Mount(stack.enter_context(opened(source, os.O_PATH)), target, writable)
-
-    mounts = [
-        mount(folder.workspace, WORKSPACE, spec.mode is not SandboxMode.READ_ONLY),
-        mount(folder.installed, INSTALLED, spec.is_setup),
-    ]
-    # In a shared home, the agent could plant a git hook or a shell profile for the escalated command.
-    if not spec.is_sibling:
-        mounts.append(mount(folder.home, bubblewrap.HOME, True))
-    guarded = _guarded_paths(spec)
-    for path, fd in stack.enter_context(folder.pinned(guarded)).items():
-        if stat.S_ISLNK(os.fstat(fd).st_mode):
-            raise UnprotectablePath(
-                f"{WORKSPACE}/{path} is a symbolic link, so it can't be protected. Only escalated commands "
-                "can run until one of them replaces or removes the link."
-            )
-        mounts.append(Mount(fd, f"{WORKSPACE}/{path}", guarded[path]))
-    return mounts
-
-
-def _guarded_paths(spec: SandboxSpec) -> dict[str, bool]:
-    """The workspace paths that must be mount points, parents first, and whether each is writable."""
-    if spec.mode is not SandboxMode.WORKSPACE_WRITE:
-        return {}
-    # A mount point can't be renamed, which stops `mv repo old; cp -r old repo` from freeing repo/.git.
-    parents = {str(path) for root in map(PurePosixPath, spec.repositories) for path in (root, *root.parents)}
-    protected = protected_paths(spec.repositories)
-    return {
-        path: not any(PurePosixPath(path).is_relative_to(other) for other in protected)
-        for path in sorted({*parents, *protected} - {"."})
-    }
+def _release(run_id: str) -> None:
+    _cgroup(run_id).remove()
+    RunFolder(run_id).placeholders.remove()
 
 
 def _cgroup(run_id: str) -> Cgroup:

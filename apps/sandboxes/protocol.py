@@ -1,10 +1,15 @@
 """What execution needs from a backend, whichever kind of sandbox it makes."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from apps.environments.shapes import Folder
 from apps.policy.document import SandboxMode
+from apps.sandboxes.tree import Tree
 
 
 class SandboxError(Exception):
@@ -19,7 +24,9 @@ class UnprotectablePath(SandboxError):
 class SandboxSpec:
     run_id: str
     mode: SandboxMode
-    repositories: Sequence[str] = ()
+    protected: Sequence[str] = ()  # relative to the workspace
+    folders: Sequence[Folder] = ()  # to mount
+    files: Mapping[str, bytes] = field(default_factory=dict)  # read-only, outside the workspace
     is_setup: bool = False
     # It runs one command and ends with it, and shares no home folder with the run's other sandboxes.
     is_sibling: bool = False
@@ -50,6 +57,8 @@ class CommandListener(Protocol):
 class Sandbox(Protocol):
     limits_by: str
     protected: list[str]  # the protected paths that existed at its start
+    listener: socket.socket  # where its connections to the proxy arrive. Whoever serves it closes it
+    ended: Future[None]
 
     @property
     def is_alive(self) -> bool: ...
@@ -75,14 +84,20 @@ class OutputFile:
     content: BinaryIO | None  # None if it is a link, a special file or unreadable
 
 
+@dataclass(frozen=True)
+class Workspace:
+    tree: Tree
+    baseline: Path  # a folder that no sandbox sees
+
+
 class Backend(Protocol):
     def shell(self, script: str) -> list[str]: ...
 
     def patcher(self, *, follow_links: bool) -> list[str]: ...
 
-    def create_workspace(self, run_id: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> None: ...
+    def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None: ...
 
-    def find_repositories(self, run_id: str) -> list[str]: ...
+    def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace: ...
 
     def start(self, spec: SandboxSpec) -> Sandbox: ...
 

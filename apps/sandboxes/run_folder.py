@@ -3,75 +3,70 @@
 import contextlib
 import os
 import secrets
+import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from django.conf import settings
 
-from apps.core.paths import WORKSPACE
+from apps.core.paths import INSTALLED, WORKSPACE, relative_path
 from apps.core.text import well_formed
+from apps.environments.shapes import Folder
+from apps.sandboxes.host_folders import Placeholders, check_mountable, direct_owner
 from apps.sandboxes.protocol import OutputFile
-from apps.sandboxes.untrusted_files import FOLDER, NO_LINKS, opened, pin, remove_tree, walk
+from apps.sandboxes.tree import Tree
+from apps.sandboxes.untrusted_files import NO_LINKS, opened, remove_tree, walk
+from sandgate_sandbox.bubblewrap import User
 
-# systemd leaves this range unassigned. It is wide enough that two runs drawing the same uid is remote.
-SANDBOX_UIDS = range(1_879_048_192, 2_147_352_576)
-REPOSITORY_DEPTH = 3
+# systemd leaves this range unassigned. It is wide enough that two runs drawing the same id is remote.
+SANDBOX_IDS = range(1_879_048_192, 2_147_352_576)
 OUTPUT_DEPTH = 32
 
 
 class RunFolder:
-    def __init__(self, run_id: str) -> None:
-        self.path: Path = settings.DATA.runs / run_id
+    def __init__(self, run_id: str, mounted: Sequence[Folder] = ()) -> None:
+        self.path: Path = settings.DATA.runs.resolve() / run_id
         self.workspace = self.path / "workspace"
         self.home = self.path / "home"
         self.installed = self.path / "env"
+        self.baseline = self.path / "baseline"
+        self.placeholders = Placeholders(self.path / "placeholders")
+        self._mounted = mounted
 
     @property
-    def uid(self) -> int | None:
-        """The run's own user, or None if sandboxes run as the server's."""
-        return self.path.stat().st_uid if os.geteuid() == 0 else None
+    def user(self) -> User | None:
+        """None if sandboxes run as the server's user."""
+        if os.geteuid() != 0:
+            return None
+        status = self.workspace.stat()
+        return User(status.st_uid, status.st_gid, self.path.stat().st_gid)
 
-    def create(self, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
-        """No sandbox has seen the folder yet, so it holds no links."""
+    @property
+    def tree(self) -> Tree:
+        """The workspace as a sandbox sees it."""
+        return Tree(self.workspace, self.user, {relative_path(each.path): Path(each.source) for each in self._mounted})
+
+    def create(self) -> None:
         self.remove()
         self.path.mkdir(mode=0o700)
-        for folder in (self.workspace / "outputs", self.home, self.installed):
-            folder.mkdir(parents=True)
-        for path, chunks in files:
-            target = self.workspace / PurePosixPath(path).relative_to(WORKSPACE)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("xb") as file:
-                file.writelines(chunks)
+        shared = (self.workspace, self.home, self.installed)
+        for folder in shared:
+            folder.mkdir()
         if os.geteuid() == 0:
-            taken = {folder.stat().st_uid for folder in settings.DATA.runs.iterdir() if folder.exists()}
-            while (uid := secrets.choice(SANDBOX_UIDS)) in taken:
-                continue
-            for made in (*self.path.rglob("*"), self.path):
-                os.chown(made, uid, uid)
+            run_gid = _unused_id()
+            for folder in shared:
+                os.chown(folder, *direct_owner(self._mounted) or (run_gid, run_gid))
+            # A direct mount's owner is a person on this machine, so owning the files must not be enough to get in.
+            os.chown(self.path, 0, run_gid)
+            self.path.chmod(0o710)
+        for each in self._mounted:
+            check_mountable(each, self.user)
+        _make_virtual_environment(Tree(self.installed, self.user))
 
     def remove(self) -> None:
+        self.placeholders.remove()
         remove_tree(self.path)
-
-    def repositories(self) -> list[str]:
-        """The folders below the workspace's top that hold a `.git`, relative to it."""
-        found: set[str] = set()
-        with opened(self.path, FOLDER) as top:
-            for depth in range(2, REPOSITORY_DEPTH + 2):
-                paths = (path for path, _, name in walk(top, "workspace", depth) if name == ".git")
-                found.update(str(PurePosixPath(path).parent.relative_to("workspace")) for path in paths)
-        return sorted(path for path in found - {"."} if well_formed(path) == path)
-
-    @contextlib.contextmanager
-    def pinned(self, paths: Iterable[str]) -> Iterator[dict[str, int]]:
-        """Open handles on those of the workspace's `paths` that exist."""
-        with contextlib.ExitStack() as stack:
-            handles = {}
-            for path in paths:
-                if (fd := pin(self.workspace, path)) is not None:
-                    stack.callback(os.close, fd)
-                    handles[path] = fd
-            yield handles
 
     def outputs(self) -> Iterator[OutputFile]:
         with opened(self.workspace, os.O_PATH) as workspace:
@@ -91,3 +86,24 @@ class RunFolder:
                 version = f"{status.st_ino}:{status.st_size}:{status.st_ctime_ns}"
                 with open(fd, "rb") as content:
                     yield OutputFile(path, status.st_size, version, content)
+
+
+def _unused_id() -> int:
+    taken = set()
+    for folder in settings.DATA.runs.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            taken.add(folder.stat().st_gid)
+    while (chosen := secrets.choice(SANDBOX_IDS)) in taken:
+        continue
+    return chosen
+
+
+def _make_virtual_environment(installed: Tree) -> None:
+    """What `python -m venv --system-site-packages` would make, without starting a process."""
+    python = shutil.which("python3", path="/usr/local/bin:/usr/bin") or "/usr/bin/python3"
+    config = f"home = {PurePosixPath(python).parent}\ninclude-system-site-packages = true\n"
+    installed.write("pyvenv.cfg", [config.encode()])
+    for version in ("", "3"):
+        installed.link(f"bin/python{version}", python)
+        pip = f'#!/bin/sh\nexec {INSTALLED}/bin/python3 -m pip "$@"\n'
+        installed.write(f"bin/pip{version}", [pip.encode()], is_executable=True)

@@ -5,7 +5,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 NO_LINKS = os.O_NOFOLLOW | os.O_CLOEXEC
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | NO_LINKS
@@ -13,27 +13,11 @@ FOLDER = os.O_RDONLY | os.O_DIRECTORY | NO_LINKS
 
 @contextlib.contextmanager
 def opened(name: str | Path, flags: int, parent: int | None = None) -> Iterator[int]:
-    fd = os.open(name, flags | NO_LINKS, dir_fd=parent)
+    fd = os.open(name, flags | NO_LINKS, 0o600, dir_fd=parent)
     try:
         yield fd
     finally:
         os.close(fd)
-
-
-def pin(root: Path, relative: str) -> int | None:
-    """A handle on the path itself, or None if it doesn't exist. It stops at the first link on the way."""
-    fd = os.open(root, os.O_PATH | NO_LINKS)
-    for name in PurePosixPath(relative).parts:
-        if stat.S_ISLNK(os.fstat(fd).st_mode):
-            break
-        parent = fd
-        try:
-            fd = os.open(name, os.O_PATH | NO_LINKS, dir_fd=parent)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        finally:
-            os.close(parent)
-    return fd
 
 
 def walk(parent: int, name: str, depth: int, above: str = "") -> Iterator[tuple[str, int, str]]:

@@ -1,7 +1,7 @@
 """Large content, as rows of sealed chunks. Chunks can't be reordered or dropped unnoticed."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from apps.sealing.models import BlobChunk
@@ -12,17 +12,32 @@ CHUNK_BYTES = 2**20
 
 def write(blob_id: str, source: BinaryIO, *, key_id: str, size: int) -> int:
     """Store up to `size` bytes of `source`, and return how many there were."""
-    written = 0
-    for index in itertools.count():
-        wanted = min(CHUNK_BYTES, size - written)
-        data = source.read(wanted)
-        written += len(data)
-        chunk = BlobChunk(blob_id=blob_id, index=index, key_id=key_id, is_last=written == size or len(data) < wanted)
-        chunk.sealed_data = seal(data, key_id=key_id, place=_place(chunk))
+    return store(blob_id, chunks_of(source, size), key_id=key_id)
+
+
+def chunks_of(source: BinaryIO, size: int) -> Iterator[bytes]:
+    while data := source.read(min(CHUNK_BYTES, size)):
+        size -= len(data)
+        yield data
+
+
+def store(blob_id: str, pieces: Iterable[bytes], *, key_id: str) -> int:
+    """Returns the size."""
+    indexes, pending, size = itertools.count(), bytearray(), 0
+
+    def save(*, is_last: bool) -> None:
+        chunk = BlobChunk(blob_id=blob_id, index=next(indexes), key_id=key_id, is_last=is_last)
+        chunk.sealed_data = seal(bytes(pending[:CHUNK_BYTES]), key_id=key_id, place=_place(chunk))
         chunk.save(force_insert=True)
-        if chunk.is_last:
-            break
-    return written
+        del pending[:CHUNK_BYTES]
+
+    for piece in pieces:
+        pending += piece
+        size += len(piece)
+        while len(pending) > CHUNK_BYTES:
+            save(is_last=False)
+    save(is_last=True)
+    return size
 
 
 def read_chunk(blob_id: str, index: int) -> tuple[bytes, bool]:

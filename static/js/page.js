@@ -3,6 +3,8 @@
 import { keepOpen } from "./socket.js";
 import { showTimes } from "./times.js";
 
+const UPLOAD_LIMITS = { uploads: 10, archive: 50 };
+
 function showPending(count) {
   const badge = document.getElementById("pending-count");
   if (count > Number(badge.textContent)) {
@@ -17,6 +19,12 @@ function toast(text) {
   const message = Object.assign(document.createElement("p"), { className: "callout tone-bad toast", textContent: text });
   document.getElementById("toasts").replaceChildren(message);
   setTimeout(() => message.remove(), 8000);
+}
+
+function showChosenTemplate() {
+  for (const summary of document.querySelectorAll("[data-shown-with]")) {
+    summary.hidden = summary.dataset.shownWith !== summary.closest("form").elements.template.value;
+  }
 }
 
 async function copy(button) {
@@ -44,10 +52,12 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  const bytes = [...(form.elements.uploads?.files ?? [])].reduce((sum, file) => sum + file.size, 0);
-  if (bytes > Number(form.dataset.maxBytes)) {
-    event.preventDefault();
-    toast("These files are over the limit of 10 MiB in all. Choose fewer.");
+  for (const [name, mebibytes] of Object.entries(UPLOAD_LIMITS)) {
+    const bytes = [...(form.elements[name]?.files ?? [])].reduce((sum, file) => sum + file.size, 0);
+    if (bytes > mebibytes * 2 ** 20) {
+      event.preventDefault();
+      toast(`These files are over the limit of ${mebibytes} MiB in all.`);
+    }
   }
   if (event.defaultPrevented) return;
   document.body.dataset.leaving = "yes";
@@ -69,6 +79,8 @@ for (const failure of ["htmx:sendError", "htmx:responseError"]) {
 }
 
 document.addEventListener("htmx:afterSwap", () => showTimes());
+document.addEventListener("change", showChosenTemplate);
+showChosenTemplate();
 showTimes();
 setInterval(showTimes, 15000);
 

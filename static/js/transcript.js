@@ -4,7 +4,8 @@ import { keepOpen } from "./socket.js";
 import { showTimes } from "./times.js";
 
 const FOLLOW_WITHIN_PIXELS = 160;
-const transcript = document.getElementById("transcript");
+const run = document.querySelector("[data-run]").dataset;
+const transcript = document.getElementById("transcript"); // on that tab only
 
 function parse(html) {
   const template = document.createElement("template");
@@ -46,14 +47,17 @@ function state() {
 }
 
 function update({ after, steps, regions }) {
-  const distanceToEnd = () => transcript.parentElement.getBoundingClientRect().bottom - innerHeight;
+  const distanceToEnd = () => transcript?.parentElement.getBoundingClientRect().bottom - innerHeight;
   const wasAtEnd = distanceToEnd() < FOLLOW_WITHIN_PIXELS;
   const before = state();
-  steps.map(parse).forEach(place);
-  for (const [id, html] of Object.entries(regions)) replace(document.getElementById(id), parse(html));
-  transcript.dataset.after = after;
+  if (transcript) steps.map(parse).forEach(place);
+  for (const [id, html] of Object.entries(regions)) {
+    const region = document.getElementById(id);
+    if (region) replace(region, parse(html));
+  }
+  run.after = after;
   if (state() !== before) document.getElementById("announcer").textContent = `The run is ${state()}.`;
   if (wasAtEnd && distanceToEnd() > 0) scrollBy(0, distanceToEnd() + 24);
 }
 
-keepOpen(() => `/ws/runs/${transcript.dataset.run}/?after=${transcript.dataset.after}`, update);
+keepOpen(() => `/ws/runs/${run.run}/?after=${run.after}`, update);

@@ -7,7 +7,7 @@ import pytest
 from django.urls import URLResolver, get_resolver
 from websockets.exceptions import InvalidStatus
 
-from tests.support.clients import message_event
+from tests.support.clients import inline, message_event
 
 EVERYONE = {"owner", "teammate", "reviewer", "operator", "officer", "admin"}
 SEES_RUN = EVERYONE - {"teammate"}
@@ -17,6 +17,10 @@ OWNER, ADMIN = {"owner"}, {"admin"}
 OPERATES, REVIEWS, DELETES = {"operator", "admin"}, {"reviewer", "admin"}, {"owner", "officer", "admin"}
 READS_AUDIT = {"officer", "admin", "outsider"}  # the outsider reads their own project's
 SESSION = "v1/agents/sessions/<run>"
+ENVIRONMENT, TEMPLATES = "v1/agents/environments/<environment>", "v1/agents/environments/templates"
+TEMPLATE, POLICY, VAULT = f"{TEMPLATES}/<template>", "api/v1/projects/<slug>/policy", "v1/vaults/<vault>"
+CREDENTIAL = f"{VAULT}/credentials/<credential>"
+VAULT_PAGES = [f"projects/<slug>/vaults/{path}" for path in ("", "<vault>/", "<vault>/<credential>/")]
 
 # Who gets past the check of each route. Those that destroy something come last.
 ROUTES = {
@@ -47,8 +51,31 @@ ROUTES = {
     **{
         f"{method} projects/<slug>/{path}": ADMIN
         for method in ("GET", "POST")
-        for path in ("people/", "people/<user>/", "policy/", "model/")
+        for path in ("people/", "people/<user>/", "policy/", "model/", "folders/")
     },
+    **{f"GET {path}": ANYONE for path in ("v1/vaults", "v1/files", TEMPLATES)},
+    **{f"GET runs/<run>/{path}/": SEES_RUN for path in ("network", "files", "files/content", "changes", "patch")},
+    **{
+        f"GET api/v1/runs/<run>/{path}": SEES_RUN
+        for path in ("connections", "files", "files/content", "changes", "patch")
+    },
+    **{f"GET {path}": SEES_RUN for path in (ENVIRONMENT, f"{ENVIRONMENT}/files", "approvals/<approval>/preview/")},
+    **{f"GET {path}": REVIEWS for path in ("approvals/<approval>/file/", "api/v1/approvals/<approval>/file")},
+    **{f"POST {path}": OWNER | REVIEWS for path in ("runs/<run>/patch/", "api/v1/runs/<run>/patch/review")},
+    **{f"GET {path}": EVERYONE for path in (*VAULT_PAGES, VAULT, f"{VAULT}/credentials", CREDENTIAL, POLICY, TEMPLATE)},
+    **{f"POST {path}": ADMIN for path in (*VAULT_PAGES, VAULT, f"{VAULT}/credentials", CREDENTIAL)},
+    **{f"GET projects/<slug>/{path}": EVERYONE for path in ("policy/<number>/", "templates/")},
+    **{f"{method} projects/<slug>/templates/new/": STARTS_RUNS - {"outsider"} for method in ("GET", "POST")},
+    **{f"{method} projects/<slug>/templates/<template>/": OWNER | ADMIN for method in ("GET", "POST")},
+    **{f"GET v1/files/<file>{path}": DELETES for path in ("", "/content")},
+    "POST projects/<slug>/policy/check/": ADMIN,
+    f"POST {POLICY}/check": EVERYONE,
+    f"PUT {POLICY}": ADMIN,
+    "POST v1/vaults": {"admin", "outsider"},
+    "POST v1/files": STARTS_RUNS,
+    f"POST {TEMPLATES}": STARTS_RUNS,
+    f"POST {TEMPLATE}": OWNER | ADMIN,
+    f"POST {ENVIRONMENT}/files": OWNER,
     "GET audit/": READS_AUDIT,
     "GET api/v1/audit": READS_AUDIT,
     "GET runs/new/": STARTS_RUNS,
@@ -69,6 +96,10 @@ ROUTES = {
     f"DELETE {SESSION}/artifacts/<artifact>": DELETES,
     f"DELETE {SESSION}": DELETES,
     "POST runs/<run>/delete/": DELETES,
+    f"DELETE {CREDENTIAL}": ADMIN,
+    f"DELETE {VAULT}": ADMIN,
+    f"DELETE {TEMPLATE}": OWNER | ADMIN,
+    "DELETE v1/files/<file>": DELETES,
     "POST tokens/<token>/revoke/": {"owner", "admin"},
 }
 PUBLIC = {"", "readyz", "v1/", "api/v1/", "api/v1/openapi.json"}
@@ -78,6 +109,13 @@ BODIES = {
     "stop": {"reason": "A test"},
     "decision": {"decision": "deny", "digest": "another"},
     "messages": {"message": "true"},
+    "check": {"command": "true"},
+    "policy": {"approvals_required": 1},
+    "credentials": {
+        "name": "a",
+        "auth": {"type": "static_bearer", "token": "t", "mcp_server_url": "https://a.example"},
+    },
+    f"{ENVIRONMENT}/files": inline("a", "b"),
 }
 
 
@@ -97,8 +135,10 @@ def test_the_table_knows_every_route():
 
 
 def things_to_name(cast):
-    handle = cast.owner.finish("echo hi > outputs/a").send("!true")
-    approval = handle.pending()
+    cast.set_policy(artifact_review=True)
+    handle = cast.owner.finish("echo hi > outputs/a")
+    cast.set_policy()
+    credential = cast.admin.add_credential("a-secret-value", "api.test")
     cast.owner.web.post(
         "/tokens/", data={"label": "spare", "holder": f"{cast.owner.name} in {cast.project}", "days": 7}
     )
@@ -108,7 +148,13 @@ def things_to_name(cast):
         "item": handle.items[1].id,
         "call": handle.calls[0]["id"],
         "artifact": cast.owner.sessions.artifacts.list(handle.id).data[0].id,
-        "approval": approval["id"],
+        "approval": handle.pending()["id"],
+        "environment": handle.id.replace("run_", "env_"),
+        "vault": credential.vault_id,
+        "credential": credential.id,
+        "template": cast.owner.sdk.beta.agents.environments.templates.create(name="spare").id,
+        "file": cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data").id,
+        "number": "0",
         "slug": cast.project.slug,
         "user": cast.teammate.user.id,
         "token": cast.owner.user.tokens.latest("id").id,
@@ -120,8 +166,12 @@ def status_of(person, route, names):
     body = BODIES.get(path) or BODIES.get(path.rstrip("/").rpartition("/")[2], {})
     is_api = path.startswith(("v1/", "api/"))
     content = {"json": body} if is_api else {"data": {**body, "project": names["slug"]}}
-    url = "/" + re.sub(r"<(\w+)>", lambda match: names[match[1]], path)
-    with (person.http if is_api else person.web).stream(method, url, **(content if method == "POST" else {})) as reply:
+    if route == "POST v1/files":
+        content = {"data": {"purpose": "user_data"}, "files": {"file": ("a", b"b")}}
+    url = "/" + re.sub(r"<(\w+)>", lambda match: names[match[1]], path) + "?path=outputs/a" * ("files/content" in path)
+    with (person.http if is_api else person.web).stream(
+        method, url, **(content if method in ("POST", "PUT") else {})
+    ) as reply:
         return 401 if "/accounts/login/" in reply.headers.get("location", "") else reply.status_code
 
 
@@ -134,7 +184,9 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
     for route, allowed in ROUTES.items():
         assert status_of(Stranger, route, names) == 401, route
         for name in ANYONE - allowed:
-            cannot_know_of_it = name == "outsider" or (name == "teammate" and re.search("<run>|<approval>", route))
+            is_runs = re.search("<run>|<approval>|<environment>", route)
+            is_hidden = "<file>" in route or (name == "teammate" and is_runs)
+            cannot_know_of_it = name == "outsider" or is_hidden
             expected = (404,) if cannot_know_of_it else (403, 404) if "<token>" in route else (403,)
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
         for name in allowed:

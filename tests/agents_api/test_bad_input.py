@@ -12,6 +12,14 @@ def hosted(**fields):
     return {"environment": {"type": "openai_hosted", **fields}}
 
 
+def restricted(*domains):
+    return hosted(network={"access": "restricted", "allowed_domains": domains})
+
+
+def entry(**fields):
+    return {"sandgate": {"workspace": {"entries": [fields]}}}
+
+
 def agent(**fields):
     return {"agent": {"model": "m", **fields}}
 
@@ -29,11 +37,10 @@ def stores_nothing(cast, server):
     ("fields", "param", "words"),
     [
         ({"surprise": 1}, "surprise", "does not support"),
-        ({"vault_ids": ["v"]}, "vault_ids", "does not support"),
         ({"agent_id": "a"}, "agent_id", "does not support"),
         ({"review": "auto_review"}, "review", "does not support"),
         ({"spend_control": {"limit": 5}}, "spend_control", "does not support"),
-        ({"sandgate": {"workspace": {}}}, "sandgate.workspace", "does not support"),
+        ({"sandgate": {"workspace": {}}}, "sandgate.workspace.entries", "required"),
         ({"sandgate": {"backend": "docker"}}, "sandgate.backend", "bubblewrap"),
         (agent(tools=[{"type": "mcp", "server_label": "x"}]), "agent.tools[0]", "'mcp'"),
         (agent(tools=[FUNCTION]), "agent.tools[0].name", "already a tool"),
@@ -41,9 +48,18 @@ def stores_nothing(cast, server):
         ({"agent": {}}, "agent.model", "required"),
         ({"environment": {"type": "self_hosted"}}, "environment", "'self_hosted'"),
         ({"environment": {"type": "none"}}, "input", "required"),
-        (hosted(packages={"python": ["x"]}), "environment.packages", "does not support"),
-        (hosted(network={"access": "enabled"}), "environment.network.access", "does not support"),
-        (hosted(files=[{"type": "file_id", "file_id": "f", "path": "a"}]), "environment.files[0]", "'file_id'"),
+        (hosted(packages={"system": ["jq"]}), "environment.packages.system", "can't install system packages"),
+        (hosted(packages={"python": ["--index-url=x"]}), "environment.packages.python[0]", "not an option"),
+        (hosted(network={"access": "restricted"}), "environment.network", "needs either allowed_domains"),
+        (restricted("https://a.example/x"), "environment.network.allowed_domains[0]", "as in a.example"),
+        (restricted("*.example.com"), "environment.network.allowed_domains[0]", "exact hosts"),
+        (entry(type="git", url="ssh://a.example/x"), "sandgate.workspace.entries[0].url", "https://"),
+        (entry(type="git", url="https://me:pw@a.example/x"), "sandgate.workspace.entries[0].url", "in a vault"),
+        (entry(type="git", url="https://a.example/x", ref="--force"), "sandgate.workspace.entries[0].ref", "a branch"),
+        (entry(type="git", url="https://a.example/x", path="../x"), "sandgate.workspace.entries[0].path", "climbs"),
+        (entry(type="archive"), "sandgate.workspace.entries[0]", "either 'data' or 'file_id'"),
+        (entry(type="archive", data="AAAA"), "sandgate.workspace", "isn't a zip or tar"),
+        (entry(type="s3"), "sandgate.workspace.entries[0]", "'s3'"),
         (hosted(files=[inline("/etc/passwd", "")]), "environment.files[0].path", "outside /workspace"),
         (hosted(files=[inline("/workspace2/a", "")]), "environment.files[0].path", "outside /workspace"),
         (hosted(files=[inline("/workspace/a/../b", "")]), "environment.files[0].path", "climbs"),
@@ -99,8 +115,8 @@ def test_a_wrong_token_gets_a_401(cast, stores_nothing, token):
         ("GET", f"{URL}?fleet_id=x", 400),
         ("GET", f"{URL}/run_%00", 400),
         ("GET", f"{URL}/run_unknown", 404),
-        ("GET", "/v1/vaults", 404),
-        ("POST", "/v1/files", 404),
+        ("GET", "/v1/skills", 404),
+        ("POST", "/v1/files", 400),
         ("PUT", URL, 405),
         ("GET", f"{URL}?after=zz", 400),
         ("GET", "/api/v1/approvals?run_id=x", 400),

@@ -3,11 +3,8 @@
 The benchmark starts this in a network namespace of its own, where only loopback exists.
 """
 
-import fcntl
 import json
 import os
-import socket
-import struct
 import subprocess
 import sys
 import tempfile
@@ -17,8 +14,8 @@ from codex_cli_bin import bundled_codex_path
 
 from tests.benchmarks.script import play, step_times
 from tests.support.model_server import ModelServer
+from tests.support.namespaces import bring_up_loopback
 
-SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 CONFIG = """
 model_provider = "stand_in"
 sandbox_mode = "workspace-write"
@@ -29,8 +26,7 @@ model_providers.stand_in = {{ name = "stand-in", base_url = "{url}", wire_api = 
 
 
 def main():
-    with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    bring_up_loopback()
     model = ModelServer()
     script = play(model)
     with tempfile.TemporaryDirectory() as scratch:

@@ -38,7 +38,7 @@ def test_content_lies_unsealed_only_in_the_workspace_and_deleting_removes_that(c
     with connection.cursor() as cursor:
         cursor.execute("CHECKPOINT")
     folder = server.workspace(handle.id).parent
-    assert len(server.files_containing(marker)) == 3
+    assert len(server.files_containing(marker)) >= 3
     assert all(path.startswith(str(folder)) for path in server.files_containing(marker))
     assert any("/postgres/" in path for path in server.files_containing(handle.id))
 

@@ -84,4 +84,5 @@ def test_stop_needs_a_reason(cast):
     handle = cast.owner.start(None)
     for body in ({}, {"reason": " "}):
         assert cast.operator.post(f"/runs/{handle.id}/stop", **body).json()["error"]["param"] == "reason"
-    assert (handle.state, stop(cast, handle).json()["state"]) == ("idle", "stopped")
+    assert handle.state == "idle" and stop(cast, handle).status_code == 200
+    handle.wait("stopped")

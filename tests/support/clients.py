@@ -1,6 +1,7 @@
 """Someone with a token, using Sandgate only through its two APIs."""
 
 import base64
+import html
 from functools import cached_property
 
 import httpx2
@@ -38,11 +39,30 @@ class Caller:
         )
 
     @cached_property
-    def sessions(self):
-        client = openai.OpenAI(
+    def sdk(self):
+        return openai.OpenAI(
             base_url=f"{self.url}/v1", api_key=self.token, http_client=self.http, _strict_response_validation=True
         )
-        return client.beta.agents.sessions
+
+    @property
+    def sessions(self):
+        return self.sdk.beta.agents.sessions
+
+    @property
+    def vaults(self):
+        return self.sdk.beta.agents.vaults
+
+    def add_credential(self, value, *hosts, variable="TOKEN", **terms):
+        """In a vault of its own."""
+        networking = {"type": "limited", "allowed_hosts": hosts} if hosts else {"type": "unrestricted"}
+        auth = {
+            "type": "environment_variable",
+            "secret_name": variable,
+            "secret_value": value,
+            "networking": networking,
+        }
+        vault = self.vaults.create(name="Services")
+        return self.vaults.credentials.create(vault.id, name="Deploy token", auth=auth, extra_body={"sandgate": terms})
 
     def get(self, path, **params):
         response = self.http.get(f"/api/v1{path}", params=params)
@@ -52,12 +72,34 @@ class Caller:
     def post(self, path, **body):
         return self.http.post(f"/api/v1{path}", json=body)
 
-    def start(self, text="Go.", model="playbook", *, setup=(), files=None, env=None, options=None, **fields):
+    def start(
+        self,
+        text="Go.",
+        model="playbook",
+        *,
+        setup=(),
+        files=None,
+        env=None,
+        options=None,
+        network=None,
+        workspace=None,
+        environment=None,
+        **fields,
+    ):
+        """`network` is its access, or a list of allowed domains. `workspace` is a list of entries."""
+        network = (
+            {"access": "restricted", "allowed_domains": network}
+            if isinstance(network, list)
+            else network and {"access": network}
+        )
+        options = {**(options or {}), "workspace": workspace and {"entries": workspace}}
         environment = {
             "type": "openai_hosted",
-            "setup_commands": [{"command": command} for command in setup],
-            "files": [inline(path, content) for path, content in (files or {}).items()],
+            "setup_commands": [{"command": command} for command in setup] or None,
+            "files": [inline(path, content) for path, content in (files or {}).items()] or None,
             "env": env,
+            "network": network,
+            **(environment or {}),
         }
         agent = {"model": getattr(model, "name", model), **fields.pop("agent", {})}
         session = self.sessions.create(
@@ -96,6 +138,14 @@ class RunHandle:
     @property
     def approvals(self):
         return self.owner.get("/approvals", run=self.id)["data"]
+
+    @property
+    def connections(self):
+        return self.owner.get(f"/runs/{self.id}/connections")["data"]
+
+    @property
+    def page(self):
+        return html.unescape(self.owner.web.get(f"/runs/{self.id}/").text)
 
     @property
     def turn(self):

@@ -5,25 +5,26 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
-from apps.core.errors import Forbidden
-from apps.core.paths import WORKSPACE
-from apps.dashboard.forms import Form, Text, same
+from apps.core.errors import BadRequest, Forbidden
+from apps.dashboard.environment_form import EnvironmentForm
+from apps.dashboard.forms import Text, same
 from apps.dashboard.guard import PageRequest, page
+from apps.environments.folders import roots_of
+from apps.environments.models import Template
+from apps.environments.templates import based_on, visible_templates
 from apps.harness.tour import start_tour
 from apps.llm import playbook
 from apps.llm.endpoints import endpoint_for
 from apps.policy.document import ApprovalPolicy, SandboxMode
-from apps.runs.content import AgentConfig, Part, SetupCommand
+from apps.runs.content import AgentConfig, Part
 from apps.runs.creation import NewEnvironment, NewRun, create_run
+from apps.vault.models import Vault
+from apps.vault.selectors import visible_vaults
 
 AS_THE_PROJECT = ("", "As the project's policy says")
 
 
-class ManyFiles(forms.FileInput):
-    allow_multiple_selected = True
-
-
-class NewRunForm(Form):
+class NewRunForm(EnvironmentForm):
     task = Text(
         rows=7, help_text="For the model playbook: one command a line. Start a line with ! to ask for escalation."
     )
@@ -31,17 +32,8 @@ class NewRunForm(Form):
         max_length=200, help_text="playbook is built in. Any other name goes to the project's endpoint."
     )
     project = forms.ChoiceField()
-    uploads = forms.Field(
-        label="Files", required=False, widget=ManyFiles, help_text="Put in /workspace. Up to 5 MiB each, 10 MiB in all."
-    )
-    setup = Text(
-        label="Setup commands",
-        required=False,
-        code=True,
-        max_length=25_000,
-        placeholder="tar xf project.tar.gz",
-        help_text="One script. It runs first, offline, before any path is protected, and stops at the first failure.",
-    )
+    template = forms.ChoiceField(required=False, help_text="What you leave empty below comes from it.")
+    vaults = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
     title = forms.CharField(required=False, max_length=100, help_text="By default, the task's first line.")
     instructions = Text(required=False, help_text="Added to the base prompt.")
     sandbox_mode = forms.ChoiceField(required=False, choices=[AS_THE_PROJECT, *same(SandboxMode)])
@@ -53,16 +45,35 @@ def new_run(request: PageRequest) -> HttpResponse:
     projects = {project.slug: project for project in request.access.projects(Role.MEMBER)}
     if not projects:
         raise Forbidden("Starting a run needs the role member in a project.")
-    endpoint = endpoint_for(next(iter(projects.values())).id)
+    ids = [project.id for project in projects.values()]
+    templates = visible_templates(request.access).filter(project_id__in=ids).order_by("id").in_bulk()
+    vaults = visible_vaults(request.access).filter(project_id__in=ids).order_by("id")
+    chosen = templates.get(request.GET.get("template", ""))
+    endpoint = endpoint_for(chosen.project_id if chosen else ids[0])
     initial = {"model": (endpoint and endpoint.default_model) or playbook.NAME}
+    initial |= {"template": chosen.id, "project": chosen.project.slug} if chosen else {}
+
+    def choice(row: Template | Vault) -> tuple[str, str]:
+        return row.id, (row.name or row.id) + f" in {row.project.slug}" * (len(ids) > 1)
+
     form = NewRunForm(request.POST or None, request.FILES or None, initial=initial)
     form.offer("project", same(projects))
+    form.offer("template", [("", "None"), *map(choice, templates.values())])
+    form.offer("vaults", map(choice, vaults))
     if form.is_valid():
         with form.showing_errors():
-            project = projects[form.cleaned_data["project"]]
-            run = create_run(access=request.access, project_id=project.id, new=_new_run(form.cleaned_data))
-            return redirect("run", run.id)
-    return render(request, "runs/new.html", {"form": form}, status=form.status)
+            project, template = projects[form.cleaned_data["project"]], templates.get(form.cleaned_data["template"])
+            attached = [vault for vault in vaults if vault.id in form.cleaned_data["vaults"]]
+            if any(row and row.project_id != project.id for row in (template, *attached)):
+                raise BadRequest(f"The template and the vaults must be those of the project {project.slug}.")
+            new = _new_run(form.cleaned_data, based_on(template, form.given()))
+            return redirect("run", create_run(access=request.access, project_id=project.id, new=new).id)
+    context = {
+        "form": form,
+        "templates": templates.values(),
+        "roots": sorted({root for id in ids for root in roots_of(id)}),
+    }
+    return render(request, "runs/new.html", context, status=form.status)
 
 
 @page("POST")
@@ -71,12 +82,11 @@ def tour(request: PageRequest) -> HttpResponse:
     return redirect("run", start_tour(access=request.access, project_id=project.id).id)
 
 
-def _new_run(given: dict[str, Any]) -> NewRun:
-    setup = [SetupCommand(command=f"set -e\n{given['setup']}", cwd=WORKSPACE)] if given["setup"] else []
-    files = [(file.name, file.read()) for file in given["uploads"] or []]
+def _new_run(given: dict[str, Any], environment: NewEnvironment) -> NewRun:
     return NewRun(
         agent=AgentConfig(model=given["model"], instructions=given["instructions"] or None),
-        environment=NewEnvironment(files=files, setup_commands=setup),
+        environment=environment,
+        vault_ids=given["vaults"],
         messages=[[Part(text=given["task"])]],
         title=given["title"],
         sandbox_mode=SandboxMode(given["sandbox_mode"]) if given["sandbox_mode"] else None,

@@ -11,7 +11,8 @@ from apps.dashboard.ansi import html_lines, split_lines
 from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.search import search_run
 from apps.dashboard.steps import CALL_KINDS, run_context, shown_items, steps_for
-from apps.runs.downloads import artifact_response, output_response
+from apps.exports.artifacts import artifact_response
+from apps.exports.transcript import output_response
 from apps.runs.models import Item, Run
 from apps.runs.output import stored_output
 from apps.runs.selectors import get_artifact, get_run

@@ -1,0 +1,193 @@
+"""The bodies that describe an environment, and what they mean in Sandgate's terms."""
+
+import base64
+import binascii
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, Tag, model_validator
+
+from apps.accounts.access import Access
+from apps.agents_api.fields import BY_TYPE, Unsupported, only_type, unsupported
+from apps.core.api import Body
+from apps.core.paths import WORKSPACE, workspace_path
+from apps.environments import shapes
+from apps.environments.manifest import Content
+from apps.environments.shapes import FolderMode, GitRef, GitUrl, PackageList, WorkspacePath
+from apps.environments.templates import Given
+from apps.environments.uploads import content_of
+from apps.policy.network import RunNetwork
+
+
+def _not_a_folder(path: str) -> str:
+    if path.endswith("/"):
+        raise ValueError("a file's path can't end with '/'")
+    return path
+
+
+def _base64(value: object) -> bytes:
+    try:
+        return base64.b64decode("".join(value.split()) if isinstance(value, str) else "?", validate=True)
+    except (binascii.Error, ValueError):
+        raise ValueError("this is not base64") from None
+
+
+def _no_system_packages(packages: object) -> object:
+    if packages:
+        raise ValueError("the bubblewrap backend can't install system packages; install them on the server")
+    return packages
+
+
+FilePath = Annotated[str, AfterValidator(_not_a_folder), AfterValidator(workspace_path)]
+Base64 = Annotated[bytes, BeforeValidator(_base64)]
+
+
+class InlineFile(Body):
+    type: Literal["inline"]
+    path: FilePath
+    data: Base64
+
+
+class UploadedFile(Body):
+    type: Literal["file_id"]
+    path: FilePath
+    file_id: str
+
+
+class Archive(Body):
+    type: Literal["archive"]
+    path: WorkspacePath = WORKSPACE
+    data: Base64 | None = None
+    file_id: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.data is None) == (self.file_id is None):
+            raise ValueError("an archive takes either 'data' or 'file_id'")
+        return self
+
+
+class Git(Body):
+    type: Literal["git"]
+    path: WorkspacePath = WORKSPACE
+    url: GitUrl
+    ref: GitRef | None = None
+
+
+class HostFolder(Body):
+    type: Literal["folder"]
+    path: WorkspacePath | None = None
+    source: str = Field(max_length=4096)
+    mode: FolderMode = "clone"
+    hide_secrets: bool = True
+
+
+_Files = Annotated[InlineFile, Tag("<inline>")] | Annotated[UploadedFile, Tag("<file_id>")]
+File = Annotated[_Files, BY_TYPE, only_type("inline", "file_id")]
+Entry = Annotated[
+    _Files
+    | Annotated[Archive, Tag("<archive>")]
+    | Annotated[Git, Tag("<git>")]
+    | Annotated[HostFolder, Tag("<folder>")],
+    BY_TYPE,
+    only_type("inline", "file_id", "archive", "git", "folder"),
+]
+
+
+class Manifest(Body):
+    entries: list[Entry] = Field(max_length=100)
+
+
+class Setup(Body):
+    command: str = Field(min_length=1, max_length=25_000, pattern=r"^[^\x00]*$")
+    cwd: WorkspacePath | None = WORKSPACE
+
+
+class Network(RunNetwork, Body):
+    access: Literal["disabled", "restricted", "enabled"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_empty(cls, value: Any) -> Any:
+        return {name: each for name, each in value.items() if each is not None} if isinstance(value, dict) else value
+
+
+class Packages(Body):
+    python: PackageList | None = None
+    npm: PackageList | None = None
+    system: Annotated[Any, AfterValidator(_no_system_packages)] = None
+
+
+class EnvironmentFields(Body):
+    files: list[File] | None = Field(None, max_length=1000)
+    env: dict[str, str] | None = None
+    setup_commands: list[Setup] | None = Field(None, max_length=50)
+    network: Network | None = None
+    packages: Packages | None = None
+    plugins: Unsupported = None
+    skills: Unsupported = None
+    capability_directories: Unsupported = None
+    desktop: Annotated[Any, unsupported({"enabled": False})] = None
+
+
+class NoEnvironment(Body):
+    type: Literal["none"]
+
+
+class HostedEnvironment(EnvironmentFields):
+    type: Literal["openai_hosted", "hosted"]
+    environment_template_id: str | None = None
+
+
+Environment = Annotated[
+    Annotated[NoEnvironment, Tag("<none>")]
+    | Annotated[HostedEnvironment, Tag("<openai_hosted>")]
+    | Annotated[HostedEnvironment, Tag("<hosted>")],
+    BY_TYPE,
+    only_type("none", "openai_hosted", "hosted"),
+]
+
+
+class TemplateOptions(Body):
+    workspace: Manifest | None = None
+
+
+class TemplateFields(EnvironmentFields):
+    name: str | None = Field(None, max_length=256)
+    sandgate: TemplateOptions = TemplateOptions()
+
+
+def given(access: Access, body: EnvironmentFields, manifest: Manifest | None, *, null_resets: bool = False) -> Given:
+    entries = manifest.entries if manifest else []
+    files = [each for each in (*(body.files or []), *entries) if isinstance(each, InlineFile | UploadedFile)]
+    packages = body.packages or Packages()
+    meanings: dict[str, tuple[str, Any]] = {
+        "files": ("files", [(each.path, content(access, each)) for each in files]),
+        "env": ("variables", body.env or {}),
+        "setup_commands": (
+            "setup_commands",
+            [
+                shapes.SetupCommand(command=each.command, cwd=each.cwd or WORKSPACE)
+                for each in body.setup_commands or []
+            ],
+        ),
+        "network": ("network", RunNetwork(**dict(body.network or RunNetwork()))),
+        "packages": ("packages", shapes.Packages(python=packages.python or [], npm=packages.npm or [])),
+    }
+    named = {name for name in body.model_fields_set if null_resets or getattr(body, name) is not None}
+    found = dict(meanings[name] for name in meanings if name in named or (name == "files" and files))
+    if manifest:
+        found["archives"] = [(each.path, content(access, each)) for each in entries if isinstance(each, Archive)]
+        found["repositories"] = [
+            shapes.Repository(**each.model_dump(exclude={"type"})) for each in entries if isinstance(each, Git)
+        ]
+        found["folders"] = [
+            shapes.folder_at(each.path, each.source, each.mode, hide_secrets=each.hide_secrets)
+            for each in entries
+            if isinstance(each, HostFolder)
+        ]
+    return found
+
+
+def content(access: Access, entry: InlineFile | UploadedFile | Archive) -> Content:
+    file_id = None if isinstance(entry, InlineFile) else entry.file_id
+    return getattr(entry, "data", None) or b"" if file_id is None else content_of(access, file_id)

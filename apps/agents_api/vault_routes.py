@@ -1,0 +1,127 @@
+"""`/v1/vaults`. No route returns a secret."""
+
+from django.db.models import QuerySet
+from ninja import Query, Router
+
+from apps.accounts.models import Role
+from apps.accounts.tokens import TokenRequest
+from apps.agents_api.listing import OrderedQuery, metadata_filter
+from apps.agents_api.resources import Json, seconds
+from apps.agents_api.vault_bodies import CredentialChanges, NewCredential, VaultFields, changes_in
+from apps.core.errors import BadRequest
+from apps.core.paging import M
+from apps.vault import services
+from apps.vault.models import Credential, Vault
+from apps.vault.selectors import attacher_names, get_credential, get_vault, visible_vaults
+from apps.vault.shapes import Auth
+
+router = Router()
+VAULT = "/vaults/{vault_id}"
+CREDENTIAL = VAULT + "/credentials/{credential_id}"
+
+
+@router.post("/vaults")
+def create_vault(request: TokenRequest, body: VaultFields = VaultFields()) -> Json:  # noqa: B008  (the body is optional)
+    project_id = request.auth.project_ids()[0]
+    return _vault(
+        services.create_vault(access=request.auth, project_id=project_id, name=body.name, metadata=body.metadata or {})
+    )
+
+
+@router.get("/vaults")
+def list_vaults(request: TokenRequest, query: Query[OrderedQuery]) -> Json:
+    keep = metadata_filter(request, "status", "status[]")
+    return query.listing(_with_status(request, visible_vaults(request.auth)), _vault, keep=keep)
+
+
+@router.get(VAULT)
+def retrieve_vault(request: TokenRequest, vault_id: str) -> Json:
+    return _vault(get_vault(request.auth, vault_id))
+
+
+@router.post(VAULT)
+def update_vault(request: TokenRequest, vault_id: str, body: VaultFields) -> Json:
+    changes = body.model_dump(exclude_unset=True)
+    if "metadata" in changes:
+        changes["metadata"] = body.metadata or {}
+    return _vault(services.update_vault(access=request.auth, vault_id=vault_id, **changes))
+
+
+@router.delete(VAULT)
+def delete_vault(request: TokenRequest, vault_id: str) -> Json:
+    services.delete_vault(access=request.auth, vault_id=vault_id)
+    return {"id": vault_id, "object": "vault.deleted", "deleted": True}
+
+
+@router.post(VAULT + "/credentials")
+def create_credential(request: TokenRequest, vault_id: str, body: NewCredential) -> Json:
+    return _credential(services.create_credential(access=request.auth, vault_id=vault_id, **changes_in(body)))
+
+
+@router.get(VAULT + "/credentials")
+def list_credentials(request: TokenRequest, vault_id: str, query: Query[OrderedQuery]) -> Json:
+    credentials = _with_status(request, get_vault(request.auth, vault_id).credentials.all())
+    return query.listing(credentials, _credential, keep=metadata_filter(request, "status", "status[]"))
+
+
+@router.get(CREDENTIAL)
+def retrieve_credential(request: TokenRequest, vault_id: str, credential_id: str) -> Json:
+    return _credential(get_credential(get_vault(request.auth, vault_id), credential_id))
+
+
+@router.post(CREDENTIAL)
+def update_credential(request: TokenRequest, vault_id: str, credential_id: str, body: CredentialChanges) -> Json:
+    changes = changes_in(body, get_credential(get_vault(request.auth, vault_id, Role.ADMIN), credential_id).auth)
+    return _credential(
+        services.update_credential(access=request.auth, vault_id=vault_id, credential_id=credential_id, **changes)
+    )
+
+
+@router.delete(CREDENTIAL)
+def delete_credential(request: TokenRequest, vault_id: str, credential_id: str) -> Json:
+    services.delete_credential(access=request.auth, vault_id=vault_id, credential_id=credential_id)
+    return {"id": credential_id, "object": "vault.credential.deleted", "deleted": True}
+
+
+def _with_status(request: TokenRequest, rows: QuerySet[M]) -> QuerySet[M]:
+    """Sandgate deletes, and never archives, so all are active."""
+    wanted = {*request.GET.getlist("status"), *request.GET.getlist("status[]")}
+    if not wanted <= {"active", "archived"}:
+        raise BadRequest("'status' is 'active' or 'archived'.", param="status")
+    return rows.none() if wanted == {"archived"} else rows
+
+
+def _vault(vault: Vault) -> Json:
+    return {
+        "id": vault.id,
+        "object": "vault",
+        "name": vault.name,
+        "metadata": vault.metadata,
+        "created_at": seconds(vault.created_at),
+    }
+
+
+def _credential(credential: Credential) -> Json:
+    return {
+        "id": credential.id,
+        "object": "vault.credential",
+        "vault_id": credential.vault_id,
+        "name": credential.name,
+        "metadata": credential.metadata,
+        "auth": {"type": credential.auth.type, **_auth(credential.auth)},
+        "created_at": seconds(credential.created_at),
+        "updated_at": seconds(credential.updated_at),
+        "sandgate": {
+            "attachable_by": attacher_names(credential),
+            "expires_at": seconds(credential.expires_at),
+            "ask_on_first_use": credential.asks_first,
+        },
+    }
+
+
+def _auth(auth: Auth) -> Json:
+    if auth.type == "environment_variable":
+        networking = {"type": "limited", "allowed_hosts": auth.hosts} if auth.hosts else {"type": "unrestricted"}
+        return {"secret_name": auth.variable, "networking": networking}
+    oauth = {"expires_at": auth.token_expires_at, "refresh": auth.refresh} if auth.type == "mcp_oauth" else {}
+    return {"mcp_server_url": auth.mcp_server_url, **oauth}

@@ -1,0 +1,30 @@
+"""Responses that carry bytes which someone else wrote."""
+
+from collections.abc import AsyncIterator, Iterator
+
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+
+from apps.core.database import query
+
+
+def attachment_headers(name: str) -> dict[str, str]:
+    """No browser may render them as one of our pages."""
+    printable = "".join(char if char.isprintable() else "_" for char in name.rpartition("/")[2])
+    return {
+        "Content-Type": "application/octet-stream",
+        "Content-Disposition": content_disposition_header(True, printable) or "attachment",
+        "Cache-Control": "no-store",
+    }
+
+
+def download(name: str, chunks: Iterator[bytes], size: int | None = None) -> StreamingHttpResponse:
+    """The first chunk is fetched now, so that an error can still become the response."""
+
+    async def stream(chunk: bytes | None) -> AsyncIterator[bytes]:
+        while chunk is not None:
+            yield chunk
+            chunk = await query(next, chunks, None)
+
+    length = {} if size is None else {"Content-Length": str(size)}
+    return StreamingHttpResponse(stream(next(chunks, None)), headers=attachment_headers(name) | length)

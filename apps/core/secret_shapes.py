@@ -1,0 +1,54 @@
+"""Recognizing what looks like a secret, without knowing its value."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?s:.{0,200}?)[A-Za-z0-9+/]{40}|PuTTY-User-Key-File-\d:"
+)
+SHAPES = {
+    "a private key": PRIVATE_KEY,
+    "an AWS access key": re.compile(rb"A[KS]IA[0-9A-Z]{16}"),
+    "a GitHub token": re.compile(rb"gh[pousr]_[A-Za-z0-9]{30}|github_pat_\w{30}"),
+    "a Slack token": re.compile(rb"xox[abprs]-[A-Za-z0-9-]{10}"),
+    "a Google API key": re.compile(rb"AIza[\w-]{35}"),
+    "an API key": re.compile(rb"\b(?:sk[-_]|sg_|glpat-)[\w-]{20}"),
+    "a JSON web token": re.compile(rb"\beyJ[\w-]{8,300}\.eyJ[\w-]{8}"),
+    "a password in a URL": re.compile(rb"://[^\s/:@]{1,64}:[^\s/@]{3,128}@"),
+    "a password or token": re.compile(
+        rb"(?i)(?:passw(?:or)?d|secret|token|api_?key)\w{0,20}[\"']? ?[:=] ?[\"']?(?=[\w/+!@#%-]{0,64}\d)[\w/+!@#%-]{8}"
+    ),
+}
+MAX_FINDINGS = 20
+OVERLAP_BYTES = 1024
+SECRET_NAMES = re.compile(
+    r"\.env([.-].*)?|.*\.env|\.envrc|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.*\.(p12|pfx|jks|keystore|ppk)"
+    r"|\.netrc|\.git-credentials|\.pypirc|\.pgpass"
+)
+SAMPLE_ENDINGS = (".example", ".sample", ".template", ".dist")
+
+
+def findings_in(chunks: Iterable[bytes]) -> list[str]:
+    """Where each is and what it looks like, but never its text."""
+    found: dict[tuple[int, str], None] = {}
+    tail, first_line = b"", 1
+    for chunk in chunks:
+        window = tail + chunk
+        for label, shape in SHAPES.items():
+            for match in shape.finditer(window):
+                found[first_line + window.count(b"\n", 0, match.start()), label] = None
+                if len(found) > MAX_FINDINGS:
+                    break
+        if len(found) > MAX_FINDINGS:
+            break
+        tail = window[-OVERLAP_BYTES:]
+        first_line += window.count(b"\n") - tail.count(b"\n")
+    listed = [f"Line {line}: {label}" for line, label in sorted(found)]
+    return listed[:MAX_FINDINGS] + ["There are more."] * (len(listed) > MAX_FINDINGS)
+
+
+def is_secret_name(path: str) -> bool:
+    name = PurePosixPath(path).name.lower()
+    by_name = SECRET_NAMES.fullmatch(name) and not name.endswith(SAMPLE_ENDINGS)
+    return bool(by_name) or PurePosixPath(path).match(".aws/credentials")

@@ -1,0 +1,34 @@
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.accounts.models import Role
+from apps.core.errors import Forbidden
+from apps.dashboard.forms import Form
+from apps.dashboard.guard import PageRequest, page
+from apps.environments.folders import add_root, may_add_roots, remove_root
+
+
+class RootForm(Form):
+    path = forms.CharField(
+        label="Folder on the server", max_length=1024, widget=forms.TextInput({"placeholder": "/srv/projects"})
+    )
+
+
+@page("GET", "POST")
+def folders(request: PageRequest, slug: str) -> HttpResponse:
+    access, project = request.access, request.access.project(slug, Role.ADMIN)
+    if root_id := request.POST.get("remove"):
+        remove_root(project=project, root_id=root_id.replace("\0", ""), actor=access.user)
+        messages.success(request, "Removed the folder. Runs that have it mounted can't start another turn.")
+        return redirect("folders", slug)
+    form, may_add = RootForm(request.POST or None), may_add_roots(access)
+    if form.is_valid():
+        if not may_add:
+            raise Forbidden("Listing a folder of the server needs the role admin in every project.")
+        with form.showing_errors():
+            add_root(project=project, path=form.cleaned_data["path"], actor=access.user)
+            return redirect("folders", slug)
+    context = {"project": project, "roots": project.folder_roots.order_by("path"), "form": form if may_add else None}
+    return render(request, "projects/folders.html", context, status=form.status)

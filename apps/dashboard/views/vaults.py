@@ -1,0 +1,156 @@
+"""Vaults and credentials. No page ever shows a value, not even one that was just typed."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.accounts.models import Role
+from apps.core.errors import NotFound
+from apps.core.hosts import exact_entry
+from apps.core.paging import paginate
+from apps.dashboard.forms import Form, Lines, Parsed, same
+from apps.dashboard.guard import PageRequest, page
+from apps.egress.models import CredentialUse
+from apps.runs.selectors import visible_runs
+from apps.vault import services
+from apps.vault.models import Vault
+from apps.vault.selectors import attacher_names, get_credential, get_vault
+from apps.vault.shapes import Auth, display_name, secret_value, variable_name
+
+PAGE_SIZE = 50
+EVERYONE = "*"
+
+
+def _secret_field(label: str, **options: Any) -> Parsed:
+    return Parsed(secret_value, label=label, widget=forms.PasswordInput({"autocomplete": "new-password"}), **options)
+
+
+class VaultForm(Form):
+    name = Parsed(display_name)
+
+
+class TermsForm(Form):
+    name = Parsed(display_name)
+    attachers = forms.MultipleChoiceField(
+        label="Who may attach it", widget=forms.CheckboxSelectMultiple, required=False
+    )
+    expires_at = forms.DateTimeField(
+        label="Expires (UTC)", required=False, widget=forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+    )
+    asks_first = forms.BooleanField(label="Ask a reviewer on its first use in each run", required=False)
+
+    def offer_people(self, vault: Vault) -> None:
+        members = vault.project.memberships.filter(roles__overlap=[Role.MEMBER, Role.ADMIN]).order_by("user__username")
+        self.offer("attachers", [(EVERYONE, "Every member"), *same(members.values_list("user__username", flat=True))])
+
+    def changes(self) -> Any:
+        given = dict(self.cleaned_data)
+        secrets = {"secrets": {"value": value}} if (value := given.pop("value")) else {}
+        return given | secrets | {"attachers": None if EVERYONE in given["attachers"] else given["attachers"]}
+
+
+class CredentialForm(TermsForm):
+    variable = Parsed(
+        variable_name,
+        max_length=256,
+        help_text="In the sandbox it holds a placeholder.",
+        widget=forms.TextInput({"placeholder": "API_TOKEN"}),
+    )
+    value = _secret_field("Value", help_text="Stored encrypted, and never shown again.")
+    hosts = Lines(
+        exact_entry,
+        commas=True,
+        required=True,
+        rows=2,
+        placeholder="api.example.com",
+        help_text="The value goes only to these, over HTTPS. They must also be reachable for the run.",
+    )
+
+
+class ChangeForm(TermsForm):
+    value = _secret_field("New value", required=False, help_text="Running sandboxes use it from their next request.")
+
+
+@page("GET", "POST")
+def vaults(request: PageRequest, slug: str) -> HttpResponse:
+    project, form = (
+        request.access.project(slug, *[Role.ADMIN] * (request.method == "POST")),
+        VaultForm(request.POST or None),
+    )
+    if form.is_valid():
+        made = services.create_vault(
+            access=request.access, project_id=project.id, name=form.cleaned_data["name"], metadata={}
+        )
+        return redirect("vault", slug, made.id)
+    listed = project.vaults.order_by("id").prefetch_related("credentials")
+    return render(request, "vaults/list.html", {"project": project, "vaults": listed, "form": form}, status=form.status)
+
+
+@page("GET", "POST")
+def vault(request: PageRequest, slug: str, vault_id: str) -> HttpResponse:
+    access, shown = request.access, _vault(request, slug, vault_id)
+    if request.POST.get("action") == "delete":
+        services.delete_vault(access=access, vault_id=vault_id)
+        messages.success(request, "Deleted the vault, and revoked its credentials.")
+        return redirect("vaults", slug)
+    form = CredentialForm(request.POST or None, initial={"attachers": [access.user.username]})
+    form.offer_people(shown)
+    if form.is_valid():
+        with form.showing_errors():
+            given = form.changes()
+            auth = Auth(variable=given.pop("variable"), hosts=given.pop("hosts"))
+            services.create_credential(access=access, vault_id=vault_id, auth=auth, **given)
+            return redirect("vault", slug, vault_id)
+    return render(
+        request, "vaults/vault.html", {"project": shown.project, "vault": shown, "form": form}, status=form.status
+    )
+
+
+@page("GET", "POST")
+def credential(request: PageRequest, slug: str, vault_id: str, credential_id: str) -> HttpResponse:
+    access, its_vault = request.access, _vault(request, slug, vault_id)
+    shown, ids = get_credential(its_vault, credential_id), {"vault_id": vault_id, "credential_id": credential_id}
+    if request.POST.get("action") == "revoke":
+        services.delete_credential(access=access, **ids)
+        messages.success(request, f"Revoked {shown.name}. Its placeholders are worth nothing from now on.")
+        return redirect("vault", slug, vault_id)
+    attachers = attacher_names(shown)
+    initial = {"name": shown.name, "expires_at": shown.expires_at, "asks_first": shown.asks_first}
+    form = ChangeForm(
+        request.POST or None, initial=initial | {"attachers": [EVERYONE] if attachers is None else attachers}
+    )
+    form.offer_people(its_vault)
+    if form.is_valid():
+        with form.showing_errors():
+            services.update_credential(access=access, vault_id=vault_id, credential_id=credential_id, **form.changes())
+            messages.success(
+                request, "Rotated the credential." if form.cleaned_data["value"] else "Saved the credential."
+            )
+            return redirect("credential", slug, vault_id, credential_id)
+    uses = CredentialUse.objects.filter(credential_id=credential_id)
+    runs = paginate(
+        visible_runs(access).filter(id__in=uses.values("run_id")),
+        limit=PAGE_SIZE,
+        after=request.GET.get("after"),
+        newest_first=True,
+    )
+    by_run = {use.run_id: use for use in uses.filter(run__in=runs.rows)}
+    context: dict[str, Any] = {
+        "project": its_vault.project,
+        "vault": its_vault,
+        "credential": shown,
+        "attachers": attachers,
+        "form": form,
+    }
+    context |= {"page": runs, "uses": [(run, by_run[run.id]) for run in runs.rows]}
+    return render(request, "vaults/credential.html", context, status=form.status)
+
+
+def _vault(request: PageRequest, slug: str, vault_id: str) -> Vault:
+    project = request.access.project(slug, *[Role.ADMIN] * (request.method == "POST"))
+    if (found := get_vault(request.access, vault_id)).project_id != project.id:
+        raise NotFound(f"There is no vault '{vault_id}'.")
+    return found

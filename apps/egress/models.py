@@ -1,0 +1,72 @@
+from django.db import models
+from django.utils import timezone
+from pydantic import BaseModel
+
+from apps.core.hosts import authority
+from apps.runs.models import Run, RunPart
+from apps.sealing.fields import Sealed
+
+
+class Outcome(models.TextChoices):
+    HELD = "held"
+    ALLOWED = "allowed"
+    REFUSED = "refused"
+    FAILED = "failed"
+
+
+class Cause(models.TextChoices):
+    POLICY = "policy", "Policy"
+    REVIEW = "review", "Review"
+    NO_DECISION = "no_decision", "No decision in time"
+    WITHDRAWN = "withdrawn", "No longer allowed"
+    PRIVATE_ADDRESS = "private_address", "Private address"
+    OTHER_NAME = "other_name", "Another host's name"
+    CREDENTIAL = "credential", "Credential"
+    BAD_REQUEST = "bad_request", "Malformed request"
+    LIMIT = "limit", "Limit"
+    LOOKUP = "lookup", "Look-up failed"
+    UNREACHABLE = "unreachable", "No answer"
+    CERTIFICATE = "certificate", "Bad certificate"
+    BAD_RESPONSE = "bad_response", "Bad response"
+
+
+FAILURES = (Cause.LOOKUP, Cause.UNREACHABLE, Cause.CERTIFICATE, Cause.BAD_RESPONSE)
+
+
+class Details(BaseModel):
+    host: str = ""
+    port: int | None = None
+    because: str = ""
+    remedy: str = ""
+    credentials: list[str] = []  # the names of those that were used on it
+
+    @property
+    def destination(self) -> str:
+        return authority(self.host, self.port) or "an unreadable address"
+
+
+class Connection(RunPart):
+    id_prefix = "conn"
+
+    verdict = models.CharField(max_length=20, choices=Outcome, default=Outcome.REFUSED)
+    cause = models.CharField(max_length=20, choices=Cause, default=Cause.POLICY)
+    in_setup = models.BooleanField(default=False)
+    approval_id = models.CharField(max_length=40, blank=True)
+    policy_version = models.PositiveIntegerField(null=True)
+    sent_bytes = models.BigIntegerField(default=0)
+    received_bytes = models.BigIntegerField(default=0)
+    ended_at = models.DateTimeField(null=True)
+    sealed_details = models.BinaryField()
+
+    details = Sealed[Details](Details, empty=Details())
+
+    class Meta:
+        indexes = [models.Index(fields=["run"], condition=models.Q(ended_at=None), name="open_connections")]
+
+
+class CredentialUse(models.Model):
+    pk = models.CompositePrimaryKey("credential_id", "run_id")
+    credential_id = models.CharField(max_length=40)
+    run = models.ForeignKey(Run, models.CASCADE)
+    requests = models.PositiveIntegerField(default=0)
+    last_used_at = models.DateTimeField(default=timezone.now)

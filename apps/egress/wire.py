@@ -1,0 +1,92 @@
+"""Sockets as streams, and running their two directions together."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Awaitable
+from typing import TypeVar
+
+import anyio
+from anyio.abc import ByteStream
+
+T = TypeVar("T")
+READ_BYTES = 256 * 1024
+LINGER_SECONDS = 2
+HANG_UPS = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
+
+
+class Wire(ByteStream):
+    """It reads only when asked, so a sandbox can't fill our memory. A cancelled read loses nothing."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        connected.setblocking(False)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.sent = self.received = 0
+        self._socket = connected
+        self._unread = b""
+        self._sending = asyncio.Lock()  # TLS also writes while it reads
+
+    async def receive(self, max_bytes: int = READ_BYTES) -> bytes:
+        data, self._unread = self._unread, b""
+        return data or await self._read()
+
+    async def peek(self) -> bytes:
+        self.unread(data := await self.receive())
+        return data
+
+    def unread(self, data: bytes) -> None:
+        self._unread = data + self._unread
+
+    async def send(self, item: bytes) -> None:
+        async with self._sending:
+            await asyncio.get_running_loop().sock_sendall(self._socket, item)
+        self.sent += len(item)
+
+    async def send_eof(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    async def linger(self) -> None:
+        """Closing with unread data resets the connection, and the peer could lose our last words."""
+        await self.send_eof()
+        with contextlib.suppress(*HANG_UPS):
+            async with asyncio.timeout(LINGER_SECONDS):
+                while True:
+                    await self._read()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    async def aclose(self) -> None:
+        self.close()
+
+    async def _read(self) -> bytes:
+        await asyncio.sleep(0)  # a fast peer mustn't keep the loop to itself
+        while True:
+            try:
+                data = self._socket.recv(READ_BYTES)
+            except BlockingIOError:
+                await anyio.wait_readable(self._socket)
+                continue
+            if not data:
+                raise anyio.EndOfStream
+            self.received += len(data)
+            return data
+
+
+async def pump(source: ByteStream, sink: ByteStream) -> None:
+    async for data in source:
+        await sink.send(data)
+
+
+async def first_of(*work: Awaitable[T]) -> T:
+    """The outcome of whichever ends first. The others are cancelled."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

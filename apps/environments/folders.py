@@ -1,0 +1,75 @@
+"""Which of the host's folders a project's runs may use."""
+
+import os
+import sys
+from pathlib import Path
+
+from django.conf import settings
+from django.db import transaction
+
+from apps.accounts.access import Access
+from apps.accounts.models import Project, Role
+from apps.audit import log as audit
+from apps.audit.log import Actor
+from apps.core.errors import BadRequest, Forbidden, NotFound
+from apps.core.hosts import trimmed
+from apps.environments.models import FolderRoot
+
+SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/boot", "/usr")
+
+
+def may_add_roots(access: Access) -> bool:
+    """A root opens the host's files, which are not one project's to give."""
+    return not Project.objects.exclude(id__in=access.project_ids(Role.ADMIN)).exists()
+
+
+@transaction.atomic
+def add_root(*, project: Project, path: str, actor: Actor) -> FolderRoot:
+    folder = _resolved(path)
+    if not os.path.isdir(folder):
+        raise BadRequest(f"{folder} is not a folder on the server.")
+    if folder == Path("/") or any(folder.is_relative_to(other) for other in _off_limits()):
+        raise BadRequest(f"{folder} belongs to the system or to Sandgate, so no run can use it.")
+    root, is_new = FolderRoot.objects.get_or_create(
+        project=project, path=str(folder), defaults={"added_by": actor.username}
+    )
+    if is_new:
+        audit.record("folder_root.added", actor=actor, project_id=project.id, subject_id=root.id, path=root.path)
+    return root
+
+
+@transaction.atomic
+def remove_root(*, project: Project, root_id: str, actor: Actor) -> None:
+    root = project.folder_roots.filter(id=root_id).first()
+    if root is None:
+        raise NotFound("There is no such folder.")
+    audit.record("folder_root.removed", actor=actor, project_id=project.id, subject_id=root.id, path=root.path)
+    root.delete()
+
+
+def roots_of(project_id: str) -> list[str]:
+    return list(FolderRoot.objects.filter(project_id=project_id).order_by("path").values_list("path", flat=True))
+
+
+def permitted_folder(project_id: str, source: str) -> str:
+    """The folder's real path. Whether something outside the roots exists is never told."""
+    folder, roots = _resolved(source), roots_of(project_id)
+    if not any(folder.is_relative_to(root) for root in roots):
+        listed = f"Its roots: {', '.join(roots)}." if roots else "An admin can list one on its Folders page."
+        raise Forbidden(f"{source} is not under a folder that is listed for this project. {listed}")
+    if any(folder.is_relative_to(other) or other.is_relative_to(folder) for other in _off_limits()):
+        raise Forbidden(f"{source} holds Sandgate's own data or code, or is part of it, so no run can use it.")
+    if not os.path.isdir(folder):
+        raise BadRequest(f"{source} is not a folder on the server.")
+    return str(folder)
+
+
+def _resolved(path: str) -> Path:
+    if not trimmed(path).startswith("/") or "\0" in path:
+        raise BadRequest("Give the folder's full path on the server, starting with /.")
+    return Path(os.path.realpath(trimmed(path)))
+
+
+def _off_limits() -> list[Path]:
+    ours = (settings.DATA.root, settings.DATA.sockets, Path(__file__).parents[2], sys.prefix, sys.base_prefix)
+    return [Path(path).resolve() for path in (*ours, *SYSTEM_FOLDERS)]

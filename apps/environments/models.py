@@ -1,0 +1,49 @@
+from django.db import models
+from django.utils import timezone
+
+from apps.accounts.models import Project, User
+from apps.core.ids import Identified
+from apps.environments.shapes import EnvironmentConfig
+from apps.sealing.fields import Sealed
+from apps.sealing.owners import KeyOwner
+
+
+class Upload(KeyOwner):
+    """Its content is the blob with the same id. A run or template that uses it takes a copy."""
+
+    id_prefix = "file"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="uploads")
+    owner = models.ForeignKey(User, models.PROTECT, related_name="+")
+    purpose = models.CharField(max_length=20)
+    size = models.BigIntegerField()
+    expires_at = models.DateTimeField(null=True, db_index=True)
+    sealed_name = models.BinaryField()
+
+    name = Sealed[str](str)
+
+
+class Template(KeyOwner):
+    id_prefix = "template"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="templates")
+    owner = models.ForeignKey(User, models.PROTECT, related_name="+")
+    sealed_name = models.BinaryField()
+    sealed_environment = models.BinaryField()
+
+    name = Sealed[str | None](str | None)
+    environment = Sealed[EnvironmentConfig](EnvironmentConfig)
+
+
+class FolderRoot(Identified):
+    """A project's runs can use the host's folders at or below this one."""
+
+    id_prefix = "root"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="folder_roots")
+    path = models.TextField()
+    added_by = models.CharField(max_length=150)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "path"], name="one_folder_root")]

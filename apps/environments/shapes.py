@@ -1,0 +1,110 @@
+"""What a run starts with. These shapes are stored, so a change must still open older values."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from apps.core.addresses import is_web_address
+from apps.core.errors import BadRequest
+from apps.core.hosts import Destination, trimmed
+from apps.core.paths import workspace_path
+from apps.policy.network import RunNetwork
+
+
+def package(text: str) -> str:
+    if not re.fullmatch(r"[^-\x00-\x1f][^\x00-\x1f]{0,499}", text := trimmed(text)):
+        raise ValueError("a package is a name with an optional version, and not an option")
+    return text
+
+
+def git_url(text: str) -> str:
+    if not is_web_address(url := trimmed(text)):
+        raise ValueError("give the repository's https:// address")
+    if "@" in url.split("/")[2]:
+        raise ValueError("leave the user name and password out, and put the token in a vault")
+    Destination.of_url(url)
+    return url
+
+
+def git_ref(text: str) -> str:
+    if not re.fullmatch(r"[^-+\x00-\x20:*][^\x00-\x20:*]{0,249}", ref := trimmed(text)):
+        raise ValueError("a ref is a branch, a tag or a commit")
+    return ref
+
+
+WorkspacePath = Annotated[str, AfterValidator(workspace_path)]
+PackageList = Annotated[list[Annotated[str, AfterValidator(package)]], Field(max_length=100)]
+GitUrl = Annotated[str, AfterValidator(git_url)]
+GitRef = Annotated[str, AfterValidator(git_ref)]
+FolderMode = Literal["read-only", "direct", "clone"]
+
+
+class InputFile(BaseModel):
+    id: str  # also the id of its blob
+    path: str
+    size: int
+    file_id: str | None = None  # the upload that it is a copy of
+
+
+class SetupCommand(BaseModel):
+    command: str
+    cwd: str
+
+
+class Packages(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    python: PackageList = []
+    npm: PackageList = []
+
+
+class Repository(BaseModel):
+    path: WorkspacePath
+    url: GitUrl
+    ref: GitRef | None = None
+
+
+class Folder(BaseModel):
+    """A folder of the host."""
+
+    path: WorkspacePath
+    source: str
+    mode: FolderMode
+    hide_secrets: bool = True  # in clone mode
+
+
+def folder_at(path: str | None, source: str, mode: FolderMode, *, hide_secrets: bool = True) -> Folder:
+    """Without a path, a copy becomes the workspace, and a mount gets a folder with its own name."""
+    try:
+        place = workspace_path(path or ("." if mode == "clone" else PurePosixPath(trimmed(source)).name))
+    except ValueError as error:
+        raise BadRequest(f"The folder needs another name in the workspace: {error}.") from error
+    return Folder(path=place, source=source, mode=mode, hide_secrets=hide_secrets)
+
+
+class EnvironmentConfig(BaseModel):
+    files: list[InputFile] = []
+    variables: dict[str, str] = {}
+    setup_commands: list[SetupCommand] = []
+    packages: Packages = Packages()
+    network: RunNetwork = RunNetwork()
+    archives: list[InputFile] = []  # each is unpacked into its `path`
+    repositories: list[Repository] = []
+    folders: list[Folder] = []
+    template_id: str | None = None
+
+    @property
+    def entries(self) -> list[Repository | Folder | InputFile]:
+        """All but the single files, each before whatever goes inside it."""
+        entries: list[Repository | Folder | InputFile] = [*self.repositories, *self.folders, *self.archives]
+        return sorted(entries, key=lambda entry: entry.path.count("/"))
+
+    @property
+    def mounted(self) -> list[Folder]:
+        return [folder for folder in self.folders if folder.mode != "clone"]
+
+    @property
+    def direct_sources(self) -> list[str]:
+        return [folder.source for folder in self.folders if folder.mode == "direct"]

@@ -1,0 +1,93 @@
+"""Environments that are saved for many runs."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.audit import log as audit
+from apps.core.errors import Forbidden, NotFound
+from apps.environments import manifest
+from apps.environments.manifest import NewEnvironment
+from apps.environments.models import Template
+from apps.sealing import blobs
+from apps.sealing.owners import under_new_key
+
+# NewEnvironment's fields by name: those that a caller gave
+Given = dict[str, Any]
+NOT_THEIRS = "Only the member who made a template, or an admin, can change it."
+
+
+def visible_templates(access: Access) -> QuerySet[Template]:
+    return Template.objects.filter(project_id__in=access.project_ids()).select_related("owner", "project")
+
+
+def get_template(access: Access, template_id: str) -> Template:
+    template = visible_templates(access).filter(id=template_id).first() if template_id.isidentifier() else None
+    if template is None:
+        raise NotFound(f"There is no template '{template_id}'.")
+    return template
+
+
+def may_change(access: Access, template: Template) -> bool:
+    return access.has(template.project_id, Role.MEMBER if template.owner_id == access.user.id else Role.ADMIN)
+
+
+def based_on(template: Template | None, given: Given) -> NewEnvironment:
+    """What is given replaces the template's, but variables are merged and the network can only narrow."""
+    if template is None:
+        return NewEnvironment(**given)
+    base = NewEnvironment.like(template.environment)
+    merged: Given = {"variables": base.variables | given.get("variables", {}), "template_id": template.id}
+    new = replace(base, **given | merged)
+    if not new.network.is_within(base.network):
+        problem = f"This network would widen the template's, which is {base.network}. A run can only narrow it."
+        raise Forbidden(problem, param="environment.network")
+    return new
+
+
+def create_template(*, access: Access, project_id: str, name: str | None, new: NewEnvironment) -> Template:
+    access.require(project_id, Role.MEMBER)
+    new, template = manifest.checked(new, project_id), Template(project_id=project_id, owner=access.user)
+    with under_new_key(template.id):
+        template.name, template.environment = name, manifest.store(replace(new, template_id=None), template.id)
+        template.save(force_insert=True)
+        _audit("template.created", access, template)
+    return template
+
+
+@transaction.atomic
+def update_template(*, access: Access, template_id: str, given: Given, **renaming: str | None) -> Template:
+    template = _locked(access, template_id)
+    before = template.environment
+    new = manifest.checked(replace(NewEnvironment.like(before), **given), template.project_id)
+    template.environment, template.updated_at = manifest.store(new, template.id), timezone.now()
+    template.name = renaming.get("name", template.name)
+    template.save()
+    for file in (*before.files, *before.archives):
+        blobs.delete(file.id)
+    _audit("template.updated", access, template)
+    return template
+
+
+@transaction.atomic
+def delete_template(*, access: Access, template_id: str) -> None:
+    template = _locked(access, template_id)
+    _audit("template.deleted", access, template)
+    template.erase()
+
+
+def _locked(access: Access, template_id: str) -> Template:
+    if not may_change(access, get_template(access, template_id)):
+        raise Forbidden(NOT_THEIRS)
+    Template.objects.select_for_update().filter(id=template_id).first()
+    return get_template(access, template_id)
+
+
+def _audit(action: str, access: Access, template: Template) -> None:
+    network = template.environment.network.model_dump()
+    audit.record(action, actor=access.user, project_id=template.project_id, subject_id=template.id, network=network)

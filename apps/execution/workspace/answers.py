@@ -1,0 +1,146 @@
+"""A host's answers about a workspace. Known secrets are masked here, before anything leaves it."""
+
+import heapq
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from apps.core.errors import BadRequest, Conflict, NotFound
+from apps.core.masking import Secrets
+from apps.core.paths import WORKSPACE, is_within, relative_path
+from apps.core.text import decode, well_formed
+from apps.environments.folders import permitted_folder
+from apps.execution.workspace import baseline
+from apps.execution.workspace.baseline import Difference, TooManyFiles, Version
+from apps.execution.workspace.messages import Change, Changes, Entry, Listing, Question
+from apps.execution.workspace.patches import file_patch
+from apps.runs.models import Run
+from apps.sandboxes.protocol import Backend, SandboxError, Workspace
+from apps.sandboxes.tree import Node, cause_of
+from apps.sealing import blobs
+from apps.vault.selectors import known_secrets
+
+MAX_LISTED = 2000
+MAX_SHOWN_BYTES, MAX_ALL_SHOWN_BYTES = 200_000, 1_000_000
+NOT_COMPARED = f"It is over {baseline.MAX_FILE_BYTES >> 20} MiB or can't be read, so the patch leaves it out."
+
+
+def answer(backend: Backend, run_id: str, request: bytes) -> Iterator[bytes]:
+    question, run = Question.model_validate_json(request), Run.objects.filter(id=run_id).first()
+    if run is None:
+        raise NotFound("The run was deleted.")
+    for folder in run.environment.mounted:
+        if question.about == "patch" or question.path == "." or is_within(question.path, relative_path(folder.path)):
+            permitted_folder(run.project_id, folder.source)  # its root may have been removed since
+    place = PurePosixPath(WORKSPACE, question.path)
+    try:
+        answers = _Answers(backend.workspace(run.id, run.environment.mounted), known_secrets(run.project_id), question)
+        yield from getattr(answers, question.about)()
+    except (FileNotFoundError, SandboxError):
+        raise NotFound(f"There is no {place}.") from None
+    except OSError as error:
+        raise BadRequest(f"{place} can't be {'written' if question.blob_id else 'read'}: {cause_of(error)}.") from None
+    except TooManyFiles:
+        raise Conflict(f"The workspace has over {baseline.MAX_FILES:,} files, too many to compare.") from None
+
+
+class _Answers:
+    def __init__(self, workspace: Workspace, secrets: Secrets, question: Question) -> None:
+        self._workspace, self._tree, self._secrets, self._question = workspace, workspace.tree, secrets, question
+
+    def folder(self) -> Iterator[bytes]:
+        nodes = sorted(self._tree.children(self._question.path), key=lambda node: not node.is_folder)
+        yield self._listing(nodes, MAX_LISTED)
+
+    def files(self) -> Iterator[bytes]:
+        question = self._question
+
+        def order(path: str) -> list[str]:
+            return path.split("/")
+
+        def is_later(node: Node) -> bool:
+            here, after = order(self._name(node.path)), order(question.after or "")
+            return question.after is None or (here < after if question.is_descending else here > after)
+
+        nodes = (node for node in self._tree.scan(question.path) if node.is_file and is_later(node))
+        first = heapq.nlargest if question.is_descending else heapq.nsmallest
+        yield self._listing(
+            first(question.limit + 1, nodes, key=lambda node: order(self._name(node.path))), question.limit
+        )
+
+    def file(self) -> Iterator[bytes]:
+        with self._tree.reading(self._question.path) as file:
+            yield from self._secrets.mask_chunks(blobs.chunks_of(file, os.fstat(file.fileno()).st_size))
+
+    def write(self) -> Iterator[bytes]:
+        self._tree.write(self._question.path, blobs.read(self._question.blob_id))
+        yield b""
+
+    def changes(self) -> Iterator[bytes]:
+        found, room = [], MAX_ALL_SHOWN_BYTES
+        for difference in itertools.islice(self._differences(), MAX_LISTED + 1):
+            found.append(_change(difference, min(room, MAX_SHOWN_BYTES)))
+            room -= len(found[-1].diff)
+        yield Changes(changes=found[:MAX_LISTED], has_more=len(found) > MAX_LISTED).model_dump_json().encode()
+
+    def patch(self) -> Iterator[bytes]:
+        for each in self._differences():
+            path = str(PurePosixPath(each.path).relative_to(self._question.path))
+            yield (
+                file_patch(path, each.before, each.after)
+                if _is_whole(each)
+                else f"Left out: {path!a}. {NOT_COMPARED}\n".encode()
+            )
+
+    def _differences(self) -> Iterator[Difference]:
+        for each in baseline.differences(self._workspace):
+            if is_within(each.path, self._question.path):
+                path = os.fsdecode(self._secrets.mask(os.fsencode(each.path)))
+                masked = Difference(path, self._masked(each.before), self._masked(each.after))
+                if masked.before != masked.after or not _is_whole(masked):
+                    yield masked
+
+    def _masked(self, version: Version | None) -> Version | None:
+        return replace(version, content=self._secrets.mask(version.content)) if version and version.content else version
+
+    def _name(self, path: str) -> str:
+        return self._secrets.mask_text(well_formed(path))
+
+    def _listing(self, nodes: list[Node], limit: int) -> bytes:
+        return (
+            Listing(entries=list(map(self._entry, nodes[:limit])), has_more=len(nodes) > limit)
+            .model_dump_json()
+            .encode()
+        )
+
+    def _entry(self, node: Node) -> Entry:
+        path = self._name(node.path)
+        if node.is_link:
+            return Entry(path=path, kind="link", target=self._name(self._tree.target_of(node.path)))
+        return (
+            Entry(path=path, kind="file", size=node.status.st_size)
+            if node.is_file
+            else Entry(path=path, kind="folder" if node.is_folder else "other")
+        )
+
+
+def _is_whole(difference: Difference) -> bool:
+    return all(version is None or version.content is not None for version in (difference.before, difference.after))
+
+
+def _change(difference: Difference, room: int) -> Change:
+    before, after = difference.before, difference.after
+    change = Change(
+        path=well_formed(difference.path), change="modified" if before and after else "added" if after else "deleted"
+    )
+    if not _is_whole(difference):
+        return change.model_copy(update={"note": NOT_COMPARED})
+    if any(version and b"\0" in (version.content or b"") for version in (before, after)):
+        return change.model_copy(update={"note": "It is not text. The patch has it."})
+    change.diff = decode((patch := file_patch(difference.path, before, after))[: patch.rfind(b"\n", 0, room) + 1])
+    hunks = patch.partition(b"\n@@")[2]
+    change.added_lines, change.removed_lines = hunks.count(b"\n+"), hunks.count(b"\n-")
+    change.note = "The rest is too long to show. The patch has it all." * (len(patch) > room)
+    return change

@@ -1,0 +1,45 @@
+"""What the web process asks a host about a workspace, and the answers. Paths are relative to the workspace."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Question(BaseModel):
+    about: Literal["folder", "files", "file", "changes", "patch", "write"]
+    path: str = "."
+    blob_id: str = ""  # what to write
+    # For "files": one page of all that is below the path
+    after: str | None = None
+    limit: int = 100
+    is_descending: bool = False
+
+
+class Entry(BaseModel):
+    path: str
+    kind: Literal["file", "folder", "link", "other"]
+    size: int = 0
+    target: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+class Listing(BaseModel):
+    entries: list[Entry]
+    has_more: bool = False
+
+
+class Change(BaseModel):
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    diff: str = ""
+    added_lines: int = 0
+    removed_lines: int = 0
+    note: str = ""  # why `diff` isn't all of it
+
+
+class Changes(BaseModel):
+    changes: list[Change]
+    has_more: bool = False

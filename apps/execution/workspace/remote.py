@@ -1,0 +1,65 @@
+"""Reaching a run's workspace from another process. Whatever shows it to someone goes through `apps.exports`."""
+
+import time
+from collections.abc import Iterator
+
+from django.db import connection
+
+from apps.accounts.access import Access
+from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
+from apps.core.paths import is_within, relative_path
+from apps.environments import manifest
+from apps.environments.manifest import Content
+from apps.environments.shapes import InputFile
+from apps.execution.terms import protected_in
+from apps.execution.workspace.messages import Question
+from apps.runs import relay
+from apps.runs.models import HALTED_STATES, EnvironmentState, Run
+from apps.runs.selectors import require_owner
+from apps.runs.writer import writing
+from apps.sealing import blobs
+
+SETUP_SECONDS = 10
+UNPREPARED = (EnvironmentState.PENDING, EnvironmentState.PREPARING)
+
+
+def ask(run: Run, question: Question) -> Iterator[bytes]:
+    if not run.has_sandbox:
+        raise NotFound("This run has no sandbox, and so no files.")
+    if run.environment_state in UNPREPARED:
+        raise Conflict("The workspace isn't set up yet.")
+    if run.environment_state == EnvironmentState.FAILED and question.about in ("changes", "patch"):
+        raise Conflict("Setup failed, so there is no start to compare the workspace with.")
+    if not connection.in_atomic_block:
+        connection.close()  # back to the pool: a wait follows
+    return relay.ask(run, question.model_dump_json().encode())
+
+
+def after_setup(run: Run) -> Run:
+    """A program may use a session's files right after creating it, so a short setup is waited for."""
+    deadline = time.monotonic() + SETUP_SECONDS
+    while run.environment_state in UNPREPARED and run.is_active and time.monotonic() < deadline:
+        connection.close()
+        time.sleep(0.05)
+        run = Run.objects.filter(id=run.id).first() or run
+    return run
+
+
+def write_file(*, access: Access, run: Run, path: str, content: Content) -> InputFile:
+    require_owner(access, run)
+    manifest.check_inline_size(path, content)
+    run, relative = after_setup(run), relative_path(path)
+    if relative == "." or any(is_within(path, folder.path) for folder in run.environment.mounted):
+        raise BadRequest(f"{path} is the workspace itself, or is in one of the host's own folders.", param="path")
+    with writing(run.id) as writer:
+        if writer.run.state in HALTED_STATES or writer.run.is_tour:
+            raise Conflict(f"This run takes no files: it is {'the tour' if run.is_tour else writer.run.state}.")
+        if any(is_within(relative, other) for other in protected_in(writer.run, writer.boundary)):
+            raise Forbidden(f"{path} is a protected path. After setup, only an approved command changes one.")
+        file = manifest.store_file(path, content, run.id)
+        writer.audit("file.written", actor=access.user, path=path, size=file.size)
+    try:
+        list(ask(run, Question(about="write", path=relative, blob_id=file.id)))
+    finally:
+        blobs.delete(file.id)
+    return file

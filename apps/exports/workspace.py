@@ -1,0 +1,111 @@
+"""Letting a live workspace's names and bytes out. With artifact review on, they are for those who review."""
+
+from collections.abc import Iterator
+
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+
+from apps.accounts.access import Access
+from apps.approvals import gate
+from apps.approvals.deciders import refusal
+from apps.approvals.models import Approval
+from apps.core.downloads import download
+from apps.core.errors import BadRequest, Conflict, Forbidden, TooLarge
+from apps.core.paths import relative_path
+from apps.execution.workspace import remote
+from apps.execution.workspace.messages import Changes, Listing, Question
+from apps.exports.artifacts import request_review
+from apps.exports.previews import PREVIEW_BYTES, Preview, preview_of
+from apps.policy.actions import Action, ActionKind
+from apps.policy.decide import Ruling, Verdict, decide
+from apps.runs.models import Artifact, Run
+from apps.runs.selectors import boundary_of, is_owner
+from apps.runs.writer import writing
+from apps.sealing import blobs, keys
+
+MAX_REVIEWED_PATCH_BYTES = 64 * 2**20
+FOR_REVIEWERS = "Artifact review is on, so the workspace is open only to those who can review this run."
+
+
+def may_browse(access: Access, run: Run) -> bool:
+    return not (boundary_of(run).policy.artifact_review and refusal(access, run))
+
+
+def folder(*, access: Access, run: Run, path: str) -> Listing:
+    return Listing.model_validate_json(b"".join(_export(access, run, Question(about="folder", path=path))))
+
+
+def files(*, access: Access, run: Run, path: str, after: str | None, limit: int, is_descending: bool) -> Listing:
+    question = Question(about="files", path=path, after=after, limit=limit, is_descending=is_descending)
+    return Listing.model_validate_json(b"".join(_export(access, remote.after_setup(run), question)))
+
+
+def preview(*, access: Access, run: Run, path: str) -> Preview:
+    start = b""
+    for chunk in _export(access, run, Question(about="file", path=path)):
+        if len(start := start + chunk) > PREVIEW_BYTES:
+            break
+    return preview_of(start[: PREVIEW_BYTES + 1])
+
+
+def file_response(*, access: Access, run: Run, path: str) -> StreamingHttpResponse:
+    return download(path, _export(access, run, Question(about="file", path=path)))
+
+
+def changes(*, access: Access, run: Run) -> Changes:
+    return Changes.model_validate_json(b"".join(_export(access, run, Question(about="changes"))))
+
+
+def patch_response(*, access: Access, run: Run, root: str) -> StreamingHttpResponse:
+    """The patch's paths are relative to `root`."""
+    return download(f"{run.id}.patch", _export(access, run, Question(about="patch", path=root)))
+
+
+def submit_changes(*, access: Access, run: Run, root: str) -> Approval:
+    """Puts the patch, as it is now, up for review as a whole. Once approved, it downloads like an artifact."""
+    if not is_owner(access, run) and refusal(access, run):
+        raise Forbidden("Only the run's owner or a reviewer can put its changes up for review.")
+    if not boundary_of(run).policy.artifact_review:
+        raise Conflict("Artifact review is off, so the patch can simply be downloaded.")
+    patch = bytearray()
+    for piece in remote.ask(run, Question(about="patch", path=_inside(root))):
+        patch += piece
+        if len(patch) > MAX_REVIEWED_PATCH_BYTES:
+            raise TooLarge(f"The patch is over {MAX_REVIEWED_PATCH_BYTES >> 20} MiB, too large to review as a whole.")
+    if not patch:
+        raise Conflict("Nothing has changed since setup.")
+    version = keys.load(run.id).digest(bytes(patch))
+    with writing(run.id) as writer:
+        if (artifact := submitted_patches(run).filter(version=version).first()) is None:
+            artifact = Artifact(run_id=run.id, is_patch=True, version=version)
+            artifact.path, artifact.size = "changes.patch", blobs.store(artifact.id, [bytes(patch)], key_id=run.id)
+            writer.save(artifact)
+            writer.audit("changes.submitted", actor=access.user, subject_id=artifact.id, root=root)
+    return request_review(artifact)
+
+
+def submitted_patches(run: Run) -> QuerySet[Artifact]:
+    return Artifact.objects.filter(run=run, is_patch=True, is_deleted=False).order_by("-id")
+
+
+def _export(access: Access, run: Run, question: Question) -> Iterator[bytes]:
+    question.path = _inside(question.path)
+    action = Action(kind=ActionKind.EXPORT, name=f"the workspace's {question.about}", paths=[question.path])
+    with writing(run.id) as writer:
+        ruling = decide(writer.boundary, action)
+        if ruling.verdict is Verdict.ASK:
+            is_reviewer = not refusal(access, run)
+            ruling = (
+                Ruling(Verdict.ALLOW, "It goes to a reviewer.") if is_reviewer else Ruling(Verdict.DENY, FOR_REVIEWERS)
+            )
+        gate.record(writer, action, ruling, subject_id="", actor=access.user)
+    if ruling.verdict is not Verdict.ALLOW:
+        raise Forbidden(ruling.because)
+    return remote.ask(run, question)
+
+
+def _inside(path: str) -> str:
+    try:
+        return relative_path(path or ".")
+    except ValueError as error:
+        raise BadRequest(f"Invalid path: {error}.", param="path") from error

@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+from pydantic import ValidationError
+
+from apps.accounts.members import DEFAULT_PROJECT
+from apps.audit.log import SYSTEM
+from apps.launcher.base_command import ServiceCommand
+from apps.policy.codex import Import
+from apps.policy.document import differences
+from apps.policy.versions import check_rules, current_policy, save_policy
+
+
+class Command(ServiceCommand):
+    help = "Reads Codex's config.toml and .rules files into a project's policy, and lists what it left out."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("files", nargs="+", metavar="FILE", type=Path)
+        parser.add_argument("--project", default=DEFAULT_PROJECT)
+        parser.add_argument("--dry-run", action="store_true", help="show the changes, and save nothing")
+
+    def handle(self, *, files: list[Path], project: str, dry_run: bool, **_: Any) -> None:
+        target = self.project_named(project)
+        version, before = current_policy(target.id)
+        try:
+            result = Import(before, [(path.name, path.read_bytes()) for path in files])
+        except OSError as error:
+            raise CommandError(f"Can't read {error.filename}: {error.strerror}.") from error
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise CommandError(f"Invalid {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+        check_rules(result.policy)
+        changes = differences(before, result.policy)
+        if changes and not dry_run:
+            version = save_policy(project=target, policy=result.policy, actor=SYSTEM, based_on=version)[0]
+        for heading, lines in (("Changes", changes), ("Not carried over", result.left_out), ("Note", result.remarks)):
+            if lines:
+                self.stdout.write("\n".join([f"{heading}:", *(f"  {line}" for line in lines)]))
+        saved = changes and not dry_run
+        self.stdout.write(f"Saved version {version} of {target.slug}'s policy." if saved else "Nothing was saved.")

@@ -1,0 +1,71 @@
+"""What it takes to mount one of the host's folders, and to leave it as it was."""
+
+import contextlib
+import json
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from apps.environments.shapes import Folder
+from apps.policy.document import PROTECTED_NAMES
+from apps.sandboxes.protocol import SandboxError
+from apps.sandboxes.tree import Tree
+from sandgate_sandbox.bubblewrap import User
+
+
+def direct_owner(folders: Sequence[Folder]) -> tuple[int, int] | None:
+    """The user and group that a run with these folders takes under root."""
+    owners = {}
+    for folder in (each for each in folders if each.mode == "direct"):
+        with Tree(Path(folder.source)).folder(".") as fd:
+            status = os.fstat(fd)
+        if status.st_uid == 0:
+            raise SandboxError(
+                f"{folder.source} belongs to root, and a direct mount runs as the folder's owner. "
+                "Give it to another user, or use clone mode"
+            )
+        owners[status.st_uid] = status.st_gid or status.st_uid
+    if len(owners) > 1:
+        raise SandboxError("the folders in direct mode have different owners, and a run has one user")
+    return next(iter(owners.items()), None)
+
+
+def check_mountable(folder: Folder, user: User | None) -> None:
+    source = Path(folder.source)
+    for path in (*source.parents, source) if user else ():
+        status = path.stat()
+        shift = 0 if user is None else 6 if status.st_uid == user.uid else 3 if status.st_gid == user.gid else 0
+        needed = 0o5 if path == source else 0o1
+        if status.st_mode >> shift & needed != needed:
+            raise SandboxError(f"the run's user can't enter {path}. Open it to other users, or use clone mode")
+    for node in Tree(source).scan():
+        # Even a read-only mount lets a process connect to a socket, and so reach whatever listens on the host.
+        if stat.S_ISSOCK(node.status.st_mode) or stat.S_ISFIFO(node.status.st_mode):
+            raise SandboxError(
+                f"{source / node.path} is a socket or a pipe, which leads out of the sandbox. Use clone mode"
+            )
+
+
+class Placeholders:
+    """Empty folders at the protected names that a direct mount lacks, since only what exists can be protected."""
+
+    def __init__(self, record: Path) -> None:
+        self._record = record
+
+    def make(self, folders: Sequence[Folder], user: User | None) -> None:
+        for source in (folder.source for folder in folders if folder.mode == "direct"):
+            tree = Tree(Path(source), user)
+            present = {node.name for node in tree.children(".")}
+            for name in (name for name in PROTECTED_NAMES if name not in present):
+                with self._record.open("a") as record:  # first, so that a crash leaves none unrecorded
+                    print(json.dumps([source, name]), file=record)
+                tree.make_folder(name)
+
+    def remove(self) -> None:
+        """One that an escalated command has filled, as `git init` does, stays."""
+        with contextlib.suppress(FileNotFoundError):
+            for source, name in map(json.loads, self._record.read_text().splitlines()):
+                with contextlib.suppress(OSError), Tree(Path(source)).folder(".") as folder:
+                    os.rmdir(name, dir_fd=folder)
+            self._record.unlink()

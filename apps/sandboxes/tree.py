@@ -1,0 +1,194 @@
+"""A folder that an agent controls, read and written without ever following one of its links."""
+
+import contextlib
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from apps.sandboxes.untrusted_files import FOLDER, NO_LINKS, opened
+from sandgate_sandbox.bubblewrap import User
+
+MAX_DEPTH = 100
+
+
+@dataclass(frozen=True)
+class Node:
+    path: str
+    status: os.stat_result
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.status.st_mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.status.st_mode)
+
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.status.st_mode & stat.S_IXUSR)
+
+
+class Tree:
+    """Paths are relative, and "." is the top. A name in `grafts` stands for another folder, as a mount does.
+
+    With a `user`, what it makes is theirs, and it reads only what they could.
+    """
+
+    def __init__(self, root: Path, user: User | None = None, grafts: Mapping[str, Path] | None = None) -> None:
+        self._root, self._user, self._grafts = root, user, grafts or {}
+
+    def pin(self, path: str) -> int | None:
+        """A handle on the path itself, or None if it doesn't exist. It stops at the first link on the way."""
+        fd, names = self._start(path)
+        for name in names:
+            if stat.S_ISLNK(os.fstat(fd).st_mode):
+                break
+            parent = fd
+            try:
+                fd = os.open(name, os.O_PATH | NO_LINKS, dir_fd=parent)
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            finally:
+                os.close(parent)
+        return fd
+
+    @contextlib.contextmanager
+    def folder(self, path: str, *, create: bool = False) -> Iterator[int]:
+        fd, names = self._start(path)
+        try:
+            for name in (".", *names):
+                parent, fd = fd, self._enter(fd, name, create)
+                os.close(parent)
+            yield fd
+        finally:
+            os.close(fd)
+
+    def children(self, path: str) -> list[Node]:
+        nodes = []
+        with self.folder(path) as folder:
+            for name in sorted(os.listdir(folder)):
+                with contextlib.suppress(FileNotFoundError):
+                    nodes.append(Node(name if path == "." else f"{path}/{name}", os.lstat(name, dir_fd=folder)))
+        return nodes
+
+    def scan(self, path: str = ".", skip: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
+        """All below `path` but folders, in order. A folder among the results is one that can't be read."""
+        for node in self.children(path):
+            if skip(node):
+                continue
+            if not node.is_folder or node.path.count("/") >= MAX_DEPTH:
+                yield node
+                continue
+            try:
+                yield from self.scan(node.path, skip)
+            except OSError:
+                yield node
+
+    @contextlib.contextmanager
+    def reading(self, path: str) -> Iterator[BinaryIO]:
+        # Without O_NONBLOCK, opening a named pipe would wait for ever.
+        with self._parent(path) as (folder, name), opened(name, os.O_RDONLY | os.O_NONBLOCK, folder) as fd:
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
+                raise OSError(errno.EINVAL, "Not a regular file")
+            self._require_readable(fd)
+            with open(fd, "rb", closefd=False) as file:
+                yield file
+
+    def target_of(self, link: str) -> str:
+        with self._parent(link) as (folder, name):
+            return os.readlink(name, dir_fd=folder)
+
+    def make_folder(self, path: str) -> None:
+        with self.folder(path, create=True):
+            return
+
+    def write(self, path: str, chunks: Iterable[bytes], *, is_executable: bool = False) -> None:
+        with (
+            self._replacing(path) as (folder, draft),
+            opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as fd,
+        ):
+            self._hand_over(fd, 0o755 if is_executable else 0o644)
+            with open(fd, "wb", closefd=False) as file:
+                file.writelines(chunks)
+
+    def link(self, path: str, target: str) -> None:
+        with self._replacing(path) as (folder, draft):
+            os.symlink(target, draft, dir_fd=folder)
+            if self._user:
+                os.chown(draft, self._user.uid, self._user.gid, dir_fd=folder, follow_symlinks=False)
+
+    def _start(self, path: str) -> tuple[int, tuple[str, ...]]:
+        names = PurePosixPath(path).parts
+        if ".." in names or path.startswith("/"):
+            raise OSError(errno.EINVAL, "Not a path inside the folder")
+        root, names = (self._grafts[names[0]], names[1:]) if names and names[0] in self._grafts else (self._root, names)
+        # A host folder's own path can lead through one that another run writes to.
+        fd = os.open("/", os.O_PATH | NO_LINKS)
+        for name in root.parts[1:]:
+            parent = fd
+            try:
+                fd = os.open(name, os.O_PATH | os.O_DIRECTORY | NO_LINKS, dir_fd=parent)
+            finally:
+                os.close(parent)
+        return fd, names
+
+    def _enter(self, parent: int, name: str, create: bool) -> int:
+        with contextlib.suppress(FileExistsError):
+            if create:
+                os.mkdir(name, dir_fd=parent)
+                with opened(name, FOLDER, parent) as made:
+                    self._hand_over(made, 0o755)
+        with opened(name, FOLDER, parent) as fd:
+            self._require_readable(fd)
+            return os.dup(fd)
+
+    @contextlib.contextmanager
+    def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        parent, _, name = path.rpartition("/")
+        with self.folder(parent or ".", create=create) as folder:
+            yield folder, name
+
+    @contextlib.contextmanager
+    def _replacing(self, path: str) -> Iterator[tuple[int, str]]:
+        """What is there may be a link, so it is replaced and never opened."""
+        draft = f".sandgate-{secrets.token_hex(8)}"
+        with self._parent(path, create=True) as (folder, name):
+            try:
+                yield folder, draft
+                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+            except BaseException:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+                raise
+
+    def _hand_over(self, fd: int, mode: int) -> None:
+        os.fchmod(fd, mode)
+        if self._user:
+            os.fchown(fd, self._user.uid, self._user.gid)
+
+    def _require_readable(self, fd: int) -> None:
+        status, user = os.fstat(fd), self._user
+        if user and status.st_uid != user.uid:
+            needed = (0o5 if stat.S_ISDIR(status.st_mode) else 0o4) << (3 if status.st_gid == user.gid else 0)
+            if status.st_mode & needed != needed:
+                raise PermissionError(errno.EACCES, "Permission denied")
+
+
+def cause_of(error: OSError) -> str:
+    """In words that name no path of the host."""
+    is_blocked = error.errno in (errno.ELOOP, errno.ENOTDIR)
+    return "a link or a file is in the way" if is_blocked else (error.strerror or "it failed").lower()

@@ -1,0 +1,48 @@
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.utils import timezone
+
+from apps.accounts.models import Project
+from apps.sealing.fields import Sealed
+from apps.sealing.owners import KeyOwner
+from apps.vault.shapes import Auth
+
+
+class Labelled(KeyOwner):
+    sealed_name = models.BinaryField()
+    sealed_metadata = models.BinaryField()
+
+    name = Sealed[str | None](str | None)
+    metadata = Sealed[dict[str, str]](dict[str, str], empty={})
+
+    class Meta:
+        abstract = True
+
+
+class Vault(Labelled):
+    id_prefix = "vault"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="vaults")
+
+
+class Credential(Labelled):
+    id_prefix = "credential"
+
+    vault = models.ForeignKey(Vault, models.CASCADE, related_name="credentials")
+    # Without a list, every member may attach it.
+    attacher_ids = ArrayField(models.CharField(max_length=40), null=True)
+    expires_at = models.DateTimeField(null=True)
+    asks_first = models.BooleanField(default=False)
+    sealed_auth = models.BinaryField()
+    sealed_secrets = models.BinaryField()
+
+    auth = Sealed[Auth](Auth)
+    # `value`, and for OAuth also `refresh_token` and `client_secret`. Only the proxy and masking read these.
+    secrets = Sealed[dict[str, str]](dict[str, str], empty={})
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    def may_be_attached_by(self, user_id: str) -> bool:
+        return self.attacher_ids is None or user_id in self.attacher_ids
