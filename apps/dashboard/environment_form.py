@@ -14,6 +14,11 @@ from apps.environments.templates import Given
 from apps.policy.network import RunNetwork
 
 STOP_AT_FAILURE = "set -e\n"
+NETWORKS = [
+    ("disabled", "disabled"),
+    ("restricted", "restricted: only these hosts"),
+    ("enabled", "enabled: whatever the policy allows"),
+]
 # Each part of an environment, and the fields that make it
 PARTS = {
     "files": {"uploads"},
@@ -63,12 +68,7 @@ class EnvironmentForm(Form):
     network = forms.ChoiceField(
         label="Network after setup",
         required=False,
-        choices=[
-            ("", "As the template says, or disabled"),
-            ("disabled", "disabled"),
-            ("restricted", "restricted: only these hosts"),
-            ("enabled", "enabled: whatever the policy allows"),
-        ],
+        choices=[("", "As the template says, or disabled"), *NETWORKS],
     )
     domains = Lines(
         exact_entry, commas=True, label="Hosts, if restricted", rows=2, help_text="The project's policy applies too."

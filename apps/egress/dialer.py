@@ -27,6 +27,7 @@ from apps.egress.wire import HANG_UPS, Wire
 Resolver = Callable[[str], Awaitable[list[str]]]
 CONNECT_SECONDS = 10
 MAX_ADDRESSES = 4
+UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)  # OpenSSL's codes
 _lookups = ThreadPoolExecutor(32, "lookup")  # of their own, so that slow ones hold up no query
 
 
@@ -57,7 +58,7 @@ class Dialer:
         proxy = None if mapped else _proxy_for(destination, is_plain_http)
         addresses = [mapped] if mapped else await self._look_up(host)
         if private := [address for address in addresses if not mapped and not is_public(address)]:
-            remedy = f"If that is meant, map {host} to its address in the policy's network.hosts."
+            remedy = f"Map {host} to its address in the policy's network.hosts."
             raise Blocked(Cause.PRIVATE_ADDRESS, f"{host} leads to the private address {private[0]}.", remedy)
         if proxy:  # behind one, public names often don't resolve here
             return await self._through(proxy, destination, is_plain_http)
@@ -94,8 +95,8 @@ async def secured(stream: ByteStream, host: str) -> TLSStream:
             )
     except ssl.SSLCertVerificationError as error:
         because = f"The certificate of {host} is not valid: {error.verify_message.removesuffix('.')}."
-        remedy = "If a private authority signed it, name that one's certificate in SANDGATE_EXTRA_CA_FILE."
-        raise Blocked(Cause.CERTIFICATE, because, remedy) from None
+        remedy = "Put the certificate of its authority in SANDGATE_EXTRA_CA_FILE."
+        raise Blocked(Cause.CERTIFICATE, because, remedy * (error.verify_code in UNKNOWN_AUTHORITY)) from None
     except (*HANG_UPS, UnicodeError):
         raise Blocked(Cause.BAD_RESPONSE, f"{host} did not complete a TLS handshake.") from None
 

@@ -135,7 +135,8 @@ class Ledger:
             noticed.add(text)
             # The API never returns what setup did.
             writer.add_notice(
-                "\n".join(filter(None, [text, details.remedy])), ItemKind.ASIDE if row.in_setup else ItemKind.NOTICE
+                text + f"\nTo allow it: {details.remedy}" * bool(details.remedy),
+                ItemKind.ASIDE if row.in_setup else ItemKind.NOTICE,
             )
 
 

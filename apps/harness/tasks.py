@@ -1,3 +1,4 @@
+import importlib
 import logging
 import os
 import warnings
@@ -8,7 +9,6 @@ from django.db import connection
 
 from apps.execution.host import local_host
 from apps.execution.watch import Watch
-from apps.harness.turn import drive
 from apps.runs.turns import SHARED_QUEUE, host_queue
 
 logger = logging.getLogger(__name__)
@@ -18,6 +18,8 @@ warnings.filterwarnings("ignore", "You're running the worker with superuser priv
 
 @shared_task(name="run_turn")
 def run_turn(run_id: str) -> None:
+    from apps.harness.turn import drive
+
     try:
         drive(local_host(), run_id)
     except Exception:  # Celery would log the exception's text, which can quote the run
@@ -33,6 +35,7 @@ def become_host(instance: Any, **_: Any) -> None:
     if SHARED_QUEUE not in queues.consume_from:
         return
     try:
+        importlib.import_module("apps.harness.turn")  # it brings the large openai package, which only a host needs
         host = local_host()
         host.open()
         Watch(host).start()

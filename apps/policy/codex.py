@@ -26,6 +26,8 @@ class Import:
         rules = []
         for name, data in files:
             text = _decoded(name, data)
+            if not text.strip():  # as a failed export leaves it. It would wipe the rules.
+                raise BadRequest(f"{name} is empty.")
             if name.lower().endswith(".toml"):
                 self._read_config(name, text)
             elif name.lower().endswith(".rules"):

@@ -111,6 +111,7 @@ def test_files_as_editors_save_them_give_the_same_policy(saved):
     [
         ('\nsandbox_mode = "open"', "line 2: sandbox_mode must be one of"),
         ("a = \n", "line 1"),
+        ("\n", "is empty"),
         ('[features.network_proxy.domains]\n"https://a.example/" = "allow"', "line 2: this is a URL"),
     ],
 )

@@ -31,10 +31,11 @@ def without_sandgate_settings():
 
 def eventually(check, seconds=30):
     """Returns the first true value of `check()`. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.04
     while not (value := check()):
         assert time.monotonic() < deadline, "Gave up waiting"
-        time.sleep(0.03)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.25)  # polling takes the processor from what it waits for
     return value
 
 

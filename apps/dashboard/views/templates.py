@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
 from apps.core.errors import Forbidden, NotFound
-from apps.dashboard.environment_form import EnvironmentForm, as_typed
+from apps.dashboard.environment_form import NETWORKS, EnvironmentForm, as_typed
 from apps.dashboard.guard import PageRequest, page
 from apps.environments import templates
 from apps.environments.folders import roots_of
@@ -45,6 +45,7 @@ def template(request: PageRequest, slug: str, template_id: str = "") -> HttpResp
         return redirect("templates", slug)
     initial = {"name": old.name, **as_typed(old.environment)} if old else {}
     form = TemplateForm(request.POST or None, request.FILES or None, initial=initial)
+    form.offer("network", [("", "Not set"), *NETWORKS])
     if form.is_valid():
         with form.showing_errors():
             name = form.cleaned_data["name"]
