@@ -166,7 +166,7 @@ def given(access: Access, body: EnvironmentFields, manifest: Manifest | None, *,
         "setup_commands": (
             "setup_commands",
             [
-                shapes.SetupCommand(command=each.command, cwd=each.cwd or WORKSPACE)
+                shapes.SetupCommand(command=each.command.replace("\r\n", "\n"), cwd=each.cwd or WORKSPACE)
                 for each in body.setup_commands or []
             ],
         ),

@@ -55,6 +55,8 @@ def split_port(text: str) -> tuple[str, int | None]:
 def _refuse_url(text: str) -> None:
     if "/" not in text and "@" not in text:
         return
+    if is_address(text.rpartition("/")[0]):
+        raise ValueError("a range of addresses can't be listed; name each host")
     try:
         parts = urlsplit(text if "://" in text else f"//{text}")
         wanted = authority(parts.hostname or "example.com", None if parts.port in WEB_PORTS else parts.port)

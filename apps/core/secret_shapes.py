@@ -23,7 +23,7 @@ SHAPES = {
 MAX_FINDINGS = 20
 OVERLAP_BYTES = 1024
 SECRET_NAMES = re.compile(
-    r"\.env([.-].*)?|.*\.env|\.envrc|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.*\.(p12|pfx|jks|keystore|ppk)"
+    r"\.env([._~-].*)?|.*\.env|\.envrc|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.*\.(p12|pfx|jks|keystore|ppk)"
     r"|\.netrc|\.git-credentials|\.pypirc|\.pgpass"
 )
 SAMPLE_ENDINGS = (".example", ".sample", ".template", ".dist")

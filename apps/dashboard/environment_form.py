@@ -74,9 +74,26 @@ class EnvironmentForm(Form):
         exact_entry, commas=True, label="Hosts, if restricted", rows=2, help_text="The project's policy applies too."
     )
 
+    def lock_what_it_cannot_hold(self, environment: EnvironmentConfig) -> None:
+        """Or a change to one repository would drop the others."""
+        repositories, folders, commands = environment.repositories, environment.folders, environment.setup_commands
+        fits = {
+            "repositories": [each.path for each in repositories] in ([], [WORKSPACE]),
+            "folders": folders == [_folder(each.source, each.mode, bool(repositories)) for each in folders[:1]],
+            "setup_commands": [each.cwd for each in commands] in ([], [WORKSPACE]),
+        }
+        for name in (name for part, does in fits.items() if not does for name in PARTS[part]):
+            self.fields[name].disabled = True
+            self.fields[name].help_text = "There is more to this than the page can hold. Change it through the API."
+
     def given(self) -> Given:
         """The parts whose fields were changed. The others stay as the template has them."""
-        changed = set(self.changed_data) - ({"folder_mode"} if not self.cleaned_data["folder"] else set())
+        idle = {
+            name
+            for name, filled in (("folder_mode", "folder"), ("uploads", "uploads"))
+            if not self.cleaned_data[filled]
+        }
+        changed = set(self.changed_data) - idle
         return {part: value for part, value in self._parts(self.cleaned_data).items() if PARTS[part] & changed}
 
     def _parts(self, typed: dict[str, Any]) -> Given:
@@ -89,20 +106,23 @@ class EnvironmentForm(Form):
         access = typed["network"] or ("restricted" if typed["domains"] else "disabled")
         if (access == "restricted") != bool(typed["domains"]):
             raise BadRequest("The network 'restricted' needs a list of hosts, and only it takes one.")
-        beside_repository = folder.rstrip("/").rpartition("/")[2] if typed["repository"] else None
         return {
             "files": [(file.name, file.read()) for file in typed["uploads"] or []],
             "archives": [(WORKSPACE, archive.read())] if archive else [],
             "repositories": [Repository(path=WORKSPACE, url=typed["repository"], ref=typed["ref"] or None)]
             if typed["repository"]
             else [],
-            "folders": [shapes.folder_at(beside_repository, folder, mode)] if folder else [],
+            "folders": [_folder(folder, mode, bool(typed["repository"]))] if folder else [],
             "packages": Packages(python=typed["python"], npm=typed["npm"]),
             "setup_commands": [SetupCommand(command=STOP_AT_FAILURE + typed["setup"], cwd=WORKSPACE)]
             if typed["setup"]
             else [],
             "network": RunNetwork(access=access, allowed_domains=typed["domains"]),
         }
+
+
+def _folder(source: str, mode: shapes.FolderMode, is_beside_repository: bool) -> shapes.Folder:
+    return shapes.folder_at(source.rstrip("/").rpartition("/")[2] if is_beside_repository else None, source, mode)
 
 
 def as_typed(environment: EnvironmentConfig) -> dict[str, Any]:

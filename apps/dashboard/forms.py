@@ -63,6 +63,8 @@ class Lines(Text):
     def clean(self, value: Any) -> list[Any]:
         entries = []
         for number, line in enumerate(re.split(r"[\r\n]", super().clean(value)), start=1):
+            if trimmed(line).startswith("#"):
+                continue
             listed, _, comment = line.partition("#") if self._commas else (line, "", "")
             for entry in filter(None, map(trimmed, listed.split(",") if self._commas else [listed])):
                 try:

@@ -16,6 +16,8 @@ from apps.core.hints import listen
 from apps.egress.blocked import Blocked
 from apps.egress.ledger import Ledger, Ticket
 from apps.egress.models import Cause, Connection
+from apps.egress.peer import Peer
+from apps.egress.wire import first_of
 from apps.policy.actions import Action
 from apps.policy.decide import Verdict
 from apps.sealing.keys import KeyGone
@@ -23,6 +25,7 @@ from apps.sealing.keys import KeyGone
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 POLL_SECONDS = 1
+MAX_HELD_BYTES = 32 * 2**20  # of the requests that wait
 REST_SECONDS = 0.05
 Traffic = Callable[[], tuple[int, int]]
 
@@ -52,6 +55,7 @@ class Clearance:
         self.ledger = ledger
         self._project_id = project_id
         self._turn_taking = asyncio.Lock()  # so that one run's flood takes one thread
+        self._buffered: dict[Peer, int] = {}
         self._stakes: set[_Stake] = set()
         self._watcher: asyncio.Task[None] | None = None
 
@@ -72,12 +76,14 @@ class Clearance:
         task.add_done_callback(lambda _: task.cancelled() or task.exception())  # or asyncio would log its text
         return await asyncio.shield(task)
 
-    async def obtain(self, row: Connection, action: Action) -> Ticket:
+    async def obtain(self, row: Connection, action: Action, client: Peer) -> Ticket:
         ticket = await self.call(self.ledger.admit, row, action, "")
         try:
             async with asyncio.timeout(settings.HOLD_SECONDS):
                 while ticket.standing.ruling.verdict is Verdict.ASK:
-                    await self._change_of(_Stake(row, action, ticket, lambda: (0, 0)))
+                    await first_of(
+                        self._change_of(_Stake(row, action, ticket, lambda: (0, 0))), self._abandonment(client)
+                    )
                     ticket = await self.call(self.ledger.admit, row, action, ticket.standing.approval_id)
         except TimeoutError:
             because = f"No reviewer decided within {settings.HOLD_SECONDS} seconds. Its request stays open for a retry."
@@ -95,6 +101,19 @@ class Clearance:
         has_lapsed = ticket.standing.approval_id and ruling.verdict is Verdict.ASK
         because = "Its approval ended with the turn." if has_lapsed else ruling.because
         raise Blocked(Cause.WITHDRAWN, f"It was closed while open. {because}", ruling.remedy)
+
+    async def _abandonment(self, client: Peer) -> Ticket:
+        """Only raises. An approval must not send a request whose command has long given up."""
+
+        def has_room(size: int) -> bool:
+            self._buffered[client] = self._buffered.get(client, 0) + size
+            return sum(self._buffered.values()) <= MAX_HELD_BYTES
+
+        try:
+            await client.read_ahead(has_room)
+        finally:
+            self._buffered.pop(client, None)
+        raise Blocked(Cause.LIMIT, "It is too large to hold for a reviewer. Its request stays open for a retry.")
 
     async def _change_of(self, stake: _Stake) -> Ticket:
         self._stakes.add(stake)

@@ -16,6 +16,8 @@ from apps.vault.selectors import usable_credentials
 from apps.vault.shapes import HTTPS_PORTS
 
 PREFIX = "sandgate_placeholder_"
+# git asks it only if the host wants a login.
+GIT_HELPER = '!f() {{ echo username=x-access-token; echo "password=${variable}"; }}; f'
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,19 @@ class Offer:
     asks_first: bool
 
 
-def placeholders(run: Run) -> dict[str, str]:
-    """By the name of the variable. They are the run's own, and worth nothing in any other."""
-    return {each.auth.variable or "": _placeholder(run, each) for each in _attached(run)}
+def variables(run: Run) -> dict[str, str]:
+    """The placeholders, which are worth nothing in any other run, and the settings with which git offers them."""
+    found: dict[str, str] = {}
+    logins: dict[str, str] = {}
+    for each in _attached(run):
+        found[each.auth.variable or ""] = _placeholder(run, each)
+        for entry in each.auth.hosts or run.environment.network.allowed_domains:
+            logins.setdefault(f"credential.https://{entry}.helper", GIT_HELPER.format(variable=each.auth.variable))
+    if logins and "GIT_CONFIG_COUNT" not in run.environment.variables:
+        found["GIT_CONFIG_COUNT"] = str(len(logins))
+        for number, (key, helper) in enumerate(logins.items()):
+            found |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": helper}
+    return found
 
 
 def describe(run: Run) -> list[str]:

@@ -114,9 +114,9 @@ class Ledger:
         return list(dict.fromkeys(self.news.popleft() for _ in range(len(self.news))))
 
     def _run(self) -> Run:
-        if run := Run.objects.filter(id=self.run_id).first():
+        if run := Run.objects.filter(id=self.run_id).exclude(state__in=HALTED_STATES).first():
             return run
-        raise NotFound("The run was deleted.")
+        raise NotFound("The run has ended.")
 
     def _has_room(self, row: Connection) -> bool:
         if not row._state.adding:

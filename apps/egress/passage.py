@@ -85,7 +85,7 @@ class Passage:
             in_setup=in_setup or None,
             is_registry=destination in (self._registries or ()) or None,
         )
-        ticket = await first_of(self._clearance.obtain(self._row, action), self._abandonment())
+        ticket = await self._clearance.obtain(self._row, action, self._client)
         withdrawal = self._clearance.withdrawal(self._row, action, ticket, self._traffic)
         await first_of(self._serve(request, destination, ticket), withdrawal)
 
@@ -98,11 +98,6 @@ class Passage:
         if not isinstance(request, h11.Request):
             raise anyio.EndOfStream
         return request
-
-    async def _abandonment(self) -> Ticket:
-        """An approval must not send a request whose command has long given up."""
-        await self._client.hang_up()
-        raise anyio.EndOfStream
 
     async def _serve(self, request: h11.Request, destination: Destination, ticket: Ticket) -> None:
         is_plain = request.method != b"CONNECT"
@@ -154,7 +149,7 @@ class Passage:
             if not (asking := next((offer for offer in used if offer.asks_first and offer.id not in approved), None)):
                 break
             action = Action(kind=ActionKind.NETWORK, credential=asking.id, name=asking.name, **vars(destination))
-            await first_of(self._clearance.obtain(self._row, action), self._abandonment())
+            await self._clearance.obtain(self._row, action, self._client)
             approved.add(asking.id)
         if used:
             await self._clearance.call(self._ledger.record_use, self._row, used)

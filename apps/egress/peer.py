@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from collections.abc import Callable
 from typing import Any
 
 import anyio
@@ -36,11 +37,16 @@ class Peer:
         if data := b"".join(self.http.send(event) or b"" for event in events):
             await self.stream.send(data)
 
+    async def read_ahead(self, has_room: Callable[[int], bool]) -> None:
+        """Keeps what comes, for as long as there is room. That is the only way to see a hang-up, which it raises."""
+        while True:
+            self.http.receive_data(data := await self.stream.receive())
+            if not has_room(len(data)):
+                return
+
     async def hang_up(self) -> None:
-        """Waits for it, and keeps what comes before it."""
         with contextlib.suppress(*HANG_UPS):
-            while len(self.trailing) < MAX_HEAD_BYTES:
-                self.http.receive_data(await self.stream.receive())
+            await self.read_ahead(lambda _: len(self.trailing) < MAX_HEAD_BYTES)
             await asyncio.Future()
 
     async def refuse(self, blocked: Blocked) -> None:

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import stat
 import tarfile
@@ -10,7 +11,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import IO, Any, Literal
 
 from apps.core.paths import relative_path
@@ -22,6 +22,8 @@ MAX_RATIO = 200
 ALWAYS_FINE_BYTES = 32 * 2**20
 READ_BYTES = 2**20
 MAX_LINK_HOPS = 40
+MAX_DEPTH = 64
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 DECOMPRESSORS |= {f"BZh{level}".encode(): bz2.open for level in range(1, 9)}
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError)
@@ -52,11 +54,16 @@ def members(data: bytes) -> Iterator[Member]:
     """Raises BadArchive at the first that escapes or passes a limit, and for links at the end."""
     allowance = min(MAX_BYTES, max(ALWAYS_FINE_BYTES, len(data) * MAX_RATIO))
     total = 0
+    made: set[str] = set()
     files: dict[str, int] = {}
     links: dict[str, str] = {}
     try:
-        for count, member in enumerate(_zip(data) if data.startswith(b"PK") else _tar(data, allowance), start=1):
-            if any(str(parent) in links for parent in PurePosixPath(member.path).parents) or member.path in links:
+        for count, member in enumerate(_zip(data) if data.startswith(ZIP_MAGIC) else _tar(data, allowance), start=1):
+            if member.path.count("/") > MAX_DEPTH:
+                raise BadArchive(f"it has folders that are over {MAX_DEPTH} deep")
+            places = set(itertools.accumulate(member.path.split("/"), "{}/{}".format))
+            made |= places  # with the folders that it only implies
+            if any(place in links for place in places):
                 raise BadArchive(f"{member.path!r} would be written through a link")
             if member.kind == "hard link" and member.target not in files:
                 raise BadArchive(f"{member.path!r} is a hard link to something outside the archive")
@@ -66,7 +73,7 @@ def members(data: bytes) -> Iterator[Member]:
             elif member.kind != "folder":
                 files[member.path] = files[member.target] if member.target else member.size
                 total += files[member.path]
-            if count > MAX_MEMBERS:
+            if max(count, len(made)) > MAX_MEMBERS:
                 raise BadArchive(f"it has over {MAX_MEMBERS:,} members")
             if total > allowance:
                 raise _bomb(allowance)

@@ -14,13 +14,16 @@ from apps.policy.network import RunNetwork
 
 
 def package(text: str) -> str:
+    text = re.sub(r"\s+#.*", "", text)
+    if re.search(r"[\w,]\s+[A-Za-z]|,\s*[A-Za-z]|^#", re.sub(r"\[.*?\]|;.*", "", trimmed(text))):
+        raise ValueError("give one package, as a name with an optional version")
     if not re.fullmatch(r"[^-\x00-\x1f][^\x00-\x1f]{0,499}", text := trimmed(text)):
         raise ValueError("a package is a name with an optional version, and not an option")
     return text
 
 
 def git_url(text: str) -> str:
-    if not is_web_address(url := trimmed(text)):
+    if not is_web_address(url := re.sub(r"^\w+:", lambda scheme: scheme[0].lower(), trimmed(text))):
         raise ValueError("give the repository's https:// address")
     if "@" in url.split("/")[2]:
         raise ValueError("leave the user name and password out, and put the token in a vault")

@@ -141,10 +141,10 @@ def _abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: 
 def _end_turn(writer: RunWriter, status: TurnStatus, actor: Actor, code: str = "", error: str = "") -> None:
     run = writer.run
     run.due_at, run.fence = None, run.fence + 1
-    if not run.active_turn_id:
-        return
     writer.flush()
     connections.end_turn(run.id)
+    if not run.active_turn_id:
+        return
     turn = Turn.objects.get(id=run.active_turn_id)
     turn.status, turn.ended_at, turn.error_code = status, timezone.now(), code
     if error:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import logging
+import math
 import resource
 import threading
 import time
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 
 from django.conf import settings
 from django.db import connection
+from django.db.models import Q
 
 from apps.core.errors import NotFound
 from apps.egress.ledger import close_leftovers
@@ -19,7 +21,7 @@ from apps.execution.models import Host
 from apps.execution.recording import SANDBOX_ENDED, record_unrecorded
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.runs import calls
-from apps.runs.models import ACTIVE_STATES, CallStatus, Run, RunState, ToolCall
+from apps.runs.models import ACTIVE_STATES, CallStatus, Run, RunState, Tombstone, ToolCall
 from apps.runs.selectors import calls_of
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter, writing
@@ -111,11 +113,13 @@ class LocalHost:
         record_unrecorded(oldest)
         return True
 
-    def release_folders(self) -> None:
-        """A run holds its direct mounts only while it is active, so after that nothing of it may write to them."""
+    def end_resting_runs(self) -> None:
+        """Those that failed, and those that have let go of a direct mount by ending their turn or being deleted."""
         direct = [sandboxes.run_id for sandboxes in self.runs if sandboxes.has_direct_folder]
-        resting = Run.objects.filter(id__in=direct).exclude(state__in=ACTIVE_STATES)
-        for run_id, fence in resting.values_list("id", "fence"):
+        resting = Q(id__in=direct) & ~Q(state__in=ACTIVE_STATES) | Q(id__in=list(self._runs), state=RunState.FAILED)
+        fences: dict[str, float] = dict(Run.objects.filter(resting).values_list("id", "fence"))
+        fences |= dict.fromkeys(Tombstone.objects.filter(run_id__in=direct).values_list("pk", flat=True), math.inf)
+        for run_id, fence in fences.items():
             with self._lock:
                 is_claimed = any(lease.run.id == run_id and lease.fence > fence for lease in self.leases)
                 if is_claimed or not (sandboxes := self._runs.pop(run_id, None)):

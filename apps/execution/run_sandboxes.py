@@ -34,6 +34,7 @@ class RunSandboxes:
         self.changed = threading.Condition()
         self.processes: dict[int, Process] = {}  # by the session id that the model uses
         self.used_at = time.monotonic()
+        self.checked_at: object = None  # the newest policy and credential that its sandbox was checked against
         self.limits_by = ""
         self.protected: list[str] | None = None
         self._lock = threading.RLock()
@@ -87,10 +88,11 @@ class RunSandboxes:
             self.end_main()
             return True
 
-    def narrow_to(self, terms: Terms) -> None:
+    def narrow_to(self, terms: Terms, checked_at: object = None) -> None:
         """End the sandbox, with all that runs in it, if it allows more than `terms` do."""
         with self._lock:
             self.learn(terms.secrets)
+            self.checked_at = checked_at
             if (spec := self._main_spec) and not spec.is_setup:
                 protects_less = spec.mode is SandboxMode.WORKSPACE_WRITE and not set(terms.protected) <= set(
                     spec.protected
@@ -144,6 +146,7 @@ class RunSandboxes:
         ):
             self.end_main()
             self._main = main = self._launch(run, spec)
+            self.checked_at = None
             self._main_spec, self.protected = spec, None if spec.is_setup else main.protected
         return main
 

@@ -142,13 +142,14 @@ class _Setup:
     def _require_success(self, step: Step, call: ToolCall) -> bool:
         if step.action.command is not None and call.exit_code != 0:
             # The API never returns setup commands or their output, which may hold secrets.
-            raise SetupFailed(f"{step.label} failed. {outcome(call)}. Its output is at {self._lease.run.url}")
+            hint = " If it is private, attach a vault with a credential for its host." * bool(step.action.paths)
+            raise SetupFailed(f"{step.label} failed. {outcome(call)}.{hint} Its output is at {self._lease.run.url}")
         return True
 
     def _finish(self) -> bool:
         with self._on_host("Recording the workspace"):
             roots = self._protected_roots(self._workspace.tree)
-            baseline.record(self._workspace, ["outputs", *self._read_only], self._lease.check)
+            baseline.record(self._workspace, ["outputs", *self._read_only], roots, self._lease.check)
         with self._lease.writing() as writer:
             run = writer.run
             if run.environment_state == EnvironmentState.PREPARING:

@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from apps.core.hosts import Destination
 from apps.core.paths import WORKSPACE, relative_path
-from apps.egress import credentials
 from apps.environments.shapes import Folder, InputFile, Repository
 from apps.execution.lease import Lease
 from apps.execution.workspace.filling import Cloner, unpack
@@ -16,8 +14,6 @@ from apps.sandboxes.tree import Tree
 from apps.sealing import blobs
 
 MAX_LISTED = 500
-# git asks it for a login only if the host wants one. What it gives is a placeholder.
-HELPER = 'credential.helper=!f() {{ echo username=x-access-token; echo "password=${variable}"; }}; f'
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,7 @@ class Step:
 def entry_steps(lease: Lease) -> Iterator[Step]:
     for entry in lease.run.environment.entries:
         if isinstance(entry, Repository):
-            action = _own(f"Clone {entry.url} into {entry.path}", _clone_script(lease, entry), [entry.path])
+            action = _own(f"Clone {entry.url} into {entry.path}", _clone_script(entry), [entry.path])
             yield Step(f"Cloning {entry.url}", action, partial(Tree.make_folder, path=relative_path(entry.path)))
         elif isinstance(entry, InputFile):
             yield Step(
@@ -60,13 +56,11 @@ def _own(name: str, script: str | None = None, fills: list[str] | None = None) -
     return Action(kind=ActionKind.SETUP, name=name, command=script, workdir=script and WORKSPACE, paths=fills)
 
 
-def _clone_script(lease: Lease, repository: Repository) -> str:
-    offers = credentials.offers(lease.run, Destination.of_url(repository.url))
-    git = shlex.join(["git", "-c", HELPER.format(variable=offers[0].variable)]) if offers else "git"
+def _clone_script(repository: Repository) -> str:
     url, path, ref = map(shlex.quote, (repository.url, repository.path, repository.ref or ""))
-    lines = [f"{git} clone --quiet{' --no-checkout' * bool(repository.ref)} -- {url} {path}", f"cd {path}"]
+    lines = [f"git clone --quiet{' --no-checkout' * bool(repository.ref)} -- {url} {path}", f"cd {path}"]
     if repository.ref:  # a ref such as a pull request's isn't part of a clone
-        fetch = f"{git} fetch --quiet origin {ref} && git checkout --quiet --detach FETCH_HEAD"
+        fetch = f"git fetch --quiet origin {ref} && git checkout --quiet --detach FETCH_HEAD"
         lines.append(f"{{ git checkout --quiet {ref} -- 2>/dev/null || {{ {fetch}; }}; }}")
     return " &&\n".join([*lines, "{ git log -1 --oneline || true; }"])
 

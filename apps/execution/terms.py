@@ -6,6 +6,7 @@ from apps.core.masking import Secrets
 from apps.core.paths import INSTALLED
 from apps.core.variables import CERTIFICATE_VARIABLES, PROXY_VARIABLES
 from apps.egress import credentials, registries
+from apps.environments.shapes import Packages
 from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode, protected_paths
 from apps.runs.models import Run
@@ -46,12 +47,12 @@ class Terms:
     @classmethod
     def of(cls, run: Run, boundary: Boundary) -> "Terms":
         return cls(
-            boundary.mode, protected_in(run, boundary), known_secrets(run.project_id), credentials.placeholders(run)
+            boundary.mode, protected_in(run, boundary), known_secrets(run.project_id), credentials.variables(run)
         )
 
     def variables(self, run: Run, *, is_setup: bool, tty: bool) -> dict[str, str]:
         given = run.environment.variables
-        is_online = is_setup or run.environment.network.access != "disabled"
+        is_online = is_setup or run.environment.network.access != "disabled" or run.environment.packages != Packages()
         overridden = {name.upper() for name in given}  # npm reads its names in either case
         indexes = registries.configured().variables if is_online else {}
         return {

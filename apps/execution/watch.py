@@ -31,7 +31,6 @@ class Watch:
         self._host = host
         self._hinted = threading.Event()
         self._ending: dict[str, threading.Thread] = {}  # by run id
-        self._newest: object = None  # policy and credential
 
     def start(self) -> None:
         hint_thread.submit(self._hear_hints())
@@ -41,7 +40,7 @@ class Watch:
             threading.Event(),
             POLL_SECONDS,
             self._enforce_boundaries,
-            self._host.release_folders,
+            self._host.end_resting_runs,
             self._end_idle_runs,
         )
         self._repeat("recorder", threading.Event(), RECORD_SECONDS / 2, self._record_output)
@@ -115,10 +114,8 @@ class Watch:
         for sandboxes in runs.values():
             sandboxes.check_protection()
         newest = (PolicyVersion.objects.aggregate(id=Max("id")), Credential.objects.aggregate(at=Max("updated_at")))
-        if newest != self._newest:
-            for run in Run.objects.filter(id__in=list(runs)):
-                runs[run.id].narrow_to(Terms.of(run, boundary_of(run)))
-            self._newest = newest
+        for run in Run.objects.filter(id__in=[id for id, sandboxes in runs.items() if sandboxes.checked_at != newest]):
+            runs[run.id].narrow_to(Terms.of(run, boundary_of(run)), checked_at=newest)
 
     def _end_idle_runs(self) -> None:
         while self._host.end_one_idle_run():

@@ -48,7 +48,7 @@ EVERYTHING_ASKS = "A person must approve each command and patch, so make few cal
 FOLDERS = {
     "read-only": "is read-only data, which no escalation can change",
     "direct": "is a person's real folder, so changes there take effect at once. Your processes end with each turn",
-    "clone": "is your private copy of a person's folder, without its files of secrets",
+    "clone": "is your private copy of a person's folder, without its secrets. Don't commit their deletion",
 }
 OFFLINE = "There is no network, and no approval opens it. Work with what is installed."
 ONLINE = """\

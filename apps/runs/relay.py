@@ -23,10 +23,12 @@ from apps.sealing.values import seal, unseal
 logger = logging.getLogger(__name__)
 FRAME_BYTES = 2**20
 WINDOW = 4  # frames that are sent and not yet read
+MAX_CALLS, MAX_CALLS_FOR_A_RUN = 128, 12
 ANSWER_SECONDS, FRAME_SECONDS = 5, 120
 HEARD, DATA, END, ERROR = b"H", b"D", b"Z", b"E"
 MORE, ENOUGH = b"+", b"-"
 AWAY = "The worker that holds this run's files is not answering. Try again in a moment."
+BUSY = "Too many downloads are under way. Try again in a moment."
 Handler = Callable[[str, bytes], Iterable[bytes]]  # of a run's id and a request
 
 
@@ -58,7 +60,8 @@ def ask(run: Run, request: bytes) -> Iterator[bytes]:
 class Answerer:
     def __init__(self, host_id: str, handler: Handler) -> None:
         self._queue, self._handler = f"relay:{host_id}", handler
-        self._threads = ThreadPoolExecutor(16, "relay")
+        self._threads = ThreadPoolExecutor(MAX_CALLS, "relay")
+        self._calls: set[_Call] = set()
 
     def take_requests(self) -> None:
         """Until there is a pause in them."""
@@ -66,8 +69,19 @@ class Answerer:
             while message := _pop(self._queue, 1):
                 run_id, call_id, sealed = message.split(b" ", 2)
                 call = _Call(run_id.decode(), call_id.decode())
+                runs = [each.run_id for each in list(self._calls)]
+                if len(runs) >= MAX_CALLS or runs.count(call.run_id) >= MAX_CALLS_FOR_A_RUN:
+                    _push(call.frames, call.seal(_error(Unavailable(BUSY)), 0))
+                    continue
                 _push(call.frames, call.seal(HEARD, 0))
-                self._threads.submit(self._answer, call, call.unseal(sealed, "request"))
+                request = call.unseal(sealed, "request")
+                self._calls.add(call)
+                self._threads.submit(self._answer, call, request).add_done_callback(
+                    functools.partial(self._forget, call)
+                )
+
+    def _forget(self, call: "_Call", _: object) -> None:
+        self._calls.discard(call)
 
     def _answer(self, call: "_Call", request: bytes) -> None:
         with contextlib.suppress(redis.RedisError, KeyGone):
@@ -82,10 +96,10 @@ class Answerer:
                 yield from (DATA + piece[start : start + FRAME_BYTES] for start in range(0, len(piece), FRAME_BYTES))
             yield END
         except SandgateError as error:
-            yield ERROR + json.dumps([type(error).__name__, error.message]).encode()
+            yield _error(error)
         except Exception:
             logger.exception("A request for %s failed", run_id)
-            yield ERROR + json.dumps(["ServerError", "The worker failed at this. Its log has the details."]).encode()
+            yield _error(ServerError("The worker failed at this. Its log has the details."))
         finally:
             connection.close()
 
@@ -100,6 +114,10 @@ class _Call:
 
     def unseal(self, sealed: bytes, place: int | str) -> bytes:
         return unseal(sealed, key_id=self.run_id, place=f"{self.id}/{place}")
+
+
+def _error(error: SandgateError) -> bytes:
+    return ERROR + json.dumps([type(error).__name__, error.message]).encode()
 
 
 @functools.cache

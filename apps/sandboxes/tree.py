@@ -85,6 +85,14 @@ class Tree:
                     nodes.append(Node(name if path == "." else f"{path}/{name}", os.lstat(name, dir_fd=folder)))
         return nodes
 
+    def node(self, path: str) -> Node | None:
+        """None if there is nothing at the path, or it is behind a link."""
+        try:
+            with self._parent(path) as (folder, name):
+                return Node(path, os.lstat(name, dir_fd=folder))
+        except OSError:
+            return None
+
     def scan(self, path: str = ".", skip: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
         """All below `path` but folders, in order. A folder among the results is one that can't be read."""
         for node in self.children(path):

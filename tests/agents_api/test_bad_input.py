@@ -50,6 +50,7 @@ def stores_nothing(cast, server):
         ({"environment": {"type": "none"}}, "input", "required"),
         (hosted(packages={"system": ["jq"]}), "environment.packages.system", "can't install system packages"),
         (hosted(packages={"python": ["--index-url=x"]}), "environment.packages.python[0]", "not an option"),
+        (hosted(packages={"python": ["a[b,c]>=1, <2", "a, b"]}), "environment.packages.python[1]", "one package"),
         (hosted(network={"access": "restricted"}), "environment.network", "needs either allowed_domains"),
         (restricted("https://a.example/x"), "environment.network.allowed_domains[0]", "as in a.example"),
         (restricted("*.example.com"), "environment.network.allowed_domains[0]", "exact hosts"),

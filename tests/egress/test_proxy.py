@@ -94,7 +94,9 @@ def test_an_approval_covers_only_its_host_and_port(cast, upstream):
 def test_a_request_whose_client_gave_up_is_not_sent_when_approved(cast, upstream):
     cast.set_policy(network=upstream.network())
     url = f"http://api.test:{upstream.plain_port}"
-    handle = cast.owner.finish(f"{CURL} --max-time 1 -d x {url}/abandoned", network="enabled")
+    handle = cast.owner.finish(
+        f"{CURL} --max-time 1 -d @big {url}/abandoned", network="enabled", files={"big": "x" * 900_000}
+    )
     eventually(lambda: [each["verdict"] for each in handle.connections] == ["refused"])
     cast.reviewer.decide(handle.pending())
     assert handle.send(f"{CURL} {url}/retry").wait().outputs[-1] == "hello\n"

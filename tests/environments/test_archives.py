@@ -38,6 +38,7 @@ def test_archives_unpack_with_their_modes_and_links_and_files_go_on_top(cast):
         (lambda: zip_of({"zeros": bytes(40 * 2**20)}), "archive bomb"),
         (lambda: tar_of({"zeros": bytes(40 * 2**20)}), "archive bomb"),
         (lambda: tar_of({"a": bytes(2**20), **{str(n): (HARD_LINK, "a") for n in range(99)}}), "archive bomb"),
+        (lambda: zip_of({f"{n}/" + "a/" * 50 + "f": "" for n in range(2000)}), "100,000 members"),
         (lambda: zip_of({"a": "text"})[:-9], "damaged"),
     ],
 )

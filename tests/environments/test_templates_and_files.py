@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from apps.environments.models import Upload
-from tests.support.clients import inline
+from tests.support.clients import RunHandle, inline
 from tests.support.installation import eventually
 from tests.support.upstream import zip_of
 
@@ -110,3 +110,26 @@ def test_live_files_follow_no_link_and_spare_protected_paths(cast, tmp_path):
     files.create(environment_id, **inline("file", "ours"))
     assert handle.send("cat file").wait().outputs[-1] == "ours"
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("host", "the host's")]
+
+
+def test_the_pages_keep_what_they_do_not_change_of_a_template(cast):
+    templates = cast.owner.sdk.beta.agents.environments.templates
+    entries = [
+        {"type": "git", "url": "https://a.example/x", "path": path, "ref": None}
+        for path in ("/workspace/a", "/workspace/b")
+    ]
+    template = templates.create(
+        files=[inline("kept", "kept")], extra_body={"sandgate": {"workspace": {"entries": entries}}}
+    )
+    typed, no_file = {"name": "New", "ref": "v2", "network": "disabled"}, {"uploads": ("", b"")}
+    assert (
+        cast.owner.web.post(f"/projects/{cast.project}/templates/{template.id}/", data=typed, files=no_file).status_code
+        == 302
+    )
+    saved = templates.retrieve(template.id)
+    assert (saved.name, len(saved.files), saved.sandgate["workspace"]["entries"]) == ("New", 1, entries)
+
+    templates.update(template.id, extra_body={"sandgate": {"workspace": {"entries": []}}})
+    typed = {"task": "cat kept", "model": "playbook", "project": cast.project.slug, "template": template.id}
+    run_id = cast.owner.web.post("/runs/new/", data=typed, files=no_file).headers["location"].split("/")[2]
+    assert RunHandle(cast.owner, run_id).wait().outputs == ["kept"]

@@ -100,6 +100,11 @@ def test_clone_mode_keeps_edits_private_and_hides_secrets(cast, root):
     git(source, "remote", "add", "origin", "https://me:hush@git.example/app")
     (source / "out").symlink_to("/etc/passwd")
     (source / "in").symlink_to("app.py")
+    write_files(
+        source,
+        {"sub/.npmrc": "//a/:_authToken=hush", "sub/prod": "hush", ".git/modules/a/config": "url = https://me:hush@a/"},
+    )
+    (source / "sub/.env").symlink_to("prod")
     handle = cast.owner.finish(
         "echo two >> app.py; cat in; ls -A; grep -rlE 'hush|PRIVATE' .\ngit log --format=%s",
         workspace=[entry(source, "clone")],
@@ -107,14 +112,8 @@ def test_clone_mode_keeps_edits_private_and_hides_secrets(cast, root):
     assert handle.outputs == ["one\ntwo\n.env.example\n.git\napp.py\nin\noutputs\nsub\n", "Start\n"]
     assert (source / "app.py").read_text() == "one\n"
     hidden = cast.owner.sessions.retrieve(handle.id).sandgate["workspace"]["hidden"]
-    assert sorted(line.split()[0] for line in hidden) == [
-        ".env",
-        ".git/config",
-        "deploy.pem",
-        "id_rsa",
-        "out",
-        "sub/.env.local",
-    ]
+    below = {".git/config", ".git/modules/a/config", "sub/.env.local", "sub/.npmrc", "sub/prod"}
+    assert {line.split()[0] for line in hidden} == {".env", "deploy.pem", "id_rsa", "out", *below}
     assert "deploy.pem (it holds a private key)" in handle.page
 
     assert cast.owner.finish("cat .env", workspace=[entry(source, "clone", hide_secrets=False)]).outputs == ["A=hush"]

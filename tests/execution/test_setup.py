@@ -44,8 +44,8 @@ def test_a_failed_setup_fails_the_environment_and_only_the_page_shows_its_output
 
 
 def test_cancelling_during_setup_fails_the_run_and_says_why(cast):
-    handle = cast.owner.start("true", setup=["sleep 90602"])
-    eventually(lambda: processes_with("sleep 90602"))
+    handle = cast.owner.start("true", setup=["setsid sleep 90602 &", "sleep 90602; true"])
+    eventually(lambda: processes_with("sleep 90602; true"))
     assert handle.cancel().state == "failed"
     assert "Setup was interrupted" in cast.owner.sessions.retrieve(handle.id).error
     eventually(lambda: not processes_with("sleep 90602"))

@@ -2,10 +2,13 @@ import os
 import random
 import shutil
 
+import pytest
+
 from apps.execution.workspace.baseline import FILE, Version
 from apps.execution.workspace.patches import file_patch
+from tests.environments.test_archives import archive
 from tests.support.installation import scratch_folder
-from tests.support.upstream import git, write_files
+from tests.support.upstream import git, write_files, zip_of
 
 START = {
     "text.py": "".join(f"line {number}\n" for number in range(40)),
@@ -100,3 +103,19 @@ def test_the_workspaces_git_config_runs_nothing_on_the_host(cast, server):
 
     git(shutil.copytree(server.workspace(handle.id), scratch_folder() / "copy"), "status")
     assert [path.name for path in marks.iterdir()] == ["ran"]  # as it would, had the server used git
+
+
+@pytest.mark.parametrize("index_version", [2, 4])
+def test_what_git_tracks_and_every_entry_is_compared_whatever_is_ignored(cast, index_version):
+    files = {".gitignore": "*.log\nlib/\n", "logs/kept.log": "", "outputs/kept": "", "new.log": ""}
+    setup = [f"git init -q; git add -f logs outputs; git update-index --index-version {index_version}"]
+    edits = "mkdir env; echo 1 | tee logs/{kept,other}.log outputs/{kept,other} new.log lib/a.log env/pyvenv.cfg"
+    handle = cast.owner.finish(edits, files=files, setup=setup, workspace=[archive(zip_of({"a.log": ""}), "lib")])
+    assert set(changed(cast, handle)) == {"logs/kept.log", "outputs/kept", "lib/a.log"}
+    assert cast.owner.http.get(f"/api/v1/runs/{handle.id}/patch?root=new.log").status_code == 400
+
+
+def test_a_gitignore_of_many_wildcards_still_works(cast):
+    files = {".gitignore": "*a" * 20 + "b\n", "a" * 250: ""}
+    handle = cast.owner.finish(f"touch {'a' * 249} {'a' * 248}b", files=files)
+    assert set(changed(cast, handle)) == {"a" * 249}

@@ -170,6 +170,7 @@ def test_a_private_repository_is_cloned_with_the_vaults_token(cast, server, upst
     handle = start(cast, credential, "cat a.txt", network=None, workspace=[{"type": "git", "url": url}]).wait()
     assert handle.outputs == ["cloned\n"]
     assert logins(upstream)[-1] == "Basic " + base64.b64encode(f"x-access-token:{secret}".encode()).decode()
+    assert start(cast, credential, f"git clone -q {url}").wait().exit_codes == [0]
     assert server.files_containing(secret) == []
 
 
@@ -197,6 +198,7 @@ def test_a_secret_printed_in_two_halves_is_masked_live_in_storage_and_in_exports
     paths = [f"tool-calls/{call['id']}/output", "files/content?path=copy", "patch", "changes"]
     texts = [get(f"/api/v1/runs/{run_id}/{path}").text for path in paths]
     texts += [get(f"/v1/agents/sessions/{run_id}/artifacts/{artifact.id}/content").text, json.dumps(script.requests)]
+    assert "Masked: 'copy'" in texts[2]
     for text in texts:
         assert "*" * len(secret) in text and secret[:12] not in text and secret[12:] not in text
 

@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
 from apps.core.errors import BadRequest
-from apps.core.hosts import clean_host, host_entry
+from apps.core.hosts import clean_host, host_entry, is_address
 from apps.dashboard.forms import Form, Lines, Text
 from apps.dashboard.guard import PageRequest, page
 from apps.policy import document
@@ -25,6 +25,7 @@ NETWORK_FIELDS = ("allow", "deny", "unlisted", "hosts")
 def _mapping(line: str) -> tuple[str, str]:
     if len(words := line.replace("=", " ").split()) != 2:
         raise ValueError("type a name and then its address, as in git.internal 10.0.0.5")
+    words = words[::-1] if is_address(words[0]) and not is_address(words[1]) else words  # as in /etc/hosts
     return clean_host(words[0]), document.ip_address(words[1])
 
 
@@ -48,7 +49,7 @@ class PolicyForm(Form):
         label="More protected paths",
         rows=2,
         placeholder=".github/workflows",
-        help_text=f"One a line, besides {', '.join(document.PROTECTED_NAMES)}.",
+        help_text=f"One a line, besides {', '.join(document.PROTECTED_NAMES)}. Each only where it exists.",
     )
     approval_policy = forms.ChoiceField(
         widget=forms.RadioSelect,
@@ -75,7 +76,7 @@ class PolicyForm(Form):
         strip=False,
         max_length=document.MAX_RULES_LENGTH,
         placeholder=EXAMPLE_RULE,
-        help_text="In the format of Codex's .rules files. The strictest match wins: forbidden, prompt, allow.",
+        help_text=f"As in Codex's .rules files, such as {EXAMPLE_RULE}. The strictest match wins.",
     )
     allow = ExplainedHosts(
         host_entry,
@@ -83,7 +84,7 @@ class PolicyForm(Form):
         label="Allowed hosts",
         rows=4,
         placeholder="api.example.com  # why it is needed",
-        help_text="host (ports 80 and 443) or host:port. *.x covers subdomains, and **.x also x.",
+        help_text="host (ports 80 and 443) or host:port. *.x covers subdomains, and **.x also x. After #, say why.",
     )
     deny = Lines(host_entry, commas=True, label="Denied hosts", rows=4, help_text="No approval lifts a denial.")
     unlisted = forms.ChoiceField(

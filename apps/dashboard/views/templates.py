@@ -46,6 +46,8 @@ def template(request: PageRequest, slug: str, template_id: str = "") -> HttpResp
     initial = {"name": old.name, **as_typed(old.environment)} if old else {}
     form = TemplateForm(request.POST or None, request.FILES or None, initial=initial)
     form.offer("network", [("", "Not set"), *NETWORKS])
+    if old:
+        form.lock_what_it_cannot_hold(old.environment)
     if form.is_valid():
         with form.showing_errors():
             name = form.cleaned_data["name"]

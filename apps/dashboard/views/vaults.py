@@ -1,11 +1,13 @@
 """Vaults and credentials. No page ever shows a value, not even one that was just typed."""
 
+from datetime import datetime
 from typing import Any
 
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 
 from apps.accounts.models import Role
 from apps.core.errors import NotFound
@@ -45,6 +47,16 @@ class TermsForm(Form):
     def offer_people(self, vault: Vault) -> None:
         members = vault.project.memberships.filter(roles__overlap=[Role.MEMBER, Role.ADMIN]).order_by("user__username")
         self.offer("attachers", [(EVERYONE, "Every member"), *same(members.values_list("user__username", flat=True))])
+
+    def clean_attachers(self) -> list[str]:
+        if EVERYONE in (ticked := self.cleaned_data["attachers"]) and len(ticked) > 1:
+            raise forms.ValidationError("Tick either 'Every member' or some people, not both.")
+        return ticked
+
+    def clean_expires_at(self) -> datetime | None:
+        if (moment := self.cleaned_data["expires_at"]) and moment < timezone.now() and not self.initial.get("name"):
+            raise forms.ValidationError("That time has passed.")
+        return moment
 
     def changes(self) -> Any:
         given = dict(self.cleaned_data)
@@ -115,7 +127,9 @@ def credential(request: PageRequest, slug: str, vault_id: str, credential_id: st
     shown, ids = get_credential(its_vault, credential_id), {"vault_id": vault_id, "credential_id": credential_id}
     if request.POST.get("action") == "revoke":
         services.delete_credential(access=access, **ids)
-        messages.success(request, f"Revoked {shown.name}. Its placeholders are worth nothing from now on.")
+        messages.success(
+            request, f"Revoked {shown.name}. Its placeholders are worth nothing now. The audit log keeps its uses."
+        )
         return redirect("vault", slug, vault_id)
     attachers = attacher_names(shown)
     initial = {"name": shown.name, "expires_at": shown.expires_at, "asks_first": shown.asks_first}

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from django.db import connection
+
 from apps.core.errors import BadRequest, Conflict, NotFound
 from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE, is_within, relative_path
@@ -24,6 +26,7 @@ from apps.vault.selectors import known_secrets
 
 MAX_LISTED = 2000
 MAX_SHOWN_BYTES, MAX_ALL_SHOWN_BYTES = 200_000, 1_000_000
+MASKED = "A vault's value in it is replaced by asterisks, so its patch may not apply, or may add them."
 NOT_COMPARED = f"It is over {baseline.MAX_FILE_BYTES >> 20} MiB or can't be read, so the patch leaves it out."
 
 
@@ -37,6 +40,7 @@ def answer(backend: Backend, run_id: str, request: bytes) -> Iterator[bytes]:
     place = PurePosixPath(WORKSPACE, question.path)
     try:
         answers = _Answers(backend.workspace(run.id, run.environment.mounted), known_secrets(run.project_id), question)
+        connection.close()  # back to the pool: the reader may be slow
         yield from getattr(answers, question.about)()
     except (FileNotFoundError, SandboxError):
         raise NotFound(f"There is no {place}.") from None
@@ -86,7 +90,10 @@ class _Answers:
         yield Changes(changes=found[:MAX_LISTED], has_more=len(found) > MAX_LISTED).model_dump_json().encode()
 
     def patch(self) -> Iterator[bytes]:
+        self._tree.children(self._question.path)  # it must be a folder
         for each in self._differences():
+            if each.is_masked:
+                yield f"Masked: {each.path!a}. {MASKED}\n".encode()
             path = str(PurePosixPath(each.path).relative_to(self._question.path))
             yield (
                 file_patch(path, each.before, each.after)
@@ -100,7 +107,7 @@ class _Answers:
                 path = os.fsdecode(self._secrets.mask(os.fsencode(each.path)))
                 masked = Difference(path, self._masked(each.before), self._masked(each.after))
                 if masked.before != masked.after or not _is_whole(masked):
-                    yield masked
+                    yield replace(masked, is_masked=masked != each)
 
     def _masked(self, version: Version | None) -> Version | None:
         return replace(version, content=self._secrets.mask(version.content)) if version and version.content else version
@@ -142,5 +149,5 @@ def _change(difference: Difference, room: int) -> Change:
     change.diff = decode((patch := file_patch(difference.path, before, after))[: patch.rfind(b"\n", 0, room) + 1])
     hunks = patch.partition(b"\n@@")[2]
     change.added_lines, change.removed_lines = hunks.count(b"\n+"), hunks.count(b"\n-")
-    change.note = "The rest is too long to show. The patch has it all." * (len(patch) > room)
+    change.note = "The rest is too long to show." if len(patch) > room else MASKED * difference.is_masked
     return change

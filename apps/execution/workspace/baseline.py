@@ -5,20 +5,16 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
-from pathlib import PurePosixPath
 
-from pathspec import GitIgnoreSpec
-
+from apps.execution.workspace.ignoring import Ignored
 from apps.sandboxes.protocol import Workspace
 from apps.sandboxes.tree import Node, Tree
 
 MAX_FILE_BYTES = 20 * 2**20
 MAX_COPY_BYTES = 2**30
 MAX_FILES = 300_000
-MAX_IGNORE_BYTES = 64 * 1024
-GENERATED = ("__pycache__", "node_modules", ".venv", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 # A file that was written this shortly before the copy could be written again with the same times.
 CLOCK_STEP_NS = 2 * 10**9
 FILE, EXECUTABLE, LINK = "100644", "100755", "120000"
@@ -39,6 +35,7 @@ class Difference:
     path: str
     before: Version | None
     after: Version | None
+    is_masked: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,42 +48,14 @@ class _Record:
     size: int
 
 
-class _Ignored:
-    """Only the .gitignore files of the start count, or the agent could hide a change by editing one."""
-
-    def __init__(self, folders: Sequence[str], patterns: dict[str, str]) -> None:
-        self.folders, self.patterns = list(folders), patterns
-        self._specs: dict[str, GitIgnoreSpec | None] = {}
-
-    def learn(self, tree: Tree, folder: str) -> None:
-        with contextlib.suppress(OSError), tree.reading(f"{folder}/.gitignore") as file:
-            self.patterns[folder] = os.fsdecode(file.read(MAX_IGNORE_BYTES)).removeprefix("\ufeff")
-
-    def covers(self, node: Node) -> bool:
-        if node.path in self.folders or node.name.lower() == ".git" or (node.is_folder and node.name in GENERATED):
-            return True
-        path = PurePosixPath(node.path)
-        for folder in (str(parent) for parent in path.parents if str(parent) in self.patterns):
-            spec, name = self._spec(folder), str(path.relative_to(folder)) + "/" * node.is_folder
-            if spec and (verdict := spec.check_file(name).include) is not None:
-                return verdict
-        return False
-
-    def _spec(self, folder: str) -> GitIgnoreSpec | None:
-        if folder not in self._specs:
-            # Many wildcards in one line can take a regular expression exponential time.
-            lines = [line for line in self.patterns[folder].splitlines() if line.count("*") <= 6 and _is_valid(line)]
-            self._specs[folder] = GitIgnoreSpec.from_lines(lines)
-        return self._specs[folder]
-
-
-def record(workspace: Workspace, left_out: Sequence[str], keep_going: Callable[[], None]) -> None:
-    tree, ignored, records = workspace.tree, _Ignored(left_out, {}), {}
-    ignored.learn(tree, ".")
+def record(workspace: Workspace, left_out: list[str], roots: list[str], keep_going: Callable[[], None]) -> None:
+    tree, records = workspace.tree, {}
+    ignored = Ignored(tree, left_out=left_out, roots=roots, patterns={})
+    ignored.learn(".")
 
     def skip(node: Node) -> bool:
         if not (is_ignored := ignored.covers(node)) and node.is_folder:
-            ignored.learn(tree, node.path)
+            ignored.learn(node.path)
         return is_ignored
 
     workspace.baseline.mkdir(mode=0o700, exist_ok=True)
@@ -100,7 +69,7 @@ def record(workspace: Workspace, left_out: Sequence[str], keep_going: Callable[[
             is_settled = version.content is None or node.status.st_ctime_ns < time.time_ns() - CLOCK_STEP_NS
             kept = _Record(version.mode, _stamp(node), is_settled, _digest(version), offset, len(content))
             records[node.path] = astuple(kept)
-        index = {"version": 1, "left_out": ignored.folders, "ignores": ignored.patterns, "files": records}
+        index = {"version": 1, "left_out": left_out, "roots": roots, "ignores": ignored.patterns, "files": records}
         (workspace.baseline / "index.json").write_text(json.dumps(index))
 
 
@@ -111,7 +80,9 @@ def differences(workspace: Workspace) -> Iterator[Difference]:
     except FileNotFoundError:
         raise TooManyFiles from None
     records = {path: _Record(*fields) for path, fields in index["files"].items()}
-    nodes = {node.path: node for node in _nodes(workspace.tree, _Ignored(index["left_out"], index["ignores"]).covers)}
+    ignored = Ignored(workspace.tree, left_out=index["left_out"], roots=index["roots"], patterns=index["ignores"])
+    ignored.keep(records)
+    nodes = {node.path: node for node in _nodes(workspace.tree, ignored.covers)}
     unreadable = tuple(f"{path}/" for path, node in nodes.items() if node.is_folder)
     with (workspace.baseline / "content").open("rb") as copy:
         for path in sorted(records.keys() | nodes.keys()):
@@ -150,11 +121,3 @@ def _stamp(node: Node) -> str:
 
 def _digest(version: Version) -> str:
     return "" if version.content is None else hashlib.sha256(version.content).hexdigest()
-
-
-def _is_valid(line: str) -> bool:
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except Exception:  # git skips a line that it can't read, whatever is wrong with it
-        return False
-    return True

@@ -1,5 +1,6 @@
 """Putting a manifest's archives and cloned folders into a workspace."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ from apps.sealing import blobs
 MAX_CLONED_FILES = 300_000
 MAX_CLONED_BYTES = 4 * 2**30
 KEY_FILE_BYTES = 64 * 1024
+GIT_CONFIG = re.compile(r"(^|/)\.git/(.*/)?config$")
+NPM_LOGIN = re.compile(rb"(_authToken|_auth|_password|npmAuthToken)\s*[=:]\s*[^$\s]")
 GIT_CREDENTIALS = re.compile(rb"(?im)(?<=://)[^\s/@]+@(?<!git@)|^\s*extraheader\s*=.*$")
 
 
@@ -47,12 +50,17 @@ class Cloner:
         self.count = 0
         self.hidden: list[str] = []
         self._size = 0
+        self._linked_secrets: set[str] = set()  # what a link such as .env leads to
         self._source = Tree(Path(folder.source))
         self._tree, self._into, self._folder, self._keep_going = tree, into, folder, keep_going
 
     def copy(self) -> None:
         self._tree.make_folder(self._into)
         links: dict[str, str] = {}
+        for link in (node.path for node in self._source.scan() if node.is_link and is_secret_name(node.path)):
+            self._linked_secrets.add(
+                os.path.relpath(os.path.realpath(f"{self._folder.source}/{link}"), self._folder.source)
+            )
         for node in self._source.scan(skip=self._make_if_folder):
             self._keep_going()
             self.count, self._size = self.count + 1, self._size + node.status.st_size
@@ -77,14 +85,16 @@ class Cloner:
 
     def _copy_file(self, node: Node) -> None:
         hides, chunks = self._folder.hide_secrets, _content(self._source, node.path)
-        if hides and is_secret_name(node.path):
+        if hides and (is_secret_name(node.path) or node.path in self._linked_secrets):
             return self._hide(node.path, "named like a file of secrets")
         try:
             if hides and node.status.st_size <= KEY_FILE_BYTES:
                 whole = b"".join(chunks)
                 if PRIVATE_KEY.search(whole):
                     return self._hide(node.path, "it holds a private key")
-                if f"/{node.path}".endswith("/.git/config") and GIT_CREDENTIALS.search(whole):
+                if node.name in (".npmrc", ".yarnrc.yml") and NPM_LOGIN.search(whole):
+                    return self._hide(node.path, "it holds a login")
+                if GIT_CONFIG.search(node.path) and GIT_CREDENTIALS.search(whole):
                     whole = GIT_CREDENTIALS.sub(b"", whole)
                     self.hidden.append(well_formed(f"{_joined(self._into, node.path)} (only the credentials in it)"))
                 chunks = iter([whole])
