@@ -12,7 +12,7 @@ setup: supported
 
 test: supported
 	@$(PYTHON) -m scripts.bootstrap test
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 lint: export SANDGATE_DATA_DIR = $(CURDIR)/.venv/lint-data
 lint: supported

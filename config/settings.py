@@ -1,5 +1,6 @@
 """Settings come from the environment; docs/configuration.md describes each."""
 
+import gc
 import ssl
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from apps.core.addresses import is_web_address
 from apps.core.data_folder import DataFolder
 from apps.core.logs import is_not_hang_up
 
+# With the default of 700, collecting takes much of the time that a process needs to import its libraries.
+gc.set_threshold(50_000)
 env = environ.Env()
 
 
@@ -60,6 +63,8 @@ COMMAND_SECONDS = positive_number("SANDGATE_COMMAND_SECONDS", 3600)
 COMMAND_OUTPUT_BYTES = positive_number("SANDGATE_COMMAND_OUTPUT_MB", 8) * 2**20
 RUN_OUTPUT_BYTES = positive_number("SANDGATE_RUN_OUTPUT_MB", 256) * 2**20
 HOLD_SECONDS = positive_number("SANDGATE_HOLD_SECONDS", 120)
+REHEARSAL_SECONDS = positive_number("SANDGATE_REHEARSAL_SECONDS", 10)
+AUTO_REVIEW_SECONDS = positive_number("SANDGATE_AUTO_REVIEW_SECONDS", 60)
 EXTRA_CA_FILE = certificate_file("SANDGATE_EXTRA_CA_FILE")
 MAX_BODY_BYTES = 16 * 2**20
 MAX_UPLOAD_BYTES = 50 * 2**20
@@ -79,6 +84,7 @@ INSTALLED_APPS = [
     "apps.dashboard",
     "apps.execution",
     "apps.egress",
+    "apps.notifications",
     "apps.approvals",
     "apps.llm",
     "apps.runs",
@@ -90,6 +96,9 @@ INSTALLED_APPS = [
     "apps.sealing",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "django_htmx",
     "pgtrigger",
     "django.contrib.auth",
@@ -185,6 +194,27 @@ ACCOUNT_PRESERVE_USERNAME_CASING = False
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_RATE_LIMITS = {"login": "60/m/ip", "login_failed": "20/m/ip,5/5m/key"}
 ALLAUTH_TRUSTED_PROXY_COUNT = env.int("SANDGATE_PROXY_COUNT", 0)
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = PUBLIC_URL.partition(":")[0]
+MFA_ADAPTER = "apps.accounts.second_factor.SecondFactorAdapter"
+MFA_SUPPORTED_TYPES = ["totp", "recovery_codes"]
+MFA_TOTP_ISSUER = "Sandgate"
+MFA_TOTP_TOLERANCE = 1
+MFA_ALLOW_UNVERIFIED_EMAIL = True
+
+OIDC_ISSUER = address("SANDGATE_OIDC_ISSUER", "https://", "http://127.0.0.1:", "http://localhost:")
+OIDC_NAME = env.str("SANDGATE_OIDC_NAME", "") or "single sign-on"
+OIDC_NAME_CLAIM = env.str("SANDGATE_OIDC_NAME_CLAIM", "") or "email"
+_oidc_client = {
+    "client_id": env.str("SANDGATE_OIDC_CLIENT_ID", ""),
+    "secret": env.str("SANDGATE_OIDC_CLIENT_SECRET", ""),
+}
+if OIDC_ISSUER and not _oidc_client["client_id"]:
+    raise ImproperlyConfigured("SANDGATE_OIDC_ISSUER needs SANDGATE_OIDC_CLIENT_ID.")
+_oidc_settings = {"server_url": OIDC_ISSUER.rstrip("/"), "oauth_pkce_enabled": True}
+_oidc = {"provider_id": "sso", "name": OIDC_NAME, "settings": _oidc_settings, **_oidc_client}
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_oidc] if OIDC_ISSUER else []}}
+SOCIALACCOUNT_ADAPTER = "apps.accounts.single_sign_on.SingleSignOnAdapter"
+SOCIALACCOUNT_LOGIN_ON_GET = True  # the content security policy lets no form lead to another site
 MESSAGE_STORAGE = "django.contrib.messages.storage.cookie.CookieStorage"
 
 # Browser security
@@ -225,5 +255,10 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "discreet", "filters": [is_not_hang_up]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     # A wrong Host header gets a page that names the fix, and isn't worth a traceback for each scanner.
-    "loggers": {"django": {"level": "ERROR"}, "django.security.DisallowedHost": {"level": "CRITICAL"}},
+    # Apprise's messages can quote an address with its token.
+    "loggers": {
+        "django": {"level": "ERROR"},
+        "django.security.DisallowedHost": {"level": "CRITICAL"},
+        "apprise": {"level": "CRITICAL"},
+    },
 }

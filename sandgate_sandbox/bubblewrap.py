@@ -18,7 +18,7 @@ from sandgate_sandbox import seccomp
 HOME = "/home/agent"
 CODE = "/run/sandgate"
 NODE_PRELOAD = f"{CODE}/node_proxy.cjs"
-SHIPPED_MODULES = ("__init__", "frames", "supervisor", "patch", "apply_patch")
+SHIPPED_MODULES = ("__init__", "frames", "freezer", "supervisor", "patch", "apply_patch")
 PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3")
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Programs under /usr don't start without these. They are links and indexes, not settings.
@@ -47,6 +47,8 @@ class Mount:
     source_fd: int
     target: str
     writable: bool
+    # With this, the source is never written. Changes go to `upper` in this folder, or if it is "" to memory.
+    overlay: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def launch(
         raise LaunchError(f"there is no seccomp filter for {platform.machine()}")
     supervisor = [*python_command("supervisor"), str(silence_limit)]
     with contextlib.ExitStack() as ours_until_started, contextlib.ExitStack() as theirs:
-        passed = [mount.source_fd for mount in mounts]
+        passed = [mount.source_fd for mount in mounts if mount.overlay is None]  # bubblewrap closes only those
 
         def hand_over(fd: int) -> str:
             theirs.callback(os.close, fd)
@@ -107,7 +109,7 @@ def launch(
         for path, content in {**_generated_files(), **files}.items():
             arguments += ["--perms", "0755" if content.startswith(b"#!") else "0644", "--file", data(content), path]
         for mount in mounts:
-            arguments += ["--bind-fd" if mount.writable else "--ro-bind-fd", str(mount.source_fd), mount.target]
+            arguments += _mount_arguments(mount)
         arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
 
         def socket_pair() -> tuple[socket.socket, int]:
@@ -130,6 +132,13 @@ def launch(
         )
         ours_until_started.pop_all()
     return Launched(process, channel, handout, info_fd)
+
+
+def _mount_arguments(mount: Mount) -> list[str]:
+    if mount.overlay is None:
+        return ["--bind-fd" if mount.writable else "--ro-bind-fd", str(mount.source_fd), mount.target]
+    changes = ["--overlay", f"{mount.overlay}/upper", f"{mount.overlay}/work"] if mount.overlay else ["--tmp-overlay"]
+    return ["--overlay-src", os.readlink(f"/proc/self/fd/{mount.source_fd}"), *changes, mount.target]
 
 
 def _system_mounts(scratch_bytes: int) -> list[str]:

@@ -19,6 +19,7 @@ import termios
 import time
 
 from sandgate_sandbox import frames
+from sandgate_sandbox.freezer import Freezer
 
 PR_SET_DUMPABLE = 4
 READ_BYTES = 65536
@@ -114,6 +115,7 @@ class Supervisor:
         self.decoder = frames.Decoder()
         self.commands: dict[int, Command] = {}
         self.selector = selectors.DefaultSelector()
+        self.freezer = Freezer()
 
     def serve(self) -> None:
         child_signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -134,13 +136,14 @@ class Supervisor:
                     self.read_output(key.data)
             for command in list(self.commands.values()):
                 self.tend(command)
+            self.freezer.enforce()
 
     def wait_seconds(self) -> float:
         for command in self.commands.values():
             exit_unreported = command.exit_code is not None and not command.exit_reported
             if command.sample or command.unsent_input or exit_unreported:
                 return 0.02
-        return 0.5
+        return 0.02 if self.freezer.frozen else 0.5
 
     def send(self, header: dict, body: bytes = b"") -> None:
         self.host.sendall(frames.encode(header, body))
@@ -153,6 +156,11 @@ class Supervisor:
         for request, body in self.decoder.feed(data):
             if request["op"] == "start":
                 self.start(request, body)
+            elif request["op"] == "freeze":
+                self.freezer.freeze()
+                self.send({"op": "frozen", "id": request["id"], "count": len(self.freezer.frozen)})
+            elif request["op"] == "thaw":
+                self.freezer.thaw()
             elif command := self.commands.get(request.get("id", -1)):
                 if request["op"] == "input":
                     command.unsent_input += body

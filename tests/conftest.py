@@ -6,6 +6,7 @@ from django.db import connection
 
 from tests.support.browser import Windows, chromium
 from tests.support.cast import Cast
+from tests.support.identity_provider import IdentityProvider
 from tests.support.installation import Installation
 from tests.support.model_server import ModelServer
 from tests.support.upstream import Upstream
@@ -39,6 +40,9 @@ def server(model, upstream_server, django_db_blocker):
         "SANDGATE_MODEL_BASE_URL": model.url,
         "SANDGATE_MODEL_API_KEY": MODEL_KEY,
         "SANDGATE_EXTRA_CA_FILE": str(upstream_server.ca_file),
+        "SANDGATE_REHEARSAL_SECONDS": "5",
+        "SANDGATE_AUTO_REVIEW_SECONDS": "5",
+        **IdentityProvider().settings,
         "PIP_CONFIG_FILE": os.devnull,
         "PIP_EXTRA_INDEX_URL": "",
         "PIP_INDEX_URL": upstream_server.url(f"server:{INDEX_PASSWORD}@pypi.test", "/simple"),

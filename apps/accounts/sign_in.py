@@ -21,6 +21,8 @@ class AccountAdapter(DefaultAccountAdapter):
     def set_password(self, user: User, password: str) -> None:
         set_password(user=user, password=password, actor=user)
 
-    def add_message(self, request: HttpRequest, level: int, message_template: str = "", *args: Any) -> None:
-        if "password" in message_template:  # signing in and out needs no announcement
-            super().add_message(request, level, message_template, *args)
+    def add_message(
+        self, request: HttpRequest, level: int, message_template: str = "", *args: Any, **kwargs: Any
+    ) -> None:
+        if "password" in message_template or "mfa/" in message_template:  # signing in and out needs no announcement
+            super().add_message(request, level, message_template, *args, **kwargs)

@@ -152,7 +152,7 @@ class StreamOptions(Body):
 class SessionFields(Body):
     metadata: Metadata | None = None
     prompt_cache_options: PromptCacheOptions | None = None
-    review: Annotated[Any, unsupported("none")] = None
+    review: Literal["none", "auto_review"] | None = None
     spend_control: Annotated[Any, unsupported({"limit": None})] = None
     vault_ids: list[str] | None = Field(None, max_length=10)
     expires_after: Unsupported = None

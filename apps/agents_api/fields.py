@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, StringConstraints
 
 
 def unsupported(*harmless: object) -> AfterValidator:
@@ -27,9 +27,13 @@ def only_type(*supported: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-# Tags are in angle brackets, which keeps them out of an error's `param`.
+def _tag(value: Any) -> str | None:
+    """In angle brackets, which keeps it out of an error's `param`."""
+    return f"<{dict(value).get('type')}>" if isinstance(value, dict | BaseModel) else None
+
+
 BY_TYPE = Discriminator(
-    lambda value: f"<{value.get('type')}>" if isinstance(value, dict) else None,
+    _tag,
     custom_error_type="invalid_type",
     custom_error_message="expected an object with a 'type'",
 )

@@ -29,6 +29,7 @@ def new_run(access: Access, body: bodies.NewSession) -> NewRun:
         messages=[_parts(message.content) for message in messages],
         metadata=body.metadata or {},
         vault_ids=body.vault_ids or (),
+        auto_review=body.review == "auto_review",
         sandbox_mode=options.sandbox_mode,
         approval_policy=options.approval_policy,
     )

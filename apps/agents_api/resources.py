@@ -52,7 +52,7 @@ def session(run: Run, status: str | None = None) -> Json:
         "spend_control": {"limit": None, "consumed": None},
         "vault_ids": run.vault_ids,
         "expires_after": None,
-        "review": "none",
+        "review": "auto_review" if run.auto_review else "none",
         "sandgate": {
             "url": run.url,
             "sandbox_mode": run.sandbox_mode,

@@ -54,7 +54,14 @@ def update_session(request: TokenRequest, session_id: str, body: bodies.SessionC
     metadata = (body.metadata or {}) if "metadata" in body.model_fields_set else None
     agent = requests.agent_changes(body.agent)
     vault_ids = (body.vault_ids or []) if "vault_ids" in body.model_fields_set else None
-    run = update_run(access=request.auth, run_id=session_id, metadata=metadata, agent=agent, vault_ids=vault_ids)
+    run = update_run(
+        access=request.auth,
+        run_id=session_id,
+        metadata=metadata,
+        agent=agent,
+        vault_ids=vault_ids,
+        auto_review=body.review == "auto_review" if body.review else None,
+    )
     return resources.session(run)
 
 

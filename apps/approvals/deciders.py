@@ -2,9 +2,11 @@
 
 from apps.accounts.access import Access, people, people_with
 from apps.accounts.models import Role
+from apps.accounts.second_factor import has_second_factor
 from apps.policy.versions import current_policy
 from apps.runs.models import Run
 
+NEEDS_SECOND_FACTOR = "This project requires a second factor of its reviewers. Set one up in your account's menu."
 NOBODY_CAN_DECIDE = (
     "Nobody is able to decide this: the project has no active reviewer other than the run's owner. "
     "An admin can add one on the project's People page."
@@ -29,6 +31,12 @@ def refusal(access: Access, run: Run) -> str | None:
         return "Deciding needs the role reviewer in the project."
     if is_own and not own_run_exception(run):
         return "Nobody decides for their own run. Another reviewer has to."
+    if (
+        not run.is_tour
+        and current_policy(run.project_id)[1].require_second_factor
+        and not has_second_factor(access.user)
+    ):
+        return NEEDS_SECOND_FACTOR
     return None
 
 

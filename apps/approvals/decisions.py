@@ -1,57 +1,113 @@
 """The ways in which a pending approval ends."""
 
+import contextlib
+from dataclasses import dataclass, field
+
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts.access import Access
+from apps.approvals import closing, grants
 from apps.approvals.deciders import approvals_needed, own_run_exception, refusal
-from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision
+from apps.approvals.grants import Wish
+from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Grant, Scope
 from apps.approvals.selectors import get_approval
 from apps.audit.log import SYSTEM, Actor
-from apps.core.errors import Conflict, Forbidden
-from apps.core.hints import announce_on_commit
-from apps.runs.models import EventKind, ItemKind
-from apps.runs.turns import resume_if_waiting
+from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
+from apps.policy.actions import ActionKind
+from apps.policy.decide import Verdict
+from apps.policy.decide import decide as rule_on
 from apps.runs.writer import RunWriter, writing
 
 MAX_REASON_LENGTH = 4000
 
 
-def decide(*, access: Access, approval_id: str, choice: Choice, digest: str, reason: str) -> Approval:
+@dataclass(frozen=True)
+class Answer:
+    choice: Choice
+    digest: str
+    reason: str = ""
+    wish: Wish = field(default_factory=Wish)
+    is_question: bool = False
+    ends_turn: bool = False
+
+
+def decide(*, access: Access, approval_id: str, answer: Answer) -> Approval:
+    grant = None
     with writing(get_approval(access, approval_id).run_id) as writer:
         if why_not := refusal(access, writer.run):
             raise Forbidden(why_not)
         approval = get_approval(access, approval_id)
         _require_pending(approval, access)
-        if digest != approval.digest:
-            raise Conflict("The digest differs from this request's, so you decided on another action.")
-        decision = Decision(run=writer.run, approval=approval, reviewer=access.user, choice=choice, digest=digest)
-        decision.reason = reason
-        writer.save(decision)
+        _check(approval, answer)
+        decisions = [*approval.decisions.all(), _add_decision(writer, approval, access, answer)]
         exception = own_run_exception(writer.run) if writer.run.owner_id == access.user.id else ""
-        status = ApprovalStatus.APPROVED if choice == Choice.APPROVE else ApprovalStatus.DENIED
-        if choice == Choice.APPROVE and len(approval.decisions.all()) + 1 < approvals_needed(writer.run):
-            _announce(writer, approval, "approval.partly_approved", access.user, reason=reason, exception=exception)
+        details = {"reason": answer.reason, "exception": exception, "scope": answer.wish.scope}
+        if answer.choice == Choice.DENY:
+            closing.answer(writer, approval, ApprovalStatus.DENIED, access.user, **details)
+        elif len(decisions) < approvals_needed(writer.run):
+            closing.announce(writer, approval, "approval.partly_approved", access.user, **details)
         else:
-            _close(writer, approval, status, access.user, reason=reason, exception=exception)
-            _resume_for(writer, approval)
+            closing.answer(writer, approval, ApprovalStatus.APPROVED, access.user, **details)
+            grant = grants.create(writer, approval, decisions)
+    if grant:
+        _answer_those_covered(grant)
     return get_approval(access, approval_id)
 
 
 def expire_overdue(writer: RunWriter) -> None:
     for approval in _pending(writer).filter(expires_at__lte=timezone.now()):
-        _close(writer, approval, ApprovalStatus.EXPIRED, SYSTEM)
-        _resume_for(writer, approval)
+        closing.answer(writer, approval, ApprovalStatus.EXPIRED, SYSTEM)
 
 
 def cancel_pending(writer: RunWriter, *, actor: Actor, only: Q | None = None) -> None:
     for approval in _pending(writer).filter(only or Q()):
-        _close(writer, approval, ApprovalStatus.CANCELLED, actor)
+        closing.close(writer, approval, ApprovalStatus.CANCELLED, actor)
 
 
-def _resume_for(writer: RunWriter, approval: Approval) -> None:
-    if approval.item.kind != ItemKind.REQUEST:  # a turn waits only for its calls
-        resume_if_waiting(writer)
+def _check(approval: Approval, answer: Answer) -> None:
+    if answer.digest != approval.digest:
+        raise Conflict("The digest differs from this request's, so you decided on another action.")
+    if answer.choice == Choice.APPROVE and (answer.is_question or answer.ends_turn):
+        raise BadRequest("A question, or ending the turn, goes only with a denial.", param="decision")
+    if answer.choice == Choice.DENY and answer.wish != Wish():
+        raise BadRequest("Only an approval can reach further than once.", param="scope")
+    if approval.kind == ActionKind.EXPORT and (answer.is_question or answer.ends_turn):
+        raise BadRequest("No agent waits for this request, so there is no turn to end and nobody to ask.")
+    if answer.is_question and (answer.ends_turn or not answer.reason.strip()):
+        raise BadRequest(
+            "Write the question as the reason. The turn goes on, so that the agent can answer.", param="reason"
+        )
+    grants.check_wish(approval, answer.wish)
+
+
+def _add_decision(writer: RunWriter, approval: Approval, access: Access, answer: Answer) -> Decision:
+    decision = Decision(
+        run=writer.run,
+        approval=approval,
+        reviewer=access.user,
+        choice=answer.choice,
+        digest=answer.digest,
+        is_question=answer.is_question,
+        ends_turn=answer.ends_turn,
+        scope=answer.wish.scope,
+        grant_seconds=answer.wish.seconds or grants.DEFAULT_SECONDS[answer.wish.scope],
+    )
+    decision.reason, decision.prefix = answer.reason, answer.wish.prefix
+    writer.save(decision)
+    return decision
+
+
+def _answer_those_covered(grant: Grant) -> None:
+    """Requests that were already waiting. One run is locked at a time."""
+    waiting = Approval.objects.filter(status=ApprovalStatus.PENDING, run__project_id=grant.project_id)
+    for run_id in {grant.run_id} if grant.scope == Scope.RUN else set(waiting.values_list("run_id", flat=True)):
+        with contextlib.suppress(NotFound), writing(run_id) as writer:
+            for approval in _pending(writer):
+                asks = rule_on(writer.boundary, approval.action).verdict is Verdict.ASK
+                if asks and (found := grants.covering(writer.run, approval.action)):
+                    approval.grant_id = found.id
+                    closing.answer(writer, approval, ApprovalStatus.APPROVED, SYSTEM, grant_id=found.id)
 
 
 def _pending(writer: RunWriter) -> QuerySet[Approval]:
@@ -60,6 +116,8 @@ def _pending(writer: RunWriter) -> QuerySet[Approval]:
 
 def _require_pending(approval: Approval, access: Access) -> None:
     for decision in sorted(approval.decisions.all(), key=lambda each: each.id, reverse=True):
+        if approval.grant_id:
+            break
         if decision.reviewer_id == access.user.id or approval.status in (
             ApprovalStatus.APPROVED,
             ApprovalStatus.DENIED,
@@ -67,18 +125,11 @@ def _require_pending(approval: Approval, access: Access) -> None:
             verb = "approved" if decision.choice == Choice.APPROVE else "denied"
             raise Conflict(f"{decision.reviewer.username} has already {verb} this request.")
     if not approval.is_pending:
-        raise Conflict(f"This request is no longer pending: it is {approval.status}.")
+        how = (
+            " by a grant"
+            if approval.grant_id
+            else " by auto-review" * bool(approval.opinion and approval.opinion.has_decided)
+        )
+        raise Conflict(f"This request is no longer pending: it is {approval.status}{how}.")
     if approval.expires_at <= timezone.now():
         raise Conflict("This request is no longer pending: it is expired.")
-
-
-def _close(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: Actor, **details: str) -> None:
-    approval.status, approval.closed_at = status, timezone.now()
-    writer.save(approval)
-    _announce(writer, approval, f"approval.{status}", actor, **details)
-
-
-def _announce(writer: RunWriter, approval: Approval, action: str, actor: Actor, **details: str) -> None:
-    writer.emit(EventKind.ITEM_CHANGED, approval.item)
-    writer.audit(action, actor=actor, subject_id=approval.id, digest=approval.digest, **details)
-    announce_on_commit(writer.run.project_id)

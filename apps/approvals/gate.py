@@ -2,22 +2,37 @@
 
 import json
 from datetime import timedelta
+from typing import Protocol
 
 from django.utils import timezone
 
+from apps.approvals import grants
+from apps.approvals.closing import close
 from apps.approvals.deciders import why_undecidable
-from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision
+from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, RehearsalState
+from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import announce_on_commit
 from apps.core.text import shorten
 from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Ruling, Verdict, decide
+from apps.policy.risks import risks_of
 from apps.runs import calls
 from apps.runs.models import CallStatus, Item, ItemKind, ToolCall
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 
 AUDIT_ACTIONS = {Verdict.ALLOW: "action.allowed", Verdict.ASK: "action.asked", Verdict.DENY: "action.denied"}
+
+
+class Inspector(Protocol):
+    """The gate's eyes on a workspace."""
+
+    def pin(self, action: Action, replaced: Approval | None = None) -> tuple[Action, PinnedFiles]:
+        """The action with the files that it names as they are now."""
+
+    def freeze(self, action: Action) -> None:
+        """Keeps the run's other processes from changing those files before the action runs."""
 
 
 def judge(writer: RunWriter, action: Action, *, subject_id: str) -> Ruling:
@@ -43,15 +58,27 @@ def record(
     )
 
 
-def admit(writer: RunWriter, call: ToolCall, action: Action) -> None:
+def admit(
+    writer: RunWriter, call: ToolCall, action: Action, inspector: Inspector, replaced: Approval | None = None
+) -> None:
     """Judge a call. It is left queued, waiting for a reviewer, or denied."""
-    call.action, call.policy_version = action, writer.boundary.policy_version
-    ruling = judge(writer, action, subject_id=call.id)
+    ruling, files, call.grant_id = decide(writer.boundary, action), PinnedFiles(), ""
+    if ruling.verdict is Verdict.ASK:
+        action, files = inspector.pin(action, replaced)
+        if grant := grants.covering(writer.run, action):
+            ruling, call.grant_id = grants.ruling_of(grant), grant.id
+    call.action, call.policy_version, call.status = action, writer.boundary.policy_version, CallStatus.QUEUED
+    record(writer, action, ruling, subject_id=call.id)
     if ruling.verdict is Verdict.DENY:
         calls.refuse(writer, call, CallStatus.DENIED, f"Denied by policy, and not run. {ruling.because}")
     elif ruling.verdict is Verdict.ASK:
-        call.status, call.approval_id = CallStatus.WAITING, ask(writer, call.item, call.id, action, ruling).id
-        writer.save(call)
+        approval = ask(writer, call.item, call.id, action, ruling, files)
+        call.status, call.approval_id, approval.replaces_id = (
+            CallStatus.WAITING,
+            approval.id,
+            replaced.id if replaced else "",
+        )
+    writer.save(call)
 
 
 def settle(writer: RunWriter, call: ToolCall) -> None:
@@ -64,25 +91,46 @@ def settle(writer: RunWriter, call: ToolCall) -> None:
         calls.refuse(writer, call, CallStatus.DENIED, denial(approval, ", and not run"))
 
 
-def release(writer: RunWriter, call: ToolCall) -> bool:
-    """The last check before a queued call runs. It spends the call's approval, or denies the call."""
-    assert call.action is not None
-    ruling = decide(writer.boundary, call.action)
-    if not call.approval_id:
-        if ruling.verdict is not Verdict.ALLOW:  # the policy was narrowed while the call was queued
-            admit(writer, call, call.action)
-        return call.status == CallStatus.QUEUED
-    unspent = Approval.objects.filter(
-        id=call.approval_id, status=ApprovalStatus.APPROVED, used_at=None, digest=digest_of(call, call.action)
-    )
-    if ruling.verdict is Verdict.DENY:
-        admit(writer, call, call.action)
-    elif unspent.update(used_at=timezone.now()):
-        writer.audit("approval.used", actor=SYSTEM, subject_id=call.approval_id)
+def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
+    """The last check before a queued call runs. It spends the call's approval or grant, or judges the call anew."""
+    action = call.action
+    assert action is not None
+    verdict = decide(writer.boundary, action).verdict
+    approval = Approval.objects.filter(id=call.approval_id, grant_id="").first() if call.approval_id else None
+    if verdict is Verdict.ALLOW and not approval:
+        call.grant_id = ""
         return True
+    if verdict is not Verdict.DENY:
+        inspector.freeze(action)
+        if approval:
+            return not replace_if_stale(writer, call, approval, inspector) and _spend(writer, call, approval)
+        if grant := grants.covering(writer.run, pinned := inspector.pin(action)[0]):
+            call.action, call.grant_id = pinned, grant.id
+            grants.record_use(writer, grant.id, call.id)
+            return True
+    admit(writer, call, action, inspector)  # the policy, a grant or a file changed while the call was queued
+    return False
+
+
+def replace_if_stale(writer: RunWriter, call: ToolCall, approval: Approval, inspector: Inspector) -> bool:
+    if inspector.pin(approval.action)[0].pins == approval.action.pins:
+        return False
+    close(writer, approval, ApprovalStatus.STALE, SYSTEM)
+    call.approval_id = ""
+    admit(writer, call, approval.action, inspector, replaced=approval)
+    return True
+
+
+def _spend(writer: RunWriter, call: ToolCall, approval: Approval) -> bool:
+    assert call.action is not None
+    unspent = Approval.objects.filter(
+        id=approval.id, status=ApprovalStatus.APPROVED, used_at=None, digest=digest_of(call, call.action)
+    )
+    if is_spent := bool(unspent.update(used_at=timezone.now())):
+        writer.audit("approval.used", actor=SYSTEM, subject_id=approval.id)
     else:
         calls.refuse(writer, call, CallStatus.DENIED, "Not run: no unused approval matches this action.")
-    return False
+    return is_spent
 
 
 def reviewer_remark(call: ToolCall) -> str:
@@ -95,7 +143,9 @@ def digest_of(call: ToolCall, action: Action) -> str:
     return _digest(call.run_id, call.id, action)
 
 
-def ask(writer: RunWriter, item: Item, subject_id: str, action: Action, ruling: Ruling) -> Approval:
+def ask(
+    writer: RunWriter, item: Item, subject_id: str, action: Action, ruling: Ruling, files: PinnedFiles | None = None
+) -> Approval:
     run = writer.run
     approval = Approval(
         run_id=run.id,
@@ -105,7 +155,16 @@ def ask(writer: RunWriter, item: Item, subject_id: str, action: Action, ruling: 
         expires_at=timezone.now() + timedelta(seconds=writer.boundary.approval_timeout_seconds),
     )
     approval.action, approval.because = action, ruling.because
+    approval.risks = risks_of(action, files.texts if files else {})
     writer.save(approval)
+    if files:
+        writer.save(evidence := Evidence(run_id=run.id, approval=approval))
+        evidence.files = files
+    if action.kind is ActionKind.COMMAND:
+        approval.rehearsal_state = RehearsalState.PENDING if writer.boundary.policy.rehearsal else RehearsalState.OFF
+    elif run.auto_review and action.kind is ActionKind.NETWORK:  # a call's turn comes once those before it have run
+        approval.examination_due = timezone.now()
+        announce_on_commit(run.host_id)
     writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest)
     if run.active_turn_id and action.kind is not ActionKind.EXPORT:
         subject = "a setup command" if action.kind is ActionKind.SETUP else shorten(action.summary, 200)
@@ -119,6 +178,11 @@ def ask(writer: RunWriter, item: Item, subject_id: str, action: Action, ruling: 
 
 def denial(approval: Approval, consequence: str = "") -> str:
     decision = approval.decisions.filter(choice=Choice.DENY).first()
+    if approval.opinion and approval.opinion.has_decided:
+        return f"Denied by auto-review{consequence}. The reviewing model said: {approval.opinion.rationale}"
+    if decision and decision.is_question:
+        how = "Answer it in a message. If you still need this, ask again with the answer as the justification."
+        return f"Denied for now{consequence}. A reviewer has a question: {decision.reason}\n{how}"
     if decision is None:
         return f"Denied{consequence}: no reviewer decided before the request expired."
     return f"Denied by a reviewer{consequence}." + (f" Reason: {decision.reason}" if decision.reason else "")

@@ -1,10 +1,16 @@
-from django.conf import settings
-from django.db import models
+import shlex
 
-from apps.accounts.models import User
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.utils import timezone
+
+from apps.accounts.models import Project, User
+from apps.approvals.shapes import Cover, Opinion, PinnedFiles, Rehearsal
 from apps.policy.actions import Action
 from apps.runs.models import Item, RunPart
 from apps.sealing.fields import Sealed
+from apps.sealing.owners import KeyOwner
 
 
 class ApprovalStatus(models.TextChoices):
@@ -21,6 +27,23 @@ class Choice(models.TextChoices):
     DENY = "deny"
 
 
+class Scope(models.TextChoices):
+    """From the narrowest to the widest."""
+
+    ONCE = "once"
+    RUN = "run"
+    PROJECT = "project"
+
+
+class RehearsalState(models.TextChoices):
+    NONE = "none"  # it isn't a command of the agent's
+    OFF = "off"
+    PENDING = "pending"
+    READY = "ready"
+    UNAVAILABLE = "unavailable"
+    SKIPPED = "skipped"  # the request closed first
+
+
 class Approval(RunPart):
     id_prefix = "approval"
 
@@ -31,11 +54,21 @@ class Approval(RunPart):
     expires_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True)
     used_at = models.DateTimeField(null=True)  # for a connection, when the decision lapsed
+    replaces_id = models.CharField(max_length=40, blank=True)  # a request that went stale
+    grant_id = models.CharField(max_length=40, blank=True)  # that answered it while it waited
+    rehearsal_state = models.CharField(max_length=20, choices=RehearsalState, default=RehearsalState.NONE)
+    # Set while its host owes it a rehearsal or a model's opinion
+    examination_due = models.DateTimeField(null=True)
+    notices_queued = models.PositiveSmallIntegerField(default=0)  # 1 once announced, and 2 once reminded of
     sealed_action = models.BinaryField()
     sealed_because = models.BinaryField()
+    sealed_risks = models.BinaryField(default=b"")
+    sealed_opinion = models.BinaryField(default=b"")
 
     action = Sealed[Action](Action)
     because = Sealed[str](str)
+    risks = Sealed[list[str]](list[str], empty=[])
+    opinion = Sealed[Opinion | None](Opinion | None)
 
     class Meta:
         indexes = [models.Index(fields=["status", "expires_at"])]
@@ -49,6 +82,19 @@ class Approval(RunPart):
         return f"{settings.PUBLIC_URL}/approvals/{self.id}/"
 
 
+class Evidence(RunPart):
+    """A request's large parts. They come from the workspace, so they are shown only through `apps.exports`."""
+
+    id_prefix = "evidence"
+
+    approval = models.OneToOneField(Approval, models.CASCADE, related_name="evidence")
+    sealed_files = models.BinaryField()
+    sealed_rehearsal = models.BinaryField()
+
+    files = Sealed[PinnedFiles](PinnedFiles, empty=PinnedFiles())
+    rehearsal = Sealed[Rehearsal | None](Rehearsal | None)
+
+
 class Decision(RunPart):
     id_prefix = "decision"
 
@@ -56,9 +102,44 @@ class Decision(RunPart):
     reviewer = models.ForeignKey(User, models.PROTECT, related_name="+")
     choice = models.CharField(max_length=20, choices=Choice)
     digest = models.CharField(max_length=64)
+    is_question = models.BooleanField(default=False)
+    ends_turn = models.BooleanField(default=False)
+    scope = models.CharField(max_length=20, choices=Scope, default=Scope.ONCE)
+    grant_seconds = models.PositiveIntegerField(default=0)
     sealed_reason = models.BinaryField()
+    sealed_prefix = models.BinaryField(default=b"")
 
     reason = Sealed[str](str, empty="")
+    prefix = Sealed[list[str] | None](list[str] | None)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["approval", "reviewer"], name="one_decision_each")]
+
+
+class Grant(KeyOwner):
+    """Answers matching requests in advance."""
+
+    id_prefix = "grant"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="grants")
+    scope = models.CharField(max_length=20, choices=Scope)
+    # Where it was made. Deleting that run erases it.
+    run_id = models.CharField(max_length=40, db_index=True)
+    approval_id = models.CharField(max_length=40)
+    owner = models.ForeignKey(User, models.PROTECT, related_name="+")
+    approver_ids = ArrayField(models.CharField(max_length=40))  # the owner, and whoever else approved
+    expires_at = models.DateTimeField()
+    revoked_at = models.DateTimeField(null=True)
+    revoked_by = models.CharField(max_length=150, blank=True)
+    use_count = models.PositiveIntegerField(default=0)
+    sealed_cover = models.BinaryField()
+
+    cover = Sealed[Cover](Cover)
+
+    @property
+    def state(self) -> str:
+        return "revoked" if self.revoked_at else "expired" if self.expires_at <= timezone.now() else "active"
+
+    @property
+    def summary(self) -> str:
+        return f"{shlex.join(self.cover.prefix)} …" if self.cover.prefix else self.cover.action.summary

@@ -5,6 +5,7 @@ import time
 from django.db import connection, transaction
 
 from apps.accounts.access import Access
+from apps.approvals import grants
 from apps.core.hints import announce_on_commit
 from apps.operations.sweep import destroy_key
 from apps.runs.models import Tombstone
@@ -28,6 +29,7 @@ def delete_run(*, access: Access, run_id: str) -> bool:
         )
         for topic in filter(None, (run_id, run.project_id, run.host_id)):
             announce_on_commit(topic)
+        grants.erase_made_in(run_id, actor=access.user)
         blobs.delete_all_under(run_id)
         run.delete()
     destroy_key(run_id)

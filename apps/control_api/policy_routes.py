@@ -1,17 +1,23 @@
 """A project's policy."""
 
 import re
+from typing import Any
 
 from django.http import HttpResponse
-from ninja import Router
+from ninja import Query, Router, Status
 
 from apps.accounts.models import Role
 from apps.accounts.tokens import TokenRequest
-from apps.control_api.schemas import CheckOut, CheckRequest
+from apps.approvals.models import Choice
+from apps.control_api.listing import ControlQuery, listing
+from apps.control_api.schemas import CheckOut, CheckRequest, Listing, ProposalDecision, ProposalOut
+from apps.core.api import refuse_other_filters
 from apps.core.errors import BadRequest
+from apps.insights.replay import Replay, replay
 from apps.policy.decide import try_command
 from apps.policy.document import Policy
-from apps.policy.versions import current_policy, save_policy
+from apps.policy.proposals import change_policy, decide_proposal
+from apps.policy.versions import current_policy
 
 router = Router()
 
@@ -24,17 +30,37 @@ def retrieve_policy(request: TokenRequest, response: HttpResponse, slug: str) ->
     return policy
 
 
-@router.put("/projects/{slug}/policy", response=Policy)
-def replace_policy(request: TokenRequest, response: HttpResponse, slug: str, body: Policy) -> Policy:
+@router.put("/projects/{slug}/policy", response={200: Policy, 202: ProposalOut})
+def replace_policy(request: TokenRequest, response: HttpResponse, slug: str, body: Policy) -> Any:
     """Omitted keys take their defaults. With `If-Match`, a policy that was changed meanwhile gets a 409."""
     project = request.auth.project(slug, Role.ADMIN)
     seen = request.headers.get("If-Match", "").strip('"')
     if not re.fullmatch(r"[0-9]{0,9}", seen):
         raise BadRequest("If-Match takes the ETag of the policy.", param="If-Match")
     based_on = int(seen) if seen else None
-    version, policy = save_policy(project=project, policy=body, actor=request.auth.user, based_on=based_on)
-    response["ETag"] = f'"{version}"'
-    return policy
+    if proposal := change_policy(project=project, policy=body, actor=request.auth.user, based_on=based_on):
+        return Status(202, ProposalOut.of(proposal))
+    return retrieve_policy(request, response, slug)
+
+
+@router.post("/projects/{slug}/policy/replay", response=Replay)
+def replay_policy(request: TokenRequest, slug: str, body: Policy) -> Replay:
+    """Which recent actions this document would answer differently. Nothing is saved."""
+    return replay(request.auth.project(slug, Role.ADMIN).id, body)
+
+
+@router.get("/projects/{slug}/policy/proposals", response=Listing[ProposalOut])
+def list_proposals(request: TokenRequest, slug: str, query: Query[ControlQuery]) -> Listing[ProposalOut]:
+    refuse_other_filters(request.GET)
+    return listing(request.auth.project(slug, Role.ADMIN).proposals.all(), query, ProposalOut.of)
+
+
+@router.post("/projects/{slug}/policy/proposals/{proposal_id}/decision", response=ProposalOut)
+def send_proposal_decision(request: TokenRequest, slug: str, proposal_id: str, body: ProposalDecision) -> ProposalOut:
+    access, approves = request.auth, body.decision == Choice.APPROVE
+    return ProposalOut.of(
+        decide_proposal(access=access, project=access.project(slug), proposal_id=proposal_id, approves=approves)
+    )
 
 
 @router.post("/projects/{slug}/policy/check", response=CheckOut)

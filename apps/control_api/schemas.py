@@ -1,15 +1,23 @@
+import shlex
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
+from apps.accounts.access import Access
 from apps.approvals.deciders import anyone_can_decide
-from apps.approvals.decisions import MAX_REASON_LENGTH
-from apps.approvals.models import Approval, ApprovalStatus, Choice
+from apps.approvals.decisions import MAX_REASON_LENGTH, Answer
+from apps.approvals.grants import MAX_SECONDS, Wish
+from apps.approvals.models import Approval, ApprovalStatus, Choice, Evidence, Grant, RehearsalState, Scope
+from apps.approvals.shapes import Change, Opinion, Rehearsal
 from apps.audit.models import Entry
 from apps.core.api import Body
 from apps.egress.models import Cause, Connection, Details, Outcome
+from apps.exports.evidence import evidence_for
 from apps.policy.decide import Verdict
+from apps.policy.document import Policy
+from apps.policy.models import Proposal, ProposalStatus
 from apps.runs.content import Stop
 from apps.runs.models import CallStatus, Run, RunState, ToolCall
 
@@ -24,7 +32,21 @@ class DecisionRequest(Body):
     decision: Choice
     digest: str
     reason: str | None = Field(None, max_length=MAX_REASON_LENGTH)
-    scope: Literal["once"] = "once"
+    scope: Scope = Scope.ONCE
+    expires_in_seconds: int | None = Field(None, ge=1, le=MAX_SECONDS, description="Of the grant.")
+    prefix: Annotated[
+        list[str] | None, BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
+    ] = None
+    question: bool = Field(False, description="With a denial: the reason is a question for the agent.")
+    end_turn: bool = Field(False, description="With a denial.")
+
+    def as_answer(self) -> Answer:
+        wish = Wish(self.scope, self.expires_in_seconds, self.prefix)
+        return Answer(self.decision, self.digest, self.reason or "", wish, self.question, self.end_turn)
+
+
+class ProposalDecision(Body):
+    decision: Choice
 
 
 class CheckRequest(Body):
@@ -82,7 +104,7 @@ class ToolCallOut(BaseModel):
     output_bytes: int = Field(description="The true size, which may be more than is stored.")
     approval_id: str | None
     policy_version: int | None
-    grant_id: str | None = None
+    grant_id: str | None
 
     @classmethod
     def of(cls, call: ToolCall) -> "ToolCallOut":
@@ -98,6 +120,7 @@ class ToolCallOut(BaseModel):
             output_bytes=call.output_bytes,
             approval_id=call.approval_id or None,
             policy_version=call.policy_version,
+            grant_id=call.grant_id or None,
         )
 
 
@@ -107,6 +130,7 @@ class ConnectionOut(Details):
     cause: Cause
     in_setup: bool
     approval_id: str | None
+    grant_id: str | None
     policy_version: int | None
     sent_bytes: int
     received_bytes: int
@@ -116,13 +140,16 @@ class ConnectionOut(Details):
     @classmethod
     def of(cls, row: Connection) -> "ConnectionOut":
         plain = {name: getattr(row, name) for name in cls.model_fields.keys() - Details.model_fields.keys()}
-        return cls.model_validate({**plain, **dict(row.details), "approval_id": row.approval_id or None})
+        return cls.model_validate(
+            {**plain, **dict(row.details), "approval_id": row.approval_id or None, "grant_id": row.grant_id or None}
+        )
 
 
 class DecisionOut(BaseModel):
     reviewer: str
     decision: Choice
     reason: str
+    scope: Scope
     time: datetime
 
 
@@ -139,10 +166,26 @@ class ApprovalOut(BaseModel):
     url: str
     created_at: datetime
     expires_at: datetime
-    rehearsal: None = None
+    risks: list[str]
+    rehearsal: Rehearsal | None = Field(description="Null until `rehearsal_state` is `ready`.")
+    rehearsal_state: RehearsalState
+    files: dict[str, str] = Field(description="The text of the files in `action.pins`.")
+    replaces: str | None = Field(description="The request that went stale.")
+    changes_since: list[Change] = Field(description="How the files differ from those of that request.")
+    grant_id: str | None = Field(description="The grant that answered it.")
+    auto_review: Opinion | None
 
     @classmethod
-    def of(cls, approval: Approval) -> "ApprovalOut":
+    def all(cls, access: Access, approvals: Sequence[Approval]) -> list["ApprovalOut"]:
+        evidence = evidence_for(access, approvals)
+        return [cls._of(each, evidence.get(each.id) or Evidence()) for each in approvals]
+
+    @classmethod
+    def of(cls, access: Access, approval: Approval) -> "ApprovalOut":
+        return cls.all(access, [approval])[0]
+
+    @classmethod
+    def _of(cls, approval: Approval, evidence: Evidence) -> "ApprovalOut":
         return cls(
             id=approval.id,
             run_id=approval.run_id,
@@ -157,6 +200,7 @@ class ApprovalOut(BaseModel):
                     reviewer=each.reviewer.username,
                     decision=Choice(each.choice),
                     reason=each.reason,
+                    scope=Scope(each.scope),
                     time=each.created_at,
                 )
                 for each in approval.decisions.all()
@@ -164,7 +208,48 @@ class ApprovalOut(BaseModel):
             url=approval.url,
             created_at=approval.created_at,
             expires_at=approval.expires_at,
+            risks=approval.risks,
+            rehearsal=evidence.rehearsal if approval.rehearsal_state == RehearsalState.READY else None,
+            rehearsal_state=RehearsalState(approval.rehearsal_state),
+            files=evidence.files.texts,
+            replaces=approval.replaces_id or None,
+            changes_since=evidence.files.changes,
+            grant_id=approval.grant_id or None,
+            auto_review=approval.opinion,
         )
+
+
+class GrantOut(BaseModel):
+    id: str
+    state: str = Field(description="`active`, `expired` or `revoked`.")
+    scope: Scope
+    run_id: str
+    approval_id: str
+    owner: str
+    action: dict[str, Any]
+    prefix: list[str] | None
+    use_count: int
+    created_at: datetime
+    expires_at: datetime
+
+    @classmethod
+    def of(cls, grant: Grant) -> "GrantOut":
+        special = {"owner": grant.owner.username, "action": grant.cover.action.as_json(), "prefix": grant.cover.prefix}
+        return cls.model_validate({name: getattr(grant, name) for name in cls.model_fields.keys() - special} | special)
+
+
+class ProposalOut(BaseModel):
+    id: str
+    status: ProposalStatus
+    author: str
+    decided_by: str
+    based_on: int
+    document: Policy
+    created_at: datetime
+
+    @classmethod
+    def of(cls, proposal: Proposal) -> "ProposalOut":
+        return cls.model_validate(proposal, from_attributes=True)
 
 
 class SubmittedChanges(BaseModel):

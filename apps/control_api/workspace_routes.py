@@ -41,4 +41,4 @@ def submit_patch(request: TokenRequest, run_id: str, root: str = ".") -> Submitt
     run = get_run(request.auth, run_id)
     approval = get_approval(request.auth, workspace.submit_changes(access=request.auth, run=run, root=root).id)
     artifact = workspace.submitted_patches(run).get(approval_id=approval.id)
-    return SubmittedChanges(artifact_id=artifact.id, approval=ApprovalOut.of(approval))
+    return SubmittedChanges(artifact_id=artifact.id, approval=ApprovalOut.of(request.auth, approval))

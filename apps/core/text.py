@@ -1,9 +1,12 @@
 """Hygiene for text and bytes that came from outside."""
 
 import re
+import unicodedata
 from typing import Any
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
+# Letters and marks by category, which still draw nothing
+_BLANK_GLYPHS = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
 
 
 def well_formed(text: str) -> str:
@@ -32,6 +35,11 @@ def whole_characters(data: bytes) -> bytes:
             length = 2 if byte < 0xE0 else 3 if byte < 0xF0 else 4
             return data[:-back] if back < length else data
     return data
+
+
+def is_hidden(char: str) -> bool:
+    """Whether it could make a text read differently from how it runs."""
+    return char not in " \t\n" and (unicodedata.category(char)[0] in "CZ" or bool(_BLANK_GLYPHS.match(char)))
 
 
 def shorten(text: str, limit: int) -> str:

@@ -24,9 +24,8 @@ class Form(forms.Form):
             self.add_error(None, error.message)
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
-            self.add_error(
-                None, f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}."
-            )
+            place, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+            self.add_error(None, f"{place}: {cause}.".removeprefix(": "))
 
     @property
     def status(self) -> int:

@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Keyword, Name, Number, String
+from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from apps.dashboard.presentation import revealed
 
@@ -34,6 +34,9 @@ COLOURS = (
     (Number, "number"),
     (Keyword, "keyword"),
     (Name.Tag, "keyword"),
+    (Name.Builtin, "name"),
+    (Name.Variable, "number"),
+    (Operator, "keyword"),
     (Name.Function, "name"),
     (Name.Class, "name"),
 )
@@ -59,6 +62,12 @@ class Highlighter:
         lines, lexer = text.removesuffix("\n").split("\n"), _lexer(path)
         pieces = (lines[start : start + PIECE_LINES] for start in range(0, len(lines), PIECE_LINES))
         return [html for piece in pieces for html in self._lines(lexer, piece)]
+
+    def command(self, text: str) -> SafeString:
+        """Every character of it, exactly."""
+        if "\r" in text or text.count("\n") > PIECE_LINES:
+            return revealed(text)
+        return mark_safe("\n".join(self._lines(_lexer("sh"), text.split("\n"))))
 
     def diff(self, text: str, *, with_names: bool = False) -> Iterator[Row]:
         lexer, old, new, in_hunk = None, 0, 0, False

@@ -5,6 +5,7 @@ from django.http import HttpRequest
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.approvals.selectors import count_awaiting
+from apps.runs.selectors import OVERSEERS
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:
@@ -18,6 +19,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
             "pending": count_awaiting(access),
             "starts_runs": bool(access.project_ids(Role.MEMBER)),
             "reads_audit": bool(access.project_ids(Role.COMPLIANCE)),
+            "oversees": bool(access.project_ids(*OVERSEERS)),
             "administered": access.project_ids(Role.ADMIN),
             "has_many_projects": len(access.roles) > 1,
         }

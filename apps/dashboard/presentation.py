@@ -1,12 +1,14 @@
 """Template filters and tags that every page has."""
 
 import json
-import unicodedata
 from datetime import datetime
 
 from django import template
+from django.conf import settings
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
+
+from apps.core.text import is_hidden
 
 register = template.Library()
 
@@ -23,6 +25,8 @@ STATES = {
     "stopped": ("bad", "stop"),
     "failed": ("bad", "cross"),
     "denied": ("bad", "slash"),
+    "active": ("good", "check"),
+    "revoked": ("neutral", "slash"),
     "allowed": ("good", "check"),
     "held": ("attention", "pause"),
     "refused": ("bad", "slash"),
@@ -32,8 +36,11 @@ STATES = {
     "interrupted": ("attention", "alert"),
 }
 PATCH_LINES = {"+": "added", "-": "removed", "*": "file", "@": "hunk"}
-# Letters and marks by category, which still draw nothing
-BLANK_GLYPHS = "\u034f\u115f\u1160\u2800\u3164\uffa0"
+
+
+@register.simple_tag
+def single_sign_on_name() -> str:
+    return settings.OIDC_NAME if settings.OIDC_ISSUER else ""
 
 
 @register.simple_tag
@@ -58,6 +65,8 @@ def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms"
     minutes, seconds = divmod(milliseconds / 1000, 60)
+    if minutes >= 120:
+        return f"{minutes / 60:.1f} h"
     return f"{minutes:.0f} min {seconds:.0f} s" if minutes else f"{seconds:.1f} s"
 
 
@@ -71,7 +80,7 @@ def revealed(text: str) -> SafeString:
     """Shows the characters that could make a command read differently from how it runs."""
     if text.isascii() and text.isprintable():
         return escape(text)
-    return mark_safe("".join(_reveal(char) if _is_hidden(char) else escape(char) for char in text))
+    return mark_safe("".join(_reveal(char) if is_hidden(char) else escape(char) for char in text))
 
 
 @register.filter
@@ -98,10 +107,6 @@ def line_count(text: str) -> int:
 @register.filter
 def as_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
-
-
-def _is_hidden(char: str) -> bool:
-    return char not in " \t\n" and (unicodedata.category(char)[0] in "CZ" or char in BLANK_GLYPHS)
 
 
 def _reveal(char: str) -> str:

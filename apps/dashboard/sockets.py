@@ -58,6 +58,7 @@ class LiveSocket(AsyncJsonWebsocketConsumer):
         except SandgateError:
             await self.close()
             return
+        self.roles = access.roles
         await self.accept()
         self.pump = asyncio.create_task(self._pump([access.user.id, *topics]))
 
@@ -91,7 +92,11 @@ class LiveSocket(AsyncJsonWebsocketConsumer):
                 was_hinted = bool(message and message.get("more")) or await listener.wait(POLL_SECONDS)
 
     def _read(self, was_hinted: bool) -> Message | None:
-        return self.read(self._access(), was_hinted)
+        access = self._access()
+        if any(not roles <= access.roles.get(project_id, frozenset()) for project_id, roles in self.roles.items()):
+            raise Forbidden("A role was removed, so the page shows more than it should.")
+        self.roles = access.roles
+        return self.read(access, was_hinted)
 
     def _access(self) -> Access:
         request = HttpRequest()

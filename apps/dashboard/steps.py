@@ -10,11 +10,11 @@ from django.utils.safestring import SafeString
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
-from apps.approvals.deciders import approvals_needed, own_run_exception, refusal, why_undecidable
-from apps.approvals.models import Approval, ApprovalStatus
+from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import with_decisions
 from apps.core.text import decode
 from apps.dashboard.ansi import html_lines, split_lines
+from apps.dashboard.requests import Request, requests_for
 from apps.exports.artifacts import review_states
 from apps.policy.document import PROTECTED_NAMES
 from apps.runs.models import CallStatus, Item, ItemKind, Run, ToolCall
@@ -27,24 +27,6 @@ CALL_KINDS = (ItemKind.CALL, ItemKind.SETUP)
 UNSHOWN_KINDS = (ItemKind.APPROVAL_NOTICE, ItemKind.FUNCTION_RESULT)
 UNFOLDED_LINES = 12
 FOLDED_LINES = 300
-
-
-@dataclass(frozen=True)
-class Request:
-    """An approval, as one person sees it."""
-
-    approval: Approval
-    refusal: str = ""
-    nobody_can_decide: str = ""
-    is_own: bool = False
-    needed: int = 1
-
-    @property
-    def version(self) -> str:
-        """Changes whenever the request must be drawn again."""
-        return (
-            f"{self.approval.status}{len(self.approval.decisions.all())}{'-undecidable' * bool(self.nobody_can_decide)}"
-        )
 
 
 @dataclass
@@ -73,34 +55,16 @@ def shown_items(run: Run) -> QuerySet[Item]:
     return Item.objects.filter(run=run).exclude(kind__in=UNSHOWN_KINDS).select_related("call", "turn")
 
 
-def requests_for(access: Access, approvals: Sequence[Approval]) -> list[Request]:
-    """Each approval must have its run loaded."""
-    standing: dict[tuple[str, str, bool], dict[str, Any]] = {}
-    requests = []
-    for approval in approvals:
-        run = approval.run
-        key = (run.project_id, run.owner_id, run.is_tour)
-        if approval.is_pending and key not in standing:
-            standing[key] = {
-                "refusal": refusal(access, run) or "",
-                "nobody_can_decide": why_undecidable(run),
-                "needed": approvals_needed(run),
-                "is_own": run.owner_id == access.user.id and bool(own_run_exception(run)),
-            }
-        facts = standing[key] if approval.is_pending else {}
-        if facts and any(each.reviewer_id == access.user.id for each in approval.decisions.all()):
-            facts = {**facts, "refusal": "You have approved this. It waits for another reviewer."}
-        requests.append(Request(approval, **facts))
-    return requests
-
-
 def steps_for(access: Access, run: Run, items: Sequence[Item]) -> list[Step]:
     steps = [Step(item, item.call if item.kind in CALL_KINDS else None) for item in items]
     calls = [step.call for step in steps if step.call]
     of_calls = Q(id__in=[call.approval_id for call in calls])
     standalone = Q(item_id__in=[item.id for item in items if item.kind == ItemKind.REQUEST])
     approvals = list(with_decisions(run.approval_set.filter(of_calls | standalone)))
-    requests = {request.approval.item_id: request for request in requests_for(access, approvals)}
+    requests = {
+        request.approval.item_id: request
+        for request in requests_for(access, approvals, with_evidence=[each for each in approvals if each.is_pending])
+    }
     outputs = excerpts(calls)
     for step in steps:
         step.request = requests.get(step.item.id)

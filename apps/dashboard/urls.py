@@ -1,13 +1,17 @@
 from allauth.account import views as allauth
-from django.urls import path
+from allauth.socialaccount.providers.openid_connect import views as oidc
+from django.urls import include, path
 from django.views.generic import RedirectView
 
 from apps.dashboard.views import (
     approvals,
     audit,
     folders,
+    grants,
+    insights,
     model,
     new_run,
+    notifications,
     people,
     policy,
     projects,
@@ -27,7 +31,16 @@ urlpatterns = [
     path("accounts/login/", allauth.login, name="account_login"),
     path("accounts/logout/", allauth.logout, name="account_logout"),
     path("accounts/password/change/", allauth.password_change, name="account_change_password"),
+    path("accounts/password/set/", allauth.password_set, name="account_set_password"),
     path("accounts/inactive/", allauth.account_inactive, name="account_inactive"),
+    path("accounts/reauthenticate/", allauth.reauthenticate, name="account_reauthenticate"),
+    path("accounts/2fa/", include("allauth.mfa.urls")),
+    path("accounts/oidc/<provider_id>/login/", sign_in.with_provider(oidc.login), name="openid_connect_login"),
+    path(
+        "accounts/oidc/<provider_id>/login/callback/",
+        sign_in.with_provider(oidc.callback),
+        name="openid_connect_callback",
+    ),
     path("accounts/link/", sign_in.link),
     path("start/", run_list.start, name="start"),
     path("runs/", run_list.run_list, name="runs"),
@@ -50,7 +63,13 @@ urlpatterns = [
     path("runs/<str:run_id>/resume/", run_actions.resume, name="resume"),
     path("runs/<str:run_id>/delete/", run_actions.delete, name="delete"),
     path("approvals/", approvals.inbox, name="approvals"),
+    path("approvals/queue/", approvals.queue, name="queue"),
+    path("approvals/deny/", approvals.deny_many, name="deny_many"),
+    path("approvals/insights/", insights.insights, name="insights"),
+    path("approvals/grants/", grants.grant_list, name="grants"),
+    path("approvals/grants/<str:grant_id>/", grants.grant, name="grant"),
     path("approvals/<str:approval_id>/", approvals.detail, name="approval"),
+    path("approvals/<str:approval_id>/pane/", approvals.pane, name="pane"),
     path("approvals/<str:approval_id>/decision/", approvals.decision, name="decision"),
     path("approvals/<str:approval_id>/preview/", approvals.preview, name="preview"),
     path("approvals/<str:approval_id>/file/", approvals.file, name="reviewed_file"),
@@ -63,6 +82,8 @@ urlpatterns = [
     path("projects/<slug:slug>/policy/", policy.editor, name="policy"),
     path("projects/<slug:slug>/policy/check/", policy.check, name="check_command"),
     path("projects/<slug:slug>/policy/<int:number>/", policy.version, name="policy_version"),
+    path("projects/<slug:slug>/policy/proposals/<str:proposal_id>/", policy.proposal, name="proposal"),
+    path("projects/<slug:slug>/notifications/", notifications.notifications, name="notifications"),
     path("projects/<slug:slug>/vaults/", vaults.vaults, name="vaults"),
     path("projects/<slug:slug>/vaults/<str:vault_id>/", vaults.vault, name="vault"),
     path("projects/<slug:slug>/vaults/<str:vault_id>/<str:credential_id>/", vaults.credential, name="credential"),

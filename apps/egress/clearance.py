@@ -100,6 +100,8 @@ class Clearance:
             raise Blocked(Cause.WITHDRAWN, "It was closed, because the policy's network.hosts changed its address.")
         has_lapsed = ticket.standing.approval_id and ruling.verdict is Verdict.ASK
         because = "Its approval ended with the turn." if has_lapsed else ruling.because
+        if ticket.standing.grant_id and ruling.verdict is Verdict.ASK:
+            because = "Its grant has ended."
         raise Blocked(Cause.WITHDRAWN, f"It was closed while open. {because}", ruling.remedy)
 
     async def _abandonment(self, client: Peer) -> Ticket:

@@ -55,8 +55,14 @@ class Ledger:
             standing = connections.admit(writer, action, subject_id=row.id, waited_for=waited_for)
             row.verdict, row.policy_version = OUTCOMES[standing.ruling.verdict], writer.boundary.policy_version
             row.approval_id = standing.approval_id or row.approval_id
-            row.cause = Cause.REVIEW if row.approval_id else Cause.POLICY
-            facts = {"host": action.host, "port": action.port, "because": standing.ruling.because}
+            row.grant_id = standing.grant_id or row.grant_id
+            row.cause = Cause.REVIEW if row.approval_id or row.grant_id else Cause.POLICY
+            facts = {
+                "host": action.host,
+                "port": action.port,
+                "is_registry": action.is_registry,
+                "because": standing.ruling.because,
+            }
             row.details = row.details.model_copy(update=facts)
             writer.save(row)
             mapped = writer.boundary.policy.network.hosts.get(action.destination.host)
@@ -66,8 +72,8 @@ class Ledger:
         """How open and held connections stand now. `traffic` has the byte counts that have grown."""
         for connection_id, (sent, received) in traffic.items():
             Connection.objects.filter(id=connection_id, ended_at=None).update(sent_bytes=sent, received_bytes=received)
-        boundary = boundary_of(self._run())
-        standings = connections.standings(self.run_id, boundary, actions)
+        boundary = boundary_of(run := self._run())
+        standings = connections.standings(run, boundary, actions)
         return {
             action: Ticket(each, boundary.policy.network.hosts.get(action.host or ""))
             for action, each in standings.items()

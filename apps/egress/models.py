@@ -36,6 +36,7 @@ FAILURES = (Cause.LOOKUP, Cause.UNREACHABLE, Cause.CERTIFICATE, Cause.BAD_RESPON
 class Details(BaseModel):
     host: str = ""
     port: int | None = None
+    is_registry: bool | None = None
     because: str = ""
     remedy: str = ""
     credentials: list[str] = []  # the names of those that were used on it
@@ -52,6 +53,7 @@ class Connection(RunPart):
     cause = models.CharField(max_length=20, choices=Cause, default=Cause.POLICY)
     in_setup = models.BooleanField(default=False)
     approval_id = models.CharField(max_length=40, blank=True)
+    grant_id = models.CharField(max_length=40, blank=True)
     policy_version = models.PositiveIntegerField(null=True)
     sent_bytes = models.BigIntegerField(default=0)
     received_bytes = models.BigIntegerField(default=0)

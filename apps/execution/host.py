@@ -41,7 +41,7 @@ class LocalHost:
         self.is_closing = False
         self._runs: dict[str, RunSandboxes] = {}
         self._leases: set[Lease] = set()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     @property
     def runs(self) -> list[RunSandboxes]:
@@ -79,13 +79,17 @@ class LocalHost:
         run.fence += 1
         run.host_id, run.due_at = self.id, lease_end()
         with self._lock:
-            sandboxes = RunSandboxes(run, self.backend)
-            if run.has_sandbox:
-                sandboxes = self._runs.setdefault(run.id, sandboxes)
-            self._leases.add(lease := Lease(run, sandboxes))
+            self._leases.add(lease := Lease(run, self.sandboxes_of(run)))
         return lease
 
+    def sandboxes_of(self, run: Run) -> RunSandboxes:
+        """Call this under the run's lock."""
+        with self._lock:
+            sandboxes = RunSandboxes(run, self.backend)
+            return self._runs.setdefault(run.id, sandboxes) if run.has_sandbox else sandboxes
+
     def return_lease(self, lease: Lease) -> None:
+        lease.sandboxes.thaw(lease)
         lease.sandboxes.used_at = time.monotonic()
         self._leases.discard(lease)
 

@@ -43,6 +43,10 @@ class RunSandboxes:
         self._main: Sandbox | None = None
         self._main_spec: SandboxSpec | None = None
         self._siblings: list[Sandbox] = []
+        self._rehearsal: Sandbox | None = None
+        self._rehearsing = threading.Lock()
+        self._frozen_for: object = None
+        self.frozen_count = 0
 
     def start(self, run: Run, call: ToolCall, terms: Terms) -> Process:
         action = call.action
@@ -68,6 +72,35 @@ class RunSandboxes:
         with self._filling:
             self._require_open()
             yield
+
+    @contextlib.contextmanager
+    def rehearsing(self, spec: SandboxSpec) -> Iterator[Sandbox]:
+        """One at a time. Its overlay can be read until the block ends."""
+        with self._rehearsing:
+            try:
+                with self._lock:
+                    self._require_open()
+                    self._rehearsal = self.backend.start(spec)
+                with contextlib.closing(self._rehearsal):
+                    yield self._rehearsal
+            finally:
+                self.backend.discard_rehearsal(self.run_id)
+
+    def freeze(self, holder: object) -> None:
+        with self._lock:
+            self._frozen_for = holder
+            self.frozen_count = sum(sandbox.freeze() for sandbox in filter(None, [self._main, *self._siblings]))
+
+    def thaw(self, holder: object) -> None:
+        """A task that has lost its lease can't undo a later one's freeze."""
+        with self._lock:
+            if self._frozen_for is holder:
+                self._frozen_for, self.frozen_count = None, 0
+                for sandbox in filter(None, [self._main, *self._siblings]):
+                    sandbox.thaw()
+
+    def is_frozen_for(self, holder: object) -> bool:
+        return self._frozen_for is holder
 
     def learn(self, secrets: Secrets) -> None:
         """A value stays masked after it is rotated or revoked."""
@@ -108,15 +141,15 @@ class RunSandboxes:
 
     def end_all(self) -> None:
         with self._lock:
-            for sibling in self._siblings:
-                sibling.close()
+            for sandbox in filter(None, [*self._siblings, self._rehearsal]):
+                sandbox.close()
             self.end_main()
 
     def shut(self) -> None:
         """End every sandbox, and start no more."""
         self._is_shut = True
         self.end_all()
-        with self._filling:
+        with self._filling, self._rehearsing:
             return
 
     def _require_open(self) -> None:

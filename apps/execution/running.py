@@ -24,6 +24,7 @@ __all__ = ["Flight", "Patience", "SandboxError", "land", "launch", "outcome", "w
 
 KILLED = 137
 LEASE_CHECK_SECONDS = 0.2
+WERE_PAUSED = "Your other processes were paused until now, as they are for any approved command. They go on now."
 RESTARTED = "A protected path was replaced, so the sandbox restarted: its background processes and /tmp are gone."
 
 
@@ -99,6 +100,8 @@ def land(lease: Lease, writer: RunWriter, flight: Flight) -> ToolCall:
         process.sandbox.close()
         if lease.sandboxes.check_protection():
             lines.append(RESTARTED)
+    if lease.sandboxes.is_frozen_for(lease) and lease.sandboxes.frozen_count and source.is_open:
+        lines.append(WERE_PAUSED)
     if source.id == call.id:
         call = source
     else:

@@ -12,6 +12,7 @@ from apps.core.paths import relative_path
 from apps.core.text import well_formed
 from apps.environments.archives import BadArchive
 from apps.execution.endings import SETUP_INTERRUPTED
+from apps.execution.inspector import WorkspaceInspector
 from apps.execution.lease import Lease
 from apps.execution.running import Patience, land, launch, outcome, wait_for_any
 from apps.execution.setup_steps import Step, command_steps, entry_steps
@@ -124,7 +125,7 @@ class _Setup:
         return self._require_success(step, call)
 
     def _gate(self, writer: RunWriter, step: Step, call: ToolCall | None) -> ToolCall:
-        writer.run.environment_state = EnvironmentState.PREPARING
+        writer.run.environment_state, inspector = EnvironmentState.PREPARING, WorkspaceInspector(self._lease)
         if call:
             gate.settle(writer, call)
         else:
@@ -132,10 +133,11 @@ class _Setup:
             call = calls.add_call(
                 writer, item, Invocation(call_id=f"setup_{item.position}", name="setup", arguments="")
             )
-            gate.admit(writer, call, step.action)
-        if call.status == CallStatus.QUEUED and gate.release(writer, call):
-            calls.mark_running(writer, call)
-        elif call.status == CallStatus.WAITING:
+            gate.admit(writer, call, step.action, inspector)
+        while call.status == CallStatus.QUEUED:
+            if gate.release(writer, call, inspector):
+                calls.mark_running(writer, call)
+        if call.status == CallStatus.WAITING:
             turns.park(writer)
         return call
 

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apps.core.hints import hint_thread, listen
 from apps.execution.endings import confirm_stop
+from apps.execution.examiner import Examiner
 from apps.execution.host import LocalHost, surviving
 from apps.execution.models import Host
 from apps.execution.recording import record_unrecorded
@@ -29,7 +30,7 @@ RECORD_SECONDS = 0.1
 class Watch:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
-        self._hinted = threading.Event()
+        self._hinted, self._asked = threading.Event(), threading.Event()
         self._ending: dict[str, threading.Thread] = {}  # by run id
 
     def start(self) -> None:
@@ -44,6 +45,7 @@ class Watch:
             self._end_idle_runs,
         )
         self._repeat("recorder", threading.Event(), RECORD_SECONDS / 2, self._record_output)
+        self._repeat("examine", self._asked, POLL_SECONDS, Examiner(self._host, self._asked).examine_requests)
         answerer = Answerer(self._host.id, partial(answer, self._host.backend))
         self._repeat("relay", threading.Event(), RECORD_SECONDS / 2, answerer.take_requests)
 
@@ -63,6 +65,7 @@ class Watch:
             while True:
                 if await listener.wait(POLL_SECONDS):
                     self._hinted.set()
+                    self._asked.set()
 
     def _end_runs(self) -> None:
         """Each on a thread of its own: a large workspace can take minutes to remove."""

@@ -10,7 +10,7 @@ from apps.execution.endings import cancel_turn
 from apps.harness.tools import ARGUMENTS
 from apps.runs import calls
 from apps.runs.content import AgentConfig, ItemContent, Part
-from apps.runs.creation import attach_vaults
+from apps.runs.creation import attach_vaults, set_auto_review
 from apps.runs.models import CallStatus, EventKind, ItemKind, ItemStatus, Run, RunState, Submission
 from apps.runs.selectors import get_run, pending_function_calls, require_owner
 from apps.runs.turns import add_message, resume_if_waiting
@@ -63,6 +63,7 @@ def update_run(
     metadata: dict[str, str] | None,
     agent: dict[str, object],
     vault_ids: Sequence[str] | None = None,
+    auto_review: bool | None = None,
 ) -> Run:
     """`agent` holds the AgentConfig fields to replace."""
     require_owner(access, get_run(access, run_id))
@@ -70,6 +71,8 @@ def update_run(
         run = writer.run
         if metadata is not None:
             run.metadata = metadata
+        if auto_review is not None:
+            set_auto_review(run, writer.boundary.policy, auto_review)
         if vault_ids is not None:
             _require_not_tour(run)
             attach_vaults(access, run, run.environment, vault_ids)
@@ -79,7 +82,12 @@ def update_run(
             check_tools(run.agent, has_sandbox=run.has_sandbox)
         writer.emit(EventKind.RUN_CHANGED)
         writer.audit(
-            "run.updated", actor=access.user, metadata=metadata is not None, agent=sorted(agent), vault_ids=vault_ids
+            "run.updated",
+            actor=access.user,
+            metadata=metadata is not None,
+            agent=sorted(agent),
+            vault_ids=vault_ids,
+            auto_review=auto_review,
         )
         announce_on_commit(run.project_id)
     return get_run(access, run_id)

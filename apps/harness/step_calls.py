@@ -4,8 +4,13 @@ import itertools
 import math
 import time
 
+from django.utils import timezone
+
 from apps.approvals import gate
+from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
+from apps.core.hints import announce_on_commit
 from apps.core.text import decode
+from apps.execution.inspector import WorkspaceInspector
 from apps.execution.lease import Lease
 from apps.execution.recording import SANDBOX_ENDED, record_progress
 from apps.execution.running import Flight, land, launch, outcome, wait_for_any
@@ -29,6 +34,9 @@ class StepCalls:
         self._calls = {call.id: call for call in step_calls}
         self._flights: list[Flight] = []
         self._starting: tuple[ToolCall, Terms] | None = None
+        self._inspector = WorkspaceInspector(lease)
+        self._frozen_for = ""  # the call during which all else is held still
+        self._has_news = False  # since the waiting calls were last examined
 
     @property
     def all(self) -> list[ToolCall]:
@@ -44,6 +52,7 @@ class StepCalls:
 
     def judge(self, writer: RunWriter) -> None:
         """All at once, so that a reviewer sees every request of the step together."""
+        self._has_news = True
         typed: dict[int, str] = {}  # by session: the unfinished line, once the earlier calls have run
         for call in self.all:
             try:
@@ -51,7 +60,7 @@ class StepCalls:
             except MalformedCall as error:
                 calls.refuse(writer, call, CallStatus.FAILED, f"Malformed call, not run: {error}")
                 continue
-            gate.admit(writer, call, action)
+            gate.admit(writer, call, action, self._inspector)
             if call.status == CallStatus.QUEUED and is_function_call(call):
                 call.status = CallStatus.WAITING
 
@@ -62,6 +71,7 @@ class StepCalls:
             if process and not process.has_ended:
                 self._flights.append(Flight(call, patience_for(call.invocation), time.monotonic(), process))
             elif call.status not in (CallStatus.QUEUED, CallStatus.WAITING):
+                self._has_news = True
                 if process:
                     self._calls[call.id] = call = record_progress(writer, process)
                     writer.flush()
@@ -71,15 +81,44 @@ class StepCalls:
 
     def advance(self, writer: RunWriter) -> None:
         """Record what has happened, and commit to the next call that can start."""
+        sandboxes = self._lease.sandboxes
         for flight in [flight for flight in self._flights if flight.is_due]:
             self._flights.remove(flight)
-            self._calls[flight.call.id] = land(self._lease, writer, flight)
+            self._calls[flight.call.id], self._has_news = land(self._lease, writer, flight), True
+            if flight.call.id == self._frozen_for:
+                self._thaw()
         self._settle_waiting(writer)
         while (call := self._next_queued()) and time.monotonic() >= self._earliest_start(call):
-            if gate.release(writer, call):
+            if gate.release(writer, call, self._inspector):
                 calls.mark_running(writer, call)
                 self._starting = (call, Terms.of(writer.run, writer.boundary))
+                self._frozen_for = call.id if sandboxes.is_frozen_for(self._lease) else ""
                 return
+            self._thaw()
+            self._has_news = True
+        if self._has_news and not self._flights and any(map(_awaits_reviewer, self.unanswered)):
+            self._bring_requests_up_to_date(writer)
+
+    def _thaw(self) -> None:
+        self._lease.sandboxes.thaw(self._lease)
+        self._frozen_for = ""
+
+    def _bring_requests_up_to_date(self, writer: RunWriter) -> None:
+        """The calls before them have run, and may have changed what they name or would do."""
+        self._has_news = False
+        writer.flush()
+        pending = Approval.objects.filter(run=writer.run, status=ApprovalStatus.PENDING).select_related("item")
+        waiting = {call.approval_id: call for call in self.unanswered if _awaits_reviewer(call)}
+        for approval in pending.filter(id__in=waiting):
+            gate.replace_if_stale(writer, waiting[approval.id], approval, self._inspector)
+        writer.flush()
+        due = pending.filter(id__in=[call.approval_id for call in waiting.values()])
+        if not writer.run.auto_review:
+            due = due.filter(rehearsal_state__in=[RehearsalState.PENDING, RehearsalState.READY])
+        if due.update(examination_due=timezone.now()):
+            announce_on_commit(writer.run.host_id)
+        if self._next_queued():  # a grant, or a wider policy, covers what replaced one
+            self.advance(writer)
 
     def work(self) -> None:
         """Outside any transaction: start the committed call, and wait until there is more to record."""
@@ -107,9 +146,11 @@ class StepCalls:
         return next((call for call in in_line if call.status == CallStatus.QUEUED), None)
 
     def _earliest_start(self, call: ToolCall) -> float:
-        """Only commands overlap. A patch or typed input runs alone."""
+        """Only commands overlap. A patch, typed input or an approved command runs alone."""
         if not self._flights:
             return 0
+        if self._frozen_for:
+            return math.inf
         involved = [call, *(flight.call for flight in self._flights)]
         if all(each.action and each.action.kind is ActionKind.COMMAND for each in involved):
             return self._flights[-1].started + HEAD_START_SECONDS

@@ -161,6 +161,7 @@ def _stdin_action(arguments: WriteStdin, sandboxes: RunSandboxes, typed: dict[in
         session_id=arguments.session_id,
         chars=arguments.chars,
         command=process.action.command,
+        workdir=process.action.workdir,
         escalated=process.action.escalated,
     )
 

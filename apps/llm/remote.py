@@ -111,8 +111,8 @@ class RemoteModel:
 
 
 class _Deadline:
-    def __init__(self) -> None:
-        self._end = time.monotonic() + TRIAL_SECONDS
+    def __init__(self, seconds: int) -> None:
+        self._seconds, self._end = seconds, time.monotonic() + seconds
 
     def add(self, delta: Delta) -> None:
         pass
@@ -122,14 +122,18 @@ class _Deadline:
 
     def tick(self) -> None:
         if time.monotonic() > self._end:
-            raise ModelError("request_timeout", f"did not answer within {TRIAL_SECONDS} seconds")
+            raise ModelError("request_timeout", f"did not answer within {self._seconds} seconds")
 
 
 def try_endpoint(endpoint: Endpoint) -> None:
     """Ask the endpoint's default model for one word. Raises ModelError with the cause."""
     question = UserMessage([Part(text="Reply with the word: ready")])
     request = Request(AgentConfig(model=endpoint.default_model), "This is a connection test.", [], [question])
-    RemoteModel(endpoint, attempts=1).reply(request, _Deadline())
+    ask_once(endpoint, request, TRIAL_SECONDS)
+
+
+def ask_once(endpoint: Endpoint, request: Request, seconds: int) -> Reply:
+    return RemoteModel(endpoint, attempts=1).reply(request, _Deadline(seconds))
 
 
 def reach_endpoint(endpoint: Endpoint) -> str | None:

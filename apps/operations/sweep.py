@@ -8,6 +8,7 @@ from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
 from apps.environments.uploads import delete_expired_uploads
 from apps.execution.host import surviving
+from apps.notifications.outbox import queue_notices
 from apps.runs.models import Run, RunState, Tombstone
 from apps.runs.turns import requeue, wake
 from apps.runs.writer import RunWriter, writing
@@ -25,6 +26,8 @@ def sweep() -> None:
     for tombstone in Tombstone.objects.filter(key_destroyed=False):
         with surviving("destroying a key"):
             destroy_key(tombstone.run_id)
+    with surviving("queueing notices"):
+        queue_notices()
     with surviving("deleting expired uploads"):
         delete_expired_uploads()
     Session.objects.filter(expire_date__lt=now).delete()

@@ -16,6 +16,17 @@ class ActionKind(StrEnum):
     NETWORK = "network"
 
 
+class Pin(BaseModel):
+    """A workspace file that a command names, as it was when the command asked."""
+
+    model_config = ConfigDict(frozen=True)
+
+    path: str
+    fingerprint: str
+    size: int = 0
+    target: str = ""  # where it leads, if that is through a link
+
+
 class Action(BaseModel):
     """What the gate judges and a reviewer approves: everything that decides what will happen."""
 
@@ -31,6 +42,7 @@ class Action(BaseModel):
     session_id: int | None = None
     chars: str | None = None
     typed_before: str | None = None  # the start of the line that `chars` continues
+    pins: list[Pin] | None = None
     patch: str | None = None
     paths: list[str] | None = None
     name: str | None = None
@@ -48,6 +60,11 @@ class Action(BaseModel):
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in self.model_dump(mode="json").items() if value is not None}
+
+    @property
+    def script(self) -> str:
+        """The shell text that it runs or types, if any."""
+        return (self.typed_before or "") + (self.chars or "") if self.kind is ActionKind.STDIN else self.command or ""
 
     @property
     def destination(self) -> Destination:

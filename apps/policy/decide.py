@@ -86,7 +86,7 @@ def _ruling(boundary: Boundary, action: Action) -> Ruling:
 
 def _finding(rules: Rules, action: Action) -> Finding | None:
     if action.kind is ActionKind.STDIN:
-        return judge_typed(rules, (action.typed_before or "") + (action.chars or ""))
+        return judge_typed(rules, action.script)
     # A setup step with a name is Sandgate's own script, which no rule was written for.
     if action.kind is ActionKind.COMMAND or (action.kind is ActionKind.SETUP and not action.name):
         return judge_script(rules, action.command or "")

@@ -3,9 +3,9 @@ import ipaddress
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from apps.core.hosts import clean_host, host_entry, trimmed
 from apps.core.paths import relative_path
@@ -96,7 +96,18 @@ class Policy(BaseModel):
     approvals_required: int = Field(1, ge=1)
     approval_timeout_seconds: int = Field(86400, ge=1, le=MAX_APPROVAL_SECONDS)
     protected_paths: Annotated[list[Annotated[str, AfterValidator(protectable)]], Field(max_length=32), Unique] = []
+    rehearsal: bool = True
+    auto_review: Literal["off", "advise", "decide"] = "off"
+    auto_review_model: Annotated[Text, Field(max_length=200)] = ""
+    require_second_factor: bool = False
+    require_second_admin: bool = False
     host_notes: dict[HostEntry, HostNote] = Field({}, description="Why each entry of network.allow is there.")
+
+    @model_validator(mode="after")
+    def _auto_review_has_a_model(self) -> Self:
+        if self.auto_review != "off" and not self.auto_review_model.strip():
+            raise ValueError("auto_review needs an auto_review_model, or a run's owner could choose the judge")
+        return self
 
     def as_lines(self) -> list[str]:
         """For people to read and compare."""
@@ -104,7 +115,10 @@ class Policy(BaseModel):
         whys = {entry: f"  # {note.why}" for entry, note in self.host_notes.items() if note.why}
         settings = self.model_dump(mode="json", exclude={"rules", "network", "protected_paths", "host_notes"})
         return [
-            *(f"{name}: {str(value).lower()}" for name, value in settings.items()),
+            *(
+                f"{name}: {str(value).lower() if isinstance(value, bool) else value}"
+                for name, value in settings.items()
+            ),
             *(f"protected_paths: {path}" for path in self.protected_paths),
             f"network.unlisted: {network.unlisted}",
             *(f"network.allow: {entry}{whys.get(entry, '')}" for entry in network.allow),

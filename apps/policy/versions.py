@@ -6,7 +6,7 @@ from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Conflict, NotFound
 from apps.core.hints import announce_on_commit
 from apps.policy.document import HostNote, Policy
-from apps.policy.models import PolicyVersion
+from apps.policy.models import PolicyVersion, ProposalStatus
 from apps.policy.rules import BadRules, compile_rules
 
 
@@ -43,6 +43,7 @@ def save_policy(*, project: Project, policy: Policy, actor: Actor, based_on: int
         document = policy.model_dump(mode="json")
         PolicyVersion.objects.create(project=project, number=latest + 1, document=document, author=actor.username)
         audit.record("policy.saved", actor=actor, project_id=project.id, version=latest + 1, policy=document)
+        project.proposals.filter(status=ProposalStatus.PENDING).update(status=ProposalStatus.STALE)
         announce_on_commit(project.id)
     return latest + 1, policy
 

@@ -31,6 +31,7 @@ class NewRun:
     approval_policy: ApprovalPolicy | None = None
     is_tour: bool = False
     vault_ids: Sequence[str] = ()
+    auto_review: bool = False
 
 
 def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
@@ -50,9 +51,16 @@ def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
         environment_state=EnvironmentState.PENDING if new.environment else EnvironmentState.NONE,
     )
     attach_vaults(access, run, environment, new.vault_ids)
+    set_auto_review(run, policy, new.auto_review)
     with under_new_key(run.id):
         _store(run, new, manifest.store(environment, run.id))
     return run
+
+
+def set_auto_review(run: Run, policy: Policy, wanted: bool) -> None:
+    if wanted and policy.auto_review == "off":
+        raise Forbidden("This project's policy doesn't allow auto-review.", param="review")
+    run.auto_review = wanted
 
 
 def attach_vaults(
@@ -78,6 +86,7 @@ def _store(run: Run, new: NewRun, environment: EnvironmentConfig) -> None:
         approval_policy=run.approval_policy,
         network=environment.network.model_dump(exclude_defaults=True),
         vault_ids=run.vault_ids,
+        auto_review=run.auto_review,
         folders=[folder.model_dump() for folder in environment.folders],
     )
     for message in new.messages:

@@ -129,6 +129,7 @@ class Run(Identified, Metered):
     first_policy_version = models.PositiveIntegerField(null=True)
     policy_version = models.PositiveIntegerField(null=True)
     vault_ids = ArrayField(models.CharField(max_length=40), default=list)
+    auto_review = models.BooleanField(default=False)
     has_direct_folder = models.BooleanField(default=False)
     environment_state = models.CharField(max_length=20, choices=EnvironmentState)
     limits_by = models.CharField(max_length=20, blank=True)  # "cgroup" or "rlimit", once a sandbox has run
@@ -251,6 +252,7 @@ class ToolCall(RunPart):
     # A command that outlasts its wait is answered while it is still running.
     is_answered = models.BooleanField(default=False)
     approval_id = models.CharField(max_length=40, blank=True)
+    grant_id = models.CharField(max_length=40, blank=True)
     policy_version = models.PositiveIntegerField(null=True)
     started_at = models.DateTimeField(null=True)
     duration_ms = models.PositiveIntegerField(null=True)

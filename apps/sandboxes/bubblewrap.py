@@ -32,6 +32,8 @@ from apps.sandboxes.protocol import (
 )
 from apps.sandboxes.run_folder import RunFolder
 from apps.sandboxes.supervised import SupervisorLink, host_thread
+from apps.sandboxes.tree import Tree
+from apps.sandboxes.untrusted_files import remove_tree
 from sandgate_sandbox import bubblewrap
 from sandgate_sandbox.bubblewrap import Launched, LaunchError, Mount, User
 from sandgate_sandbox.cgroups import Cgroup
@@ -40,6 +42,7 @@ SCRATCH_BYTES = 512 * 2**20
 MAX_FILE_BYTES = 8 * 2**30
 START_SECONDS = 20
 KILL_SECONDS = 5
+REHEARSAL_FILE_BYTES = 256 * 2**20
 
 
 class BubblewrapSandbox:
@@ -52,7 +55,9 @@ class BubblewrapSandbox:
         self.ended: Future[None] = Future()
         self._complaint = ""
         self._link = SupervisorLink(
-            heartbeat_seconds=settings.LEASE_SECONDS / 4, single_command=spec.is_sibling, on_lost=self._end
+            heartbeat_seconds=settings.LEASE_SECONDS / 4,
+            single_command=spec.is_sibling or spec.is_rehearsal,
+            on_lost=self._end,
         )
         launched = host_thread.submit(self._launch(mounts, user)).result()
         with open(launched.info_fd, "rb") as info, launched.handout:
@@ -76,6 +81,16 @@ class BubblewrapSandbox:
 
     def signal(self, handle: int, number: int) -> None:
         self._link.send({"op": "signal", "id": handle, "signal": number})
+
+    def freeze(self) -> int:
+        try:
+            return self._link.freeze().result(KILL_SECONDS) if self.is_alive else 0
+        except TimeoutError:
+            self.close()
+            return 0
+
+    def thaw(self) -> None:
+        self._link.send({"op": "thaw"})
 
     def protects_its_paths(self) -> bool:
         # Comparing inode numbers isn't enough: `rm -rf .git; git init` often gets the same one back.
@@ -109,8 +124,12 @@ class BubblewrapSandbox:
     def _apply_limits(self) -> None:
         """No command has started yet, so each will inherit these."""
         memory, processes = settings.SANDBOX_MEMORY_BYTES, settings.SANDBOX_PROCESSES
-        self._rlimits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": MAX_FILE_BYTES, "RLIMIT_NPROC": processes}
-        cgroup = _cgroup(self._spec.run_id)
+        self._rlimits = {
+            "RLIMIT_CORE": 0,
+            "RLIMIT_FSIZE": REHEARSAL_FILE_BYTES if self._spec.is_rehearsal else MAX_FILE_BYTES,
+            "RLIMIT_NPROC": processes,
+        }
+        cgroup = _cgroup(self._spec.run_id, self._spec.is_rehearsal)
         self.limits_by = "rlimit"
         with contextlib.suppress(OSError):
             if cgroup.create(memory_bytes=memory, processes=processes):
@@ -160,9 +179,17 @@ class BubblewrapBackend:
                 raise SandboxError(f"every sandbox can read {shared}, so the data folder can't be inside it")
         folder = RunFolder(spec.run_id)
         with _as_sandbox_error(), contextlib.ExitStack() as stack:
-            if spec.mode is SandboxMode.WORKSPACE_WRITE:
+            if spec.mode is SandboxMode.WORKSPACE_WRITE and not spec.is_rehearsal:
                 folder.placeholders.make(spec.folders, folder.user)
             return BubblewrapSandbox(spec, mounts_for(spec, stack), folder.user)
+
+    def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:
+        return {place: Tree(path / "upper") for place, path in RunFolder(run_id, mounted).overlays.items()}
+
+    def discard_rehearsal(self, run_id: str) -> None:
+        _cgroup(run_id, is_rehearsal=True).remove()
+        with _as_sandbox_error():
+            remove_tree(RunFolder(run_id).rehearsal)
 
     def outputs(self, run_id: str) -> Iterator[OutputFile]:
         with _as_sandbox_error():
@@ -189,11 +216,13 @@ class BubblewrapBackend:
 
 def _release(run_id: str) -> None:
     _cgroup(run_id).remove()
+    _cgroup(run_id, is_rehearsal=True).remove()
     RunFolder(run_id).placeholders.remove()
 
 
-def _cgroup(run_id: str) -> Cgroup:
-    return Cgroup(f"sandgate-{run_id}")
+def _cgroup(run_id: str, is_rehearsal: bool = False) -> Cgroup:
+    """A rehearsal has its own, so that it can't starve the agent's processes."""
+    return Cgroup(f"sandgate-{run_id}" + "-rehearsal" * is_rehearsal)
 
 
 @contextlib.contextmanager

@@ -5,14 +5,14 @@ import os
 import re
 from pathlib import Path
 
-from apps.core.paths import WORKSPACE
+from apps.core.paths import INSTALLED
 
 GONE_OR_NOT_OURS = (errno.ENOENT, errno.ESRCH, errno.EINVAL, errno.EACCES, errno.EPERM)
 
 
 def processes_of(run_id: str) -> list[int]:
-    """Every process on this machine that has the run's workspace mounted at /workspace."""
-    mark = f"/{run_id}/workspace {WORKSPACE} ".encode()
+    """Every process on this machine that has the run's /opt/env mounted, as each of its sandboxes does."""
+    mark = f"/{run_id}/env {INSTALLED} ".encode()
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         try:

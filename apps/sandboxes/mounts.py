@@ -3,9 +3,10 @@
 import contextlib
 import os
 import stat
+from dataclasses import replace
 from pathlib import PurePosixPath
 
-from apps.core.paths import INSTALLED, WORKSPACE, is_within, relative_path
+from apps.core.paths import INSTALLED, WORKSPACE, is_within, relative_path, workspace_path
 from apps.policy.document import SandboxMode
 from apps.sandboxes.protocol import SandboxSpec, UnprotectablePath
 from apps.sandboxes.run_folder import RunFolder
@@ -25,7 +26,16 @@ def mounts_for(spec: SandboxSpec, handles: contextlib.ExitStack) -> list[Mount]:
     mounts = [
         Mount(handles.enter_context(opened(source, os.O_PATH)), target, is_open) for source, target, is_open in own
     ]
-    return mounts + workspace_mounts(spec, handles)
+    mounts += workspace_mounts(spec, handles)
+    return _overlaid(folder, mounts) if spec.is_rehearsal else mounts
+
+
+def _overlaid(folder: RunFolder, mounts: list[Mount]) -> list[Mount]:
+    """No real folder stays writable. The parents of protected paths are mounts only to keep them in place."""
+    folder.make_overlays()
+    overlays = {HOME: "", **{workspace_path(place): str(path) for place, path in folder.overlays.items()}}
+    kept = (mount for mount in mounts if not mount.writable or mount.target in overlays)
+    return [replace(mount, overlay=overlays[mount.target]) if mount.writable else mount for mount in kept]
 
 
 def workspace_mounts(spec: SandboxSpec, handles: contextlib.ExitStack) -> list[Mount]:

@@ -30,6 +30,8 @@ class SandboxSpec:
     is_setup: bool = False
     # It runs one command and ends with it, and shares no home folder with the run's other sandboxes.
     is_sibling: bool = False
+    # It sees the workspace and the home folder through overlays, and changes neither.
+    is_rehearsal: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ class Sandbox(Protocol):
 
     def signal(self, handle: int, number: int) -> None: ...
 
+    def freeze(self) -> int:
+        """Holds still the processes that it has now, and returns their number. If it can't, it ends."""
+
+    def thaw(self) -> None: ...
+
     def protects_its_paths(self) -> bool:
         """False once a protected path has appeared, or was replaced from outside this sandbox."""
 
@@ -100,6 +107,11 @@ class Backend(Protocol):
     def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace: ...
 
     def start(self, spec: SandboxSpec) -> Sandbox: ...
+
+    def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:
+        """The upper layer of each overlay, by its place in the workspace."""
+
+    def discard_rehearsal(self, run_id: str) -> None: ...
 
     def outputs(self, run_id: str) -> Iterator[OutputFile]: ...
 

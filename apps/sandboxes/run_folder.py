@@ -1,6 +1,7 @@
 """`runs/<id>/` on a host: the only place where a run's content lies unsealed."""
 
 import contextlib
+import itertools
 import os
 import secrets
 import shutil
@@ -31,6 +32,7 @@ class RunFolder:
         self.home = self.path / "home"
         self.installed = self.path / "env"
         self.baseline = self.path / "baseline"
+        self.rehearsal = self.path / "rehearsal"
         self.placeholders = Placeholders(self.path / "placeholders")
         self._mounted = mounted
 
@@ -63,6 +65,20 @@ class RunFolder:
         for each in self._mounted:
             check_mountable(each, self.user)
         _make_virtual_environment(Tree(self.installed, self.user))
+
+    @property
+    def overlays(self) -> dict[str, Path]:
+        """A rehearsal's folder for each writable place in the workspace."""
+        places = [".", *(relative_path(each.path) for each in self._mounted if each.mode == "direct")]
+        return {place: self.rehearsal / str(number) for number, place in enumerate(places)}
+
+    def make_overlays(self) -> None:
+        remove_tree(self.rehearsal)
+        self.rehearsal.mkdir()
+        if user := self.user:
+            os.chown(self.rehearsal, user.uid, user.gid)
+        for folder, name in itertools.product(self.overlays.values(), ("upper", "work")):
+            Tree(self.rehearsal, user).make_folder(f"{folder.name}/{name}")
 
     def remove(self) -> None:
         self.placeholders.remove()

@@ -5,6 +5,7 @@ import itertools
 import logging
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, cast
 
 from apps.core.loops import LoopThread
@@ -28,6 +29,7 @@ class SupervisorLink(asyncio.Protocol):
         self._decoder = frames.Decoder()
         self._handles = itertools.count(1)
         self._listeners: dict[int, CommandListener] = {}
+        self._freezes: dict[int, Future[int]] = {}
 
     def start(self, command: Command, rlimits: dict[str, int], listener: CommandListener) -> int:
         request = {
@@ -43,6 +45,12 @@ class SupervisorLink(asyncio.Protocol):
         }
         host_thread.loop.call_soon_threadsafe(self._start, request, command.stdin, listener)
         return handle
+
+    def freeze(self) -> Future[int]:
+        """Gives the number of processes, once they are all still."""
+        self._freezes[handle := next(self._handles)] = frozen = Future[int]()
+        self.send({"op": "freeze", "id": handle})
+        return frozen
 
     def send(self, header: dict[str, Any], body: bytes = b"") -> None:
         host_thread.loop.call_soon_threadsafe(self._send, header, body)
@@ -65,12 +73,16 @@ class SupervisorLink(asyncio.Protocol):
         self._on_lost()
         while self._listeners:
             self._listeners.popitem()[1].on_closed()
+        while self._freezes:
+            self._freezes.popitem()[1].set_result(0)
         self.settled.set()
 
     def _receive(self, header: dict[str, Any], body: bytes) -> None:
         if header["op"] == "ready":
             self.is_alive = True
             self.settled.set()
+        elif header["op"] == "frozen":
+            self._freezes.pop(header["id"]).set_result(_bounded(header["count"], 2**22))
         elif header["op"] == "output":
             self._listeners[header["id"]].on_output(body, _bounded(header["skipped"], 2**40))
         elif header["op"] == "exit":

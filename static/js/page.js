@@ -1,5 +1,6 @@
 // What every page does: the pending count, times, dialogs and small form behaviours.
 
+import { notify } from "./notify.js";
 import { keepOpen } from "./socket.js";
 import { showTimes } from "./times.js";
 
@@ -9,6 +10,7 @@ function showPending(count) {
   const badge = document.getElementById("pending-count");
   if (count > Number(badge.textContent)) {
     document.getElementById("announcer").textContent = `Requests waiting for you: ${count}`;
+    notify(count);
   }
   badge.textContent = count;
   badge.hidden = !count;

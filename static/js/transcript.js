@@ -1,34 +1,11 @@
 // Keeps a run's page current. The server sends whole steps, and each replaces its earlier self.
 
 import { keepOpen } from "./socket.js";
-import { showTimes } from "./times.js";
+import { activate, parse, replace } from "./swap.js";
 
 const FOLLOW_WITHIN_PIXELS = 160;
 const run = document.querySelector("[data-run]").dataset;
 const transcript = document.getElementById("transcript"); // on that tab only
-
-function parse(html) {
-  const template = document.createElement("template");
-  template.innerHTML = html;
-  return template.content.firstElementChild;
-}
-
-function activate(element) {
-  htmx.process(element);
-  showTimes(element);
-}
-
-// What the reader opened, typed or focused stays as it was.
-function replace(old, fresh) {
-  const folds = old.querySelectorAll("details");
-  fresh.querySelectorAll("details").forEach((fold, index) => (fold.open ||= folds[index]?.open));
-  const [typed, field] = [old, fresh].map((root) => root.querySelector("textarea"));
-  if (typed && field) field.value = typed.value;
-  const focused = old.contains(document.activeElement) && document.activeElement;
-  old.replaceWith(fresh);
-  if (focused) (focused === typed ? field : document.getElementById(focused.id))?.focus({ preventScroll: true });
-  activate(fresh);
-}
 
 function place(step) {
   const old = document.getElementById(step.id);

@@ -11,6 +11,7 @@ from tests.support.clients import inline, message_event
 
 EVERYONE = {"owner", "teammate", "reviewer", "operator", "officer", "admin"}
 SEES_RUN = EVERYONE - {"teammate"}
+OVERSEES = SEES_RUN - {"owner"}
 ANYONE = EVERYONE | {"outsider"}
 STARTS_RUNS = {"owner", "teammate", "admin", "outsider"}
 OWNER, ADMIN = {"owner"}, {"admin"}
@@ -68,6 +69,21 @@ ROUTES = {
     **{f"{method} projects/<slug>/templates/new/": STARTS_RUNS - {"outsider"} for method in ("GET", "POST")},
     **{f"{method} projects/<slug>/templates/<template>/": OWNER | ADMIN for method in ("GET", "POST")},
     **{f"GET v1/files/<file>{path}": DELETES for path in ("", "/content")},
+    **{f"GET {path}": ANYONE for path in ("approvals/queue/", "approvals/grants/", "api/v1/grants")},
+    **{f"GET {path}": OVERSEES for path in ("approvals/grants/<grant>/", "api/v1/grants/<grant>")},
+    **{
+        f"{method} projects/<slug>/{path}": ADMIN
+        for method in ("GET", "POST")
+        for path in ("notifications/", "policy/proposals/<proposal>/")
+    },
+    "GET approvals/insights/": OVERSEES | {"outsider"},
+    "GET approvals/<approval>/pane/": SEES_RUN,
+    "POST approvals/deny/": ANYONE,  # each request is checked on its own
+    "POST approvals/grants/<grant>/": REVIEWS,
+    "DELETE api/v1/grants/<grant>": REVIEWS,
+    f"GET {POLICY}/proposals": ADMIN,
+    f"POST {POLICY}/proposals/<proposal>/decision": ADMIN,
+    f"POST {POLICY}/replay": ADMIN,
     "POST projects/<slug>/policy/check/": ADMIN,
     f"POST {POLICY}/check": EVERYONE,
     f"PUT {POLICY}": ADMIN,
@@ -109,6 +125,7 @@ BODIES = {
     "stop": {"reason": "A test"},
     "decision": {"decision": "deny", "digest": "another"},
     "messages": {"message": "true"},
+    f"{POLICY}/proposals/<proposal>/decision": {"decision": "deny"},
     "check": {"command": "true"},
     "policy": {"approvals_required": 1},
     "credentials": {
@@ -134,31 +151,48 @@ def test_the_table_knows_every_route():
     assert declared - PUBLIC == {route.split()[1] for route in ROUTES}
 
 
-def things_to_name(cast):
+def a_run(cast):
     cast.set_policy(artifact_review=True)
     handle = cast.owner.finish("echo hi > outputs/a")
     cast.set_policy()
-    credential = cast.admin.add_credential("a-secret-value", "api.test")
-    cast.owner.web.post(
-        "/tokens/", data={"label": "spare", "holder": f"{cast.owner.name} in {cast.project}", "days": 7}
-    )
     return {
         "run": handle.id,
+        "environment": handle.id.replace("run_", "env_"),
         "turn": handle.turn.id,
         "item": handle.items[1].id,
         "call": handle.calls[0]["id"],
         "artifact": cast.owner.sessions.artifacts.list(handle.id).data[0].id,
         "approval": handle.pending()["id"],
-        "environment": handle.id.replace("run_", "env_"),
-        "vault": credential.vault_id,
-        "credential": credential.id,
-        "template": cast.owner.sdk.beta.agents.environments.templates.create(name="spare").id,
-        "file": cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data").id,
-        "number": "0",
-        "slug": cast.project.slug,
-        "user": cast.teammate.user.id,
-        "token": cast.owner.user.tokens.latest("id").id,
     }
+
+
+def a_vault(cast):
+    credential = cast.admin.add_credential("a-secret-value", "api.test")
+    return {"vault": credential.vault_id, "credential": credential.id}
+
+
+def a_grant(cast):
+    cast.reviewer.decide(cast.owner.start("!true").pending(), scope="run")
+    return {"grant": cast.project.grants.latest("id").id}
+
+
+def a_token(cast):
+    cast.owner.web.post(
+        "/tokens/", data={"label": "spare", "holder": f"{cast.owner.name} in {cast.project}", "days": 7}
+    )
+    return {"token": cast.owner.user.tokens.latest("id").id}
+
+
+MAKERS = {
+    "run": a_run,
+    "vault": a_vault,
+    "grant": a_grant,
+    "token": a_token,
+    "template": lambda cast: {"template": cast.owner.sdk.beta.agents.environments.templates.create(name="spare").id},
+    "file": lambda cast: {"file": cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data").id},
+    "proposal": lambda cast: {"proposal": cast.project.proposals.create(based_on=0, document={}).id},
+    "slug": lambda cast: {"slug": cast.project.slug, "user": cast.teammate.user.id, "number": "0"},
+}
 
 
 def status_of(person, route, names):
@@ -180,19 +214,21 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
         http = httpx2.Client(base_url=cast.url)
         web = httpx2.Client(base_url=cast.url, cookies={"csrftoken": "c" * 32}, headers={"X-CSRFToken": "c" * 32})
 
-    names = things_to_name(cast)
+    names = {name: value for make in MAKERS.values() for name, value in make(cast).items()}
     for route, allowed in ROUTES.items():
         assert status_of(Stranger, route, names) == 401, route
         for name in ANYONE - allowed:
             is_runs = re.search("<run>|<approval>|<environment>", route)
-            is_hidden = "<file>" in route or (name == "teammate" and is_runs)
+            is_hidden = (
+                "<file>" in route or ("<grant>" in route and name not in OVERSEES) or (name == "teammate" and is_runs)
+            )
             cannot_know_of_it = name == "outsider" or is_hidden
             expected = (404,) if cannot_know_of_it else (403, 404) if "<token>" in route else (403,)
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
         for name in allowed:
             assert status_of(getattr(cast, name), route, names) in (200, 202, 302, 400, 409), (route, name)
             if re.search("DELETE|delete|revoke", route):
-                names = things_to_name(cast)
+                names |= MAKERS[re.search(r"<(\w+)>", route)[1]](cast)
 
 
 def test_lists_show_only_what_their_reader_may_see(cast):

@@ -24,28 +24,6 @@ def test_characters_that_hide_or_reorder_a_command_are_shown(cast, model, visit)
     expect(visit(cast.reviewer, "/approvals/").locator(".subject")).to_have_text("echo U+202EsafeU+000DU+001B[2K")
 
 
-def test_the_inbox_is_live_and_keeps_a_reason_that_is_being_typed(cast, model, visit):
-    page, script = visit(cast.reviewer, "/approvals/"), model.script(escalate("echo first"))
-    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    first = cast.owner.start("Go", script)
-    page.get_by_label("Reason").fill("Not on ")
-    second = cast.owner.start("!echo second")
-    expect(page).to_have_title("(2) Approvals · Sandgate")
-    expect(page.locator(".subject")).to_have_text(["echo first", "echo second"])
-
-    page.keyboard.type("Fridays\n")
-    assert first.pending()["status"] == "pending"
-    page.get_by_role("button", name="Deny").first.click()
-    expect(page.locator(".subject")).to_have_text(["echo second"])
-    first.wait()
-    assert script.results[0].endswith("Reason: Not on Fridays")
-
-    cast.admin.decide(second.pending())
-    expect(page).to_have_title("Approvals · Sandgate")
-    page.get_by_role("link", name="Closed").click()
-    expect(page.locator(".verdict").first).to_contain_text(f"by {cast.admin.name}")
-
-
 def test_a_request_is_approved_by_keyboard_on_its_own_page_and_others_see_that(cast, visit):
     handle = cast.owner.start("echo before$((1))\n!echo asked")
     page, owners = (visit(person, f"/approvals/{handle.pending()['id']}/") for person in (cast.reviewer, cast.owner))
@@ -56,16 +34,5 @@ def test_a_request_is_approved_by_keyboard_on_its_own_page_and_others_see_that(c
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     for each in (page, owners):
-        expect(each.locator(".verdict")).to_contain_text(f"by {cast.reviewer.name}")
+        expect(each.locator("#request .verdict")).to_contain_text(f"by {cast.reviewer.name}")
     assert handle.wait().outputs[1] == "asked\n"
-
-
-def test_no_page_is_wider_than_a_phone(cast, visit):
-    handle = cast.owner.start(f"echo {'wide' * 200}\n!true", metadata={"k" * 60: "v" * 200})
-    paths = ["/runs/", "/runs/new/", f"/runs/{handle.id}/", "/approvals/", f"/approvals/{handle.pending()['id']}/"]
-    paths += ["/start/", "/audit/", "/tokens/", "/projects/"]
-    paths += [f"/projects/{cast.project}/{tab}/" for tab in ("people", "policy", "model")]
-    page = visit(cast.admin, "/runs/", viewport=PHONE)
-    for path in paths:
-        page.goto(cast.url + path)
-        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path

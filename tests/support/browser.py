@@ -11,7 +11,8 @@ expect.set_options(timeout=20_000)
 def chromium():
     with sync_playwright() as playwright:
         quiet = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"]
-        yield playwright.chromium.launch(executable_path=programs.chromium(), args=quiet)
+        lean = ["--disable-gpu", "--disable-software-rasterizer", "--disable-site-isolation-trials"]
+        yield playwright.chromium.launch(executable_path=programs.chromium(), args=[*quiet, *lean])
 
 
 class Windows:
@@ -23,7 +24,7 @@ class Windows:
         self.problems = []
 
     def open(self, url, cookies=None, **options):
-        context = self._browser.new_context(**options)
+        context = self._browser.new_context(reduced_motion="reduce", **options)  # a spinner keeps a core busy
         self._contexts.append(context)
         origin = "/".join(url.split("/")[:3])
         context.add_cookies([{"name": name, "value": value, "url": origin} for name, value in (cookies or {}).items()])

@@ -170,6 +170,10 @@ class RunHandle:
         """Waits for the oldest pending approval."""
         return eventually(lambda: self.owner.get("/approvals", run=self.id, status="pending")["data"])[0]
 
+    def rehearsed(self):
+        """The oldest pending approval, once its rehearsal is over."""
+        return eventually(lambda: (approval := self.pending())["rehearsal_state"] != "pending" and approval)
+
     def send(self, text):
         self.owner.sessions.events.create(self.id, events=[message_event(text)])
         return self

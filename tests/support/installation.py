@@ -25,7 +25,7 @@ def scratch_folder():
 
 
 def without_sandgate_settings():
-    ours = ("SANDGATE_", "DATABASE_URL", "REDIS_URL", "OPENAI_", "DJANGO_ALLOW_ASYNC_UNSAFE")
+    ours = ("SANDGATE_", "DATABASE_URL", "REDIS_URL", "OPENAI_", "DJANGO_ALLOW_ASYNC_UNSAFE", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 
 

@@ -34,6 +34,9 @@ class NewRunForm(EnvironmentForm):
     project = forms.ChoiceField()
     template = forms.ChoiceField(required=False, help_text="What you leave empty below comes from it.")
     vaults = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
+    auto_review = forms.BooleanField(
+        required=False, label="Auto-review its requests, if the project allows that"
+    )
     title = forms.CharField(required=False, max_length=100, help_text="By default, the task's first line.")
     instructions = Text(required=False, help_text="Added to the base prompt.")
     sandbox_mode = forms.ChoiceField(required=False, choices=[AS_THE_PROJECT, *same(SandboxMode)])
@@ -87,6 +90,7 @@ def _new_run(given: dict[str, Any], environment: NewEnvironment) -> NewRun:
         agent=AgentConfig(model=given["model"], instructions=given["instructions"] or None),
         environment=environment,
         vault_ids=given["vaults"],
+        auto_review=given["auto_review"],
         messages=[[Part(text=given["task"])]],
         title=given["title"],
         sandbox_mode=SandboxMode(given["sandbox_mode"]) if given["sandbox_mode"] else None,

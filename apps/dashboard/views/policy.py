@@ -1,133 +1,24 @@
 """The policy's editor, its history, and trying a command against it."""
 
+import hashlib
 from typing import Any
 
-from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
-from apps.core.errors import BadRequest
-from apps.core.hosts import clean_host, host_entry, is_address
-from apps.dashboard.forms import Form, Lines, Text
 from apps.dashboard.guard import PageRequest, page
-from apps.policy import document
+from apps.dashboard.policy_form import PolicyForm, as_typed
+from apps.insights.replay import replay
+from apps.insights.suggestions import suggestions_for
 from apps.policy.decide import try_command
-from apps.policy.document import ApprovalPolicy, Policy, SandboxMode, differences
-from apps.policy.versions import check_rules, current_policy, policy_version, save_policy
+from apps.policy.document import Policy, differences
+from apps.policy.models import ProposalStatus
+from apps.policy.proposals import change_policy, decide_proposal, get_proposal
+from apps.policy.versions import current_policy, policy_version
 
 HISTORY = 20
-EXAMPLE_RULE = 'prefix_rule(pattern=["git", "push"], decision="prompt", justification="It publishes.")'
-NETWORK_FIELDS = ("allow", "deny", "unlisted", "hosts")
-
-
-def _mapping(line: str) -> tuple[str, str]:
-    if len(words := line.replace("=", " ").split()) != 2:
-        raise ValueError("type a name and then its address, as in git.internal 10.0.0.5")
-    words = words[::-1] if is_address(words[0]) and not is_address(words[1]) else words  # as in /etc/hosts
-    return clean_host(words[0]), document.ip_address(words[1])
-
-
-class ExplainedHosts(Lines):
-    def entry(self, text: str, comment: str) -> tuple[str, str]:
-        return super().entry(text, comment), comment.strip()
-
-
-class PolicyForm(Form):
-    based_on = forms.IntegerField(required=False, widget=forms.HiddenInput)
-    sandbox_mode = forms.ChoiceField(
-        widget=forms.RadioSelect,
-        choices=[
-            (SandboxMode.READ_ONLY, "read-only: every write to the workspace needs an escalation"),
-            (SandboxMode.WORKSPACE_WRITE, "workspace-write: only protected paths, such as .git, need one"),
-            (SandboxMode.FULL_ACCESS, "danger-full-access: the whole workspace is writable, and still nothing else"),
-        ],
-    )
-    protected_paths = Lines(
-        document.protectable,
-        label="More protected paths",
-        rows=2,
-        placeholder=".github/workflows",
-        help_text=f"One a line, besides {', '.join(document.PROTECTED_NAMES)}. Each only where it exists.",
-    )
-    approval_policy = forms.ChoiceField(
-        widget=forms.RadioSelect,
-        choices=[
-            (ApprovalPolicy.ON_REQUEST, "on-request: escalations and 'prompt' rules wait for a reviewer"),
-            (ApprovalPolicy.UNTRUSTED, "untrusted: whatever no rule allows waits too"),
-            (ApprovalPolicy.NEVER, "never: nothing waits, and what would is denied"),
-        ],
-    )
-    approval_timeout_seconds = forms.IntegerField(
-        label="Seconds to decide",
-        min_value=1,
-        max_value=document.MAX_APPROVAL_SECONDS,
-        help_text="After this a request expires as denied. A day is 86400.",
-    )
-    approvals_required = forms.IntegerField(label="People who must approve", min_value=1, required=False)
-    artifact_review = forms.BooleanField(
-        required=False, label="Hold artifacts and changes until a reviewer approves them"
-    )
-    rules = Text(
-        rows=8,
-        code=True,
-        required=False,
-        strip=False,
-        max_length=document.MAX_RULES_LENGTH,
-        placeholder=EXAMPLE_RULE,
-        help_text=f"As in Codex's .rules files, such as {EXAMPLE_RULE}. The strictest match wins.",
-    )
-    allow = ExplainedHosts(
-        host_entry,
-        commas=True,
-        label="Allowed hosts",
-        rows=4,
-        placeholder="api.example.com  # why it is needed",
-        help_text="host (ports 80 and 443) or host:port. *.x covers subdomains, and **.x also x. After #, say why.",
-    )
-    deny = Lines(host_entry, commas=True, label="Denied hosts", rows=4, help_text="No approval lifts a denial.")
-    unlisted = forms.ChoiceField(
-        label="Other hosts",
-        required=False,
-        choices=[("ask", "ask: hold the connection for a reviewer"), ("deny", "deny"), ("allow", "allow")],
-    )
-    setup_network = forms.ChoiceField(
-        label="During setup",
-        required=False,
-        choices=[
-            ("registries", "registries: package indexes and git hosts too"),
-            ("public", "public: any host that isn't denied"),
-            ("none", "none: no network"),
-        ],
-    )
-    hosts = Lines(
-        _mapping,
-        commas=True,
-        label="Private addresses",
-        rows=2,
-        placeholder="git.internal 10.0.0.5",
-        help_text="A name and its address: the only way to a private one. The name must still be allowed.",
-    )
-
-    def clean_rules(self) -> str:
-        try:
-            check_rules(Policy(rules=self.cleaned_data["rules"]))
-        except BadRequest as error:
-            raise forms.ValidationError(error.message) from error
-        return self.cleaned_data["rules"]
-
-    def applied_to(self, policy: Policy) -> Policy:
-        """What the request doesn't mention stays. A browser leaves out an unticked box, but sends `based_on`."""
-        sent = {*self.data, *["artifact_review"] * ("based_on" in self.data)} - {"based_on"}
-        given = {name: value for name, value in self.cleaned_data.items() if name in sent}
-        if "allow" in given:
-            given["host_notes"] = {entry: {"why": why} for entry, why in reversed(given["allow"])}
-            given["allow"] = [entry for entry, _ in given["allow"]]
-        if "hosts" in given:
-            given["hosts"] = dict(given["hosts"])
-        network = policy.network.model_dump() | {name: given.pop(name) for name in NETWORK_FIELDS if name in given}
-        return Policy.model_validate(policy.model_dump() | given | {"network": network})
 
 
 @page("GET", "POST")
@@ -136,13 +27,20 @@ def editor(request: PageRequest, slug: str) -> HttpResponse:
     number, current = current_policy(project.id)
     restored = request.GET.get("from", "")
     shown = _numbered(project.id, int(restored)) if restored.isdecimal() and len(restored) < 10 else current
-    form = PolicyForm(request.POST or None, initial={**_as_typed(shown), "based_on": number})
+    if example_id := request.GET.get("suggested"):
+        shown = next(
+            (each.added_to(current) for each in suggestions_for(project.id) if each.example_id == example_id), current
+        )
+    effect: dict[str, Any] = {}
+    form = PolicyForm(request.POST or None, initial={**as_typed(shown), "based_on": number})
     if form.is_valid():
         with form.showing_errors():
-            based_on = form.cleaned_data["based_on"]
-            save_policy(project=project, policy=form.applied_to(current), actor=request.access.user, based_on=based_on)
-            messages.success(request, "Saved the policy.")
-            return redirect("policy", slug)
+            based_on, draft = form.cleaned_data["based_on"], form.applied_to(current)
+            effect = _unseen_effect(project.id, draft, request.POST.get("seen")) if based_on == number else {}
+            if not effect:
+                waits = change_policy(project=project, policy=draft, actor=request.access.user, based_on=based_on)
+                messages.success(request, "It waits for a second admin." if waits else "Saved the policy.")
+                return redirect("proposal", slug, waits.id) if waits else redirect("policy", slug)
         if form.cleaned_data["based_on"] not in (None, number):  # told once, the author may save over it
             form.data = {**request.POST.dict(), "based_on": number}
             form.add_error(None, "Its history is below. Save again to replace it with yours.")
@@ -158,6 +56,8 @@ def editor(request: PageRequest, slug: str) -> HttpResponse:
         "policy": current,
         "history": history,
         "is_restored": shown is not current,
+        "proposals": project.proposals.filter(status=ProposalStatus.PENDING).order_by("id"),
+        **effect,
     }
     return render(request, "projects/policy.html", context, status=form.status)
 
@@ -190,20 +90,31 @@ def version(request: PageRequest, slug: str, number: int) -> HttpResponse:
     return render(request, "projects/policy_version.html", context)
 
 
+@page("GET", "POST")
+def proposal(request: PageRequest, slug: str, proposal_id: str) -> HttpResponse:
+    access, project = request.access, request.access.project(slug, Role.ADMIN)
+    if request.method == "POST":
+        decide_proposal(
+            access=access, project=project, proposal_id=proposal_id, approves=request.POST.get("decision") == "approve"
+        )
+        return redirect("proposal", slug, proposal_id)
+    found = get_proposal(project, proposal_id)
+    draft = Policy.model_validate(found.document)
+    context = {
+        "project": project,
+        "proposal": found,
+        "is_own": found.author_id == access.user.id,
+        "changes": differences(_numbered(project.id, found.based_on), draft),
+        "replay": replay(project.id, draft) if found.status == ProposalStatus.PENDING else None,
+    }
+    return render(request, "projects/policy_proposal.html", context)
+
+
+def _unseen_effect(project_id: str, draft: Policy, seen: str | None) -> dict[str, Any]:
+    """A draft that would change past answers is saved only once its author has been shown them."""
+    digest = hashlib.sha256(draft.model_dump_json().encode()).hexdigest()
+    return {"replay": found, "seen": digest} if seen != digest and (found := replay(project_id, draft)).changed else {}
+
+
 def _numbered(project_id: str, number: int) -> Policy:
     return Policy.model_validate(policy_version(project_id, number).document)
-
-
-def _as_typed(policy: Policy) -> dict[str, Any]:
-    network, whys = policy.network, {entry: note.why for entry, note in policy.host_notes.items() if note.why}
-    lists = {
-        "protected_paths": policy.protected_paths,
-        "allow": [f"{entry}  # {whys[entry]}" if entry in whys else entry for entry in network.allow],
-        "deny": network.deny,
-        "hosts": [f"{name} {address}" for name, address in network.hosts.items()],
-    }
-    return {
-        **policy.model_dump(),
-        "unlisted": network.unlisted,
-        **{name: "\n".join(each) for name, each in lists.items()},
-    }

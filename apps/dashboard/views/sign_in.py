@@ -1,13 +1,17 @@
-from allauth.account.adapter import get_adapter
+from collections.abc import Callable
+
+import requests
+from allauth.account.utils import perform_login
 from django import forms
+from django.conf import settings
 from django.contrib.auth.password_validation import validate_password
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from apps.accounts.links import find_link, redeem_link
-from apps.core.errors import NotFound
+from apps.core.errors import NotFound, Unavailable
 from apps.dashboard.errors import error_page
 from apps.dashboard.forms import Form
 
@@ -36,8 +40,20 @@ def link(request: HttpRequest) -> HttpResponse:
             with form.showing_errors():
                 given = form.cleaned_data
                 signed_in = redeem_link(secret=secret, password=given["password"], name=given["username"])
-                get_adapter(request).login(request, signed_in)
-                return redirect("runs")
+                return perform_login(request, signed_in)  # which asks for any second factor
     except NotFound as error:
         return error_page(request, error)
     return render(request, "account/link.html", {"form": form, "is_first": user is None}, status=form.status)
+
+
+def with_provider(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """For allauth's views that speak to the identity provider, which may be down."""
+
+    def guarded(request: HttpRequest, provider_id: str) -> HttpResponse:
+        try:
+            return view(request, provider_id)
+        except (requests.RequestException, KeyError):
+            problem = "did not answer as an OpenID provider. Try again, or ask an admin to check SANDGATE_OIDC_ISSUER."
+            return error_page(request, Unavailable(f"{settings.OIDC_NAME} {problem}"))
+
+    return guarded

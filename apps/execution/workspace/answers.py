@@ -4,7 +4,6 @@ import heapq
 import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from django.db import connection
@@ -12,11 +11,12 @@ from django.db import connection
 from apps.core.errors import BadRequest, Conflict, NotFound
 from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE, is_within, relative_path
-from apps.core.text import decode, well_formed
+from apps.core.text import well_formed
 from apps.environments.folders import permitted_folder
 from apps.execution.workspace import baseline
-from apps.execution.workspace.baseline import Difference, TooManyFiles, Version
-from apps.execution.workspace.messages import Change, Changes, Entry, Listing, Question
+from apps.execution.workspace.baseline import Difference, TooManyFiles
+from apps.execution.workspace.changes import MASKED, NOT_COMPARED, describe, is_whole, masked
+from apps.execution.workspace.messages import Changes, Entry, Listing, Question
 from apps.execution.workspace.patches import file_patch
 from apps.runs.models import Run
 from apps.sandboxes.protocol import Backend, SandboxError, Workspace
@@ -25,9 +25,6 @@ from apps.sealing import blobs
 from apps.vault.selectors import known_secrets
 
 MAX_LISTED = 2000
-MAX_SHOWN_BYTES, MAX_ALL_SHOWN_BYTES = 200_000, 1_000_000
-MASKED = "A vault's value in it is replaced by asterisks, so its patch may not apply, or may add them."
-NOT_COMPARED = f"It is over {baseline.MAX_FILE_BYTES >> 20} MiB or can't be read, so the patch leaves it out."
 
 
 def answer(backend: Backend, run_id: str, request: bytes) -> Iterator[bytes]:
@@ -83,10 +80,7 @@ class _Answers:
         yield b""
 
     def changes(self) -> Iterator[bytes]:
-        found, room = [], MAX_ALL_SHOWN_BYTES
-        for difference in itertools.islice(self._differences(), MAX_LISTED + 1):
-            found.append(_change(difference, min(room, MAX_SHOWN_BYTES)))
-            room -= len(found[-1].diff)
+        found = describe(itertools.islice(self._differences(), MAX_LISTED + 1))
         yield Changes(changes=found[:MAX_LISTED], has_more=len(found) > MAX_LISTED).model_dump_json().encode()
 
     def patch(self) -> Iterator[bytes]:
@@ -97,20 +91,13 @@ class _Answers:
             path = str(PurePosixPath(each.path).relative_to(self._question.path))
             yield (
                 file_patch(path, each.before, each.after)
-                if _is_whole(each)
+                if is_whole(each)
                 else f"Left out: {path!a}. {NOT_COMPARED}\n".encode()
             )
 
     def _differences(self) -> Iterator[Difference]:
-        for each in baseline.differences(self._workspace):
-            if is_within(each.path, self._question.path):
-                path = os.fsdecode(self._secrets.mask(os.fsencode(each.path)))
-                masked = Difference(path, self._masked(each.before), self._masked(each.after))
-                if masked.before != masked.after or not _is_whole(masked):
-                    yield replace(masked, is_masked=masked != each)
-
-    def _masked(self, version: Version | None) -> Version | None:
-        return replace(version, content=self._secrets.mask(version.content)) if version and version.content else version
+        found = (each for each in baseline.differences(self._workspace) if is_within(each.path, self._question.path))
+        return masked(found, self._secrets)
 
     def _name(self, path: str) -> str:
         return self._secrets.mask_text(well_formed(path))
@@ -131,23 +118,3 @@ class _Answers:
             if node.is_file
             else Entry(path=path, kind="folder" if node.is_folder else "other")
         )
-
-
-def _is_whole(difference: Difference) -> bool:
-    return all(version is None or version.content is not None for version in (difference.before, difference.after))
-
-
-def _change(difference: Difference, room: int) -> Change:
-    before, after = difference.before, difference.after
-    change = Change(
-        path=well_formed(difference.path), change="modified" if before and after else "added" if after else "deleted"
-    )
-    if not _is_whole(difference):
-        return change.model_copy(update={"note": NOT_COMPARED})
-    if any(version and b"\0" in (version.content or b"") for version in (before, after)):
-        return change.model_copy(update={"note": "It is not text. The patch has it."})
-    change.diff = decode((patch := file_patch(difference.path, before, after))[: patch.rfind(b"\n", 0, room) + 1])
-    hunks = patch.partition(b"\n@@")[2]
-    change.added_lines, change.removed_lines = hunks.count(b"\n+"), hunks.count(b"\n-")
-    change.note = "The rest is too long to show." if len(patch) > room else MASKED * difference.is_masked
-    return change

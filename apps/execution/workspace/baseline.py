@@ -62,7 +62,7 @@ def record(workspace: Workspace, left_out: list[str], roots: list[str], keep_goi
     with (workspace.baseline / "content").open("wb") as copy, contextlib.suppress(TooManyFiles):
         for node in _nodes(tree, skip):
             keep_going()
-            version = _version(tree, node)
+            version = version_of(tree, node)
             content = version.content or b""
             offset = None if version.content is None or copy.tell() > MAX_COPY_BYTES else copy.tell()
             copy.write(b"" if offset is None else content)
@@ -89,7 +89,7 @@ def differences(workspace: Workspace) -> Iterator[Difference]:
             old, node = records.get(path), nodes.get(path)
             if path.startswith(unreadable) or (old and node and old.is_settled and old.stamp == _stamp(node)):
                 continue
-            after = _version(workspace.tree, node) if node else None
+            after = version_of(workspace.tree, node) if node else None
             if old and after and after.content is not None and (old.mode, old.digest) == (after.mode, _digest(after)):
                 continue
             content = os.pread(copy.fileno(), old.size, old.offset) if old and old.offset is not None else None
@@ -104,7 +104,7 @@ def _nodes(tree: Tree, skip: Callable[[Node], bool]) -> Iterator[Node]:
             yield node
 
 
-def _version(tree: Tree, node: Node) -> Version:
+def version_of(tree: Tree, node: Node) -> Version:
     mode = LINK if node.is_link else EXECUTABLE if node.is_executable else FILE
     with contextlib.suppress(OSError):
         if node.is_link:

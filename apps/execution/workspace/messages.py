@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from apps.approvals.shapes import Change
+
 
 class Question(BaseModel):
     about: Literal["folder", "files", "file", "changes", "patch", "write"]
@@ -29,15 +31,6 @@ class Entry(BaseModel):
 class Listing(BaseModel):
     entries: list[Entry]
     has_more: bool = False
-
-
-class Change(BaseModel):
-    path: str
-    change: Literal["added", "modified", "deleted"]
-    diff: str = ""
-    added_lines: int = 0
-    removed_lines: int = 0
-    note: str = ""  # why `diff` isn't all of it
 
 
 class Changes(BaseModel):

@@ -9,7 +9,8 @@ from apps.audit.log import SYSTEM
 from apps.launcher.base_command import ServiceCommand
 from apps.policy.codex import Import
 from apps.policy.document import differences
-from apps.policy.versions import check_rules, current_policy, save_policy
+from apps.policy.proposals import change_policy
+from apps.policy.versions import check_rules, current_policy
 
 
 class Command(ServiceCommand):
@@ -32,10 +33,15 @@ class Command(ServiceCommand):
             raise CommandError(f"Invalid {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
         check_rules(result.policy)
         changes = differences(before, result.policy)
+        outcome = "Nothing was saved."
         if changes and not dry_run:
-            version = save_policy(project=target, policy=result.policy, actor=SYSTEM, based_on=version)[0]
+            waits = change_policy(project=target, policy=result.policy, actor=SYSTEM, based_on=version)
+            outcome = (
+                "It waits for an admin on the Policy page."
+                if waits
+                else f"Saved version {version + 1} of {target.slug}'s policy."
+            )
         for heading, lines in (("Changes", changes), ("Not carried over", result.left_out), ("Note", result.remarks)):
             if lines:
                 self.stdout.write("\n".join([f"{heading}:", *(f"  {line}" for line in lines)]))
-        saved = changes and not dry_run
-        self.stdout.write(f"Saved version {version} of {target.slug}'s policy." if saved else "Nothing was saved.")
+        self.stdout.write(outcome)

@@ -1,0 +1,56 @@
+"""TOTP, through allauth."""
+
+import base64
+from typing import Any
+
+from allauth.mfa import signals
+from allauth.mfa.adapter import DefaultMFAAdapter
+from allauth.mfa.models import Authenticator
+from django.contrib.auth import update_session_auth_hash
+from django.db import transaction
+from django.dispatch import receiver
+from django.http import HttpRequest
+
+from apps.accounts.members import record_for_user
+from apps.accounts.models import User
+from apps.audit.log import Actor
+from apps.audit.models import INSTALLATION_KEY
+from apps.sealing.values import seal, unseal
+
+PLACE = "mfa_authenticator/secret"
+
+
+class SecondFactorAdapter(DefaultMFAAdapter):
+    def encrypt(self, text: str) -> str:
+        return base64.b64encode(seal(text.encode(), key_id=INSTALLATION_KEY, place=PLACE)).decode()
+
+    def decrypt(self, encrypted_text: str) -> str:
+        return unseal(base64.b64decode(encrypted_text), key_id=INSTALLATION_KEY, place=PLACE).decode()
+
+
+def has_second_factor(user: User) -> bool:
+    return Authenticator.objects.filter(user=user, type=Authenticator.Type.TOTP).exists()
+
+
+@transaction.atomic
+def reset_second_factor(*, user: User, actor: Actor) -> None:
+    Authenticator.objects.filter(user=user).delete()
+    record_for_user("user.second_factor_removed", user, actor=actor)
+
+
+@receiver(signals.authenticator_added)
+def _on_added(request: HttpRequest, user: User, authenticator: Authenticator, **_: Any) -> None:
+    """The account's other sign-ins end, because none of them passed it."""
+    if authenticator.type == Authenticator.Type.TOTP:
+        with transaction.atomic():
+            user.sign_in_epoch += 1
+            user.save(update_fields=["sign_in_epoch"])
+            record_for_user("user.second_factor_added", user, actor=user)
+        update_session_auth_hash(request, user)
+
+
+@receiver(signals.authenticator_removed)
+def _on_removed(user: User, authenticator: Authenticator, **_: Any) -> None:
+    if authenticator.type == Authenticator.Type.TOTP:
+        with transaction.atomic():
+            record_for_user("user.second_factor_removed", user, actor=user)

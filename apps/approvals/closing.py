@@ -1,0 +1,34 @@
+"""Recording that a request has changed."""
+
+from django.utils import timezone
+
+from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
+from apps.audit.log import Actor
+from apps.core.hints import announce_on_commit
+from apps.runs.models import EventKind, ItemKind
+from apps.runs.turns import resume_if_waiting
+from apps.runs.writer import RunWriter
+
+
+def close(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: Actor, **details: str) -> None:
+    approval.status, approval.closed_at = status, timezone.now()
+    if approval.rehearsal_state == RehearsalState.PENDING:
+        approval.rehearsal_state = RehearsalState.SKIPPED
+    if approval.examination_due:
+        approval.examination_due = None
+        announce_on_commit(writer.run.host_id)  # it ends the rehearsal
+    writer.save(approval)
+    announce(writer, approval, f"approval.{status}", actor, **details)
+
+
+def answer(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: Actor, **details: str) -> None:
+    """Closes it, and lets the run go on."""
+    close(writer, approval, status, actor, **details)
+    if approval.item.kind != ItemKind.REQUEST:  # a turn waits only for its calls
+        resume_if_waiting(writer)
+
+
+def announce(writer: RunWriter, approval: Approval, action: str, actor: Actor, **details: str) -> None:
+    writer.emit(EventKind.ITEM_CHANGED, approval.item)
+    writer.audit(action, actor=actor, subject_id=approval.id, digest=approval.digest, **details)
+    announce_on_commit(writer.run.project_id)

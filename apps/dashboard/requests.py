@@ -1,0 +1,122 @@
+"""Approvals, as one person sees them."""
+
+import shlex
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from django.utils.safestring import SafeString
+
+from apps.accounts.access import Access
+from apps.approvals.deciders import NEEDS_SECOND_FACTOR, approvals_needed, own_run_exception, refusal, why_undecidable
+from apps.approvals.grants import why_not_grantable
+from apps.approvals.models import Approval, Evidence
+from apps.approvals.shapes import Change
+from apps.dashboard.ansi import html_lines, split_lines
+from apps.dashboard.highlighting import Highlighter, Row
+from apps.exports.evidence import evidence_for
+from apps.policy.actions import Pin
+from apps.policy.prefixes import prefixes_of
+
+MAX_SHOWN_PINS = 50
+# Unlike the rest of .git, these change what git will run.
+GIT_SETTINGS = ("hooks/", "config", "info/")
+
+
+@dataclass
+class Request:
+    approval: Approval
+    refusal: str = ""
+    nobody_can_decide: str = ""
+    is_own: bool = False
+    needed: int = 1
+    evidence: Evidence | None = None
+    _highlighter: Highlighter = field(default_factory=Highlighter)
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the request must be drawn again."""
+        approval, rehearsal = self.approval, bytes(self.evidence.sealed_rehearsal)[:80] if self.evidence else b""
+        facts = (approval.status, len(approval.decisions.all()), approval.rehearsal_state, rehearsal, approval.opinion)
+        return str(
+            zlib.crc32(
+                repr((*facts, approval.examination_due, self.refusal, self.nobody_can_decide, self.needed)).encode()
+            )
+        )
+
+    @property
+    def needs_second_factor(self) -> bool:
+        return self.refusal == NEEDS_SECOND_FACTOR
+
+    @property
+    def command(self) -> SafeString:
+        return self._highlighter.command(self.approval.action.command or "")
+
+    @property
+    def is_grantable(self) -> bool:
+        return not why_not_grantable(self.approval)
+
+    @property
+    def prefixes(self) -> list[str]:
+        return list(map(shlex.join, prefixes_of(self.approval.action.script)))
+
+    @property
+    def pins(self) -> list[tuple[Pin, list[SafeString] | None]]:
+        texts = self.evidence.files.texts if self.evidence else {}
+        shown = (self.approval.action.pins or [])[:MAX_SHOWN_PINS]
+        return [
+            (pin, self._highlighter.file(pin.path, texts[pin.path]) if pin.path in texts else None) for pin in shown
+        ]
+
+    @property
+    def stale_changes(self) -> list[tuple[Change, list[Row]]]:
+        return self._with_rows(self.evidence.files.changes if self.evidence else [])
+
+    @cached_property
+    def rehearsed(self) -> dict[str, Any]:
+        rehearsal = self.evidence and self.evidence.rehearsal
+        if not rehearsal:
+            return {}
+        counts = [
+            (kind, sum(each.change == kind for each in rehearsal.changes)) for kind in ("deleted", "modified", "added")
+        ]
+        return {
+            "result": rehearsal,
+            "lines": html_lines(split_lines(rehearsal.output)),
+            "counts": [(kind, count) for kind, count in counts if count],
+            "changes": self._with_rows([each for each in rehearsal.changes if not _is_gits_own(each)]),
+            "gits_own": list(filter(_is_gits_own, rehearsal.changes)),
+        }
+
+    def _with_rows(self, changes: list[Change]) -> list[tuple[Change, list[Row]]]:
+        return [(each, list(self._highlighter.diff(each.diff))) for each in changes]
+
+
+def requests_for(
+    access: Access, approvals: Sequence[Approval], *, with_evidence: Sequence[Approval] = ()
+) -> list[Request]:
+    """Each approval must have its run loaded."""
+    standing: dict[tuple[str, str, bool], dict[str, Any]] = {}
+    requests, evidence = [], evidence_for(access, with_evidence)
+    for approval in approvals:
+        run = approval.run
+        key = (run.project_id, run.owner_id, run.is_tour)
+        if approval.is_pending and key not in standing:
+            standing[key] = {
+                "refusal": refusal(access, run) or "",
+                "nobody_can_decide": why_undecidable(run),
+                "needed": approvals_needed(run),
+                "is_own": run.owner_id == access.user.id and bool(own_run_exception(run)),
+            }
+        facts = standing[key] if approval.is_pending else {}
+        if facts and any(each.reviewer_id == access.user.id for each in approval.decisions.all()):
+            facts = {**facts, "refusal": "You have approved this. It waits for another reviewer."}
+        requests.append(Request(approval, evidence=evidence.get(approval.id), **facts))
+    return requests
+
+
+def _is_gits_own(change: Change) -> bool:
+    _, git, inside = f"/{change.path}".partition("/.git/")
+    return bool(git) and change.change != "deleted" and not any(name in inside for name in GIT_SETTINGS)

@@ -1,0 +1,44 @@
+from django import forms
+from django.contrib import messages
+from django.db.models import Count
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.accounts.models import Role
+from apps.dashboard.forms import Form
+from apps.dashboard.guard import PageRequest, page
+from apps.notifications.channels import add_channel, get_channel, remove_channel
+from apps.notifications.models import Topic
+
+
+class ChannelForm(Form):
+    label = forms.CharField(max_length=100, help_text="Who reads it, such as #reviews.")
+    url = forms.CharField(
+        label="Apprise address",
+        max_length=2000,
+        widget=forms.PasswordInput({"autocomplete": "off"}),
+        help_text="Such as slack://TOKEN/#channel or mailtos://user:password@example.com. It is never shown again.",
+    )
+
+
+@page("GET", "POST")
+def notifications(request: PageRequest, slug: str) -> HttpResponse:
+    project, actor = request.access.project(slug, Role.ADMIN), request.access.user
+    if channel_id := request.POST.get("remove"):
+        remove_channel(channel=get_channel(project, channel_id), actor=actor)
+        return redirect("notifications", slug)
+    if channel_id := request.POST.get("test"):
+        get_channel(project, channel_id).notices.create(topic=Topic.TEST)
+        messages.success(request, "A test is on its way.")
+        return redirect("notifications", slug)
+    form = ChannelForm(request.POST or None)
+    if form.is_valid():
+        with form.showing_errors():
+            add_channel(project=project, actor=actor, **form.cleaned_data)
+            return redirect("notifications", slug)
+    context = {
+        "project": project,
+        "form": form,
+        "channels": project.channels.annotate(queued=Count("notices")).order_by("id"),
+    }
+    return render(request, "projects/notifications.html", context, status=form.status)

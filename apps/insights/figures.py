@@ -1,0 +1,52 @@
+"""How often a project's reviewers are asked, how long they take, and how often they approve."""
+
+import statistics
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+from django.db.models import Count, Exists, OuterRef
+from django.utils import timezone
+
+from apps.approvals.models import Approval, ApprovalStatus, Decision
+from apps.runs.models import Run
+
+
+@dataclass
+class Figures:
+    runs: int = 0
+    asks: int = 0
+    approved: int = 0
+    waits: list[float] = field(default_factory=list)  # in seconds, of each that people decided
+
+    @property
+    def asks_per_run(self) -> float | None:
+        return self.asks / self.runs if self.runs else None
+
+    @property
+    def median_seconds(self) -> float | None:
+        return statistics.median(self.waits) if self.waits else None
+
+    @property
+    def approval_rate(self) -> float | None:
+        return self.approved / len(self.waits) if self.waits else None
+
+
+def daily_figures(project_id: str, days: int) -> tuple[Figures, dict[date, Figures]]:
+    """In all, and by day in UTC. A request counts for the day on which its run started."""
+    dates = [timezone.now().date() - timedelta(days=back) for back in reversed(range(days))]
+    total, daily = Figures(), {day: Figures() for day in dates}
+    runs = Run.objects.filter(project_id=project_id, is_tour=False, created_at__date__range=(dates[0], dates[-1]))
+    for day, count in runs.values_list("created_at__date").annotate(Count("id")):
+        daily[day].runs, total.runs = count, total.runs + count
+    approvals = Approval.objects.filter(run__in=runs).annotate(
+        by_people=Exists(Decision.objects.filter(approval=OuterRef("pk")))
+    )
+    for day, status, asked, closed, by_people in approvals.values_list(
+        "run__created_at__date", "status", "created_at", "closed_at", "by_people"
+    ):
+        for figures in (total, daily[day]):
+            figures.asks += 1
+            if by_people and closed and status in (ApprovalStatus.APPROVED, ApprovalStatus.DENIED):
+                figures.waits.append((closed - asked).total_seconds())
+                figures.approved += status == ApprovalStatus.APPROVED
+    return total, daily

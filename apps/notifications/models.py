@@ -1,0 +1,40 @@
+from django.db import models
+from django.utils import timezone
+
+from apps.accounts.models import Project
+from apps.core.ids import Identified
+from apps.sealing.fields import Sealed
+from apps.sealing.owners import KeyOwner
+
+
+class Channel(KeyOwner):
+    """Somewhere that a project's notifications go."""
+
+    id_prefix = "channel"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="channels")
+    label = models.CharField(max_length=100)
+    service = models.CharField(max_length=100)
+    delivered_at = models.DateTimeField(null=True)
+    failed_at = models.DateTimeField(null=True)  # of the latest attempt, if that failed
+    sealed_url = models.BinaryField()
+
+    url = Sealed[str](str)
+
+
+class Topic(models.TextChoices):
+    REQUEST = "request"
+    REMINDER = "reminder"
+    TEST = "test"
+
+
+class Notice(Identified):
+    """A row of the outbox. It holds ids only, and is deleted after it is sent."""
+
+    id_prefix = "notice"
+
+    channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
+    topic = models.CharField(max_length=20, choices=Topic)
+    subject_id = models.CharField(max_length=40, blank=True)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    due_at = models.DateTimeField(default=timezone.now, db_index=True)

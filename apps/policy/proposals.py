@@ -1,0 +1,68 @@
+"""Changing a policy, which can take a second admin."""
+
+from django.db import transaction
+
+from apps.accounts.access import Access, people_with
+from apps.accounts.models import Project, Role, User
+from apps.audit import log as audit
+from apps.audit.log import SYSTEM, Actor
+from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
+from apps.core.hints import announce_on_commit
+from apps.policy.document import Policy
+from apps.policy.models import Proposal, ProposalStatus
+from apps.policy.versions import check_rules, current_policy, save_policy
+
+
+def change_policy(*, project: Project, policy: Policy, actor: Actor, based_on: int | None = None) -> Proposal | None:
+    """Saves it, or returns the proposal that it waits as."""
+    check_rules(policy)
+    with transaction.atomic():
+        _lock(project)
+        latest, before = current_policy(project.id)
+        if not before.require_second_admin:
+            if policy.require_second_admin and people_with(Role.ADMIN, project.id).count() < 2:
+                raise BadRequest("Add a second admin before you require one.", param="require_second_admin")
+            save_policy(project=project, policy=policy, actor=actor, based_on=based_on)
+            return None
+        if based_on not in (None, latest):
+            raise Conflict(f"The policy was changed meanwhile, and is now at version {latest}.")
+        document = policy.model_dump(mode="json")
+        proposal = project.proposals.create(
+            based_on=latest, document=document, author_id=actor.id, author=actor.username
+        )
+        audit.record("policy.proposed", actor=actor, project_id=project.id, subject_id=proposal.id, policy=document)
+        announce_on_commit(project.id)
+    return proposal
+
+
+def get_proposal(project: Project, proposal_id: str) -> Proposal:
+    if proposal := project.proposals.filter(id=proposal_id).first():
+        return proposal
+    raise NotFound(f"There is no proposal '{proposal_id}'.")
+
+
+@transaction.atomic
+def decide_proposal(*, access: Access, project: Project, proposal_id: str, approves: bool) -> Proposal:
+    """Its author can deny it, which withdraws it."""
+    access.require(project.id, Role.ADMIN)
+    _lock(project)
+    proposal = get_proposal(project, proposal_id)
+    if proposal.status != ProposalStatus.PENDING:
+        raise Conflict(f"This proposal is no longer pending: it is {proposal.status}.")
+    if approves:
+        if proposal.author_id == access.user.id:
+            raise Forbidden("Another admin has to approve your change.")
+        author: Actor = User.objects.filter(id=proposal.author_id).first() or SYSTEM
+        number, _ = save_policy(
+            project=project, policy=Policy.model_validate(proposal.document), actor=author, based_on=proposal.based_on
+        )
+        project.policy_versions.filter(number=number).update(seconded_by=access.user.username)
+    proposal.status = ProposalStatus.APPROVED if approves else ProposalStatus.DENIED
+    proposal.decided_by = access.user.username
+    proposal.save()
+    audit.record(f"policy.proposal_{proposal.status}", actor=access.user, project_id=project.id, subject_id=proposal.id)
+    return proposal
+
+
+def _lock(project: Project) -> None:
+    Project.objects.select_for_update(no_key=True).get(id=project.id)

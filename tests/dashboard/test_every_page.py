@@ -1,0 +1,90 @@
+"""Every page, with something on it: accessible in light and dark, and no wider than a phone."""
+
+import os
+import re
+from pathlib import Path
+
+from django.urls import resolve
+
+from apps.accounts.links import issue_link
+from apps.audit.log import SYSTEM
+from apps.dashboard.urls import urlpatterns
+from apps.environments.folders import add_root
+from apps.policy.document import Policy
+from tests.support.accessibility import serious_faults
+from tests.support.installation import scratch_folder
+
+# They answer a POST, or with a file or a part of a page.
+NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
+    deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
+    openid_connect_callback account_reauthenticate"""
+FILES = {
+    "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
+    "data/a.csv": "1,2\n",
+    "app.py": "def f():\n    return 1\n",
+}
+
+
+def pages_of(cast, upstream):
+    cast.set_policy(network=upstream.network("api.test", deny=["ads.example"]), artifact_review=True)
+    credential = cast.admin.add_credential("a-secret-value", upstream.entry())
+    commands = [
+        f'curl -H "A: $TOKEN" {upstream.url()} https://ads.example -sS',
+        "sed -i s/1/2/ app.py; cp app.py outputs",
+        f"echo {'wide' * 60}",
+    ]
+    handle = cast.owner.start(
+        "\n".join([*commands, "!git init -q"]),
+        files=FILES,
+        network="enabled",
+        vault_ids=[credential.vault_id],
+        metadata={"k" * 60: "v" * 200},
+    )
+    cast.reviewer.decide(handle.rehearsed(), scope="project", reason="Routine.")
+    export = handle.wait().pending()
+    asking = cast.teammate.start("# To ship the release\n!sh deploy.sh && git push --force", files=FILES)
+    approval, other = asking.rehearsed(), cast.teammate.start(f"curl {upstream.url('other.test')}", network="enabled")
+    other.pending()
+    template = cast.owner.sdk.beta.agents.environments.templates.create(name="Base", packages={"python": ["a"]})
+    proposal = cast.project.proposals.create(
+        based_on=1, document=Policy(rules='prefix_rule(["sed"], "prompt")').model_dump(mode="json"), author="someone"
+    )
+    add_root(project=cast.project, path=str(scratch_folder()), actor=SYSTEM)
+    run, project, vault = f"runs/{handle.id}", f"projects/{cast.project}", f"vaults/{credential.vault_id}"
+    return f"""runs/ runs/new/ start/ {run}/ runs/{asking.id}/ {run}/network/ {run}/files/?file=app.py {run}/changes/
+        {run}/steps/{handle.items[1].id}/ approvals/ approvals/?show=closed approvals/{approval["id"]}/
+        approvals/{export["id"]}/ approvals/insights/ approvals/grants/ approvals/grants/{cast.project.grants.get().id}/
+        audit/ tokens/ projects/ {project}/people/ {project}/people/{cast.owner.user.id}/ {project}/policy/
+        {project}/policy/1/ {project}/policy/proposals/{proposal.id}/ {project}/vaults/ {project}/{vault}/
+        {project}/{vault}/{credential.id}/ {project}/templates/ {project}/templates/new/
+        {project}/templates/{template.id}/ {project}/folders/ {project}/notifications/ {project}/model/
+        accounts/2fa/ accounts/password/change/ accounts/password/set/
+        accounts/logout/ accounts/inactive/""".split()
+
+
+def test_every_page_is_accessible_and_fits_a_phone(cast, upstream, visit):
+    paths = [f"/{path}" for path in pages_of(cast, upstream)]
+    signed_out = [
+        "/accounts/login/",
+        issue_link(user=cast.teammate.user, issuer=None).removeprefix(cast.url),
+        "/missing/",
+    ]
+    named = {each.name for each in urlpatterns if getattr(each, "name", None)}
+    assert named - {resolve(path.partition("?")[0]).url_name for path in [*paths, signed_out[0]]} == set(
+        NOT_PAGES.split()
+    )
+
+    faults, folder = {}, os.environ.get("SCREENSHOTS")
+    for page, addresses in ((visit(cast.admin, "/start/"), paths), (visit.open(cast.url), signed_out)):
+        for path in addresses:
+            page.set_viewport_size({"width": 1440, "height": 900})
+            assert page.goto(cast.url + path).ok or path == "/missing/", path
+            found = serious_faults(page)
+            for width in (1440, 390)[not folder :]:
+                page.set_viewport_size({"width": width, "height": 900})
+                found += ["too wide"] * (page.evaluate("document.documentElement.scrollWidth") > width)
+                if folder:
+                    name = re.sub(r"\W+|_[0-9a-f]{27}|p[0-9a-f]{8}|token=.*", "-", path)
+                    page.screenshot(path=Path(folder, f"{addresses.index(path)}{name}{width}.png"), full_page=True)
+            faults |= {path: found} if found else {}
+    assert faults == {}
