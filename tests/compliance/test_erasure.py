@@ -9,7 +9,7 @@ from django.db import connection
 
 from apps.runs.models import RunPart
 from apps.sealing.models import BlobChunk
-from tests.support.installation import processes_with
+from tests.support.installation import eventually, processes_with
 from tests.support.model_server import escalate, run, say, think
 
 
@@ -73,4 +73,5 @@ def test_a_hostile_workspace_is_removed_and_its_links_are_not_followed(cast, ser
     handle = cast.owner.finish(f"ln -s {outside} link; mkdir -p locked/in; chmod 0 locked/in locked; {deep}")
     assert handle.exit_codes == [0]
     cast.owner.sessions.delete(handle.id)
-    assert not server.workspace(handle.id).parent.exists() and (outside / "file").exists()
+    eventually(lambda: not server.workspace(handle.id).parent.exists())
+    assert (outside / "file").exists()

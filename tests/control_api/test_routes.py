@@ -19,6 +19,7 @@ def test_runs_and_approvals_are_filtered(cast):
         (idle.id, "idle", None),
     ]
     assert [run["id"] for run in cast.operator.get("/runs", state="idle")["data"]] == [idle.id]
+    waiting.rehearsed()
     [approval] = cast.reviewer.get("/approvals", status="pending")["data"]
     assert cast.reviewer.get(f"/approvals/{approval['id']}") == approval
     assert (
@@ -30,7 +31,7 @@ def test_runs_and_approvals_are_filtered(cast):
 
 def test_a_scope_that_is_not_supported_is_refused_and_decides_nothing(cast):
     handle = cast.owner.start("!true")
-    reply = cast.reviewer.decide(handle.pending(), scope="project")
+    reply = cast.reviewer.decide(handle.pending(), scope="forever")
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, "scope")
     assert cast.reviewer.decide(handle.pending(), scope="once").status_code == 200
 

@@ -34,9 +34,7 @@ class NewRunForm(EnvironmentForm):
     project = forms.ChoiceField()
     template = forms.ChoiceField(required=False, help_text="What you leave empty below comes from it.")
     vaults = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
-    auto_review = forms.BooleanField(
-        required=False, label="Auto-review its requests, if the project allows that"
-    )
+    auto_review = forms.BooleanField(required=False, label="Auto-review its requests, if the project allows that")
     title = forms.CharField(required=False, max_length=100, help_text="By default, the task's first line.")
     instructions = Text(required=False, help_text="Added to the base prompt.")
     sandbox_mode = forms.ChoiceField(required=False, choices=[AS_THE_PROJECT, *same(SandboxMode)])
