@@ -62,6 +62,10 @@ SANDBOX_PROCESSES = positive_number("SANDGATE_PROCESSES", 512)
 COMMAND_SECONDS = positive_number("SANDGATE_COMMAND_SECONDS", 3600)
 COMMAND_OUTPUT_BYTES = positive_number("SANDGATE_COMMAND_OUTPUT_MB", 8) * 2**20
 RUN_OUTPUT_BYTES = positive_number("SANDGATE_RUN_OUTPUT_MB", 256) * 2**20
+SNAPSHOT_BYTES = positive_number("SANDGATE_SNAPSHOT_MB", 2048) * 2**20
+LOW_DISK_BYTES = positive_number("SANDGATE_LOW_DISK_MB", 1024) * 2**20
+DRAIN_SECONDS = positive_number("SANDGATE_DRAIN_SECONDS", 20)
+METRICS_TOKEN = env.str("SANDGATE_METRICS_TOKEN", "")
 HOLD_SECONDS = positive_number("SANDGATE_HOLD_SECONDS", 120)
 REHEARSAL_SECONDS = positive_number("SANDGATE_REHEARSAL_SECONDS", 10)
 AUTO_REVIEW_SECONDS = positive_number("SANDGATE_AUTO_REVIEW_SECONDS", 60)
@@ -82,12 +86,14 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 INSTALLED_APPS = [
     "apps.launcher",
     "apps.dashboard",
+    "apps.operations",
     "apps.execution",
     "apps.egress",
     "apps.notifications",
     "apps.approvals",
     "apps.llm",
     "apps.runs",
+    "apps.budgets",
     "apps.environments",
     "apps.policy",
     "apps.vault",
@@ -150,13 +156,16 @@ _database: dict[str, Any] = (
     else {"HOST": str(DATA.postgres_sockets), "PORT": 5432, "NAME": "postgres", "USER": "sandgate"}
 )
 _pool = {"min_size": 1, "max_size": 20, "timeout": 10}
+# A frozen process must not keep a run's row locked for ever.
+_session = f"-c idle_in_transaction_session_timeout={max(LEASE_SECONDS, 8)}s"
+_options = _database.get("OPTIONS", {})
 DATABASES = {
     "default": {
         **_database,
         "HOST": unquote(_database["HOST"]),  # libpq spells a socket's folder as %2F…
         "ENGINE": "django.db.backends.postgresql",
         "CONN_HEALTH_CHECKS": True,
-        "OPTIONS": {**_database.get("OPTIONS", {}), "pool": _pool},
+        "OPTIONS": {**_options, "options": f"{_session} {_options.get('options', '')}", "pool": _pool},
     }
 }
 CACHES = {"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": REDIS_URL}}

@@ -20,6 +20,10 @@ class KeyGone(Exception):
     pass
 
 
+class KeysUnavailable(Exception):
+    """The web process, which holds the keys, doesn't answer. Trying again later can work."""
+
+
 class Key:
     def __init__(self, secret: bytes) -> None:
         self.cipher = AESGCM(hmac.digest(secret, b"sandgate seal", "sha256"))
