@@ -12,7 +12,9 @@ django_application = get_asgi_application()
 from apps.agents_api.streams import EventStreams  # noqa: E402  (these need Django to be set up)
 from apps.core.request_limits import RequestLimits  # noqa: E402
 from apps.dashboard.sockets import socket_application  # noqa: E402
+from apps.launcher.liveness import Liveness  # noqa: E402
+from apps.sealing.key_server import KeyServer  # noqa: E402
 
 application = ProtocolTypeRouter(
-    {"http": RequestLimits(EventStreams(django_application)), "websocket": socket_application}
+    {"http": Liveness(KeyServer(RequestLimits(EventStreams(django_application)))), "websocket": socket_application}
 )

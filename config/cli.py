@@ -11,6 +11,10 @@ USAGE = """\
 Usage: sandgate COMMAND [--help]
 
   up             run everything in the foreground
+  web            run only the web process, on the servers in DATABASE_URL and REDIS_URL
+  worker         run only a worker, on this machine or another
+  beat           run only the sweeps, beside the web process
+  worker_token   print the token that workers on other machines need
   doctor         try the services and a real sandbox, and name each fix
   add_user       add a person or service account to a project
   add_token      print a new API token
@@ -33,3 +37,9 @@ def main() -> None:
         return execute_from_command_line(sys.argv)
     except ImproperlyConfigured as error:
         sys.exit(f"sandgate: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.addresses import is_web_address
 from apps.core.data_folder import DataFolder
-from apps.core.logs import is_not_hang_up
+from apps.core.logs import is_not_hang_up, is_not_probe
 
 # With the default of 700, collecting takes much of the time that a process needs to import its libraries.
 gc.set_threshold(50_000)
@@ -46,10 +46,23 @@ def certificate_file(name: str) -> str:
 # Sandgate's own
 
 DATA = DataFolder.open(env.str("SANDGATE_DATA_DIR", ""))
-PUBLIC_URL = (address("SANDGATE_PUBLIC_URL", "http://", "https://") or DATA.served_url()).rstrip("/")
+# Set only on a worker whose data folder is not the web process's, and so holds no keys.
+WEB_URL = address("SANDGATE_WEB_URL", "http://", "https://").rstrip("/")
+PUBLIC_URL = (address("SANDGATE_PUBLIC_URL", "http://", "https://") or WEB_URL or DATA.served_url()).rstrip("/")
 EXTERNAL_DATABASE_URL = address("DATABASE_URL", "postgres://", "postgresql://")
 EXTERNAL_REDIS_URL = address("REDIS_URL", "redis://", "rediss://", "unix://")
 REDIS_URL = EXTERNAL_REDIS_URL or f"unix://{DATA.redis_socket}"
+WORKER_TOKEN = env.str("SANDGATE_WORKER_TOKEN", "").strip()
+WORKER_TOKEN_FILE = env.str("SANDGATE_WORKER_TOKEN_FILE", "")
+if WORKER_TOKEN and WORKER_TOKEN_FILE:
+    raise ImproperlyConfigured("Set SANDGATE_WORKER_TOKEN or SANDGATE_WORKER_TOKEN_FILE, not both.")
+if WEB_URL and WEB_URL.count("/") > 2:
+    raise ImproperlyConfigured("SANDGATE_WEB_URL must look like https://host[:port], with no path.")
+if WEB_URL and not (EXTERNAL_DATABASE_URL and EXTERNAL_REDIS_URL and (WORKER_TOKEN or WORKER_TOKEN_FILE)):
+    raise ImproperlyConfigured(
+        "SANDGATE_WEB_URL needs DATABASE_URL, REDIS_URL and SANDGATE_WORKER_TOKEN. "
+        "`sandgate worker_token` prints the token on the web process's machine."
+    )
 MODEL_BASE_URL = address("SANDGATE_MODEL_BASE_URL", "http://", "https://")
 MODEL_API_KEY = env.str("SANDGATE_MODEL_API_KEY", "")
 MODEL_API = env.str("SANDGATE_MODEL_API", "") or "responses"
@@ -266,7 +279,9 @@ LOGGING = {
     # A wrong Host header gets a page that names the fix, and isn't worth a traceback for each scanner.
     # Apprise's messages can quote an address with its token.
     "loggers": {
+        "apps": {"level": "INFO"},
         "django": {"level": "ERROR"},
+        "django.request": {"filters": [is_not_probe]},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         "apprise": {"level": "CRITICAL"},
     },

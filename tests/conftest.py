@@ -7,7 +7,7 @@ from django.db import connection
 from tests.support.browser import Windows, chromium
 from tests.support.cast import Cast
 from tests.support.identity_provider import IdentityProvider
-from tests.support.installation import Installation
+from tests.support.installation import Installation, logged_errors
 from tests.support.model_server import ModelServer
 from tests.support.upstream import Upstream
 
@@ -58,11 +58,11 @@ def server(model, upstream_server, django_db_blocker):
 
 @pytest.fixture
 def cast(server):
-    logs = [server.data / "logs" / f"{name}.log" for name in ("web", "worker", "sweeper")]
+    logs = [server.data / "logs" / f"{name}.log" for name in ("web", "worker", "beat")]
     sizes = [log.stat().st_size for log in logs]
     yield (people := Cast(server.url))
     logged = "".join(log.read_bytes()[size:].decode() for log, size in zip(logs, sizes, strict=True))
-    assert people.expects_errors or " ERROR " not in logged, logged
+    assert people.expects_errors or not logged_errors(logged), "\n".join(logged_errors(logged))
 
 
 @pytest.fixture(scope="session")

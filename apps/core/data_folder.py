@@ -85,19 +85,20 @@ class DataFolder:
         (self.state / "url").write_text(url)
 
     @contextlib.contextmanager
-    def serving(self) -> Iterator[bool]:
-        """Holds the folder for one `sandgate up`. Yields False if another has it."""
-        with (self.state / "up.lock").open("w") as lock:
+    def holding(self, role: str) -> Iterator[int | None]:
+        """Holds the folder for one process in a role. Yields the lock's descriptor, or None if another has it."""
+        with (self.state / f"{role}.lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_ours = True
+                descriptor = lock.fileno()
             except BlockingIOError:
-                is_ours = False
-            yield is_ours
+                descriptor = None
+            yield descriptor
 
     def is_served(self) -> bool:
-        with self.serving() as was_free:
-            return not was_free
+        """By `sandgate up` or `sandgate web`."""
+        with self.holding("up") as lock:
+            return lock is None
 
     def closed_parent(self) -> Path | None:
         """A folder above this one that other users can't pass through."""

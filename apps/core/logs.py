@@ -1,14 +1,34 @@
+"""Logs are JSON lines. They hold ids and stack traces, and never a run's content."""
+
 import asyncio
+import json
 import logging
+import re
+import sys
+import threading
 import traceback
+from datetime import UTC, datetime
 from typing import Any
+
+ID = re.compile(r"\b([a-z]+)_[0-9a-f]{16,27}\b")
 
 
 class DiscreetFormatter(logging.Formatter):
     """Logs where an exception happened and its type, but not its text, which can quote a run's content."""
 
-    def __init__(self) -> None:
-        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage()
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": message,
+        }
+        for found in ID.finditer(message):
+            line.setdefault(f"{found[1]}_id", found[0])
+        if record.exc_info and record.exc_info[1]:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
 
     def formatException(self, exc_info: Any) -> str:
         error = exc_info[1]
@@ -22,3 +42,16 @@ class DiscreetFormatter(logging.Formatter):
 def is_not_hang_up(record: logging.LogRecord) -> bool:
     """Python 3.14 logs an error for each request that is cancelled because its client left."""
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
+def is_not_probe(record: logging.LogRecord) -> bool:
+    """Django logs every 503 as an error, and for /readyz that is just the answer."""
+    return not (getattr(record, "status_code", 0) == 503 and record.getMessage().endswith(" /readyz"))
+
+
+def log_uncaught_errors() -> None:
+    """For a process that serves. Python would print them with their text."""
+    logger = logging.getLogger(__name__)
+    sys.excepthook = lambda _, error, __: logger.error("This process failed", exc_info=error)
+    threading.excepthook = lambda failure: logger.error("A thread failed", exc_info=failure.exc_value)
+    logging.captureWarnings(True)

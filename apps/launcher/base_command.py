@@ -1,3 +1,4 @@
+import contextlib
 from typing import Any
 
 from django.conf import settings
@@ -9,10 +10,24 @@ from apps.core.errors import SandgateError
 from apps.launcher.embedded import database_problem
 
 
-class ServiceCommand(BaseCommand):
-    """A command that works on the running installation."""
+def require_keys_folder() -> None:
+    if settings.WEB_URL:
+        raise CommandError(
+            "SANDGATE_WEB_URL is only for workers. This command needs the data folder that has the keys."
+        )
 
+
+class PlainCommand(BaseCommand):
     requires_system_checks = []
+
+    def say(self, line: str) -> None:
+        with contextlib.suppress(OSError):  # a closed terminal must not cut a shutdown short
+            self.stdout.write(line)
+            self.stdout.flush()
+
+
+class ServiceCommand(PlainCommand):
+    """A command that works on the running installation."""
 
     def execute(self, *args: Any, **options: Any) -> Any:
         if problem := database_problem():

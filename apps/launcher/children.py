@@ -42,6 +42,10 @@ class Child:
     def log(self) -> Path:
         return settings.DATA.logs / f"{self.name}.log"
 
+    @property
+    def is_running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
     def last_words(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
 

@@ -1,11 +1,14 @@
-"""The web process. It serves on the socket that `sandgate up` hands it."""
+"""The web process. It serves on the socket that `sandgate up` or `sandgate web` hands it."""
 
 import socket
 import sys
 
 import uvicorn
 
+from apps.core.logs import log_uncaught_errors
+
 if __name__ == "__main__":
+    log_uncaught_errors()
     config = uvicorn.Config(
         "config.asgi:application",
         lifespan="off",

@@ -1,7 +1,6 @@
 import threading
 
 from celery import shared_task
-from django.db import connection
 
 from apps.execution.host import surviving
 from apps.notifications.outbox import due_notices, send_next
@@ -13,12 +12,10 @@ _senders = threading.Semaphore(4)
 
 @shared_task(name="sweep")
 def sweep_task() -> None:
-    try:
+    with surviving("sweeping"):  # Celery would log the exception's text
         sweep()
         if due_notices().exists() and _senders.acquire(blocking=False):
             threading.Thread(target=_send_notices, name="sender", daemon=True).start()
-    finally:
-        connection.close()
 
 
 def _send_notices() -> None:

@@ -9,19 +9,16 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.data_folder import create_durably, sync_folder
+from apps.sealing import key_client
+from apps.sealing.errors import KeyGone as KeyGone
+from apps.sealing.errors import KeysUnavailable as KeysUnavailable
 
 KEY_BYTES = 32
 CACHE_SECONDS = 5
-
-
-class KeyGone(Exception):
-    pass
-
-
-class KeysUnavailable(Exception):
-    """The web process, which holds the keys, doesn't answer. Trying again later can work."""
+KEY_ID = re.compile(r"\w{1,64}", re.ASCII)
 
 
 class Key:
@@ -58,14 +55,19 @@ def load(key_id: str) -> Key:
     cached = _cache.current()
     if key := cached.get(key_id):
         return key
-    try:
-        secret = _path(key_id).read_bytes()
-    except FileNotFoundError:
-        raise KeyGone(key_id) from None
-    if not any(secret):  # caught between being overwritten and being unlinked
+    secret = key_client.fetch(_checked(key_id)) if settings.WEB_URL else read_stored(key_id)
+    if secret is None:
         raise KeyGone(key_id)
     cached[key_id] = key = Key(secret)
     return key
+
+
+def read_stored(key_id: str) -> bytes | None:
+    try:
+        secret = _path(key_id).read_bytes()
+    except FileNotFoundError:
+        return None
+    return secret if any(secret) else None  # zeros are a key between being overwritten and being unlinked
 
 
 def destroy(key_id: str) -> None:
@@ -83,6 +85,12 @@ def destroy(key_id: str) -> None:
 
 
 def _path(key_id: str) -> Path:
-    if not re.fullmatch(r"\w+", key_id):
+    if settings.WEB_URL:
+        raise ImproperlyConfigured("This needs the keys folder. Run it where `sandgate web` runs.")
+    return settings.DATA.keys / _checked(key_id)
+
+
+def _checked(key_id: str) -> str:
+    if not KEY_ID.fullmatch(key_id):
         raise ValueError("not a key id")
-    return settings.DATA.keys / key_id
+    return key_id

@@ -87,7 +87,7 @@ def test_with_a_broken_sandbox_nothing_runs_and_everything_says_why():
 def test_a_deep_data_folder_works_uses_no_port_and_even_a_kill_leaves_nothing_running():
     with Installation(scratch_folder() / ("deep and long " * 10)) as sandgate:
         Caller.from_command_line(sandgate, "member", "member").finish("setsid sleep 91001 &")
-        children = [sandgate.pid(name) for name in ("postgres", "redis", "web", "worker", "sweeper", "beat")]
+        children = [sandgate.pid(name) for name in ("postgres", "redis", "web", "worker", "beat")]
         assert tcp_sockets(sandgate.pid("postgres")) == tcp_sockets(sandgate.pid("redis")) == set()
         assert tcp_sockets(sandgate.pid("web"))
         assert (sandgate.data.stat().st_mode & 0o777, (sandgate.data / "keys").stat().st_mode & 0o777) == (0o711, 0o700)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import json
 import os
 import re
 import signal
@@ -9,9 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import UTC, datetime
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx2
+import psycopg
 
 SANDGATE = str(Path(sys.executable).with_name("sandgate"))
 
@@ -49,6 +53,13 @@ def processes_with(text, source="cmdline"):
     return found
 
 
+def logged_errors(log):
+    """Each error in the text of a log, with its traceback laid out to be read."""
+    lines = [json.loads(line) for line in log.splitlines() if line.startswith('{"time"') and line.endswith("}")]
+    errors = [line for line in lines if line["level"] in ("ERROR", "CRITICAL")]
+    return [f"{line['logger']}: {line['message']}\n{line.get('traceback', '')}" for line in errors]
+
+
 class Installation:
     def __init__(self, data=None, environment=None, command=(SANDGATE,), **popen_options):
         self.data = Path(data or scratch_folder() / "data")
@@ -77,7 +88,21 @@ class Installation:
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
-        return self.process.wait(60)
+        return self.process.wait(90)
+
+    @property
+    def database_url(self):
+        sockets = quote(str((self.data / "sockets/postgres").resolve()), safe="")
+        return self.environment.get("DATABASE_URL") or f"postgres://sandgate@{sockets}/postgres"
+
+    @property
+    def redis_url(self):
+        return self.environment.get("REDIS_URL") or f"unix://{(self.data / 'sockets/redis/socket').resolve()}"
+
+    def sql(self, query, *values):
+        with psycopg.connect(self.database_url, autocommit=True) as database:
+            cursor = database.execute(query, values or None)
+            return cursor.fetchall() if cursor.description else None
 
     @property
     def output(self):
@@ -118,3 +143,65 @@ class Installation:
     def files_containing(self, marker):
         result = subprocess.run(["grep", "-rlaF", marker, self.data], capture_output=True, text=True, check=False)
         return result.stdout.splitlines()
+
+
+class Worker:
+    """A second `sandgate worker`, as on another machine: it has its own data folder, and fetches keys from the web."""
+
+    def __init__(self, installation, environment=None):
+        self.installation = installation
+        self.data = scratch_folder() / "data"
+        token = installation.environment.get("SANDGATE_WORKER_TOKEN")
+        self.environment = {
+            **installation.environment,
+            "SANDGATE_DATA_DIR": str(self.data),
+            "DATABASE_URL": installation.database_url,
+            "REDIS_URL": installation.redis_url,
+            "SANDGATE_WEB_URL": installation.url,
+            "SANDGATE_WORKER_TOKEN": token or (installation.data / "state/worker-token").read_text(),
+            **(environment or {}),
+        }
+        self.process = None
+        self._output = self.data.with_name("worker.txt")
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def launch(self):
+        """Starts it without waiting."""
+        self._launched_at = datetime.now(UTC)
+        with self._output.open("a") as output:
+            command = [*self.installation.command, "worker"]
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, env=self.environment, cwd="/")
+        atexit.register(self.process.kill)
+
+    def start(self):
+        self.launch()
+        eventually(lambda: self.is_answering() or self.process.poll() is not None, seconds=120)
+        assert self.process.poll() is None, self.output
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        self.process.send_signal(signal.SIGCONT)  # a test may have left it frozen
+        return self.process.wait(90)
+
+    def is_answering(self):
+        query = "SELECT 1 FROM execution_host WHERE id = %s AND seen_at > greatest(%s, now() - interval '5 s')"
+        with contextlib.suppress(FileNotFoundError, psycopg.OperationalError):
+            return bool(self.installation.sql(query, self.id, self._launched_at))
+        return False
+
+    @property
+    def id(self):
+        return "host_" + (self.data / "state/host-id").read_text()[:16]
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def workspace(self, run_id):
+        return self.data / "runs" / run_id / "workspace"

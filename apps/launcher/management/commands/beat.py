@@ -1,0 +1,33 @@
+import logging
+import os
+import threading
+from typing import Any
+
+from celery import beat, current_app, signals
+
+from apps.launcher.base_command import PlainCommand, require_keys_folder
+from apps.launcher.celery_worker import become_worker
+from apps.launcher.waiting import wait_for_installation
+
+logger = logging.getLogger(__name__)
+
+
+class Command(PlainCommand):
+    help = "Runs Celery beat and the small worker for its sweeps. It needs the web process's data folder."
+
+    def handle(self, **_: Any) -> None:
+        require_keys_folder()
+        wait_for_installation()
+        clock = threading.Thread(target=_tick, name="beat", daemon=True)
+        signals.worker_ready.connect(lambda **_: clock.start(), weak=False)
+        become_worker(name="sweeper", queue="sweeps", threads=1)
+
+
+def _tick() -> None:
+    """If the clock ends, so does the process, so that whatever supervises it starts both halves again."""
+    try:
+        beat.Service(current_app, scheduler_cls="celery.beat:Scheduler").start()
+    except Exception:
+        logger.exception("Beat failed")
+    finally:
+        os._exit(1)

@@ -1,0 +1,27 @@
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandError
+
+from apps.launcher.base_command import PlainCommand
+from apps.launcher.celery_worker import become_worker
+from apps.launcher.embedded import closed_parent_problem
+from apps.launcher.waiting import wait_for_installation
+from apps.runs.turns import SHARED_QUEUE
+from sandgate_sandbox import cgroups
+
+
+class Command(PlainCommand):
+    help = "Runs turns and their sandboxes. SIGTERM drains it."
+
+    def handle(self, **_: Any) -> None:
+        if problem := closed_parent_problem():
+            raise CommandError(problem)
+        with settings.DATA.holding("worker") as lock:
+            if lock is None:
+                raise CommandError(
+                    f"A worker is already running from {settings.DATA.root}. Give each its own SANDGATE_DATA_DIR."
+                )
+            cgroups.delegate()
+            wait_for_installation()
+            become_worker(name="worker", queue=SHARED_QUEUE, threads=settings.WORKER_THREADS)

@@ -1,0 +1,30 @@
+"""Gives keys to workers on other machines. It is ahead of Django, so it needs no database, thread or known Host."""
+
+from apps.core.request_limits import Application, Receive, Scope, Send
+from apps.sealing import key_exchange, keys
+from apps.sealing.worker_token import worker_token
+
+
+class KeyServer:
+    def __init__(self, application: Application) -> None:
+        self.application = application
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not scope["path"].startswith(key_exchange.PATH):
+            return await self.application(scope, receive, send)
+        proof = dict(scope["headers"]).get(key_exchange.HEADER.encode(), b"").decode("latin-1")
+        status, body = _reply(scope["path"].removeprefix(key_exchange.PATH), proof)
+        headers = [(b"content-length", b"%d" % len(body)), (b"cache-control", b"no-store")]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        return await send({"type": "http.response.body", "body": body})
+
+
+def _reply(key_id: str, proof: str) -> tuple[int, bytes]:
+    if not keys.KEY_ID.fullmatch(key_id):
+        return 404, b"That is not a key's id."
+    try:
+        answer = key_exchange.Answer(worker_token(), key_id, proof)
+    except key_exchange.BadExchange:
+        return 401, b"This needs proof of the worker token."
+    # From the file: our cache's 5 s would add to the worker's.
+    return 200, answer.seal(keys.read_stored(key_id))
