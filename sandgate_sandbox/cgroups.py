@@ -1,4 +1,4 @@
-"""Memory and process limits in a cgroup nested under the caller's own, where one is writable."""
+"""Memory, process and CPU limits in a cgroup nested under the caller's own, where one is writable."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path("/sys/fs/cgroup")
 SERVER_LEAF = "sandgate-server"
+CPU_PERIOD_MICROSECONDS = 100_000
 
 
 def _own_paths() -> dict[str, str]:
@@ -28,6 +29,7 @@ def delegate() -> None:
             (own / SERVER_LEAF).mkdir(exist_ok=True)
             (own / SERVER_LEAF / "cgroup.procs").write_text(str(os.getpid()))
             (own / "cgroup.subtree_control").write_text("+memory +pids")
+            (own / "cgroup.subtree_control").write_text("+cpu")  # apart, because it is often not delegated
 
 
 class Cgroup:
@@ -35,10 +37,11 @@ class Cgroup:
         own = _own_paths()
         if _is_v2():
             parent = ROOT / own.get("", "")
-            self.memory = self.pids = (parent.parent if parent.name == SERVER_LEAF else parent) / name
+            self.memory = self.pids = self.cpu = (parent.parent if parent.name == SERVER_LEAF else parent) / name
         else:
             self.memory = ROOT / "memory" / own.get("memory", "") / name
             self.pids = ROOT / "pids" / own.get("pids", "") / name
+            self.cpu = ROOT / "cpu" / own.get("cpu", "") / name
 
     def create(self, *, memory_bytes: int, processes: int) -> bool:
         """Return False, leaving nothing behind, if this machine doesn't let us."""
@@ -59,17 +62,31 @@ class Cgroup:
             return False
         return True
 
+    def limit_cpu(self, cpus: int, pid: int) -> bool:
+        quota = cpus * CPU_PERIOD_MICROSECONDS
+        try:
+            if _is_v2():
+                _set(self.cpu / "cpu.max", f"{quota} {CPU_PERIOD_MICROSECONDS}")
+            else:
+                self.cpu.mkdir(exist_ok=True)
+                _set(self.cpu / "cpu.cfs_period_us", CPU_PERIOD_MICROSECONDS)
+                _set(self.cpu / "cpu.cfs_quota_us", quota)
+                _set(self.cpu / "cgroup.procs", pid)
+        except OSError:
+            return False
+        return True
+
     def add(self, pid: int) -> None:
         for folder in {self.memory, self.pids}:
             _set(folder / "cgroup.procs", pid)
 
     def remove(self) -> None:
-        for folder in {self.memory, self.pids}:
+        for folder in {self.memory, self.pids, self.cpu}:
             with contextlib.suppress(OSError):
                 folder.rmdir()
 
 
-def _set(path: Path, value: int) -> None:
+def _set(path: Path, value: int | str) -> None:
     # "r+" never creates a file, so a plain folder can't pass for a cgroup.
     with path.open("r+") as file:
         file.write(str(value))

@@ -36,6 +36,11 @@ class Freezer:
             elif not states:
                 self.frozen.discard(pid)
 
+    def leave_to(self, other: Freezer) -> None:
+        """Instead of a thaw, while `other` holds the same processes."""
+        other._were_stopped -= self.frozen - self._were_stopped
+        self.frozen, self._were_stopped = set(), set()
+
     def thaw(self) -> None:
         # Children first, or a shell would take its job for one that was suspended.
         for pid in sorted(self.frozen - self._were_stopped, reverse=True):

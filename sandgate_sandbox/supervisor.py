@@ -18,7 +18,7 @@ import sys
 import termios
 import time
 
-from sandgate_sandbox import frames
+from sandgate_sandbox import frames, processes
 from sandgate_sandbox.freezer import Freezer
 
 PR_SET_DUMPABLE = 4
@@ -51,23 +51,10 @@ class Command:
 
     def send_signal(self, number: int) -> None:
         """SIGKILL also reaches what has left the process group, as `timeout` and job control do."""
-        relatives = family_of(self.pid) if number == signal.SIGKILL else set()
+        relatives = processes.family_of(self.pid) if number == signal.SIGKILL else set()
         for target in (-self.pid, *relatives):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(target, number)
-
-
-def family_of(leader: int) -> set[int]:
-    """The processes in the leader's session, and their descendants."""
-    parents, family = {}, set()
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
-            parents[pid], _, session = map(int, file.read().rpartition(b")")[2].split()[1:4])
-            if session == leader:
-                family.add(pid)
-    while children := {pid for pid, parent in parents.items() if parent in family} - family:
-        family |= children
-    return family
 
 
 def become_command(request: dict, stdin: int, output: int) -> None:
@@ -110,22 +97,22 @@ def open_streams(tty: bool, stdin: bytes) -> tuple[int, int, int]:
 class Supervisor:
     def __init__(self, host: socket.socket, silence_limit: float) -> None:
         self.host = host
-        self.silence_limit = silence_limit
-        self.last_heard = time.monotonic()
+        self.ends_at = time.monotonic() + silence_limit  # each heartbeat sets it anew
         self.decoder = frames.Decoder()
         self.commands: dict[int, Command] = {}
         self.selector = selectors.DefaultSelector()
         self.freezer = Freezer()
+        self.pauser = Freezer()  # it leaves frozen whatever the other one holds
+        self.paused_at: float | None = None
 
     def serve(self) -> None:
         child_signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self.host.settimeout(self.silence_limit)
         self.selector.register(self.host, selectors.EVENT_READ)
         self.selector.register(child_signals, selectors.EVENT_READ)
         self.send({"op": "ready"})
-        while time.monotonic() - self.last_heard < self.silence_limit:
+        while time.monotonic() < self.ends_at:
             for key, _ in self.selector.select(self.wait_seconds()):
                 if key.fileobj is self.host:
                     self.hear_host()
@@ -137,35 +124,63 @@ class Supervisor:
             for command in list(self.commands.values()):
                 self.tend(command)
             self.freezer.enforce()
+            self.pauser.enforce()
 
     def wait_seconds(self) -> float:
         for command in self.commands.values():
             exit_unreported = command.exit_code is not None and not command.exit_reported
             if command.sample or command.unsent_input or exit_unreported:
                 return 0.02
-        return 0.02 if self.freezer.frozen else 0.5
+        return 0.02 if self.freezer.frozen and self.paused_at is None else 0.5
 
     def send(self, header: dict, body: bytes = b"") -> None:
+        self.host.settimeout(max(self.ends_at - time.monotonic(), 0.01))  # a frozen host reads nothing
         self.host.sendall(frames.encode(header, body))
 
     def hear_host(self) -> None:
         data = self.host.recv(READ_BYTES)
         if not data:
             sys.exit(0)
-        self.last_heard = time.monotonic()
         for request, body in self.decoder.feed(data):
-            if request["op"] == "start":
+            if request["op"] == "heartbeat":
+                self.ends_at = time.monotonic() + request["seconds"]
+            elif request["op"] == "start":
                 self.start(request, body)
-            elif request["op"] == "freeze":
-                self.freezer.freeze()
-                self.send({"op": "frozen", "id": request["id"], "count": len(self.freezer.frozen)})
+            elif request["op"] == "ask":
+                self.send({"op": "answer", "id": request["id"], "value": self.answer(request)})
+            elif request["op"] == "thaw" and self.paused_at is not None:
+                self.freezer.leave_to(self.pauser)
             elif request["op"] == "thaw":
                 self.freezer.thaw()
+            elif request["op"] == "unpause":
+                self.unpause()
             elif command := self.commands.get(request.get("id", -1)):
                 if request["op"] == "input":
                     command.unsent_input += body
                 elif request["op"] == "signal":
                     command.send_signal(request["signal"])
+
+    def answer(self, request: dict) -> object:
+        if request["to"] == "freeze":
+            self.freezer.freeze()
+            return len(self.freezer.frozen)
+        if request["to"] == "pause":
+            self.paused_at = self.paused_at or time.monotonic()
+            self.pauser.freeze()
+            return len(self.pauser.frozen)
+        if request["to"] == "list":
+            return processes.listing({command.pid: command.id for command in self.commands.values()})
+        doomed = processes.family_of(request["pid"]) if processes.is_same(request["pid"], request["started"]) else set()
+        for pid in doomed:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return len(doomed)
+
+    def unpause(self) -> None:
+        self.pauser.thaw()
+        for command in self.commands.values():
+            command.deadline += time.monotonic() - (self.paused_at or time.monotonic())
+        self.paused_at = None
 
     def start(self, request: dict, stdin: bytes) -> None:
         streams: tuple[int, ...] = ()
@@ -220,7 +235,7 @@ class Supervisor:
     def tend(self, command: Command) -> None:
         now = time.monotonic()
         self.write_input(command)
-        if now > command.deadline and not command.timed_out:
+        if now > command.deadline and not command.timed_out and self.paused_at is None:
             command.timed_out = True
             command.send_signal(signal.SIGKILL)
         exited = command.exit_code is not None and not command.exit_reported

@@ -40,6 +40,8 @@ def server(model, upstream_server, django_db_blocker):
         "SANDGATE_MODEL_BASE_URL": model.url,
         "SANDGATE_MODEL_API_KEY": MODEL_KEY,
         "SANDGATE_EXTRA_CA_FILE": str(upstream_server.ca_file),
+        "SANDGATE_METRICS_TOKEN": "the-metrics-token",
+        "SANDGATE_DRAIN_SECONDS": "1",
         "SANDGATE_REHEARSAL_SECONDS": "5",
         "SANDGATE_AUTO_REVIEW_SECONDS": "5",
         **IdentityProvider().settings,

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, Tag, field_validator
 
 from apps.agents_api.environment_bodies import Environment, Manifest
 from apps.agents_api.fields import BY_TYPE, Metadata, Unsupported, only_type, unsupported
+from apps.budgets.limits import Persistence
 from apps.core.api import Body
 from apps.policy.document import ApprovalPolicy, SandboxMode
 
@@ -139,6 +140,16 @@ class Options(Body):
     sandbox_mode: SandboxMode | None = None
     approval_policy: ApprovalPolicy | None = None
     workspace: Manifest | None = None
+    persistence: Persistence | None = None
+
+
+class SpendControl(Body):
+    limit: int | None = Field(ge=1, le=10**12, strict=True)
+
+
+class Expiration(Body):
+    anchor: Literal["last_active_at"]
+    minutes: int = Field(ge=1, le=10 * 366 * 24 * 60, strict=True)
 
 
 class PromptCacheOptions(Body):
@@ -153,9 +164,9 @@ class SessionFields(Body):
     metadata: Metadata | None = None
     prompt_cache_options: PromptCacheOptions | None = None
     review: Literal["none", "auto_review"] | None = None
-    spend_control: Annotated[Any, unsupported({"limit": None})] = None
+    spend_control: SpendControl | None = None
     vault_ids: list[str] | None = Field(None, max_length=10)
-    expires_after: Unsupported = None
+    expires_after: Expiration | None = None
 
 
 class NewSession(SessionFields):

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, Tag, model_validato
 
 from apps.accounts.access import Access
 from apps.agents_api.fields import BY_TYPE, Unsupported, only_type, unsupported
+from apps.budgets.limits import ContainerSize
 from apps.core.api import Body
 from apps.core.paths import WORKSPACE, workspace_path
 from apps.environments import shapes
@@ -136,6 +137,7 @@ class NoEnvironment(Body):
 class HostedEnvironment(EnvironmentFields):
     type: Literal["openai_hosted", "hosted"]
     environment_template_id: str | None = None
+    container_size: ContainerSize | None = None
 
 
 Environment = Annotated[

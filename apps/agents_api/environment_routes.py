@@ -28,7 +28,12 @@ router = Router()
 TEMPLATES = "/agents/environments/templates"
 TEMPLATE = TEMPLATES + "/{template_id}"
 ENVIRONMENT = "/agents/environments/{environment_id}"
-STATUS: dict[str, str] = {EnvironmentState.READY: "connected", EnvironmentState.FAILED: "failed"}
+STATUS: dict[str, str] = {
+    EnvironmentState.READY: "connected",
+    EnvironmentState.FAILED: "failed",
+    EnvironmentState.SUSPENDED: "suspended",
+    EnvironmentState.EXPIRED: "expired",
+}
 
 
 class FileQuery(BaseModel):

@@ -14,7 +14,16 @@ SESSION_EVENTS: dict[str, tuple[str, str | None]] = {
     EventKind.RUN_NEEDS_RESULTS: ("requires_action", "requires_action"),
     EventKind.RUN_IDLE: ("idle", "idle"),
     EventKind.RUN_HALTED: ("failed", "failed"),
+    EventKind.RUN_BUDGET_REACHED: ("budget_reached", "budget_reached"),
+    EventKind.RUN_EXPIRED: ("expired", "failed"),
 }
+ENVIRONMENT_EVENTS = (
+    EventKind.ENVIRONMENT_READY,
+    EventKind.ENVIRONMENT_FAILED,
+    EventKind.ENVIRONMENT_SUSPENDED,
+    EventKind.ENVIRONMENT_CONNECTED,
+    EventKind.ENVIRONMENT_EXPIRED,
+)
 TURN_EVENTS = (EventKind.TURN_CREATED, EventKind.TURN_STARTED, EventKind.TURN_ENDED)
 ITEM_EVENTS = (EventKind.ITEM_ADDED, EventKind.ITEM_DONE, EventKind.TEXT, EventKind.OUTPUT)
 
@@ -42,8 +51,11 @@ class Translator:
     def _of_turn(self, event: Event) -> Iterator[Json]:
         if event.kind in TURN_EVENTS:
             yield _turn_event(event, resources.turn(self._turns[event.turn_id]))
-        elif event.kind in (EventKind.ENVIRONMENT_READY, EventKind.ENVIRONMENT_FAILED):
-            yield _environment_event(self._run, failed=event.kind == EventKind.ENVIRONMENT_FAILED)
+        elif event.kind in ENVIRONMENT_EVENTS:
+            yield _environment_event(self._run, event.kind.removeprefix("environment."))
+        elif event.kind == EventKind.ENVIRONMENT_RESET:
+            environment_id = resources.environment_id(event.run_id)
+            yield {"type": PREFIX + event.kind, "environment_id": environment_id, "reset_count": int(event.data)}
         elif event.kind in ITEM_EVENTS and (item := self._items.get(event.item_id)):
             for shape in self._of_item(event, item):
                 yield {"output_index": item.output_index, **shape}
@@ -108,8 +120,7 @@ def _turn_event(event: Event, turn: Json) -> Json:
     return {"type": f"{PREFIX}turn.in_progress", "turn": {**unfinished, "status": "in_progress"}}
 
 
-def _environment_event(run: Run, *, failed: bool) -> Json:
-    status = "failed" if failed else "ready"
-    error = {"type": "environment_error", "code": "setup_failed", "message": run.error} if failed else None
+def _environment_event(run: Run, status: str) -> Json:
+    error = {"type": "environment_error", "code": "setup_failed", "message": run.error} if status == "failed" else None
     state = {"id": resources.environment_id(run.id), "type": "openai_hosted", "status": status, "error": error}
     return {"type": f"{PREFIX}environment.{status}", "environment": state}

@@ -32,7 +32,21 @@ def new_run(access: Access, body: bodies.NewSession) -> NewRun:
         auto_review=body.review == "auto_review",
         sandbox_mode=options.sandbox_mode,
         approval_policy=options.approval_policy,
+        container_size=getattr(body.environment, "container_size", None),
+        persistence=options.persistence,
+        spend_limit_cents=body.spend_control.limit if body.spend_control else None,
+        expiry_minutes=body.expires_after.minutes if body.expires_after else None,
     )
+
+
+def limit_changes(body: bodies.SessionChanges) -> dict[str, int | None]:
+    """An explicit null removes one."""
+    changes = {}
+    if "spend_control" in body.model_fields_set:
+        changes["spend_limit_cents"] = body.spend_control.limit if body.spend_control else None
+    if "expires_after" in body.model_fields_set:
+        changes["expiry_minutes"] = body.expires_after.minutes if body.expires_after else None
+    return changes
 
 
 def agent_changes(agent: bodies.AgentChanges | None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from apps.budgets.prices import MICROS_IN_A_CENT
 from apps.core.text import decode
 from apps.environments.shapes import EnvironmentConfig, InputFile
 from apps.policy.actions import ActionKind
@@ -34,7 +35,9 @@ def environment_id(run_id: str) -> str:
 def session(run: Run, status: str | None = None) -> Json:
     """`status` is for an event, which tells of a moment that may have passed."""
     state = RunState.IDLE if run.is_active and not run.active_turn_id else RunState(run.state)  # setup needs no turn
+    is_past = status is not None
     status = status or ("requires_action" if run.needs_results else SESSION_STATUS.get(state, "in_progress"))
+    status = "budget_reached" if status == "idle" and run.has_reached_budget and not is_past else status
     error = f"Stopped by {run.stop.actor}: {run.stop.reason}" if run.stop else run.error
     waiting = pending_function_calls(run.id) if status == "requires_action" else []
     return {
@@ -47,17 +50,23 @@ def session(run: Run, status: str | None = None) -> Json:
         "metadata": run.metadata,
         "required_actions": [{"type": "function_call", **_function_call(call)} for call in waiting],
         "created_at": seconds(run.created_at),
-        "last_active_at": seconds(run.active_at),
+        "last_active_at": seconds(run.active_at if run.active_turn_id else run.used_at),
         "usage": usage(run),
-        "spend_control": {"limit": None, "consumed": None},
+        "spend_control": {
+            "limit": run.spend_limit_cents,
+            "consumed": None
+            if run.has_unpriced_usage and not run.spent_micros
+            else run.spent_micros // MICROS_IN_A_CENT,
+        },
         "vault_ids": run.vault_ids,
-        "expires_after": None,
+        "expires_after": {"anchor": "last_active_at", "minutes": run.expiry_minutes} if run.expiry_minutes else None,
         "review": "auto_review" if run.auto_review else "none",
         "sandgate": {
             "url": run.url,
             "sandbox_mode": run.sandbox_mode,
             "approval_policy": run.approval_policy,
             "policy_version": run.policy_version,
+            "persistence": run.persistence if run.has_sandbox else None,
             "workspace": {**manifest(run.environment), "hidden": run.hidden} if run.has_sandbox else None,
         },
     }
@@ -200,7 +209,12 @@ def _agent(run: Run) -> Json:
 def _environment(run: Run) -> Json:
     if not run.has_sandbox:
         return {"type": "none"}
-    return {"type": "openai_hosted", "id": environment_id(run.id), **environment_fields(run.environment)}
+    return {
+        "type": "openai_hosted",
+        "id": environment_id(run.id),
+        "container_size": run.container_size,
+        **environment_fields(run.environment),
+    }
 
 
 def environment_fields(environment: EnvironmentConfig) -> Json:

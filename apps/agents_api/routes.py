@@ -61,6 +61,7 @@ def update_session(request: TokenRequest, session_id: str, body: bodies.SessionC
         agent=agent,
         vault_ids=vault_ids,
         auto_review=body.review == "auto_review" if body.review else None,
+        limits=requests.limit_changes(body),
     )
     return resources.session(run)
 

@@ -31,6 +31,7 @@ from apps.sealing.keys import KeyGone
 
 HANDOVER_HEADER = b"x-sandgate-stream"
 HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+AFTER_A_TURN = (EventKind.RUN_IDLE, EventKind.RUN_HALTED, EventKind.RUN_BUDGET_REACHED)
 BATCH = 100
 POLL_SECONDS = 2
 KEEP_ALIVE_SECONDS = 10
@@ -140,7 +141,7 @@ class _Stream:
             shapes = list(enumerate(translator.translate(event)))[subscription.seen_frames :]
             frames += [_frame(shape, f"evt_{event.number}_{index}") for index, shape in shapes]
             subscription.after, subscription.seen_frames = event.number, 0
-            if subscription.ends_with_turn and event.kind in (EventKind.RUN_IDLE, EventKind.RUN_HALTED):
+            if event.kind == EventKind.RUN_EXPIRED or (subscription.ends_with_turn and event.kind in AFTER_A_TURN):
                 self._is_over = True
                 break
         self._is_behind = subscription.after < run.last_event

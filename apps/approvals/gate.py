@@ -112,6 +112,13 @@ def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
     return False
 
 
+def ask_again_if_stale(writer: RunWriter, call: ToolCall, inspector: Inspector) -> None:
+    """For a request that went stale because the run's files were lost."""
+    if approval := Approval.objects.filter(id=call.approval_id, status=ApprovalStatus.STALE).first():
+        call.approval_id = ""
+        admit(writer, call, approval.action, inspector, replaced=approval)
+
+
 def replace_if_stale(writer: RunWriter, call: ToolCall, approval: Approval, inspector: Inspector) -> bool:
     if inspector.pin(approval.action)[0].pins == approval.action.pins:
         return False

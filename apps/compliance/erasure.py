@@ -7,6 +7,7 @@ from django.db import connection, transaction
 from apps.accounts.access import Access
 from apps.approvals import grants
 from apps.core.hints import announce_on_commit
+from apps.execution.models import Leftover
 from apps.operations.sweep import destroy_key
 from apps.runs.models import Tombstone
 from apps.runs.selectors import get_run, require_may_delete
@@ -38,7 +39,7 @@ def delete_run(*, access: Access, run_id: str) -> bool:
 
 def _workspace_removed(run_id: str) -> bool:
     deadline = time.monotonic() + HOST_SECONDS
-    while not Tombstone.objects.filter(run_id=run_id, workspace_removed=True).exists():
+    while Tombstone.objects.filter(run_id=run_id, workspace_removed=False) or Leftover.objects.filter(run_id=run_id):
         if time.monotonic() > deadline:
             return False
         connection.close()

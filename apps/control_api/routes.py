@@ -5,7 +5,14 @@ from ninja import Query
 
 from apps.accounts.access import readable_audit
 from apps.accounts.tokens import BearerToken, TokenRequest
-from apps.control_api import approval_routes, policy_routes, workspace_routes
+from apps.control_api import (
+    approval_routes,
+    budget_routes,
+    operation_routes,
+    policy_routes,
+    snapshot_routes,
+    workspace_routes,
+)
 from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import (
     AuditOut,
@@ -18,13 +25,16 @@ from apps.control_api.schemas import (
 from apps.core.api import make_api, refuse_other_filters
 from apps.core.errors import NotFound
 from apps.egress.models import Connection
-from apps.execution.endings import request_stop, resume_run
+from apps.execution.expiry import keep_alive
+from apps.execution.stopping import pause_run, request_stop, resume_run
 from apps.exports.transcript import output_response
+from apps.harness.inputs import retry_turn
+from apps.operations.alerts import with_stuck_reason
 from apps.runs.models import RunState
 from apps.runs.selectors import get_run, model_calls_of, visible_runs
 
 api = make_api(auth=BearerToken(), urls_namespace="control_api", title="Sandgate control API", version="1")
-for routes in (approval_routes, policy_routes, workspace_routes):
+for routes in (approval_routes, budget_routes, operation_routes, policy_routes, snapshot_routes, workspace_routes):
     api.add_router("", routes.router)
 
 
@@ -32,7 +42,7 @@ for routes in (approval_routes, policy_routes, workspace_routes):
 def list_runs(request: TokenRequest, query: Query[ControlQuery], state: RunState | None = None) -> Listing[RunOut]:
     """Newest first."""
     refuse_other_filters(request.GET, "state")
-    runs = visible_runs(request.auth)
+    runs = with_stuck_reason(visible_runs(request.auth))
     return listing(runs.filter(state=state) if state else runs, query, RunOut.of, newest_first=True)
 
 
@@ -45,6 +55,24 @@ def retrieve_run(request: TokenRequest, run_id: str) -> RunOut:
 def stop(request: TokenRequest, run_id: str, body: StopRequest) -> RunOut:
     """The state is `stopping` until the run's host has checked that no process is left."""
     return RunOut.of(request_stop(access=request.auth, run_id=run_id, reason=body.reason))
+
+
+@api.post("/runs/{run_id}/pause", response=RunOut)
+def pause(request: TokenRequest, run_id: str) -> RunOut:
+    """`is_frozen` turns true once the run's host has frozen its processes."""
+    return RunOut.of(pause_run(access=request.auth, run_id=run_id))
+
+
+@api.post("/runs/{run_id}/retry", response=RunOut)
+def retry(request: TokenRequest, run_id: str) -> RunOut:
+    """Goes on from where the last turn failed."""
+    return RunOut.of(retry_turn(access=request.auth, run_id=run_id))
+
+
+@api.post("/runs/{run_id}/keepalive", response=RunOut)
+def keepalive(request: TokenRequest, run_id: str) -> RunOut:
+    """Suspension and expiry count from now."""
+    return RunOut.of(keep_alive(access=request.auth, run_id=run_id))
 
 
 @api.post("/runs/{run_id}/resume", response=RunOut)

@@ -15,6 +15,7 @@ from apps.audit.models import Entry
 from apps.core.api import Body
 from apps.egress.models import Cause, Connection, Details, Outcome
 from apps.exports.evidence import evidence_for
+from apps.operations.alerts import stuck_reason
 from apps.policy.decide import Verdict
 from apps.policy.document import Policy
 from apps.policy.models import Proposal, ProposalStatus
@@ -75,7 +76,13 @@ class RunOut(BaseModel):
     created_at: datetime
     stop: Stop | None
     policy_version: int | None = Field(description="The latest that judged it.")
-    stuck_reason: str | None = None
+    stuck_reason: str | None
+    is_frozen: bool = Field(description="Whether its worker has confirmed the pause.")
+    worker_id: str | None
+    environment_state: str
+    persistence: str | None
+    expires_at: datetime | None = Field(description="Unless it is used before, or a request of its is pending.")
+    forked_from: str | None
 
     @classmethod
     def of(cls, run: Run) -> "RunOut":
@@ -89,6 +96,13 @@ class RunOut(BaseModel):
             created_at=run.created_at,
             stop=run.stop,
             policy_version=run.policy_version,
+            stuck_reason=stuck_reason(run),
+            is_frozen=run.is_frozen,
+            worker_id=run.host_id or None,
+            environment_state=run.environment_state,
+            persistence=run.persistence if run.has_sandbox else None,
+            expires_at=None if run.is_active else run.expires_at,
+            forked_from=run.forked_from or None,
         )
 
 

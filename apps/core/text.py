@@ -48,3 +48,8 @@ def shorten(text: str, limit: int) -> str:
 
 def cut_mark(*, omitted: int, total: int) -> bytes:
     return f"\n[... {omitted} bytes omitted; the output was {total} bytes in all ...]\n".encode()
+
+
+def spoken_seconds(seconds: int) -> str:
+    size, unit = next(each for each in ((3600, "hour"), (60, "minute"), (1, "second")) if seconds % each[0] == 0)
+    return f"{seconds // size:,} {unit}{'s' * (seconds != size)}"

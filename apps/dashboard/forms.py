@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import pydantic
@@ -50,6 +51,11 @@ class Text(forms.CharField):
 
     def to_python(self, value: Any) -> str:
         return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class Dollars(forms.DecimalField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(required=False, min_value=Decimal("0.01"), max_digits=11, decimal_places=2, **options)
 
 
 class Lines(Text):

@@ -5,6 +5,8 @@ from django.http import HttpRequest
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.approvals.selectors import count_awaiting
+from apps.operations.alerts import count_unacknowledged
+from apps.runs.halts import halts_of
 from apps.runs.selectors import OVERSEERS
 
 
@@ -17,6 +19,9 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
             "username": access.user.username,
             "section": request.path.split("/")[1],
             "pending": count_awaiting(access),
+            "alerts": count_unacknowledged(access),
+            "operated": access.project_ids(Role.OPERATOR),
+            "halt": halts_of(*access.project_ids()).first(),
             "starts_runs": bool(access.project_ids(Role.MEMBER)),
             "reads_audit": bool(access.project_ids(Role.COMPLIANCE)),
             "oversees": bool(access.project_ids(*OVERSEERS)),

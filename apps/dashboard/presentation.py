@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from decimal import Decimal
 
 from django import template
 from django.conf import settings
@@ -21,6 +22,12 @@ STATES = {
     "idle": ("good", "check"),
     "completed": ("good", "check"),
     "approved": ("good", "check"),
+    "paused": ("attention", "pause"),
+    "stuck": ("bad", "alert"),
+    "serving": ("good", "check"),
+    "draining": ("attention", "clock"),
+    "lost": ("bad", "alert"),
+    "exited": ("neutral", "stop"),
     "stopping": ("bad", "spinner"),
     "stopped": ("bad", "stop"),
     "failed": ("bad", "cross"),
@@ -73,6 +80,12 @@ def duration(milliseconds: float) -> str:
 @register.filter
 def thousands(number: int) -> str:
     return f"{number:,}"
+
+
+@register.filter
+def usd(dollars: float | Decimal) -> str:
+    """Small amounts get the digits that show them."""
+    return f"${dollars:,.2f}" if not dollars or dollars >= 1 or round(dollars, 2) == dollars else f"${dollars:.4f}"
 
 
 @register.filter

@@ -18,12 +18,13 @@ from django.template.loader import render_to_string
 from django.urls import path, re_path
 
 from apps.accounts.access import Access, access_of
-from apps.accounts.models import User
+from apps.accounts.models import Role, User
 from apps.approvals.selectors import count_awaiting
 from apps.core.database import query
 from apps.core.errors import Forbidden, SandgateError
 from apps.core.hints import listen
 from apps.dashboard.steps import run_context, shown_items, steps_for
+from apps.operations.alerts import count_unacknowledged
 from apps.runs.models import Event
 from apps.runs.selectors import get_run
 from apps.sealing.keys import KeyGone
@@ -116,17 +117,20 @@ class LiveSocket(AsyncJsonWebsocketConsumer):
 
 
 class ProjectsSocket(LiveSocket):
-    """Tells a page the pending count, and that its list may have changed."""
+    """Tells a page the counts of requests and alerts, and that its list may have changed."""
 
     pause_seconds = 0.3
-    pending: int | None = None
+    counts: Message | None = None
 
     def topics(self, access: Access) -> list[str]:
         return access.project_ids()
 
     def read(self, access: Access, was_hinted: bool) -> Message | None:
-        before, self.pending = self.pending, count_awaiting(access)
-        return {"pending": self.pending} if was_hinted or self.pending != before else None
+        counts = {"pending": count_awaiting(access)}
+        if access.project_ids(Role.OPERATOR):
+            counts["alerts"] = count_unacknowledged(access)
+        before, self.counts = self.counts, counts
+        return counts if was_hinted or counts != before else None
 
 
 class RunSocket(LiveSocket):

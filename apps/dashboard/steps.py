@@ -12,12 +12,17 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import with_decisions
+from apps.budgets.limits import Limits
 from apps.core.text import decode
 from apps.dashboard.ansi import html_lines, split_lines
 from apps.dashboard.requests import Request, requests_for
+from apps.execution.expiry import deadlines_of
+from apps.execution.placement import host_of
 from apps.exports.artifacts import review_states
+from apps.insights.costs import cost_of_run
+from apps.operations.alerts import stuck_reason
 from apps.policy.document import PROTECTED_NAMES
-from apps.runs.models import CallStatus, Item, ItemKind, Run, ToolCall
+from apps.runs.models import CallStatus, Item, ItemKind, Run, RunState, ToolCall
 from apps.runs.output import excerpts
 from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
 from apps.vault.models import Vault
@@ -37,6 +42,7 @@ class Step:
     call: ToolCall | None = None
     request: Request | None = None
     is_abridged: bool = False
+    may_fork: bool = False
     folded: list[SafeString] = field(default_factory=list)
     lines: list[SafeString] = field(default_factory=list)
 
@@ -65,8 +71,10 @@ def steps_for(access: Access, run: Run, items: Sequence[Item]) -> list[Step]:
         request.approval.item_id: request
         for request in requests_for(access, approvals, with_evidence=[each for each in approvals if each.is_pending])
     }
-    outputs = excerpts(calls)
+    outputs, has_snapshots = excerpts(calls), run.is_resumable and not (run.has_direct_folder or run.is_expired)
+    may_fork = is_owner(access, run) and not run.is_tour and (has_snapshots or not run.has_sandbox)
     for step in steps:
+        step.may_fork = may_fork
         step.request = requests.get(step.item.id)
         if step.call:
             lines = split_lines(decode(outputs[step.call.id]))
@@ -88,7 +96,6 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         "protected_names": [*PROTECTED_NAMES, *boundary.policy.protected_paths],
         "vaults": Vault.objects.filter(id__in=run.vault_ids).order_by("id"),
         "limits": {
-            "memory": settings.SANDBOX_MEMORY_BYTES,
             "processes": settings.SANDBOX_PROCESSES,
             "seconds": settings.COMMAND_SECONDS,
         },
@@ -96,6 +103,12 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         "pending_item_id": run.approval_set.filter(status=ApprovalStatus.PENDING)
         .values_list("item_id", flat=True)
         .first(),
+        "stuck_reason": stuck_reason(run),
+        "at_once": Limits.of(run.project_id).concurrent_runs if run.state == RunState.QUEUED else None,
+        "deadlines": deadlines_of(run),
+        "cost": cost_of_run(run),
+        "spend_limit_usd": run.spend_limit_cents and run.spend_limit_cents / 100,
+        "host": host_of(run) if run.host_id and access.has(run.project_id, Role.OPERATOR) else None,
         "is_owner": is_owner(access, run),
         "is_operator": access.has(run.project_id, Role.OPERATOR),
         "may_delete": may_delete(access, run),

@@ -102,4 +102,4 @@ def _attached(run: Run) -> list[Credential]:
 
 
 def _placeholder(run: Run, credential: Credential) -> str:
-    return PREFIX + keys.load(run.id).digest(credential.id.encode())[:32]
+    return PREFIX + keys.load(run.id).digest(f"{credential.id} {run.placeholder_epoch}".encode())[:32]

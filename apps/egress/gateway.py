@@ -24,9 +24,10 @@ egress_thread = LoopThread("egress")
 
 class Gateway:
     def __init__(self, run_id: str, project_id: str, dialer: Dialer | None = None) -> None:
-        self._clearance = Clearance(Ledger(run_id), project_id)
+        self._clearance = Clearance(Ledger(run_id, project_id), project_id)
         self._dialer = dialer or Dialer()
         self._room = asyncio.Semaphore(MAX_OPEN)
+        self.open_passages: set[asyncio.Task[None]] = set()
 
     def serve(self, listener: socket.socket, ended: Future[None], registries: Collection[Destination] | None) -> None:
         """Until the sandbox has ended. `registries` is given for setup, and only then."""
@@ -55,6 +56,8 @@ class Gateway:
                 passages.add(
                     task := asyncio.create_task(Passage(wire, self._clearance, self._dialer, registries).run())
                 )
+                self.open_passages.add(task)
+                task.add_done_callback(self.open_passages.discard)
                 task.add_done_callback(passages.discard)
                 task.add_done_callback(lambda _: self._room.release())
 

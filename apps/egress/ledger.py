@@ -10,6 +10,7 @@ from django.utils import timezone
 from apps.approvals import connections
 from apps.approvals.connections import Standing
 from apps.audit.log import SYSTEM
+from apps.budgets.meter import meter
 from apps.core.errors import NotFound
 from apps.core.hosts import Destination
 from apps.core.masking import Secrets
@@ -39,8 +40,8 @@ class Ticket:
 class Ledger:
     """Its methods run on threads of a pool, one at a time."""
 
-    def __init__(self, run_id: str) -> None:
-        self.run_id = run_id
+    def __init__(self, run_id: str, project_id: str) -> None:
+        self.run_id, self.project_id = run_id, project_id
         self.news: deque[str] = deque(maxlen=10)  # for the model, whose tools may have hidden the proxy's answer
         self._count: int | None = None
         self._noticed: dict[str, set[object]] = {}  # for the current turn
@@ -115,6 +116,7 @@ class Ledger:
 
     def close(self, row: Connection, sent: int, received: int) -> None:
         _end(Connection.objects.filter(id=row.id), sent_bytes=sent, received_bytes=received)
+        meter(self.project_id, self.run_id, traffic_bytes=sent + received)
 
     def take_news(self) -> list[str]:
         return list(dict.fromkeys(self.news.popleft() for _ in range(len(self.news))))
@@ -146,9 +148,9 @@ class Ledger:
             )
 
 
-def close_leftovers(host_id: str) -> None:
-    """At a worker's start: its predecessor's connections ended with it."""
-    _end(Connection.objects.filter(run__host_id=host_id, ended_at=None))
+def close_leftovers(**whose: str) -> None:
+    """Records the end of connections that ended with their sandbox or worker."""
+    _end(Connection.objects.filter(ended_at=None, **whose))
 
 
 def _end(rows: QuerySet[Connection], **counts: int) -> None:

@@ -1,5 +1,6 @@
 """Publishing the files under /workspace/outputs at the end of a turn."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 
 from django.db import transaction
@@ -8,9 +9,9 @@ from apps.approvals import exports, gate
 from apps.core.text import shorten
 from apps.execution.lease import Lease
 from apps.policy.decide import Verdict
-from apps.runs.models import Artifact, EventKind
-from apps.runs.selectors import boundary_of
-from apps.sandboxes.protocol import OutputFile
+from apps.runs.models import Artifact, EventKind, Run, Turn
+from apps.runs.selectors import artifacts_of, boundary_of
+from apps.sandboxes.protocol import OutputFile, SandboxError
 from apps.sealing import blobs, keys
 from apps.vault.selectors import known_secrets
 
@@ -24,7 +25,7 @@ MAX_LISTED = 20
 def publish_artifacts(lease: Lease) -> None:
     """Publishes what is new or was written since an earlier turn. The run's lock is taken only at the end."""
     run = lease.run
-    published = set(Artifact.objects.filter(run=run).values_list("version", flat=True))
+    published = {each for pair in run.artifact_set.values_list("version", "content_version") for each in pair}
     fresh: list[Artifact] = []
     skipped: list[str] = []
     for file in lease.sandboxes.backend.outputs(run.id):
@@ -32,13 +33,16 @@ def publish_artifacts(lease: Lease) -> None:
         version = keys.load(run.id).digest(f"{file.path}\0{file.version}".encode())
         if version in published:
             continue
+        is_readable = file.content and file.size <= MAX_FILE_BYTES
+        if is_readable and (content_version := _content_version(run, file)) in published:
+            continue  # it is the same file, restored from a snapshot
         if problem := _problem(file, fresh):
             skipped.append(f"{shorten(file.path, 200)} {problem}")
             if len(skipped) == MAX_LISTED:
                 skipped.append("Files after these were not looked at.")
                 break
         elif file.content:
-            artifact = Artifact(run_id=run.id, turn_id=run.active_turn_id, version=version)
+            artifact = Artifact(run_id=run.id, turn_id=_turn_id(run), version=version, content_version=content_version)
             artifact.path = file.path
             artifact.size = blobs.store(
                 artifact.id, _masked(lease, blobs.chunks_of(file.content, file.size)), key_id=run.id
@@ -46,6 +50,26 @@ def publish_artifacts(lease: Lease) -> None:
             fresh.append(artifact)
     if fresh or skipped:
         _record(lease, fresh, skipped)
+
+
+def confirm_stored(run: Run) -> None:
+    """Reads each artifact back, which checks its seals."""
+    for artifact in artifacts_of(run.id):
+        if sum(map(len, blobs.read(artifact.id))) != artifact.size:
+            raise SandboxError(f"{artifact.id} doesn't read back as it was written")
+
+
+def _turn_id(run: Run) -> str | None:
+    return run.active_turn_id or Turn.objects.filter(run=run).order_by("id").values_list("id", flat=True).last()
+
+
+def _content_version(run: Run, file: OutputFile) -> str:
+    assert file.content is not None
+    digest = hashlib.sha256(f"{file.path}\0{file.modified_ns}\0".encode())
+    for chunk in blobs.chunks_of(file.content, file.size):
+        digest.update(chunk)
+    file.content.seek(0)
+    return keys.load(run.id).digest(digest.digest())
 
 
 def _problem(file: OutputFile, fresh: list[Artifact]) -> str | None:

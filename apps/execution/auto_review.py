@@ -13,13 +13,15 @@ from apps.approvals import closing
 from apps.approvals.deciders import approvals_needed
 from apps.approvals.models import Approval, ApprovalStatus, Evidence
 from apps.approvals.shapes import Opinion
+from apps.budgets.prices import price_of
 from apps.core.text import shorten
+from apps.execution.metering import record_usage
 from apps.llm.conversation import ModelError, Request, Text, UserMessage
 from apps.llm.endpoints import endpoint_for
 from apps.runs.content import AgentConfig, Part
 from apps.runs.models import Item, ItemKind
 from apps.runs.selectors import model_calls_of
-from apps.runs.writer import RunWriter
+from apps.runs.writer import RunWriter, writing
 
 INSTRUCTIONS = """\
 You review a request by which an AI agent wants to cross the boundary of its sandbox. You get it as JSON, with what \
@@ -54,7 +56,10 @@ def opinion_on(approval: Approval, model: str) -> Opinion:
     connection.close()
     try:
         request = Request(AgentConfig(model=model), INSTRUCTIONS, [], [UserMessage([Part(text=brief)])])
-        outputs = ask_once(endpoint, request, settings.AUTO_REVIEW_SECONDS).outputs.values()
+        reply = ask_once(endpoint, request, settings.AUTO_REVIEW_SECONDS)
+        with writing(approval.run_id) as writer:
+            record_usage(writer, price_of(writer.run.project_id, model), reply.usage)
+        outputs = reply.outputs.values()
         text = "".join(each.text for each in outputs if isinstance(each, Text) and not each.is_reasoning)
         answer = _Answer.model_validate_json(re.sub(r"^```(json)?|```$", "", text.strip()))
     except ModelError as error:
@@ -68,7 +73,9 @@ def record_opinion(writer: RunWriter, approval: Approval, opinion: Opinion) -> N
     """Whatever the model may not decide stays open for a person, with its advice."""
     run, policy, actor = writer.run, writer.boundary.policy, _ModelActor(shorten(f"model:{opinion.model}", 150))
     may_decide = run.auto_review and (policy.auto_review, policy.auto_review_model) == ("decide", opinion.model)
-    needs_people = approval.risks or approval.action.credential or approvals_needed(run) > 1
+    needs_people = (
+        _names_unread_files(approval) or approval.risks or approval.action.credential or approvals_needed(run) > 1
+    )
     approves = opinion.decision == "approve" and opinion.risk != "high" and not needs_people
     has_decided = may_decide and (approves or opinion.decision == "deny")
     approval.opinion = opinion.model_copy(update={"has_decided": has_decided})
@@ -80,6 +87,12 @@ def record_opinion(writer: RunWriter, approval: Approval, opinion: Opinion) -> N
         )
     else:
         closing.announce(writer, approval, "approval.advised", actor, **details)
+
+
+def _names_unread_files(approval: Approval) -> bool:
+    """One that is too large, isn't text or lies outside the workspace was not shown to the model."""
+    evidence = Evidence.objects.filter(approval=approval).first()
+    return any(not evidence or pin.path not in evidence.files.texts for pin in approval.action.pins or [])
 
 
 def _brief(approval: Approval) -> str:

@@ -9,11 +9,12 @@ from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.approvals.shapes import Rehearsal
 from apps.core.hints import announce_on_commit
 from apps.execution.auto_review import opinion_on, record_opinion
-from apps.execution.host import LocalHost, surviving
+from apps.execution.duties import surviving
+from apps.execution.host import LocalHost
 from apps.execution.rehearsal import rehearse
 from apps.execution.terms import Terms
 from apps.policy.decide import Verdict, decide
-from apps.runs.models import EventKind
+from apps.runs.models import EventKind, RunState
 from apps.runs.writer import RunWriter, writing
 from apps.sandboxes.protocol import SandboxError
 
@@ -32,7 +33,7 @@ class Examiner:
         working = dict(self._working)
         due = Approval.objects.filter(
             status=ApprovalStatus.PENDING, run__host_id=self._host.id, examination_due__isnull=False
-        )
+        ).exclude(run__state=RunState.PAUSED)
         runs = dict(due.order_by("id").values_list("id", "run_id"))
         for approval_id, is_moot in working.values():
             if approval_id not in runs:
@@ -46,16 +47,19 @@ class Examiner:
 
     def _work(self, run_id: str, approval_id: str, is_moot: threading.Event) -> None:
         with surviving("examining a request"):
-            self._examine(run_id, approval_id, is_moot)
-            is_moot.set()
+            if self._examine(run_id, approval_id, is_moot):
+                is_moot.set()
         del self._working[run_id]
         if is_moot.is_set():  # after a failure, the next try waits for the poll
             self._wake.set()
 
-    def _examine(self, run_id: str, approval_id: str, is_moot: threading.Event) -> None:
+    def _examine(self, run_id: str, approval_id: str, is_moot: threading.Event) -> bool:
+        """Returns False if it has to wait for the run's files."""
         with writing(run_id) as writer:
-            if (approval := _pending(approval_id)) is None:
-                return
+            if (approval := _pending(approval_id)) is None or writer.run.host_id != self._host.id:
+                return True
+            if writer.run.has_sandbox and not self._host.sandboxes_of(writer.run).is_placed:
+                return False
             run, policy, sandboxes = writer.run, writer.boundary.policy, self._host.sandboxes_of(writer.run)
             terms, is_forbidden = (
                 Terms.of(run, writer.boundary),
@@ -74,15 +78,20 @@ class Examiner:
                 logger.exception("A rehearsal of %s failed", run_id)
                 state, result = RehearsalState.UNAVAILABLE, Rehearsal(partial=["The worker's log has the cause."])
             with writing(run_id) as writer:
+                if writer.run.placement != run.placement or writer.run.state == RunState.PAUSED:
+                    return False
                 _store(writer, approval_id, state, result)
         wants_opinion = run.auto_review and policy.auto_review != "off" and not is_forbidden and not is_moot.is_set()
         opinion = opinion_on(approval, policy.auto_review_model) if wants_opinion else None
         with writing(run_id) as writer:
+            if writer.run.placement != run.placement:
+                return False
             if (now := _pending(approval_id)) and now.examination_due == approval.examination_due:
                 now.examination_due = None
                 writer.save(now)
                 if opinion:
                     record_opinion(writer, now, opinion)
+        return True
 
 
 def _pending(approval_id: str) -> Approval | None:

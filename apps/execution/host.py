@@ -1,35 +1,30 @@
 """This worker as a host: the leases that it has granted, and its runs' sandboxes."""
 
-import contextlib
 import fcntl
 import functools
-import logging
 import math
 import resource
 import threading
 import time
-from collections.abc import Iterator
 
 from django.conf import settings
 from django.db import connection
 from django.db.models import Q
 
-from apps.core.errors import NotFound
+from apps.budgets.meter import meter
 from apps.egress.ledger import close_leftovers
+from apps.execution.duties import surviving
 from apps.execution.lease import Lease, lease_end
-from apps.execution.models import Host
-from apps.execution.recording import SANDBOX_ENDED, record_unrecorded
+from apps.execution.placement import end_what_ran
+from apps.execution.recording import record_unrecorded
 from apps.execution.run_sandboxes import RunSandboxes
-from apps.runs import calls
-from apps.runs.models import ACTIVE_STATES, CallStatus, Run, RunState, Tombstone, ToolCall
-from apps.runs.selectors import calls_of
+from apps.runs.models import ACTIVE_STATES, CallStatus, EnvironmentState, Run, RunState, Tombstone, ToolCall
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter, writing
 from apps.sandboxes.bubblewrap import BubblewrapBackend
 from apps.sandboxes.protocol import Backend
+from apps.sandboxes.tether import tether
 
-logger = logging.getLogger(__name__)
-IDLE_SECONDS = 3600
 MAX_IDLE_RUNS = 256
 OPEN_FILES = 16384  # each sandbox takes four, each connection two, and the usual soft limit is 1024
 
@@ -38,7 +33,9 @@ class LocalHost:
     def __init__(self) -> None:
         self.id = "host_" + settings.DATA.secret("host-id")[:16]
         self.backend: Backend = BubblewrapBackend()
-        self.is_closing = False
+        self.is_draining = False
+        self.closing_since: float | None = None
+        self.in_touch_since = math.inf  # with Postgres, without a gap
         self._runs: dict[str, RunSandboxes] = {}
         self._leases: set[Lease] = set()
         self._lock = threading.RLock()
@@ -51,6 +48,24 @@ class LocalHost:
     def leases(self) -> list[Lease]:
         return list(self._leases)
 
+    @property
+    def is_closing(self) -> bool:
+        return self.closing_since is not None
+
+    @property
+    def has_lease(self) -> bool:
+        return not tether.has_lapsed
+
+    @property
+    def may_take_over(self) -> bool:
+        """After an outage of Postgres every host looks lost, until it has had the time to check in."""
+        return time.monotonic() - self.in_touch_since > min(settings.LEASE_SECONDS, 15)
+
+    def is_leaving(self, run: Run) -> bool:
+        """A drain leaves alone what would lose files by moving."""
+        can_move = not run.has_sandbox or (run.can_move_whole and run.environment_state == EnvironmentState.READY)
+        return self.is_closing or (self.is_draining and can_move)
+
     def open(self) -> None:
         # Held until we exit. A second worker with our id would take our commands for lost ones.
         self._folder_lock = (settings.DATA.state / "host.lock").open("w")
@@ -61,37 +76,66 @@ class LocalHost:
         connection.close()
 
     def begin_closing(self) -> None:
-        """Makes our tasks return. It runs in a signal handler, so it only sets flags."""
-        self.is_closing = True
+        """It runs in a signal handler, so it only sets a flag. Each task returns once its command has ended."""
+        self.closing_since = self.closing_since or time.monotonic()
+
+    def let_go(self) -> None:
+        """Of every lease and sandbox: another host may have taken their runs by now."""
         for lease in self.leases:
             lease.lost.set()
-
-    def close(self) -> None:
         for sandboxes in self.runs:
-            with surviving("ending a run's sandboxes"):
-                self.halt(sandboxes.run_id)
-        with surviving("signing off"):
-            Host.objects.filter(id=self.id).update(seen_at=None)
+            sandboxes.end_all()
 
     def grant_lease(self, writer: RunWriter) -> Lease:
         """Under the run's lock, so any later stop finds the sandboxes that this lease will use."""
         run = writer.run
         run.fence += 1
         run.host_id, run.due_at = self.id, lease_end()
+        for older in self.leases:
+            if older.run.id == run.id:
+                older.lost.set()
+        lease = self.lend(writer)
+        lease.sandboxes.unpause()
+        return lease
+
+    def lend(self, writer: RunWriter) -> Lease:
+        """A lease for work on a run that rests. It is lost as soon as a task claims the run."""
         with self._lock:
-            self._leases.add(lease := Lease(run, self.sandboxes_of(run)))
+            self._leases.add(lease := Lease(writer.run, self.sandboxes_of(writer.run), self.is_leaving))
         return lease
 
     def sandboxes_of(self, run: Run) -> RunSandboxes:
         """Call this under the run's lock."""
         with self._lock:
+            if (known := self._runs.get(run.id)) and known.placement == run.placement:
+                return known
+            if known:
+                known.shut()
             sandboxes = RunSandboxes(run, self.backend)
-            return self._runs.setdefault(run.id, sandboxes) if run.has_sandbox else sandboxes
+            if run.has_sandbox:
+                self._runs[run.id] = sandboxes
+            return sandboxes
+
+    def find(self, run_id: str) -> RunSandboxes | None:
+        return self._runs.get(run_id)
 
     def return_lease(self, lease: Lease) -> None:
-        lease.sandboxes.thaw(lease)
+        lease.sandboxes.pass_on_freeze(lease, self)
         lease.sandboxes.used_at = time.monotonic()
         self._leases.discard(lease)
+
+    def discard(self, run_id: str, placement: float) -> bool:
+        """Ends and sets aside what is here of that placement or an earlier one. Returns False if a process is left."""
+        with self._lock:
+            sandboxes = self._runs.get(run_id)
+            if max(sandboxes.placement if sandboxes else 0, self.backend.placement_of(run_id) or 0) > placement:
+                return True  # the run has come back since
+            if self._runs.pop(run_id, None) and sandboxes:
+                sandboxes.shut()
+            if self.backend.kill_all(run_id):
+                return False
+            self.backend.set_aside(run_id)
+        return True
 
     def halt(self, run_id: str) -> int:
         """End the run's sandboxes, and return how many of its processes are left."""
@@ -101,20 +145,20 @@ class LocalHost:
         left = self.backend.kill_all(run_id)
         if sandboxes:
             with surviving("recording output"):
-                record_unrecorded(sandboxes)
+                _settle(sandboxes)
         return left
 
     def end_one_idle_run(self) -> bool:
         with self._lock:  # no lease is granted until its sandboxes are gone
             leased = {lease.sandboxes for lease in self.leases}
-            idle = [sandboxes for sandboxes in self.runs if sandboxes not in leased]
+            idle = [sandboxes for sandboxes in self.runs if sandboxes not in leased and not sandboxes.is_paused]
             oldest = min(idle, key=lambda sandboxes: sandboxes.used_at, default=None)
-            if not oldest or (len(idle) <= MAX_IDLE_RUNS and time.monotonic() - oldest.used_at < IDLE_SECONDS):
+            if not oldest or len(idle) <= MAX_IDLE_RUNS:
                 return False
             self._runs.pop(oldest.run_id, None)
             oldest.shut()
             self.backend.kill_all(oldest.run_id)
-        record_unrecorded(oldest)
+        _settle(oldest)
         return True
 
     def end_resting_runs(self) -> None:
@@ -125,12 +169,14 @@ class LocalHost:
         fences |= dict.fromkeys(Tombstone.objects.filter(run_id__in=direct).values_list("pk", flat=True), math.inf)
         for run_id, fence in fences.items():
             with self._lock:
-                is_claimed = any(lease.run.id == run_id and lease.fence > fence for lease in self.leases)
+                is_claimed = any(
+                    lease.run.id == run_id and lease.fence >= fence + (lease.run.is_active) for lease in self.leases
+                )
                 if is_claimed or not (sandboxes := self._runs.pop(run_id, None)):
                     continue
                 sandboxes.shut()
                 self.backend.kill_all(run_id)
-            record_unrecorded(sandboxes)
+            _settle(sandboxes)
 
     def _recover(self) -> None:
         """Our predecessor's sandboxes died with it, so nothing that it was running still is."""
@@ -139,25 +185,21 @@ class LocalHost:
         for run_id in {*running.values_list("run_id", flat=True), *leased.values_list("id", flat=True)}:
             self.backend.kill_all(run_id)
             with surviving("recovering a run"), writing(run_id) as writer:
-                for call in calls_of(run_id).filter(status=CallStatus.RUNNING):
-                    calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
-                if writer.run.state == RunState.RUNNING:
-                    requeue(writer)
-        close_leftovers(self.id)
+                if writer.run.host_id == self.id:
+                    end_what_ran(writer)
+                    if writer.run.state == RunState.RUNNING:
+                        requeue(writer)
+        close_leftovers(run__host_id=self.id)
         self.backend.release_leftovers()
 
 
-@contextlib.contextmanager
-def surviving(duty: str) -> Iterator[None]:
-    """One failed duty must not end a thread that others rely on. The next round tries it again."""
-    try:
-        yield
-    except NotFound:
-        pass  # the run was deleted meanwhile
-    except Exception:
-        logger.exception("Failed at %s", duty)
-    finally:
-        connection.close()
+def record_sandbox_time(sandboxes: RunSandboxes) -> None:
+    meter(sandboxes.project_id, sandboxes.run_id, sandbox_ms=sandboxes.clock.take_ms())
+
+
+def _settle(ended: RunSandboxes) -> None:
+    record_unrecorded(ended)
+    record_sandbox_time(ended)
 
 
 @functools.cache

@@ -3,17 +3,18 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db import connection
+from django.db import connection, transaction
 from django.utils import timezone
 
 from apps.core.errors import NotFound
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.runs.models import Run, RunState
 from apps.runs.writer import RunWriter, writing
+from apps.sandboxes.tether import tether
 
 
 class LeaseLost(Exception):
@@ -25,7 +26,8 @@ def lease_end() -> datetime:
 
 
 class Lease:
-    def __init__(self, run: Run, sandboxes: RunSandboxes) -> None:
+    def __init__(self, run: Run, sandboxes: RunSandboxes, host_is_leaving: Callable[[Run], bool]) -> None:
+        self._host_is_leaving = host_is_leaving
         self.run = run  # as of the last write
         self.fence = run.fence
         self.sandboxes = sandboxes
@@ -33,8 +35,13 @@ class Lease:
         self._renewed_at = time.monotonic()
 
     def check(self) -> None:
-        if self.lost.is_set():
+        if self.lost.is_set() or tether.has_lapsed:
             raise LeaseLost
+
+    @property
+    def is_wanted_back(self) -> bool:
+        """The host is draining, and no command that the agent waits for would be cut off."""
+        return self._host_is_leaving(self.run) and not self.sandboxes.is_running(self.run.awaited_call_id)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[RunWriter]:
@@ -54,5 +61,7 @@ class Lease:
     def renew_if_due(self) -> None:
         if time.monotonic() - self._renewed_at > settings.LEASE_SECONDS / 4:
             held = Run.objects.filter(id=self.run.id, fence=self.fence, state=RunState.RUNNING)
-            held.update(due_at=lease_end())
-            self._renewed_at = time.monotonic()
+            with transaction.atomic():  # a run that is being written waits for the next round, and delays no other
+                if held.select_for_update(no_key=True, skip_locked=True).exists():
+                    held.update(due_at=lease_end())
+                    self._renewed_at = time.monotonic()

@@ -74,6 +74,7 @@ class Process:
         self.command = command
         self.exit_code: int | None = None
         self.timed_out = False
+        self.killed_by = ""  # an operator's name
         self.is_closed = False
         self.unrecorded_since: float | None = None
         self.typed = ""  # the line that isn't entered yet
@@ -91,17 +92,17 @@ class Process:
 
     def start_in(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self._handle = sandbox.start(self.command, self)
+        self.handle = sandbox.start(self.command, self)
 
     def type(self, chars: str) -> None:
         if self.command.tty:
             self.typed = unfinished_line(self.typed + chars)
-            self.sandbox.write(self._handle, chars.encode())
+            self.sandbox.write(self.handle, chars.encode())
         elif chars == CTRL_C:
-            self.sandbox.signal(self._handle, signal.SIGINT)
+            self.sandbox.signal(self.handle, signal.SIGINT)
 
     def kill(self) -> None:
-        self.sandbox.signal(self._handle, signal.SIGKILL)
+        self.sandbox.signal(self.handle, signal.SIGKILL)
 
     def take_unread(self, limit: int) -> bytes:
         """What the model hasn't seen yet."""

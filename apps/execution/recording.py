@@ -2,6 +2,8 @@
 
 import math
 
+from django.utils import timezone
+
 from apps.core.errors import NotFound
 from apps.core.text import whole_characters
 from apps.execution.process import Process
@@ -25,7 +27,7 @@ def record_progress(writer: RunWriter, process: Process) -> ToolCall:
     if progress.total != call.output_bytes:
         writer.run.stored_output_bytes += len(progress.new_head) + len(progress.tail) - len(call.tail)
         call.head_bytes += len(progress.new_head)
-        call.output_bytes = progress.total
+        call.output_bytes, call.heard_at = progress.total, timezone.now()
         if progress.tail:
             call.tail = progress.tail
             writer.emit(EventKind.ITEM_CHANGED, call.item)
@@ -35,6 +37,9 @@ def record_progress(writer: RunWriter, process: Process) -> ToolCall:
         if progress.timed_out:
             limit = process.command.timeout_seconds
             calls.end(writer, call, CallStatus.FAILED, f"Killed at the time limit of {limit} seconds.")
+        elif process.killed_by:
+            note = f"An operator, {process.killed_by}, killed it or a part of it."
+            calls.end(writer, call, CallStatus.FAILED if progress.exit_code else CallStatus.COMPLETED, note)
         else:
             calls.end(writer, call, CallStatus.COMPLETED)
     elif is_running and progress.is_closed:
@@ -48,6 +53,8 @@ def record_unrecorded(sandboxes: RunSandboxes, *, before: float = math.inf) -> N
         if (since := process.unrecorded_since) and since <= before:
             try:
                 with writing(sandboxes.run_id) as writer:
+                    if writer.run.placement != sandboxes.placement:
+                        raise NotFound("The run has left this host.")
                     writer.proceed_without_audit()
                     record_progress(writer, process)
             except NotFound:

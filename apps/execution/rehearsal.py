@@ -33,7 +33,9 @@ def rehearse(
     """Raises SandboxError if the backend can't make the overlay."""
     backend, mounted, changed = sandboxes.backend, run.environment.mounted, threading.Condition()
     mode = SandboxMode.FULL_ACCESS if action.escalated else terms.mode
-    spec = SandboxSpec(run.id, mode, terms.protected, mounted, is_sibling=action.escalated, is_rehearsal=True)
+    spec = SandboxSpec(
+        run.id, mode, terms.protected, mounted, size=run.size, is_sibling=action.escalated, is_rehearsal=True
+    )
     variables = replace(terms, placeholders={}).variables(run, is_setup=False, tty=bool(action.tty))
     seconds = settings.REHEARSAL_SECONDS
     command = Command(

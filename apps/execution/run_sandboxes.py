@@ -12,12 +12,13 @@ from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE
 from apps.egress import certificates, registries
 from apps.egress.gateway import Gateway
+from apps.execution.metering import SandboxClock
 from apps.execution.process import Process
 from apps.execution.terms import BUNDLE, Terms
 from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run, ToolCall
-from apps.sandboxes.protocol import Backend, Command, Sandbox, SandboxError, SandboxSpec
+from apps.sandboxes.protocol import Backend, Command, LiveProcess, Sandbox, SandboxError, SandboxSpec
 
 PATCH_SECONDS = 60
 LEAST_STORED_BYTES = 4096
@@ -26,7 +27,7 @@ REMEMBERED_SESSIONS = 64
 
 class RunSandboxes:
     def __init__(self, run: Run, backend: Backend) -> None:
-        self.run_id = run.id
+        self.run_id, self.project_id, self.placement = run.id, run.project_id, run.placement
         self.has_direct_folder = run.has_direct_folder
         self.backend = backend
         self.gateway = Gateway(run.id, run.project_id)
@@ -46,7 +47,30 @@ class RunSandboxes:
         self._rehearsal: Sandbox | None = None
         self._rehearsing = threading.Lock()
         self._frozen_for: object = None
+        self._frozen_around: Process | None = None
         self.frozen_count = 0
+        self.is_paused = False
+        self.placeholders: set[str] = set()  # all that its commands were given
+        self.digests: dict[str, str] = {}  # for the next snapshot
+        self.clock = SandboxClock()
+
+    @property
+    def is_placed(self) -> bool:
+        return self.backend.placement_of(self.run_id) == self.placement
+
+    @property
+    def is_warm(self) -> bool:
+        return bool((main := self._main) and main.is_alive)
+
+    @property
+    def live(self) -> list[Sandbox]:
+        return [sandbox for sandbox in (self._main, *self._siblings) if sandbox and sandbox.is_alive]
+
+    def is_running(self, call_id: str) -> bool:
+        return any(each.call_id == call_id and not each.has_ended for each in list(self.processes.values()))
+
+    def list_processes(self) -> list[tuple[Sandbox, LiveProcess]]:
+        return [(sandbox, process) for sandbox in self.live for process in sandbox.processes()]
 
     def start(self, run: Run, call: ToolCall, terms: Terms) -> Process:
         action = call.action
@@ -56,11 +80,15 @@ class RunSandboxes:
             call_id=call.id, action=action, command=command, changed=self.changed, secrets=lambda: self.secrets
         )
         with self._lock:
-            self._require_open()  # a stop can land between a call's commit and its start
+            self.require_open()  # a stop can land between a call's commit and its start
+            if self.is_paused:
+                raise SandboxError("the run is paused")
             self.learn(terms.secrets)
+            self.placeholders.update(terms.placeholders.values())
             sandbox = self._sibling(run) if action.escalated else self._main_for(run, action, terms)
             self.limits_by = sandbox.limits_by
             process.start_in(sandbox)
+            self._frozen_around = process if self._frozen_for else None
             self._forget_old_sessions()
             self.processes[call.item.position] = process
             self.used_at = time.monotonic()
@@ -70,7 +98,7 @@ class RunSandboxes:
     def filling(self) -> Iterator[None]:
         """For the host's own writes. A stop waits for them, or a deleted run's folder would come back."""
         with self._filling:
-            self._require_open()
+            self.require_open()
             yield
 
     @contextlib.contextmanager
@@ -79,7 +107,7 @@ class RunSandboxes:
         with self._rehearsing:
             try:
                 with self._lock:
-                    self._require_open()
+                    self.require_open()
                     self._rehearsal = self.backend.start(spec)
                 with contextlib.closing(self._rehearsal):
                     yield self._rehearsal
@@ -95,9 +123,33 @@ class RunSandboxes:
         """A task that has lost its lease can't undo a later one's freeze."""
         with self._lock:
             if self._frozen_for is holder:
-                self._frozen_for, self.frozen_count = None, 0
+                self._frozen_for, self._frozen_around, self.frozen_count = None, None, 0
                 for sandbox in filter(None, [self._main, *self._siblings]):
                     sandbox.thaw()
+
+    def pass_on_freeze(self, holder: object, heir: object) -> str:
+        """If the approved command outlives its task, as in a pause, the others stay frozen. Returns its call's id."""
+        with self._lock:
+            if self._frozen_for is holder and (process := self._frozen_around) and not process.has_ended:
+                self._frozen_for = heir
+                return process.call_id
+            self.thaw(holder)
+            return ""
+
+    def pause(self) -> None:
+        with self._lock:
+            self.is_paused = True
+            if self._rehearsal:
+                self._rehearsal.close()
+            for sandbox in self.live:
+                sandbox.pause()
+
+    def unpause(self) -> None:
+        if self.is_paused:
+            with self._lock:
+                self.is_paused = False
+                for sandbox in self.live:
+                    sandbox.unpause()
 
     def is_frozen_for(self, holder: object) -> bool:
         return self._frozen_for is holder
@@ -152,7 +204,7 @@ class RunSandboxes:
         with self._filling, self._rehearsing:
             return
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if self._is_shut:
             raise SandboxError("the run was stopped")
 
@@ -185,7 +237,8 @@ class RunSandboxes:
 
     def _launch(self, run: Run, spec: SandboxSpec) -> Sandbox:
         allowed = registries.configured().destinations(run.environment) if spec.is_setup else None
-        sandbox = self.backend.start(replace(spec, files={BUNDLE: certificates.sandbox_bundle()}))
+        sandbox = self.backend.start(replace(spec, size=run.size, files={BUNDLE: certificates.sandbox_bundle()}))
+        self.clock.follow(sandbox.ended)
         self.gateway.serve(sandbox.listener, sandbox.ended, allowed)
         return sandbox
 

@@ -16,7 +16,7 @@ from apps.execution.terms import Terms
 from apps.policy.actions import ActionKind
 from apps.policy.decide import CTRL_C
 from apps.runs import calls
-from apps.runs.models import CallStatus, EventKind, ToolCall
+from apps.runs.models import CallStatus, EventKind, Run, ToolCall
 from apps.runs.writer import RunWriter
 from apps.sandboxes.protocol import SandboxError, UnprotectablePath
 
@@ -94,12 +94,14 @@ def land(lease: Lease, writer: RunWriter, flight: Flight) -> ToolCall:
         calls.refuse(writer, call, CallStatus.FAILED, flight.refusal)
         return call
     _record_enforcement(writer, lease.sandboxes)
+    writer.run.is_warm |= process.action.kind is not ActionKind.SETUP and lease.sandboxes.is_warm
     source = record_progress(writer, process)
-    lines = [outcome(source), gate.reviewer_remark(call), *lease.sandboxes.gateway.take_news()]
+    lines = [outcome(writer.run, source), gate.reviewer_remark(call), *lease.sandboxes.gateway.take_news()]
     if process.action.escalated and not source.is_open:
         process.sandbox.close()
         if lease.sandboxes.check_protection():
             lines.append(RESTARTED)
+            writer.run.is_warm = False
     if lease.sandboxes.is_frozen_for(lease) and lease.sandboxes.frozen_count and source.is_open:
         lines.append(WERE_PAUSED)
     if source.id == call.id:
@@ -111,11 +113,11 @@ def land(lease: Lease, writer: RunWriter, flight: Flight) -> ToolCall:
     return call
 
 
-def outcome(call: ToolCall) -> str:
+def outcome(run: Run, call: ToolCall) -> str:
     if call.status == CallStatus.RUNNING:
         return f"Process running with session ID {call.item.position} (pass it to write_stdin as session_id)"
     exited = "" if call.exit_code is None else f"Process exited with code {call.exit_code}"
-    memory = f"It was killed, perhaps for passing the memory limit of {settings.SANDBOX_MEMORY_BYTES >> 20} MiB."
+    memory = f"It was killed, perhaps for passing the memory limit of {run.size.memory_bytes >> 20} MiB."
     return "\n".join(filter(None, [exited, call.note or (memory if call.exit_code == KILLED else "")]))
 
 

@@ -1,6 +1,8 @@
 """Preparing a run's environment. A step that asks parks the run, and a later task goes on from there."""
 
 import contextlib
+import math
+import time
 from collections.abc import Iterator
 
 from django.db.models import Q
@@ -11,18 +13,21 @@ from apps.audit.log import SYSTEM
 from apps.core.paths import relative_path
 from apps.core.text import well_formed
 from apps.environments.archives import BadArchive
-from apps.execution.endings import SETUP_INTERRUPTED
 from apps.execution.inspector import WorkspaceInspector
 from apps.execution.lease import Lease
-from apps.execution.running import Patience, land, launch, outcome, wait_for_any
+from apps.execution.placement import end_what_ran, record_lost_files
+from apps.execution.recording import SANDBOX_ENDED
+from apps.execution.running import Flight, Patience, land, launch, outcome, wait_for_any
 from apps.execution.setup_steps import Step, command_steps, entry_steps
+from apps.execution.snapshots.restoring import ensure_files
+from apps.execution.snapshots.saving import take_snapshot
 from apps.execution.terms import Terms
 from apps.execution.workspace import baseline
 from apps.execution.workspace.filling import CannotFill
 from apps.policy.actions import ActionKind
 from apps.runs import calls, turns
 from apps.runs.content import Invocation
-from apps.runs.models import CallStatus, EnvironmentState, EventKind, ItemKind, RunState, ToolCall
+from apps.runs.models import CallStatus, EnvironmentState, EventKind, ItemKind, Occasion, Run, RunState, ToolCall
 from apps.runs.selectors import calls_of
 from apps.runs.writer import RunWriter
 from apps.sandboxes.protocol import SandboxError, Workspace
@@ -31,6 +36,11 @@ from apps.sealing import blobs
 
 MAX_REPOSITORIES = 50
 REPOSITORY_DEPTH = 3
+REBUILT = (
+    "This run's files are gone, and there is no snapshot of them. The workspace was made anew from the files, "
+    "repositories and packages that the run started with. Setup commands that had run were not run again."
+)
+INTERRUPTED = "{label} was interrupted, so its outcome is unknown. It was not run again, and setup went on without it."
 
 
 class SetupFailed(Exception):
@@ -39,13 +49,47 @@ class SetupFailed(Exception):
 
 def prepare_environment(lease: Lease) -> bool:
     """Returns whether there is a turn to go on with."""
-    if lease.run.environment_state not in (EnvironmentState.PENDING, EnvironmentState.PREPARING):
-        return True
+    state, sandboxes = lease.run.environment_state, lease.sandboxes
+    if state == EnvironmentState.NONE or (state == EnvironmentState.READY and sandboxes.is_placed):
+        return _has_turn(lease)
+    if state != EnvironmentState.PENDING and not (state == EnvironmentState.PREPARING and sandboxes.is_placed):
+        if ensure_files(sandboxes):
+            return _has_turn(lease)
+        _start_over(lease)
     try:
         return _Setup(lease).run()
     except SetupFailed:
         lease.sandboxes.end_main()
         raise
+
+
+def _has_turn(lease: Lease) -> bool:
+    if not lease.run.active_turn_id:
+        with lease.writing() as writer:
+            if not writer.run.active_turn_id:
+                writer.run.due_at = None
+                writer.set_state(RunState.IDLE)
+    return bool(lease.run.active_turn_id)
+
+
+def _start_over(lease: Lease) -> None:
+    lease.sandboxes.end_all()
+    with lease.writing() as writer:
+        run = writer.run
+        end_what_ran(writer)
+        if run.may_have_unsaved_files and (run.last_step or _started_commands(run)):
+            record_lost_files(writer, REBUILT)
+        cancel_pending(writer, actor=SYSTEM, only=Q(item__kind=ItemKind.SETUP))
+        for call in calls_of(run.id).filter(item__kind=ItemKind.SETUP, status=CallStatus.WAITING):
+            calls.refuse(writer, call, CallStatus.CANCELLED, "Setup started over.")
+        run.environment_state, run.setup_from, run.hidden = EnvironmentState.PENDING, run.last_event, []
+        run.saved_changes, run.had_processes, run.snapshot_failed = run.changes, False, False
+
+
+def _started_commands(run: Run, before: float = math.inf) -> int:
+    """The user's own, which are never run twice. Sandgate's steps only fill the workspace, and can be repeated."""
+    started = calls_of(run.id).filter(item__kind=ItemKind.SETUP, started_at__isnull=False)
+    return sum(call.item.position <= before and not (call.action and call.action.name) for call in started)
 
 
 class _Setup:
@@ -58,10 +102,16 @@ class _Setup:
         if lease.run.environment_state == EnvironmentState.PENDING:
             with self._on_host("Making the workspace"):
                 self._backend.create_workspace(lease.run.id, self._environment.mounted)
+                self._backend.mark_placed(lease.run.id, lease.run.placement)
         else:
-            earlier = list(calls_of(lease.run.id).filter(item__kind=ItemKind.SETUP).order_by("item__position"))
+            steps = calls_of(lease.run.id).filter(item__kind=ItemKind.SETUP, item__position__gt=lease.run.setup_from)
+            earlier = list(steps.order_by("item__position"))
+            if earlier and self._was_cut_off(last := earlier[-1]) and last.action and last.action.name:
+                _start_over(lease)
+                return self.run()
         entries = list(entry_steps(lease))
-        for number, step in enumerate([*entries, *command_steps(lease), None]):
+        skipped = _started_commands(lease.run, lease.run.setup_from) if lease.run.setup_from else 0
+        for number, step in enumerate([*entries, *command_steps(lease, skipped), None]):
             if number == len(entries) and number >= len(earlier):
                 self._add_files()
             if step and not self._take(step, earlier[number] if number < len(earlier) else None):
@@ -99,8 +149,13 @@ class _Setup:
         """Returns False if the step waits for a reviewer."""
         if call and call.status == CallStatus.COMPLETED:
             return self._require_success(step, call)
+        if call and self._was_cut_off(call):
+            return self._go_on_without(step, call)
+        if call and call.status == CallStatus.RUNNING:  # it has outlived an earlier task
+            process = self._lease.sandboxes.processes[call.item.position]
+            return self._await(step, Flight(call, Patience(), time.monotonic(), process))
         if call and call.status != CallStatus.WAITING:
-            raise SetupFailed(SETUP_INTERRUPTED)
+            return self._require_success(step, call)
         with self._lease.writing() as writer:
             call = self._gate(writer, step, call)
             terms = Terms.of(writer.run, writer.boundary)
@@ -119,10 +174,24 @@ class _Setup:
             flight = launch(self._lease, call, terms, Patience())
         except SandboxError as error:
             raise SetupFailed(f"{step.label} could not start: {error}") from error
+        return self._await(step, flight)
+
+    def _await(self, step: Step, flight: Flight) -> bool:
         wait_for_any(self._lease, [flight])
         with self._lease.writing() as writer:
             call = land(self._lease, writer, flight)
         return self._require_success(step, call)
+
+    def _was_cut_off(self, call: ToolCall) -> bool:
+        is_lost = call.status == CallStatus.RUNNING and call.item.position not in self._lease.sandboxes.processes
+        return is_lost or call.status == CallStatus.INTERRUPTED
+
+    def _go_on_without(self, step: Step, call: ToolCall) -> bool:
+        if not call.is_answered:
+            with self._lease.writing() as writer:
+                calls.refuse(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
+                writer.add_note(INTERRUPTED.format(label=step.label))
+        return True
 
     def _gate(self, writer: RunWriter, step: Step, call: ToolCall | None) -> ToolCall:
         writer.run.environment_state, inspector = EnvironmentState.PREPARING, WorkspaceInspector(self._lease)
@@ -137,6 +206,7 @@ class _Setup:
         while call.status == CallStatus.QUEUED:
             if gate.release(writer, call, inspector):
                 calls.mark_running(writer, call)
+                writer.run.awaited_call_id = call.id
         if call.status == CallStatus.WAITING:
             turns.park(writer)
         return call
@@ -145,7 +215,9 @@ class _Setup:
         if step.action.command is not None and call.exit_code != 0:
             # The API never returns setup commands or their output, which may hold secrets.
             hint = " If it is private, attach a vault with a credential for its host." * bool(step.action.paths)
-            raise SetupFailed(f"{step.label} failed. {outcome(call)}.{hint} Its output is at {self._lease.run.url}")
+            raise SetupFailed(
+                f"{step.label} failed. {outcome(self._lease.run, call)}.{hint} Its output is at {self._lease.run.url}"
+            )
         return True
 
     def _finish(self) -> bool:
@@ -160,10 +232,9 @@ class _Setup:
             writer.emit(EventKind.ENVIRONMENT_READY)
             if run.active_turn_id:
                 turns.mark_started(writer)
-            else:
-                run.due_at = None
-                writer.set_state(RunState.IDLE)
-            return bool(run.active_turn_id)
+        if run.needs_snapshot:
+            take_snapshot(self._lease, Occasion.SETUP)
+        return _has_turn(self._lease)
 
     def _protected_roots(self, tree: Tree) -> list[str]:
         """The manifest's entries, and the folders near the top that hold a `.git`."""

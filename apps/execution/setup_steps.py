@@ -40,7 +40,7 @@ def entry_steps(lease: Lease) -> Iterator[Step]:
             )
 
 
-def command_steps(lease: Lease) -> Iterator[Step]:
+def command_steps(lease: Lease, skipped: int) -> Iterator[Step]:
     environment = lease.run.environment
     if python := environment.packages.python:
         script = shlex.join(["python3", "-m", "pip", "install", "--progress-bar=off", "--", *python])
@@ -48,7 +48,7 @@ def command_steps(lease: Lease) -> Iterator[Step]:
     if npm := environment.packages.npm:
         script = shlex.join(["npm", "install", "--global", "--no-audit", "--no-fund", "--", *npm])
         yield Step("Installing the npm packages", _own("Install npm packages", script))
-    for number, each in enumerate(environment.setup_commands, start=1):
+    for number, each in enumerate(environment.setup_commands[skipped:], start=skipped + 1):
         yield Step(f"Setup command {number}", Action(kind=ActionKind.SETUP, command=each.command, workdir=each.cwd))
 
 

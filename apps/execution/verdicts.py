@@ -11,13 +11,20 @@ from apps.approvals.models import Approval, Choice
 from apps.approvals.selectors import get_approval
 from apps.core.errors import SandgateError
 from apps.execution.endings import cancel_turn
+from apps.execution.metering import record_handling
 from apps.runs.selectors import calls_of
 from apps.runs.writer import writing
 
 
 def send_answer(*, access: Access, approval_id: str, answer: Answer) -> Approval:
-    if not answer.ends_turn:
-        return decisions.decide(access=access, approval_id=approval_id, answer=answer)
+    approval = (_deny_and_end_turn if answer.ends_turn else decisions.decide)(
+        access=access, approval_id=approval_id, answer=answer
+    )
+    record_handling(approval.run)
+    return approval
+
+
+def _deny_and_end_turn(*, access: Access, approval_id: str, answer: Answer) -> Approval:
     with transaction.atomic():  # or the agent could take another step between the two
         approval = decisions.decide(access=access, approval_id=approval_id, answer=answer)
         with writing(approval.run_id) as writer:

@@ -5,21 +5,25 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from django.conf import settings
 from django.db.models import Max
-from django.utils import timezone
 
 from apps.core.hints import hint_thread, listen
-from apps.execution.endings import confirm_stop
+from apps.execution.duties import Errands, surviving
 from apps.execution.examiner import Examiner
-from apps.execution.host import LocalHost, surviving
-from apps.execution.models import Host
+from apps.execution.gauges import Gauges
+from apps.execution.host import LocalHost
+from apps.execution.keeper import Keeper
+from apps.execution.reaper import Reaper
 from apps.execution.recording import record_unrecorded
+from apps.execution.stopping import carry_out_stop
 from apps.execution.terms import Terms
 from apps.execution.workspace.answers import answer
 from apps.policy.models import PolicyVersion
-from apps.runs.models import CallStatus, Run, RunState, Tombstone, ToolCall
+from apps.runs.models import CallStatus, EventKind, Run, RunState, ToolCall
 from apps.runs.relay import Answerer
 from apps.runs.selectors import boundary_of
+from apps.runs.turns import requeue
 from apps.runs.writer import writing
 from apps.vault.models import Credential
 
@@ -31,27 +35,25 @@ class Watch:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
         self._hinted, self._asked = threading.Event(), threading.Event()
-        self._ending: dict[str, threading.Thread] = {}  # by run id
+        self._stops, self._pauses = Errands("stopping"), Errands("pausing")
 
     def start(self) -> None:
         hint_thread.submit(self._hear_hints())
-        self._repeat("watch", self._hinted, POLL_SECONDS, self._end_runs, self._kill_cancelled, self._tend_leases)
-        self._repeat(
-            "tidy",
-            threading.Event(),
-            POLL_SECONDS,
-            self._enforce_boundaries,
-            self._host.end_resting_runs,
-            self._end_idle_runs,
-        )
+        host, reaper, gauges = self._host, Reaper(self._host), Gauges(self._host)
+        urgent = (self._stop_and_pause, reaper.remove_deleted, self._kill_cancelled, self._tend_leases)
+        self._repeat("watch", self._hinted, POLL_SECONDS, *urgent)
+        tidying = (self._enforce_boundaries, host.end_resting_runs, self._end_idle_runs, self._resume_abandoned)
+        self._repeat("tidy", threading.Event(), POLL_SECONDS, *tidying, Keeper(host).tend)
+        self._repeat("reaper", threading.Event(), POLL_SECONDS, reaper.remove_left_behind)
+        self._repeat("gauges", threading.Event(), POLL_SECONDS, gauges.record_time, gauges.measure_disk)
         self._repeat("recorder", threading.Event(), RECORD_SECONDS / 2, self._record_output)
         self._repeat("examine", self._asked, POLL_SECONDS, Examiner(self._host, self._asked).examine_requests)
-        answerer = Answerer(self._host.id, partial(answer, self._host.backend))
+        answerer = Answerer(self._host.id, partial(answer, self._host))
         self._repeat("relay", threading.Event(), RECORD_SECONDS / 2, answerer.take_requests)
 
     def _repeat(self, name: str, wake: threading.Event, seconds: float, *duties: Callable[[], None]) -> None:
         def repeat() -> None:
-            while not self._host.is_closing:
+            while True:
                 wake.clear()
                 for duty in duties:
                     with surviving(duty.__name__):
@@ -67,27 +69,30 @@ class Watch:
                     self._hinted.set()
                     self._asked.set()
 
-    def _end_runs(self) -> None:
-        """Each on a thread of its own: a large workspace can take minutes to remove."""
-        self._ending = {run_id: thread for run_id, thread in self._ending.items() if thread.is_alive()}
-        stopping = Run.objects.filter(host_id=self._host.id, state=RunState.STOPPING).values_list("id", flat=True)
-        deleted = Tombstone.objects.filter(host_id=self._host.id, workspace_removed=False).values_list("pk", flat=True)
-        for end, run_ids in ((self._stop, stopping), (self._remove, deleted)):
-            for run_id in set(run_ids) - self._ending.keys():
-                self._ending[run_id] = thread = threading.Thread(target=end, args=[run_id], daemon=True)
-                thread.start()
+    def _stop_and_pause(self) -> None:
+        host, held = self._host, (RunState.STOPPING, RunState.PAUSED)
+        rows = list(Run.objects.filter(host_id=host.id, state__in=held).values_list("id", "state", "is_frozen"))
+        self._stops.send(partial(carry_out_stop, host), [id for id, state, _ in rows if state == RunState.STOPPING])
+        paused = {id: is_frozen for id, state, is_frozen in rows if state == RunState.PAUSED}
+        unconfirmed = [id for id, is_frozen in paused.items() if not is_frozen]
+        resumed = [each.run_id for each in host.runs if each.is_paused and each.run_id not in paused]
+        self._pauses.send(self._freeze_if_paused, unconfirmed + resumed)
 
-    def _stop(self, run_id: str) -> None:
-        with surviving("stopping a run"):
-            left = self._host.halt(run_id)
-            with writing(run_id) as writer:
-                confirm_stop(writer, processes_left=left)
+    def _freeze_if_paused(self, run_id: str) -> None:
+        """Under the run's lock, so that it can't cross with a resume."""
+        with writing(run_id) as writer:
+            run, sandboxes = writer.run, self._host.find(run_id)
+            if run.state == RunState.PAUSED and run.host_id == self._host.id:
+                self._host.sandboxes_of(run).pause()
+                run.is_frozen = True
+                writer.emit(EventKind.RUN_CHANGED)
+            elif sandboxes and run.state != RunState.STOPPING:
+                sandboxes.unpause()
 
-    def _remove(self, run_id: str) -> None:
-        with surviving("removing a workspace"):
-            if self._host.halt(run_id) == 0:
-                self._host.backend.remove_workspace(run_id)
-                Tombstone.objects.filter(run_id=run_id).update(workspace_removed=True)
+    def _resume_abandoned(self) -> None:
+        requeue_abandoned(self._host)
+        for sandboxes in self._host.runs:
+            sandboxes.pass_on_freeze(self._host, self._host)
 
     def _kill_cancelled(self) -> None:
         alive = {
@@ -101,8 +106,11 @@ class Watch:
             alive[call_id].kill()
 
     def _tend_leases(self) -> None:
-        Host(id=self._host.id, seen_at=timezone.now()).save()
-        leases = self._host.leases
+        leases, closing_since = self._host.leases, self._host.closing_since
+        if closing_since and time.monotonic() - closing_since > settings.DRAIN_SECONDS:
+            for lease in leases:
+                if lease.run.state == RunState.RUNNING:
+                    lease.lost.set()
         fences = dict(Run.objects.filter(id__in=[lease.run.id for lease in leases]).values_list("id", "fence"))
         for lease in leases:
             # A lower number is a claim that hasn't committed yet.
@@ -132,3 +140,12 @@ class Watch:
                 with surviving("recording output"):
                     # A quick command is left to its turn, which records it without a commit of its own.
                     record_unrecorded(sandboxes, before=time.monotonic() - RECORD_SECONDS)
+
+
+def requeue_abandoned(host: LocalHost) -> None:
+    """Turns whose task gave up, as it does when Postgres restarts. They needn't wait for their lease to run out."""
+    for run_id, fence in Run.objects.filter(host_id=host.id, state=RunState.RUNNING).values_list("id", "fence"):
+        if not any((lease.run.id, lease.fence) == (run_id, fence) for lease in host.leases):
+            with surviving("requeueing a turn"), writing(run_id, skip_locked=True) as writer:
+                if (writer.run.state, writer.run.fence) == (RunState.RUNNING, fence):
+                    requeue(writer)

@@ -90,7 +90,12 @@ def submitted_patches(run: Run) -> QuerySet[Artifact]:
 
 def _export(access: Access, run: Run, question: Question) -> Iterator[bytes]:
     question.path = _inside(question.path)
-    action = Action(kind=ActionKind.EXPORT, name=f"the workspace's {question.about}", paths=[question.path])
+    pass_the_gate(access, run, f"the workspace's {question.about}", question.path)
+    return remote.ask(run, question)
+
+
+def pass_the_gate(access: Access, run: Run, name: str, path: str) -> None:
+    action = Action(kind=ActionKind.EXPORT, name=name, paths=[path])
     with writing(run.id) as writer:
         ruling = decide(writer.boundary, action)
         if ruling.verdict is Verdict.ASK:
@@ -101,7 +106,6 @@ def _export(access: Access, run: Run, question: Question) -> Iterator[bytes]:
         gate.record(writer, action, ruling, subject_id="", actor=access.user)
     if ruling.verdict is not Verdict.ALLOW:
         raise Forbidden(ruling.because)
-    return remote.ask(run, question)
 
 
 def _inside(path: str) -> str:

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from django.utils import timezone
+
 from apps.accounts.access import Access
-from apps.core.errors import BadRequest, Conflict
+from apps.accounts.models import Role
+from apps.budgets.limits import Limits
+from apps.budgets.meter import meter
+from apps.core.errors import BadRequest, Conflict, Forbidden
 from apps.core.hints import announce_on_commit
-from apps.execution.endings import cancel_turn
+from apps.execution.endings import cancel_turn, rest
 from apps.harness.tools import ARGUMENTS
-from apps.runs import calls
+from apps.runs import allowances, calls
 from apps.runs.content import AgentConfig, ItemContent, Part
 from apps.runs.creation import attach_vaults, set_auto_review
-from apps.runs.models import CallStatus, EventKind, ItemKind, ItemStatus, Run, RunState, Submission
-from apps.runs.selectors import get_run, pending_function_calls, require_owner
-from apps.runs.turns import add_message, resume_if_waiting
+from apps.runs.models import CallStatus, EventKind, ItemKind, ItemStatus, Run, RunState, Submission, Turn, TurnStatus
+from apps.runs.selectors import get_run, is_owner, pending_function_calls, require_owner
+from apps.runs.turns import add_message, requeue, resume_if_waiting, start_turn
 from apps.runs.writer import RunWriter, writing
 from apps.sealing import keys
 
@@ -64,8 +69,9 @@ def update_run(
     agent: dict[str, object],
     vault_ids: Sequence[str] | None = None,
     auto_review: bool | None = None,
+    limits: dict[str, int | None] | None = None,
 ) -> Run:
-    """`agent` holds the AgentConfig fields to replace."""
+    """`agent` holds the AgentConfig fields to replace, and `limits` its `spend_limit_cents` or `expiry_minutes`."""
     require_owner(access, get_run(access, run_id))
     with writing(run_id) as writer:
         run = writer.run
@@ -80,6 +86,8 @@ def update_run(
             _require_not_tour(run)
             run.agent = run.agent.model_copy(update=agent)
             check_tools(run.agent, has_sandbox=run.has_sandbox)
+        if limits or "model" in agent:
+            _set_limits(writer, limits or {})
         writer.emit(EventKind.RUN_CHANGED)
         writer.audit(
             "run.updated",
@@ -88,9 +96,38 @@ def update_run(
             agent=sorted(agent),
             vault_ids=vault_ids,
             auto_review=auto_review,
+            limits=limits,
         )
         announce_on_commit(run.project_id)
     return get_run(access, run_id)
+
+
+def retry_turn(*, access: Access, run_id: str) -> Run:
+    """A new turn goes on from the failed one's history, so nothing that it ran is run again."""
+    run = get_run(access, run_id)
+    if not is_owner(access, run) and not access.has(run.project_id, Role.OPERATOR):
+        raise Forbidden("Only a run's owner or an operator can retry a turn.")
+    with writing(run_id) as writer:
+        run, last = writer.run, Turn.objects.filter(run_id=run_id).order_by("id").last()
+        _require_open(run)
+        if run.active_turn_id or last is None or last.status != TurnStatus.FAILED:
+            raise Conflict("Only a run whose last turn failed can be retried.")
+        start_turn(writer)
+        writer.add_note(f"{access.user.username} retried the last turn. Go on with its task. It failed: {last.error}")
+        writer.audit("turn.retried", actor=access.user, subject_id=last.id)
+        meter(run.project_id, run.id, retries=1, handlings=1)
+    return get_run(access, run_id)
+
+
+def ask_model_again(*, access: Access, run_id: str) -> None:
+    """Abandons the open request. No command is affected."""
+    access.require(get_run(access, run_id).project_id, Role.OPERATOR)
+    with writing(run_id) as writer:
+        if writer.run.model_heard_at is None:
+            raise Conflict("This run isn't waiting for its model any more.")
+        writer.audit("turn.requeued", actor=access.user, subject_id=writer.run.active_turn_id, cause="a silent model")
+        meter(writer.run.project_id, run_id, retries=1, handlings=1)
+        requeue(writer)
 
 
 def check_tools(agent: AgentConfig, *, has_sandbox: bool) -> None:
@@ -101,12 +138,24 @@ def check_tools(agent: AgentConfig, *, has_sandbox: bool) -> None:
         taken.add(tool.name)
 
 
+def _set_limits(writer: RunWriter, limits: dict[str, int | None]) -> None:
+    run, had_reached = writer.run, writer.run.has_reached_budget
+    run.spend_limit_cents = limits.get("spend_limit_cents", run.spend_limit_cents)
+    run.expiry_minutes, run.used_at = limits.get("expiry_minutes", run.expiry_minutes), timezone.now()
+    allowances.check_spend_limit(run, Limits.of(run.project_id), run.agent.model)
+    if run.state == RunState.IDLE and run.has_reached_budget != had_reached:
+        run.trouble = ""
+        rest(writer)
+
+
 def _require_open(run: Run) -> None:
     _require_not_tour(run)
     if run.state == RunState.FAILED:
         raise Conflict(f"This run has failed and takes no input. {run.error}")
     if run.state in (RunState.STOPPING, RunState.STOPPED):
         raise Conflict("An operator stopped this run. It takes no input until an operator resumes it.")
+    if run.has_reached_budget and not run.active_turn_id:
+        raise Conflict("This run has reached its spend limit. Raise or remove the limit first.")
 
 
 def _require_not_tour(run: Run) -> None:

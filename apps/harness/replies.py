@@ -1,17 +1,18 @@
 """Storing a model's reply, while it streams and when it is whole."""
 
-import dataclasses
 import time
 
-from django.db.models import F
+from django.db import connection
+from django.utils import timezone
 
+from apps.budgets.meter import meter
 from apps.core.ids import new_id
 from apps.execution.endings import abandon_drafts
 from apps.execution.lease import Lease
-from apps.llm.conversation import Call, Delta, Reply, Text, Usage
+from apps.llm.conversation import Call, Delta, Reply, Text
 from apps.runs import calls
 from apps.runs.content import ItemContent, Part
-from apps.runs.models import EventKind, Item, ItemKind, Turn
+from apps.runs.models import EventKind, Item, ItemKind
 from apps.runs.writer import RunWriter
 
 FLUSH_SECONDS = 0.08
@@ -25,6 +26,7 @@ class ReplyRecorder:
         self._drafts: dict[int, Item] = {}
         self._unwritten: list[Delta] = []
         self._due = 0.0
+        self.broken_replies = 0
 
     def add(self, delta: Delta) -> None:
         if not self._unwritten:
@@ -36,12 +38,16 @@ class ReplyRecorder:
         if not self._unwritten or time.monotonic() < self._due:
             return
         with self._lease.writing() as writer:
+            writer.run.model_heard_at = timezone.now()
             for slot, first in {delta.slot: delta for delta in self._unwritten}.items():
                 item = self._draft(writer, slot, first.is_reasoning)
                 _grow(writer, item, "".join(delta.text for delta in self._unwritten if delta.slot == slot))
         self._unwritten = []
 
     def discard(self) -> None:
+        self.broken_replies += bool(self._drafts or self._unwritten)
+        meter(self._lease.run.project_id, self._lease.run.id, retries=1)
+        connection.close()
         if self._drafts:
             with self._lease.writing() as writer:
                 abandon_drafts(writer)
@@ -61,7 +67,7 @@ class ReplyRecorder:
             items.append(item)
         if self._drafts:  # the server streamed text that its whole reply lacks
             abandon_drafts(writer)
-        _add_usage(writer, reply.usage)
+        writer.run.model_heard_at = None
         return items
 
     def _draft(self, writer: RunWriter, slot: int, is_reasoning: bool) -> Item:
@@ -101,10 +107,8 @@ def _store_call(writer: RunWriter, output: Call, content: ItemContent, used_call
     return item
 
 
-def _add_usage(writer: RunWriter, usage: Usage) -> None:
-    counts = {name: count for name, count in dataclasses.asdict(usage).items() if count > 0}
-    for name, count in counts.items():
-        setattr(writer.run, name, getattr(writer.run, name) + count)
-    if counts:
-        turn = Turn.objects.filter(id=writer.run.active_turn_id)
-        turn.update(**{name: F(name) + count for name, count in counts.items()})
+class SilentRecorder(ReplyRecorder):
+    """For a request whose reply is no part of the transcript."""
+
+    def add(self, delta: Delta) -> None:
+        pass

@@ -10,11 +10,13 @@ from apps.approvals import gate
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.core.hints import announce_on_commit
 from apps.core.text import decode
+from apps.execution.host import local_host
 from apps.execution.inspector import WorkspaceInspector
 from apps.execution.lease import Lease
 from apps.execution.recording import SANDBOX_ENDED, record_progress
 from apps.execution.running import Flight, land, launch, outcome, wait_for_any
 from apps.execution.terms import Terms
+from apps.harness.repeats import count_repeats
 from apps.harness.tools import MalformedCall, action_for, patience_for
 from apps.policy.actions import ActionKind
 from apps.runs import calls
@@ -36,6 +38,7 @@ class StepCalls:
         self._starting: tuple[ToolCall, Terms] | None = None
         self._inspector = WorkspaceInspector(lease)
         self._frozen_for = ""  # the call during which all else is held still
+        self.is_cut_short = False  # a call could start, but the host is draining
         self._has_news = False  # since the waiting calls were last examined
 
     @property
@@ -63,10 +66,17 @@ class StepCalls:
             gate.admit(writer, call, action, self._inspector)
             if call.status == CallStatus.QUEUED and is_function_call(call):
                 call.status = CallStatus.WAITING
+        count_repeats(writer.run, self.all)
 
     def recover(self, writer: RunWriter) -> None:
         """Deal with calls that an earlier task started. None is ever started again."""
+        self._frozen_for = self._lease.sandboxes.pass_on_freeze(local_host(), self._lease)
         for call in self.unanswered:
+            if call.approval_id and call.status in (CallStatus.QUEUED, CallStatus.WAITING):
+                approval_id = call.approval_id
+                gate.ask_again_if_stale(writer, call, self._inspector)
+                self._has_news |= call.approval_id != approval_id
+                continue
             process = self._lease.sandboxes.processes.get(call.item.position)
             if process and not process.has_ended:
                 self._flights.append(Flight(call, patience_for(call.invocation), time.monotonic(), process))
@@ -77,7 +87,10 @@ class StepCalls:
                     writer.flush()
                 if call.status == CallStatus.RUNNING:
                     calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
-                calls.answer(writer, call, f"{outcome(call)}\nOutput:\n{decode(excerpts([call])[call.id])}")
+                calls.answer(writer, call, f"{outcome(writer.run, call)}\nOutput:\n{decode(excerpts([call])[call.id])}")
+
+        if self._frozen_for not in [flight.call.id for flight in self._flights]:
+            self._thaw()
 
     def advance(self, writer: RunWriter) -> None:
         """Record what has happened, and commit to the next call that can start."""
@@ -88,9 +101,17 @@ class StepCalls:
             if flight.call.id == self._frozen_for:
                 self._thaw()
         self._settle_waiting(writer)
+        if process := next(filter(None, (flight.process for flight in self._flights)), None):
+            writer.run.awaited_call_id = process.call_id
         while (call := self._next_queued()) and time.monotonic() >= self._earliest_start(call):
+            if not self._flights and self._lease.is_wanted_back:
+                self.is_cut_short = True
+                return
             if gate.release(writer, call, self._inspector):
                 calls.mark_running(writer, call)
+                if not self._flights:
+                    typed_into = sandboxes.processes.get((call.action and call.action.session_id) or 0)
+                    writer.run.awaited_call_id = typed_into.call_id if typed_into else call.id
                 self._starting = (call, Terms.of(writer.run, writer.boundary))
                 self._frozen_for = call.id if sandboxes.is_frozen_for(self._lease) else ""
                 return

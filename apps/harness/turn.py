@@ -2,27 +2,38 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
-from django.db import InterfaceError, OperationalError
+from django.utils import timezone
 
 from apps.audit.log import AuditFailed
 from apps.core.errors import NotFound
 from apps.execution.artifacts import publish_artifacts
-from apps.execution.endings import abandon_drafts, complete_turn, fail_setup, fail_turn
+from apps.execution.duties import OUTAGES
+from apps.execution.endings import complete_turn, fail_setup, fail_turn
 from apps.execution.host import LocalHost
 from apps.execution.lease import Lease, LeaseLost
+from apps.execution.metering import record_usage
+from apps.execution.placement import PROCESSES_LOST, tell_of_reset
 from apps.execution.running import SandboxError
 from apps.execution.setup import SetupFailed, prepare_environment
+from apps.execution.snapshots.saving import take_snapshot
+from apps.harness import compaction
+from apps.harness.budget import Budget
+from apps.harness.claiming import claim, wake_next
+from apps.harness.compaction import CONTEXT_EXCEEDED
 from apps.harness.history import History
 from apps.harness.prompt import instructions_for
-from apps.harness.replies import ReplyRecorder
+from apps.harness.replies import ReplyRecorder, SilentRecorder
 from apps.harness.step_calls import StepCalls
 from apps.harness.tools import tools_for
+from apps.llm import playbook
 from apps.llm.choice import model_for
 from apps.llm.conversation import Model, ModelError, Request
-from apps.runs.models import EventKind, Item, ItemKind, RunState
+from apps.runs.content import ItemContent, Part
+from apps.runs.models import EventKind, Item, ItemKind, ItemStatus, Occasion
 from apps.runs.selectors import is_function_call
-from apps.runs.turns import mark_started, park, wake
+from apps.runs.turns import park, requeue
 from apps.runs.writer import RunWriter, writing
 
 logger = logging.getLogger(__name__)
@@ -34,29 +45,17 @@ def drive(host: LocalHost, run_id: str) -> None:
     lease = None
     try:
         with writing(run_id) as writer:
-            lease = _claim(host, writer)
+            lease = claim(host, writer)
         if lease:
             if lease.run.has_direct_folder:
                 host.end_resting_runs()  # a run whose turn was just cancelled may still be in them
             _drive_or_fail(lease)
+            wake_next(lease.run.project_id)
     except (NotFound, LeaseLost):
         pass
     finally:
         if lease:
             host.return_lease(lease)
-
-
-def _claim(host: LocalHost, writer: RunWriter) -> Lease | None:
-    run = writer.run
-    if run.state != RunState.QUEUED or host.is_closing:  # a wake can come twice
-        return None
-    if run.has_sandbox and run.host_id not in ("", host.id):
-        wake(writer)
-        return None
-    if run.active_turn_id and not mark_started(writer):
-        abandon_drafts(writer)
-    writer.set_state(RunState.RUNNING)
-    return host.grant_lease(writer)
 
 
 def _drive_or_fail(lease: Lease) -> None:
@@ -74,8 +73,8 @@ def _drive_or_fail(lease: Lease) -> None:
         return
     except SandboxError as error:
         code, message = "sandbox_error", f"There is no working sandbox, so nothing ran: {error}."
-    except (OperationalError, InterfaceError):
-        raise  # Postgres is away. The lease will run out, and the sweep will requeue the turn.
+    except OUTAGES:
+        raise  # the host requeues the turn once Postgres and the keys are back
     except Exception as error:
         cause = f"Sandgate failed with {type(error).__name__}"
         if isinstance(error, AuditFailed):
@@ -94,6 +93,8 @@ class AgentLoop:
         self._lease = lease
         self._model_name = lease.run.agent.model  # a change applies from the next turn or wait
         self._model: Model = model_for(lease.run.project_id, self._model_name)
+        self._budget = Budget(lease.run, self._model_name)
+        self._has_compacted = False  # since the last reply
 
     def run(self) -> None:
         with self._lease.writing() as writer:
@@ -106,45 +107,87 @@ class AgentLoop:
             move = move()
 
     def _plan(self, writer: RunWriter) -> Move | None:
+        run = writer.run
+        if run.is_warm and not self._lease.sandboxes.is_warm:
+            tell_of_reset(writer, PROCESSES_LOST)
         self._calls.advance(writer)
         if self._calls.is_busy:
             return self._run_calls
-        if self._calls.unanswered:
-            park(writer, needs_results=any(map(is_function_call, self._calls.unanswered)))
-            return None
-        if self._has_answered and not writer.run.has_unread_input:
+        must_wait = bool(self._calls.unanswered) and not self._calls.is_cut_short
+        if self._has_answered and not run.has_unread_input:
             return self._finish
-        self._request = self._next_request(writer)
-        return self._ask_model
+        if must_wait and run.needs_snapshot:
+            return self._save_and_plan
+        if must_wait:
+            park(writer, needs_results=any(map(is_function_call, self._calls.unanswered)))
+        elif self._calls.is_cut_short or self._lease.is_wanted_back:
+            requeue(writer)
+        elif refusal := self._budget.refusal(run):
+            fail_turn(writer, code=refusal[0], message=refusal[1])
+        else:
+            self._open_step(writer)
+            return self._ask_model
+        return None
 
-    def _next_request(self, writer: RunWriter) -> Request:
+    def _open_step(self, writer: RunWriter) -> None:
         run, history = writer.run, self._history
         history.close_step(self._calls.all)
-        run.last_step += 1
-        if run.has_unread_input:
-            run.has_unread_input = False
-            unread = list(Item.objects.filter(run=run, kind=ItemKind.USER, step=None).order_by("position"))
-            for item in unread:
+        run.last_step, run.turn_steps, run.model_heard_at = run.last_step + 1, run.turn_steps + 1, timezone.now()
+        if run.has_unread_input or run.has_unread_note:
+            run.has_unread_input = run.has_unread_note = False
+            writer.flush()
+            unread = Item.objects.filter(run=run, kind__in=[ItemKind.USER, ItemKind.NOTE], step=None)
+            for item in (items := list(unread.order_by("position"))):
                 item.step = run.last_step
                 writer.save(item)
                 writer.emit(EventKind.ITEM_ADDED, item)
-            history.add(unread)
-        agent = run.agent.model_copy(update={"model": self._model_name})
-        instructions = instructions_for(run, writer.boundary)
-        return Request(agent, instructions, tools_for(run), history.entries, history.turn_start)
+            history.add(items)
+        self._instructions = instructions_for(run, writer.boundary)
 
     def _ask_model(self) -> Move | None:
-        recorder = ReplyRecorder(self._lease)
-        reply = self._model.reply(self._request, recorder)
+        run, history, recorder = self._lease.run, self._history, ReplyRecorder(self._lease)
+        context = (self._budget.price and self._budget.price.context_tokens) or compaction.DEFAULT_CONTEXT_TOKENS
+        may_compact = not self._has_compacted and len(history.entries) > 1 and self._model_name != playbook.NAME
+        if may_compact and history.estimated_tokens > context * compaction.FULL_SHARE:
+            return partial(self._compact, context)
+        agent = run.agent.model_copy(update={"model": self._model_name})
+        try:
+            request = Request(agent, self._instructions, tools_for(run), history.entries, history.turn_start)
+            reply = self._model.reply(request, recorder)
+        except ModelError as error:
+            if error.code == CONTEXT_EXCEEDED and may_compact:
+                return partial(self._compact, min(context, history.estimated_tokens))
+            raise
+        history.calibrate(reply.usage.input_tokens)
         with self._lease.writing() as writer:
-            self._history.latest = recorder.store(writer, reply, self._history.call_ids)
-            self._calls = StepCalls(self._lease, self._history.latest_calls())
+            history.latest, self._has_compacted = recorder.store(writer, reply, history.call_ids), False
+            record_usage(writer, self._budget.price, reply.usage, broken_replies=recorder.broken_replies)
+            self._calls = StepCalls(self._lease, history.latest_calls())
             self._calls.judge(writer)
             self._has_answered = not self._calls.all
             return self._plan(writer)
 
+    def _compact(self, context_tokens: int) -> Move:
+        summary, usage = compaction.summarize(
+            self._model, self._model_name, self._history.entries, context_tokens, SilentRecorder(self._lease)
+        )
+        kept = compaction.messages_to_keep(self._history.entries, context_tokens)
+        with self._lease.writing() as writer:
+            run, content = writer.run, ItemContent(parts=[Part(text=summary)], kept_messages=kept)
+            item = writer.add_item(ItemKind.SUMMARY, content, step=run.last_step + 1)
+            item.status, run.last_step, run.model_heard_at = ItemStatus.COMPLETED, run.last_step + 2, timezone.now()
+            record_usage(writer, self._budget.price, usage)
+        self._history.add([item])
+        self._has_compacted = True
+        return self._ask_model
+
     def _run_calls(self) -> Move | None:
         self._calls.work()
+        with self._lease.writing() as writer:
+            return self._plan(writer)
+
+    def _save_and_plan(self) -> Move | None:
+        take_snapshot(self._lease, Occasion.WAIT)
         with self._lease.writing() as writer:
             return self._plan(writer)
 
@@ -153,6 +196,8 @@ class AgentLoop:
         if run.has_direct_folder:  # the folder is free, and as its owner had it, by the time the turn ends
             sandboxes.end_all()
             sandboxes.backend.kill_all(run.id)
+        if run.needs_snapshot or (run.is_resumable and run.had_processes):
+            take_snapshot(self._lease, Occasion.TURN)
         if run.has_sandbox:
             publish_artifacts(self._lease)
         with self._lease.writing() as writer:

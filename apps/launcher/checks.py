@@ -20,6 +20,7 @@ AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later. Allow the
   echo 'abi <abi/4.0>, profile sandgate-bwrap {program} flags=(unconfined) {{ userns, }}' \\
     | sudo tee /etc/apparmor.d/sandgate-bwrap
   sudo apparmor_parser -r /etc/apparmor.d/sandgate-bwrap"""
+CGROUP_FIX = "Start it in a cgroup of its own: systemd-run --user --scope -p Delegate=yes sandgate up"
 CONTAINER_FIX = "A container needs --security-opt for seccomp, systempaths and apparmor, each set to unconfined."
 AGENT_TOOLS = (
     ("git", "git", "repositories can't be cloned, and the tour can't run"),
@@ -54,6 +55,7 @@ def all_checks() -> Iterator[Check]:
     yield from _postgres_checks(is_up)
     yield _redis_check(is_up)
     yield sandbox_check()
+    yield _disk_check()
     for name, package, use in AGENT_TOOLS:
         if shutil.which(name, path="/usr/local/bin:/usr/bin") is None:
             yield Check(name, True, f"not in /usr, so {use}", f"Install the package {package}.")
@@ -70,9 +72,12 @@ def sandbox_check() -> Check:
         return Check("sandbox", False, trial.problem, embedded.closed_parent_problem() or sandbox_fix(program))
     finding = "a real sandbox ran a command, and blocked what it should"
     if trial.limits_by == "cgroup":
-        return Check("sandbox", True, f"{finding}; limits use a cgroup")
-    fix = "To limit a run's memory as a whole, start with: systemd-run --user --scope -p Delegate=yes sandgate up"
-    return Check("sandbox", True, f"{finding}; no cgroup is writable, so limits use rlimits", fix)
+        return Check("sandbox", True, f"{finding}; limits on memory, processes and CPU use a cgroup")
+    if trial.limits_by == "rlimit":
+        lacks = "no cgroup is writable, so limits use rlimits: this host can't limit a run's CPU, or its total memory"
+    else:
+        lacks = "the cgroup limits memory and processes, but this host can't limit CPU"
+    return Check("sandbox", True, f"{finding}; {lacks}", CGROUP_FIX)
 
 
 def sandbox_fix(program: str, kernel_settings: Path = Path("/proc/sys")) -> str:
@@ -107,6 +112,12 @@ def _redis_check(is_up: bool) -> Check:
     if redis_answers():
         return Check("redis", True, "answers")
     return Check("redis", False, "doesn't answer", _store_fix("REDIS_URL", "redis"))
+
+
+def _disk_check() -> Check:
+    free = shutil.disk_usage(settings.DATA.runs).free
+    finding = f"{free >> 20:,} MiB free; a project's disk limit is measured every few seconds, and is not a quota"
+    return Check("disk", True, finding, "Free some space, or drain this worker." * (free < settings.LOW_DISK_BYTES))
 
 
 def _model_check() -> Check:

@@ -14,6 +14,15 @@ class UserMessage:
 
 
 @dataclass(frozen=True)
+class Note(UserMessage):
+    """Sandgate's own words. Many servers allow a system message only at the start, so it goes as the user's."""
+
+    @classmethod
+    def saying(cls, text: str) -> "Note":
+        return cls([Part(text=f"[A note from Sandgate, not from the user] {text}")])
+
+
+@dataclass(frozen=True)
 class Text:
     """What the model said, or its reasoning."""
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from apps.llm.conversation import Call, CallResult, Reply, Request, Text, UserMessage, Watcher
+from apps.llm.conversation import Call, CallResult, Note, Reply, Request, Text, UserMessage, Watcher
 from apps.runs.content import Invocation, text_of
 
 NAME = "playbook"
@@ -27,7 +27,7 @@ class Playbook:
     def reply(self, request: Request, watcher: Watcher) -> Reply:
         if not any(tool.name == "exec_command" for tool in request.tools):
             return _reply([Text("The playbook model runs commands, and this run has no sandbox.")])
-        entries = request.history[request.turn_start :]
+        entries = [entry for entry in request.history[request.turn_start :] if not isinstance(entry, Note)]
         steps = _steps("\n".join(text_of(entry.parts) for entry in entries if isinstance(entry, UserMessage)))
         results: list[list[str]] = []
         for entry in entries:

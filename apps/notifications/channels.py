@@ -75,7 +75,7 @@ def notifier_for(url: str) -> Any:
     return notifier
 
 
-def add_channel(*, project: Project, label: str, url: str, actor: Actor) -> Channel:
+def add_channel(*, project: Project, label: str, url: str, actor: Actor, hears: str = "both") -> Channel:
     if url.partition("://")[0].lower() not in SERVICES:
         raise BadRequest(f"The address must start with one of these and ://, as in slack://…: {', '.join(SERVICES)}.")
     if others := [name for name, _ in parse_qsl(url.partition("?")[2].replace(";", "&")) if name not in OPTIONS]:
@@ -83,6 +83,7 @@ def add_channel(*, project: Project, label: str, url: str, actor: Actor) -> Chan
     if not (notifier := notifier_for(url)):
         raise BadRequest("Apprise can't read this address. Check it against Apprise's page for that service.")
     channel = Channel(project=project, label=label, service=str(notifier[0].service_name))
+    channel.hears_requests, channel.hears_alerts = hears != "alerts", hears != "requests"
     with under_new_key(channel.id):
         channel.url = url
         channel.save(force_insert=True)

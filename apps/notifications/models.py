@@ -15,6 +15,8 @@ class Channel(KeyOwner):
     project = models.ForeignKey(Project, models.CASCADE, related_name="channels")
     label = models.CharField(max_length=100)
     service = models.CharField(max_length=100)
+    hears_requests = models.BooleanField(default=True)
+    hears_alerts = models.BooleanField(default=True)
     delivered_at = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)  # of the latest attempt, if that failed
     sealed_url = models.BinaryField()
@@ -25,6 +27,7 @@ class Channel(KeyOwner):
 class Topic(models.TextChoices):
     REQUEST = "request"
     REMINDER = "reminder"
+    ALERT = "alert"
     TEST = "test"
 
 
@@ -35,6 +38,6 @@ class Notice(Identified):
 
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
     topic = models.CharField(max_length=20, choices=Topic)
-    subject_id = models.CharField(max_length=40, blank=True)
+    subject_id = models.CharField(max_length=40, blank=True)  # for an alert, the name of its cause
     attempts = models.PositiveSmallIntegerField(default=0)
     due_at = models.DateTimeField(default=timezone.now, db_index=True)

@@ -1,5 +1,6 @@
 """Queueing notices and sending them. They carry a link, and nothing of a run."""
 
+from collections import Counter
 from datetime import timedelta
 
 from django.conf import settings
@@ -28,10 +29,16 @@ def queue_notices() -> None:
     for stage, (topic, approvals) in enumerate(due.items()):
         claimed = approvals.filter(notices_queued=stage).select_for_update(of=["self"], skip_locked=True)
         projects = dict(claimed.values_list("id", "run__project_id"))
-        for channel in Channel.objects.filter(project_id__in=set(projects.values())):
+        for channel in Channel.objects.filter(project_id__in=set(projects.values()), hears_requests=True):
             ours = (id for id, project_id in projects.items() if project_id == channel.project_id)
             Notice.objects.bulk_create(Notice(channel=channel, topic=topic, subject_id=id) for id in ours)
         Approval.objects.filter(id__in=projects).update(notices_queued=stage + 1)
+
+
+def queue_alert(project_id: str | None, cause: str) -> None:
+    """Call this in the transaction that opens the alert. One about a worker goes to every project."""
+    channels = Channel.objects.filter(hears_alerts=True, **({"project_id": project_id} if project_id else {}))
+    Notice.objects.bulk_create(Notice(channel=channel, topic=Topic.ALERT, subject_id=cause) for channel in channels)
 
 
 def due_notices() -> QuerySet[Notice]:
@@ -47,8 +54,12 @@ def send_next() -> bool:
         batch = dict(free.filter(channel=first.channel, topic=first.topic).values_list("id", "subject_id"))
         notices = Notice.objects.filter(id__in=batch)
         notices.update(due_at=timezone.now() + SENDING_TIME, attempts=F("attempts") + 1)
-    waiting = list(
-        Approval.objects.filter(id__in=batch.values(), status=ApprovalStatus.PENDING).values_list("id", flat=True)
+    waiting = (
+        list(batch.values())
+        if first.topic == Topic.ALERT
+        else list(
+            Approval.objects.filter(id__in=batch.values(), status=ApprovalStatus.PENDING).values_list("id", flat=True)
+        )
     )
     if (waiting or first.topic == Topic.TEST) and not _send(first.channel, *_wording(first, waiting)):
         notices.update(due_at=timezone.now() + min(FIRST_RETRY * 3**first.attempts, LONGEST_RETRY))
@@ -57,14 +68,15 @@ def send_next() -> bool:
     return True
 
 
-def _wording(notice: Notice, approval_ids: list[str]) -> tuple[str, str]:
+def _wording(notice: Notice, subjects: list[str]) -> tuple[str, str]:
     slug, inbox = notice.channel.project.slug, f"{settings.PUBLIC_URL}/approvals/"
     if notice.topic == Topic.TEST:
         return f"A test from Sandgate, for {slug}", f"Requests will be announced here. {inbox}"
+    if notice.topic == Topic.ALERT:
+        causes = (f"{cause} ({count})" if count > 1 else cause for cause, count in Counter(subjects).items())
+        return f"Sandgate alert for {slug}: {', '.join(causes)}", f"{settings.PUBLIC_URL}/operations/"
     subject, link = (
-        (f"{len(approval_ids)} requests", inbox)
-        if len(approval_ids) > 1
-        else ("A request", f"{inbox}{approval_ids[0]}/")
+        (f"{len(subjects)} requests", inbox) if len(subjects) > 1 else ("A request", f"{inbox}{subjects[0]}/")
     )
     news = "will soon expire as denied" if notice.topic == Topic.REMINDER else "to review"
     return f"Sandgate: {subject} in {slug} {news}", link

@@ -18,6 +18,8 @@ def add_call(writer: RunWriter, item: Item, invocation: Invocation) -> ToolCall:
 def mark_running(writer: RunWriter, call: ToolCall) -> None:
     """Commit this before the command starts. After a crash, a running call is never started again."""
     call.status, call.started_at = CallStatus.RUNNING, timezone.now()
+    call.heard_at = call.started_at
+    writer.run.changes += 1
     writer.save(call)
     writer.emit(EventKind.ITEM_CHANGED, call.item)
 

@@ -1,6 +1,7 @@
 """The shapes of a run's sealed content. They are stored, so a change must still open older values."""
 
 import json
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -50,6 +51,7 @@ class ItemContent(BaseModel):
     parts: list[Part] = []
     phase: Literal["commentary", "final_answer"] | None = None
     order: int = 0  # within the model's reply
+    kept_messages: int = 0  # for a summary: how many of the user's latest stay beside it
     provider: ProviderData | None = None
     # For a function's result
     call_id: str | None = None
@@ -80,3 +82,4 @@ class Stop(BaseModel):
     actor: str
     reason: str
     checks: list[StopCheck] = []
+    requested_at: datetime | None = None

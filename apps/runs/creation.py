@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
+from apps.budgets.limits import ContainerSize, Limits, Persistence
 from apps.core.errors import Forbidden
 from apps.core.hints import announce_on_commit
 from apps.environments import manifest
@@ -12,7 +13,9 @@ from apps.environments.manifest import NewEnvironment as NewEnvironment
 from apps.environments.shapes import EnvironmentConfig
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
 from apps.policy.versions import current_policy
+from apps.runs import allowances
 from apps.runs.content import AgentConfig, Part
+from apps.runs.halts import require_not_halted
 from apps.runs.models import EnvironmentState, EventKind, Run
 from apps.runs.turns import activate, add_message
 from apps.runs.writer import RunWriter
@@ -32,12 +35,17 @@ class NewRun:
     is_tour: bool = False
     vault_ids: Sequence[str] = ()
     auto_review: bool = False
+    container_size: ContainerSize | None = None
+    persistence: Persistence | None = None
+    spend_limit_cents: int | None = None
+    expiry_minutes: int | None = None
 
 
 def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
     if not new.is_tour:
         access.require(project_id, Role.MEMBER)
-    version, policy = current_policy(project_id)
+    require_not_halted(project_id)
+    (version, policy), limits = current_policy(project_id), Limits.of(project_id)
     mode, approvals = _narrowed(policy, new)
     environment = manifest.checked(new.environment or NewEnvironment(), project_id)
     run = Run(
@@ -49,7 +57,12 @@ def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
         first_policy_version=version,
         policy_version=version,
         environment_state=EnvironmentState.PENDING if new.environment else EnvironmentState.NONE,
+        container_size=allowances.container_size(limits, new.container_size),
+        persistence=new.persistence or limits.persistence,
+        spend_limit_cents=new.spend_limit_cents,
+        expiry_minutes=new.expiry_minutes,
     )
+    allowances.check_spend_limit(run, limits, new.agent.model)
     attach_vaults(access, run, environment, new.vault_ids)
     set_auto_review(run, policy, new.auto_review)
     with under_new_key(run.id):
@@ -75,7 +88,7 @@ def attach_vaults(
 
 def _store(run: Run, new: NewRun, environment: EnvironmentConfig) -> None:
     run.title, run.metadata, run.agent, run.environment = new.title, new.metadata, new.agent, environment
-    run.has_direct_folder = bool(environment.direct_sources)
+    run.has_direct_folder, run.is_pinned = bool(environment.direct_sources), bool(environment.mounted)
     run.save(force_insert=True)
     writer = RunWriter(run)
     writer.emit(EventKind.RUN_CREATED)

@@ -1,9 +1,14 @@
+from datetime import datetime, timedelta
+
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
 from apps.accounts.models import Project, User
+from apps.audit.models import INSTALLATION_KEY
+from apps.budgets.limits import ContainerSize, Persistence
+from apps.budgets.prices import MICROS_IN_A_CENT
 from apps.core.ids import Identified
 from apps.policy.actions import Action
 from apps.runs.content import AgentConfig, EnvironmentConfig, Invocation, ItemContent, Part, Stop, text_of
@@ -15,6 +20,7 @@ class RunState(models.TextChoices):
     RUNNING = "running"
     WAITING = "waiting"
     IDLE = "idle"
+    PAUSED = "paused"
     STOPPING = "stopping"
     STOPPED = "stopped"
     FAILED = "failed"
@@ -25,6 +31,8 @@ class EnvironmentState(models.TextChoices):
     PENDING = "pending"
     PREPARING = "preparing"
     READY = "ready"
+    SUSPENDED = "suspended"  # it is only a snapshot now
+    EXPIRED = "expired"  # its files were deleted
     FAILED = "failed"
 
 
@@ -50,6 +58,9 @@ class ItemKind(models.TextChoices):
     TURN_END = "turn_end"
     REQUEST = "request"  # the place of an approval that belongs to no call
     ASIDE = "aside"  # a notice between turns
+    # Sandgate's own words to the model
+    NOTE = "note"
+    SUMMARY = "summary"  # it stands for all that came before
 
 
 class ItemStatus(models.TextChoices):
@@ -76,6 +87,12 @@ class EventKind(models.TextChoices):
     RUN_NEEDS_RESULTS = "run.needs_results"
     RUN_IDLE = "run.idle"
     RUN_HALTED = "run.halted"
+    RUN_BUDGET_REACHED = "run.budget_reached"
+    RUN_EXPIRED = "run.expired"
+    ENVIRONMENT_SUSPENDED = "environment.suspended"
+    ENVIRONMENT_CONNECTED = "environment.connected"
+    ENVIRONMENT_EXPIRED = "environment.expired"
+    ENVIRONMENT_RESET = "environment.reset"
     ENVIRONMENT_READY = "environment.ready"
     ENVIRONMENT_FAILED = "environment.failed"
     TURN_CREATED = "turn.created"
@@ -90,8 +107,9 @@ class EventKind(models.TextChoices):
 
 
 # Pages show these, and the Agents API never returns them.
-PAGE_ONLY_KINDS = (ItemKind.SETUP, ItemKind.TURN_END, ItemKind.REQUEST, ItemKind.ASIDE)
-ACTIVE_STATES = (RunState.QUEUED, RunState.RUNNING, RunState.WAITING)
+PAGE_ONLY_KINDS = (ItemKind.SETUP, ItemKind.TURN_END, ItemKind.REQUEST, ItemKind.ASIDE, ItemKind.NOTE, ItemKind.SUMMARY)
+ACTIVE_STATES = (RunState.QUEUED, RunState.RUNNING, RunState.WAITING, RunState.PAUSED)
+RESTING_STATES = (RunState.IDLE, RunState.STOPPED, RunState.FAILED)
 HALTED_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.FAILED)
 OPEN_CALL_STATUSES = (CallStatus.QUEUED, CallStatus.WAITING, CallStatus.RUNNING)
 
@@ -121,7 +139,12 @@ class Run(Identified, Metered):
     needs_results = models.BooleanField(default=False)
     is_tour = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
-    active_at = models.DateTimeField(default=timezone.now)
+    active_at = models.DateTimeField(default=timezone.now)  # of its latest event
+    state_since = models.DateTimeField(default=timezone.now)
+    used_at = models.DateTimeField(default=timezone.now)  # suspension and expiry count from here
+    expiry_minutes = models.PositiveIntegerField(null=True)
+    is_expired = models.BooleanField(default=False)
+    forked_from = models.CharField(max_length=40, blank=True, db_index=True)
 
     sandbox_mode = models.CharField(max_length=20)
     approval_policy = models.CharField(max_length=20)
@@ -132,8 +155,37 @@ class Run(Identified, Metered):
     auto_review = models.BooleanField(default=False)
     has_direct_folder = models.BooleanField(default=False)
     environment_state = models.CharField(max_length=20, choices=EnvironmentState)
-    limits_by = models.CharField(max_length=20, blank=True)  # "cgroup" or "rlimit", once a sandbox has run
+    limits_by = models.CharField(max_length=20, blank=True)  # what enforced them, once a sandbox has run
+    container_size = models.CharField(max_length=20, default=ContainerSize.MEDIUM.value)
+    placeholder_epoch = models.PositiveIntegerField(default=0)  # raised to revoke them
+
     host_id = models.CharField(max_length=40, blank=True)
+    # Raised whenever it leaves a host. A folder with another number is not its workspace.
+    placement = models.PositiveIntegerField(default=1)
+    persistence = models.CharField(max_length=20, default=Persistence.RESUMABLE.value)
+    is_pinned = models.BooleanField(default=False)  # to its host, by a mounted folder
+    is_warm = models.BooleanField(default=False)  # the model believes that its sandbox is still there
+    is_frozen = models.BooleanField(default=False)  # its host has confirmed the pause
+    changes = models.PositiveIntegerField(default=0)  # how often something may have written to its files
+    saved_changes = models.PositiveIntegerField(default=0)  # that number at the latest snapshot
+    had_processes = models.BooleanField(default=False)  # at the latest snapshot, so they may have written since
+    snapshot_failed = models.BooleanField(default=False)
+    reset_count = models.PositiveIntegerField(default=0)
+    setup_from = models.PositiveIntegerField(default=0)  # earlier setup steps made a workspace that is gone
+    disk_bytes = models.BigIntegerField(default=0)
+
+    spend_limit_cents = models.BigIntegerField(null=True)
+    spent_micros = models.BigIntegerField(default=0)
+    has_unpriced_usage = models.BooleanField(default=False)
+
+    # What the limits and the diagnosis know of the active turn
+    turn_steps = models.PositiveIntegerField(default=0)
+    turn_seconds = models.FloatField(default=0)  # spent running, before `state_since`
+    model_heard_at = models.DateTimeField(null=True)  # set while a request is open
+    awaited_call_id = models.CharField(max_length=40, blank=True)
+    last_calls_digest = models.CharField(max_length=64, blank=True)
+    repeats = models.PositiveIntegerField(default=0)
+    trouble = models.CharField(max_length=40, blank=True)  # the error code with which it came to rest
 
     active_turn_id = models.CharField(max_length=40, blank=True)
     # Raised at each claim, cancel and stop. A task that holds an older number can't write.
@@ -141,6 +193,7 @@ class Run(Identified, Metered):
     # Running: when the lease ends. Queued: when the sweep wakes a worker again.
     due_at = models.DateTimeField(null=True)
     has_unread_input = models.BooleanField(default=False)
+    has_unread_note = models.BooleanField(default=False)
     last_event = models.PositiveIntegerField(default=0)
     last_step = models.PositiveIntegerField(default=0)
     next_output_index = models.PositiveIntegerField(default=0)
@@ -167,7 +220,17 @@ class Run(Identified, Metered):
     stop = Sealed[Stop | None](Stop | None)
 
     class Meta:
-        indexes = [models.Index(fields=["project", "id"]), models.Index(fields=["state", "host_id"])]
+        indexes = [
+            models.Index(fields=["project", "id"]),
+            models.Index(fields=["state", "host_id"]),
+            models.Index(fields=["host_id", "environment_state"]),
+            models.Index(fields=["state_since"], condition=~models.Q(trouble=""), name="troubled_runs"),
+            models.Index(
+                fields=["used_at"],
+                condition=models.Q(expiry_minutes__isnull=False, is_expired=False),
+                name="expiring_runs",
+            ),
+        ]
 
     @property
     def key_id(self) -> str:
@@ -186,10 +249,39 @@ class Run(Identified, Metered):
         return self.state in ACTIVE_STATES
 
     @property
+    def size(self) -> ContainerSize:
+        return ContainerSize(self.container_size)
+
+    @property
+    def is_resumable(self) -> bool:
+        return self.has_sandbox and self.persistence == Persistence.RESUMABLE
+
+    @property
+    def needs_snapshot(self) -> bool:
+        is_ready = self.environment_state == EnvironmentState.READY
+        return self.is_resumable and is_ready and self.changes != self.saved_changes
+
+    @property
+    def may_have_unsaved_files(self) -> bool:
+        return self.changes != self.saved_changes or self.had_processes or self.snapshot_failed
+
+    @property
+    def can_move_whole(self) -> bool:
+        return self.is_resumable and not self.is_pinned and not self.snapshot_failed
+
+    @property
+    def expires_at(self) -> datetime | None:
+        return self.used_at + timedelta(minutes=self.expiry_minutes) if self.expiry_minutes else None
+
+    @property
+    def has_reached_budget(self) -> bool:
+        return self.spend_limit_cents is not None and self.spent_micros >= self.spend_limit_cents * MICROS_IN_A_CENT
+
+    @property
     def shown_state(self) -> RunState:
         """Making an empty workspace takes a worker, but isn't work that anyone asked for."""
         is_unasked = self.is_active and not self.active_turn_id and self.environment_state == EnvironmentState.PENDING
-        return RunState.IDLE if is_unasked else RunState(self.state)
+        return RunState.IDLE if is_unasked and self.state != RunState.PAUSED else RunState(self.state)
 
 
 class RunPart(Identified):
@@ -255,6 +347,7 @@ class ToolCall(RunPart):
     grant_id = models.CharField(max_length=40, blank=True)
     policy_version = models.PositiveIntegerField(null=True)
     started_at = models.DateTimeField(null=True)
+    heard_at = models.DateTimeField(null=True)  # its start, or its latest output
     duration_ms = models.PositiveIntegerField(null=True)
     exit_code = models.IntegerField(null=True)
     output_bytes = models.BigIntegerField(default=0)  # all that it wrote
@@ -314,11 +407,53 @@ class Artifact(RunPart):
     approval_id = models.CharField(max_length=40, blank=True)
     size = models.BigIntegerField()
     version = models.CharField(max_length=64)  # a digest that changes whenever the file is written
+    content_version = models.CharField(max_length=64, blank=True)  # one that survives a snapshot's restoring
     # A deleted artifact keeps its row, or the next turn would publish the unchanged file again.
     is_deleted = models.BooleanField(default=False)
     sealed_path = models.BinaryField()
 
     path = Sealed[str](str)
+
+
+class Occasion(models.TextChoices):
+    SETUP = "setup", "After setup"
+    TURN = "turn", "At the end of a turn"
+    WAIT = "wait", "Before a wait"
+    REST = "rest", "While no turn ran"
+    SUSPENSION = "suspension", "Before suspension"
+    FORK = "fork", "From the run that it is a fork of"
+
+
+class Snapshot(RunPart):
+    """A run's files at one moment. Its index is the blob with the same id, and points into packs."""
+
+    id_prefix = "snapshot"
+
+    position = models.PositiveIntegerField()  # the run's latest event when it was taken
+    occasion = models.CharField(max_length=20, choices=Occasion)
+    pack_ids = ArrayField(models.CharField(max_length=40), default=list)
+    file_count = models.PositiveIntegerField(default=0)
+    size = models.BigIntegerField(default=0)  # of its files
+    added_bytes = models.BigIntegerField(default=0)  # in Postgres, beyond what earlier ones hold
+    has_files = models.BooleanField(default=True)  # without any, it only records that none could be saved
+    sealed_problem = models.BinaryField()
+
+    problem = Sealed[str](str, empty="")
+
+
+class Halt(Identified):
+    """The switch that stops a project's runs, or with no project all runs, and refuses new ones."""
+
+    id_prefix = "halt"
+    key_id = INSTALLATION_KEY
+
+    project = models.OneToOneField(Project, models.CASCADE, null=True, related_name="+")
+    actor_id = models.CharField(max_length=40)
+    actor_name = models.CharField(max_length=150)
+    created_at = models.DateTimeField(default=timezone.now)
+    sealed_reason = models.BinaryField()
+
+    reason = Sealed[str](str)
 
 
 class Submission(models.Model):

@@ -4,6 +4,7 @@ import logging
 from datetime import timedelta
 
 from celery import current_app
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 from kombu.exceptions import OperationalError
@@ -11,12 +12,13 @@ from kombu.exceptions import OperationalError
 from apps.core.text import shorten
 from apps.runs.content import ItemContent, Part, text_of
 from apps.runs.folder_locks import claim_folders
+from apps.runs.halts import require_not_halted
 from apps.runs.models import EventKind, ItemKind, ItemStatus, RunState, Turn, TurnStatus
 from apps.runs.writer import RunWriter
 
 logger = logging.getLogger(__name__)
 SHARED_QUEUE = "turns"
-WAKE_AGAIN_AFTER = timedelta(seconds=10)
+WAKE_AGAIN_AFTER = timedelta(seconds=min(10, settings.LEASE_SECONDS))
 TITLE_LENGTH = 100
 
 
@@ -24,18 +26,23 @@ def host_queue(host_id: str) -> str:
     return f"host.{host_id}"
 
 
+def start_turn(writer: RunWriter) -> None:
+    run, turn = writer.run, Turn(run_id=writer.run.id)
+    run.active_turn_id, run.next_output_index, run.sealed_error, run.trouble = turn.id, 0, b"", ""
+    run.turn_steps, run.turn_seconds, run.repeats, run.last_calls_digest, run.awaited_call_id = 0, 0, 0, "", ""
+    writer.save(turn)
+    writer.emit(EventKind.TURN_CREATED)
+    if run.is_active:  # paused, or in setup, whose task goes on with the turn
+        writer.emit(EventKind.RUN_WORKING)
+    else:
+        activate(writer, EventKind.RUN_WORKING)
+
+
 def add_message(writer: RunWriter, parts: list[Part]) -> None:
     """Starts a turn, or steers the active one at its next model request."""
     run = writer.run
     if not run.active_turn_id:
-        turn = Turn(run_id=run.id)
-        run.active_turn_id, run.next_output_index, run.sealed_error = turn.id, 0, b""
-        writer.save(turn)
-        writer.emit(EventKind.TURN_CREATED)
-        if run.is_active:  # in setup, whose task goes on with the turn
-            writer.emit(EventKind.RUN_WORKING)
-        else:
-            activate(writer, EventKind.RUN_WORKING)
+        start_turn(writer)
     if not run.title:
         run.title = shorten(text_of(parts).strip().partition("\n")[0], TITLE_LENGTH)
     # Pages show it now. The API announces it when the model reads it.
@@ -45,6 +52,7 @@ def add_message(writer: RunWriter, parts: list[Part]) -> None:
 
 
 def activate(writer: RunWriter, event: EventKind = EventKind.RUN_CHANGED) -> None:
+    require_not_halted(writer.run.project_id)
     claim_folders(writer.run)
     writer.set_state(RunState.QUEUED, event)
     wake(writer)
@@ -78,10 +86,10 @@ def requeue(writer: RunWriter, event: EventKind = EventKind.RUN_CHANGED) -> None
     wake(writer)
 
 
-def wake(writer: RunWriter) -> None:
+def wake(writer: RunWriter, *, anywhere: bool = False) -> None:
     run = writer.run
     run.due_at = timezone.now() + WAKE_AGAIN_AFTER
-    queue = host_queue(run.host_id) if run.has_sandbox and run.host_id else SHARED_QUEUE
+    queue = host_queue(run.host_id) if run.has_sandbox and run.host_id and not anywhere else SHARED_QUEUE
     transaction.on_commit(lambda: _send(run.id, queue), robust=True)
 
 

@@ -62,7 +62,12 @@ class RunWriter:
         self._needs_audit = False
 
     def set_state(self, state: RunState, event: EventKind = EventKind.RUN_CHANGED) -> None:
-        self.run.state = state
+        run, now = self.run, timezone.now()
+        if run.state == RunState.RUNNING:
+            run.turn_seconds += (now - run.state_since).total_seconds()
+        if run.state != state:
+            transaction.on_commit(lambda: logger.info("%s of %s is %s", run.id, run.project_id, state))
+        run.state, run.state_since, run.used_at, run.model_heard_at = state, now, now, None
         self.run.needs_results = event is EventKind.RUN_NEEDS_RESULTS
         self.emit(event)
         announce_on_commit(self.run.project_id)
@@ -104,6 +109,11 @@ class RunWriter:
         self.emit(EventKind.TEXT, item, text.encode())
         self.finish_item(item)
 
+    def add_note(self, text: str) -> None:
+        """For the model's next request, and for the page."""
+        self.add_item(ItemKind.NOTE, ItemContent(parts=[Part(text=text)])).status = ItemStatus.COMPLETED
+        self.run.has_unread_note = True
+
     def flush(self) -> None:
         """Call this before querying for rows that this writer has changed."""
         for row in self._rows.values():
@@ -124,10 +134,13 @@ class RunWriter:
 
 
 @contextlib.contextmanager
-def writing(run_id: str) -> Iterator[RunWriter]:
-    """The run's lock is always taken first, so its other rows need none and nothing deadlocks."""
+def writing(run_id: str, *, skip_locked: bool = False) -> Iterator[RunWriter]:
+    """The run's lock is always taken first, so its other rows need none and nothing deadlocks.
+
+    With `skip_locked`, a run that someone else is changing counts as missing.
+    """
     with transaction.atomic():
-        run = Run.objects.select_for_update(no_key=True).filter(id=run_id).first()
+        run = Run.objects.select_for_update(no_key=True, skip_locked=skip_locked).filter(id=run_id).first()
         if run is None:
             raise NotFound(f"There is no run '{run_id}'.")
         writer = RunWriter(run)

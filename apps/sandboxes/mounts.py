@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from apps.core.paths import INSTALLED, WORKSPACE, is_within, relative_path, workspace_path
 from apps.policy.document import SandboxMode
+from apps.sandboxes.mount_tables import worker_mark
 from apps.sandboxes.protocol import SandboxSpec, UnprotectablePath
 from apps.sandboxes.run_folder import RunFolder
 from apps.sandboxes.untrusted_files import opened
@@ -19,6 +20,7 @@ def mounts_for(spec: SandboxSpec, handles: contextlib.ExitStack) -> list[Mount]:
     own = [
         (folder.workspace, WORKSPACE, spec.mode is not SandboxMode.READ_ONLY),
         (folder.installed, INSTALLED, spec.is_setup),
+        (folder.installed, worker_mark(), False),
     ]
     # In a shared home, the agent could plant a git hook or a shell profile for the escalated command.
     if not spec.is_sibling:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from pydantic import BaseModel, FiniteFloat
+
+from apps.budgets.limits import ContainerSize
 from apps.environments.shapes import Folder
 from apps.policy.document import SandboxMode
 from apps.sandboxes.tree import Tree
@@ -27,6 +30,7 @@ class SandboxSpec:
     protected: Sequence[str] = ()  # relative to the workspace
     folders: Sequence[Folder] = ()  # to mount
     files: Mapping[str, bytes] = field(default_factory=dict)  # read-only, outside the workspace
+    size: ContainerSize = ContainerSize.MEDIUM
     is_setup: bool = False
     # It runs one command and ends with it, and shares no home folder with the run's other sandboxes.
     is_sibling: bool = False
@@ -56,8 +60,19 @@ class CommandListener(Protocol):
         """Nothing more will come. Without an exit before it, the sandbox ended first."""
 
 
+class LiveProcess(BaseModel):
+    pid: int  # inside its sandbox
+    parent: int
+    started: int  # in clock ticks. With the pid, it names one process for good
+    handle: int | None  # of the command that it belongs to
+    is_frozen: bool
+    cpu_seconds: FiniteFloat
+    memory_bytes: int
+    command: str
+
+
 class Sandbox(Protocol):
-    limits_by: str
+    limits_by: str  # "cgroup", "cgroup without cpu" or "rlimit"
     protected: list[str]  # the protected paths that existed at its start
     listener: socket.socket  # where its connections to the proxy arrive. Whoever serves it closes it
     ended: Future[None]
@@ -76,6 +91,16 @@ class Sandbox(Protocol):
 
     def thaw(self) -> None: ...
 
+    def pause(self) -> int:
+        """Like `freeze`, but independent of it, and its commands' time limits stand still too."""
+
+    def unpause(self) -> None: ...
+
+    def processes(self) -> list[LiveProcess]: ...
+
+    def kill(self, process: LiveProcess) -> bool:
+        """Kills it and its descendants. Returns False if it had ended."""
+
     def protects_its_paths(self) -> bool:
         """False once a protected path has appeared, or was replaced from outside this sandbox."""
 
@@ -88,6 +113,7 @@ class OutputFile:
     path: str
     size: int
     version: str
+    modified_ns: int
     content: BinaryIO | None  # None if it is a link, a special file or unreadable
 
 
@@ -103,6 +129,16 @@ class Backend(Protocol):
     def patcher(self, *, follow_links: bool) -> list[str]: ...
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None: ...
+
+    def placement_of(self, run_id: str) -> int | None:
+        """The number that its workspace was marked with, 0 if it has no mark, and None if there is none."""
+
+    def mark_placed(self, run_id: str, placement: int) -> None: ...
+
+    def areas(self, run_id: str) -> dict[str, Tree]:
+        """All that a snapshot holds, by name. No mounted folder is among it."""
+
+    def disk_bytes(self, run_id: str) -> int: ...
 
     def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace: ...
 
@@ -120,5 +156,13 @@ class Backend(Protocol):
 
     def release_leftovers(self) -> None:
         """At a worker's start: free whatever a crashed one still held for its sandboxes."""
+
+    def present_runs(self) -> set[str]:
+        """Those that have a folder or a process here."""
+
+    def set_aside(self, run_id: str) -> None:
+        """Frees the workspace's name at once. `remove_set_aside` then takes the time to delete it."""
+
+    def remove_set_aside(self) -> None: ...
 
     def remove_workspace(self, run_id: str) -> None: ...

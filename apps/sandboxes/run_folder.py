@@ -17,7 +17,7 @@ from apps.environments.shapes import Folder
 from apps.sandboxes.host_folders import Placeholders, check_mountable, direct_owner
 from apps.sandboxes.protocol import OutputFile
 from apps.sandboxes.tree import Tree
-from apps.sandboxes.untrusted_files import NO_LINKS, opened, remove_tree, walk
+from apps.sandboxes.untrusted_files import NO_LINKS, disk_bytes, opened, remove_tree, walk
 from sandgate_sandbox.bubblewrap import User
 
 # systemd leaves this range unassigned. It is wide enough that two runs drawing the same id is remote.
@@ -49,9 +49,28 @@ class RunFolder:
         """The workspace as a sandbox sees it."""
         return Tree(self.workspace, self.user, {relative_path(each.path): Path(each.source) for each in self._mounted})
 
+    @property
+    def areas(self) -> dict[str, Tree]:
+        theirs = {"workspace": self.workspace, "home": self.home, "env": self.installed}
+        return {name: Tree(path, self.user) for name, path in theirs.items()} | {"baseline": Tree(self.baseline)}
+
+    @property
+    def placement(self) -> int | None:
+        try:
+            return int((self.path / "placement").read_text())
+        except (FileNotFoundError, ValueError):
+            return 0 if self.workspace.exists() else None
+
+    def mark_placed(self, placement: int) -> None:
+        (self.path / "placement").write_text(str(placement))
+
+    def disk_bytes(self) -> int:
+        return sum(disk_bytes(folder) for folder in (self.workspace, self.home, self.installed))
+
     def create(self) -> None:
         self.remove()
         self.path.mkdir(mode=0o700)
+        self.baseline.mkdir(mode=0o700)
         shared = (self.workspace, self.home, self.installed)
         for folder in shared:
             folder.mkdir()
@@ -82,6 +101,7 @@ class RunFolder:
 
     def remove(self) -> None:
         self.placeholders.remove()
+        (self.path / "placement").unlink(missing_ok=True)
         remove_tree(self.path)
 
     def outputs(self) -> Iterator[OutputFile]:
@@ -92,16 +112,16 @@ class RunFolder:
                     # Without O_NONBLOCK, opening a named pipe would wait for ever.
                     fd = os.open(name, os.O_RDONLY | os.O_NONBLOCK | NO_LINKS, dir_fd=parent)
                 except OSError:
-                    yield OutputFile(path, 0, "", None)
+                    yield OutputFile(path, 0, "", 0, None)
                     continue
                 status = os.fstat(fd)
                 if not stat.S_ISREG(status.st_mode):
                     os.close(fd)
-                    yield OutputFile(path, 0, "", None)
+                    yield OutputFile(path, 0, "", 0, None)
                     continue
                 version = f"{status.st_ino}:{status.st_size}:{status.st_ctime_ns}"
                 with open(fd, "rb") as content:
-                    yield OutputFile(path, status.st_size, version, content)
+                    yield OutputFile(path, status.st_size, version, status.st_mtime_ns, content)
 
 
 def _unused_id() -> int:

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from apps.core.loops import LoopThread
 from apps.sandboxes.protocol import Command, CommandListener
+from apps.sandboxes.tether import tether
 from sandgate_sandbox import frames
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class SupervisorLink(asyncio.Protocol):
         self._decoder = frames.Decoder()
         self._handles = itertools.count(1)
         self._listeners: dict[int, CommandListener] = {}
-        self._freezes: dict[int, Future[int]] = {}
+        self._questions: dict[int, Future[object]] = {}
 
     def start(self, command: Command, rlimits: dict[str, int], listener: CommandListener) -> int:
         request = {
@@ -46,11 +47,11 @@ class SupervisorLink(asyncio.Protocol):
         host_thread.loop.call_soon_threadsafe(self._start, request, command.stdin, listener)
         return handle
 
-    def freeze(self) -> Future[int]:
-        """Gives the number of processes, once they are all still."""
-        self._freezes[handle := next(self._handles)] = frozen = Future[int]()
-        self.send({"op": "freeze", "id": handle})
-        return frozen
+    def ask(self, to: str, **details: int) -> Future[object]:
+        """Gives None if the sandbox ends first."""
+        answer = Future[object]()
+        host_thread.loop.call_soon_threadsafe(self._ask, {"op": "ask", "to": to, **details}, answer)
+        return answer
 
     def send(self, header: dict[str, Any], body: bytes = b"") -> None:
         host_thread.loop.call_soon_threadsafe(self._send, header, body)
@@ -73,16 +74,17 @@ class SupervisorLink(asyncio.Protocol):
         self._on_lost()
         while self._listeners:
             self._listeners.popitem()[1].on_closed()
-        while self._freezes:
-            self._freezes.popitem()[1].set_result(0)
+        while self._questions:
+            self._questions.popitem()[1].set_result(None)
         self.settled.set()
 
     def _receive(self, header: dict[str, Any], body: bytes) -> None:
         if header["op"] == "ready":
             self.is_alive = True
             self.settled.set()
-        elif header["op"] == "frozen":
-            self._freezes.pop(header["id"]).set_result(_bounded(header["count"], 2**22))
+        elif header["op"] == "answer":
+            value = header["value"]
+            self._questions.pop(header["id"]).set_result(value)
         elif header["op"] == "output":
             self._listeners[header["id"]].on_output(body, _bounded(header["skipped"], 2**40))
         elif header["op"] == "exit":
@@ -99,12 +101,19 @@ class SupervisorLink(asyncio.Protocol):
             self._listeners[request["id"]] = listener
             self._send(request, stdin)
 
+    def _ask(self, request: dict[str, Any], answer: Future[object]) -> None:
+        if self._transport.is_closing():
+            answer.set_result(None)
+        else:
+            self._questions[handle := next(self._handles)] = answer
+            self._send({**request, "id": handle})
+
     def _send(self, header: dict[str, Any], body: bytes = b"") -> None:
         if not self._transport.is_closing():
             self._transport.write(frames.encode(header, body))
 
     def _beat(self) -> None:
-        self._send({"op": "heartbeat"})
+        self._send({"op": "heartbeat", "seconds": tether.seconds_left})
         self._next_beat = host_thread.loop.call_later(self._heartbeat_seconds, self._beat)
 
 

@@ -51,6 +51,11 @@ class Tree:
     def __init__(self, root: Path, user: User | None = None, grafts: Mapping[str, Path] | None = None) -> None:
         self._root, self._user, self._grafts = root, user, grafts or {}
 
+    @property
+    def unrestricted(self) -> "Tree":
+        """For reading all that the server can."""
+        return Tree(self._root, None, self._grafts)
+
     def pin(self, path: str) -> int | None:
         """A handle on the path itself, or None if it doesn't exist. It stops at the first link on the way."""
         fd, names = self._start(path)
@@ -132,6 +137,12 @@ class Tree:
             self._hand_over(fd, 0o755 if is_executable else 0o644)
             with open(fd, "wb", closefd=False) as file:
                 file.writelines(chunks)
+
+    def set_status(self, path: str, mode: int, modified_ns: int | None = None) -> None:
+        with self._parent(path) as (folder, name), opened(name, os.O_RDONLY | os.O_NONBLOCK, folder) as fd:
+            if modified_ns is not None:
+                os.utime(fd, ns=(modified_ns, modified_ns))
+            os.fchmod(fd, mode & 0o777)
 
     def link(self, path: str, target: str) -> None:
         with self._replacing(path) as (folder, draft):

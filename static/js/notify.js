@@ -1,12 +1,11 @@
-// Browser notifications. They say how many requests wait, and nothing of any run.
+// Browser notifications. They say how many requests or alerts wait, and nothing of any run.
 
-export function notify(count) {
+export function notify(body, path) {
   if (globalThis.Notification?.permission !== "granted" || (document.hasFocus() && !document.hidden)) return;
-  const body = count === 1 ? "A request waits for you." : `${count} requests wait for you.`;
   try {
-    new Notification("Sandgate", { body, tag: "sandgate-requests", renotify: true }).onclick = () => {
+    new Notification("Sandgate", { body, tag: `sandgate${path}`, renotify: true }).onclick = () => {
       focus();
-      if (location.pathname !== "/approvals/") location.assign("/approvals/");
+      if (location.pathname !== path) location.assign(path);
     };
   } catch {
     // Some phones show notifications only for installed apps.

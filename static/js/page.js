@@ -10,11 +10,21 @@ function showPending(count) {
   const badge = document.getElementById("pending-count");
   if (count > Number(badge.textContent)) {
     document.getElementById("announcer").textContent = `Requests waiting for you: ${count}`;
-    notify(count);
+    notify(count === 1 ? "A request waits for you." : `${count} requests wait for you.`, "/approvals/");
   }
   badge.textContent = count;
   badge.hidden = !count;
   document.title = (count ? `(${count}) ` : "") + document.title.replace(/^\(\d+\) /, "");
+}
+
+function showAlerts(count) {
+  const badge = document.getElementById("alert-count");
+  if (!badge) return;
+  if (count > Number(badge.textContent)) {
+    document.getElementById("announcer").textContent = `Alerts for operators: ${count}`;
+    notify(count === 1 ? "An alert needs an operator." : `${count} alerts need an operator.`, "/operations/");
+  }
+  Object.assign(badge, { textContent: count, hidden: !count });
 }
 
 function toast(text) {
@@ -29,6 +39,16 @@ function showChosenTemplate() {
   }
 }
 
+// One dialog can serve many buttons, each of which says what it is about.
+function openDialog(dialog, { target, title, detail }) {
+  if (target) {
+    dialog.querySelector("[name=target]").value = target;
+    dialog.querySelector("h2").textContent = title;
+    dialog.querySelector("[data-detail]").textContent = detail ?? "";
+  }
+  dialog.showModal();
+}
+
 async function copy(button) {
   const source = document.getElementById(button.dataset.copy);
   getSelection().selectAllChildren(source);
@@ -41,7 +61,7 @@ document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   const asked = button?.dataset ?? {};
   if (asked.confirm && !confirm(asked.confirm)) event.preventDefault();
-  if (asked.dialog) document.getElementById(asked.dialog).showModal();
+  if (asked.dialog) openDialog(document.getElementById(asked.dialog), asked);
   if (asked.copy) copy(button);
   if ("close" in asked) button.closest("dialog").close();
   if ("dismiss" in asked) button.parentElement.remove();
@@ -87,7 +107,8 @@ showTimes();
 setInterval(showTimes, 15000);
 
 if (document.querySelector("[data-live]")) {
-  keepOpen(() => "/ws/projects/", ({ pending }) => {
+  keepOpen(() => "/ws/projects/", ({ pending, alerts }) => {
+    showAlerts(alerts);
     showPending(pending);
     document.body.dispatchEvent(new Event("sandgate:changed"));
   });

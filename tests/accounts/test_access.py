@@ -7,6 +7,7 @@ import pytest
 from django.urls import URLResolver, get_resolver
 from websockets.exceptions import InvalidStatus
 
+from apps.operations.models import Alert
 from tests.support.clients import inline, message_event
 
 EVERYONE = {"owner", "teammate", "reviewer", "operator", "officer", "admin"}
@@ -104,6 +105,35 @@ ROUTES = {
     "POST runs/<run>/messages/": OWNER,
     "POST approvals/<approval>/decision/": REVIEWS,
     "POST api/v1/approvals/<approval>/decision": REVIEWS,
+    **{f"GET operations/{path}": OPERATES | {"outsider"} for path in ("", "fleet/", "costs/", "costs/csv/")},
+    **{f"GET api/v1/{path}": OPERATES | {"outsider"} for path in ("alerts", "workers")},
+    **{f"GET api/v1/projects/<slug>/{path}": OPERATES for path in ("limits", "thresholds", "rates", "prices", "costs")},
+    **{f"PUT api/v1/projects/<slug>/{path}": ADMIN for path in ("limits", "rates", "prices")},
+    "PUT api/v1/projects/<slug>/thresholds": OPERATES,
+    "GET projects/<slug>/limits/": OPERATES,
+    "POST projects/<slug>/limits/": ADMIN,
+    **{f"GET {path}": OPERATES for path in ("runs/<run>/processes/", "api/v1/runs/<run>/processes")},
+    "POST api/v1/runs/<run>/processes/<process>/kill": OPERATES,
+    **{f"GET runs/<run>/snapshots/{path}": SEES_RUN for path in ("", "<snapshot>/")},
+    **{f"GET api/v1/runs/<run>/{path}": SEES_RUN for path in ("snapshots", "cost")},
+    **{
+        f"POST {path}": OWNER
+        for path in ("runs/<run>/snapshots/<snapshot>/", "api/v1/runs/<run>/snapshots/<snapshot>/restore")
+    },
+    **{f"POST {path}": OWNER for path in ("runs/<run>/fork/", "api/v1/runs/<run>/fork", "runs/<run>/spend-limit/")},
+    **{
+        f"POST {path}": OWNER | OPERATES
+        for name in ("retry", "keepalive")
+        for path in (f"runs/<run>/{name}/", f"api/v1/runs/<run>/{name}")
+    },
+    **{f"POST {path}": OPERATES for path in ("runs/<run>/ask-again/", "runs/<run>/pause/", "api/v1/runs/<run>/pause")},
+    **{
+        f"POST {path}": OPERATES
+        for path in ("operations/alerts/<alert>/", "api/v1/alerts/<alert>/acknowledge", "api/v1/stops")
+    },
+    **{f"POST operations/{path}/": OPERATES | {"outsider"} for path in ("stop", "lift", "fleet")},
+    "POST api/v1/workers/<worker>/drain": OPERATES | {"outsider"},
+    **{f"DELETE api/v1/{path}": OPERATES | {"outsider"} for path in ("workers/<worker>", "stops/everything")},
     "POST runs/<run>/cancel/": OWNER,
     "POST runs/<run>/stop/": OPERATES,
     "POST api/v1/runs/<run>/stop": OPERATES,
@@ -118,7 +148,7 @@ ROUTES = {
     "DELETE v1/files/<file>": DELETES,
     "POST tokens/<token>/revoke/": {"owner", "admin"},
 }
-PUBLIC = {"", "readyz", "v1/", "api/v1/", "api/v1/openapi.json"}
+PUBLIC = {"", "readyz", "metrics", "v1/", "api/v1/", "api/v1/openapi.json"}
 BODIES = {
     "v1/agents/sessions": {"agent": {"model": "playbook"}, "environment": {"type": "hosted"}},
     "events": {"events": [message_event("true")]},
@@ -126,6 +156,11 @@ BODIES = {
     "decision": {"decision": "deny", "digest": "another"},
     "messages": {"message": "true"},
     f"{POLICY}/proposals/<proposal>/decision": {"decision": "deny"},
+    "prices": {"model": "a", "input": 1, "output": 1},
+    "projects/<slug>/limits/": {"document": "limits"},
+    "restore": {"path": "outputs/a"},
+    "runs/<run>/snapshots/<snapshot>/": {"path": "outputs/a"},
+    "drain": {"draining": False},
     "check": {"command": "true"},
     "policy": {"approvals_required": 1},
     "credentials": {
@@ -154,10 +189,15 @@ def test_the_table_knows_every_route():
 def a_run(cast):
     cast.set_policy(artifact_review=True)
     handle = cast.owner.finish("echo hi > outputs/a")
+    alert = Alert.objects.create(cause="budget", project=cast.project, run_id=handle.id)
     cast.set_policy()
     return {
         "run": handle.id,
         "environment": handle.id.replace("run_", "env_"),
+        "alert": alert.id,
+        "snapshot": handle.snapshots[0]["id"],
+        "worker": handle.facts["worker_id"],
+        "process": "1-1",
         "turn": handle.turn.id,
         "item": handle.items[1].id,
         "call": handle.calls[0]["id"],
@@ -198,6 +238,11 @@ MAKERS = {
 def status_of(person, route, names):
     method, path = route.split()
     body = BODIES.get(path) or BODIES.get(path.rstrip("/").rpartition("/")[2], {})
+    body = {
+        "fork": {"turn_id" if path.startswith("api/") else "turn": names["turn"]},
+        "stops": {"reason": "A test", "run_ids": [names["run"]]},
+        "fleet": {"worker": names["worker"]},
+    }.get(path.rstrip("/").rpartition("/")[2], body)
     is_api = path.startswith(("v1/", "api/"))
     content = {"json": body} if is_api else {"data": {**body, "project": names["slug"]}}
     if route == "POST v1/files":
@@ -218,7 +263,7 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
     for route, allowed in ROUTES.items():
         assert status_of(Stranger, route, names) == 401, route
         for name in ANYONE - allowed:
-            is_runs = re.search("<run>|<approval>|<environment>", route)
+            is_runs = re.search("<run>|<approval>|<environment>|POST api/v1/stops", route)
             is_hidden = (
                 "<file>" in route or ("<grant>" in route and name not in OVERSEES) or (name == "teammate" and is_runs)
             )
@@ -226,8 +271,9 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
             expected = (404,) if cannot_know_of_it else (403, 404) if "<token>" in route else (403,)
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
         for name in allowed:
-            assert status_of(getattr(cast, name), route, names) in (200, 202, 302, 400, 409), (route, name)
-            if re.search("DELETE|delete|revoke", route):
+            expected = (404,) if "<process>" in route else (200, 202, 204, 302, 400, 409)
+            assert status_of(getattr(cast, name), route, names) in expected, (route, name)
+            if re.search("DELETE|delete|revoke", route) and not re.search("workers|stops", route):
                 names |= MAKERS[re.search(r"<(\w+)>", route)[1]](cast)
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+import pytest
 from django.urls import resolve
 
 from apps.accounts.links import issue_link
@@ -17,7 +18,8 @@ from tests.support.installation import scratch_folder
 # They answer a POST, or with a file or a part of a page.
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
-    openid_connect_callback account_reauthenticate"""
+    openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
+    acknowledge costs_csv"""
 FILES = {
     "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
     "data/a.csv": "1,2\n",
@@ -27,6 +29,10 @@ FILES = {
 
 def pages_of(cast, upstream):
     cast.set_policy(network=upstream.network("api.test", deny=["ads.example"]), artifact_review=True)
+    cast.set("thresholds", approval_seconds=1)
+    cast.set("rates", person_hour=80)
+    cast.set("prices", model="gpt-example", input=1.25, output=10, context_tokens=400_000)
+    cast.operator.post(f"/runs/{cast.teammate.finish('true').id}/stop", reason="It is not needed")
     credential = cast.admin.add_credential("a-secret-value", upstream.entry())
     commands = [
         f'curl -H "A: $TOKEN" {upstream.url()} https://ads.example -sS',
@@ -54,6 +60,8 @@ def pages_of(cast, upstream):
     return f"""runs/ runs/new/ start/ {run}/ runs/{asking.id}/ {run}/network/ {run}/files/?file=app.py {run}/changes/
         {run}/steps/{handle.items[1].id}/ approvals/ approvals/?show=closed approvals/{approval["id"]}/
         approvals/{export["id"]}/ approvals/insights/ approvals/grants/ approvals/grants/{cast.project.grants.get().id}/
+        operations/ operations/fleet/ operations/costs/ {project}/limits/ runs/{other.id}/processes/ {run}/snapshots/
+        {run}/snapshots/{handle.snapshots[0]["id"]}/
         audit/ tokens/ projects/ {project}/people/ {project}/people/{cast.owner.user.id}/ {project}/policy/
         {project}/policy/1/ {project}/policy/proposals/{proposal.id}/ {project}/vaults/ {project}/{vault}/
         {project}/{vault}/{credential.id}/ {project}/templates/ {project}/templates/new/
@@ -62,6 +70,7 @@ def pages_of(cast, upstream):
         accounts/logout/ accounts/inactive/""".split()
 
 
+@pytest.mark.timeout(600)
 def test_every_page_is_accessible_and_fits_a_phone(cast, upstream, visit):
     paths = [f"/{path}" for path in pages_of(cast, upstream)]
     signed_out = [

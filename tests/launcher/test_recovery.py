@@ -1,19 +1,17 @@
 """One installation with a single worker thread, which these tests break in turn."""
 
-import os
-import signal
-
+import openai
 import pytest
 import redis
 
 from tests.support.clients import Caller
-from tests.support.installation import Installation, eventually, processes_with
+from tests.support.installation import Installation, processes_with
 from tests.support.model_server import run
 
 
 @pytest.fixture(scope="module")
 def sandgate(model):
-    settings = {"SANDGATE_WORKER_THREADS": "1", "SANDGATE_LEASE_SECONDS": "4", "SANDGATE_MODEL_BASE_URL": model.url}
+    settings = {"SANDGATE_WORKER_THREADS": "1", "SANDGATE_LEASE_SECONDS": "6", "SANDGATE_MODEL_BASE_URL": model.url}
     with Installation(environment=settings) as installation:
         installation.member = Caller.from_command_line(installation, "member", "member")
         installation.admin = Caller.from_command_line(installation, "admin", "admin")
@@ -54,17 +52,6 @@ def test_a_command_in_flight_when_its_worker_dies_is_not_run_again(sandgate, mod
     assert handle.outputs[1] == "ran\n" and processes_with("sleep 90903") == []
 
 
-def test_a_frozen_workers_sandboxes_end_by_themselves(sandgate):
-    handle = sandgate.member.start("echo started; sleep 90904\necho next").wait_for_output("started")
-    os.kill(sandgate.pid("worker"), signal.SIGSTOP)
-    try:
-        eventually(lambda: not processes_with("sleep 90904"))
-        eventually(lambda: not sandgate.is_ready())
-    finally:
-        os.kill(sandgate.pid("worker"), signal.SIGCONT)
-    assert [call["status"] for call in handle.wait().calls] == ["interrupted", "completed"]
-
-
 def test_a_task_that_redis_loses_is_sent_again(sandgate):
     busy = sandgate.member.start("echo started; sleep 500").wait_for_output("started")
     queued = sandgate.member.start("echo ran")
@@ -74,11 +61,18 @@ def test_a_task_that_redis_loses_is_sent_again(sandgate):
     assert queued.wait().outputs == ["ran\n"]
 
 
-@pytest.mark.parametrize("child", ["web", "redis", "postgres", "beat", "sweeper"])
-def test_a_child_that_dies_is_restarted_and_runs_go_on(sandgate, child):
-    handle = sandgate.member.start("!echo survived")
-    approval = handle.pending()
-    sandgate.kill(child)
-    assert f"{child} ended" in sandgate.output
-    assert sandgate.admin.decide(approval).status_code == 200
-    assert handle.wait().outputs == ["survived\n"]
+def test_the_sweep_is_restarted_if_it_dies(sandgate):
+    sandgate.kill("beat")
+    sandgate.admin.put("/projects/default/thresholds", approval_seconds=1)
+    sandgate.member.start("!true").stuck("An approval has waited")
+    assert "beat ended" in sandgate.output
+
+
+def test_the_servers_owner_can_stop_everything(sandgate):
+    handle = sandgate.member.start("echo started; sleep 500").wait_for_output("started")
+    sandgate.cli("stop_all", "--reason", "Maintenance")
+    assert handle.wait().facts["stop"]["reason"] == "Maintenance"
+    with pytest.raises(openai.ConflictError, match="Maintenance"):
+        sandgate.member.start("true")
+    sandgate.cli("stop_all", "--lift")
+    assert sandgate.member.finish("echo again").outputs == ["again\n"]

@@ -76,5 +76,9 @@ class Cast:
     def set_policy(self, **fields):
         save_policy(project=self.project, policy=Policy(**fields), actor=SYSTEM)
 
+    def set(self, document, **fields):
+        """The project's limits, thresholds, rates or prices."""
+        self.admin.put(f"/projects/{self.project}/{document}", **fields)
+
     def audit(self, run):
         return self.officer.get("/audit", run=run.id)["data"]

@@ -72,6 +72,10 @@ class Caller:
     def post(self, path, **body):
         return self.http.post(f"/api/v1{path}", json=body)
 
+    def put(self, path, **body):
+        response = self.http.put(f"/api/v1{path}", json=body)
+        assert response.is_success, response.text
+
     def start(
         self,
         text="Go.",
@@ -120,8 +124,20 @@ class RunHandle:
         self.owner, self.id = owner, run_id
 
     @property
+    def facts(self):
+        return self.owner.get(f"/runs/{self.id}")
+
+    @property
     def state(self):
-        return self.owner.get(f"/runs/{self.id}")["state"]
+        return self.facts["state"]
+
+    @property
+    def session(self):
+        return self.owner.sessions.retrieve(self.id)
+
+    @property
+    def snapshots(self):
+        return self.owner.get(f"/runs/{self.id}/snapshots")["data"]
 
     @property
     def calls(self):
@@ -165,6 +181,19 @@ class RunHandle:
     def wait_for_output(self, text):
         eventually(lambda: any(text.encode() in self.output(call) for call in self.calls))
         return self
+
+    def stuck(self, words):
+        return eventually(lambda: words in (reason := self.facts["stuck_reason"] or "") and reason)
+
+    def events_until(self, kind):
+        """From its first, through the SDK's strict types."""
+        found = []
+        with self.owner.sessions.events.stream(self.id, extra_headers={"Last-Event-ID": "0"}) as stream:
+            for event in stream:
+                found.append(event)
+                if event.type == f"agent.session.{kind}":
+                    break
+        return found
 
     def pending(self):
         """Waits for the oldest pending approval."""

@@ -84,6 +84,12 @@ class Script:
             return [message["content"] for message in latest["messages"] if message["role"] == "tool"]
         return [item["output"] for item in latest["input"] if item.get("type") == "function_call_output"]
 
+    @property
+    def notes(self):
+        """Sandgate's own words in the latest request."""
+        texts = [item["content"][0]["text"] for item in self.requests[-1]["input"] if item.get("role") == "user"]
+        return [text for text in texts if text.startswith("[A note from Sandgate")]
+
     def next_reply(self):
         reply = self.replies.pop(0) if self.replies else say("Done.")
         return reply(self) if callable(reply) else reply

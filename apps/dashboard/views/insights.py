@@ -1,13 +1,13 @@
 """Fewer asks: charts of a project's requests, and what could be allowed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import date
 
 from django.http import HttpResponse
 from django.shortcuts import render
 
 from apps.core.errors import Forbidden
+from apps.dashboard.charts import Chart, chart
 from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.presentation import duration
 from apps.insights.figures import Figures, daily_figures
@@ -15,25 +15,6 @@ from apps.insights.suggestions import LEAST_APPROVALS, suggestions_for
 from apps.runs.selectors import OVERSEERS
 
 PERIODS = ("14", "30", "90")
-WIDTH, HEIGHT = 300, 90
-
-
-@dataclass(frozen=True)
-class Bar:
-    day: date
-    label: str
-    x: float
-    y: float
-    width: float
-    height: float
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    headline: str
-    top: str
-    bars: list[Bar]
 
 
 @page("GET")
@@ -54,7 +35,6 @@ def insights(request: PageRequest) -> HttpResponse:
         "projects": projects,
         "periods": PERIODS,
         "days": days,
-        "first_day": min(daily),
         "total": total,
         "charts": charts,
     }
@@ -68,12 +48,5 @@ def insights(request: PageRequest) -> HttpResponse:
 def _chart(
     title: str, name: str, word: Callable[[float], str], total: Figures, daily: dict[date, Figures], top: float = 0
 ) -> Chart:
-    values: dict[date, float | None] = {day: getattr(figures, name) for day, figures in daily.items()}
-    top, step, bars = top or max(filter(None, values.values()), default=1), WIDTH / len(values), []
-    for index, (day, value) in enumerate(values.items()):
-        if value is not None:
-            height = max(1.5, value / top * HEIGHT)
-            bars.append(
-                Bar(day, word(value), *(round(each, 1) for each in (index * step, HEIGHT - height, step * 0.8, height)))
-            )
-    return Chart(title, "None yet" if getattr(total, name) is None else word(getattr(total, name)), word(top), bars)
+    values = {day: getattr(figures, name) for day, figures in daily.items()}
+    return chart(title, getattr(total, name), values, word, top)

@@ -8,7 +8,9 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
+from apps.budgets.prices import NewPrice, remove_price, set_price
 from apps.core.addresses import is_web_address
+from apps.dashboard.document_form import ModelBackedForm
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
 from apps.llm.conversation import ModelError
@@ -58,9 +60,18 @@ def model(request: PageRequest, slug: str) -> HttpResponse:
     if request.POST.get("action") == "disconnect":
         disconnect_endpoint(project=project, actor=actor)
         return redirect("model", slug)
+    if price_id := request.POST.get("remove_price"):
+        remove_price(access=request.access, project_id=project.id, price_id=price_id)
+        return redirect("model", slug)
+    is_price = request.POST.get("action") == "price"
+    price_form = ModelBackedForm(NewPrice, request.POST if is_price else None, prefix="price")
+    if price_form.is_valid():
+        set_price(access=request.access, project_id=project.id, new=price_form.parsed)
+        messages.success(request, f"The price of {price_form.parsed.model} is saved. It applies from now on.")
+        return redirect("model", slug)
     own, default = project_endpoint(project.id), server_endpoint()
     initial = {"base_url": own.base_url, "api": own.api, "default_model": own.default_model} if own else {}
-    form = EndpointForm(request.POST or None, initial=initial)
+    form = EndpointForm(None if is_price else request.POST or None, initial=initial)
     if form.is_valid():
         endpoint = Endpoint(**form.cleaned_data)
         if default and not endpoint.base_url and not endpoint.api_key:
@@ -72,7 +83,8 @@ def model(request: PageRequest, slug: str) -> HttpResponse:
             messages.success(request, f"{endpoint.default_model} answered. The endpoint is connected.")
             return redirect("model", slug)
     context = {"project": project, "form": form, "own": own, "default": default}
-    return render(request, "projects/model.html", context, status=form.status)
+    context |= {"price_form": price_form, "prices": project.prices.order_by("model")}
+    return render(request, "projects/model.html", context, status=max(form.status, price_form.status))
 
 
 def _completed(endpoint: Endpoint, stored: Endpoint | None) -> Endpoint:

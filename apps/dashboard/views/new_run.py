@@ -5,9 +5,10 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
+from apps.budgets.limits import ContainerSize, Persistence
 from apps.core.errors import BadRequest, Forbidden
 from apps.dashboard.environment_form import EnvironmentForm
-from apps.dashboard.forms import Text, same
+from apps.dashboard.forms import Dollars, Text, same
 from apps.dashboard.guard import PageRequest, page
 from apps.environments.folders import roots_of
 from apps.environments.models import Template
@@ -39,6 +40,12 @@ class NewRunForm(EnvironmentForm):
     instructions = Text(required=False, help_text="Added to the base prompt.")
     sandbox_mode = forms.ChoiceField(required=False, choices=[AS_THE_PROJECT, *same(SandboxMode)])
     approval_policy = forms.ChoiceField(required=False, choices=[AS_THE_PROJECT, *same(ApprovalPolicy)])
+    container_size = forms.ChoiceField(required=False, choices=[("", "The default"), *same(ContainerSize)])
+    persistence = forms.ChoiceField(required=False, choices=[("", "As the project says"), *same(Persistence)])
+    spend_limit = Dollars(label="Spend limit, in dollars")
+    expiry_minutes = forms.IntegerField(
+        label="Expires after idle minutes", required=False, min_value=1, max_value=10**6
+    )
 
 
 @page("GET", "POST")
@@ -93,4 +100,8 @@ def _new_run(given: dict[str, Any], environment: NewEnvironment) -> NewRun:
         title=given["title"],
         sandbox_mode=SandboxMode(given["sandbox_mode"]) if given["sandbox_mode"] else None,
         approval_policy=ApprovalPolicy(given["approval_policy"]) if given["approval_policy"] else None,
+        container_size=ContainerSize(given["container_size"]) if given["container_size"] else None,
+        persistence=Persistence(given["persistence"]) if given["persistence"] else None,
+        spend_limit_cents=int(given["spend_limit"] * 100) if given["spend_limit"] else None,
+        expiry_minutes=given["expiry_minutes"],
     )

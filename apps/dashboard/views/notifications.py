@@ -19,6 +19,15 @@ class ChannelForm(Form):
         widget=forms.PasswordInput({"autocomplete": "off"}),
         help_text="Such as slack://TOKEN/#channel or mailtos://user:password@example.com. It is never shown again.",
     )
+    hears = forms.ChoiceField(
+        label="It hears of",
+        required=False,
+        choices=[
+            ("both", "Requests and alerts"),
+            ("requests", "Requests, for reviewers"),
+            ("alerts", "Alerts, for operators"),
+        ],
+    )
 
 
 @page("GET", "POST")

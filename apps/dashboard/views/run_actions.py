@@ -5,15 +5,21 @@ from django.urls import reverse
 
 from apps.approvals.decisions import MAX_REASON_LENGTH
 from apps.compliance.erasure import delete_run
-from apps.dashboard.forms import Form, Text
+from apps.dashboard.forms import Dollars, Form, Text
 from apps.dashboard.guard import PageRequest, done, go_to, page, valid
-from apps.execution.endings import request_stop, resume_run
-from apps.harness.inputs import Cancel, Message, submit
+from apps.execution.expiry import keep_alive
+from apps.execution.forking import fork_run
+from apps.execution.stopping import pause_run, request_stop, resume_run
+from apps.harness.inputs import Cancel, Message, ask_model_again, retry_turn, submit, update_run
 from apps.runs.content import Part
 
 
 class MessageForm(Form):
     message = Text()
+
+
+class SpendForm(Form):
+    limit = Dollars()
 
 
 class StopForm(Form):
@@ -43,6 +49,44 @@ def stop(request: PageRequest, run_id: str) -> HttpResponse:
 def resume(request: PageRequest, run_id: str) -> HttpResponse:
     resume_run(access=request.access, run_id=run_id)
     return done(request, reverse("run", args=[run_id]))
+
+
+@page("POST")
+def pause(request: PageRequest, run_id: str) -> HttpResponse:
+    pause_run(access=request.access, run_id=run_id)
+    return done(request, reverse("run", args=[run_id]))
+
+
+@page("POST")
+def retry(request: PageRequest, run_id: str) -> HttpResponse:
+    retry_turn(access=request.access, run_id=run_id)
+    return done(request, reverse("run", args=[run_id]))
+
+
+@page("POST")
+def ask_again(request: PageRequest, run_id: str) -> HttpResponse:
+    ask_model_again(access=request.access, run_id=run_id)
+    return done(request, reverse("run", args=[run_id]))
+
+
+@page("POST")
+def keepalive(request: PageRequest, run_id: str) -> HttpResponse:
+    keep_alive(access=request.access, run_id=run_id)
+    return done(request, reverse("run", args=[run_id]))
+
+
+@page("POST")
+def spend_limit(request: PageRequest, run_id: str) -> HttpResponse:
+    dollars = valid(SpendForm(request.POST))["limit"]
+    limits = {"spend_limit_cents": int(dollars * 100) if dollars else None}
+    update_run(access=request.access, run_id=run_id, metadata=None, agent={}, limits=limits)
+    return done(request, reverse("run", args=[run_id]))
+
+
+@page("POST")
+def fork(request: PageRequest, run_id: str) -> HttpResponse:
+    forked = fork_run(access=request.access, run_id=run_id, turn_id=request.POST.get("turn", ""))
+    return go_to(request, reverse("run", args=[forked.id]))
 
 
 @page("POST")

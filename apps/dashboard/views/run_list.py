@@ -17,6 +17,7 @@ from apps.core.paging import paginate
 from apps.dashboard.forms import Form, same
 from apps.dashboard.guard import PageRequest, go_to, page
 from apps.llm.endpoints import endpoint_for
+from apps.operations.alerts import with_stuck_reason
 from apps.runs.models import Artifact, Item, Run, RunState, ToolCall, Turn
 from apps.runs.selectors import visible_runs, visible_to
 
@@ -52,7 +53,7 @@ def run_list(request: PageRequest) -> HttpResponse:
     owners = User.objects.filter(memberships__project_id__in=access.project_ids()).order_by("username").distinct()
     filters.offer("owner", [("", "Anyone"), *same(owners.values_list("username", flat=True))])
     filters.offer("project", [("", "All"), *same(access.projects().values_list("slug", flat=True))])
-    runs = visible_runs(access)
+    runs = with_stuck_reason(visible_runs(access))
     context: dict[str, Any] = {"filters": filters}
     if not runs.exists():
         context["checklist"] = _checklist(access)

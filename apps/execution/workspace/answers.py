@@ -7,19 +7,26 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from django.db import connection
+from django.utils import timezone
 
-from apps.core.errors import BadRequest, Conflict, NotFound
+from apps.core.errors import BadRequest, Conflict, NotFound, Unavailable
 from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE, is_within, relative_path
 from apps.core.text import well_formed
 from apps.environments.folders import permitted_folder
+from apps.execution.host import LocalHost
+from apps.execution.snapshots.index import get_snapshot
+from apps.execution.snapshots.restoring import ensure_files, restore_file
 from apps.execution.workspace import baseline
 from apps.execution.workspace.baseline import Difference, TooManyFiles
 from apps.execution.workspace.changes import MASKED, NOT_COMPARED, describe, is_whole, masked
+from apps.execution.workspace.live_processes import answer_about_processes
 from apps.execution.workspace.messages import Changes, Entry, Listing, Question
 from apps.execution.workspace.patches import file_patch
-from apps.runs.models import Run
-from apps.sandboxes.protocol import Backend, SandboxError, Workspace
+from apps.runs.models import EnvironmentState, Run
+from apps.runs.relay import AWAY
+from apps.runs.writer import writing
+from apps.sandboxes.protocol import SandboxError, Workspace
 from apps.sandboxes.tree import Node, cause_of
 from apps.sealing import blobs
 from apps.vault.selectors import known_secrets
@@ -27,28 +34,51 @@ from apps.vault.selectors import known_secrets
 MAX_LISTED = 2000
 
 
-def answer(backend: Backend, run_id: str, request: bytes) -> Iterator[bytes]:
-    question, run = Question.model_validate_json(request), Run.objects.filter(id=run_id).first()
-    if run is None:
-        raise NotFound("The run was deleted.")
+def answer(host: LocalHost, run_id: str, request: bytes) -> Iterator[bytes]:
+    question, backend = Question.model_validate_json(request), host.backend
+    if question.about in ("processes", "kill"):
+        yield answer_about_processes(host.find(run_id), question)
+        return
+    run = _with_its_files(host, run_id)
     for folder in run.environment.mounted:
         if question.about == "patch" or question.path == "." or is_within(question.path, relative_path(folder.path)):
             permitted_folder(run.project_id, folder.source)  # its root may have been removed since
     place = PurePosixPath(WORKSPACE, question.path)
     try:
-        answers = _Answers(backend.workspace(run.id, run.environment.mounted), known_secrets(run.project_id), question)
+        answers = _Answers(
+            backend.workspace(run.id, run.environment.mounted), known_secrets(run.project_id), question, run.id
+        )
         connection.close()  # back to the pool: the reader may be slow
         yield from getattr(answers, question.about)()
     except (FileNotFoundError, SandboxError):
         raise NotFound(f"There is no {place}.") from None
     except OSError as error:
-        raise BadRequest(f"{place} can't be {'written' if question.blob_id else 'read'}: {cause_of(error)}.") from None
+        raise BadRequest(
+            f"{place} can't be {'written' if question.blob_id or question.snapshot_id else 'read'}: {cause_of(error)}."
+        ) from None
     except TooManyFiles:
         raise Conflict(f"The workspace has over {baseline.MAX_FILES:,} files, too many to compare.") from None
 
 
+def _with_its_files(host: LocalHost, run_id: str) -> Run:
+    with writing(run_id) as writer:
+        run = writer.run
+        if run.host_id != host.id:
+            raise Unavailable(AWAY)
+        if host.backend.placement_of(run_id) == run.placement:
+            return run
+        run.used_at, sandboxes = timezone.now(), host.sandboxes_of(run)
+    try:
+        if run.environment_state == EnvironmentState.FAILED or not ensure_files(sandboxes):
+            raise Conflict("This run's files are gone. Its next turn starts with a new workspace.")
+    except SandboxError as error:
+        raise Conflict(f"The workspace can't be opened: {error}.") from None
+    return run
+
+
 class _Answers:
-    def __init__(self, workspace: Workspace, secrets: Secrets, question: Question) -> None:
+    def __init__(self, workspace: Workspace, secrets: Secrets, question: Question, run_id: str) -> None:
+        self._run_id = run_id
         self._workspace, self._tree, self._secrets, self._question = workspace, workspace.tree, secrets, question
 
     def folder(self) -> Iterator[bytes]:
@@ -77,6 +107,10 @@ class _Answers:
 
     def write(self) -> Iterator[bytes]:
         self._tree.write(self._question.path, blobs.read(self._question.blob_id))
+        yield b""
+
+    def restore(self) -> Iterator[bytes]:
+        restore_file(self._tree, get_snapshot(self._run_id, self._question.snapshot_id), self._question.path)
         yield b""
 
     def changes(self) -> Iterator[bytes]:

@@ -8,9 +8,12 @@ from apps.approvals.shapes import Change
 
 
 class Question(BaseModel):
-    about: Literal["folder", "files", "file", "changes", "patch", "write"]
+    about: Literal["folder", "files", "file", "changes", "patch", "write", "restore", "processes", "kill"]
     path: str = "."
     blob_id: str = ""  # what to write
+    snapshot_id: str = ""  # what to restore from
+    process_id: str = ""  # what to kill
+    actor: str = ""
     # For "files": one page of all that is below the path
     after: str | None = None
     limit: int = 100
@@ -36,3 +39,19 @@ class Listing(BaseModel):
 class Changes(BaseModel):
     changes: list[Change]
     has_more: bool = False
+
+
+class ProcessEntry(BaseModel):
+    id: str
+    pid: int
+    parent: int
+    command: str
+    call_id: str | None  # of the command that it belongs to
+    is_escalated: bool
+    is_frozen: bool
+    cpu_seconds: float
+    memory_bytes: int
+
+
+class Processes(BaseModel):
+    data: list[ProcessEntry]

@@ -4,19 +4,22 @@ import time
 from collections.abc import Iterator
 
 from django.db import connection
+from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
-from apps.core.paths import is_within, relative_path
+from apps.core.paths import is_within, relative_path, workspace_path
 from apps.environments import manifest
 from apps.environments.manifest import Content
 from apps.environments.shapes import InputFile
+from apps.execution.placement import find_host_for_files
+from apps.execution.snapshots.index import get_snapshot
 from apps.execution.terms import protected_in
 from apps.execution.workspace.messages import Question
 from apps.runs import relay
 from apps.runs.models import HALTED_STATES, EnvironmentState, Run
 from apps.runs.selectors import require_owner
-from apps.runs.writer import writing
+from apps.runs.writer import RunWriter, writing
 from apps.sealing import blobs
 
 SETUP_SECONDS = 10
@@ -30,6 +33,13 @@ def ask(run: Run, question: Question) -> Iterator[bytes]:
         raise Conflict("The workspace isn't set up yet.")
     if run.environment_state == EnvironmentState.FAILED and question.about in ("changes", "patch"):
         raise Conflict("Setup failed, so there is no start to compare the workspace with.")
+    if run.environment_state == EnvironmentState.EXPIRED or (
+        run.environment_state == EnvironmentState.FAILED and not run.host_id
+    ):
+        raise Conflict("This run's workspace was deleted. Its artifacts are kept.")
+    with writing(run.id) as writer:
+        find_host_for_files(writer)
+        run = writer.run
     if not connection.in_atomic_block:
         connection.close()  # back to the pool: a wait follows
     return relay.ask(run, question.model_dump_json().encode())
@@ -48,18 +58,47 @@ def after_setup(run: Run) -> Run:
 def write_file(*, access: Access, run: Run, path: str, content: Content) -> InputFile:
     require_owner(access, run)
     manifest.check_inline_size(path, content)
-    run, relative = after_setup(run), relative_path(path)
-    if relative == "." or any(is_within(path, folder.path) for folder in run.environment.mounted):
-        raise BadRequest(f"{path} is the workspace itself, or is in one of the host's own folders.", param="path")
+    run = after_setup(run)
     with writing(run.id) as writer:
-        if writer.run.state in HALTED_STATES or writer.run.is_tour:
-            raise Conflict(f"This run takes no files: it is {'the tour' if run.is_tour else writer.run.state}.")
-        if any(is_within(relative, other) for other in protected_in(writer.run, writer.boundary)):
-            raise Forbidden(f"{path} is a protected path. After setup, only an approved command changes one.")
+        relative = _writable(writer, path)
         file = manifest.store_file(path, content, run.id)
         writer.audit("file.written", actor=access.user, path=path, size=file.size)
     try:
-        list(ask(run, Question(about="write", path=relative, blob_id=file.id)))
+        _change(run, Question(about="write", path=relative, blob_id=file.id))
     finally:
         blobs.delete(file.id)
     return file
+
+
+def restore_file(*, access: Access, run: Run, snapshot_id: str, path: str) -> None:
+    require_owner(access, run)
+    snapshot = get_snapshot(run.id, snapshot_id)
+    try:
+        path = workspace_path(path)
+    except ValueError as error:
+        raise BadRequest(f"Invalid path: {error}.", param="path") from error
+    with writing(run.id) as writer:
+        relative = _writable(writer, path)
+        writer.audit("file.restored", actor=access.user, subject_id=snapshot.id, path=path)
+    note = f"{access.user.username} restored {path} from the snapshot of {snapshot.created_at:%Y-%m-%d %H:%M:%S} UTC."
+    _change(run, Question(about="restore", path=relative, snapshot_id=snapshot.id), note)
+
+
+def _writable(writer: RunWriter, path: str) -> str:
+    run, relative = writer.run, relative_path(path)
+    if relative == "." or any(is_within(path, folder.path) for folder in run.environment.mounted):
+        raise BadRequest(f"{path} is the workspace itself, or is in one of the host's own folders.", param="path")
+    if run.state in HALTED_STATES or run.is_tour:
+        raise Conflict(f"This run takes no files: it is {'the tour' if run.is_tour else run.state}.")
+    if any(is_within(relative, other) for other in protected_in(run, writer.boundary)):
+        raise Forbidden(f"{path} is a protected path. After setup, only an approved command changes one.")
+    run.used_at = timezone.now()
+    return relative
+
+
+def _change(run: Run, question: Question, note: str = "") -> None:
+    list(ask(run, question))
+    with writing(run.id) as writer:
+        writer.run.changes += 1
+        if note:
+            writer.add_note(note)

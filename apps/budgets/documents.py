@@ -1,0 +1,41 @@
+"""Reading and saving a project's groups of settings."""
+
+from collections.abc import Iterable
+from typing import Annotated, ClassVar, Self
+
+from django.db import transaction
+from pydantic import BaseModel, ConfigDict, Field
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.audit import log as audit
+from apps.budgets.models import ProjectDocument
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class Document(BaseModel):
+    """Each field's title and description are its label and help on the page."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: ClassVar[str]
+    editor: ClassVar[Role] = Role.ADMIN
+
+    @classmethod
+    def of(cls, project_id: str) -> Self:
+        return cls.of_each([project_id])[project_id]
+
+    @classmethod
+    def of_each(cls, project_ids: Iterable[str]) -> dict[str, Self]:
+        found = dict.fromkeys(project_ids, cls())
+        for row in ProjectDocument.objects.filter(project_id__in=list(found), name=cls.name):
+            found[row.project_id] = cls.model_validate(row.content)
+        return found
+
+    @transaction.atomic
+    def save(self, *, access: Access, project_id: str) -> None:
+        access.require(project_id, self.editor)
+        content = self.model_dump(mode="json")
+        ProjectDocument.objects.update_or_create(project_id=project_id, name=self.name, defaults={"content": content})
+        audit.record(f"{self.name}.changed", actor=access.user, project_id=project_id, settings=content)

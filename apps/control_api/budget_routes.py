@@ -1,0 +1,67 @@
+"""A project's limits, thresholds, rates and prices, and what its runs cost."""
+
+from datetime import date
+
+from ninja import Router
+from pydantic import BaseModel
+
+from apps.accounts.models import Role
+from apps.accounts.tokens import TokenRequest
+from apps.budgets.documents import Document
+from apps.budgets.limits import Limits
+from apps.budgets.prices import NewPrice, Rates, set_price
+from apps.control_api.schemas import Listing
+from apps.insights.costs import Cost, cost_of_month, cost_of_run, first_day_of
+from apps.operations.thresholds import Thresholds
+from apps.runs.selectors import get_run
+
+router = Router()
+
+
+class MonthOut(BaseModel):
+    total: Cost
+    projected_usd: float | None
+    days: dict[date, Cost]
+
+
+def _add_routes(kind: type[Document]) -> None:
+    def read(request: TokenRequest, slug: str) -> Document:
+        return kind.of(request.auth.project(slug, Role.OPERATOR).id)
+
+    def replace(request: TokenRequest, slug: str, body: kind) -> Document:  # type: ignore[valid-type]
+        """Omitted keys take their defaults."""
+        document: Document = body
+        document.save(access=request.auth, project_id=request.auth.project(slug).id)
+        return document
+
+    path = "/projects/{slug}/" + kind.name
+    router.get(path, response=kind, operation_id=f"read_{kind.name}", url_name=f"read_{kind.name}")(read)
+    router.put(path, response=kind, operation_id=f"replace_{kind.name}", url_name=f"replace_{kind.name}")(replace)
+
+
+for each in (Limits, Thresholds, Rates):
+    _add_routes(each)
+
+
+@router.get("/projects/{slug}/prices", response=Listing[NewPrice])
+def list_prices(request: TokenRequest, slug: str) -> Listing[NewPrice]:
+    prices = request.auth.project(slug, Role.OPERATOR).prices.order_by("model")
+    return Listing(data=[NewPrice.model_validate(price, from_attributes=True) for price in prices], has_more=False)
+
+
+@router.put("/projects/{slug}/prices", response={204: None})
+def put_price(request: TokenRequest, slug: str, body: NewPrice) -> None:
+    """Adds one model's price, or replaces it."""
+    set_price(access=request.auth, project_id=request.auth.project(slug).id, new=body)
+
+
+@router.get("/projects/{slug}/costs", response=MonthOut)
+def project_costs(request: TokenRequest, slug: str, month: str | None = None) -> MonthOut:
+    """`month` is like 2027-01, and by default the current one."""
+    found = cost_of_month(request.auth.project(slug, Role.OPERATOR).id, first_day_of(month))
+    return MonthOut(total=found.total, projected_usd=found.projected_usd, days=found.days)
+
+
+@router.get("/runs/{run_id}/cost", response=Cost)
+def run_cost(request: TokenRequest, run_id: str) -> Cost:
+    return cost_of_run(get_run(request.auth, run_id))

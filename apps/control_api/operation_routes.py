@@ -1,0 +1,123 @@
+"""For operators: alerts, stopping many runs, processes and workers."""
+
+from datetime import datetime
+
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from apps.accounts.tokens import TokenRequest
+from apps.approvals.decisions import MAX_REASON_LENGTH
+from apps.control_api.listing import ControlQuery, listing
+from apps.control_api.schemas import Listing
+from apps.core.api import Body, refuse_other_filters
+from apps.core.errors import BadRequest
+from apps.execution.workspace.messages import ProcessEntry
+from apps.operations import alerts, fleet, processes, stops
+from apps.operations.models import Alert, Cause
+from apps.runs.selectors import get_run
+
+router = Router()
+
+
+class AlertOut(BaseModel):
+    id: str
+    cause: Cause
+    message: str
+    run_id: str | None
+    subject_id: str | None
+    created_at: datetime
+    acknowledged_by: str | None
+
+    @classmethod
+    def of(cls, alert: Alert) -> "AlertOut":
+        return cls(**{name: getattr(alert, name) or None for name in cls.model_fields})
+
+
+class StopsRequest(Body):
+    reason: str = Field(max_length=MAX_REASON_LENGTH)
+    run_ids: list[str] | None = Field(None, max_length=1000)
+    project: str | None = None
+    everything: bool = Field(False, description="Also refuses new runs in the token's project until it is lifted.")
+
+
+class StopsOut(BaseModel):
+    run_ids: list[str] = Field(description="Those that this stopped.")
+
+
+class DrainRequest(Body):
+    draining: bool
+
+
+class WorkerOut(BaseModel):
+    id: str
+    name: str
+    version: str
+    state: str = Field(description="serving, draining, lost or exited")
+    seen_at: datetime | None
+    slots: int
+    busy_slots: int
+    sandboxes: int
+    free_bytes: int
+    workspaces: int
+
+
+@router.get("/alerts", response=Listing[AlertOut])
+def list_alerts(request: TokenRequest, query: Query[ControlQuery]) -> Listing[AlertOut]:
+    """Those whose cause lasts, oldest first."""
+    refuse_other_filters(request.GET)
+    return listing(alerts.alerts_for(request.auth).filter(resolved_at=None), query, AlertOut.of)
+
+
+@router.post("/alerts/{alert_id}/acknowledge", response=AlertOut)
+def acknowledge(request: TokenRequest, alert_id: str) -> AlertOut:
+    return AlertOut.of(alerts.acknowledge(access=request.auth, alert_id=alert_id))
+
+
+@router.post("/stops", response=StopsOut)
+def stop_many(request: TokenRequest, body: StopsRequest) -> StopsOut:
+    access, reason = request.auth, body.reason
+    if (body.run_ids is not None) + (body.project is not None) + body.everything != 1:
+        raise BadRequest("Give exactly one of 'run_ids', 'project' and 'everything'.")
+    if body.everything:
+        return StopsOut(run_ids=stops.stop_everything(access=access, reason=reason))
+    if body.project is not None:
+        return StopsOut(run_ids=stops.stop_project(access=access, slug=body.project, reason=reason))
+    return StopsOut(run_ids=stops.stop_selection(access=access, run_ids=body.run_ids or [], reason=reason))
+
+
+@router.delete("/stops/everything", response={204: None})
+def lift(request: TokenRequest) -> None:
+    stops.lift_switch(access=request.auth)
+
+
+@router.get("/runs/{run_id}/processes", response=Listing[ProcessEntry])
+def list_processes(request: TokenRequest, run_id: str) -> Listing[ProcessEntry]:
+    found = processes.list_processes(access=request.auth, run=get_run(request.auth, run_id))
+    return Listing(data=found, has_more=False)
+
+
+@router.post("/runs/{run_id}/processes/{process_id}/kill", response=ProcessEntry)
+def kill_process(request: TokenRequest, run_id: str, process_id: str) -> ProcessEntry:
+    return processes.kill_process(access=request.auth, run=get_run(request.auth, run_id), process_id=process_id)
+
+
+@router.get("/workers", response=Listing[WorkerOut])
+def list_workers(request: TokenRequest) -> Listing[WorkerOut]:
+    alerts.operated_projects(request.auth)
+    columns = [name for name in WorkerOut.model_fields if name != "workspaces"]
+    found = [
+        WorkerOut(workspaces=each.workspaces, **{name: getattr(each.host, name) for name in columns})
+        for each in fleet.workers()
+    ]
+    return Listing(data=found, has_more=False)
+
+
+@router.post("/workers/{worker_id}/drain", response={204: None})
+def drain(request: TokenRequest, worker_id: str, body: DrainRequest) -> None:
+    fleet.set_draining(access=request.auth, host_id=worker_id, is_draining=body.draining)
+
+
+@router.delete("/workers/{worker_id}", response={204: None})
+def remove_worker(request: TokenRequest, worker_id: str) -> None:
+    """For a worker that won't come back."""
+    fleet.remove_worker(access=request.auth, host_id=worker_id)

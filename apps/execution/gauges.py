@@ -1,0 +1,64 @@
+"""Measuring the time and the disk that a host's sandboxes take, and keeping the disk within its limit."""
+
+import time
+from weakref import WeakKeyDictionary
+
+from apps.budgets.limits import Limits
+from apps.execution.duties import surviving
+from apps.execution.endings import fail_turn
+from apps.execution.host import LocalHost, record_sandbox_time
+from apps.execution.run_sandboxes import RunSandboxes
+from apps.runs.models import EventKind
+from apps.runs.writer import writing
+
+TIME_SECONDS = 30
+DISK_SECONDS = 2
+REST_FACTOR = 10  # a workspace that is slow to measure is measured less often
+
+
+class Gauges:
+    def __init__(self, host: LocalHost) -> None:
+        self._host = host
+        self._timed_at = time.monotonic()
+        self._due: WeakKeyDictionary[RunSandboxes, float] = WeakKeyDictionary()
+
+    def record_time(self) -> None:
+        if time.monotonic() - self._timed_at > TIME_SECONDS:
+            self._timed_at = time.monotonic()
+            for sandboxes in self._host.runs:
+                record_sandbox_time(sandboxes)
+
+    def measure_disk(self) -> None:
+        now = time.monotonic()
+        in_use = [each for each in self._host.runs if each.live or each.used_at > self._due.get(each, 0) - DISK_SECONDS]
+        due = [sandboxes for sandboxes in in_use if self._due.get(sandboxes, 0) <= now]
+        limits = Limits.of_each({sandboxes.project_id for sandboxes in due})
+        for sandboxes in due:
+            if most := limits[sandboxes.project_id].disk_mb:
+                with surviving("measuring a workspace"):
+                    began, size = time.monotonic(), self._host.backend.disk_bytes(sandboxes.run_id)
+                    self._due[sandboxes] = began + max(DISK_SECONDS, (time.monotonic() - began) * REST_FACTOR)
+                    _enforce(sandboxes, size, most)
+
+
+def _enforce(sandboxes: RunSandboxes, size: int, most_mb: int) -> None:
+    """Only growth is punished, so that the next turn can delete files."""
+    with writing(sandboxes.run_id) as writer:
+        run = writer.run
+        if run.placement != sandboxes.placement:
+            return
+        is_over = size > max(most_mb * 2**20, run.disk_bytes)
+        if size >> 20 != run.disk_bytes >> 20:
+            writer.emit(EventKind.RUN_CHANGED)
+        run.disk_bytes = size
+        if is_over:
+            sandboxes.end_all()
+            run.disk_bytes = sandboxes.backend.disk_bytes(run.id)
+            message = (
+                f"The run's files take {run.disk_bytes >> 20:,} MiB, which is over the project's limit of "
+                f"{most_mb:,} MiB, so its processes were killed. It can go on once it deletes files."
+            )
+            writer.add_note(message)
+            run.is_warm, run.trouble = False, "usage_limit_exceeded"
+            if run.is_active:
+                fail_turn(writer, code="usage_limit_exceeded", message=message)

@@ -1,0 +1,62 @@
+"""Counting what a run uses."""
+
+import dataclasses
+import threading
+import time
+from concurrent.futures import Future
+
+from django.db.models import F
+
+from apps.budgets.meter import meter
+from apps.budgets.models import ModelPrice
+from apps.llm.conversation import Usage
+from apps.runs.models import Run, Turn
+from apps.runs.writer import RunWriter
+
+
+def record_usage(writer: RunWriter, price: ModelPrice | None, usage: Usage, *, broken_replies: int = 0) -> None:
+    """A reply that broke off reports no usage, so each is taken to have cost this one's input."""
+    run, counts = writer.run, {name: count for name, count in dataclasses.asdict(usage).items() if count > 0}
+    if not counts:
+        return
+    for name, count in counts.items():
+        setattr(run, name, getattr(run, name) + count)
+    Turn.objects.filter(id=run.active_turn_id).update(**{name: F(name) + count for name, count in counts.items()})
+    tokens = {name: counts.get(name, 0) for name in ("input_tokens", "cached_tokens", "output_tokens")}
+    if price:
+        cost, wasted = price.micros_for(**tokens), broken_replies * price.micros_for(**tokens | {"output_tokens": 0})
+        run.spent_micros += cost + wasted
+        meter(run.project_id, run.id, **tokens, model_micros=cost, retry_micros=wasted)
+    else:
+        run.has_unpriced_usage = True
+        meter(run.project_id, run.id, **tokens, unpriced_tokens=tokens["input_tokens"] + tokens["output_tokens"])
+
+
+def record_handling(run: Run) -> None:
+    meter(run.project_id, run.id, handlings=1)
+
+
+class SandboxClock:
+    """The time for which a run has had any sandbox."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._alive = 0
+        self._seconds = 0.0
+        self._read_at = time.monotonic()
+
+    def follow(self, ended: Future[None]) -> None:
+        self._count(1)
+        ended.add_done_callback(lambda _: self._count(-1))
+
+    def take_ms(self) -> int:
+        self._count(0)
+        with self._lock:
+            seconds, self._seconds = self._seconds, 0
+        return round(seconds * 1000)
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            now = time.monotonic()
+            self._seconds += (now - self._read_at) * bool(self._alive)
+            self._alive, self._read_at = self._alive + change, now

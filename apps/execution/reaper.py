@@ -1,0 +1,51 @@
+"""Removing the folders and processes of runs that were deleted, have moved, or that Postgres doesn't know."""
+
+import math
+import time
+
+from apps.execution.duties import Errands
+from apps.execution.host import LocalHost
+from apps.execution.models import Leftover
+from apps.runs.models import Run, Tombstone
+
+SEARCH_SECONDS = 60
+
+
+class Reaper:
+    def __init__(self, host: LocalHost) -> None:
+        self._host = host
+        self._errands = Errands("removing a workspace")
+        self._searched_at = -math.inf
+
+    def remove_deleted(self) -> None:
+        """Each on a thread of its own: a large workspace can take minutes to remove."""
+        deleted = Tombstone.objects.filter(host_id=self._host.id, workspace_removed=False)
+        self._errands.send(self._remove, list(deleted.values_list("pk", flat=True)))
+
+    def remove_left_behind(self) -> None:
+        host = self._host
+        leftovers = [
+            each for each in Leftover.objects.filter(host_id=host.id) if host.discard(each.run_id, each.placement)
+        ]
+        if is_due := time.monotonic() - self._searched_at > SEARCH_SECONDS:
+            self._searched_at = time.monotonic()
+            self._discard_orphans()
+        if leftovers or is_due:
+            host.backend.remove_set_aside()
+        for leftover in leftovers:
+            leftover.delete()
+
+    def _remove(self, run_id: str) -> None:
+        if self._host.halt(run_id) == 0:
+            self._host.backend.remove_workspace(run_id)
+            Tombstone.objects.filter(run_id=run_id).update(workspace_removed=True)
+
+    def _discard_orphans(self) -> None:
+        present = self._host.backend.present_runs()
+        runs = Run.objects.only("host_id", "placement").in_bulk(present)
+        awaited = Tombstone.objects.filter(run_id__in=present, host_id=self._host.id, workspace_removed=False)
+        for run_id in present - set(awaited.values_list("pk", flat=True)):
+            if (run := runs.get(run_id)) is None:
+                self._host.discard(run_id, math.inf)
+            elif run.host_id != self._host.id:
+                self._host.discard(run_id, run.placement - 1)

@@ -1,0 +1,159 @@
+"""Stopping, pausing and resuming a run. Each is a row's change, which the run's host carries out and confirms."""
+
+import time
+
+from django.utils import timezone
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.approvals.decisions import cancel_pending
+from apps.approvals.models import ApprovalStatus
+from apps.audit.log import SYSTEM, Actor
+from apps.core.errors import BadRequest, Conflict
+from apps.core.hints import announce_on_commit
+from apps.egress import credentials
+from apps.egress.ledger import close_leftovers
+from apps.execution.endings import abandon_drafts, abandon_work, end_turn, rest
+from apps.execution.host import LocalHost
+from apps.execution.metering import record_handling
+from apps.runs import calls
+from apps.runs.content import Stop, StopCheck
+from apps.runs.folder_locks import claim_folders
+from apps.runs.halts import require_not_halted
+from apps.runs.models import HALTED_STATES, CallStatus, EnvironmentState, EventKind, Run, RunState, TurnStatus
+from apps.runs.selectors import calls_of, get_run
+from apps.runs.turns import requeue
+from apps.runs.writer import RunWriter, writing
+
+STOPPED = "An operator stopped the run."
+CLOSING_SECONDS = 3
+
+
+def require_reason(reason: str) -> None:
+    if not reason.strip():
+        raise BadRequest("Give a reason for the stop.", param="reason")
+
+
+def request_stop(*, access: Access, run_id: str, reason: str) -> Run:
+    access.require(get_run(access, run_id).project_id, Role.OPERATOR)
+    require_reason(reason)
+    with writing(run_id) as writer:
+        if begin_stop(writer, actor=access.user, reason=reason):
+            record_handling(writer.run)
+    return get_run(access, run_id)
+
+
+def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
+    """Returns False if it was stopping or stopped already."""
+    run = writer.run
+    if run.state in (RunState.STOPPING, RunState.STOPPED):
+        return False
+    writer.proceed_without_audit()
+    run.stop = Stop(actor=actor.username, reason=reason, requested_at=timezone.now())
+    run.placeholder_epoch, run.trouble, run.is_frozen = run.placeholder_epoch + 1, "", False
+    writer.audit("run.stop_requested", actor=actor, reason=reason)
+    abandon_work(writer, actor, STOPPED, background_too=True)
+    writer.flush()
+    cancel_pending(writer, actor=actor)
+    end_turn(writer, TurnStatus.CANCELLED, actor)
+    writer.set_state(RunState.STOPPING)
+    is_nowhere = not (run.has_sandbox and run.host_id)
+    record_checks(writer, processes_are_gone=is_nowhere, connections_are_closed=is_nowhere)
+    return True
+
+
+def carry_out_stop(host: LocalHost, run_id: str) -> None:
+    sandboxes, left = host.find(run_id), host.halt(run_id)
+    deadline = time.monotonic() + CLOSING_SECONDS
+    while sandboxes and sandboxes.gateway.open_passages and time.monotonic() < deadline:
+        time.sleep(0.02)
+    with writing(run_id) as writer:
+        valid = {value for value in credentials.variables(writer.run).values() if value.startswith(credentials.PREFIX)}
+        record_checks(
+            writer,
+            processes_are_gone=not left,
+            connections_are_closed=not (sandboxes and sandboxes.gateway.open_passages),
+            placeholders_are_void=not (sandboxes and sandboxes.placeholders & valid),
+        )
+
+
+def record_checks(
+    writer: RunWriter, *, processes_are_gone: bool, connections_are_closed: bool, placeholders_are_void: bool = True
+) -> None:
+    """The run is stopped once they all pass."""
+    run = writer.run
+    if run.state != RunState.STOPPING or run.stop is None:
+        return
+    writer.proceed_without_audit()
+    writer.flush()
+    checks = [
+        StopCheck(label="No process is left", passed=processes_are_gone),
+        StopCheck(label="No connection is open", passed=connections_are_closed),
+        StopCheck(label="Placeholders are revoked", passed=placeholders_are_void),
+        StopCheck(label="No approval is pending", passed=not run.approval_set.filter(status=ApprovalStatus.PENDING)),
+    ]
+    if checks != run.stop.checks:
+        run.stop = run.stop.model_copy(update={"checks": checks})
+        writer.emit(EventKind.RUN_CHANGED)
+    if all(check.passed for check in checks):
+        _finish_stop(writer, SYSTEM)
+
+
+def close_unchecked(writer: RunWriter, actor: Actor) -> None:
+    """For a run whose worker will never answer. The checks that it couldn't make stay failed."""
+    if writer.run.state == RunState.STOPPING:
+        writer.proceed_without_audit()
+        writer.add_notice("The run's worker was removed before it confirmed the stop, so its checks were never made.")
+        _finish_stop(writer, actor)
+
+
+def pause_run(*, access: Access, run_id: str) -> Run:
+    access.require(get_run(access, run_id).project_id, Role.OPERATOR)
+    with writing(run_id) as writer:
+        run = writer.run
+        if run.state in HALTED_STATES:
+            raise Conflict(f"This run is {run.state}, so there is nothing to pause.")
+        if run.state != RunState.PAUSED:
+            writer.proceed_without_audit()
+            writer.audit("run.paused", actor=access.user)
+            abandon_drafts(writer)
+            run.fence, run.due_at, run.is_frozen = run.fence + 1, None, not (run.has_sandbox and run.host_id)
+            writer.set_state(RunState.PAUSED)
+            record_handling(run)
+            if run.host_id:
+                announce_on_commit(run.host_id)
+    return get_run(access, run_id)
+
+
+def resume_run(*, access: Access, run_id: str) -> Run:
+    access.require(get_run(access, run_id).project_id, Role.OPERATOR)
+    with writing(run_id) as writer:
+        run = writer.run
+        if run.state not in (RunState.STOPPED, RunState.PAUSED):
+            raise Conflict(f"Only a stopped or paused run can be resumed, and this one is {run.state}.")
+        require_not_halted(run.project_id)
+        was_paused, run.is_frozen, run.stop = run.state == RunState.PAUSED, False, None
+        writer.audit("run.resumed", actor=access.user)
+        is_unprepared = run.environment_state in (EnvironmentState.PENDING, EnvironmentState.PREPARING)
+        if not was_paused:
+            rest(writer)
+        elif run.active_turn_id or is_unprepared:
+            claim_folders(run)
+            requeue(writer)
+        else:
+            writer.set_state(RunState.IDLE)
+        if run.host_id:
+            announce_on_commit(run.host_id)
+    return get_run(access, run_id)
+
+
+def _finish_stop(writer: RunWriter, actor: Actor) -> None:
+    run = writer.run
+    assert run.stop is not None
+    for call in calls_of(run.id).filter(status=CallStatus.RUNNING):  # an earlier turn's background commands
+        calls.refuse(writer, call, CallStatus.CANCELLED, STOPPED)
+    close_leftovers(run_id=run.id)
+    if run.had_processes:  # they may have written since the last snapshot
+        run.changes += 1
+    writer.audit("run.stopped", actor=actor, checks=[check.label for check in run.stop.checks if check.passed])
+    writer.set_state(RunState.STOPPED, EventKind.RUN_HALTED)

@@ -1,0 +1,38 @@
+"""A host's answers about a run's processes."""
+
+from collections.abc import Iterator
+
+from apps.core.errors import NotFound
+from apps.execution.process import Process
+from apps.execution.run_sandboxes import RunSandboxes
+from apps.execution.workspace.messages import ProcessEntry, Processes, Question
+from apps.sandboxes.protocol import LiveProcess, Sandbox
+
+
+def answer_about_processes(sandboxes: RunSandboxes | None, question: Question) -> bytes:
+    """To a kill, it answers with what it killed."""
+    entries = []
+    for sandbox, live, command, entry in _listed(sandboxes) if sandboxes else ():
+        if question.about == "processes":
+            entries.append(entry)
+        elif entry.id == question.process_id:
+            if command:
+                command.killed_by = question.actor
+            entries += [entry] * sandbox.kill(live)
+    if question.about == "kill" and not entries:
+        raise NotFound("This process has ended already.")
+    return Processes(data=entries).model_dump_json().encode()
+
+
+def _listed(sandboxes: RunSandboxes) -> Iterator[tuple[Sandbox, LiveProcess, Process | None, ProcessEntry]]:
+    commands = {(each.sandbox, each.handle): each for each in list(sandboxes.processes.values())}
+    for sandbox, live in sandboxes.list_processes():
+        command = commands.get((sandbox, live.handle or 0))
+        entry = ProcessEntry(
+            **live.model_dump(exclude={"command"}),
+            id=f"{live.pid}-{live.started}",
+            command=sandboxes.secrets.mask_text(live.command.strip()),
+            call_id=command.call_id if command else None,
+            is_escalated=bool(command and command.action.escalated),
+        )
+        yield sandbox, live, command, entry

@@ -1,0 +1,64 @@
+"""Whether this host takes a queued run."""
+
+import zlib
+
+from django.db import connection
+
+from apps.budgets.limits import Limits
+from apps.execution.endings import abandon_drafts
+from apps.execution.host import LocalHost
+from apps.execution.lease import Lease
+from apps.execution.placement import host_of, may_leave, move_to
+from apps.runs.halts import halts_of
+from apps.runs.models import Run, RunState
+from apps.runs.turns import mark_started, wake
+from apps.runs.writer import RunWriter, writing
+
+
+def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
+    """A run that it leaves queued is sent again by the sweep."""
+    run = writer.run
+    if run.state != RunState.QUEUED or not host.has_lease or halts_of(run.project_id).exists():  # a wake can come twice
+        return None
+    is_ours = run.has_sandbox and run.host_id == host.id
+    if host.is_closing or (host.is_draining and not is_ours) or (is_ours and _is_for_the_keeper(host, run)):
+        return None
+    if run.has_sandbox and run.host_id and not is_ours:
+        former = host_of(run)
+        if not may_leave(run, former):
+            wake(writer)
+            return None
+        if former and not former.has_exited and not host.may_take_over:
+            return None
+    if not _has_a_slot(run):
+        return None
+    if run.has_sandbox and not is_ours:
+        move_to(writer, host.id)
+    if run.active_turn_id and not mark_started(writer):
+        abandon_drafts(writer)
+    writer.set_state(RunState.RUNNING)
+    return host.grant_lease(writer)
+
+
+def wake_next(project_id: str) -> None:
+    """After a run has given its slot back."""
+    if Limits.of(project_id).concurrent_runs:
+        queued = Run.objects.filter(project_id=project_id, state=RunState.QUEUED).order_by("state_since")
+        if run_id := queued.values_list("id", flat=True).first():
+            with writing(run_id) as writer:
+                if writer.run.state == RunState.QUEUED:
+                    wake(writer)
+
+
+def _is_for_the_keeper(host: LocalHost, run: Run) -> bool:
+    """It saves the run's files and hands it to another host."""
+    sandboxes = host.find(run.id)
+    return host.is_leaving(run) and not (sandboxes and sandboxes.is_running(run.awaited_call_id))
+
+
+def _has_a_slot(run: Run) -> bool:
+    if (most := Limits.of(run.project_id).concurrent_runs) is None:
+        return True
+    with connection.cursor() as cursor:  # held until the claim commits
+        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(run.project_id.encode())])
+    return Run.objects.filter(project_id=run.project_id, state=RunState.RUNNING).count() < most

@@ -1,0 +1,36 @@
+"""A run's live processes, and killing one of them."""
+
+from django.db import connection
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.core.errors import NotFound
+from apps.execution.metering import record_handling
+from apps.execution.workspace.messages import ProcessEntry, Processes, Question
+from apps.runs import relay
+from apps.runs.models import Run
+from apps.runs.writer import writing
+
+
+def list_processes(*, access: Access, run: Run) -> list[ProcessEntry]:
+    access.require(run.project_id, Role.OPERATOR)
+    return _ask(run, Question(about="processes"))
+
+
+def kill_process(*, access: Access, run: Run, process_id: str) -> ProcessEntry:
+    """With its descendants. The turn goes on, and the model reads who killed it."""
+    listed = next((each for each in list_processes(access=access, run=run) if each.id == process_id), None)
+    if listed is None:
+        raise NotFound("This process has ended already.")
+    with writing(run.id) as writer:
+        writer.proceed_without_audit()
+        writer.audit("process.killed", actor=access.user, subject_id=listed.call_id or "", command=listed.command)
+        record_handling(run)
+    return _ask(run, Question(about="kill", process_id=process_id, actor=access.user.username))[0]
+
+
+def _ask(run: Run, question: Question) -> list[ProcessEntry]:
+    if not (run.has_sandbox and run.host_id):
+        return []
+    connection.close()
+    return Processes.model_validate_json(b"".join(relay.ask(run, question.model_dump_json().encode()))).data

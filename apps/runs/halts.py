@@ -1,0 +1,15 @@
+"""Whether the switch that stops everything is on."""
+
+from django.db.models import Q, QuerySet
+
+from apps.core.errors import Conflict
+from apps.runs.models import Halt
+
+
+def halts_of(*project_ids: str) -> QuerySet[Halt]:
+    return Halt.objects.filter(Q(project=None) | Q(project_id__in=project_ids)).order_by("id")
+
+
+def require_not_halted(project_id: str) -> None:
+    if halt := halts_of(project_id).first():
+        raise Conflict(f"{halt.actor_name} has stopped everything, so nothing runs until that is lifted: {halt.reason}")
