@@ -113,6 +113,8 @@ class Policy(BaseModel):
         """For people to read and compare."""
         network = self.network
         whys = {entry: f"  # {note.why}" for entry, note in self.host_notes.items() if note.why}
+        # Not splitlines(): it also splits at characters that don't end a comment, and so would hide a change.
+        rules = self.rules.removesuffix("\n").split("\n") if self.rules else []
         settings = self.model_dump(mode="json", exclude={"rules", "network", "protected_paths", "host_notes"})
         return [
             *(
@@ -124,7 +126,7 @@ class Policy(BaseModel):
             *(f"network.allow: {entry}{whys.get(entry, '')}" for entry in network.allow),
             *(f"network.deny: {entry}" for entry in network.deny),
             *(f"network.hosts: {name} {address}" for name, address in network.hosts.items()),
-            *(f"rules: {line}" for line in self.rules.splitlines()),
+            *(f"rules: {line}" for line in rules),
         ]
 
 

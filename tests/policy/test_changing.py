@@ -1,5 +1,6 @@
 """Replaying a draft, and the second admin."""
 
+from apps.policy.document import Policy, differences
 from tests.policy.test_in_runs import put
 
 
@@ -39,3 +40,9 @@ def test_any_change_can_take_a_second_admin(cast, server, tmp_path):
         not cast.admin.get(path)["require_second_admin"]
         and f"approved by {second.name}" in second.web.get(f"{path}/").text
     )
+
+
+def test_the_diff_shows_a_rule_that_an_unusual_line_break_turns_into_a_comment():
+    rules = '# Never{}prefix_rule(["rm"], "forbidden")\n'
+    before, after = (Policy(rules=rules.format(each)) for each in "\n\u2028")
+    assert '- rules: prefix_rule(["rm"], "forbidden")' in differences(before, after)
