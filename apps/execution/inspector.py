@@ -51,6 +51,8 @@ class _Reader:
 
     def pin(self, path: str) -> Pin | None:
         target, node = self._resolve(path)
+        if "/../" in f"/{path}" and target == posixpath.normpath(posixpath.join(WORKSPACE, path)):
+            return None  # no link is involved, so its plain name stands for it
         if not is_within(target, WORKSPACE):
             return Pin(path=path, fingerprint="a link out of the workspace", target=well_formed(target))
         if node is None or node.is_folder:
@@ -79,7 +81,7 @@ class _Reader:
             if here in ("/", WORKSPACE):
                 continue
             if not is_within(here, WORKSPACE):
-                return posixpath.join(here, *ahead[::-1]), None
+                return posixpath.normpath(posixpath.join(here, *ahead[::-1])), None
             if (node := self._tree.node(here.removeprefix(f"{WORKSPACE}/"))) is None:
                 break
             with contextlib.suppress(OSError):

@@ -31,6 +31,10 @@ def test_a_changed_script_goes_stale_and_the_new_request_shows_the_difference(ca
         ("cat --file=/workspace/sub/a.sh", "rm sub/a.sh", True),
         ("sh link/a.sh", "echo >> sub/a.sh", True),
         ("sh link/a.sh", "ln -sfn /tmp link", True),
+        ("sh $PWD/sub/a.sh", "echo >> sub/a.sh", True),
+        ("make -fsub/a.sh", "echo >> sub/a.sh", True),
+        ("cd -- sub && sh a.sh", "echo >> sub/a.sh", True),
+        ("sh //workspace/sub/a.sh", "echo >> sub/a.sh", True),
         ("sh later.sh", "touch later.sh", True),
         ("sh sub/a.sh", "touch sub/a.sh sub/other", False),
     ],
@@ -40,6 +44,13 @@ def test_a_file_is_pinned_however_the_command_names_it(cast, model, command, cha
     script = model.script(run("ln -s sub link"), [run(change), escalate(command)])
     handle = cast.owner.start(model=script, files={"sub/a.sh": "true", "with space": "true"}).wait("waiting")
     assert [each["status"] for each in handle.approvals] == ["stale"] * is_stale + ["pending"]
+
+
+def test_a_path_that_climbs_out_of_a_link_pins_the_file_that_will_run(cast):
+    files = {"a.sh": "echo shown", "sub/a.sh": "echo run", "sub/deep/b": ""}
+    handle = cast.owner.start("ln -s sub/deep link\n!sh link/../a.sh sub/../a.sh ../etc/hosts", files=files)
+    pins = handle.pending()["action"]["pins"]
+    assert [(pin["path"], pin["target"]) for pin in pins] == [("a.sh", ""), ("link/../a.sh", "/workspace/sub/a.sh")]
 
 
 @pytest.mark.parametrize("ask", [escalate, run])
