@@ -8,6 +8,7 @@ from allauth.mfa.adapter import DefaultMFAAdapter
 from allauth.mfa.models import Authenticator
 from django.contrib.auth import update_session_auth_hash
 from django.db import transaction
+from django.db.models import QuerySet
 from django.dispatch import receiver
 from django.http import HttpRequest
 
@@ -30,6 +31,10 @@ class SecondFactorAdapter(DefaultMFAAdapter):
 
 def has_second_factor(user: User) -> bool:
     return Authenticator.objects.filter(user=user, type=Authenticator.Type.TOTP).exists()
+
+
+def with_second_factor(users: QuerySet[User]) -> QuerySet[User]:
+    return users.filter(id__in=Authenticator.objects.filter(type=Authenticator.Type.TOTP).values("user_id"))
 
 
 @transaction.atomic

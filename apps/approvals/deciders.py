@@ -1,8 +1,11 @@
 """Who can decide a run's approvals."""
 
+from django.db.models import QuerySet
+
 from apps.accounts.access import Access, people, people_with
-from apps.accounts.models import Role
-from apps.accounts.second_factor import has_second_factor
+from apps.accounts.models import Role, User
+from apps.accounts.second_factor import has_second_factor, with_second_factor
+from apps.approvals.models import Approval, Decision
 from apps.policy.versions import current_policy
 from apps.runs.models import Run
 
@@ -42,6 +45,21 @@ def refusal(access: Access, run: Run) -> str | None:
 
 def approvals_needed(run: Run) -> int:
     return 1 if run.is_tour else current_policy(run.project_id)[1].approvals_required
+
+
+def able_to_approve(run: Run) -> QuerySet[User]:
+    """Those whose earlier approval, or grant, counts for this run today."""
+    reviewers = people_with(Role.REVIEWER, run.project_id)
+    if run.is_tour or not own_run_exception(run):
+        reviewers = reviewers.exclude(id=run.owner_id)
+    return with_second_factor(reviewers) if current_policy(run.project_id)[1].require_second_factor else reviewers
+
+
+def approvals_that_count(approval: Approval) -> list[Decision]:
+    """Of a pending request, which has no denial."""
+    given = list(approval.decisions.all())
+    able = set(able_to_approve(approval.run).values_list("id", flat=True)) if given else set()
+    return [each for each in given if each.reviewer_id in able]
 
 
 def why_undecidable(run: Run) -> str:

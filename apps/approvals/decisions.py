@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.approvals import closing, grants
-from apps.approvals.deciders import approvals_needed, own_run_exception, refusal
+from apps.approvals.deciders import approvals_needed, approvals_that_count, own_run_exception, refusal
 from apps.approvals.grants import Wish
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Grant, Scope
 from apps.approvals.selectors import get_approval
@@ -40,7 +40,7 @@ def decide(*, access: Access, approval_id: str, answer: Answer) -> Approval:
         approval = get_approval(access, approval_id)
         _require_pending(approval, access)
         _check(approval, answer)
-        decisions = [*approval.decisions.all(), _add_decision(writer, approval, access, answer)]
+        decisions = [*approvals_that_count(approval), _add_decision(writer, approval, access, answer)]
         exception = own_run_exception(writer.run) if writer.run.owner_id == access.user.id else ""
         details = {"reason": answer.reason, "exception": exception, "scope": answer.wish.scope}
         if answer.choice == Choice.DENY:

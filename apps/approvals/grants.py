@@ -10,9 +10,9 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from apps.accounts.access import Access, people_with
+from apps.accounts.access import Access
 from apps.accounts.models import Role
-from apps.approvals.deciders import approvals_needed, own_run_exception
+from apps.approvals.deciders import able_to_approve, approvals_needed, own_run_exception
 from apps.approvals.models import Approval, Decision, Grant, Scope
 from apps.approvals.shapes import Cover
 from apps.audit import log as audit
@@ -26,7 +26,7 @@ from apps.policy.decide import Ruling, Verdict
 from apps.policy.risks import risks_of
 from apps.policy.shell.named_files import named_paths
 from apps.runs.models import Run
-from apps.runs.selectors import OVERSEERS
+from apps.runs.selectors import OVERSEERS, boundary_of
 from apps.runs.writer import RunWriter
 from apps.sealing.keys import KeyGone
 from apps.sealing.owners import under_new_key
@@ -90,7 +90,11 @@ def create(writer: RunWriter, approval: Approval, decisions: Sequence[Decision])
     with under_new_key(grant.id):
         action = approval.action.model_copy(update={"justification": None})
         grant.cover = Cover(
-            action=action, prefix=max(asked, key=len) if all(asked) else None, risks=risks_of(action, {})
+            action=action,
+            prefix=max(asked, key=len) if all(asked) else None,
+            risks=risks_of(action, {}),
+            mode=writer.boundary.mode,
+            direct_sources=writer.run.environment.direct_sources,
         )
         grant.save(force_insert=True)
         writer.audit(
@@ -105,7 +109,7 @@ def covering(run: Run, action: Action) -> Grant | None:
     active = Grant.objects.filter(in_scope, project_id=run.project_id, revoked_at=None, expires_at__gt=timezone.now())
     for grant in active.select_related("owner").order_by("id"):
         with contextlib.suppress(KeyGone):  # it is being erased
-            if _covers(grant.cover, action) and _has_standing(grant, run):
+            if _covers(grant.cover, action) and _reaches_no_further(grant.cover, run) and _has_standing(grant, run):
                 return grant
     return None
 
@@ -125,6 +129,12 @@ def record_use(writer: RunWriter, grant_id: str, subject_id: str) -> None:
         exception=own_run_exception(writer.run) if is_own else "",
         by=subject_id,
     )
+
+
+def is_dormant(grant: Grant) -> bool:
+    """It hasn't ended, but too few of those who made it could approve its request today."""
+    run = Run.objects.filter(id=grant.run_id).first()
+    return grant.state == "active" and run is not None and not _has_standing(grant, run)
 
 
 def visible_grants(access: Access) -> QuerySet[Grant]:
@@ -174,6 +184,15 @@ def _covers(cover: Cover, action: Action) -> bool:
     )
 
 
+def _reaches_no_further(cover: Cover, run: Run) -> bool:
+    """The same words do more in a wider mode, or in a workspace that holds the server's real folders."""
+    if cover.action.kind not in COMMANDS:
+        return True
+    is_in_mode = cover.action.kind is ActionKind.COMMAND and not cover.action.escalated
+    is_wider = is_in_mode and not boundary_of(run).mode.is_within(cover.mode)
+    return not is_wider and set(run.environment.direct_sources) <= set(cover.direct_sources)
+
+
 def _pins_of_prefix(prefix: list[str], action: Action) -> list[Pin]:
     named = named_paths(shlex.join(prefix), action.workdir or WORKSPACE)
     return [pin for pin in action.pins or [] if pin.path in named]
@@ -181,7 +200,4 @@ def _pins_of_prefix(prefix: list[str], action: Action) -> list[Pin]:
 
 def _has_standing(grant: Grant, run: Run) -> bool:
     """Enough of its approvers could approve this run's request today."""
-    approvers = people_with(Role.REVIEWER, run.project_id).filter(id__in=grant.approver_ids)
-    if run.is_tour or not own_run_exception(run):
-        approvers = approvers.exclude(id=run.owner_id)
-    return approvers.count() >= approvals_needed(run)
+    return able_to_approve(run).filter(id__in=grant.approver_ids).count() >= approvals_needed(run)

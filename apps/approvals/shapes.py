@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from apps.policy.actions import Action
+from apps.policy.document import SandboxMode
 
 
 class Change(BaseModel):
@@ -45,3 +46,6 @@ class Cover(BaseModel):
     action: Action
     prefix: list[str] | None = None
     risks: list[str] = []
+    # What the command could reach in the run where it was approved
+    mode: SandboxMode = SandboxMode.FULL_ACCESS
+    direct_sources: list[str] = []

@@ -10,9 +10,16 @@ from typing import Any
 from django.utils.safestring import SafeString
 
 from apps.accounts.access import Access
-from apps.approvals.deciders import NEEDS_SECOND_FACTOR, approvals_needed, own_run_exception, refusal, why_undecidable
+from apps.approvals.deciders import (
+    NEEDS_SECOND_FACTOR,
+    approvals_needed,
+    approvals_that_count,
+    own_run_exception,
+    refusal,
+    why_undecidable,
+)
 from apps.approvals.grants import why_not_grantable
-from apps.approvals.models import Approval, Evidence
+from apps.approvals.models import Approval, Decision, Evidence
 from apps.approvals.shapes import Change
 from apps.dashboard.ansi import html_lines, split_lines
 from apps.dashboard.highlighting import Highlighter, Row
@@ -22,7 +29,7 @@ from apps.policy.prefixes import prefixes_of
 
 MAX_SHOWN_PINS = 50
 # Unlike the rest of .git, these change what git will run.
-GIT_SETTINGS = ("hooks/", "config", "info/")
+GIT_SETTINGS = ("hooks/", "config", "info/", "commondir")
 
 
 @dataclass
@@ -39,7 +46,7 @@ class Request:
     def version(self) -> str:
         """Changes whenever the request must be drawn again."""
         approval, rehearsal = self.approval, bytes(self.evidence.sealed_rehearsal)[:80] if self.evidence else b""
-        facts = (approval.status, len(approval.decisions.all()), approval.rehearsal_state, rehearsal, approval.opinion)
+        facts = (approval.status, len(self.counted), approval.rehearsal_state, rehearsal, approval.opinion)
         return str(
             zlib.crc32(
                 repr((*facts, approval.examination_due, self.refusal, self.nobody_can_decide, self.needed)).encode()
@@ -54,9 +61,13 @@ class Request:
     def command(self) -> SafeString:
         return self._highlighter.command(self.approval.action.command or "")
 
+    @cached_property
+    def counted(self) -> list[Decision]:
+        return approvals_that_count(self.approval) if self.approval.is_pending else []
+
     @property
-    def is_grantable(self) -> bool:
-        return not why_not_grantable(self.approval)
+    def why_not_grantable(self) -> str:
+        return why_not_grantable(self.approval)
 
     @property
     def prefixes(self) -> list[str]:

@@ -5,7 +5,9 @@ import pytest
 from apps.accounts.members import set_roles
 from apps.approvals.models import Grant
 from apps.audit.log import SYSTEM
-from tests.support.installation import eventually
+from apps.environments.folders import add_root
+from tests.environments.test_workspaces import entry
+from tests.support.installation import eventually, scratch_folder
 from tests.support.model_server import escalate
 
 MAKEFILE = {"Makefile": "test:\n\t@echo tested\n"}
@@ -107,6 +109,40 @@ def test_it_never_beats_a_forbidden_rule_and_ends_by_expiry_revocation_or_its_ow
     _, made = grant(cast, "true", expires_in_seconds=600)
     Grant.objects.filter(id=made["id"]).update(expires_at="2000-01-01T00:00Z")
     assert lifetime(made) == 10 and asks(handle, "!true")
+
+
+def test_it_stops_counting_once_its_owner_lacks_a_required_second_factor(cast):
+    handle, made = grant(cast, "true")
+    page = f"/approvals/grants/{made['id']}/"
+    assert "answers nothing" not in cast.admin.web.get(page).text
+    cast.set_policy(rehearsal=False, require_second_factor=True)
+    assert asks(handle, "!true") and "answers nothing" in cast.admin.web.get(page).text
+
+
+def test_it_does_not_reach_a_real_folder_or_a_wider_mode(cast):
+    add_root(project=cast.project, path=str(root := scratch_folder()), actor=SYSTEM)
+    (root / "app").mkdir()
+    grant(cast, "test -d app")
+    direct = cast.teammate.start("!test -d app", workspace=[entry(root / "app", "direct")])
+    assert direct.wait("idle", "waiting").state == "waiting"
+    cast.reviewer.decide(direct.pending(), scope="run")
+    assert not asks(direct.wait(), "!test -d app")
+
+    cast.set_policy(rehearsal=False, rules='prefix_rule(["touch"], "prompt")')
+    read_only = cast.owner.start("touch b", options={"sandbox_mode": "read-only"})
+    cast.reviewer.decide(read_only.pending(), scope="project")
+    assert not asks(read_only.wait(), "touch b") and asks(cast.owner.finish("true"), "touch b")
+
+
+def test_the_first_of_two_approvals_stops_counting_with_its_reviewers_role(cast):
+    cast.set_policy(rehearsal=False, approvals_required=2)
+    third, approval = cast.add("third", "reviewer"), cast.owner.start("!true").pending()
+    cast.reviewer.decide(approval)
+    set_roles(user=cast.reviewer.user, project=cast.project, roles=["member"], actor=SYSTEM)
+    assert cast.admin.decide(approval, scope="run").json()["status"] == "pending"
+    assert "1 of 2 approvals" in third.web.get(f"/approvals/{approval['id']}/").text
+    assert third.decide(approval, scope="run").json()["status"] == "approved"
+    assert cast.project.grants.get().approver_ids == [cast.admin.user.id, third.user.id]
 
 
 def test_nobody_approves_their_own_run_through_their_grant(cast):

@@ -121,3 +121,9 @@ def test_with_artifact_review_on_the_evidence_is_only_for_reviewers(cast):
             *(person.web.get(each).text for each in (f"{path}/", "/approvals/", f"/runs/{handle.id}/")),
         ]
         assert {"unreviewed" in text for text in texts} == {person is cast.reviewer}
+
+
+def test_a_file_that_redirects_gits_settings_is_not_folded_away_as_gits_own(cast):
+    approval = cast.owner.start("!mkdir -p .git; echo ../other > .git/commondir").rehearsed()
+    page = cast.reviewer.web.get(f"/approvals/{approval['id']}/").text
+    assert "1 file added" in page and "none of them a hook" not in page

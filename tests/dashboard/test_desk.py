@@ -85,8 +85,18 @@ def test_of_two_racing_reviewers_the_later_is_told_who_decided(cast, visit):
     expect(watcher.locator("#request .verdict")).to_contain_text(f"by {cast.reviewer.name}")
     expect(winner.locator(".subject")).to_have_text("echo next")
     held[0].continue_()
+    expect(loser.locator("#toasts")).to_contain_text(f"{cast.reviewer.name} has already approved")
     expect(loser.locator("#request .verdict")).to_contain_text(f"by {cast.reviewer.name}")
     assert handle.wait().outputs == ["once\n"] and len(handle.approvals[0]["decisions"]) == 1
+
+
+def test_a_refused_decision_and_a_missing_choice_of_grant_are_explained(cast, visit):
+    cast.owner.start("!bash # a\u202eb").rehearsed()
+    page = visit(cast.reviewer, "/approvals/")
+    expect(page.locator(".decide")).to_contain_text("so it is never granted")
+    assert "\u202e" not in page.locator("#queue").inner_text() + page.locator("#request").inner_text()
+    page.get_by_role("button", name="Ask the agent").click()
+    expect(page.locator("#toasts")).to_contain_text("Write the question as the reason")
 
 
 def test_a_pass_through_the_inbox_by_keyboard_alone(cast, model, visit):

@@ -4,7 +4,7 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 
 from apps.accounts.models import Role, User
-from apps.approvals.grants import get_grant, revoke, visible_grants
+from apps.approvals.grants import get_grant, is_dormant, revoke, visible_grants
 from apps.audit.models import Entry
 from apps.core.paging import paginate
 from apps.dashboard.guard import PageRequest, page
@@ -32,6 +32,7 @@ def grant(request: PageRequest, grant_id: str) -> HttpResponse:
     uses = Entry.objects.filter(project_id=found.project_id, subject_id=found.id, action="grant.used")
     context = {
         "grant": found,
+        "is_dormant": is_dormant(found),
         "approvers": User.objects.filter(id__in=found.approver_ids).order_by("username"),
         "page": paginate(uses, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True),
         "reviewed": request.access.project_ids(Role.REVIEWER),
