@@ -105,7 +105,7 @@ def _answer_those_covered(grant: Grant) -> None:
         with contextlib.suppress(NotFound), writing(run_id) as writer:
             for approval in _pending(writer):
                 asks = rule_on(writer.boundary, approval.action).verdict is Verdict.ASK
-                if asks and (found := grants.covering(writer.run, approval.action)):
+                if asks and (found := grants.covering(writer.run, approval.action, approval.risks)):
                     approval.grant_id = found.id
                     closing.answer(writer, approval, ApprovalStatus.APPROVED, SYSTEM, grant_id=found.id)
 

@@ -65,7 +65,7 @@ def admit(
     ruling, files, call.grant_id = decide(writer.boundary, action), PinnedFiles(), ""
     if ruling.verdict is Verdict.ASK:
         action, files = inspector.pin(action, replaced)
-        if grant := grants.covering(writer.run, action):
+        if grant := grants.covering(writer.run, action, risks_of(action, files.texts)):
             ruling, call.grant_id = grants.ruling_of(grant), grant.id
     call.action, call.policy_version, call.status = action, writer.boundary.policy_version, CallStatus.QUEUED
     record(writer, action, ruling, subject_id=call.id)
@@ -104,7 +104,8 @@ def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
         inspector.freeze(action)
         if approval:
             return not replace_if_stale(writer, call, approval, inspector) and _spend(writer, call, approval)
-        if grant := grants.covering(writer.run, pinned := inspector.pin(action)[0]):
+        pinned, files = inspector.pin(action)
+        if grant := grants.covering(writer.run, pinned, risks_of(pinned, files.texts)):
             call.action, call.grant_id = pinned, grant.id
             grants.record_use(writer, grant.id, call.id)
             return True

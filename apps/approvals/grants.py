@@ -23,7 +23,6 @@ from apps.core.paths import WORKSPACE
 from apps.policy import prefixes
 from apps.policy.actions import Action, ActionKind, Pin
 from apps.policy.decide import Ruling, Verdict
-from apps.policy.risks import risks_of
 from apps.policy.shell.named_files import named_paths
 from apps.runs.models import Run
 from apps.runs.selectors import OVERSEERS, boundary_of
@@ -92,7 +91,7 @@ def create(writer: RunWriter, approval: Approval, decisions: Sequence[Decision])
         grant.cover = Cover(
             action=action,
             prefix=max(asked, key=len) if all(asked) else None,
-            risks=risks_of(action, {}),
+            risks=approval.risks,
             mode=writer.boundary.mode,
             direct_sources=writer.run.environment.direct_sources,
         )
@@ -103,13 +102,17 @@ def create(writer: RunWriter, approval: Approval, decisions: Sequence[Decision])
     return grant
 
 
-def covering(run: Run, action: Action) -> Grant | None:
+def covering(run: Run, action: Action, risks: Sequence[str] = ()) -> Grant | None:
     """Call this only for an action that would ask, so that no grant beats a denial."""
     in_scope = Q(scope=Scope.PROJECT) | Q(run_id=run.id)
     active = Grant.objects.filter(in_scope, project_id=run.project_id, revoked_at=None, expires_at__gt=timezone.now())
     for grant in active.select_related("owner").order_by("id"):
         with contextlib.suppress(KeyGone):  # it is being erased
-            if _covers(grant.cover, action) and _reaches_no_further(grant.cover, run) and _has_standing(grant, run):
+            if (
+                _covers(grant.cover, action, risks)
+                and _reaches_no_further(grant.cover, run)
+                and _has_standing(grant, run)
+            ):
                 return grant
     return None
 
@@ -171,7 +174,7 @@ def _record_revocation(grant: Grant, actor: Actor) -> None:
     announce_on_commit(grant.project_id)
 
 
-def _covers(cover: Cover, action: Action) -> bool:
+def _covers(cover: Cover, action: Action, risks: Sequence[str]) -> bool:
     granted = cover.action
     if granted.model_dump(include=CONTEXT) != action.model_dump(include=CONTEXT):
         return False
@@ -180,7 +183,7 @@ def _covers(cover: Cover, action: Action) -> bool:
     return (
         prefixes.starts_with(action.script, cover.prefix)
         and _pins_of_prefix(cover.prefix, granted) == _pins_of_prefix(cover.prefix, action)
-        and set(risks_of(action, {})) <= set(cover.risks)  # `git push` doesn't cover `git push --force`
+        and set(risks) <= set(cover.risks)  # `git push` doesn't cover `git push --force`
     )
 
 

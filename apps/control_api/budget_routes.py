@@ -21,7 +21,7 @@ router = Router()
 class MonthOut(BaseModel):
     total: Cost
     projected_usd: float | None
-    days: dict[date, Cost]
+    days: dict[str, Cost]
 
 
 def _add_routes(kind: type[Document]) -> None:
@@ -59,7 +59,7 @@ def put_price(request: TokenRequest, slug: str, body: NewPrice) -> None:
 def project_costs(request: TokenRequest, slug: str, month: str | None = None) -> MonthOut:
     """`month` is like 2027-01, and by default the current one."""
     found = cost_of_month(request.auth.project(slug, Role.OPERATOR).id, first_day_of(month))
-    return MonthOut(total=found.total, projected_usd=found.projected_usd, days=found.days)
+    return MonthOut(total=found.total, projected_usd=found.projected_usd, days={str(day): cost for day, cost in found.days.items()})
 
 
 @router.get("/runs/{run_id}/cost", response=Cost)

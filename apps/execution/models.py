@@ -12,7 +12,7 @@ TAKEOVER_AFTER = timedelta(seconds=settings.LEASE_SECONDS + 2)
 class HostManager(models.Manager["Host"]):
     def timed(self) -> models.QuerySet["Host"]:
         """With `silence`, by Postgres's clock, since those of the machines may differ."""
-        return self.annotate(silence=models.ExpressionWrapper(Now() - models.F("seen_at"), models.DurationField()))
+        return self.annotate(checked_at=Now())
 
 
 class Host(models.Model):
@@ -35,7 +35,7 @@ class Host(models.Model):
 
     @property
     def silence(self) -> timedelta | None:
-        return self.__dict__["_silence"]
+        return self.__dict__["checked_at"] - self.seen_at if self.seen_at else None
 
     @property
     def label(self) -> str:

@@ -1,5 +1,8 @@
 """Whether this host takes a queued run."""
 
+import contextlib
+from apps.core.errors import NotFound
+from apps.execution.models import serving_hosts
 import zlib
 
 from django.db import connection
@@ -21,7 +24,11 @@ def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
     if run.state != RunState.QUEUED or not host.has_lease or halts_of(run.project_id).exists():  # a wake can come twice
         return None
     is_ours = run.has_sandbox and run.host_id == host.id
-    if host.is_closing or (host.is_draining and not is_ours) or (is_ours and _is_for_the_keeper(host, run)):
+    if (host.is_closing or host.is_draining) and not is_ours:
+        if serving_hosts().exclude(id=host.id).exists():  # the task came before this host had left the queue
+            wake(writer)
+        return None
+    if host.is_closing or (is_ours and _is_for_the_keeper(host, run)):
         return None
     if run.has_sandbox and run.host_id and not is_ours:
         former = host_of(run)
@@ -45,7 +52,7 @@ def wake_next(project_id: str) -> None:
     if Limits.of(project_id).concurrent_runs:
         queued = Run.objects.filter(project_id=project_id, state=RunState.QUEUED).order_by("state_since")
         if run_id := queued.values_list("id", flat=True).first():
-            with writing(run_id) as writer:
+            with contextlib.suppress(NotFound), writing(run_id) as writer:
                 if writer.run.state == RunState.QUEUED:
                     wake(writer)
 

@@ -50,12 +50,13 @@ def drive(host: LocalHost, run_id: str) -> None:
             if lease.run.has_direct_folder:
                 host.end_resting_runs()  # a run whose turn was just cancelled may still be in them
             _drive_or_fail(lease)
-            wake_next(lease.run.project_id)
     except (NotFound, LeaseLost):
         pass
     finally:
         if lease:
             host.return_lease(lease)
+    if lease:
+        wake_next(lease.run.project_id)
 
 
 def _drive_or_fail(lease: Lease) -> None:

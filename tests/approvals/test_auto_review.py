@@ -53,11 +53,12 @@ def test_a_models_denial_reaches_the_agent(cast, model):
         (Stall('{"risk": "low", "decision": "approve", "rationale": ""}'), {}),
         (say("Approve."), {}),
         (verdict(), {"command": "rm -rf data"}),
+        (verdict(), {"command": "sh binary"}),
         (verdict(), {"approvals_required": 2}),
         (verdict(), {"auto_review": "advise"}),
         (verdict("deny"), {"auto_review": "advise"}),
     ],
-    ids=["high risk", "error", "timeout", "not JSON", "risk mark", "two people", "advises yes", "advises no"],
+    ids=["high risk", "error", "timeout", "not JSON", "risk mark", "an unread file", "two people", "advises yes", "advises no"],
 )
 def test_all_else_is_left_to_a_person(cast, model, reply, options):
     handle, *_ = reviewed(cast, model, reply, **options)

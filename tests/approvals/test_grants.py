@@ -191,3 +191,10 @@ def test_a_host_grant_outlasts_the_turn_but_not_a_deny_or_its_revocation(cast, u
     handle.send(f"{fetch}forever -N").wait_for_output("tick")
     cast.reviewer.http.delete(f"/api/v1/grants/{made['id']}")
     eventually(lambda: "grant has ended" in handle.connections[-1]["because"])
+
+
+def test_a_prefix_does_not_cover_a_named_script_that_has_a_new_risk(cast):
+    files = {"run": "#!/bin/sh\nsh $1\n", "a.sh": "echo a", "b.sh": "echo b", "wipe.sh": "rm -rf data"}
+    handle = cast.owner.start("chmod +x run\n!./run a.sh\n!./run b.sh\n!./run wipe.sh", files=files)
+    assert cast.reviewer.decide(handle.pending(), scope="run", prefix="./run").status_code == 200
+    assert handle.pending()["action"]["command"] == "./run wipe.sh" and handle.outputs[1:3] == ["a\n", "b\n"]

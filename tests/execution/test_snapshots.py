@@ -19,8 +19,8 @@ ODD_FILES = (
     "echo home > ~/note; echo done > outputs/report"
 )
 DESCRIBE = (
-    "find . ~ /opt/env -mindepth 1 \\( -type f -printf '%p %m %s %T@\\n' -o -printf '%p %y %m %l\\n' \\) | sort | cat -v; "
-    "cat big ~/note /opt/env/tool | md5sum"
+    "find . ~ /opt/env -mindepth 1 \\( -type f -printf '%p %m %s %T@\\n' -o -printf '%p %y %m %l\\n' \\) "
+    "| sort | cat -v; cat big ~/note /opt/env/tool | md5sum"
 )
 
 

@@ -6,6 +6,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx2
 import openai
@@ -59,8 +60,9 @@ class Fleet:
 
 
 @pytest.fixture(scope="module")
-def two_workers(model):
+def two_workers(model, upstream_server):
     settings = {"SANDGATE_LEASE_SECONDS": "6", "SANDGATE_MODEL_BASE_URL": model.url, "SANDGATE_WORKER_THREADS": "6"}
+    settings["SANDGATE_EXTRA_CA_FILE"] = str(upstream_server.ca_file)
     low_on_disk = {"SANDGATE_LOW_DISK_MB": str(10**9)}
     with Installation(environment=settings) as installation, Worker(installation, low_on_disk) as other:
         yield Fleet(installation, other)
@@ -94,6 +96,7 @@ def test_a_drain_lets_the_command_finish_and_moves_the_run_with_its_files(fleet)
     with fleet.only_the_other():
         unserved = fleet.member.start("echo served")
         unserved.stuck("No worker serves the queue")
+        eventually(lambda: redis.Redis.from_url(fleet.up.redis_url).llen("turns"))
         fleet.drain(fleet.other.id, False)
         assert unserved.wait().outputs == ["served\n"]
 
@@ -209,11 +212,12 @@ class Player:
 
         self.handle = despite_outages(start)
         for turn in range(2):
-            events = {"json": {"events": [message_event(f"message-{turn}")]}, "headers": {"Idempotency-Key": str(turn)}}
-            despite_outages(
-                lambda: member.http.post(f"/v1/agents/sessions/{self.handle.id}/events", **events).is_success
-            )
+            despite_outages(partial(self.send, turn))
             despite_outages(self.attend)
+
+    def send(self, turn):
+        events = {"json": {"events": [message_event(f"message-{turn}")]}, "headers": {"Idempotency-Key": str(turn)}}
+        return self.fleet.member.http.post(f"/v1/agents/sessions/{self.handle.id}/events", **events).is_success
 
     def attend(self):
         time.sleep(1)  # thirty of these must leave the processor to the workers
@@ -255,9 +259,9 @@ def test_thirty_runs_finish_through_every_kind_of_fault(fleet, model, upstream):
     with ThreadPoolExecutor(len(players)) as threads:
         playing = []
         for index, fault in enumerate(faults):  # fresh runs for each, so that every fault meets commands in flight
-            before = len(reports())
+            goal = len(reports()) + chance.randint(3, 10)
             playing += [threads.submit(player.play) for player in players[index :: len(faults)]]
-            eventually(lambda goal=before + chance.randint(3, 10): len(reports()) >= goal, seconds=120)
+            eventually(lambda goal=goal: len(reports()) >= goal, seconds=120)
             fault()
         for future in playing:
             future.result()

@@ -69,7 +69,7 @@ class Caller:
         assert response.status_code == 200, response.text
         return response.json()
 
-    def post(self, path, **body):
+    def post(self, path, /, **body):
         return self.http.post(f"/api/v1{path}", json=body)
 
     def put(self, path, **body):

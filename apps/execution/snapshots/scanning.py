@@ -48,11 +48,14 @@ def scan(areas: dict[str, Tree], earlier: Index, digests: Digests, keep_going: C
                 digest = digests.get(stamp) or _digest(areas[area], node)
                 if status.st_ctime_ns < started_ns - CLOCK_STEP_NS:
                     found.digests[stamp] = digest
-            found.index[path] = Entry("file", status.st_mode & 0o777, status.st_mtime_ns, content=stored.get(digest))
+            before = earlier[path].content if path in earlier else None
+            content = before if before and before.digest == digest else stored.get(digest)
+            found.index[path] = Entry("file", status.st_mode & 0o777, status.st_mtime_ns, content=content)
             found.fresh += [] if digest in stored else [path]
 
     for area, tree in areas.items():
-        for node in _walk(tree, ".", lambda path, area=area: found.unreadable.append(f"{area}/{path}")):  # type: ignore[misc]
+        unreadable: list[str] = []
+        for node in _walk(tree, ".", unreadable.append):
             keep_going()
             if len(found.index) >= MAX_FILES:
                 raise TooLarge(f"there are over {MAX_FILES:,} of them")
@@ -61,7 +64,8 @@ def scan(areas: dict[str, Tree], earlier: Index, digests: Digests, keep_going: C
             except FileNotFoundError:
                 continue
             except OSError:
-                found.unreadable.append(f"{area}/{node.path}")
+                unreadable.append(node.path)
+        found.unreadable += (f"{area}/{path}" for path in unreadable)
     return found
 
 
