@@ -1,7 +1,5 @@
 """A project's limits, thresholds, rates and prices, and what its runs cost."""
 
-from datetime import date
-
 from ninja import Router
 from pydantic import BaseModel
 
@@ -59,7 +57,9 @@ def put_price(request: TokenRequest, slug: str, body: NewPrice) -> None:
 def project_costs(request: TokenRequest, slug: str, month: str | None = None) -> MonthOut:
     """`month` is like 2027-01, and by default the current one."""
     found = cost_of_month(request.auth.project(slug, Role.OPERATOR).id, first_day_of(month))
-    return MonthOut(total=found.total, projected_usd=found.projected_usd, days={str(day): cost for day, cost in found.days.items()})
+    return MonthOut(
+        total=found.total, projected_usd=found.projected_usd, days={str(day): cost for day, cost in found.days.items()}
+    )
 
 
 @router.get("/runs/{run_id}/cost", response=Cost)

@@ -1,16 +1,16 @@
 """Whether this host takes a queued run."""
 
 import contextlib
-from apps.core.errors import NotFound
-from apps.execution.models import serving_hosts
 import zlib
 
 from django.db import connection
 
 from apps.budgets.limits import Limits
+from apps.core.errors import NotFound
 from apps.execution.endings import abandon_drafts
 from apps.execution.host import LocalHost
 from apps.execution.lease import Lease
+from apps.execution.models import serving_hosts
 from apps.execution.placement import host_of, may_leave, move_to
 from apps.runs.halts import halts_of
 from apps.runs.models import Run, RunState

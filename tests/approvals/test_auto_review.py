@@ -15,7 +15,7 @@ def reviewed(cast, model, reply, command="touch made", **policy):
     judge = model.script(reply)
     cast.set_policy(**{"auto_review": "decide", "auto_review_model": judge.name, **policy})
     agent = model.script(escalate(command))
-    handle = cast.owner.start("Make a file.", agent, review="auto_review")
+    handle = cast.owner.start("Make a file.", agent, review="auto_review", files={"binary": b"echo \0"})
     eventually(lambda: handle.approvals and handle.approvals[0]["auto_review"])
     return handle, judge, agent
 
@@ -58,7 +58,17 @@ def test_a_models_denial_reaches_the_agent(cast, model):
         (verdict(), {"auto_review": "advise"}),
         (verdict("deny"), {"auto_review": "advise"}),
     ],
-    ids=["high risk", "error", "timeout", "not JSON", "risk mark", "an unread file", "two people", "advises yes", "advises no"],
+    ids=[
+        "high risk",
+        "error",
+        "timeout",
+        "not JSON",
+        "risk mark",
+        "an unread file",
+        "two people",
+        "advises yes",
+        "advises no",
+    ],
 )
 def test_all_else_is_left_to_a_person(cast, model, reply, options):
     handle, *_ = reviewed(cast, model, reply, **options)
