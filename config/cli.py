@@ -15,6 +15,9 @@ Usage: sandgate COMMAND [--help]
   worker         run only a worker, on this machine or another
   beat           run only the sweeps, beside the web process
   worker_token   print the token that workers on other machines need
+  backup         back up the database and its keys, into two folders
+  restore        restore a backup into an empty data folder
+  stop_all       stop every run and refuse new ones, or lift that
   doctor         try the services and a real sandbox, and name each fix
   add_user       add a person or service account to a project
   add_token      print a new API token

@@ -100,6 +100,7 @@ INSTALLED_APPS = [
     "apps.launcher",
     "apps.dashboard",
     "apps.operations",
+    "apps.backups",
     "apps.execution",
     "apps.egress",
     "apps.notifications",
@@ -130,6 +131,7 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -250,6 +252,16 @@ CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 CSRF_FAILURE_VIEW = "apps.dashboard.errors.csrf_failure"
 CSRF_COOKIE_HTTPONLY = True
 CSRF_COOKIE_SECURE = SESSION_COOKIE_SECURE = _public.scheme == "https"
+SILENCED_SYSTEM_CHECKS = []
+if _public.scheme == "https":
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_HSTS_SECONDS = 365 * 86400
+    # The proxy that ends TLS redirects to it; doing so here would loop behind one that doesn't send that header.
+    # Other names under this one, and so preloading, are not ours to decide on.
+    SILENCED_SYSTEM_CHECKS = ["security.W008", "security.W005", "security.W021"]
+elif _public.hostname in ("localhost", "127.0.0.1", "::1"):
+    # These four ask for TLS, and this traffic never leaves the machine. Any other plain address gets them.
+    SILENCED_SYSTEM_CHECKS = ["security.W004", "security.W008", "security.W012", "security.W016"]
 # Cookies ignore ports, so two installations on one machine need different names.
 SESSION_COOKIE_NAME = f"sandgate_{DATA.secret('host-id')[:8]}"
 CONTENT_SECURITY_POLICY = {

@@ -77,6 +77,10 @@ class DataFolder:
                 create_durably(path, secrets.token_hex(32).encode())
         return path.read_text()
 
+    def pulse(self, role: str) -> None:
+        """Health checks read this file's age."""
+        (self.state / f"{role}.alive").touch()
+
     def served_url(self) -> str:
         path = self.state / "url"
         return path.read_text() if path.exists() else "http://127.0.0.1:8000"

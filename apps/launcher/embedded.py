@@ -5,6 +5,7 @@ import pwd
 import shutil
 import signal
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 import psycopg
@@ -15,6 +16,7 @@ from django.db import connection
 from apps.core import programs
 from apps.launcher.children import Child, as_user
 
+START_SECONDS = 90
 SET_UP = "Run `make setup`, or install it with your package manager"
 POSTGRES_SETTINGS = (
     "listen_addresses=",
@@ -26,6 +28,13 @@ POSTGRES_SETTINGS = (
     "log_error_verbosity=terse",
 )
 PLAIN_ENVIRONMENT = {"PATH": os.defpath, "LC_ALL": "C"}
+
+
+def store_children() -> Iterator[Child]:
+    if not settings.EXTERNAL_DATABASE_URL:
+        yield postgres_child()
+    if not settings.EXTERNAL_REDIS_URL:
+        yield redis_child()
 
 
 def postgres_child() -> Child:

@@ -21,7 +21,6 @@ from apps.launcher.children import Child, stop_together
 from apps.operations.readiness import redis_answers
 from sandgate_sandbox import cgroups
 
-START_SECONDS = 90
 SNAPSHOT_SECONDS = 30
 QUIET_SECONDS = 2
 
@@ -79,17 +78,14 @@ class Stack:
         connection.close()
 
     def _start_stores(self) -> None:
-        if not settings.EXTERNAL_DATABASE_URL:
-            self._stores.append(embedded.postgres_child())
-        if not settings.EXTERNAL_REDIS_URL:
-            self._stores.append(embedded.redis_child())
+        self._stores = list(embedded.store_children())
         for child in self._stores:
             child.start()
         self._wait("Postgres", embedded.database_problem)
         self._wait("Redis", lambda: None if redis_answers() else "it doesn't answer")
 
     def _wait(self, name: str, problem: Callable[[], str | None]) -> None:
-        deadline = time.monotonic() + START_SECONDS
+        deadline = time.monotonic() + embedded.START_SECONDS
         while cause := problem():
             if self._is_stopping:
                 raise Interrupted

@@ -1,19 +1,25 @@
 import threading
 
 from celery import shared_task
+from django.conf import settings
 
+from apps.backups.pruning import due_backups, prune
 from apps.execution.host import surviving
 from apps.notifications.outbox import due_notices, send_next
 from apps.operations.sweep import sweep
 
-# On threads of their own, so that a slow mail server delays no sweep.
+# On threads of their own, so that a slow mail server or backup disk delays no sweep.
 _senders = threading.Semaphore(4)
+_pruner = threading.Lock()
 
 
 @shared_task(name="sweep")
 def sweep_task() -> None:
     with surviving("sweeping"):  # Celery would log the exception's text
         sweep()
+        settings.DATA.pulse("beat")
+        if due_backups().exists() and _pruner.acquire(blocking=False):
+            threading.Thread(target=_prune_key_backups, name="pruner", daemon=True).start()
         if due_notices().exists() and _senders.acquire(blocking=False):
             threading.Thread(target=_send_notices, name="sender", daemon=True).start()
 
@@ -23,3 +29,9 @@ def _send_notices() -> None:
         while send_next():
             continue
     _senders.release()
+
+
+def _prune_key_backups() -> None:
+    with surviving("pruning key backups"):
+        prune()
+    _pruner.release()

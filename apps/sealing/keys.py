@@ -1,10 +1,13 @@
 """Keys are files, never rows, because a deleted row stays in Postgres's write-ahead log."""
 
+import contextlib
+import fcntl
 import hashlib
 import hmac
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -47,8 +50,8 @@ class _Cache:
 _cache = _Cache()
 
 
-def create(key_id: str) -> None:
-    create_durably(_path(key_id), os.urandom(KEY_BYTES))
+def create(key_id: str, secret: bytes | None = None) -> None:
+    create_durably(_path(key_id), secret or os.urandom(KEY_BYTES))
 
 
 def load(key_id: str) -> Key:
@@ -70,18 +73,34 @@ def read_stored(key_id: str) -> bytes | None:
     return secret if any(secret) else None  # zeros are a key between being overwritten and being unlinked
 
 
+def all_stored() -> Iterator[tuple[str, bytes]]:
+    for key_id in os.listdir(settings.DATA.keys):
+        if KEY_ID.fullmatch(key_id) and (secret := read_stored(key_id)):
+            yield key_id, secret
+
+
 def destroy(key_id: str) -> None:
     path = _path(key_id)
-    try:
-        with path.open("r+b") as file:
+    with _locked_folder(fcntl.LOCK_SH):
+        with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
             file.write(bytes(KEY_BYTES))
             file.flush()
             os.fsync(file.fileno())
-    except FileNotFoundError:
-        pass
-    path.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
     sync_folder(path.parent)
     _cache.current().pop(key_id, None)
+
+
+def none_destroyed() -> contextlib.AbstractContextManager[None]:
+    """Makes `destroy` wait, in every process."""
+    return _locked_folder(fcntl.LOCK_EX)
+
+
+@contextlib.contextmanager
+def _locked_folder(how: int) -> Iterator[None]:
+    with (settings.DATA.state / "keys.lock").open("a+") as lock:
+        fcntl.flock(lock, how)
+        yield
 
 
 def _path(key_id: str) -> Path:

@@ -119,3 +119,5 @@ def test_it_uses_the_servers_and_the_public_address_that_it_is_given(server):
         assert Caller.from_command_line(sandgate, "member", "member").finish("echo hi").outputs == ["hi\n"]
         login = httpx2.get(f"{sandgate.url}/accounts/login/", headers={"Host": "gate.example"})
         assert login.status_code == 200 and "Secure" in login.headers["set-cookie"]
+        proxied = httpx2.get(login.url, headers={"Host": "gate.example", "X-Forwarded-Proto": "https"})
+        assert proxied.status_code == 200 and "max-age=" in proxied.headers["strict-transport-security"]

@@ -1,11 +1,13 @@
 from typing import Any
 
+from celery import signals
 from django.conf import settings
 from django.core.management import CommandError
 
 from apps.launcher.base_command import PlainCommand
 from apps.launcher.celery_worker import become_worker
 from apps.launcher.embedded import closed_parent_problem
+from apps.launcher.pulse import start_pulse
 from apps.launcher.waiting import wait_for_installation
 from apps.runs.turns import SHARED_QUEUE
 from sandgate_sandbox import cgroups
@@ -24,4 +26,5 @@ class Command(PlainCommand):
                 )
             cgroups.delegate()
             wait_for_installation()
+            signals.worker_ready.connect(lambda **_: start_pulse(), weak=False)
             become_worker(name="worker", queue=SHARED_QUEUE, threads=settings.WORKER_THREADS)

@@ -1,0 +1,5 @@
+from apps.core.errors import SandgateError
+
+
+class BackupError(SandgateError):
+    pass

@@ -1,0 +1,93 @@
+"""Restoring a backup. The database's part is one transaction, so a failure leaves it empty."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
+
+from apps.audit import log as audit
+from apps.audit.log import Actor
+from apps.backups import data_file, key_file
+from apps.backups.errors import BackupError
+from apps.backups.settling import settle_runs
+from apps.sealing import keys
+
+
+@dataclass(frozen=True, repr=False)
+class Source:
+    """A backup whose files are whole, belong together, and fit this version."""
+
+    data: Path
+    manifest: data_file.Manifest
+    secrets: dict[str, bytes]
+    keys_expire_at: datetime
+
+
+def open_source(data: Path, key_path: Path) -> Source:
+    if data.is_dir():
+        raise BackupError(f"{data} is a folder. Name one of the {data_file.SUFFIX} files in it.")
+    manifest = data_file.read_manifest(data)
+    if key_path.is_dir():
+        key_path /= data.stem + key_file.SUFFIX
+    if not key_path.exists():
+        raise BackupError(f"There is no {key_path}. If those keys were pruned, this backup can no longer be read.")
+    header, secrets = key_file.read(key_path)
+    if header.backup_id != manifest.backup_id:
+        raise BackupError(f"{key_path} holds the keys of another backup than {data}.")
+    if header.data_sha256 != data_file.sha256(data):
+        raise BackupError(f"{data} is damaged: its checksum is wrong.")
+    known = MigrationLoader(None).disk_migrations
+    if set(manifest.migrations) - {name for key, migration in known.items() for name in (key, *migration.replaces)}:
+        raise data_file.too_new(manifest)
+    return Source(data, manifest, secrets, header.expires_at)
+
+
+def require_empty_folder(source: Source) -> None:
+    """The backup's own keys don't count, since a restore that was killed leaves them."""
+    has_keys = any(source.secrets.get(key_id) != secret for key_id, secret in keys.all_stored())
+    if has_keys or any(settings.DATA.runs.iterdir()):
+        raise BackupError(f"The data folder {settings.DATA.root} is not empty. Set SANDGATE_DATA_DIR to a new one.")
+
+
+def restore(source: Source, *, actor: Actor) -> int:
+    """Returns how many runs were at work when the backup was taken."""
+    if connection.introspection.table_names():
+        where = "in DATABASE_URL" if settings.EXTERNAL_DATABASE_URL else f"in {settings.DATA.root}"
+        raise BackupError(f"The database {where} is not empty. Restore into a new one, before starting Sandgate on it.")
+    missing = [key_id for key_id in source.secrets if keys.read_stored(key_id) is None]
+    with transaction.atomic():
+        try:
+            for key_id in missing:
+                keys.create(key_id, source.secrets[key_id])
+            return _fill(source, actor)
+        except BaseException:
+            for key_id in missing:
+                keys.destroy(key_id)
+            raise
+
+
+def _fill(source: Source, actor: Actor) -> int:
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0")
+    _migrate(only=set(source.manifest.migrations))
+    data_file.load(source.data, source.manifest)
+    connection.check_constraints()
+    _migrate()
+    audit.record("backup.restored", actor=actor, project_id="", subject_id=source.manifest.backup_id)
+    return settle_runs(taken_at=source.manifest.created_at, actor=actor)
+
+
+def _migrate(only: set[tuple[str, str]] | None = None) -> None:
+    # Postgres alters no table that has checks pending, so they are made after each migration.
+    executor = MigrationExecutor(connection, lambda *_: connection.check_constraints())
+    targets = executor.loader.graph.leaf_nodes()
+    plan = [
+        (migration, backwards)
+        for migration, backwards in executor.migration_plan(targets)
+        if only is None or (migration.app_label, migration.name) in only
+    ]
+    executor.migrate(targets, plan=plan)

@@ -1,0 +1,44 @@
+import signal
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from django.conf import settings
+from django.core.management import CommandError, CommandParser
+from django.db import Error as DatabaseError
+from django.utils import timezone
+
+from apps.audit.log import SYSTEM
+from apps.backups.errors import BackupError
+from apps.backups.restoring import open_source, require_empty_folder, restore
+from apps.launcher.base_command import PlainCommand, require_keys_folder
+from apps.launcher.stores import borrowed_stores
+
+
+class Command(PlainCommand):
+    help = "Restores a backup into an empty data folder and database. Sandgate must not be running from them."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--data", type=Path, required=True, metavar="FILE")
+        parser.add_argument("--keys", type=Path, required=True, metavar="PATH", help="the key backup, or its folder")
+
+    def handle(self, *, data: Path, keys: Path, **_: Any) -> None:
+        require_keys_folder()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
+        try:
+            source = open_source(data, keys)
+            with settings.DATA.holding("up") as lock:
+                if lock is None:
+                    raise CommandError(f"Sandgate is running from {settings.DATA.root}. Restore into a new folder.")
+                require_empty_folder(source)
+                with borrowed_stores():
+                    cancelled = restore(source, actor=SYSTEM)
+        except BackupError as error:
+            raise CommandError(error.message) from error
+        except (OSError, DatabaseError, psycopg.Error) as error:
+            raise CommandError(f"Nothing was restored: {str(error).splitlines()[0]}") from error
+        self.say(f"Restored the backup of {source.manifest.created_at:%Y-%m-%d %H:%M} UTC into {settings.DATA.root}.")
+        self.say(f"Runs whose work was cancelled: {cancelled}.")
+        self.say("Whatever was deleted or revoked after the backup is back. Do that again once Sandgate is running.")
+        if source.keys_expire_at <= timezone.now():
+            self.say("These keys have expired, and the sweep will prune their file. Take a new backup.")
