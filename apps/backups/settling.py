@@ -5,29 +5,44 @@ from datetime import datetime
 from django.db.models import Q
 
 from apps.audit.log import Actor
-from apps.execution.endings import SETUP_INTERRUPTED, cancel_turn, confirm_stop, fail_setup
-from apps.execution.models import Host
-from apps.runs.models import ACTIVE_STATES, Run
-from apps.runs.writer import writing
+from apps.execution.endings import abandon_work, cancel_turn, end_turn, rest
+from apps.execution.models import Host, Leftover
+from apps.execution.placement import leave_host
+from apps.execution.stopping import close_unchecked
+from apps.runs.models import ACTIVE_STATES, Run, RunState, TurnStatus
+from apps.runs.writer import RunWriter, writing
 
 NOTICE = (
-    "Sandgate was restored from a backup of {:%Y-%m-%d %H:%M} UTC. This turn was cancelled, because it may have gone "
-    "further since. Check what it did before you continue."
+    "Sandgate was restored from a backup of {:%Y-%m-%d %H:%M} UTC. The work that was under way then is cancelled, "
+    "because it may have gone further since. Check what it did before you continue."
 )
 
 
 def settle_runs(*, taken_at: datetime, actor: Actor) -> int:
     """Returns how many were at work."""
     Host.objects.all().delete()
-    active = Run.objects.filter(state__in=ACTIVE_STATES).count()
+    Leftover.objects.all().delete()
+    cancelled = 0
     for run_id in Run.objects.filter(Q(state__in=ACTIVE_STATES) | ~Q(host_id="")).values_list("id", flat=True):
         with writing(run_id) as writer:
-            run = writer.run
-            if run.active_turn_id:
-                writer.add_notice(NOTICE.format(taken_at))
-                cancel_turn(writer, actor=actor)
-            elif run.is_active:
-                fail_setup(writer, SETUP_INTERRUPTED)
-            confirm_stop(writer, processes_left=0)
-            run.host_id = ""
-    return active
+            cancelled += _cancel_work(writer, NOTICE.format(taken_at), actor)
+            close_unchecked(writer, actor)
+            leave_host(writer)
+            # Even a run with a mounted folder, or it would wait for ever for a worker that is gone.
+            writer.run.host_id, writer.run.is_frozen = "", writer.run.state == RunState.PAUSED
+    return cancelled
+
+
+def _cancel_work(writer: RunWriter, notice: str, actor: Actor) -> bool:
+    run = writer.run
+    if run.active_turn_id:
+        writer.add_notice(notice)
+        cancel_turn(writer, actor=actor)
+    elif run.is_active and run.state != RunState.PAUSED:  # setup needs no turn
+        writer.add_notice(notice)
+        abandon_work(writer, actor, notice, background_too=True)
+        end_turn(writer, TurnStatus.CANCELLED, actor)
+        rest(writer)
+    else:
+        return False
+    return True

@@ -4,7 +4,7 @@ from celery import shared_task
 from django.conf import settings
 
 from apps.backups.pruning import due_backups, prune
-from apps.execution.host import surviving
+from apps.execution.duties import surviving
 from apps.notifications.outbox import due_notices, send_next
 from apps.operations.sweep import sweep
 

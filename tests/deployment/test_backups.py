@@ -78,12 +78,21 @@ def taken(server, upstream_server, tmp_path_factory):
     credential = cast.admin.add_credential(f"tok-{marker}", upstream_server.entry())
     done = cast.owner.finish(f"echo {marker} | tee outputs/report")
     waiting = cast.owner.start("!echo once")
+    preparing = cast.owner.start(None, setup=["sleep 500"])
+    eventually(lambda: ToolCall.objects.filter(run_id=preparing.id, status="running").exists())
     approval, cookies = waiting.pending(), cast.owner.cookies
     server.cli("backup", "--data", folder / "data", "--keys", folder / "keys")
     [data], [key_path] = (folder / "data").iterdir(), (folder / "keys").iterdir()
     yield SimpleNamespace(
-        cast=cast, marker=marker, credential=credential, done=done, waiting=waiting,
-        approval=approval, cookies=cookies, data=data, keys=key_path,
+        cast=cast,
+        marker=marker,
+        credential=credential,
+        done=done,
+        waiting=waiting,
+        approval=approval,
+        cookies=cookies,
+        data=data,
+        keys=key_path,
     )
     waiting.cancel()
 
@@ -107,6 +116,7 @@ def test_a_backup_restores_into_an_empty_data_folder_and_nothing_runs_again(take
         assert done.items == taken.done.items and done.outputs == [f"{taken.marker}\n"]
         [artifact] = owner.sessions.artifacts.list(done.id)
         assert owner.sessions.artifacts.content(artifact.id, session_id=done.id).text == f"{taken.marker}\n"
+        assert done.send("cat outputs/report").wait().outputs[1] == f"{taken.marker}\n"
 
         assert (waiting.state, waiting.turn.status) == ("idle", "cancelled")
         assert "restored from a backup" in str(waiting.items)
