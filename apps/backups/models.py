@@ -24,5 +24,5 @@ class KeyBackup(Identified):
 
 
 def last_expiry() -> datetime | None:
-    """Of the key backups that may still exist. A time in the past means that one could not be pruned."""
+    """Of the key backups that may still exist, which include expired ones that could not be pruned."""
     return KeyBackup.objects.filter(pruned_at=None).aggregate(last=models.Max("expires_at"))["last"]

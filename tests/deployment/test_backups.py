@@ -26,6 +26,7 @@ from apps.backups.models import KeyBackup, last_expiry
 from apps.backups.pruning import prune
 from apps.backups.restoring import open_source
 from apps.backups.taking import take_backup
+from apps.runs.models import ToolCall
 from apps.sealing import keys
 from tests.support.cast import CSRF_SECRET, Cast
 from tests.support.clients import Caller, RunHandle
@@ -93,8 +94,10 @@ def taken(server, upstream_server, tmp_path_factory):
         cookies=cookies,
         data=data,
         keys=key_path,
+        preparing=preparing,
     )
     waiting.cancel()
+    cast.owner.sessions.delete(preparing.id)
 
 
 @pytest.fixture
@@ -121,6 +124,7 @@ def test_a_backup_restores_into_an_empty_data_folder_and_nothing_runs_again(take
         assert (waiting.state, waiting.turn.status) == ("idle", "cancelled")
         assert "restored from a backup" in str(waiting.items)
         assert reviewer.decide(taken.approval).status_code == 409
+        assert RunHandle(owner, taken.preparing.id).state == "failed"
         assert len(sandgate.sql("SELECT id FROM execution_host")) == 1
 
         command = f'curl -sS -H "Authorization: Bearer $TOKEN" {upstream.url()}'
