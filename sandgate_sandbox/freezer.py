@@ -31,9 +31,11 @@ class Freezer:
     def enforce(self) -> None:
         """A process can arrange a SIGCONT for itself beforehand. One that moves again is killed."""
         for pid in list(self.frozen):
-            if (states := _states(pid)) & set("RS"):
-                _signal(pid, signal.SIGKILL)
-            elif not states:
+            if _has_escaped(pid):
+                time.sleep(0.005)  # it may be between taking the signal and stopping
+                if _has_escaped(pid):
+                    _signal(pid, signal.SIGKILL)
+            elif not os.path.exists(f"/proc/{pid}"):
                 self.frozen.discard(pid)
 
     def leave_to(self, other: Freezer) -> None:
@@ -50,6 +52,17 @@ class Freezer:
 
 def _others() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdecimal()} - {1}
+
+
+def _has_escaped(pid: int) -> bool:
+    """One that is still in a long system call hasn't: its stop is pending, or has reached its other threads."""
+    if not _states(pid) & set("RS"):
+        return False
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+        pending = next(int(line.split()[1], 16) for line in file if line.startswith(b"ShdPnd:"))
+        if pending & 1 << (signal.SIGSTOP - 1):
+            return False
+    return bool((states := _states(pid)) & set("RS")) and "T" not in states
 
 
 def _states(pid: int) -> set[str]:

@@ -1,6 +1,7 @@
 """For operators: alerts, stopping many runs, processes and workers."""
 
 from datetime import datetime
+from typing import Annotated
 
 from ninja import Query, Router
 from pydantic import BaseModel, Field
@@ -17,6 +18,7 @@ from apps.operations.models import Alert, Cause
 from apps.runs.selectors import get_run
 
 router = Router()
+Name = Annotated[str, Field(pattern=r"^[\w-]+$")]
 
 
 class AlertOut(BaseModel):
@@ -35,8 +37,8 @@ class AlertOut(BaseModel):
 
 class StopsRequest(Body):
     reason: str = Field(max_length=MAX_REASON_LENGTH)
-    run_ids: list[str] | None = Field(None, max_length=1000)
-    project: str | None = None
+    run_ids: list[Name] | None = Field(None, max_length=1000)
+    project: Name | None = None
     everything: bool = Field(False, description="Also refuses new runs in the token's project until it is lifted.")
 
 

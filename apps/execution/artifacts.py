@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 
+from django.conf import settings
 from django.db import transaction
 
 from apps.approvals import exports, gate
@@ -22,8 +23,11 @@ MAX_LISTED = 20
 
 
 @transaction.atomic
-def publish_artifacts(lease: Lease) -> None:
-    """Publishes what is new or was written since an earlier turn. The run's lock is taken only at the end."""
+def publish_artifacts(lease: Lease, *, is_last_chance: bool = False) -> None:
+    """Publishes what is new or was written since an earlier turn. The run's lock is taken only at the end.
+
+    Before the files are deleted for good, a turn's limits are lifted, and it raises rather than leave one out.
+    """
     run = lease.run
     published = {each for pair in run.artifact_set.values_list("version", "content_version") for each in pair}
     fresh: list[Artifact] = []
@@ -33,10 +37,12 @@ def publish_artifacts(lease: Lease) -> None:
         version = keys.load(run.id).digest(f"{file.path}\0{file.version}".encode())
         if version in published:
             continue
-        is_readable = file.content and file.size <= MAX_FILE_BYTES
+        is_readable = file.content and file.size <= (settings.SNAPSHOT_BYTES if is_last_chance else MAX_FILE_BYTES)
         if is_readable and (content_version := _content_version(run, file)) in published:
             continue  # it is the same file, restored from a snapshot
-        if problem := _problem(file, fresh):
+        if is_last_chance and sum(artifact.size for artifact in fresh) + file.size > settings.SNAPSHOT_BYTES:
+            raise SandboxError(f"the outputs of {run.id} are too large to store, so its workspace is kept")
+        if problem := not is_last_chance and _problem(file, fresh):
             skipped.append(f"{shorten(file.path, 200)} {problem}")
             if len(skipped) == MAX_LISTED:
                 skipped.append("Files after these were not looked at.")
@@ -48,7 +54,7 @@ def publish_artifacts(lease: Lease) -> None:
                 artifact.id, _masked(lease, blobs.chunks_of(file.content, file.size)), key_id=run.id
             )
             fresh.append(artifact)
-    if fresh or skipped:
+    if fresh or (skipped and run.active_turn_id):
         _record(lease, fresh, skipped)
 
 

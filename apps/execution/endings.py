@@ -71,6 +71,8 @@ def abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: b
         calls.answer(writer, call, f"{call.note or f'It exited with code {call.exit_code}.'} {why}")
     open_calls = current.filter(status__in=OPEN_CALL_STATUSES)
     for call in open_calls if background_too else open_calls.filter(is_answered=False):
+        if call.started_at and call.item.kind == ItemKind.CALL and call.action and not call.action.escalated:
+            run.is_warm = True  # a daemon can outlive its command
         outcome = "It was killed, and may have partly run." if call.started_at else "It has no result."
         calls.refuse(writer, call, CallStatus.CANCELLED, f"{why} {outcome}")
     if run.environment_state == EnvironmentState.PREPARING:

@@ -23,6 +23,7 @@ from apps.runs.models import (
     Metered,
     Occasion,
     Run,
+    RunState,
     Snapshot,
     ToolCall,
     Turn,
@@ -36,6 +37,8 @@ from apps.sealing.fields import Sealed
 
 M = TypeVar("M", bound=models.Model)
 FORKED = "This run is a fork of {run_id}. It has the conversation and the files up to here, and none of the processes."
+MAY_LACK = "That turn did not complete, so what it wrote after {time:%Y-%m-%d %H:%M:%S} UTC may be missing."
+HELD_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.PAUSED)
 UNCOPIED_KINDS = (ItemKind.REQUEST, ItemKind.APPROVAL_NOTICE)
 
 
@@ -43,6 +46,8 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
     require_owner(access, source := get_run(access, run_id))
     if source.is_tour or source.has_direct_folder:
         raise Conflict("The tour, and a run that works directly in a folder of the server, can't be forked.")
+    if source.state in HELD_STATES:
+        raise Conflict(f"This run is {source.state}, so it can't be forked until an operator resumes it.")
     turn = Turn.objects.filter(run=source, id=turn_id).first() if turn_id.isidentifier() else None
     if turn is None:
         raise NotFound(f"There is no turn '{turn_id}'.")
@@ -57,7 +62,7 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
                 if snapshot:
                     _copy_files(writer, source, snapshot)
                 writer.run.forked_from = source.id
-                writer.add_note(FORKED.format(run_id=source.id))
+                writer.add_note(_note(source, turn, snapshot))
                 writer.audit("run.forked_from", actor=access.user, subject_id=source.id, turn_id=turn.id)
             with writing(source.id) as writer:
                 writer.audit("run.forked", actor=access.user, subject_id=fork.id, turn_id=turn.id)
@@ -81,6 +86,14 @@ def _snapshot_after(source: Run, turn: Turn, end: Item) -> Snapshot | None:
     if snapshot and not snapshot.has_files:
         raise Conflict(snapshot.problem)
     return snapshot
+
+
+def _note(source: Run, turn: Turn, snapshot: Snapshot | None) -> str:
+    sentences = [FORKED.format(run_id=source.id), snapshot.problem if snapshot else ""]
+    saved_at = snapshot.created_at if snapshot else source.created_at
+    if source.has_sandbox and turn.status != TurnStatus.COMPLETED and turn.ended_at and saved_at < turn.ended_at:
+        sentences.append(MAY_LACK.format(time=saved_at))
+    return " ".join(filter(None, sentences))
 
 
 def _like(source: Run) -> NewRun:

@@ -8,7 +8,7 @@ from apps.execution.duties import surviving
 from apps.execution.endings import fail_turn
 from apps.execution.host import LocalHost, record_sandbox_time
 from apps.execution.run_sandboxes import RunSandboxes
-from apps.runs.models import EventKind
+from apps.runs.models import EventKind, Run
 from apps.runs.writer import writing
 
 TIME_SECONDS = 30
@@ -41,24 +41,28 @@ class Gauges:
                     _enforce(sandboxes, size, most)
 
 
-def _enforce(sandboxes: RunSandboxes, size: int, most_mb: int) -> None:
+def _enforce(sandboxes: RunSandboxes, size: int | None, most_mb: int) -> None:
     """Only growth is punished, so that the next turn can delete files."""
+    before = Run.objects.filter(id=sandboxes.run_id).values_list("disk_bytes", flat=True).first() or 0
+    is_over = bool(sandboxes.list_processes()) if size is None else size > max(most_mb * 2**20, before)
+    if not is_over and size in (None, before):
+        return
     with writing(sandboxes.run_id) as writer:
         run = writer.run
         if run.placement != sandboxes.placement:
             return
-        is_over = size > max(most_mb * 2**20, run.disk_bytes)
-        if size >> 20 != run.disk_bytes >> 20:
+        run.disk_bytes = size or before
+        if run.disk_bytes >> 20 != before >> 20:
             writer.emit(EventKind.RUN_CHANGED)
-        run.disk_bytes = size
-        if is_over:
-            sandboxes.end_all()
-            run.disk_bytes = sandboxes.backend.disk_bytes(run.id)
-            message = (
-                f"The run's files take {run.disk_bytes >> 20:,} MiB, which is over the project's limit of "
-                f"{most_mb:,} MiB, so its processes were killed. It can go on once it deletes files."
-            )
-            writer.add_note(message)
-            run.is_warm, run.trouble = False, "usage_limit_exceeded"
-            if run.is_active:
-                fail_turn(writer, code="usage_limit_exceeded", message=message)
+        if not is_over:
+            return
+        sandboxes.end_all()
+        finding = "are in a folder too deep or locked to check against" if size is None else "have grown past"
+        message = f"The run's files {finding} the project's limit of {most_mb:,} MiB, so its processes were killed."
+        writer.add_note(f"{message} Delete files before you write more.")
+        if run.is_active:
+            fail_turn(writer, code="usage_limit_exceeded", message=message)
+        run.is_warm, run.trouble = False, "usage_limit_exceeded"
+    if final := sandboxes.backend.disk_bytes(run.id):  # it grew until the kill
+        with writing(run.id) as writer:
+            writer.run.disk_bytes = final

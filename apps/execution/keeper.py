@@ -86,8 +86,11 @@ class Keeper:
 
     def _put_away(self, run_id: str) -> None:
         with self._trying(run_id), _borrowed(self._host, run_id) as lease:
-            with lease.writing():  # under the lock, so that no turn starts in a sandbox that is ending
-                if not self._due(id=run_id):
+            with lease.writing() as writer:  # under the lock, so that no turn starts in a sandbox that is ending
+                is_awaited = writer.run.state == RunState.QUEUED and lease.sandboxes.is_running(
+                    writer.run.awaited_call_id
+                )
+                if is_awaited or not self._due(id=run_id):
                     return
                 lease.sandboxes.end_all()
             record_sandbox_time(lease.sandboxes)
@@ -125,7 +128,7 @@ def _store_everything(lease: Lease) -> None:
     with lease.writing() as writer:
         run = writer.run
     if not run.active_turn_id:
-        publish_artifacts(lease)
+        publish_artifacts(lease, is_last_chance=not run.is_resumable or bool(run.expiry_minutes))
     confirm_stored(run)
     if run.is_resumable and run.environment_state == EnvironmentState.READY:
         take_snapshot(lease, Occasion.SUSPENSION)

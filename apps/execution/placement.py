@@ -14,6 +14,7 @@ from apps.policy.actions import ActionKind
 from apps.runs import calls
 from apps.runs.models import CallStatus, EventKind, Run, RunState
 from apps.runs.selectors import calls_of
+from apps.runs.turns import resume_if_waiting
 from apps.runs.writer import RunWriter
 
 PROCESSES_LOST = "The sandbox was restarted. Its background processes and /tmp are gone, and all other files are there."
@@ -84,3 +85,4 @@ def record_lost_files(writer: RunWriter, text: str) -> None:
     for approval in approvals.exclude(kind=ActionKind.FUNCTION).select_related("item"):
         close(writer, approval, ApprovalStatus.STALE, SYSTEM, cause="files were lost")
     writer.flush()
+    resume_if_waiting(writer)

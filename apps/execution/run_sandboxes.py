@@ -80,9 +80,7 @@ class RunSandboxes:
             call_id=call.id, action=action, command=command, changed=self.changed, secrets=lambda: self.secrets
         )
         with self._lock:
-            self.require_open()  # a stop can land between a call's commit and its start
-            if self.is_paused:
-                raise SandboxError("the run is paused")
+            self._require_unpaused()  # a stop or a pause can land between a call's commit and its start
             self.learn(terms.secrets)
             self.placeholders.update(terms.placeholders.values())
             sandbox = self._sibling(run) if action.escalated else self._main_for(run, action, terms)
@@ -107,7 +105,7 @@ class RunSandboxes:
         with self._rehearsing:
             try:
                 with self._lock:
-                    self.require_open()
+                    self._require_unpaused()
                     self._rehearsal = self.backend.start(spec)
                 with contextlib.closing(self._rehearsal):
                     yield self._rehearsal
@@ -207,6 +205,11 @@ class RunSandboxes:
     def require_open(self) -> None:
         if self._is_shut:
             raise SandboxError("the run was stopped")
+
+    def _require_unpaused(self) -> None:
+        self.require_open()
+        if self.is_paused:
+            raise SandboxError("the run is paused")
 
     def _sibling(self, run: Run) -> Sandbox:
         spec = SandboxSpec(run.id, SandboxMode.FULL_ACCESS, folders=run.environment.mounted, is_sibling=True)

@@ -77,7 +77,8 @@ def _start_over(lease: Lease) -> None:
     with lease.writing() as writer:
         run = writer.run
         end_what_ran(writer)
-        if run.may_have_unsaved_files and (run.last_step or _started_commands(run)):
+        was_in_use = run.environment_state != EnvironmentState.PREPARING or _started_commands(run)
+        if run.may_have_unsaved_files and was_in_use:
             record_lost_files(writer, REBUILT)
         cancel_pending(writer, actor=SYSTEM, only=Q(item__kind=ItemKind.SETUP))
         for call in calls_of(run.id).filter(item__kind=ItemKind.SETUP, status=CallStatus.WAITING):

@@ -16,6 +16,7 @@ from apps.egress.ledger import close_leftovers
 from apps.execution.endings import abandon_drafts, abandon_work, end_turn, rest
 from apps.execution.host import LocalHost
 from apps.execution.metering import record_handling
+from apps.execution.run_sandboxes import RunSandboxes
 from apps.runs import calls
 from apps.runs.content import Stop, StopCheck
 from apps.runs.folder_locks import claim_folders
@@ -62,8 +63,11 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
     return True
 
 
-def carry_out_stop(host: LocalHost, run_id: str) -> None:
-    sandboxes, left = host.find(run_id), host.halt(run_id)
+def carry_out_stop(host: LocalHost, ended: dict[str, RunSandboxes], run_id: str) -> None:
+    """`ended` keeps a run's sandboxes between attempts, so that a check which failed is really made again."""
+    if sandboxes := host.find(run_id) or ended.get(run_id):
+        ended[run_id] = sandboxes
+    left = host.halt(run_id)
     deadline = time.monotonic() + CLOSING_SECONDS
     while sandboxes and sandboxes.gateway.open_passages and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -75,6 +79,8 @@ def carry_out_stop(host: LocalHost, run_id: str) -> None:
             connections_are_closed=not (sandboxes and sandboxes.gateway.open_passages),
             placeholders_are_void=not (sandboxes and sandboxes.placeholders & valid),
         )
+    if writer.run.state != RunState.STOPPING:
+        ended.pop(run_id, None)
 
 
 def record_checks(

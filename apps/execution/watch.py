@@ -16,6 +16,7 @@ from apps.execution.host import LocalHost
 from apps.execution.keeper import Keeper
 from apps.execution.reaper import Reaper
 from apps.execution.recording import record_unrecorded
+from apps.execution.run_sandboxes import RunSandboxes
 from apps.execution.stopping import carry_out_stop
 from apps.execution.terms import Terms
 from apps.execution.workspace.answers import answer
@@ -36,6 +37,7 @@ class Watch:
         self._host = host
         self._hinted, self._asked = threading.Event(), threading.Event()
         self._stops, self._pauses = Errands("stopping"), Errands("pausing")
+        self._ended: dict[str, RunSandboxes] = {}
 
     def start(self) -> None:
         hint_thread.submit(self._hear_hints())
@@ -72,7 +74,9 @@ class Watch:
     def _stop_and_pause(self) -> None:
         host, held = self._host, (RunState.STOPPING, RunState.PAUSED)
         rows = list(Run.objects.filter(host_id=host.id, state__in=held).values_list("id", "state", "is_frozen"))
-        self._stops.send(partial(carry_out_stop, host), [id for id, state, _ in rows if state == RunState.STOPPING])
+        self._stops.send(
+            partial(carry_out_stop, host, self._ended), [id for id, state, _ in rows if state == RunState.STOPPING]
+        )
         paused = {id: is_frozen for id, state, is_frozen in rows if state == RunState.PAUSED}
         unconfirmed = [id for id, is_frozen in paused.items() if not is_frozen]
         resumed = [each.run_id for each in host.runs if each.is_paused and each.run_id not in paused]

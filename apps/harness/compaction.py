@@ -1,6 +1,7 @@
 """Replacing a long history with a summary, before it overflows the model's context."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from apps.llm.conversation import (
     Call,
@@ -43,8 +44,15 @@ def user_messages(entries: Sequence[Entry]) -> list[UserMessage]:
     return [entry for entry in entries if type(entry) is UserMessage]
 
 
+def unread(entries: Sequence[Entry]) -> list[Entry]:
+    """The messages and notes since the model last spoke."""
+    return list(takewhile(lambda entry: isinstance(entry, UserMessage), reversed(entries)))[::-1]
+
+
 def messages_to_keep(entries: Sequence[Entry], context_tokens: int) -> int:
-    room, messages = context_tokens * KEPT_SHARE * CHARS_PER_TOKEN, user_messages(entries)
+    """Those that the model hasn't read yet may take up to half of its context."""
+    context, messages = context_tokens * CHARS_PER_TOKEN, user_messages(entries)
+    room = max(context * KEPT_SHARE, min(context / 2, sum(map(size_of, user_messages(unread(entries))))))
     for count, message in enumerate(reversed(messages)):
         if (room := room - size_of(message)) < 0:
             return count

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from apps.harness.compaction import CHARS_PER_TOKEN, size_of, user_messages
+from apps.harness.compaction import CHARS_PER_TOKEN, size_of, unread, user_messages
 from apps.llm.conversation import Call, CallResult, Entry, Note, Text, UserMessage
 from apps.runs.models import Item, ItemKind, Run, ToolCall
 
@@ -71,6 +71,7 @@ class History:
 
     def _start_from(self, summary: Item) -> None:
         messages = user_messages(self.entries)
+        unread_notes = [entry for entry in unread(self.entries) if isinstance(entry, Note)]
         self.entries, self.turn_start, self._chars, self._measured = [], 0, 0, (0, 0)
         kept = messages[len(messages) - summary.content.kept_messages :]
-        self._append(*kept, Note.saying(f"{SUMMARIZED}\n\n{summary.text}"))
+        self._append(*kept, Note.saying(f"{SUMMARIZED}\n\n{summary.text}"), *unread_notes)

@@ -26,12 +26,13 @@ class ReplyRecorder:
         self._drafts: dict[int, Item] = {}
         self._unwritten: list[Delta] = []
         self._due = 0.0
-        self.broken_replies = 0
+        self.broken_replies = self.streamed_chars = 0
 
     def add(self, delta: Delta) -> None:
         if not self._unwritten:
             self._due = time.monotonic() + FLUSH_SECONDS
         self._unwritten.append(delta)
+        self.streamed_chars += len(delta.text)
 
     def tick(self) -> None:
         self._lease.check()

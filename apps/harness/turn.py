@@ -19,6 +19,7 @@ from apps.execution.running import SandboxError
 from apps.execution.setup import SetupFailed, prepare_environment
 from apps.execution.snapshots.saving import take_snapshot
 from apps.harness import compaction
+from apps.harness.billing import Bill
 from apps.harness.budget import Budget
 from apps.harness.claiming import claim, wake_next
 from apps.harness.compaction import CONTEXT_EXCEEDED
@@ -29,7 +30,7 @@ from apps.harness.step_calls import StepCalls
 from apps.harness.tools import tools_for
 from apps.llm import playbook
 from apps.llm.choice import model_for
-from apps.llm.conversation import Model, ModelError, Request
+from apps.llm.conversation import Model, ModelError, Reply, Request
 from apps.runs.content import ItemContent, Part
 from apps.runs.models import EventKind, Item, ItemKind, ItemStatus, Occasion
 from apps.runs.selectors import is_function_call
@@ -152,17 +153,23 @@ class AgentLoop:
         if may_compact and history.estimated_tokens > context * compaction.FULL_SHARE:
             return partial(self._compact, context)
         agent = run.agent.model_copy(update={"model": self._model_name})
+        request = Request(agent, self._instructions, tools_for(run), history.entries, history.turn_start)
+        input_tokens = max(history.estimated_tokens, len(self._instructions) // 4)
+        bill = Bill(self._lease, self._budget.price, recorder, input_tokens)
         try:
-            request = Request(agent, self._instructions, tools_for(run), history.entries, history.turn_start)
-            reply = self._model.reply(request, recorder)
+            with bill.also_if_abandoned():
+                return self._take(self._model.reply(request, recorder), recorder, bill)
         except ModelError as error:
             if error.code == CONTEXT_EXCEEDED and may_compact:
                 return partial(self._compact, min(context, history.estimated_tokens))
             raise
+
+    def _take(self, reply: Reply, recorder: ReplyRecorder, bill: Bill) -> Move | None:
+        history = self._history
         history.calibrate(reply.usage.input_tokens)
         with self._lease.writing() as writer:
             history.latest, self._has_compacted = recorder.store(writer, reply, history.call_ids), False
-            record_usage(writer, self._budget.price, reply.usage, broken_replies=recorder.broken_replies)
+            bill.settle(writer, reply)
             self._calls = StepCalls(self._lease, history.latest_calls())
             self._calls.judge(writer)
             self._has_answered = not self._calls.all

@@ -86,6 +86,7 @@ def expire_unused() -> None:
             expire(writer)
         elif serving_hosts().exists():
             if host_of(run) is None and run.may_have_unsaved_files:
+                leave_host(writer)
                 expire(writer)
             else:
                 find_host_for_files(writer)

@@ -11,8 +11,9 @@ from apps.accounts.access import Access
 from apps.accounts.models import Project, Role
 from apps.audit import log as audit
 from apps.audit.log import Actor
-from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
+from apps.core.errors import BadRequest, Conflict, Forbidden, ServerError
 from apps.core.hints import announce_on_commit
+from apps.execution.duties import surviving
 from apps.execution.stopping import begin_stop, require_reason
 from apps.operations.alerts import operated_projects
 from apps.runs.halts import halts_of
@@ -99,9 +100,13 @@ def _stop_each(run_ids: Iterable[str], actor: Actor, reason: str) -> list[str]:
     left, stopped = list(run_ids), []
     for skip_locked in (True, False):
         for run_id in list(left):
-            with contextlib.suppress(NotFound), writing(run_id, skip_locked=skip_locked) as writer:
-                stopped += [run_id] * begin_stop(writer, actor=actor, reason=reason)
+            with surviving(f"stopping {run_id}"):  # one run's trouble must not spare the rest
+                with writing(run_id, skip_locked=skip_locked) as writer:
+                    was_live = begin_stop(writer, actor=actor, reason=reason)
+                stopped += [run_id] * was_live
                 left.remove(run_id)
+    if failed := list(live_runs().filter(id__in=left).values_list("id", flat=True)):
+        raise ServerError(f"The others are stopping, but these could not be stopped: {', '.join(failed)}. See the log.")
     return stopped
 
 

@@ -24,7 +24,7 @@ from apps.sandboxes.protocol import (
 )
 from apps.sandboxes.run_folder import RunFolder
 from apps.sandboxes.tree import Tree
-from apps.sandboxes.untrusted_files import remove_tree
+from apps.sandboxes.untrusted_files import Unmeasurable, remove_tree
 from sandgate_sandbox import bubblewrap
 from sandgate_sandbox.bubblewrap import LaunchError
 
@@ -52,8 +52,10 @@ class BubblewrapBackend:
         with _as_sandbox_error():
             return RunFolder(run_id).areas
 
-    def disk_bytes(self, run_id: str) -> int:
-        return RunFolder(run_id).disk_bytes()
+    def disk_bytes(self, run_id: str) -> int | None:
+        with contextlib.suppress(Unmeasurable):
+            return RunFolder(run_id).disk_bytes()
+        return None
 
     def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace:
         folder = RunFolder(run_id, mounted)

@@ -138,7 +138,8 @@ class Backend(Protocol):
     def areas(self, run_id: str) -> dict[str, Tree]:
         """All that a snapshot holds, by name. No mounted folder is among it."""
 
-    def disk_bytes(self, run_id: str) -> int: ...
+    def disk_bytes(self, run_id: str) -> int | None:
+        """None if a folder is too deep or locked."""
 
     def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace: ...
 

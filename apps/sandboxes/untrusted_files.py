@@ -62,21 +62,31 @@ def _unlink_unless_folder(parent: int, name: str) -> bool:
     return True
 
 
+class Unmeasurable(Exception):
+    """A folder is too deep, or locked."""
+
+
 def disk_bytes(path: Path, depth: int = 100) -> int:
     """The space that a folder takes, with each file counted once however many names it has."""
     seen: set[int] = set()
 
     def measure(parent: int | None, name: str | Path, depth: int) -> int:
         total = 0
-        with contextlib.suppress(OSError):
+        try:
             if (status := os.lstat(name, dir_fd=parent)).st_ino in seen:
                 return 0
             total = status.st_blocks * 512
-            if stat.S_ISDIR(status.st_mode) and depth:
+            if stat.S_ISDIR(status.st_mode):
+                if not depth:
+                    raise Unmeasurable
                 with opened(name, FOLDER, parent) as folder:
                     total += sum(measure(folder, child, depth - 1) for child in os.listdir(folder))
             elif status.st_nlink > 1:
                 seen.add(status.st_ino)
+        except PermissionError:
+            raise Unmeasurable from None
+        except OSError:
+            pass  # it was removed or replaced meanwhile
         return total
 
     return measure(None, path, depth)

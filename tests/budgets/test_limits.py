@@ -6,7 +6,7 @@ import pytest
 
 from sandgate_sandbox import cgroups
 from tests.support.installation import eventually, processes_with
-from tests.support.model_server import run
+from tests.support.model_server import Stall, run
 
 CENT_A_STEP = {"input": 50, "output": 500}  # for the stand-in's 100 tokens in and 10 out
 
@@ -33,6 +33,16 @@ def test_a_spend_limit_pauses_the_session_until_it_is_raised(cast, model):
         cast.owner.sessions.update(handle.id, spend_control={"limit": 9}, agent={"model": "another"})
     assert cast.owner.sessions.update(handle.id, spend_control=None).status == "idle"
     assert handle.send("More").wait().session.spend_control.consumed == 5
+
+
+def test_a_reply_that_is_cancelled_is_still_paid_for(cast, model):
+    script = model.script(stall := Stall("All of the answer, but for its last words."))
+    cast.set("prices", model=script.name, **CENT_A_STEP)
+    handle = cast.owner.start("Go", script, spend_control={"limit": 1})
+    eventually(lambda: len(handle.items) > 1)
+    handle.cancel()
+    eventually(lambda: handle.session.status == "budget_reached")
+    stall.go.set()
 
 
 def test_a_projects_spend_limits_bind_each_run_and_the_month(cast, model):
@@ -75,6 +85,7 @@ def test_a_run_that_outgrows_its_disk_is_killed_and_can_then_delete_files(cast):
     assert "limit of 5 MiB" in handle.turn.error.message and not processes_with("sleep 90932")
     assert handle.send("sleep 3; rm ~/big").wait().turn.status == "completed" and within.state == "running"
     within.cancel()
+    assert "too deep" in cast.owner.finish(f"mkdir -p {'d/' * 110}; sleep 500").turn.error.message
 
 
 def test_runs_past_the_projects_number_wait_for_a_slot(cast):

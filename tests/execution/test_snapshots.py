@@ -109,6 +109,15 @@ def test_an_ephemeral_workspace_is_never_stored_and_its_outputs_are_before_it_go
     assert "files are gone" in script.notes[0] and "files are gone" in handle.page
 
 
+def test_an_output_past_a_turns_limit_is_stored_before_an_ephemeral_workspace_goes(cast):
+    handle = cast.owner.finish("truncate -s 201M outputs/big", options={"persistence": "ephemeral"})
+    assert cast.owner.sessions.artifacts.list(handle.id).data == []
+    age(handle, hours=2)
+    wait_for_state(handle, "expired")
+    assert [each.size_bytes for each in cast.owner.sessions.artifacts.list(handle.id)] == [201 * 2**20]
+    cast.owner.sessions.delete(handle.id)
+
+
 def test_expiry_deletes_the_workspace_unless_a_keepalive_or_a_pending_approval_keeps_it(cast, server):
     options = {"expires_after": {"anchor": "last_active_at", "minutes": 30}}
     doomed, suspended, kept = (cast.owner.finish("echo a > outputs/a", **options) for _ in range(3))

@@ -44,6 +44,7 @@ def test_a_selection_or_a_project_stops_and_no_other_run_does(cast):
     foreign = cast.outsider.start("echo up; sleep 500").wait_for_output("up")
     assert cast.operator.post("/stops", run_ids=[first.id], reason=" ").status_code == 400
     assert cast.operator.post("/stops", run_ids=[first.id, foreign.id], reason="Both").status_code == 404
+    assert cast.operator.post("/stops", run_ids=["\0"], reason="Odd").status_code == 400
     assert cast.reviewer.post("/stops", run_ids=[first.id], reason="Mine").status_code == 403
     assert first.state == "running"
     assert cast.operator.post("/stops", run_ids=[first.id], reason="One").json() == {"run_ids": [first.id]}
@@ -55,7 +56,11 @@ def test_a_selection_or_a_project_stops_and_no_other_run_does(cast):
 
 
 def test_the_switch_stops_everything_and_refuses_runs_until_it_is_lifted(cast):
-    busy, idle = cast.owner.start("!true").wait("waiting"), cast.owner.finish("setsid sleep 90912 &")
+    busy, idle = (
+        cast.owner.start("!true").wait("waiting"),
+        cast.owner.start("(setsid sleep 90912 &); echo up; sleep 500"),
+    )
+    idle.wait_for_output("up").cancel()
     unused = cast.owner.start(None)
     eventually(lambda: unused.facts["environment_state"] == "ready")
     assert cast.operator.post("/stops", everything=True, reason="A bad deploy").status_code == 200
@@ -86,6 +91,7 @@ def test_a_pause_freezes_every_process_and_a_resume_goes_on_with_the_same_comman
     cast.operator.post(f"/runs/{handle.id}/stop", reason="Enough")
     assert handle.wait("stopped") and not processes_with("sleep 90913")
     assert cast.operator.post(f"/runs/{handle.id}/pause").status_code == 409
+    assert "is stopped" in cast.owner.post(f"/runs/{handle.id}/fork", turn_id=handle.turn.id).text
 
 
 def test_a_pause_keeps_what_an_approved_command_froze_frozen_until_that_ends(cast, server):

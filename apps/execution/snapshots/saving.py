@@ -33,7 +33,7 @@ def take_snapshot(lease: Lease, occasion: Occasion) -> None:
     snapshot = Snapshot(run_id=run.id, occasion=occasion, pack_ids=list(previous.pack_ids) if previous else [])
     try:
         found = scan(areas, earlier, sandboxes.digests, lease.check)
-        sandboxes.digests = found.digests
+        sandboxes.digests = {} if had_processes else found.digests  # a write through a mapping can leave no trace
     except TooLarge as error:
         found, snapshot.has_files, snapshot.pack_ids = Scan(), False, []
         snapshot.problem = f"The run's files were not saved, because {error}."
