@@ -1,6 +1,6 @@
 """Reading and saving a project's groups of settings."""
 
-from collections.abc import Iterable
+from collections import defaultdict
 from typing import Annotated, ClassVar, Self
 
 from django.db import transaction
@@ -24,14 +24,14 @@ class Document(BaseModel):
 
     @classmethod
     def of(cls, project_id: str) -> Self:
-        return cls.of_each([project_id])[project_id]
+        row = ProjectDocument.objects.filter(project_id=project_id, name=cls.name).values_list("content", flat=True)
+        return cls.model_validate(next(iter(row), {}))
 
     @classmethod
-    def of_each(cls, project_ids: Iterable[str]) -> dict[str, Self]:
-        found = dict.fromkeys(project_ids, cls())
-        for row in ProjectDocument.objects.filter(project_id__in=list(found), name=cls.name):
-            found[row.project_id] = cls.model_validate(row.content)
-        return found
+    def of_all(cls) -> defaultdict[str, Self]:
+        """By project id. It lists only the projects that have saved one."""
+        rows, default = ProjectDocument.objects.filter(name=cls.name).values_list("project_id", "content"), cls()
+        return defaultdict(lambda: default, {project_id: cls.model_validate(content) for project_id, content in rows})
 
     @transaction.atomic
     def save(self, *, access: Access, project_id: str) -> None:

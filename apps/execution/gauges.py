@@ -29,12 +29,10 @@ class Gauges:
                 record_sandbox_time(sandboxes)
 
     def measure_disk(self) -> None:
-        now = time.monotonic()
-        in_use = [each for each in self._host.runs if each.live or each.used_at > self._due.get(each, 0) - DISK_SECONDS]
-        due = [sandboxes for sandboxes in in_use if self._due.get(sandboxes, 0) <= now]
-        limits = Limits.of_each({sandboxes.project_id for sandboxes in due})
-        for sandboxes in due:
-            if most := limits[sandboxes.project_id].disk_mb:
+        now, limits = time.monotonic(), Limits.of_all()
+        for sandboxes in self._host.runs:
+            most, due = limits[sandboxes.project_id].disk_mb, self._due.get(sandboxes, 0)
+            if most and due <= now and (sandboxes.live or sandboxes.used_at > due - DISK_SECONDS):
                 with surviving("measuring a workspace"):
                     began, size = time.monotonic(), self._host.backend.disk_bytes(sandboxes.run_id)
                     self._due[sandboxes] = began + max(DISK_SECONDS, (time.monotonic() - began) * REST_FACTOR)

@@ -64,8 +64,10 @@ class Keeper:
         here = Run.objects.filter(host_id=host.id, environment_state__in=has_files, **only)
         asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
         idle = here.filter(~Exists(asking), state__in=RESTING_STATES)
-        rows = list(idle.values_list("id", "project_id", "used_at", "expiry_minutes", "snapshot_failed", "is_warm"))
-        limits = Limits.of_each({row[1] for row in rows})
+        limits = Limits.of_all()
+        soonest = now - timedelta(seconds=min(each.idle_seconds for each in (Limits(), *limits.values())))
+        idle = idle.filter(Q(used_at__lte=soonest) | Q(expiry_minutes__isnull=False))
+        rows = idle.values_list("id", "project_id", "used_at", "expiry_minutes", "snapshot_failed", "is_warm")
         due = [
             run_id
             for run_id, project_id, used_at, minutes, is_unsaveable, is_warm in rows

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 
 from django.conf import settings
@@ -28,7 +29,7 @@ from apps.runs.turns import requeue
 from apps.runs.writer import writing
 from apps.vault.models import Credential
 
-POLL_SECONDS = 1
+POLL_SECONDS, SLOW_POLL_SECONDS = 1, 2
 RECORD_SECONDS = 0.1
 
 
@@ -37,6 +38,9 @@ class Watch:
         self._host = host
         self._hinted, self._asked = threading.Event(), threading.Event()
         self._stops, self._pauses = Errands("stopping"), Errands("pausing")
+        self._newest: object = None
+        self._policies: dict[str, int] = {}  # the newest of each project
+        self._credentials: dict[str, datetime] = {}
         self._ended: dict[str, RunSandboxes] = {}
 
     def start(self) -> None:
@@ -45,9 +49,10 @@ class Watch:
         urgent = (self._stop_and_pause, reaper.remove_deleted, self._kill_cancelled, self._tend_leases)
         self._repeat("watch", self._hinted, POLL_SECONDS, *urgent)
         tidying = (self._enforce_boundaries, host.end_resting_runs, self._end_idle_runs, self._resume_abandoned)
-        self._repeat("tidy", threading.Event(), POLL_SECONDS, *tidying, Keeper(host).tend)
+        self._repeat("tidy", threading.Event(), POLL_SECONDS, *tidying)
+        self._repeat("keeper", threading.Event(), SLOW_POLL_SECONDS, Keeper(host).tend)
         self._repeat("reaper", threading.Event(), POLL_SECONDS, reaper.remove_left_behind)
-        self._repeat("gauges", threading.Event(), POLL_SECONDS, gauges.record_time, gauges.measure_disk)
+        self._repeat("gauges", threading.Event(), SLOW_POLL_SECONDS, gauges.record_time, gauges.measure_disk)
         self._repeat("recorder", threading.Event(), RECORD_SECONDS / 2, self._record_output)
         self._repeat("examine", self._asked, POLL_SECONDS, Examiner(self._host, self._asked).examine_requests)
         answerer = Answerer(self._host.id, partial(answer, self._host))
@@ -129,8 +134,16 @@ class Watch:
         for sandboxes in runs.values():
             sandboxes.check_protection()
         newest = (PolicyVersion.objects.aggregate(id=Max("id")), Credential.objects.aggregate(at=Max("updated_at")))
-        for run in Run.objects.filter(id__in=[id for id, sandboxes in runs.items() if sandboxes.checked_at != newest]):
-            runs[run.id].narrow_to(Terms.of(run, boundary_of(run)), checked_at=newest)
+        if newest != self._newest:  # only then is it worth asking whose it is
+            policies = PolicyVersion.objects.values_list("project_id").annotate(Max("id"))
+            credentials = Credential.objects.values_list("vault__project_id").annotate(Max("updated_at"))
+            self._newest, self._policies, self._credentials = newest, dict(policies), dict(credentials)
+        terms = {
+            id: (self._policies.get(each.project_id), self._credentials.get(each.project_id))
+            for id, each in runs.items()
+        }
+        for run in Run.objects.filter(id__in=[id for id, each in runs.items() if each.checked_at != terms[id]]):
+            runs[run.id].narrow_to(Terms.of(run, boundary_of(run)), checked_at=terms[run.id])
 
     def _end_idle_runs(self) -> None:
         while self._host.end_one_idle_run():

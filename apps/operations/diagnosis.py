@@ -20,7 +20,10 @@ from apps.policy.actions import ActionKind
 from apps.runs.models import ACTIVE_STATES, RESTING_STATES, CallStatus, Run, RunState, ToolCall
 
 TROUBLE_LASTS = timedelta(days=1)
-PLAIN_COLUMNS = [field.name for field in Run._meta.concrete_fields if not field.name.startswith("sealed_")]
+COLUMNS = (
+    *("project_id", "state", "state_since", "environment_state", "host_id", "is_pinned", "is_frozen"),
+    *("active_turn_id", "model_heard_at", "awaited_call_id", "repeats", "needs_results"),
+)
 BUDGETS = {
     "session_budget_exceeded": "It has reached its own spend limit.",
     "project_spend_limit_exceeded": "It has reached one of the project's spend limits.",
@@ -45,11 +48,9 @@ def findings() -> Iterator[Finding]:
         elif host.answers and host.is_low_on_disk:
             free = filesizeformat(host.free_bytes)
             yield Finding(Cause.LOW_DISK, f"The worker {host.label} has {free} of disk left.", host.id)
-    runs = list(Run.objects.filter(state__in=(*ACTIVE_STATES, RunState.STOPPING)).only(*PLAIN_COLUMNS))
-    examination = _Examination(runs, hosts)
-    for run in runs:
-        if found := next(examination.of(run), None):
-            yield Finding(found.cause, found.message, found.subject_id, run.id, run.project_id)
+    runs = list(Run.objects.filter(state__in=(*ACTIVE_STATES, RunState.STOPPING)).only(*COLUMNS))
+    if runs:
+        yield from _Examination(runs, hosts).findings()
     troubled = Run.objects.exclude(trouble="").filter(state__in=RESTING_STATES)
     recent = troubled.filter(state_since__gt=timezone.now() - TROUBLE_LASTS)
     for run_id, project_id, code in recent.values_list("id", "project_id", "trouble"):
@@ -60,9 +61,8 @@ def findings() -> Iterator[Finding]:
 
 class _Examination:
     def __init__(self, runs: list[Run], hosts: dict[str, Host]) -> None:
-        self._hosts, self._now = hosts, timezone.now()
-        project_ids = {run.project_id for run in runs}
-        self._thresholds, self._limits = Thresholds.of_each(project_ids), Limits.of_each(project_ids)
+        self._runs, self._hosts, self._now = runs, hosts, timezone.now()
+        self._thresholds, self._limits = Thresholds.of_all(), Limits.of_all()
         self._running = Counter(run.project_id for run in runs if run.state == RunState.RUNNING)
         awaited = [run.awaited_call_id for run in runs if run.state == RunState.RUNNING]
         calls = ToolCall.objects.filter(id__in=awaited, status=CallStatus.RUNNING)
@@ -71,7 +71,12 @@ class _Examination:
         oldest = pending.values("run_id").annotate(first=Min("id"), at=Min("created_at"))
         self._asked = {row["run_id"]: (row["first"], row["at"]) for row in oldest}
 
-    def of(self, run: Run) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Finding]:
+        for run in self._runs:
+            if found := next(self._of(run), None):
+                yield Finding(found.cause, found.message, found.subject_id, run.id, run.project_id)
+
+    def _of(self, run: Run) -> Iterator[Finding]:
         """The most basic cause comes first."""
         most, host = self._thresholds[run.project_id], self._hosts.get(run.host_id)
         is_lost, label = self._has_lost_its_host(run, host, most), host.label if host else "that had it"

@@ -41,7 +41,13 @@ def revive_stalled() -> None:
     _each(Run.objects.filter(state__in=[RunState.QUEUED, RunState.RUNNING], due_at__lte=timezone.now()), revive)
 
 
-def offer_stranded() -> None:
+def tend_stranded() -> None:
+    if _on_absent_hosts().filter(state__in=[RunState.QUEUED, RunState.WAITING, RunState.STOPPING]).exists():
+        _offer_stranded()
+        _settle_stops()
+
+
+def _offer_stranded() -> None:
     """To the other hosts. One that waits and would lose files stays for now, in case its host returns."""
 
     def offer(writer: RunWriter) -> None:
@@ -56,7 +62,7 @@ def offer_stranded() -> None:
         _each(_on_absent_hosts().filter(Q(state=RunState.QUEUED) | is_saved, is_pinned=False), offer)
 
 
-def settle_stops() -> None:
+def _settle_stops() -> None:
     """A host that exited in order has checked that it left no process."""
 
     def settle(writer: RunWriter) -> None:
@@ -70,7 +76,7 @@ def settle_stops() -> None:
 
 def end_overlong_turns() -> None:
     running = Run.objects.filter(state=RunState.RUNNING).exclude(active_turn_id="")
-    for project_id, limits in Limits.of_each(running.values_list("project_id", flat=True)).items():
+    for project_id, limits in Limits.of_all().items():
         if seconds := limits.turn_seconds:
             _each(running.filter(project_id=project_id), partial(_end_if_over, seconds))
 
