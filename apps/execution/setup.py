@@ -66,10 +66,14 @@ def prepare_environment(lease: Lease) -> bool:
 def _has_turn(lease: Lease) -> bool:
     if not lease.run.active_turn_id:
         with lease.writing() as writer:
-            if not writer.run.active_turn_id:
-                writer.run.due_at = None
-                writer.set_state(RunState.IDLE)
+            _rest_unless_asked(writer)
     return bool(lease.run.active_turn_id)
+
+
+def _rest_unless_asked(writer: RunWriter) -> None:
+    if not writer.run.active_turn_id:
+        writer.run.due_at = None
+        writer.set_state(RunState.IDLE)
 
 
 def _start_over(lease: Lease) -> None:
@@ -233,8 +237,10 @@ class _Setup:
             writer.emit(EventKind.ENVIRONMENT_READY)
             if run.active_turn_id:
                 turns.mark_started(writer)
-        if run.needs_snapshot:
-            take_snapshot(self._lease, Occasion.SETUP)
+            if not run.needs_snapshot:
+                _rest_unless_asked(writer)
+                return bool(run.active_turn_id)
+        take_snapshot(self._lease, Occasion.SETUP)
         return _has_turn(self._lease)
 
     def _protected_roots(self, tree: Tree) -> list[str]:

@@ -39,7 +39,7 @@ def stores_nothing(cast, server):
         ({"surprise": 1}, "surprise", "does not support"),
         ({"agent_id": "a"}, "agent_id", "does not support"),
         ({"review": "manual"}, "review", "auto_review"),
-        ({"spend_control": {"limit": 5}}, "spend_control", "does not support"),
+        ({"spend_control": {"limit": -5}}, "spend_control.limit", "greater than"),
         ({"sandgate": {"workspace": {}}}, "sandgate.workspace.entries", "required"),
         ({"sandgate": {"backend": "docker"}}, "sandgate.backend", "bubblewrap"),
         (agent(tools=[{"type": "mcp", "server_label": "x"}]), "agent.tools[0]", "'mcp'"),

@@ -38,7 +38,7 @@ def test_a_run_is_not_shown_as_stopped_until_its_host_has_checked(cast, server):
     try:
         assert stop(cast, handle).json()["state"] == "stopping"
         assert processes_with("sleep 90502")
-        assert "has not confirmed" in cast.operator.web.get(f"/runs/{handle.id}/").text
+        assert "No process is left: unconfirmed" in cast.operator.web.get(f"/runs/{handle.id}/").text
     finally:
         os.kill(worker, signal.SIGCONT)
     handle.wait("stopped")

@@ -120,7 +120,8 @@ def test_rotation_expiry_and_revocation_apply_to_a_running_process(cast, server,
     credentials.delete(**ids)
     assert next_logins().pop().startswith("Bearer sandgate_placeholder_")
     assert not (server.data / "keys" / credential.id).exists()
-    handle.cancel()
+    cast.operator.post(f"/runs/{handle.id}/stop", reason="It would go on calling during the next test")
+    handle.wait("stopped")
 
 
 def test_a_credential_can_ask_on_its_first_use_in_each_run(cast, upstream, secret):
