@@ -32,7 +32,7 @@ class AlertOut(BaseModel):
 
     @classmethod
     def of(cls, alert: Alert) -> "AlertOut":
-        return cls(**{name: getattr(alert, name) or None for name in cls.model_fields})
+        return cls(**{name: getattr(alert, name) or None for name in cls.model_fields} | {"message": alert.message})
 
 
 class StopsRequest(Body):

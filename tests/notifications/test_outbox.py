@@ -39,14 +39,15 @@ def serving(handler):
 
 
 def add(cast, url):
-    return cast.admin.web.post(f"/projects/{cast.project}/notifications/", data={"label": "Reviews", "url": url})
+    channel = {"label": "Reviews", "url": url, "hears": "requests"}
+    return cast.admin.web.post(f"/projects/{cast.project}/notifications/", data=channel)
 
 
 def test_a_request_is_announced_with_retries_and_again_before_it_expires(cast, server):
     hook, mail = serving(Hook), serving(Mail)
     assert add(cast, f"json://127.0.0.1:{hook.server_port}/a-private-token").status_code == 302
     add(cast, f"mailto://127.0.0.1:{mail.server_port}?from=sandgate@example.com&to=team@example.com")
-    approval = cast.owner.start("!echo run-content").pending()
+    approval = cast.owner.start("!echo run-content").rehearsed()
     eventually(lambda: len(hook.received) == 2 and mail.received)
     assert hook.received[0] == hook.received[1] and hook.received[0]["message"] == approval["url"]
     assert "to review" in mail.received[0] and "run-content" not in json.dumps(hook.received + mail.received)
