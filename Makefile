@@ -26,6 +26,7 @@ lint: supported
 bench: supported
 	@$(PYTHON) -m scripts.bootstrap bench
 	$(BIN)/python -m tests.benchmarks.step $(ARGS)
+	$(BIN)/python -m tests.benchmarks.trace
 
 # Needs uv. The lock files hold names and versions only, so they work with any package index.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml

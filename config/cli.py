@@ -7,6 +7,8 @@ from importlib.metadata import version
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
+from config import verify
+
 USAGE = """\
 Usage: sandgate COMMAND [--help]
 
@@ -18,6 +20,8 @@ Usage: sandgate COMMAND [--help]
   backup         back up the database and its keys, into two folders
   restore        restore a backup into an empty data folder
   stop_all       stop every run and refuse new ones, or lift that
+  audit_verify   check the audit log, also against checkpoints that you kept
+  verify         check an erasure's receipt or a run's evidence bundle, offline
   doctor         try the services and a real sandbox, and name each fix
   add_user       add a person or service account to a project
   add_token      print a new API token
@@ -33,6 +37,8 @@ def main() -> None:
         return print(USAGE)
     if sys.argv[1:] in (["version"], ["--version"]):
         return print(f"sandgate {version('sandgate')}")
+    if sys.argv[1] == "verify":
+        return verify.main(sys.argv[2:])
     os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
     try:
         import config.settings  # noqa: F401  (Django would hide this error behind "Unknown command")

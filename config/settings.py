@@ -68,6 +68,12 @@ MODEL_API_KEY = env.str("SANDGATE_MODEL_API_KEY", "")
 MODEL_API = env.str("SANDGATE_MODEL_API", "") or "responses"
 if MODEL_API not in ("responses", "chat"):
     raise ImproperlyConfigured(f"SANDGATE_MODEL_API must be 'responses' or 'chat', not {MODEL_API!r}.")
+MODEL_REGION = env.str("SANDGATE_MODEL_REGION", "").strip()[:50]
+_retention = env.str("SANDGATE_MODEL_RETENTION_DAYS", "").strip()
+if _retention and not _retention.isdecimal():
+    raise ImproperlyConfigured(f"SANDGATE_MODEL_RETENTION_DAYS must be a whole number, not {_retention!r}.")
+MODEL_RETENTION_DAYS = int(_retention) if _retention else None
+REGION = env.str("SANDGATE_REGION", "").strip()[:50]
 LEASE_SECONDS = positive_number("SANDGATE_LEASE_SECONDS", 30)
 WORKER_THREADS = positive_number("SANDGATE_WORKER_THREADS", 32)
 SANDBOX_MEMORY_BYTES = positive_number("SANDGATE_MEMORY_MB", 2048) * 2**20
@@ -99,6 +105,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 INSTALLED_APPS = [
     "apps.launcher",
     "apps.dashboard",
+    "apps.compliance",
     "apps.operations",
     "apps.backups",
     "apps.execution",
@@ -197,7 +204,9 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-CELERY_BEAT_SCHEDULE = {"sweep": {"task": "sweep", "schedule": 2, "options": {"queue": "sweeps", "expires": 4}}}
+CELERY_BEAT_SCHEDULE = {
+    task: {"task": task, "schedule": 2, "options": {"queue": "sweeps", "expires": 4}} for task in ("sweep", "comply")
+}
 
 # People
 

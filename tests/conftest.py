@@ -41,6 +41,7 @@ def server(model, upstream_server, django_db_blocker):
         "SANDGATE_MODEL_API_KEY": MODEL_KEY,
         "SANDGATE_EXTRA_CA_FILE": str(upstream_server.ca_file),
         "SANDGATE_METRICS_TOKEN": "the-metrics-token",
+        "SANDGATE_REGION": settings.REGION,
         "SANDGATE_DRAIN_SECONDS": "1",
         "SANDGATE_REHEARSAL_SECONDS": "5",
         "SANDGATE_AUTO_REVIEW_SECONDS": "5",
@@ -63,6 +64,7 @@ def cast(server):
     logs = [server.data / "logs" / f"{name}.log" for name in ("web", "worker", "beat")]
     sizes = [log.stat().st_size for log in logs]
     yield (people := Cast(server.url))
+    people.stop_what_is_left()
     logged = "".join(log.read_bytes()[size:].decode() for log, size in zip(logs, sizes, strict=True))
     assert people.expects_errors or not logged_errors(logged), "\n".join(logged_errors(logged))
 

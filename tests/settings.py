@@ -9,6 +9,7 @@ os.environ.clear()
 os.environ.update(
     _environment,
     SANDGATE_DATA_DIR=str(scratch_folder() / "data"),
+    SANDGATE_REGION="eu",
     DJANGO_ALLOW_ASYNC_UNSAFE="1",  # Playwright keeps an event loop on the main thread
 )
 

@@ -5,8 +5,9 @@ from django.db import transaction
 from django.http import HttpRequest
 
 from apps.accounts.links import set_password
-from apps.accounts.members import record_for_user
+from apps.accounts.members import find_user, record_for_user
 from apps.accounts.models import User
+from apps.audit.log import SYSTEM
 
 
 class AccountAdapter(DefaultAccountAdapter):
@@ -17,6 +18,12 @@ class AccountAdapter(DefaultAccountAdapter):
         with transaction.atomic():
             super().login(request, user)
             record_for_user("user.signed_in", user, actor=user)
+
+    def authentication_failed(self, request: HttpRequest, **credentials: str) -> None:
+        """A name that isn't anyone's is left out: it may be a password in the wrong field."""
+        if user := find_user(credentials.get("username", "")):
+            with transaction.atomic():
+                record_for_user("user.sign_in_failed", user, actor=SYSTEM)
 
     def set_password(self, user: User, password: str) -> None:
         set_password(user=user, password=password, actor=user)

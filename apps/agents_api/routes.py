@@ -14,11 +14,12 @@ from apps.agents_api.streams import Subscription, stream_response, subscription_
 from apps.compliance.erasure import delete_run
 from apps.core.api import make_api
 from apps.core.errors import BadRequest, NotFound
+from apps.execution.starting import start_run
 from apps.exports import artifacts
 from apps.harness.inputs import submit, update_run
-from apps.runs.creation import create_run
 from apps.runs.models import PAGE_ONLY_KINDS, Item, Run, Turn
-from apps.runs.selectors import artifacts_of, get_artifact, get_run, visible_runs
+from apps.runs.opening import open_run
+from apps.runs.selectors import artifacts_of, get_artifact, visible_runs
 
 api = make_api(auth=BearerToken(), urls_namespace="agents_api", openapi_url=None)
 for routes in (environment_routes, file_routes, vault_routes):
@@ -30,7 +31,7 @@ SESSION = SESSIONS + "/{session_id}"
 @api.post(SESSIONS)
 def create_session(request: TokenRequest, body: bodies.NewSession) -> Any:
     access = request.auth
-    run = create_run(access=access, project_id=access.project_ids()[0], new=requests.new_run(access, body))
+    run = start_run(access=access, project_id=access.project_ids()[0], new=requests.new_run(access, body))
     if body.stream:
         return stream_response(Subscription(run.id, access.user.id, after=0, ends_with_turn=True))
     return resources.session(run)
@@ -46,7 +47,7 @@ def list_sessions(request: TokenRequest, query: Query[OrderedQuery], agent_id: s
 
 @api.get(SESSION)
 def retrieve_session(request: TokenRequest, session_id: str) -> Json:
-    return resources.session(get_run(request.auth, session_id))
+    return resources.session(_run(request, session_id))
 
 
 @api.post(SESSION)
@@ -68,14 +69,14 @@ def update_session(request: TokenRequest, session_id: str, body: bodies.SessionC
 
 @api.delete(SESSION)
 def delete_session(request: TokenRequest, session_id: str) -> Json:
-    removed = delete_run(access=request.auth, run_id=session_id)
-    extra = {"workspace_removed": removed}
+    erasure, removed = delete_run(access=request.auth, run_id=session_id)
+    extra = {"workspace_removed": removed, "erasure_id": erasure.id}
     return {"id": session_id, "object": "agent.session.deleted", "deleted": True, "sandgate": extra}
 
 
 @api.get(SESSION + "/events")
 def stream_events(request: TokenRequest, session_id: str) -> HttpResponse:
-    run = get_run(request.auth, session_id)
+    run = _run(request, session_id)
     return stream_response(subscription_for(run, request.auth.user.id, request.headers.get("Last-Event-ID")))
 
 
@@ -88,29 +89,29 @@ def send_events(request: TokenRequest, session_id: str, body: bodies.Events) -> 
 
 @api.get(SESSION + "/turns")
 def list_turns(request: TokenRequest, session_id: str, query: Query[OrderedQuery]) -> Json:
-    return query.listing(Turn.objects.filter(run=get_run(request.auth, session_id)), resources.turn)
+    return query.listing(Turn.objects.filter(run=_run(request, session_id)), resources.turn)
 
 
 @api.get(SESSION + "/turns/{turn_id}")
 def retrieve_turn(request: TokenRequest, session_id: str, turn_id: str) -> Json:
-    return resources.turn(_turn(get_run(request.auth, session_id), turn_id))
+    return resources.turn(_turn(_run(request, session_id), turn_id))
 
 
 @api.get(SESSION + "/items")
 def list_items(request: TokenRequest, session_id: str, query: Query[OrderedQuery]) -> Json:
-    return _items(Item.objects.filter(run=get_run(request.auth, session_id)), query)
+    return _items(Item.objects.filter(run=_run(request, session_id)), query)
 
 
 @api.get(SESSION + "/turns/{turn_id}/items")
 def list_turn_items(request: TokenRequest, session_id: str, turn_id: str, query: Query[OrderedQuery]) -> Json:
-    return _items(_turn(get_run(request.auth, session_id), turn_id).items.all(), query)
+    return _items(_turn(_run(request, session_id), turn_id).items.all(), query)
 
 
 @api.get(SESSION + "/artifacts")
 def list_artifacts(
     request: TokenRequest, session_id: str, query: Query[OrderedQuery], environment_id: str | None = None
 ) -> Json:
-    run = get_run(request.auth, session_id)
+    run = _run(request, session_id)
     is_other = environment_id not in (None, "", resources.environment_id(run.id))
     page = query.page(artifacts_of(run.id).none() if is_other else artifacts_of(run.id))
     reviews = artifacts.review_states(run, page.rows)
@@ -119,19 +120,19 @@ def list_artifacts(
 
 @api.get(SESSION + "/artifacts/{artifact_id}")
 def retrieve_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> Json:
-    artifact = get_artifact(run := get_run(request.auth, session_id), artifact_id)
+    artifact = get_artifact(run := _run(request, session_id), artifact_id)
     return resources.artifact(artifact, artifacts.review_states(run, [artifact])[artifact.id])
 
 
 @api.delete(SESSION + "/artifacts/{artifact_id}")
 def delete_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> Json:
-    artifacts.delete_artifact(access=request.auth, run=get_run(request.auth, session_id), artifact_id=artifact_id)
+    artifacts.delete_artifact(access=request.auth, run=_run(request, session_id), artifact_id=artifact_id)
     return {"id": artifact_id, "object": "agent.session.artifact.deleted", "deleted": True}
 
 
 @api.get(SESSION + "/artifacts/{artifact_id}/content")
 def download_artifact(request: TokenRequest, session_id: str, artifact_id: str) -> HttpResponseBase:
-    run = get_run(request.auth, session_id)
+    run = _run(request, session_id)
     return artifacts.artifact_response(access=request.auth, run=run, artifact=get_artifact(run, artifact_id))
 
 
@@ -153,3 +154,7 @@ def _items(items: QuerySet[Item], query: OrderedQuery) -> Json:
         items = items.filter(position__lt=anchor) if is_descending else items.filter(position__gt=anchor)
     rows = list(items.order_by("-position" if is_descending else "position")[: query.limit + 1])
     return as_list(resources.items(rows[: query.limit]), len(rows) > query.limit)
+
+
+def _run(request: TokenRequest, session_id: str) -> Run:
+    return open_run(request.auth, session_id, unless_own=True)

@@ -173,7 +173,7 @@ def ask(
     elif run.auto_review and action.kind is ActionKind.NETWORK:  # a call's turn comes once those before it have run
         approval.examination_due = timezone.now()
         announce_on_commit(run.host_id)
-    writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest)
+    writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest, by=subject_id)
     if run.active_turn_id and action.kind is not ActionKind.EXPORT:
         subject = "a setup command" if action.kind is ActionKind.SETUP else shorten(action.summary, 200)
         notice = f"Waiting for a reviewer to decide on: {subject}\n{approval.url}"

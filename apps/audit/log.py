@@ -8,7 +8,8 @@ from typing import Protocol
 from django.db import DataError, IntegrityError, InternalError, ProgrammingError, connection
 from django.utils import timezone
 
-from apps.audit.models import INSTALLATION_KEY, SALT_BYTES, Entry
+from apps.audit.models import INSTALLATION_KEY, Entry
+from apps.audit.offline import SALT_BYTES
 from apps.sealing import keys
 
 
@@ -31,6 +32,7 @@ class _System:
 
 
 SYSTEM: Actor = _System()
+ERASED = "run.erased"  # after a restore it is recorded for a run whose key is gone
 
 
 def record(
@@ -60,7 +62,8 @@ def record(
         exception=exception,
         commitment=hashlib.sha256(salted).hexdigest(),
     )
-    entry.salted_details = salted
+    with contextlib.suppress(keys.KeyGone) if action == ERASED else contextlib.nullcontext():
+        entry.salted_details = salted
     try:
         entry.save(force_insert=True)
     except (IntegrityError, InternalError, ProgrammingError, DataError) as error:

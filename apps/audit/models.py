@@ -2,13 +2,25 @@ import json
 
 import pgtrigger
 from django.db import models
+from django.utils import timezone
 
+from apps.audit.offline import SALT_BYTES
 from apps.core.ids import Identified
+from apps.sealing import keys
 from apps.sealing.fields import Sealed
 from apps.sealing.keys import KeyGone
 
 INSTALLATION_KEY = "audit"
-SALT_BYTES = 32
+
+
+def _append_only() -> pgtrigger.Trigger:
+    return pgtrigger.Trigger(
+        name="append_only",
+        when=pgtrigger.Before,
+        operation=pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate,
+        level=pgtrigger.Statement,
+        func="RAISE EXCEPTION 'The audit log is append-only';",
+    )
 
 
 class Entry(Identified):
@@ -35,13 +47,13 @@ class Entry(Identified):
     class Meta:
         indexes = [models.Index(fields=["project_id", "id"]), models.Index(fields=["run_id", "id"])]
         triggers = [
+            _append_only(),
             pgtrigger.Trigger(
-                name="append_only",
-                when=pgtrigger.Before,
-                operation=pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate,
-                level=pgtrigger.Statement,
-                func="RAISE EXCEPTION 'The audit log is append-only';",
-            )
+                name="queue_for_the_tree",
+                when=pgtrigger.After,
+                operation=pgtrigger.Insert,
+                func="INSERT INTO audit_unsequenced (entry_id) VALUES (NEW.id); RETURN NULL;",
+            ),
         ]
 
     @property
@@ -49,12 +61,17 @@ class Entry(Identified):
         return self.run_id or INSTALLATION_KEY
 
     @property
-    def details(self) -> dict[str, object] | None:
-        """None once the run is erased."""
+    def opening(self) -> bytes | None:
+        """What its commitment is the hash of. None once the run is erased."""
         try:
-            return json.loads(self.salted_details[SALT_BYTES:])
+            keys.load(self.key_id)
+            return self.salted_details or b""
         except KeyGone:
             return None
+
+    @property
+    def details(self) -> dict[str, object] | None:
+        return json.loads(opening[SALT_BYTES:]) if (opening := self.opening) else None
 
     def canonical(self) -> bytes:
         """The bytes that stand for this entry in a proof. A version's encoding never changes."""
@@ -62,3 +79,27 @@ class Entry(Identified):
         time = self.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         fields = [self.version, self.id, time, self.action, *ids, self.exception, self.commitment]
         return json.dumps(fields, separators=(",", ":")).encode()
+
+
+class Unsequenced(models.Model):
+    """An entry that isn't in the tree yet. A trigger adds it, so writers share no lock and make no second query."""
+
+    entry_id = models.CharField(max_length=40, db_collation="C")
+
+
+class Leaf(models.Model):
+    index = models.BigIntegerField(primary_key=True)
+    entry_id = models.CharField(max_length=40, db_collation="C", unique=True)
+    hashes = models.BinaryField()  # of the subtrees that it completes
+
+    class Meta:
+        triggers = [_append_only()]
+
+
+class Checkpoint(models.Model):
+    size = models.BigIntegerField(primary_key=True)
+    note = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        triggers = [_append_only()]

@@ -1,5 +1,6 @@
 """A key backup is three lines: a header, the keys, and the SHA-256 of those two."""
 
+import contextlib
 import hashlib
 import os
 from pathlib import Path
@@ -59,13 +60,34 @@ def read(path: Path) -> tuple[Header, dict[str, bytes]]:
         raise BackupError(f"{path} holds keys that this version of Sandgate can't read.") from None
 
 
+def files_in(folder: Path) -> list[Path]:
+    with contextlib.suppress(OSError):  # it may not be mounted
+        return [path for path in folder.glob(f"sandgate-*{SUFFIX}") if path.is_file()]
+    return []
+
+
+def replace(path: Path, header: Header, secrets: dict[str, bytes]) -> None:
+    """The old file is overwritten once the new one has its name."""
+    (draft := path.with_suffix(".partial")).unlink(missing_ok=True)
+    with path.open("r+b") as old:
+        write(draft, header, secrets)
+        draft.replace(path)
+        sync_folder(path.parent)
+        _overwrite(old)
+
+
 def destroy(path: Path) -> None:
     with path.open("r+b") as file:
-        file.write(bytes(path.stat().st_size))
-        file.flush()
-        os.fsync(file.fileno())
+        _overwrite(file)
     path.unlink(missing_ok=True)
+    path.with_suffix(".partial").unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def _overwrite(file: BinaryIO) -> None:
+    file.write(bytes(os.fstat(file.fileno()).st_size))
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _checksum(content: bytes) -> bytes:

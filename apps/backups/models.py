@@ -23,6 +23,8 @@ class KeyBackup(Identified):
         return f"sandgate-{self.created_at:%Y%m%d-%H%M%S}-{self.id[-6:]}"
 
 
-def last_expiry() -> datetime | None:
+def last_expiry(before: datetime | None = None) -> datetime | None:
     """Of the key backups that may still exist, which include expired ones that could not be pruned."""
-    return KeyBackup.objects.filter(pruned_at=None).aggregate(last=models.Max("expires_at"))["last"]
+    return KeyBackup.objects.filter(pruned_at=None, created_at__lte=before or timezone.now()).aggregate(
+        last=models.Max("expires_at")
+    )["last"]

@@ -1,6 +1,5 @@
 """Destroying key backups at the end of their lifetime, which is what makes an erasure reach old data backups."""
 
-import contextlib
 import logging
 from datetime import timedelta
 from pathlib import Path
@@ -12,6 +11,7 @@ from django.utils import timezone
 from apps.audit import log as audit
 from apps.backups import key_file
 from apps.backups.models import KeyBackup
+from apps.backups.scrubbing import changing_key_files
 
 logger = logging.getLogger(__name__)
 RETRY_AFTER = timedelta(hours=1)
@@ -28,17 +28,11 @@ def prune(*also: Path) -> list[Path]:
     due = list(due_backups())
     KeyBackup.objects.filter(id__in=[row.id for row in due]).update(checked_at=timezone.now())
     folders = {*also, *(Path(row.folder) for row in due)}
-    files = [path for folder in folders for path in _key_files(folder)]
+    files = [path for folder in folders for path in key_file.files_in(folder)]
     pruned = [path for path in files if _prune_if_expired(path)]
     for row in KeyBackup.objects.filter(id__in=[row.id for row in due if not row.checked_at], pruned_at=None):
         logger.warning("The keys of %s have expired, but could not be pruned from %s", row.id, row.folder)
     return pruned
-
-
-def _key_files(folder: Path) -> list[Path]:
-    with contextlib.suppress(OSError):  # it may not be mounted
-        return [path for path in folder.glob(f"sandgate-*{key_file.SUFFIX}") if path.is_file()]
-    return []
 
 
 def _prune_if_expired(path: Path) -> bool:
@@ -46,7 +40,8 @@ def _prune_if_expired(path: Path) -> bool:
         header = key_file.read_header(path)
         if header is None or header.expires_at > timezone.now():
             return False
-        key_file.destroy(path)
+        with changing_key_files():
+            key_file.destroy(path)
     except OSError:
         return False
     with transaction.atomic():

@@ -1,5 +1,6 @@
 """Restoring a backup. The database's part is one transaction, so a failure leaves it empty."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +12,7 @@ from django.db.migrations.loader import MigrationLoader
 
 from apps.audit import log as audit
 from apps.audit.log import Actor
-from apps.backups import data_file, key_file
+from apps.backups import data_file, erasure_list, key_file
 from apps.backups.errors import BackupError
 from apps.backups.settling import settle_runs
 from apps.sealing import keys
@@ -25,9 +26,10 @@ class Source:
     manifest: data_file.Manifest
     secrets: dict[str, bytes]
     keys_expire_at: datetime
+    erasures: list[erasure_list.Erased]
 
 
-def open_source(data: Path, key_path: Path) -> Source:
+def open_source(data: Path, key_path: Path, erasure_lists: Sequence[Path] = ()) -> Source:
     if data.is_dir():
         raise BackupError(f"{data} is a folder. Name one of the {data_file.SUFFIX} files in it.")
     manifest = data_file.read_manifest(data)
@@ -43,7 +45,16 @@ def open_source(data: Path, key_path: Path) -> Source:
     known = MigrationLoader(None).disk_migrations
     if set(manifest.migrations) - {name for key, migration in known.items() for name in (key, *migration.replaces)}:
         raise data_file.too_new(manifest)
-    return Source(data, manifest, secrets, header.expires_at)
+    beside = key_path.with_name(erasure_list.NAME)
+    if not (lists := [*erasure_lists, *[beside] * beside.exists()]):
+        raise BackupError(
+            f"There is no {beside}, so erased runs could come back. Name the newest list with --erasures: it is also "
+            f"state/{erasure_list.NAME} in the old data folder. To go on without one, give --erasures /dev/null."
+        )
+    erasures = list({each.model_dump_json(): each for path in lists for each in erasure_list.read(path)}.values())
+    erased = {key_id for each in erasures for key_id in each.key_ids}
+    kept = {key_id: secret for key_id, secret in secrets.items() if key_id not in erased}
+    return Source(data, manifest, kept, header.expires_at, erasures)
 
 
 def require_empty_folder(source: Source) -> None:
@@ -53,8 +64,8 @@ def require_empty_folder(source: Source) -> None:
         raise BackupError(f"The data folder {settings.DATA.root} is not empty. Set SANDGATE_DATA_DIR to a new one.")
 
 
-def restore(source: Source, *, actor: Actor) -> int:
-    """Returns how many runs were at work when the backup was taken."""
+def restore(source: Source, *, actor: Actor, repeat_erasures: Callable[[], None]) -> int:
+    """Returns how many runs were at work when the backup was taken. `repeat_erasures` hides whatever has no key."""
     if connection.introspection.table_names():
         where = "in DATABASE_URL" if settings.EXTERNAL_DATABASE_URL else f"in {settings.DATA.root}"
         raise BackupError(f"The database {where} is not empty. Restore into a new one, before starting Sandgate on it.")
@@ -63,14 +74,17 @@ def restore(source: Source, *, actor: Actor) -> int:
         try:
             for key_id in missing:
                 keys.create(key_id, source.secrets[key_id])
-            return _fill(source, actor)
+            _fill(source, actor)
+            erasure_list.merge_into(erasure_list.own_path(), source.erasures)
+            repeat_erasures()
+            return settle_runs(taken_at=source.manifest.created_at, actor=actor)
         except BaseException:
             for key_id in missing:
                 keys.destroy(key_id)
             raise
 
 
-def _fill(source: Source, actor: Actor) -> int:
+def _fill(source: Source, actor: Actor) -> None:
     with connection.cursor() as cursor:
         cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0")
     _migrate(only=set(source.manifest.migrations))
@@ -78,7 +92,6 @@ def _fill(source: Source, actor: Actor) -> int:
     connection.check_constraints()
     _migrate()
     audit.record("backup.restored", actor=actor, project_id="", subject_id=source.manifest.backup_id)
-    return settle_runs(taken_at=source.manifest.created_at, actor=actor)
 
 
 def _migrate(only: set[tuple[str, str]] | None = None) -> None:

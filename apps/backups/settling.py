@@ -6,7 +6,7 @@ from django.db.models import Q
 
 from apps.audit.log import Actor
 from apps.execution.endings import abandon_work, cancel_turn, end_turn, rest
-from apps.execution.models import Host, Leftover
+from apps.execution.models import Host
 from apps.execution.placement import leave_host
 from apps.execution.stopping import close_unchecked
 from apps.runs.models import ACTIVE_STATES, Run, RunState, TurnStatus
@@ -21,7 +21,6 @@ NOTICE = (
 def settle_runs(*, taken_at: datetime, actor: Actor) -> int:
     """Returns how many were at work."""
     Host.objects.all().delete()
-    Leftover.objects.all().delete()
     cancelled = 0
     for run_id in Run.objects.filter(Q(state__in=ACTIVE_STATES) | ~Q(host_id="")).values_list("id", flat=True):
         with writing(run_id) as writer:

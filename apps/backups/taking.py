@@ -15,6 +15,7 @@ from apps.audit.log import Actor
 from apps.backups import data_file, key_file
 from apps.backups.errors import BackupError
 from apps.backups.models import KeyBackup
+from apps.backups.scrubbing import scrub
 from apps.core.data_folder import PRIVATE, sync_folder
 from apps.environments.models import FolderRoot
 from apps.runs.models import Tombstone
@@ -48,6 +49,7 @@ def take_backup(*, data_folder: Path, key_folder: Path, key_days: int, actor: Ac
         digest = data_file.sha256(draft)
         header = key_file.Header(kind="sandgate keys", backup_id=row.id, expires_at=row.expires_at, data_sha256=digest)
         key_file.write(backup.keys, header, secrets)
+        scrub(key_folder)  # of what was erased meanwhile
         draft.rename(backup.data)
         sync_folder(data_folder)
     except BaseException:

@@ -1,16 +1,13 @@
-"""A project's limits, thresholds, rates and prices, and what its runs cost."""
+"""A project's prices, and what its runs cost."""
 
 from ninja import Router
 from pydantic import BaseModel
 
 from apps.accounts.models import Role
 from apps.accounts.tokens import TokenRequest
-from apps.budgets.documents import Document
-from apps.budgets.limits import Limits
-from apps.budgets.prices import NewPrice, Rates, set_price
+from apps.budgets.prices import NewPrice, set_price
 from apps.control_api.schemas import Listing
 from apps.insights.costs import Cost, cost_of_month, cost_of_run, first_day_of
-from apps.operations.thresholds import Thresholds
 from apps.runs.selectors import get_run
 
 router = Router()
@@ -20,25 +17,6 @@ class MonthOut(BaseModel):
     total: Cost
     projected_usd: float | None
     days: dict[str, Cost]
-
-
-def _add_routes(kind: type[Document]) -> None:
-    def read(request: TokenRequest, slug: str) -> Document:
-        return kind.of(request.auth.project(slug, Role.OPERATOR).id)
-
-    def replace(request: TokenRequest, slug: str, body: kind) -> Document:  # type: ignore[valid-type]
-        """Omitted keys take their defaults."""
-        document: Document = body
-        document.save(access=request.auth, project_id=request.auth.project(slug).id)
-        return document
-
-    path = "/projects/{slug}/" + kind.name
-    router.get(path, response=kind, operation_id=f"read_{kind.name}", url_name=f"read_{kind.name}")(read)
-    router.put(path, response=kind, operation_id=f"replace_{kind.name}", url_name=f"replace_{kind.name}")(replace)
-
-
-for each in (Limits, Thresholds, Rates):
-    _add_routes(each)
 
 
 @router.get("/projects/{slug}/prices", response=Listing[NewPrice])

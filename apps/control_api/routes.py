@@ -3,11 +3,13 @@
 from django.http import HttpResponse
 from ninja import Query
 
-from apps.accounts.access import readable_audit
 from apps.accounts.tokens import BearerToken, TokenRequest
 from apps.control_api import (
     approval_routes,
+    audit_routes,
     budget_routes,
+    compliance_routes,
+    document_routes,
     operation_routes,
     policy_routes,
     snapshot_routes,
@@ -15,7 +17,6 @@ from apps.control_api import (
 )
 from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import (
-    AuditOut,
     ConnectionOut,
     Listing,
     RunOut,
@@ -31,10 +32,21 @@ from apps.exports.transcript import output_response
 from apps.harness.inputs import retry_turn
 from apps.operations.alerts import with_stuck_reason
 from apps.runs.models import RunState
+from apps.runs.opening import open_run
 from apps.runs.selectors import get_run, model_calls_of, visible_runs
 
 api = make_api(auth=BearerToken(), urls_namespace="control_api", title="Sandgate control API", version="1")
-for routes in (approval_routes, budget_routes, operation_routes, policy_routes, snapshot_routes, workspace_routes):
+for routes in (
+    approval_routes,
+    audit_routes,
+    budget_routes,
+    compliance_routes,
+    document_routes,
+    operation_routes,
+    policy_routes,
+    snapshot_routes,
+    workspace_routes,
+):
     api.add_router("", routes.router)
 
 
@@ -101,12 +113,6 @@ def tool_call_output(request: TokenRequest, run_id: str, call_id: str) -> HttpRe
 def list_connections(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[ConnectionOut]:
     """Oldest first."""
     refuse_other_filters(request.GET)
-    return listing(Connection.objects.filter(run=get_run(request.auth, run_id)), query, ConnectionOut.of)
-
-
-@api.get("/audit", response=Listing[AuditOut])
-def list_audit(request: TokenRequest, query: Query[ControlQuery], run: str | None = None) -> Listing[AuditOut]:
-    """Oldest first."""
-    refuse_other_filters(request.GET, "run")
-    entries = readable_audit(request.auth)
-    return listing(entries.filter(run_id=run) if run else entries, query, AuditOut.of)
+    return listing(
+        Connection.objects.filter(run=open_run(request.auth, run_id, unless_own=True)), query, ConnectionOut.of
+    )

@@ -139,6 +139,17 @@ def create_durably(path: Path, content: bytes) -> None:
     sync_folder(path.parent)
 
 
+def replace_durably(path: Path, content: bytes) -> None:
+    """For a file that only one writes at a time."""
+    draft = path.with_name(f".new-{path.name}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    sync_folder(path.parent)
+
+
 def sync_folder(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:

@@ -1,6 +1,7 @@
 import secrets
 import threading
 import time
+from datetime import datetime
 from typing import Any
 
 from django.db import models
@@ -16,6 +17,11 @@ def new_id(prefix: str) -> str:
     with _lock:
         _last_microsecond = microsecond = max(time.time_ns() // 1000, _last_microsecond + 1)
     return f"{prefix}_{microsecond:013x}{secrets.token_hex(7)}"
+
+
+def first_id_at(prefix: str, moment: datetime) -> str:
+    """It sorts before the ids that were made from then on, and after the others."""
+    return f"{prefix}_{int(moment.timestamp() * 1e6):013x}"
 
 
 class Identified(models.Model):

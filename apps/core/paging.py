@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -44,3 +44,13 @@ def paginate(
         scanned += size
         if scan_limit and scanned >= scan_limit:
             return Page(found, after)
+
+
+def batches(rows: QuerySet[M], size: int = SCAN_BATCH, *, by: str = "pk") -> Iterator[list[M]]:
+    """All rows, in order. It holds no cursor, so the connection can go back to the pool between batches."""
+    rest = rows = rows.order_by(by)
+    while batch := list(rest[:size]):
+        yield batch
+        if len(batch) < size:
+            return
+        rest = rows.filter(**{f"{by}__gt": getattr(batch[-1], by)})

@@ -1,5 +1,6 @@
 """Hygiene for text and bytes that came from outside."""
 
+import codecs
 import re
 import unicodedata
 from typing import Any
@@ -24,6 +25,16 @@ def well_formed_json(value: Any) -> Any:
 
 def decode(data: bytes) -> str:
     return data.decode(errors="replace")
+
+
+def decode_saved(data: bytes) -> str:
+    """A text file, as editors and spreadsheets save one."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
 
 
 def whole_characters(data: bytes) -> bytes:

@@ -33,11 +33,13 @@ class ModelBackedForm(Form, Generic[M]):
                 self.fields[name] = forms.ChoiceField(
                     choices=same(each.value for each in type(field.default)), **options
                 )
+            elif isinstance(field.default, bool):
+                self.fields[name] = forms.BooleanField(**options)
             else:
                 self.fields[name] = forms.CharField(max_length=200, **options)
 
     def clean(self) -> None:
-        given = {name: trimmed(text) for name, text in self.cleaned_data.items() if trimmed(text)}
+        given = {name: text for name, value in self.cleaned_data.items() if (text := trimmed(str(value)))}
         try:
             self.parsed = self._kind.model_validate(given)
         except pydantic.ValidationError as error:

@@ -53,6 +53,10 @@ class Text(forms.CharField):
         return (super().to_python(value) or "").replace("\r\n", "\n")
 
 
+class Day(forms.DateField):
+    widget = forms.DateInput({"type": "date"})
+
+
 class Dollars(forms.DecimalField):
     def __init__(self, **options: Any) -> None:
         super().__init__(required=False, min_value=Decimal("0.01"), max_digits=11, decimal_places=2, **options)

@@ -23,7 +23,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
             "operated": access.project_ids(Role.OPERATOR),
             "halt": halts_of(*access.project_ids()).first(),
             "starts_runs": bool(access.project_ids(Role.MEMBER)),
-            "reads_audit": bool(access.project_ids(Role.COMPLIANCE)),
+            "audited": access.project_ids(Role.COMPLIANCE),
             "oversees": bool(access.project_ids(*OVERSEERS)),
             "administered": access.project_ids(Role.ADMIN),
             "has_many_projects": len(access.roles) > 1,

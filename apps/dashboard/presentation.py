@@ -41,6 +41,11 @@ STATES = {
     "stale": ("neutral", "clock"),
     "cancelled": ("neutral", "slash"),
     "interrupted": ("attention", "alert"),
+    "complete": ("good", "check"),
+    "incomplete": ("bad", "alert"),
+    "open": ("active", "clock"),
+    "overdue": ("bad", "alert"),
+    "closed": ("good", "check"),
 }
 PATCH_LINES = {"+": "added", "-": "removed", "*": "file", "@": "hunk"}
 
@@ -65,6 +70,11 @@ def badge(state: str, label: str = "") -> SafeString:
 def when(moment: datetime) -> SafeString:
     """A script makes it relative, and puts the exact local time on hover."""
     return format_html('<time datetime="{}">{}</time>', moment.isoformat(), moment.strftime("%Y-%m-%d %H:%M UTC"))
+
+
+@register.filter
+def signed_time(text: str) -> datetime:
+    return datetime.fromisoformat(text)
 
 
 @register.filter
@@ -94,6 +104,12 @@ def revealed(text: str) -> SafeString:
     if text.isascii() and text.isprintable():
         return escape(text)
     return mark_safe("".join(_reveal(char) if is_hidden(char) else escape(char) for char in text))
+
+
+@register.filter
+def legible(text: str) -> str:
+    """For a piece of what may be a binary file."""
+    return "".join(char if char.isprintable() and char != "\ufffd" else " " if char.isspace() else "·" for char in text)
 
 
 @register.filter

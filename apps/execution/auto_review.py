@@ -18,6 +18,7 @@ from apps.core.text import shorten
 from apps.execution.metering import record_usage
 from apps.llm.conversation import ModelError, Request, Text, UserMessage
 from apps.llm.endpoints import endpoint_for
+from apps.llm.residency import clear_for_sending
 from apps.runs.content import AgentConfig, Part
 from apps.runs.models import Item, ItemKind
 from apps.runs.selectors import model_calls_of
@@ -53,6 +54,9 @@ def opinion_on(approval: Approval, model: str) -> Opinion:
         return Opinion(
             model=model, rationale="The request is too long for it." if endpoint else "No model endpoint is connected."
         )
+    with writing(approval.run_id) as writer:
+        if why_not := clear_for_sending(writer.run, endpoint):
+            return Opinion(model=model, rationale=why_not)
     connection.close()
     try:
         request = Request(AgentConfig(model=model), INSTRUCTIONS, [], [UserMessage([Part(text=brief)])])

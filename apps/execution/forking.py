@@ -12,8 +12,9 @@ from apps.core.ids import new_id
 from apps.environments.manifest import NewEnvironment
 from apps.execution.recording import SANDBOX_ENDED
 from apps.execution.snapshots.index import snapshots_of
+from apps.execution.starting import start_run
 from apps.policy.document import ApprovalPolicy, SandboxMode
-from apps.runs.creation import NewRun, create_run
+from apps.runs.creation import NewRun
 from apps.runs.models import (
     CallStatus,
     EnvironmentState,
@@ -55,7 +56,7 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
         raise Conflict("This turn hasn't ended yet.")
     snapshot = _snapshot_after(source, turn, end) if source.has_sandbox else None
     with transaction.atomic():
-        fork = create_run(access=access, project_id=source.project_id, new=_like(source))
+        fork = start_run(access=access, project_id=source.project_id, new=_like(source))
         try:
             with writing(fork.id) as writer:
                 _copy_transcript(writer, source, end.position)

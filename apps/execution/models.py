@@ -21,6 +21,7 @@ class Host(models.Model):
     id = models.CharField(primary_key=True, max_length=40)
     name = models.CharField(max_length=100, blank=True)
     version = models.CharField(max_length=40, blank=True)
+    region = models.CharField(max_length=50, blank=True)
     seen_at = models.DateTimeField(null=True)
     is_draining = models.BooleanField(default=False)  # an operator's wish, which outlasts a restart
     is_closing = models.BooleanField(default=False)

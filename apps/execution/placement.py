@@ -10,6 +10,7 @@ from apps.core.hints import announce_on_commit
 from apps.egress.ledger import close_leftovers
 from apps.execution.models import Host, Leftover, serving_hosts
 from apps.execution.recording import SANDBOX_ENDED
+from apps.llm.residency import Residency
 from apps.policy.actions import ActionKind
 from apps.runs import calls
 from apps.runs.models import CallStatus, EventKind, Run, RunState
@@ -24,6 +25,12 @@ def host_of(run: Run) -> Host | None:
     return Host.objects.timed().filter(id=run.host_id).first()
 
 
+def permitted_hosts(run: Run) -> list[Host]:
+    """Those that serve, in a region that its project allows, the least busy first."""
+    residency = Residency.of(run.project_id)
+    return [host for host in serving_hosts().order_by("sandboxes") if residency.allows(host.region)]
+
+
 def may_leave(run: Run, host: Host | None) -> bool:
     """After an orderly exit it waits only if it would lose files, because the worker may just be restarting."""
     if run.is_pinned:
@@ -35,7 +42,7 @@ def leave_host(writer: RunWriter) -> None:
     """Call this once none of its processes can be alive there."""
     run = writer.run
     end_what_ran(writer)
-    if Host.objects.filter(id=run.host_id).exists():
+    if run.host_id:  # even a removed one: its disk is a copy that a receipt must name
         Leftover.objects.get_or_create(host_id=run.host_id, run_id=run.id, placement=run.placement)
         announce_on_commit(run.host_id)
     run.placement += 1
@@ -55,7 +62,7 @@ def find_host_for_files(writer: RunWriter) -> None:
     if run.host_id and (run.may_have_unsaved_files or not may_leave(run, host_of(run))):
         return
     if run.state not in (RunState.RUNNING, RunState.STOPPING):
-        if (host := serving_hosts().order_by("sandboxes").first()) is None:
+        if (host := next(iter(permitted_hosts(run)), None)) is None:
             raise Unavailable("No worker is running that could open this run's files. Try again in a moment.")
         move_to(writer, host.id)
 

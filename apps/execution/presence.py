@@ -65,6 +65,7 @@ class Presence:
         host, began, free = self._host, time.monotonic(), shutil.disk_usage(settings.DATA.runs).free
         report = {
             **self._identity,
+            "region": settings.REGION,
             "seen_at": Now(),
             "is_closing": host.is_closing,
             "slots": settings.WORKER_THREADS,

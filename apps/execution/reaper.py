@@ -38,7 +38,8 @@ class Reaper:
     def _remove(self, run_id: str) -> None:
         if self._host.halt(run_id) == 0:
             self._host.backend.remove_workspace(run_id)
-            Tombstone.objects.filter(run_id=run_id).update(workspace_removed=True)
+            if run_id not in self._host.backend.present_runs():
+                Tombstone.objects.filter(run_id=run_id).update(workspace_removed=True)
 
     def _discard_orphans(self) -> None:
         present = self._host.backend.present_runs()

@@ -14,7 +14,7 @@ from apps.core.downloads import download
 from apps.core.errors import Forbidden, NotFound
 from apps.exports.previews import PREVIEW_BYTES, Preview, preview_of
 from apps.runs.models import Artifact, EventKind, Run
-from apps.runs.selectors import boundary_of, get_artifact, require_may_delete
+from apps.runs.selectors import boundary_of, get_artifact, require_may_delete, require_not_held
 from apps.runs.writer import writing
 from apps.sealing import blobs
 
@@ -75,6 +75,7 @@ def delete_artifact(*, access: Access, run: Run, artifact_id: str) -> None:
     require_may_delete(access, run)
     with writing(run.id) as writer:
         artifact = get_artifact(run, artifact_id)
+        require_not_held(writer.run)
         artifact.is_deleted, artifact.sealed_path = True, b""
         writer.save(artifact)
         blobs.delete(artifact.id)

@@ -3,6 +3,7 @@
 import contextlib
 import zlib
 
+from django.conf import settings
 from django.db import connection
 
 from apps.budgets.limits import Limits
@@ -11,7 +12,8 @@ from apps.execution.endings import abandon_drafts
 from apps.execution.host import LocalHost
 from apps.execution.lease import Lease
 from apps.execution.models import serving_hosts
-from apps.execution.placement import host_of, may_leave, move_to
+from apps.execution.placement import host_of, may_leave, move_to, permitted_hosts
+from apps.llm.residency import Residency
 from apps.runs.halts import halts_of
 from apps.runs.models import Run, RunState
 from apps.runs.turns import mark_started, wake
@@ -29,6 +31,9 @@ def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
             wake(writer)
         return None
     if host.is_closing or (is_ours and _is_for_the_keeper(host, run)):
+        return None
+    if not is_ours and not Residency.of(run.project_id).allows(settings.REGION):
+        _pass_on(writer)
         return None
     if run.has_sandbox and run.host_id and not is_ours:
         former = host_of(run)
@@ -55,6 +60,12 @@ def wake_next(project_id: str) -> None:
             with contextlib.suppress(NotFound), writing(run_id) as writer:
                 if writer.run.state == RunState.QUEUED:
                     wake(writer)
+
+
+def _pass_on(writer: RunWriter) -> None:
+    """To a host in the right region. With none, the run waits, and operators are told that no worker serves it."""
+    if hosts := permitted_hosts(writer.run):
+        wake(writer, at=hosts[0].id)
 
 
 def _is_for_the_keeper(host: LocalHost, run: Run) -> bool:

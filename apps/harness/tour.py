@@ -1,9 +1,10 @@
 """A first run that needs no model, and shows each part of the job."""
 
 from apps.accounts.access import Access
+from apps.execution.starting import start_run
 from apps.llm import playbook
 from apps.runs.content import AgentConfig, Part, SetupCommand
-from apps.runs.creation import NewEnvironment, NewRun, create_run
+from apps.runs.creation import NewEnvironment, NewRun
 from apps.runs.models import Run
 
 GREETING = b'def greet(name):\n    return f"Helo, {name}!"\n'
@@ -44,4 +45,4 @@ def start_tour(*, access: Access, project_id: str) -> Run:
         title="Tour: fix a test, then ask to commit",
         is_tour=True,
     )
-    return create_run(access=access, project_id=project_id, new=new)
+    return start_run(access=access, project_id=project_id, new=new)

@@ -31,6 +31,7 @@ from apps.harness.tools import tools_for
 from apps.llm import playbook
 from apps.llm.choice import model_for
 from apps.llm.conversation import Model, ModelError, Reply, Request
+from apps.llm.residency import clear_for_sending, endpoint_of
 from apps.runs.content import ItemContent, Part
 from apps.runs.models import EventKind, Item, ItemKind, ItemStatus, Occasion
 from apps.runs.selectors import is_function_call
@@ -94,7 +95,8 @@ class AgentLoop:
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
         self._model_name = lease.run.agent.model  # a change applies from the next turn or wait
-        self._model: Model = model_for(lease.run.project_id, self._model_name)
+        self._endpoint = endpoint_of(lease.run.project_id, self._model_name)
+        self._model: Model = model_for(self._endpoint, self._model_name)
         self._budget = Budget(lease.run, self._model_name)
         self._has_compacted = False  # since the last reply
 
@@ -126,6 +128,8 @@ class AgentLoop:
             requeue(writer)
         elif refusal := self._budget.refusal(run):
             fail_turn(writer, code=refusal[0], message=refusal[1])
+        elif why_not := clear_for_sending(run, self._endpoint):
+            fail_turn(writer, code="invalid_request", message=why_not)
         else:
             self._open_step(writer)
             return self._ask_model

@@ -1,13 +1,12 @@
 from apps.llm import playbook
 from apps.llm.conversation import Model, ModelError
-from apps.llm.endpoints import endpoint_for
+from apps.llm.endpoints import Endpoint
 from apps.llm.remote import RemoteModel
 
 
-def model_for(project_id: str, name: str) -> Model:
+def model_for(endpoint: Endpoint | None, name: str) -> Model:
     if name == playbook.NAME:
         return playbook.Playbook()
-    endpoint = endpoint_for(project_id)
     if endpoint is None:
         raise ModelError(
             "invalid_request",

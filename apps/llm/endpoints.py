@@ -21,6 +21,8 @@ class Endpoint:
     api: str
     api_key: str = field(repr=False)
     default_model: str = ""
+    region: str = ""
+    retention_days: int | None = None
 
     @property
     def address(self) -> str:
@@ -31,12 +33,15 @@ class Endpoint:
 def server_endpoint() -> Endpoint | None:
     if not settings.MODEL_BASE_URL and not settings.MODEL_API_KEY:
         return None
-    return Endpoint(settings.MODEL_BASE_URL or OPENAI_URL, settings.MODEL_API, settings.MODEL_API_KEY)
+    terms = (settings.MODEL_REGION, settings.MODEL_RETENTION_DAYS)
+    return Endpoint(settings.MODEL_BASE_URL or OPENAI_URL, settings.MODEL_API, settings.MODEL_API_KEY, "", *terms)
 
 
 def project_endpoint(project_id: str) -> Endpoint | None:
     own = ProjectEndpoint.objects.filter(project_id=project_id).first()
-    return Endpoint(own.base_url, own.api, own.api_key, own.default_model) if own else None
+    return (
+        Endpoint(own.base_url, own.api, own.api_key, own.default_model, own.region, own.retention_days) if own else None
+    )
 
 
 def endpoint_for(project_id: str) -> Endpoint | None:
@@ -49,10 +54,18 @@ def connect_endpoint(*, project: Project, endpoint: Endpoint, actor: Actor) -> N
     row = ProjectEndpoint(
         project=project, base_url=endpoint.base_url, api=endpoint.api, default_model=endpoint.default_model
     )
+    row.region, row.retention_days = endpoint.region, endpoint.retention_days
     keys.create(row.id)
     row.api_key = endpoint.api_key
     row.save(force_insert=True)
-    audit.record("model.connected", actor=actor, project_id=project.id, address=endpoint.address)
+    audit.record(
+        "model.connected",
+        actor=actor,
+        project_id=project.id,
+        address=endpoint.address,
+        region=endpoint.region,
+        retention_days=endpoint.retention_days,
+    )
 
 
 @transaction.atomic

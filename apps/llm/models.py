@@ -19,6 +19,8 @@ class ProjectEndpoint(Identified):
     base_url = models.CharField(max_length=500)
     api = models.CharField(max_length=20, choices=Api)
     default_model = models.CharField(max_length=200)
+    region = models.CharField(max_length=50, blank=True)
+    retention_days = models.PositiveIntegerField(null=True)  # at the provider
     sealed_api_key = models.BinaryField()
 
     api_key = Sealed[str](str, empty="")

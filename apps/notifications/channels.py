@@ -83,7 +83,9 @@ def add_channel(*, project: Project, label: str, url: str, actor: Actor, hears: 
     if not (notifier := notifier_for(url)):
         raise BadRequest("Apprise can't read this address. Check it against Apprise's page for that service.")
     channel = Channel(project=project, label=label, service=str(notifier[0].service_name))
-    channel.hears_requests, channel.hears_alerts = hears != "alerts", hears != "requests"
+    channel.hears_requests = hears not in ("alerts", "checkpoints")
+    channel.hears_alerts = hears not in ("requests", "checkpoints")
+    channel.checkpoint_due_at = channel.created_at if hears == "checkpoints" else None
     with under_new_key(channel.id):
         channel.url = url
         channel.save(force_insert=True)

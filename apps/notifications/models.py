@@ -17,6 +17,9 @@ class Channel(KeyOwner):
     service = models.CharField(max_length=100)
     hears_requests = models.BooleanField(default=True)
     hears_alerts = models.BooleanField(default=True)
+    # Set only on a channel that keeps the audit log's checkpoints
+    checkpoint_due_at = models.DateTimeField(null=True)
+    checkpoint_size = models.BigIntegerField(default=0)
     delivered_at = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)  # of the latest attempt, if that failed
     sealed_url = models.BinaryField()
@@ -28,6 +31,7 @@ class Topic(models.TextChoices):
     REQUEST = "request"
     REMINDER = "reminder"
     ALERT = "alert"
+    CHECKPOINT = "checkpoint"
     TEST = "test"
 
 
@@ -38,6 +42,6 @@ class Notice(Identified):
 
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
     topic = models.CharField(max_length=20, choices=Topic)
-    subject_id = models.CharField(max_length=40, blank=True)  # for an alert, the name of its cause
+    subject_id = models.CharField(max_length=40, blank=True)  # or an alert's cause, or a checkpoint's size
     attempts = models.PositiveSmallIntegerField(default=0)
     due_at = models.DateTimeField(default=timezone.now, db_index=True)

@@ -10,11 +10,14 @@ from django.db.models.functions import Least
 from django.utils import timezone
 
 from apps.approvals.models import Approval, ApprovalStatus
+from apps.audit.models import Checkpoint
+from apps.audit.tree import newest_checkpoint
 from apps.notifications.channels import notifier_for
 from apps.notifications.models import Channel, Notice, Topic
 
 LATEST_REMINDER = timedelta(hours=1)  # before expiry, or a quarter of the time to decide if that is less
 MAX_ATTEMPTS = 10
+CHECKPOINT_EVERY = timedelta(hours=1)
 FIRST_RETRY, LONGEST_RETRY = timedelta(seconds=4), timedelta(minutes=30)
 SENDING_TIME = timedelta(minutes=2)
 
@@ -41,6 +44,16 @@ def queue_alert(project_id: str | None, cause: str) -> None:
     Notice.objects.bulk_create(Notice(channel=channel, topic=Topic.ALERT, subject_id=cause) for channel in channels)
 
 
+@transaction.atomic
+def queue_checkpoints() -> None:
+    now = timezone.now()
+    for channel in Channel.objects.filter(checkpoint_due_at__lte=now).select_for_update(skip_locked=True):
+        if (newest := newest_checkpoint()) and newest.size != channel.checkpoint_size:
+            channel.notices.create(topic=Topic.CHECKPOINT, subject_id=str(newest.size))
+            channel.checkpoint_size, channel.checkpoint_due_at = newest.size, now + CHECKPOINT_EVERY
+            channel.save(update_fields=["checkpoint_size", "checkpoint_due_at"])
+
+
 def due_notices() -> QuerySet[Notice]:
     return Notice.objects.filter(due_at__lte=timezone.now())
 
@@ -56,7 +69,7 @@ def send_next() -> bool:
         notices.update(due_at=timezone.now() + SENDING_TIME, attempts=F("attempts") + 1)
     waiting = (
         list(batch.values())
-        if first.topic == Topic.ALERT
+        if first.topic in (Topic.ALERT, Topic.CHECKPOINT)
         else list(
             Approval.objects.filter(id__in=batch.values(), status=ApprovalStatus.PENDING).values_list("id", flat=True)
         )
@@ -72,6 +85,9 @@ def _wording(notice: Notice, subjects: list[str]) -> tuple[str, str]:
     slug, inbox = notice.channel.project.slug, f"{settings.PUBLIC_URL}/approvals/"
     if notice.topic == Topic.TEST:
         return f"A test from Sandgate, for {slug}", f"Requests will be announced here. {inbox}"
+    if notice.topic == Topic.CHECKPOINT:
+        note = Checkpoint.objects.get(size=max(map(int, subjects))).note
+        return "Sandgate: a checkpoint of the audit log, to keep", note
     if notice.topic == Topic.ALERT:
         causes = (f"{cause} ({count})" if count > 1 else cause for cause, count in Counter(subjects).items())
         return f"Sandgate alert for {slug}: {', '.join(causes)}", f"{settings.PUBLIC_URL}/operations/"

@@ -14,6 +14,7 @@ from apps.approvals.models import Approval, ApprovalStatus
 from apps.budgets.limits import Limits
 from apps.core.text import spoken_seconds
 from apps.execution.models import Host
+from apps.llm.residency import Residency
 from apps.operations.models import Cause
 from apps.operations.thresholds import Thresholds
 from apps.policy.actions import ActionKind
@@ -131,6 +132,8 @@ class _Examination:
         )
         if not able:
             yield Finding(Cause.NO_WORKER, "No worker serves the queue. Start one, or end a drain.")
+        elif not any(Residency.of(run.project_id).allows(each.region) for each in able):
+            yield Finding(Cause.NO_WORKER, "No worker serves in a region that the project allows.")
         elif not at_once or self._running[run.project_id] < at_once:
             is_busy = all(each.busy_slots >= each.slots for each in able)
             why = "every slot that could take it is busy" if is_busy else "none has taken it, so check Redis"

@@ -12,7 +12,7 @@ from django.db.models import Count, Min, Q
 from apps.accounts.access import Access
 from apps.audit import log as audit
 from apps.core.errors import Conflict, NotFound
-from apps.execution.models import Host, Leftover
+from apps.execution.models import Host
 from apps.execution.stopping import close_unchecked
 from apps.operations.alerts import operated_projects
 from apps.runs.models import EnvironmentState, Run, RunState
@@ -82,7 +82,6 @@ def remove_worker(*, access: Access, host_id: str) -> None:
         if not host.is_gone and not host.has_exited:
             raise Conflict("This worker still holds its lease. End it first.")
         host.delete()
-        Leftover.objects.filter(host_id=host_id).delete()
         _record("worker.removed", access, Host(id=host_id, name=host.name))
     for run_id in Run.objects.filter(host_id=host_id, state=RunState.STOPPING).values_list("id", flat=True):
         with contextlib.suppress(NotFound), writing(run_id) as writer:

@@ -100,7 +100,7 @@ def expire_unused() -> None:
     lifetime = ExpressionWrapper(F("expiry_minutes") * timedelta(minutes=1), DurationField())
     asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
     expiring = Run.objects.filter(
-        ~Exists(asking), expiry_minutes__isnull=False, is_expired=False, state__in=RESTING_STATES
+        ~Exists(asking), expiry_minutes__isnull=False, is_expired=False, is_held=False, state__in=RESTING_STATES
     )
     _each(expiring.filter(used_at__lte=Now() - lifetime), expire_or_pass_on)
 

@@ -8,13 +8,11 @@ from django.utils import timezone
 
 from apps.environments.uploads import delete_expired_uploads
 from apps.execution.duties import surviving
-from apps.notifications.outbox import queue_notices
+from apps.notifications.outbox import queue_checkpoints, queue_notices
 from apps.operations import recovery
 from apps.operations.alerts import update_alerts
 from apps.operations.stops import enforce_halts
 from apps.operations.storage import measure_storage
-from apps.runs.models import Tombstone
-from apps.sealing import keys
 
 STORAGE_SECONDS = 600
 _measured_at = -math.inf
@@ -31,6 +29,7 @@ def sweep() -> None:
         recovery.expire_unused,
         update_alerts,
         queue_notices,
+        queue_checkpoints,
         delete_expired_uploads,
     ]
     if time.monotonic() - _measured_at > STORAGE_SECONDS:
@@ -39,12 +38,4 @@ def sweep() -> None:
     for duty in duties:
         with surviving(duty.__name__):
             duty()
-    for tombstone in Tombstone.objects.filter(key_destroyed=False):
-        with surviving("destroying a key"):
-            destroy_key(tombstone.run_id)
     Session.objects.filter(expire_date__lt=timezone.now()).delete()
-
-
-def destroy_key(deleted_run_id: str) -> None:
-    keys.destroy(deleted_run_id)
-    Tombstone.objects.filter(run_id=deleted_run_id).update(key_destroyed=True)

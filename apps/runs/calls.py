@@ -3,6 +3,7 @@
 from django.utils import timezone
 
 from apps.audit.log import SYSTEM
+from apps.audit.offline import action_digest
 from apps.runs.content import Invocation, Part
 from apps.runs.models import CallStatus, EventKind, Item, ItemStatus, ToolCall
 from apps.runs.writer import RunWriter
@@ -22,6 +23,9 @@ def mark_running(writer: RunWriter, call: ToolCall) -> None:
     writer.run.changes += 1
     writer.save(call)
     writer.emit(EventKind.ITEM_CHANGED, call.item)
+    assert call.action is not None
+    digest = action_digest(call.action.as_json())
+    writer.audit("tool_call.started", actor=SYSTEM, subject_id=call.id, action_digest=digest)
 
 
 def answer(writer: RunWriter, call: ToolCall, result: str | list[Part]) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from apps.accounts.access import Access
-from apps.accounts.models import Role
 from apps.budgets.limits import ContainerSize, Limits, Persistence
 from apps.core.errors import Forbidden
 from apps.core.hints import announce_on_commit
@@ -42,8 +41,7 @@ class NewRun:
 
 
 def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
-    if not new.is_tour:
-        access.require(project_id, Role.MEMBER)
+    """Call this through `apps.execution.starting`, which checks the role and the residency."""
     require_not_halted(project_id)
     (version, policy), limits = current_policy(project_id), Limits.of(project_id)
     mode, approvals = _narrowed(policy, new)

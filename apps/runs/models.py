@@ -128,6 +128,11 @@ class Metered(models.Model):
         return self.input_tokens + self.output_tokens
 
 
+class RunManager(models.Manager["Run"]):
+    def get_queryset(self) -> models.QuerySet["Run"]:
+        return super().get_queryset().filter(is_erased=False)
+
+
 class Run(Identified, Metered):
     """Change one only through `apps.runs.writer`, which holds its row lock."""
 
@@ -144,6 +149,9 @@ class Run(Identified, Metered):
     used_at = models.DateTimeField(default=timezone.now)  # suspension and expiry count from here
     expiry_minutes = models.PositiveIntegerField(null=True)
     is_expired = models.BooleanField(default=False)
+    is_held = models.BooleanField(default=False)  # by a legal hold, so nothing of it is deleted
+    is_erased = models.BooleanField(default=False)  # it is hidden, and its rows are about to go
+    model_recipients = models.JSONField(default=list)  # each endpoint that was sent its content, with its terms then
     forked_from = models.CharField(max_length=40, blank=True, db_index=True)
 
     sandbox_mode = models.CharField(max_length=20)
@@ -219,6 +227,9 @@ class Run(Identified, Metered):
     error = Sealed[str | None](str | None)  # why the last turn failed
     stop = Sealed[Stop | None](Stop | None)
 
+    objects = RunManager()
+    with_erased = models.Manager["Run"]()
+
     class Meta:
         indexes = [
             models.Index(fields=["project", "id"]),
@@ -271,7 +282,9 @@ class Run(Identified, Metered):
 
     @property
     def expires_at(self) -> datetime | None:
-        return self.used_at + timedelta(minutes=self.expiry_minutes) if self.expiry_minutes else None
+        return (
+            self.used_at + timedelta(minutes=self.expiry_minutes) if self.expiry_minutes and not self.is_held else None
+        )
 
     @property
     def has_reached_budget(self) -> bool:

@@ -2,7 +2,7 @@ from django.db.models import Q, QuerySet
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
-from apps.core.errors import Forbidden, NotFound
+from apps.core.errors import Conflict, Forbidden, NotFound
 from apps.policy.actions import ActionKind
 from apps.policy.decide import Boundary
 from apps.policy.document import ApprovalPolicy, SandboxMode
@@ -15,7 +15,8 @@ OVERSEERS = (Role.REVIEWER, Role.OPERATOR, Role.COMPLIANCE)
 def visible_to(access: Access, path: str = "") -> Q:
     """Matches the runs that `access` may see. `path` leads to the run from another model."""
     overseen = Q(**{f"{path}project_id__in": access.project_ids(*OVERSEERS)})
-    return overseen | Q(**{f"{path}project_id__in": access.project_ids(), f"{path}owner_id": access.user.id})
+    own = Q(**{f"{path}project_id__in": access.project_ids(), f"{path}owner_id": access.user.id})
+    return (overseen | own) & Q(**{f"{path}is_erased": False})
 
 
 def visible_runs(access: Access) -> QuerySet[Run]:
@@ -23,7 +24,7 @@ def visible_runs(access: Access) -> QuerySet[Run]:
 
 
 def get_run(access: Access, run_id: str) -> Run:
-    run = visible_runs(access).filter(id=run_id).first()
+    run = visible_runs(access).filter(id=run_id).first() if run_id.isidentifier() else None
     if run is None:
         raise NotFound(f"There is no run '{run_id}'.")
     return run
@@ -45,6 +46,11 @@ def may_delete(access: Access, run: Run) -> bool:
 def require_may_delete(access: Access, run: Run) -> None:
     if not may_delete(access, run):
         raise Forbidden("Only a run's owner, compliance staff or an admin can delete its data.")
+
+
+def require_not_held(run: Run) -> None:
+    if run.is_held:
+        raise Conflict(f"{run.id} is under a legal hold, so nothing of it can be deleted until that is released.")
 
 
 def boundary_of(run: Run) -> Boundary:

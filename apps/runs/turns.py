@@ -86,10 +86,11 @@ def requeue(writer: RunWriter, event: EventKind = EventKind.RUN_CHANGED) -> None
     wake(writer)
 
 
-def wake(writer: RunWriter, *, anywhere: bool = False) -> None:
+def wake(writer: RunWriter, *, anywhere: bool = False, at: str = "") -> None:
     run = writer.run
     run.due_at = timezone.now() + WAKE_AGAIN_AFTER
-    queue = host_queue(run.host_id) if run.has_sandbox and run.host_id and not anywhere else SHARED_QUEUE
+    host_id = at or (run.host_id if run.has_sandbox and not anywhere else "")
+    queue = host_queue(host_id) if host_id else SHARED_QUEUE
     transaction.on_commit(lambda: _send(run.id, queue), robust=True)
 
 

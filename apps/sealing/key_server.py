@@ -20,7 +20,7 @@ class KeyServer:
 
 
 def _reply(key_id: str, proof: str) -> tuple[int, bytes]:
-    if not keys.KEY_ID.fullmatch(key_id):
+    if not keys.KEY_ID.fullmatch(key_id) or key_id == keys.SIGNING_KEY:
         return 404, b"That is not a key's id."
     try:
         answer = key_exchange.Answer(worker_token(), key_id, proof)

@@ -21,6 +21,7 @@ from apps.sealing.errors import KeysUnavailable as KeysUnavailable
 
 KEY_BYTES = 32
 CACHE_SECONDS = 5
+SIGNING_KEY = "signing"  # of checkpoints and receipts. No worker gets it.
 KEY_ID = re.compile(r"\w{1,64}", re.ASCII)
 
 

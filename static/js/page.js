@@ -66,10 +66,16 @@ document.addEventListener("click", (event) => {
   if ("close" in asked) button.closest("dialog").close();
   if ("dismiss" in asked) button.parentElement.remove();
   if ("back" in asked) history.back();
+  if ("print" in asked) print();
 });
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.closest(".composer")?.requestSubmit();
+  // In a form with two purposes, a field says which button is its own.
+  if (event.key === "Enter" && event.target.dataset?.enter) {
+    event.preventDefault();
+    document.getElementById(event.target.dataset.enter).click();
+  }
 });
 
 document.addEventListener("submit", (event) => {

@@ -17,6 +17,7 @@ ANYONE = EVERYONE | {"outsider"}
 STARTS_RUNS = {"owner", "teammate", "admin", "outsider"}
 OWNER, ADMIN = {"owner"}, {"admin"}
 OPERATES, REVIEWS, DELETES = {"operator", "admin"}, {"reviewer", "admin"}, {"owner", "officer", "admin"}
+COMPLIES = {"officer", "admin"}
 READS_AUDIT = {"officer", "admin", "outsider"}  # the outsider reads their own project's
 SESSION = "v1/agents/sessions/<run>"
 ENVIRONMENT, TEMPLATES = "v1/agents/environments/<environment>", "v1/agents/environments/templates"
@@ -93,8 +94,46 @@ ROUTES = {
     f"POST {TEMPLATES}": STARTS_RUNS,
     f"POST {TEMPLATE}": OWNER | ADMIN,
     f"POST {ENVIRONMENT}/files": OWNER,
-    "GET audit/": READS_AUDIT,
-    "GET api/v1/audit": READS_AUDIT,
+    **{f"GET audit/{path}": READS_AUDIT for path in ("", "export/", "verify/", "checkpoint/")},
+    **{f"GET api/v1/audit{path}": READS_AUDIT for path in ("", "/export", "/checkpoint")},
+    **{f"GET compliance/{path}": READS_AUDIT for path in ("", "traces/", "erasures/", "holds/")},
+    **{f"GET api/v1/{path}": READS_AUDIT for path in ("erasures", "holds", "deletion-requests")},
+    **{
+        f"POST {path}": READS_AUDIT
+        for path in (
+            "compliance/",
+            "compliance/traces/",
+            "api/v1/traces",
+            "api/v1/deletion-requests",
+            "api/v1/audit/verify",
+        )
+    },
+    **{f"GET {path}": DELETES for path in ("runs/<run>/data/", "api/v1/runs/<run>/data-map")},
+    **dict.fromkeys(
+        (
+            *("GET runs/<run>/evidence/", "GET api/v1/runs/<run>/evidence"),
+            *(f"{method} projects/<slug>/{path}/" for method in ("GET", "POST") for path in ("data", "owners")),
+            *(
+                f"{method} api/v1/projects/<slug>/{path}"
+                for method in ("GET", "PUT")
+                for path in ("retention", "residency", "owners")
+            ),
+            *("GET api/v1/projects/<slug>/stores", "POST api/v1/projects/<slug>/stores"),
+            "DELETE api/v1/projects/<slug>/stores/<store>",
+            *(
+                f"{method} compliance/{path}/"
+                for method in ("GET", "POST")
+                for path in ("requests/<request>", "traces/<trace>", "erasures/<erasure>")
+            ),
+            *("GET api/v1/traces/<trace>", "GET api/v1/traces/<trace>/hits", "POST api/v1/traces/<trace>/forget"),
+            *("GET compliance/erasures/<erasure>/json/", "GET api/v1/erasures/<erasure>"),
+            *("POST api/v1/erasures/<erasure>/retry", "POST api/v1/erasures/<erasure>/copies/<copy>/sign-off"),
+            *("GET api/v1/deletion-requests/<request>", "POST api/v1/deletion-requests/<request>/close"),
+            *("POST compliance/erase/", "POST compliance/holds/", "POST api/v1/holds", "POST api/v1/erasures"),
+            "DELETE api/v1/holds/<hold>",
+        ),
+        COMPLIES,
+    ),
     "GET runs/new/": STARTS_RUNS,
     "POST runs/new/": STARTS_RUNS,
     "POST v1/agents/sessions": STARTS_RUNS,
@@ -160,6 +199,9 @@ BODIES = {
     "projects/<slug>/limits/": {"document": "limits"},
     "restore": {"path": "outputs/a"},
     "runs/<run>/snapshots/<snapshot>/": {"path": "outputs/a"},
+    "traces": {"value": "a value"},
+    "deletion-requests": {"reference": "A", "owner": "nobody", "due_on": "2030-01-01"},
+    "stores": {"name": "A", "owner": "B", "advice": "C"},
     "drain": {"draining": False},
     "check": {"command": "true"},
     "policy": {"approvals_required": 1},
@@ -223,7 +265,31 @@ def a_token(cast):
     return {"token": cast.owner.user.tokens.latest("id").id}
 
 
+def a_store(cast):
+    return {"store": cast.project.outside_stores.create(name="A", owner="B", advice="C").id}
+
+
+def a_hold(cast):
+    held = cast.owner.start(None).id
+    return {"held": held, "hold": cast.officer.post("/holds", run_id=held, reason="A test").json()["id"]}
+
+
+def casework(cast):
+    erasure = cast.officer.erase(cast.owner.start(None), until="running")
+    request = cast.officer.post("/deletion-requests", reference="A", owner=cast.officer.name, due_on="2030-01-01")
+    trace = cast.officer.trace(metadata={"a": "b"})
+    return {
+        "erasure": erasure["id"],
+        "copy": erasure["outside_copies"][0]["id"],
+        "request": request.json()["id"],
+        "trace": trace["id"],
+    }
+
+
 MAKERS = {
+    "store": a_store,
+    "hold": a_hold,
+    "erasure": casework,
     "run": a_run,
     "vault": a_vault,
     "grant": a_grant,
@@ -242,6 +308,9 @@ def status_of(person, route, names):
         "fork": {"turn_id" if path.startswith("api/") else "turn": names["turn"]},
         "stops": {"reason": "A test", "run_ids": [names["run"]]},
         "fleet": {"worker": names["worker"]},
+        "erase": {"id": names["held"]},
+        "erasures": {"run_ids": [names["held"]], "reason": "A test"},
+        "holds": {"run_id" if path.startswith("api/") else "id": names["held"], "reason": "A test"},
     }.get(path.rstrip("/").rpartition("/")[2], body)
     is_api = path.startswith(("v1/", "api/"))
     content = {"json": body} if is_api else {"data": {**body, "project": names["slug"]}}
@@ -269,12 +338,14 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
             )
             cannot_know_of_it = name == "outsider" or is_hidden
             expected = (404,) if cannot_know_of_it else (403, 404) if "<token>" in route else (403,)
+            if name != "outsider" and allowed is COMPLIES and re.search("<erasure>|erase|holds|erasures|<run>", route):
+                expected = (403, 404)  # which of the role and the run is checked first
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
         for name in allowed:
             expected = (404,) if "<process>" in route else (200, 202, 204, 302, 400, 409)
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
             if re.search("DELETE|delete|revoke", route) and not re.search("workers|stops", route):
-                names |= MAKERS[re.search(r"<(\w+)>", route)[1]](cast)
+                names |= MAKERS[re.search(r"<(?!slug)(\w+)>", route)[1]](cast)
 
 
 def test_lists_show_only_what_their_reader_may_see(cast):

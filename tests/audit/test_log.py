@@ -18,6 +18,7 @@ def test_a_runs_story_is_recorded_with_its_actors(cast):
         ("system", "approval.requested"),
         (cast.reviewer.name, "approval.approved"),
         ("system", "approval.used"),
+        ("system", "tool_call.started"),
         ("system", "tool_call.completed"),
         ("system", "turn.completed"),
     ]

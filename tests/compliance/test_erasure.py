@@ -1,4 +1,8 @@
+import json
+import os
 import secrets
+import signal
+from datetime import timedelta
 
 import openai
 import pytest
@@ -6,9 +10,16 @@ import redis
 from django.apps import apps
 from django.conf import settings
 from django.db import connection
+from django.db.models import F
+from django.utils import timezone
 
-from apps.runs.models import RunPart
+from apps.audit import offline
+from apps.audit.signatures import Unverified
+from apps.compliance.erasing import PATIENCE
+from apps.compliance.models import Erasure
+from apps.runs.models import Run, RunPart
 from apps.sealing.models import BlobChunk
+from tests.support.clients import RunHandle
 from tests.support.installation import eventually, processes_with
 from tests.support.model_server import escalate, run, say, think
 
@@ -42,7 +53,7 @@ def test_content_lies_unsealed_only_in_the_workspace_and_deleting_removes_that(c
     assert all(path.startswith(str(folder)) for path in server.files_containing(marker))
     assert any("/postgres/" in path for path in server.files_containing(handle.id))
 
-    assert cast.owner.sessions.delete(handle.id).sandgate == {"workspace_removed": True}
+    assert cast.owner.sessions.delete(handle.id).sandgate["workspace_removed"]
     assert server.files_containing(marker) == []
     assert not folder.exists() and not (server.data / "keys" / handle.id).exists()
     assert processes_with("sleep 90701") == []
@@ -53,7 +64,7 @@ def test_content_lies_unsealed_only_in_the_workspace_and_deleting_removes_that(c
         cast.owner.sessions.retrieve(handle.id)
 
     entries = cast.audit(handle)
-    assert (entries[0]["action"], entries[-1]["action"]) == ("run.created", "run.deleted")
+    assert (entries[0]["action"], entries[-1]["action"]) == ("run.created", "run.erased")
     assert all(entry["details"] is None for entry in entries)
 
 
@@ -75,3 +86,118 @@ def test_a_hostile_workspace_is_removed_and_its_links_are_not_followed(cast, ser
     cast.owner.sessions.delete(handle.id)
     eventually(lambda: not server.workspace(handle.id).parent.exists())
     assert (outside / "file").exists()
+
+
+def failed_stores(erasure):
+    return {each["store"] for each in erasure["receipt"]["stores"] if each["result"] == "failed"}
+
+
+def test_a_store_that_fails_is_named_and_retried_and_the_run_is_unreadable_meanwhile(cast, server):
+    handle, neighbour = cast.owner.start("echo a > outputs/a\n!true"), cast.owner.finish("echo kept")
+    cast.reviewer.decide(handle.pending(), scope="project")
+    handle.wait()
+    server.sql(
+        "CREATE OR REPLACE FUNCTION refuse() RETURNS trigger AS $$ BEGIN RAISE 'no'; END $$ LANGUAGE plpgsql;"
+        f"CREATE TRIGGER refuse BEFORE DELETE ON approvals_approval FOR EACH ROW WHEN (OLD.run_id = '{handle.id}') "
+        "EXECUTE FUNCTION refuse()"
+    )
+    try:
+        erasure = cast.officer.erase(handle, until="incomplete")
+        assert "approvals" in failed_stores(erasure) and "artifacts" not in failed_stores(erasure)
+        assert not (server.data / "keys" / handle.id).exists() and not cast.project.grants.exists()
+        assert cast.owner.http.get(f"/api/v1/runs/{handle.id}").status_code == 404
+        for path in ("runs/", "approvals/?show=closed", "approvals/insights/", "operations/", "operations/costs/"):
+            reply = cast.admin.web.get(f"/{path}")
+            assert reply.status_code == 200 and f"/runs/{handle.id}/" not in reply.text
+        assert "Not erased yet" in cast.officer.web.get(f"/compliance/erasures/{erasure['id']}/").text
+    finally:
+        server.sql("DROP TRIGGER refuse ON approvals_approval")
+    assert failed_stores(cast.officer.erasure(erasure["id"])) == set()
+    assert not Run.with_erased.filter(id=handle.id).exists() and neighbour.outputs == ["kept\n"]
+
+
+def test_a_worker_that_is_away_keeps_an_erasure_incomplete_until_it_has_removed_the_files(cast, server):
+    handle = cast.owner.start("echo started; sleep 90703").wait_for_output("started")
+    os.kill(worker := server.pid("worker"), signal.SIGSTOP)
+    try:
+        erasure_id = cast.officer.erase(handle, until="running")["id"]
+        # Instead of waiting until the erasure loses its patience
+        erasures = Erasure.objects.filter(id=erasure_id)
+        eventually(
+            lambda: erasures.exclude(keys_destroyed_at=None).update(keys_destroyed_at=F("created_at") - PATIENCE)
+        )
+        assert failed_stores(cast.officer.erasure(erasure_id, "incomplete")) == {"workspace"}
+        assert server.workspace(handle.id).exists()
+    finally:
+        os.kill(worker, signal.SIGCONT)
+    cast.officer.erasure(erasure_id)
+    assert not server.workspace(handle.id).parent.exists() and processes_with("sleep 90703") == []
+
+
+def test_the_receipt_lists_a_fork_and_an_export_with_their_owners_and_is_signed(cast):
+    upload = cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data")
+    files = [{"type": "file_id", "file_id": upload.id, "path": "/workspace/a"}]
+    handle = cast.owner.finish("echo a > outputs/a", environment={"files": files})
+    fork = RunHandle(cast.owner, cast.owner.post(f"/runs/{handle.id}/fork", turn_id=handle.turn.id).json()["id"])
+    cast.reviewer.sessions.artifacts.content(
+        cast.owner.sessions.artifacts.list(handle.id).data[0].id, session_id=handle.id
+    )
+    receipt = cast.owner.erasure(cast.owner.sessions.delete(handle.id).sandgate["erasure_id"])["receipt"]
+    outside = {each["store"]: each for each in receipt["stores"] if "copy" in each}
+    assert {store: each["owner"] for store, each in outside.items()} == {
+        "forks": cast.owner.name,
+        "exports": cast.reviewer.name,
+        "uploads": cast.owner.name,
+    }
+    assert fork.id in outside["forks"]["copy"] and fork.send("cat outputs/a").wait().outputs[-1] == "a\n"
+    key = cast.officer.get("/audit/checkpoint")["key"]
+    assert "was complete" in offline.check(json.dumps(receipt, indent=3).encode(), key)[-1]
+    with pytest.raises(Unverified, match="changed"):
+        offline.check(json.dumps(receipt | {"stores": receipt["stores"][:-1]}).encode(), key)
+
+    erasure = cast.officer.erase(fork, file_ids=[upload.id], until="running")
+    assert [each["store"] for each in erasure["outside_copies"]] == [
+        "exports"
+    ] and cast.owner.sdk.files.list().data == []
+
+
+def test_an_unknown_or_held_run_refuses_the_whole_erasure_and_a_hold_blocks_every_deletion(cast):
+    free, held = cast.owner.start(None), cast.owner.finish("echo a > outputs/a")
+    holds = [cast.officer.post("/holds", run_id=held.id, reason="A court case").json()["id"] for _ in range(2)]
+    for other, status in (("run_unknown", 404), (cast.outsider.start(None).id, 404), (held.id, 409)):
+        assert cast.officer.post("/erasures", run_ids=[free.id, other], reason="x").status_code == status
+    assert cast.officer.post("/erasures", run_ids=[free.id], reason=" ").status_code == 400
+    assert free.state == "idle"
+
+    [artifact] = cast.owner.sessions.artifacts.list(held.id)
+    for hold_id in holds:
+        with pytest.raises(openai.ConflictError, match="legal hold"):
+            cast.owner.sessions.delete(held.id)
+        with pytest.raises(openai.ConflictError, match="legal hold"):
+            cast.owner.sessions.artifacts.delete(artifact.id, session_id=held.id)
+        assert cast.officer.http.delete(f"/api/v1/holds/{hold_id}").status_code == 200
+    assert cast.owner.sessions.delete(held.id).deleted
+
+
+def test_retention_and_expiry_pass_by_what_is_held_recent_or_waiting(cast, server):
+    old, recent, waiting = cast.owner.start(None), cast.owner.start(None), cast.owner.start("!true")
+    held, expiring = (cast.owner.finish("echo a > a", options={"persistence": "ephemeral"}) for _ in range(2))
+    waiting.rehearsed()
+    hold_id = cast.officer.post("/holds", run_id=held.id, reason="A court case").json()["id"]
+    runs, long_ago = Run.objects.filter(project=cast.project), timezone.now() - timedelta(days=8)
+    runs.filter(id__in=[held.id, expiring.id]).update(expiry_minutes=1, used_at=long_ago)
+    expiring.wait("failed")
+    assert held.state == "idle" and (server.workspace(held.id) / "a").exists()
+
+    runs.filter(id__in=[old.id, waiting.id]).update(used_at=long_ago)
+    form = {"document": "retention", "retention-days": "7"}
+    assert "erases 1 run" in cast.officer.web.post(f"/projects/{cast.project}/data/", data=form).text
+    assert cast.officer.get(f"/projects/{cast.project}/retention") == {"days": None}
+    cast.officer.web.post(f"/projects/{cast.project}/data/", data=form | {"confirmed": "7"})
+    [erasure] = eventually(lambda: cast.officer.get("/erasures")["data"])
+    assert erasure["run_ids"] == [old.id] and [each.state for each in (recent, waiting, held)] == [
+        "idle",
+        "waiting",
+        "idle",
+    ]
+    assert hold_id in str(cast.officer.get("/holds"))

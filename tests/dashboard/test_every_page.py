@@ -19,7 +19,7 @@ from tests.support.installation import scratch_folder
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
     openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
-    acknowledge costs_csv"""
+    acknowledge costs_csv evidence receipt_file audit_export checkpoint"""
 FILES = {
     "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
     "data/a.csv": "1,2\n",
@@ -56,12 +56,24 @@ def pages_of(cast, upstream):
         based_on=1, document=Policy(rules='prefix_rule(["sed"], "prompt")').model_dump(mode="json"), author="someone"
     )
     add_root(project=cast.project, path=str(scratch_folder()), actor=SYSTEM)
+    officer, erased = cast.officer, cast.teammate.finish("echo app.py")
+    officer.post(f"/projects/{cast.project}/stores", name="Help desk", owner="Support", advice="Delete the ticket.")
+    request = officer.post("/deletion-requests", reference="DSR-17", owner=officer.name, due_on="2030-01-01").json()[
+        "id"
+    ]
+    erasure = officer.erase(erased, request_id=request, until="running")["id"]
+    officer.post("/holds", run_id=asking.id, reason="A court case")
+    trace = officer.trace("app.py", request_id=request)["id"]
+    officer.erasure(erasure)
     run, project, vault = f"runs/{handle.id}", f"projects/{cast.project}", f"vaults/{credential.vault_id}"
     return f"""runs/ runs/new/ start/ {run}/ runs/{asking.id}/ {run}/network/ {run}/files/?file=app.py {run}/changes/
         {run}/steps/{handle.items[1].id}/ approvals/ approvals/?show=closed approvals/{approval["id"]}/
         approvals/{export["id"]}/ approvals/insights/ approvals/grants/ approvals/grants/{cast.project.grants.get().id}/
         operations/ operations/fleet/ operations/costs/ {project}/limits/ runs/{other.id}/processes/ {run}/snapshots/
         {run}/snapshots/{handle.snapshots[0]["id"]}/
+        compliance/ compliance/requests/{request}/ compliance/traces/ compliance/traces/{trace}/ compliance/holds/
+        compliance/erase/?id={handle.id} compliance/erasures/ compliance/erasures/{erasure}/ {run}/data/
+        {project}/data/ {project}/owners/ audit/verify/
         audit/ tokens/ projects/ {project}/people/ {project}/people/{cast.owner.user.id}/ {project}/policy/
         {project}/policy/1/ {project}/policy/proposals/{proposal.id}/ {project}/vaults/ {project}/{vault}/
         {project}/{vault}/{credential.id}/ {project}/templates/ {project}/templates/new/

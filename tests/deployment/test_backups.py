@@ -20,7 +20,7 @@ from django.utils import timezone
 from apps.accounts.links import set_password
 from apps.audit.log import SYSTEM
 from apps.audit.models import Entry
-from apps.backups import data_file, key_file
+from apps.backups import data_file, erasure_list, key_file
 from apps.backups.errors import BackupError
 from apps.backups.models import KeyBackup, last_expiry
 from apps.backups.pruning import prune
@@ -57,6 +57,7 @@ def altered(backup, folder, change):
         for name in source.namelist():
             target.writestr(name, change(name, source.read(name)))
     shutil.copy(backup.keys, copy.keys)
+    shutil.copy(backup.keys.with_name(erasure_list.NAME), folder)
     rewrite_header(copy.keys, data_sha256=data_file.sha256(copy.data))
     return copy
 
@@ -82,8 +83,18 @@ def taken(server, upstream_server, tmp_path_factory):
     preparing = cast.owner.start(None, setup=["sleep 500"])
     eventually(lambda: ToolCall.objects.filter(run_id=preparing.id, status="running").exists())
     approval, cookies = waiting.pending(), cast.owner.cookies
+    erased, upload = (
+        cast.owner.start("!echo erase-me"),
+        cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data"),
+    )
+    cast.reviewer.decide(erased.pending(), scope="project")
+    trace = cast.officer.trace("erase-me")
     server.cli("backup", "--data", folder / "data", "--keys", folder / "keys")
-    [data], [key_path] = (folder / "data").iterdir(), (folder / "keys").iterdir()
+    [data], [key_path] = (folder / "data").iterdir(), (folder / "keys").glob("*.keys")
+    unscrubbed = key_path.read_bytes()
+    cast.officer.erase(erased.wait(), file_ids=[upload.id])
+    assert erased.id.encode() not in key_path.read_bytes()
+    key_path.write_bytes(unscrubbed)  # as a copy that someone had made would be
     yield SimpleNamespace(
         cast=cast,
         marker=marker,
@@ -95,6 +106,7 @@ def taken(server, upstream_server, tmp_path_factory):
         data=data,
         keys=key_path,
         preparing=preparing,
+        erased_ids=[erased.id, upload.id, trace["id"]],
     )
     waiting.cancel()
     cast.owner.sessions.delete(preparing.id)
@@ -127,6 +139,14 @@ def test_a_backup_restores_into_an_empty_data_folder_and_nothing_runs_again(take
         assert RunHandle(owner, taken.preparing.id).state == "failed"
         assert len(sandgate.sql("SELECT id FROM execution_host")) == 1
 
+        [repeated] = reviewer.get("/erasures")["data"]
+        assert (
+            repeated["run_ids"] + repeated["file_ids"] == taken.erased_ids[:2] and reviewer.get("/grants")["data"] == []
+        )
+        assert owner.http.get(f"/api/v1/runs/{taken.erased_ids[0]}").status_code == 404
+        assert [each for each in taken.erased_ids if (sandgate.data / "keys" / each).exists()] == []
+        assert reviewer.erasure(repeated["id"]) and reviewer.post("/audit/verify").json()["verifies"]
+
         command = f'curl -sS -H "Authorization: Bearer $TOKEN" {upstream.url()}'
         owner.finish(command, network="enabled", vault_ids=[taken.credential.vault_id])
         assert upstream.requests[-1].headers["Authorization"] == f"Bearer tok-{taken.marker}"
@@ -152,7 +172,7 @@ def test_the_data_backup_holds_no_key_content_or_cookie_and_both_files_are_priva
     assert modes == [0o600, 0o600, 0o700, 0o700]
 
 
-def test_a_run_that_is_deleted_just_after_the_snapshot_keeps_its_key_in_the_backup(cast, tmp_path, monkeypatch):
+def test_a_run_that_is_erased_just_after_the_snapshot_leaves_no_key_in_the_backup(cast, tmp_path, monkeypatch):
     handle, read_keys = cast.owner.finish("true"), keys.all_stored
     deleting = threading.Thread(target=cast.owner.sessions.delete, args=[handle.id])
 
@@ -167,7 +187,7 @@ def test_a_run_that_is_deleted_just_after_the_snapshot_keeps_its_key_in_the_back
     deleting.join()
     with zipfile.ZipFile(backup.data) as archive:
         assert handle.id.encode() in archive.read("tables/runs_run")
-    assert handle.id in key_file.read(backup.keys)[1] and keys.read_stored(handle.id) is None
+    assert handle.id not in key_file.read(backup.keys)[1] and keys.read_stored(handle.id) is None
 
 
 def test_a_failed_restore_leaves_nothing_and_an_older_backup_is_migrated(taken, new_database, tmp_path_factory):
@@ -209,6 +229,7 @@ def test_damaged_mismatched_and_newer_backups_are_refused(taken, tmp_path):
     assert "not a key backup" in refusal(key_path=taken.data)
     assert "is a folder" in refusal(data=taken.data.parent)
     assert "were pruned" in refusal(key_path=tmp_path)
+    assert "erased runs could come back" in refusal(key_path=Path(shutil.copy(taken.keys, tmp_path)))
     assert "another backup" in refusal(key_path=backup_into(tmp_path).keys)
     for edit in (lambda each: each.update(format=2), lambda each: each["migrations"].append(["runs", "9999_later"])):
         newer = with_manifest(taken, tmp_path, edit)
@@ -249,7 +270,7 @@ def test_expired_key_backups_are_pruned_by_the_sweep_and_by_the_next_backup(serv
     foreign.write_text("not Sandgate's")
     row.update(expires_at=past)
     eventually(lambda: row.get().pruned_at)
-    assert set(old.keys.parent.iterdir()) == {kept.keys, foreign} and old.data.exists()
+    assert set(old.keys.parent.glob("*.keys")) == {kept.keys, foreign} and old.data.exists()
     assert Entry.objects.filter(action="backup.keys_pruned", subject_id=row.get().id).exists()
 
     cut_short.write_bytes(header)
@@ -257,9 +278,10 @@ def test_expired_key_backups_are_pruned_by_the_sweep_and_by_the_next_backup(serv
     assert not cut_short.exists()
 
 
-def test_a_key_backup_that_was_moved_is_not_reported_as_pruned(server, tmp_path):
-    backup = backup_into(tmp_path)
+def test_a_key_backup_that_was_moved_is_not_reported_as_pruned_or_as_erased(cast, tmp_path):
+    handle, backup = cast.owner.start(None), backup_into(tmp_path)
     row = KeyBackup.objects.filter(id=key_file.read_header(backup.keys).backup_id)
     backup.keys.parent.rename(tmp_path / "moved")
     row.update(expires_at=timezone.now())
     assert prune() == [] and row.get().checked_at and row.get().pruned_at is None
+    assert any(backup.keys.stem in copy["label"] for copy in cast.officer.erase(handle)["outside_copies"])

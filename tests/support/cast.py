@@ -1,5 +1,6 @@
 """A project of its own for each test, with the same cast. Each person is made when first named."""
 
+import contextlib
 import secrets
 from functools import cached_property
 
@@ -11,8 +12,12 @@ from websockets.sync.client import connect
 from apps.accounts.members import create_project, create_user
 from apps.accounts.tokens import issue_token
 from apps.audit.log import SYSTEM
+from apps.core.errors import NotFound
+from apps.execution.stopping import begin_stop
 from apps.policy.document import Policy
 from apps.policy.versions import save_policy
+from apps.runs.models import Run
+from apps.runs.writer import writing
 from tests.support.clients import Caller
 
 CSRF_SECRET = "c" * 32
@@ -79,6 +84,12 @@ class Cast:
     def set(self, document, **fields):
         """The project's limits, thresholds, rates or prices."""
         self.admin.put(f"/projects/{self.project}/{document}", **fields)
+
+    def stop_what_is_left(self):
+        """Hundreds of live sandboxes would slow the later tests."""
+        for run_id in Run.objects.filter(project=self.project).exclude(host_id="").values_list("id", flat=True):
+            with contextlib.suppress(NotFound), writing(run_id) as writer:
+                begin_stop(writer, actor=SYSTEM, reason="Its test is over")
 
     def audit(self, run):
         return self.officer.get("/audit", run=run.id)["data"]

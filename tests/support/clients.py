@@ -114,6 +114,21 @@ class Caller:
     def finish(self, *arguments, **options):
         return self.start(*arguments, **options).wait()
 
+    def trace(self, value=None, **fields):
+        reply = self.post("/traces", value=value, **fields)
+        assert reply.status_code == 200, reply.text
+        return eventually(
+            lambda: (trace := self.get(f"/traces/{reply.json()['id']}"))["status"] == "complete" and trace
+        )
+
+    def erase(self, *runs, until="complete", reason="They asked", **fields):
+        reply = self.post("/erasures", run_ids=[run.id for run in runs], reason=reason, **fields)
+        assert reply.status_code == 200, reply.text
+        return self.erasure(reply.json()["id"], until)
+
+    def erasure(self, erasure_id, status="complete"):
+        return eventually(lambda: (erasure := self.get(f"/erasures/{erasure_id}"))["status"] == status and erasure, 60)
+
     def decide(self, approval, decision="approve", **fields):
         body = {"decision": decision, "digest": approval["digest"], **fields}
         return self.post(f"/approvals/{approval['id']}/decision", **body)

@@ -1,27 +1,78 @@
 from django import forms
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from apps.accounts.access import readable_audit
+from apps.audit import tree
+from apps.audit.verification import verify as verify_log
+from apps.core.downloads import attachment_headers
 from apps.core.paging import paginate
-from apps.dashboard.forms import Form
+from apps.core.text import decode_saved
+from apps.dashboard.forms import Day, Form, Text, same
 from apps.dashboard.guard import PageRequest, page, valid
+from apps.exports import audit_log
+from apps.exports.audit_filters import AuditFilters
 
 PAGE_SIZE = 100
-LOOKUPS = {"run": "run_id", "actor": "actor_name__iexact", "action": "action__startswith"}
 
 
 class Filters(Form):
-    run = forms.CharField(label="Run id", required=False)
-    actor = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "a name, or system"}))
-    action = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "approval, run.stop, …"}))
+    run = forms.CharField(label="Run id", required=False, max_length=200)
+    actor = forms.CharField(
+        required=False, max_length=200, widget=forms.TextInput({"placeholder": "a name, or system"})
+    )
+    action = forms.CharField(
+        required=False, max_length=200, widget=forms.TextInput({"placeholder": "approval, run.stop, …"})
+    )
+    project = forms.ChoiceField(required=False)
+    since = Day(label="From (UTC)", required=False)
+    until = Day(label="To (UTC)", required=False)
+
+    def __init__(self, request: PageRequest) -> None:
+        super().__init__(request.GET)
+        self.offer("project", [("", "All"), *same(each.slug for each in request.access.projects())])
+
+
+class OlderForm(Form):
+    pasted = Text(label="An older checkpoint", rows=5, code=True, required=False, max_length=20_000)
+    file = forms.FileField(label="Or its file", required=False)
 
 
 @page("GET")
 def log(request: PageRequest) -> HttpResponse:
-    entries, filters = readable_audit(request.access), Filters(request.GET)
-    entries = entries.filter(**{LOOKUPS[name]: value for name, value in valid(filters).items() if value})
+    readable_audit(request.access)
+    entries = AuditFilters(**valid(filters := Filters(request))).entries(request.access)
     found = paginate(entries, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True)
     slugs = dict(request.access.projects().values_list("id", "slug"))
     rows = [(entry, slugs[entry.project_id], entry.details) for entry in found.rows]
     return render(request, "audit/log.html", {"filters": filters, "page": found, "rows": rows})
+
+
+@page("GET")
+def export(request: PageRequest) -> HttpResponseBase:
+    filters = AuditFilters(**valid(Filters(request)))
+    return audit_log.export_response(access=request.access, filters=filters, as_csv=request.GET.get("format") == "csv")
+
+
+@page("GET", "POST")
+def verify(request: PageRequest) -> HttpResponse:
+    readable_audit(request.access)
+    form, report, older = OlderForm(request.POST or None, request.FILES or None), None, []
+    if request.method == "POST" and (not form.is_bound or form.is_valid()):
+        pasted, file = (form.cleaned_data["pasted"], form.cleaned_data["file"]) if form.is_bound else ("", None)
+        older = list(filter(None, [pasted, file and decode_saved(file.read(20_000))]))
+        report = verify_log(older)
+    context = {"form": form, "report": report, "older": older, "newest": tree.newest_checkpoint()}
+    return render(request, "audit/verify.html", context | {"key": tree.signer().verifier}, status=form.status)
+
+
+@page("GET")
+def checkpoint(request: PageRequest) -> HttpResponse:
+    readable_audit(request.access)
+    newest = audit_log.checkpoint_now()
+    return HttpResponse(newest.note, headers=attachment_headers(f"checkpoint-{newest.size}.txt"))
+
+
+@page("GET")
+def evidence(request: PageRequest, run_id: str) -> HttpResponse:
+    return audit_log.bundle_response(access=request.access, run_id=run_id)

@@ -52,6 +52,16 @@ class EndpointForm(Form):
         help_text="Stored encrypted, and never shown again. Left empty, the stored key stays while the URL does.",
     )
     default_model = forms.CharField(label="Model", max_length=200, help_text="Tested now, and suggested for new runs.")
+    region = forms.CharField(
+        required=False, max_length=50, help_text="Where the provider processes requests, by your contract, such as eu."
+    )
+    retention_days = forms.IntegerField(
+        label="Days that the provider keeps requests",
+        required=False,
+        min_value=0,
+        max_value=36500,
+        help_text="0 for zero retention. Leave it empty if you don't know.",
+    )
 
 
 @page("GET", "POST")
@@ -70,7 +80,7 @@ def model(request: PageRequest, slug: str) -> HttpResponse:
         messages.success(request, f"The price of {price_form.parsed.model} is saved. It applies from now on.")
         return redirect("model", slug)
     own, default = project_endpoint(project.id), server_endpoint()
-    initial = {"base_url": own.base_url, "api": own.api, "default_model": own.default_model} if own else {}
+    initial = {name: value for name, value in vars(own).items() if name != "api_key"} if own else {}
     form = EndpointForm(None if is_price else request.POST or None, initial=initial)
     if form.is_valid():
         endpoint = Endpoint(**form.cleaned_data)

@@ -13,12 +13,13 @@ from apps.dashboard.guard import PageRequest, page
 from apps.environments.folders import roots_of
 from apps.environments.models import Template
 from apps.environments.templates import based_on, visible_templates
+from apps.execution.starting import start_run
 from apps.harness.tour import start_tour
 from apps.llm import playbook
 from apps.llm.endpoints import endpoint_for
 from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.content import AgentConfig, Part
-from apps.runs.creation import NewEnvironment, NewRun, create_run
+from apps.runs.creation import NewEnvironment, NewRun
 from apps.vault.models import Vault
 from apps.vault.selectors import visible_vaults
 
@@ -75,7 +76,7 @@ def new_run(request: PageRequest) -> HttpResponse:
             if any(row and row.project_id != project.id for row in (template, *attached)):
                 raise BadRequest(f"The template and the vaults must be those of the project {project.slug}.")
             new = _new_run(form.cleaned_data, based_on(template, form.given()))
-            return redirect("run", create_run(access=request.access, project_id=project.id, new=new).id)
+            return redirect("run", start_run(access=request.access, project_id=project.id, new=new).id)
     context = {
         "form": form,
         "templates": templates.values(),

@@ -26,6 +26,7 @@ class ChannelForm(Form):
             ("both", "Requests and alerts"),
             ("requests", "Requests, for reviewers"),
             ("alerts", "Alerts, for operators"),
+            ("checkpoints", "The audit log's checkpoints, hourly, to keep off this server"),
         ],
     )
 

@@ -15,7 +15,7 @@ ROLES = [
     (Role.MEMBER, "member: starts runs and sees their own"),
     (Role.REVIEWER, "reviewer: sees runs, approves and denies"),
     (Role.OPERATOR, "operator: sees runs, stops and resumes them"),
-    (Role.COMPLIANCE, "compliance: sees and deletes runs, reads the audit log"),
+    (Role.COMPLIANCE, "compliance: sees, traces, holds and erases runs, and reads the audit log"),
     (Role.ADMIN, "admin: all of these, and manages the project"),
 ]
 

@@ -14,8 +14,9 @@ from apps.dashboard.steps import CALL_KINDS, run_context, shown_items, steps_for
 from apps.exports.artifacts import artifact_response
 from apps.exports.transcript import output_response
 from apps.runs.models import Item, Run
+from apps.runs.opening import open_run
 from apps.runs.output import stored_output
-from apps.runs.selectors import get_artifact, get_run
+from apps.runs.selectors import get_artifact
 
 STEPS_PER_PAGE = 100
 LINES_PER_PAGE = 5000
@@ -24,26 +25,26 @@ LINES_PER_PAGE = 5000
 @page("GET")
 def transcript(request: PageRequest, run_id: str) -> HttpResponse:
     # The run is read first, so its socket resumes from no later than the steps shown.
-    run = get_run(request.access, run_id)
+    run = open_run(request.access, run_id)
     return render(request, "runs/detail.html", run_context(request.access, run) | _steps(request, run))
 
 
 @page("GET")
 def earlier(request: PageRequest, run_id: str) -> HttpResponse:
-    run = get_run(request.access, run_id)
+    run = open_run(request.access, run_id)
     return render(request, "runs/steps.html", {"run": run} | _steps(request, run, _number(request, "before")))
 
 
 @page("GET")
 def search(request: PageRequest, run_id: str) -> HttpResponse:
-    run, words = get_run(request.access, run_id), request.GET.get("q", "").strip()
+    run, words = open_run(request.access, run_id), request.GET.get("q", "").strip()
     hits, has_more = search_run(run, words) if words else ([], False)
     return render(request, "runs/hits.html", {"run": run, "words": words, "hits": hits, "has_more": has_more})
 
 
 @page("GET")
 def step(request: PageRequest, run_id: str, item_id: str) -> HttpResponse:
-    run = get_run(request.access, run_id)
+    run = open_run(request.access, run_id)
     [shown] = steps_for(request.access, run, [_item(run, item_id)])
     lines = split_lines(decode(stored_output(shown.call))) if shown.call else []
     start = (max(_number(request, "line"), 1) - 1) // LINES_PER_PAGE * LINES_PER_PAGE
@@ -60,7 +61,7 @@ def step(request: PageRequest, run_id: str, item_id: str) -> HttpResponse:
 
 @page("GET")
 def output(request: PageRequest, run_id: str, item_id: str) -> HttpResponse:
-    run = get_run(request.access, run_id)
+    run = open_run(request.access, run_id)
     item = _item(run, item_id)
     if item.kind not in CALL_KINDS:
         raise NotFound("This step has no output.")
@@ -69,7 +70,7 @@ def output(request: PageRequest, run_id: str, item_id: str) -> HttpResponse:
 
 @page("GET")
 def artifact(request: PageRequest, run_id: str, artifact_id: str) -> HttpResponseBase:
-    run = get_run(request.access, run_id)
+    run = open_run(request.access, run_id)
     return artifact_response(access=request.access, run=run, artifact=get_artifact(run, artifact_id))
 
 

@@ -1,5 +1,4 @@
 from django import forms
-from django.contrib import messages
 from django.http import HttpResponse
 from django.urls import reverse
 
@@ -91,10 +90,5 @@ def fork(request: PageRequest, run_id: str) -> HttpResponse:
 
 @page("POST")
 def delete(request: PageRequest, run_id: str) -> HttpResponse:
-    if delete_run(access=request.access, run_id=run_id):
-        messages.success(request, "The run's key, records and workspace are destroyed.")
-    else:
-        messages.warning(
-            request, "The run's key and records are destroyed. Its workspace goes when its worker answers."
-        )
-    return go_to(request, reverse("runs"))
+    erasure, _ = delete_run(access=request.access, run_id=run_id)
+    return go_to(request, reverse("erasure", args=[erasure.id]))

@@ -15,14 +15,14 @@ from apps.execution.snapshots.index import get_snapshot, snapshots_of
 from apps.execution.workspace.remote import restore_file
 from apps.exports.snapshots import files_in
 from apps.operations.processes import kill_process, list_processes
-from apps.runs.selectors import get_run
+from apps.runs.opening import open_run
 
 PAGE_SIZE = 50
 
 
 @page("GET", "POST")
 def processes(request: PageRequest, run_id: str) -> HttpResponse:
-    access, run = request.access, get_run(request.access, run_id)
+    access, run = request.access, open_run(request.access, run_id)
     access.require(run.project_id, Role.OPERATOR)
     if request.method == "POST":
         killed = kill_process(access=access, run=run, process_id=request.POST.get("kill", ""))
@@ -38,14 +38,14 @@ def processes(request: PageRequest, run_id: str) -> HttpResponse:
 
 @page("GET")
 def snapshots(request: PageRequest, run_id: str) -> HttpResponse:
-    run = get_run(request.access, run_id)
+    run = open_run(request.access, run_id)
     found = paginate(snapshots_of(run.id), limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True)
     return render(request, "runs/snapshots.html", run_context(request.access, run) | {"page": found})
 
 
 @page("GET", "POST")
 def snapshot(request: PageRequest, run_id: str, snapshot_id: str) -> HttpResponse:
-    access, run = request.access, get_run(request.access, run_id)
+    access, run = request.access, open_run(request.access, run_id)
     if request.method == "POST":
         restore_file(access=access, run=run, snapshot_id=snapshot_id, path=(path := request.POST.get("path", "")))
         messages.success(request, f"{path} is restored, and the agent will be told.")

@@ -18,14 +18,14 @@ from apps.egress.models import Connection, Outcome
 from apps.exports import workspace
 from apps.exports.artifacts import review_states
 from apps.runs.models import Run
-from apps.runs.selectors import get_run
+from apps.runs.opening import open_run
 
 PAGE_SIZE = 100
 
 
 @page("GET")
 def network(request: PageRequest, run_id: str) -> HttpResponse:
-    run, verdict = get_run(request.access, run_id), request.GET.get("verdict", "")
+    run, verdict = open_run(request.access, run_id), request.GET.get("verdict", "")
     rows = Connection.objects.filter(run=run)
     counts = dict(rows.values_list("verdict").annotate(Count("id")))
     found = paginate(
@@ -46,7 +46,7 @@ def network(request: PageRequest, run_id: str) -> HttpResponse:
 @page("GET")
 def files(request: PageRequest, run_id: str) -> HttpResponse:
     """`?path=` is a folder to list, and `?file=` a file to show."""
-    access, run = request.access, get_run(request.access, run_id)
+    access, run = request.access, open_run(request.access, run_id)
     file = request.GET.get("file")
     path = PurePosixPath(request.GET.get("path") or PurePosixPath(file or ".").parent)
     context: dict[str, Any] = {
@@ -66,13 +66,13 @@ def files(request: PageRequest, run_id: str) -> HttpResponse:
 
 @page("GET")
 def file(request: PageRequest, run_id: str) -> HttpResponseBase:
-    run = get_run(request.access, run_id)
+    run = open_run(request.access, run_id)
     return workspace.file_response(access=request.access, run=run, path=request.GET.get("path", ""))
 
 
 @page("GET")
 def changes(request: PageRequest, run_id: str) -> HttpResponse:
-    access, run = request.access, get_run(request.access, run_id)
+    access, run = request.access, open_run(request.access, run_id)
     submitted = list(workspace.submitted_patches(run)[:10])
     reviews = review_states(run, submitted)
     roots = {relative_path(entry.path) for entry in run.environment.entries} | set(run.repositories)
@@ -94,7 +94,7 @@ def changes(request: PageRequest, run_id: str) -> HttpResponse:
 
 @page("GET", "POST")
 def patch(request: PageRequest, run_id: str) -> HttpResponseBase:
-    access, run = request.access, get_run(request.access, run_id)
+    access, run = request.access, open_run(request.access, run_id)
     if request.method == "POST":
         return redirect(
             "approval", workspace.submit_changes(access=access, run=run, root=request.POST.get("root", "")).id

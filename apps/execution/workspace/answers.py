@@ -23,6 +23,7 @@ from apps.execution.workspace.changes import MASKED, NOT_COMPARED, describe, is_
 from apps.execution.workspace.live_processes import answer_about_processes
 from apps.execution.workspace.messages import Changes, Entry, Listing, Question
 from apps.execution.workspace.patches import file_patch
+from apps.execution.workspace.searching import answer_search
 from apps.runs.models import EnvironmentState, Run
 from apps.runs.relay import AWAY
 from apps.runs.writer import writing
@@ -38,6 +39,9 @@ def answer(host: LocalHost, run_id: str, request: bytes) -> Iterator[bytes]:
     question, backend = Question.model_validate_json(request), host.backend
     if question.about in ("processes", "kill"):
         yield answer_about_processes(host.find(run_id), question)
+        return
+    if question.about == "search":
+        yield from answer_search(host, run_id, question.values)
         return
     run = _with_its_files(host, run_id)
     for folder in run.environment.mounted:

@@ -6,14 +6,23 @@ from pydantic import BaseModel
 
 from apps.approvals.shapes import Change
 
+# How a file of each of a run's folders is named to people
+AREA_PATHS = {
+    "workspace": "/workspace/{}",
+    "home": "~/{}",
+    "env": "/opt/env/{}",
+    "baseline": "the copy kept for comparing changes ({})",
+}
+
 
 class Question(BaseModel):
-    about: Literal["folder", "files", "file", "changes", "patch", "write", "restore", "processes", "kill"]
+    about: Literal["folder", "files", "file", "changes", "patch", "write", "restore", "processes", "kill", "search"]
     path: str = "."
     blob_id: str = ""  # what to write
     snapshot_id: str = ""  # what to restore from
     process_id: str = ""  # what to kill
     actor: str = ""
+    values: list[str] = []  # what to search for
     # For "files": one page of all that is below the path
     after: str | None = None
     limit: int = 100

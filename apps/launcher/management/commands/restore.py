@@ -11,6 +11,7 @@ from django.utils import timezone
 from apps.audit.log import SYSTEM
 from apps.backups.errors import BackupError
 from apps.backups.restoring import open_source, require_empty_folder, restore
+from apps.compliance.replay import repeat_erasures
 from apps.launcher.base_command import PlainCommand, require_keys_folder
 from apps.launcher.stores import borrowed_stores
 
@@ -21,24 +22,28 @@ class Command(PlainCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--data", type=Path, required=True, metavar="FILE")
         parser.add_argument("--keys", type=Path, required=True, metavar="PATH", help="the key backup, or its folder")
+        parser.add_argument(
+            "--erasures", type=Path, action="append", default=[], metavar="FILE", help="besides the list by the keys"
+        )
 
-    def handle(self, *, data: Path, keys: Path, **_: Any) -> None:
+    def handle(self, *, data: Path, keys: Path, erasures: list[Path], **_: Any) -> None:
         require_keys_folder()
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
         try:
-            source = open_source(data, keys)
+            source = open_source(data, keys, erasures)
             with settings.DATA.holding("up") as lock:
                 if lock is None:
                     raise CommandError(f"Sandgate is running from {settings.DATA.root}. Restore into a new folder.")
                 require_empty_folder(source)
                 with borrowed_stores():
-                    cancelled = restore(source, actor=SYSTEM)
+                    cancelled = restore(source, actor=SYSTEM, repeat_erasures=repeat_erasures)
         except BackupError as error:
             raise CommandError(error.message) from error
         except (OSError, DatabaseError, psycopg.Error) as error:
             raise CommandError(f"Nothing was restored: {str(error).splitlines()[0]}") from error
         self.say(f"Restored the backup of {source.manifest.created_at:%Y-%m-%d %H:%M} UTC into {settings.DATA.root}.")
         self.say(f"Runs whose work was cancelled: {cancelled}.")
-        self.say("Whatever was deleted or revoked after the backup is back. Do that again once Sandgate is running.")
+        self.say(f"Erasures on the list, which stay erased: {len(source.erasures)}.")
+        self.say("Whatever else was deleted or revoked after the backup is back. Do that again once Sandgate runs.")
         if source.keys_expire_at <= timezone.now():
             self.say("These keys have expired, and the sweep will prune their file. Take a new backup.")

@@ -1,0 +1,110 @@
+"""Ed25519 signatures: on C2SP signed notes and checkpoints, and on JSON documents. It needs no server."""
+
+import base64
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+ED25519 = b"\1"
+BASE64 = "[A-Za-z0-9+/]+=*"
+# In a file or a message that may have more around it. Mail can drop the blank line.
+CHECKPOINT = re.compile(rf"(\S+)\n(0|[1-9]\d{{0,17}})\n([A-Za-z0-9+/]{{43}}=)\n+((?:— \S+ {BASE64}(?:\n|$))+)")
+
+
+class Unverified(Exception):
+    """Its message says what doesn't hold."""
+
+
+@dataclass(frozen=True)
+class Head:
+    size: int
+    root: bytes
+
+
+@dataclass(frozen=True)
+class Verifier:
+    name: str
+    public: bytes
+
+    @classmethod
+    def parse(cls, text: str) -> "Verifier":
+        if match := re.fullmatch(r"([^\s+]+)\+[0-9a-f]{8}\+([A-Za-z0-9+/]{44})", text.strip()):
+            verifier = cls(match[1], base64.b64decode(match[2])[1:])
+            if str(verifier) == match[0]:
+                return verifier
+        raise Unverified("That is not a verifier key. One looks like NAME+1a2b3c4d+BASE64.")
+
+    def __str__(self) -> str:
+        return f"{self.name}+{self.key_id.hex()}+{encode(ED25519 + self.public)}"
+
+    @property
+    def key_id(self) -> bytes:
+        return hashlib.sha256(f"{self.name}\n".encode() + ED25519 + self.public).digest()[:4]
+
+    def check_note(self, text: str, signature_lines: str) -> None:
+        for line in signature_lines.splitlines():
+            _, name, encoded = line.split(" ")
+            signature = decode(encoded)
+            if (name, signature[:4]) == (self.name, self.key_id):
+                return self._check(signature[4:], text.encode())
+        raise Unverified("It was signed with another key.")
+
+    def open_checkpoint(self, note: str) -> Head:
+        if not (match := CHECKPOINT.search("\n".join(line.strip() for line in note.lstrip("\ufeff").splitlines()))):
+            raise Unverified("That is not a checkpoint: one has a name, a number, a hash and a signature line.")
+        origin, size, root, signature_lines = match.groups()
+        self.check_note(f"{origin}\n{size}\n{root}\n", signature_lines)
+        return Head(int(size), decode(root))
+
+    def check_document(self, document: dict[str, Any]) -> None:
+        if document.get("key") != str(self):
+            raise Unverified("It was signed with another key.")
+        self._check(decode(str(document.get("signature"))), _signed_bytes(document))
+
+    def _check(self, signature: bytes, message: bytes) -> None:
+        try:
+            Ed25519PublicKey.from_public_bytes(self.public).verify(signature, message)
+        except InvalidSignature:
+            raise Unverified("Its signature doesn't match, so it was changed.") from None
+
+
+class Signer:
+    def __init__(self, seed: bytes) -> None:
+        self._private = Ed25519PrivateKey.from_private_bytes(seed)
+        public = self._private.public_key().public_bytes_raw()
+        # Not the public address, which can change.
+        self.verifier = Verifier(f"sandgate/audit/{hashlib.sha256(public).hexdigest()[:16]}", public)
+
+    def checkpoint(self, head: Head) -> str:
+        name = self.verifier.name
+        text = f"{name}\n{head.size}\n{encode(head.root)}\n"
+        return f"{text}\n— {name} {encode(self.verifier.key_id + self._private.sign(text.encode()))}\n"
+
+    def document(self, fields: dict[str, Any]) -> dict[str, Any]:
+        document = {**fields, "key": str(self.verifier)}
+        return {**document, "signature": encode(self._private.sign(_signed_bytes(document)))}
+
+
+def canonical_json(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def encode(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def decode(text: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        raise Unverified("Some of its base64 is damaged.") from None
+
+
+def _signed_bytes(document: dict[str, Any]) -> bytes:
+    """They can't pass for a note, which ends with a line break."""
+    return canonical_json({name: value for name, value in document.items() if name != "signature"})

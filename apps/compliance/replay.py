@@ -1,0 +1,38 @@
+"""Repeating erasures in a restored database. Their keys were not restored, so nothing here may unseal."""
+
+from apps.audit import log as audit
+from apps.audit.log import SYSTEM
+from apps.compliance import erasure as erasures
+from apps.compliance import traces
+from apps.compliance.models import Hold, Trace
+from apps.environments.models import Upload
+from apps.runs.models import Run
+from apps.sealing import keys
+
+REASON = "Repeated after a restore: it was erased after the backup was taken. The first receipt lists outside copies."
+
+
+def repeat_erasures() -> None:
+    """Of whatever has no key: it is on the list of erasures, or an erasure took its key out of the backup."""
+    stored = {key_id for key_id, _ in keys.all_stored()}
+    traces.forget([each for each in Trace.objects.filter(forgotten_at=None) if each.id not in stored], actor=SYSTEM)
+    runs = Run.objects.filter(id__in=set(Run.objects.values_list("id", flat=True)) - stored).order_by("id")
+    uploads = Upload.objects.filter(id__in=set(Upload.objects.values_list("id", flat=True)) - stored)
+    for project_id in sorted(
+        {*runs.values_list("project_id", flat=True), *uploads.values_list("project_id", flat=True)}
+    ):
+        _repeat(
+            erasures.Selection(list(runs.filter(project_id=project_id)), list(uploads.filter(project_id=project_id)))
+        )
+
+
+def _repeat(selection: erasures.Selection) -> None:
+    erasure = erasures.new_erasure(selection, SYSTEM)
+    erasure.reason = REASON
+    for run in selection.runs:
+        audit.record(audit.ERASED, actor=SYSTEM, project_id=run.project_id, run_id=run.id, subject_id=erasure.id)
+        Hold.objects.filter(run=run).delete()  # it must have been released before the erasure
+        run.approval_set.filter(status="pending").update(status="cancelled")
+        run.host_id = ""  # the first erasure dealt with that
+        erasure.key_ids += erasures.hide(run, SYSTEM)
+    erasures.store(erasure, SYSTEM)

@@ -1,0 +1,100 @@
+"""A deletion request: it ties traces, erasures and receipts together, and closes only when nothing is left to do."""
+
+from dataclasses import dataclass
+from datetime import date
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.accounts.access import Access, people, people_with
+from apps.accounts.models import Role, User
+from apps.compliance import casework, traces
+from apps.compliance.models import DeletionRequest, ErasureStatus, OutsideCopy, officers_projects
+from apps.core.errors import BadRequest, Conflict
+
+
+@dataclass(frozen=True)
+class Standing:
+    has_traced: bool
+    running_traces: int
+    unerased: int  # runs, uploads and templates with a hit
+    erasures: int
+    unfinished_erasures: int
+    unsigned_copies: int
+
+    @property
+    def obstacle(self) -> str:
+        if self.running_traces:
+            return "A trace is still running."
+        if not self.has_traced and not self.erasures:
+            return "Nothing has been traced yet."
+        if self.unfinished_erasures:
+            return "An erasure is not complete."
+        return f"Outside copies that aren't signed off: {self.unsigned_copies:,}." if self.unsigned_copies else ""
+
+
+def standing_of(request: DeletionRequest) -> Standing:
+    found = list(request.traces.all())
+    return Standing(
+        has_traced=any(trace.finished_at and not trace.was_cut_short for trace in found),
+        running_traces=sum(not trace.finished_at for trace in found),
+        unerased=traces.hits_of(*found).order_by().values("run_id", "upload_id", "template_id").distinct().count(),
+        erasures=request.erasures.count(),
+        unfinished_erasures=request.erasures.exclude(status=ErasureStatus.COMPLETE).count(),
+        unsigned_copies=OutsideCopy.objects.filter(erasure__request=request, signed_off_at=None).count(),
+    )
+
+
+def possible_owners(project_ids: list[str]) -> QuerySet[User]:
+    found = people()
+    for project_id in project_ids:
+        found = found.filter(id__in=people_with(Role.COMPLIANCE, project_id))
+    return found.order_by("username")
+
+
+@transaction.atomic
+def create_request(*, access: Access, reference: str, owner: str, due_on: date) -> DeletionRequest:
+    request = DeletionRequest(
+        project_ids=officers_projects(access), actor_id=access.user.id, actor_name=access.user.username
+    )
+    request.reference = casework.required(reference, "reference")
+    _assign(request, owner, due_on)
+    request.save(force_insert=True)
+    casework.record("request.opened", request, actor=access.user, owner=request.owner.username, due_on=str(due_on))
+    return request
+
+
+@transaction.atomic
+def reassign_request(*, access: Access, request_id: str, owner: str, due_on: date) -> None:
+    request = casework.open_request(access, request_id)
+    assert request is not None
+    _assign(request, owner, due_on)
+    request.save()
+    casework.record("request.changed", request, actor=access.user, owner=request.owner.username, due_on=str(due_on))
+
+
+@transaction.atomic
+def close_request(*, access: Access, request_id: str, note: str) -> DeletionRequest:
+    request = casework.open_request(access, request_id)
+    assert request is not None
+    standing, found = standing_of(request), list(request.traces.all())
+    if standing.obstacle:
+        raise Conflict(f"This request can't be closed yet. {standing.obstacle}")
+    if standing.unerased and not note.strip():
+        raise BadRequest("Some of what was found is not erased. Say in the note why it is kept.", param="note")
+    request.reference, request.note = (traces.without_traced_values(text, found) for text in (request.reference, note))
+    request.closed_at, request.closed_by = timezone.now(), access.user.username
+    request.save()
+    traces.forget(found, actor=access.user)
+    casework.record("request.closed", request, actor=access.user, kept=standing.unerased)
+    return request
+
+
+def _assign(request: DeletionRequest, owner: str, due_on: date) -> None:
+    if (
+        "\0" in owner
+        or (user := possible_owners(request.project_ids).filter(username=owner.strip().lower()).first()) is None
+    ):
+        raise BadRequest("The owner must be a person with the role compliance in all of its projects.", param="owner")
+    request.owner, request.due_on = user, due_on

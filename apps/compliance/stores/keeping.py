@@ -1,0 +1,96 @@
+"""The keys, and the backups that hold copies of them."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from pathlib import Path
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.backups import erasure_list
+from apps.backups.models import KeyBackup
+from apps.backups.scrubbing import may_hold, scrub
+from apps.compliance.models import Erasure
+from apps.compliance.stores.interface import NOT_DECLARED, Copy, Place, Store
+from apps.runs.models import Run, Tombstone
+from apps.sealing import keys
+
+ADMINISTRATORS = "Whoever administers the server"
+
+
+class Keys(Store):
+    name, label = "keys", "Encryption key"
+    categories = "The key without which nothing of it on the server or in a backup can be read"
+    readers = ADMINISTRATORS
+    folders = ("keys",)
+
+    def copies(self, run: Run) -> Iterable[Copy]:
+        return [Copy(size=keys.KEY_BYTES)]
+
+    def erase(self, erasure: Erasure) -> None:
+        if erasure.keys_destroyed_at and not any(map(keys.read_stored, erasure.key_ids)):
+            return
+        for key_id in erasure.key_ids:
+            keys.destroy(key_id)
+        Tombstone.objects.filter(run_id__in=erasure.run_ids).update(key_destroyed=True)
+        erasure.keys_destroyed_at = timezone.now()
+        erasure.save(update_fields=["keys_destroyed_at"])
+
+    def remains(self, erasure: Erasure) -> str:
+        if not erasure.keys_destroyed_at or any(map(keys.read_stored, erasure.key_ids)):
+            return "A key is still there."
+        is_cached = (timezone.now() - erasure.keys_destroyed_at).total_seconds() < keys.CACHE_SECONDS
+        return "A process may use its copy for a few seconds more." * is_cached
+
+
+class Backups(Store):
+    name, label = "backups", "Backups"
+    categories = "All of it that is on the server, encrypted, and apart from that its key"
+    readers = "Whoever holds both a data backup and its key backup"
+    place, duty = Place.ELSEWHERE, "restoring_files"
+    models = (KeyBackup,)
+
+    def copies(self, run: Run) -> Iterator[Copy]:
+        if taken := list(_since(run.created_at).filter(pruned_at=None)):
+            until = max(each.expires_at for each in taken)
+            yield Copy(
+                detail=f"Backups since it started: {len(taken):,}",
+                region=NOT_DECLARED,
+                retention=f"Their keys expire by {until:%Y-%m-%d}",
+            )
+
+    def erase(self, erasure: Erasure) -> None:
+        list_erasure(erasure)
+        for folder in map(Path, set(KeyBackup.objects.filter(pruned_at=None).values_list("folder", flat=True))):
+            with contextlib.suppress(FileNotFoundError):  # it isn't mounted, which `unreached` reports
+                scrub(folder, erasure.key_ids)
+
+    def remains(self, erasure: Erasure) -> str:
+        return "It is not yet on the list of erasures that a restore repeats." * (not erasure.is_listed)
+
+    def unreached(self, erasure: Erasure) -> Iterator[Copy]:
+        taken = list(_since(erasure.oldest_at).filter(created_at__lte=erasure.created_at))
+        for each in taken:
+            if not each.pruned_at and may_hold(each, erasure.key_ids):
+                yield Copy(
+                    f"The key backup {each.stem}, which is out of reach in {each.folder}",
+                    f"It still opens its data backup. Destroy it, at the latest on {each.expires_at:%Y-%m-%d}.",
+                )
+        if taken:
+            yield Copy(
+                "Any copies that were made of the key backups",
+                "Replace them with the files in the key backups' folder, or confirm that there are none.",
+            )
+
+
+def list_erasure(erasure: Erasure) -> None:
+    if not erasure.is_listed:
+        entry = erasure_list.Erased(erasure_id=erasure.id, time=erasure.created_at, key_ids=erasure.key_ids)
+        erasure_list.append(erasure_list.own_path(), [entry])
+        erasure.is_listed = True
+        erasure.save(update_fields=["is_listed"])
+
+
+def _since(moment: datetime) -> QuerySet[KeyBackup]:
+    return KeyBackup.objects.filter(created_at__gte=moment).order_by("id")

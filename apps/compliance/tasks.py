@@ -1,0 +1,64 @@
+"""Compliance's standing work. It runs beside the sweep, where the keys are, on threads of its own."""
+
+import logging
+import math
+import time
+
+from celery import shared_task
+from django.utils import timezone
+
+from apps.audit import tree
+from apps.audit.signatures import Unverified
+from apps.compliance import erasing, retention, traces, tracing
+from apps.compliance.documents import Retention
+from apps.compliance.models import Erasure, Trace
+from apps.execution.duties import Errands, surviving
+
+logger = logging.getLogger(__name__)
+RETENTION_SECONDS = 10
+_log, _retention = Errands("signing the audit log"), Errands("applying retention")
+_erasures, _traces = Errands("erasing"), Errands("tracing", at_once=3)
+_retained_at = -math.inf
+_is_log_broken = False
+
+
+@shared_task(name="comply")
+def comply() -> None:
+    global _retained_at
+    with surviving("compliance"):
+        _log.send(_sequence, ["all"])
+        _erasures.send(_erase, ["all"] if _due_erasures() else [])
+        running = Trace.objects.filter(finished_at=None).order_by("id")
+        _traces.send(tracing.carry_out, list(running.values_list("id", flat=True)))
+        if time.monotonic() - _retained_at > RETENTION_SECONDS:
+            _retained_at = time.monotonic()
+            _retention.send(_retain, ["all"])
+
+
+def _sequence(_: str) -> None:
+    global _is_log_broken
+    try:
+        tree.sequence()
+        _is_log_broken = False
+    except Unverified as error:
+        if not _is_log_broken:
+            logger.error("The audit log signs nothing new. %s Run `sandgate audit_verify`.", error)
+        _is_log_broken = True
+
+
+def _retain(_: str) -> None:
+    traces.forget_old()
+    for project_id in Retention.of_all():
+        with surviving("applying retention"):
+            while retention.erase_due(project_id):
+                continue
+
+
+def _erase(_: str) -> None:
+    for erasure_id in _due_erasures():
+        with surviving("erasing"):
+            erasing.carry_out(erasure_id)
+
+
+def _due_erasures() -> list[str]:
+    return list(Erasure.objects.filter(due_at__lte=timezone.now()).order_by("due_at").values_list("id", flat=True))

@@ -1,0 +1,101 @@
+"""Starting a trace, reading its hits, and forgetting what it looked for."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.accounts.access import Access
+from apps.audit.log import SYSTEM, Actor
+from apps.compliance import casework
+from apps.compliance.models import Hit, Trace, officers_projects
+from apps.compliance.waking import wake_on_commit
+from apps.core.errors import BadRequest
+from apps.core.hosts import trimmed
+from apps.core.masking import Secrets
+from apps.core.search.matching import Matcher, fold
+from apps.core.search.results import Found
+from apps.core.text import shorten
+from apps.runs.models import Run
+from apps.sealing import keys
+from apps.sealing.errors import KeyGone
+from apps.sealing.owners import under_new_key
+
+MAX_VALUES, MIN_LENGTH, MAX_LENGTH = 1000, 3, 200
+KEPT_FOR = timedelta(days=30)
+ROUNDED_NUMBER = re.compile(r"\d[.,]\d{1,14}E\+\d\d")
+
+
+def start_trace(
+    *, access: Access, values: Sequence[str], metadata: dict[str, str], request_id: str | None = None
+) -> Trace:
+    """With `metadata`, only runs that have all of it count. Without `values`, each of them is a hit."""
+    trace = Trace(project_ids=officers_projects(access), actor_id=access.user.id, actor_name=access.user.username)
+    values = _checked(values)
+    if not values and not metadata:
+        raise BadRequest("Give a value to look for, or metadata to pick runs by.", param="value")
+    with under_new_key(trace.id):
+        trace.request = casework.open_request(access, request_id)
+        trace.project_ids = trace.request.project_ids if trace.request else trace.project_ids
+        trace.values, trace.metadata = values, metadata
+        trace.total_runs = Run.objects.filter(project_id__in=trace.project_ids).count()
+        trace.save(force_insert=True)
+        casework.record("trace.started", trace, actor=access.user, values=len(values), request_id=request_id)
+        wake_on_commit()
+    return trace
+
+
+def findings_of(traces: Iterable[Trace]) -> QuerySet[Hit]:
+    """Hits and gaps."""
+    return Hit.objects.filter(trace__in=traces).exclude(run__is_erased=True).order_by("id")
+
+
+def hits_of(*traces: Trace) -> QuerySet[Hit]:
+    return findings_of(traces).filter(gap_count=0)
+
+
+@transaction.atomic
+def forget(traces: Iterable[Trace], *, actor: Actor) -> None:
+    for trace in traces:
+        unforgotten = Trace.objects.filter(id=trace.id, forgotten_at=None)
+        if unforgotten.update(forgotten_at=timezone.now(), sealed_values=b"", sealed_metadata=b""):
+            casework.record("trace.forgotten", trace, actor=actor)
+            transaction.on_commit(lambda key_id=trace.id: keys.destroy(key_id), robust=True)  # type: ignore[misc]
+
+
+def forget_old() -> None:
+    if old := list(Trace.objects.filter(forgotten_at=None, finished_at__lt=timezone.now() - KEPT_FOR)):
+        forget(old, actor=SYSTEM)
+
+
+def without_traced_values(text: str, traces: Iterable[Trace]) -> str:
+    """For words that outlive an erasure. People do write "Request from NAME"."""
+    with contextlib.suppress(KeyGone):
+        if values := [
+            value for trace in traces for value in (*trace.values, *trace.metadata.values()) if len(value) >= MIN_LENGTH
+        ]:
+            matcher = Matcher(values, Secrets())
+            for _ in range(20):
+                results = matcher.search("", [text.encode(errors="replace")])
+                if not (matches := [each.match for each in results if isinstance(each, Found) and each.match in text]):
+                    break
+                text = text.replace(max(matches, key=len), "[…]")
+    return text
+
+
+def _checked(values: Sequence[str]) -> list[str]:
+    unique = list({fold(value): value for value in map(trimmed, values) if value}.values())
+    if len(unique) > MAX_VALUES:
+        raise BadRequest(f"A trace takes {MAX_VALUES:,} values, and these are {len(unique):,}.", param="value")
+    for value in unique:
+        if not MIN_LENGTH - (not value.isascii()) <= len(value) <= MAX_LENGTH or "\0" in value:
+            limits = f"from {MIN_LENGTH} to {MAX_LENGTH} characters of text"
+            raise BadRequest(f"A value must be {limits}, unlike “{shorten(value, 40)}”.", param="value")
+        if ROUNDED_NUMBER.fullmatch(value):
+            how = "Format its column as text, and enter the number again."
+            raise BadRequest(f"“{value}” is a long number that a spreadsheet has rounded. {how}", param="value")
+    return unique

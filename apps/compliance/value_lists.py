@@ -1,0 +1,86 @@
+"""Reading a list of values, as people paste one and as spreadsheets save one."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+
+from apps.core.errors import BadRequest
+from apps.core.hosts import trimmed
+from apps.core.text import decode_saved
+
+MAX_FILE_BYTES = 2**20
+MAX_COLUMNS = 50
+HEADING = re.compile(
+    r"((customer|user|client|account|contact|first|last|full|given|family|work|home|mobile|order)s?[ _-]?)?"
+    r"(e-?mails?|mail|ids?|names?|values?|phones?|numbers?|address(es)?|reference|identifier|customers?|users?)"
+    r"([ _-]?(address(es)?|adresse|number|id))?:?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    values: list[str]
+
+
+def from_file(content: bytes) -> list[Column]:
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise BadRequest("This is a workbook. In the spreadsheet, save it as CSV.")
+    if len(content) > MAX_FILE_BYTES or "\0" in (text := decode_saved(content)):
+        raise BadRequest("The file must be CSV or plain text, of at most 1 MiB.")
+    if declared := re.match(r'"?sep=(.)"?[\r\n]+', text):
+        return _columns(_rows(text[declared.end() :], declared[1]), guess_heading=True)
+    tables = [_rows(text, delimiter) for delimiter in "\t;,"]
+    # The one that splits the most rows. A decimal comma doesn't beat a semicolon.
+    return _columns(max(tables, key=lambda rows: sum(len(row) > 1 for row in rows)), guess_heading=True)
+
+
+def from_pasted(text: str) -> list[Column]:
+    """A line is one value, unless it has a spreadsheet's tabs, or is a list of email addresses."""
+    if "\t" in text.strip():
+        return _columns(_rows(text, "\t"), guess_heading=True)
+    lines = [line for line in re.split(r"[\r\n]", text) if trimmed(line)]
+    return _columns([[value] for line in lines for value in _addresses(line)], guess_heading=False)
+
+
+def _addresses(line: str) -> list[str]:
+    parts = [part for part in re.split(r"[,;]", line) if trimmed(part)]
+    return parts if all("@" in part for part in parts) else [line]
+
+
+def _rows(text: str, delimiter: str) -> list[list[str]]:
+    try:
+        return list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t"))
+    except (csv.Error, ValueError):
+        raise BadRequest("The file can't be read as CSV. A quotation mark may be left open.") from None
+
+
+def _columns(rows: list[list[str]], *, guess_heading: bool) -> list[Column]:
+    rows = [cells for row in rows if any(cells := list(map(_cell, row)))]
+    width = max(map(len, rows), default=0)
+    rows = [row + [""] * (width - len(row)) for row in rows]
+    headings = rows.pop(0) if _has_heading(rows, guess_heading) else [""] * width
+    listed = ([row[number] for row in rows if row[number]] for number in range(width))
+    columns = [
+        Column(heading, list(dict.fromkeys(each))) for heading, each in zip(headings, listed, strict=True) if each
+    ]
+    if len(columns) > MAX_COLUMNS:
+        raise BadRequest(f"The list has over {MAX_COLUMNS} columns. Keep those to search for.")
+    return columns
+
+
+def _has_heading(rows: list[list[str]], guess: bool) -> bool:
+    """Guessing is only for lists that are shown for checking before they are used."""
+    if len(rows) < 2:
+        return False
+    first, second = (bool(re.search(r"[\d@]", " ".join(row))) for row in rows[:2])
+    return any(map(HEADING.fullmatch, rows[0])) or (guess and second and not first)
+
+
+def _cell(text: str) -> str:
+    """Without what keeps a spreadsheet from changing it, and what a mail program puts around an address."""
+    text = " ".join(trimmed(text).split())
+    wrappings = (r'="(.*)"', r"'([\d+=@-].*)", r"[^<>]*<(\S+@\S+)>", r"mailto:(\S+)", r'["“](.*)["”]')
+    return next((match[1] for each in wrappings if (match := re.fullmatch(each, text))), text)

@@ -1,0 +1,15 @@
+import contextlib
+
+from celery import current_app
+from django.db import transaction
+from kombu.exceptions import OperationalError
+
+
+def wake_on_commit() -> None:
+    """Only so that the work needn't wait for the next sweep."""
+
+    def send() -> None:
+        with contextlib.suppress(OperationalError):
+            current_app.send_task("comply", queue="sweeps", retry=False, ignore_result=True)
+
+    transaction.on_commit(send, robust=True)

@@ -1,0 +1,208 @@
+from datetime import date, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from apps.compliance import traces
+from apps.compliance.casework import MAX_TEXT_LENGTH
+from apps.compliance.data_map import Holding
+from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Hit, Hold, OutsideCopy, Trace
+from apps.compliance.outside_stores import NewStore
+from apps.compliance.requests import standing_of
+from apps.compliance.stores.interface import Copy
+from apps.core.api import Body
+from apps.core.search.results import Found
+from apps.sealing.errors import KeyGone
+
+MAX_INLINE = 1000
+Words = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
+
+
+class NewTrace(Body):
+    value: str | None = None
+    values: list[str] = Field([], max_length=10 * traces.MAX_VALUES)
+    metadata: dict[str, str] = Field({}, max_length=16, description="Only runs that have all of it count.")
+    request_id: str | None = None
+
+
+class NewErasure(Body):
+    run_ids: list[str] = []
+    file_ids: list[str] = Field([], description="Uploads, which otherwise outlive the runs that used them.")
+    reason: Words
+    request_id: str | None = None
+
+
+class NewHold(Body):
+    run_id: str
+    reason: Words
+
+
+class NewRequest(Body):
+    reference: str = Field(max_length=200)
+    owner: str
+    due_on: date
+
+
+class Note(Body):
+    note: Words = ""
+
+
+class OlderCheckpoints(Body):
+    checkpoints: list[Annotated[str, Field(max_length=20_000)]] = Field([], max_length=1000)
+
+
+class HitOut(BaseModel):
+    id: str
+    run_id: str | None = Field(description="Null in an upload or a template.")
+    file_id: str | None
+    template_id: str | None
+    store: str
+    context: Found | None
+
+    @classmethod
+    def of(cls, hit: Hit) -> "HitOut":
+        try:
+            context = hit.found
+        except KeyGone:
+            context = None
+        holder = {"run_id": hit.run_id, "file_id": hit.upload_id, "template_id": hit.template_id}
+        return cls(id=hit.id, store=hit.store, context=context, **holder)
+
+
+class GapOut(BaseModel):
+    run_id: str | None
+    store: str
+    why: str
+    count: int
+    example: str
+
+
+class TraceOut(BaseModel):
+    id: str
+    status: Literal["running", "complete"]
+    request_id: str | None
+    searched_runs: int
+    total_runs: int
+    searched_bytes: int
+    was_cut_short: bool
+    is_forgotten: bool
+    hits: list[HitOut] = Field(description=f"The first {MAX_INLINE}. `/traces/ID/hits` pages through them all.")
+    has_more_hits: bool
+    not_searched: list[GapOut]
+
+    @classmethod
+    def of(cls, trace: Trace) -> "TraceOut":
+        hits = list(traces.hits_of(trace)[: MAX_INLINE + 1])
+        gaps = traces.findings_of([trace]).exclude(gap_count=0)[:MAX_INLINE]
+        return cls(
+            **{name: getattr(trace, name) for name in cls.model_fields if hasattr(trace, name)},
+            is_forgotten=bool(trace.forgotten_at),
+            hits=list(map(HitOut.of, hits[:MAX_INLINE])),
+            has_more_hits=len(hits) > MAX_INLINE,
+            not_searched=[
+                GapOut(run_id=each.run_id, store=each.store, why=gap.why, count=each.gap_count, example=gap.where)
+                for each in gaps
+                if (gap := each.gap)
+            ],
+        )
+
+
+class OutsideCopyOut(BaseModel, from_attributes=True):
+    id: str
+    store: str
+    label: str
+    owner: str
+    advice: str
+    signed_off_by: str
+    signed_off_at: datetime | None
+    note: str
+
+
+class ErasureOut(BaseModel):
+    id: str
+    status: ErasureStatus
+    request_id: str | None
+    run_ids: list[str]
+    file_ids: list[str]
+    reason: str
+    receipt: dict[str, Any] | None = Field(description="Signed. Null while it is running.")
+    outside_copies: list[OutsideCopyOut]
+
+    @classmethod
+    def of(cls, erasure: Erasure) -> "ErasureOut":
+        copies: list[OutsideCopy] = list(erasure.outside_copies.order_by("id"))
+        fields = {name: getattr(erasure, name) for name in cls.model_fields}
+        return cls.model_validate(fields | {"outside_copies": copies}, from_attributes=True)
+
+
+class HoldOut(BaseModel):
+    id: str
+    run_id: str
+    reason: str
+    placed_by: str
+    created_at: datetime
+
+    @classmethod
+    def of(cls, hold: Hold) -> "HoldOut":
+        return cls(
+            id=hold.id, run_id=hold.run_id, reason=hold.reason, placed_by=hold.actor_name, created_at=hold.created_at
+        )
+
+
+class RequestOut(BaseModel):
+    id: str
+    reference: str
+    owner: str
+    due_on: date
+    status: Literal["open", "closed"]
+    obstacle: str | None = Field(description="Why it can't be closed yet.")
+    trace_ids: list[str]
+    erasure_ids: list[str]
+
+    @classmethod
+    def of(cls, request: DeletionRequest) -> "RequestOut":
+        return cls(
+            id=request.id,
+            reference=request.reference,
+            owner=request.owner.username,
+            due_on=request.due_on,
+            status="closed" if request.closed_at else "open",
+            obstacle=standing_of(request).obstacle or None,
+            trace_ids=sorted(request.traces.values_list("id", flat=True)),
+            erasure_ids=sorted(request.erasures.values_list("id", flat=True)),
+        )
+
+
+class HoldingOut(BaseModel):
+    store: str
+    label: str
+    place: str
+    is_erased_by_sandgate: bool = Field(description="Apart from copies that have advice.")
+    copies: list[Copy]
+
+    @classmethod
+    def of(cls, holding: Holding) -> "HoldingOut":
+        store = holding.store
+        return cls(
+            store=store.name,
+            label=store.label,
+            place=store.place.name.lower(),
+            is_erased_by_sandgate=store.is_erased,
+            copies=holding.copies,
+        )
+
+
+class OutsideStoreOut(NewStore, from_attributes=True):
+    id: str
+
+
+class CheckpointOut(BaseModel):
+    size: int
+    note: str
+    key: str
+
+
+class VerificationOut(BaseModel):
+    verifies: bool
+    entries: int
+    problem: str | None

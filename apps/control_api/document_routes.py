@@ -1,0 +1,35 @@
+"""A project's groups of settings."""
+
+from ninja import Router
+
+from apps.accounts.models import Role
+from apps.accounts.tokens import TokenRequest
+from apps.budgets.documents import Document
+from apps.budgets.limits import Limits
+from apps.budgets.prices import Rates
+from apps.compliance.documents import Owners, Retention
+from apps.llm.residency import Residency
+from apps.operations.thresholds import Thresholds
+
+router = Router()
+
+
+def _add_routes(kind: type[Document], reader: Role) -> None:
+    def read(request: TokenRequest, slug: str) -> Document:
+        return kind.of(request.auth.project(slug, reader).id)
+
+    def replace(request: TokenRequest, slug: str, body: kind) -> Document:  # type: ignore[valid-type]
+        """Omitted keys take their defaults."""
+        document: Document = body
+        document.save(access=request.auth, project_id=request.auth.project(slug).id)
+        return document
+
+    path = "/projects/{slug}/" + kind.name
+    router.get(path, response=kind, operation_id=f"read_{kind.name}", url_name=f"read_{kind.name}")(read)
+    router.put(path, response=kind, operation_id=f"replace_{kind.name}", url_name=f"replace_{kind.name}")(replace)
+
+
+for operational in (Limits, Thresholds, Rates):
+    _add_routes(operational, Role.OPERATOR)
+for of_compliance in (Retention, Residency, Owners):
+    _add_routes(of_compliance, Role.COMPLIANCE)

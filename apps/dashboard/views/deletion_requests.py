@@ -1,0 +1,84 @@
+from datetime import timedelta
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from apps.compliance import casework, requests
+from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
+from apps.core.paging import paginate
+from apps.dashboard.forms import Day, Form, Text, same
+from apps.dashboard.guard import PageRequest, page, valid
+from apps.dashboard.views.traces import TraceForm, with_counts
+
+USUAL_DAYS = 30
+
+
+class AssignmentForm(Form):
+    owner = forms.ChoiceField()
+    due_on = Day(label="Due date")
+
+
+class RequestForm(AssignmentForm):
+    reference = forms.CharField(
+        max_length=200, help_text="Your ticket's number. It is kept, so don't use the person's name."
+    )
+    field_order = ("reference",)
+
+
+class ClosingForm(Form):
+    note = Text(label="Closing note", rows=2, required=False, max_length=casework.MAX_TEXT_LENGTH)
+
+
+@page("GET", "POST")
+def request_list(request: PageRequest) -> HttpResponse:
+    access = request.access
+    initial = {"owner": access.user.username, "due_on": timezone.now().date() + timedelta(days=USUAL_DAYS)}
+    form = RequestForm(request.POST or None, initial=initial)
+    _offer_owners(form, officers_projects(access))
+    if form.is_valid():
+        with form.showing_errors():
+            return redirect("deletion_request", requests.create_request(access=access, **form.cleaned_data).id)
+    ours = casework.visible(DeletionRequest, access).select_related("owner")
+    context = {
+        "form": form,
+        "open": ours.filter(closed_at=None).order_by("due_on", "id"),
+        "page": paginate(ours.exclude(closed_at=None), limit=25, after=request.GET.get("after"), newest_first=True),
+        "incomplete": casework.visible(Erasure, access).filter(status=ErasureStatus.INCOMPLETE).order_by("id")[:10],
+    }
+    return render(request, "compliance/requests.html", context, status=form.status)
+
+
+@page("GET", "POST")
+def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
+    access, action = request.access, request.POST.get("action")
+    shown = casework.get(DeletionRequest, access, request_id)
+    initial = {"owner": shown.owner.username, "due_on": shown.due_on}
+    assignment = AssignmentForm(request.POST if action == "assign" else None, initial=initial)
+    _offer_owners(assignment, shown.project_ids)
+    if action == "assign":
+        requests.reassign_request(access=access, request_id=request_id, **valid(assignment))
+        return redirect("deletion_request", request_id)
+    closing = ClosingForm(request.POST if action == "close" else None)
+    if closing.is_valid():
+        with closing.showing_errors():
+            requests.close_request(access=access, request_id=request_id, **closing.cleaned_data)
+            messages.success(request, "The request is closed, and the values that were traced are destroyed.")
+            return redirect("deletion_request", request_id)
+    context = {
+        "shown": shown,
+        "standing": requests.standing_of(shown),
+        "traces": with_counts(shown.traces.order_by("id")),
+        "erasures": shown.erasures.order_by("id"),
+        "copies": OutsideCopy.objects.filter(erasure__request=shown).order_by("id"),
+        "trace_form": TraceForm(),
+        "assignment": assignment,
+        "closing": closing,
+    }
+    return render(request, "compliance/request.html", context, status=closing.status)
+
+
+def _offer_owners(form: Form, project_ids: list[str]) -> None:
+    form.offer("owner", same(requests.possible_owners(project_ids).values_list("username", flat=True)))

@@ -1,0 +1,78 @@
+"""Searching a run's folder on its host, for a trace."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+from django.db import connection
+from pydantic import TypeAdapter
+
+from apps.core.search.matching import Matcher
+from apps.core.search.results import Found, Gap, Progress, Result
+from apps.core.search.unpacking import search_file, search_text
+from apps.core.text import well_formed
+from apps.execution.host import LocalHost
+from apps.execution.workspace.messages import AREA_PATHS, Question
+from apps.runs import relay
+from apps.runs.models import Run
+from apps.runs.writer import writing
+from apps.sandboxes.tree import Node, Tree
+from apps.sealing import blobs
+from apps.vault.selectors import known_secrets
+
+RESULT: TypeAdapter[Result] = TypeAdapter(Result)
+REPORT_SECONDS = 1
+
+
+def search_workspace(run: Run, values: Sequence[str]) -> Iterator[Result]:
+    """From another process. Raises Unavailable if the host doesn't answer."""
+    question = Question(about="search", values=list(values))
+    return map(RESULT.validate_json, relay.ask(run, question.model_dump_json().encode()))
+
+
+def answer_search(host: LocalHost, run_id: str, values: Sequence[str]) -> Iterator[bytes]:
+    """It takes the folder as it is, and restores nothing."""
+    with writing(run_id) as writer:
+        matcher = Matcher(values, known_secrets(writer.run.project_id))
+    connection.close()
+    searched, reported_at = 0, time.monotonic()
+    for name, tree in host.backend.areas(run_id).items() if host.backend.placement_of(run_id) is not None else ():
+        for result in _in_tree(matcher, AREA_PATHS[name], tree.unrestricted):
+            if not isinstance(result, Progress):
+                yield RESULT.dump_json(result)
+                continue
+            searched += result.searched_bytes
+            if time.monotonic() - reported_at > REPORT_SECONDS:
+                yield RESULT.dump_json(Progress(searched_bytes=searched))
+                searched, reported_at = 0, time.monotonic()
+    yield RESULT.dump_json(Progress(searched_bytes=searched))
+
+
+def _in_tree(matcher: Matcher, area: str, tree: Tree) -> Iterator[Result]:
+    folders: list[Node] = []
+
+    def note_folder(node: Node) -> bool:
+        folders.extend([node] * node.is_folder)
+        return False
+
+    def names(*nodes: Node) -> Iterator[Found | Gap | Progress]:
+        for node in (*folders, *nodes):
+            yield from search_text(matcher, f"The name of {area.format(node.path)}", node.name)
+        folders.clear()
+
+    for node in tree.scan(skip=note_folder):
+        where = well_formed(area.format(node.path))
+        yield from names(node)
+        try:
+            if node.is_folder:
+                yield Gap(where=where, why="A folder is too deep, or can't be read")
+            elif node.is_link:
+                yield from search_text(matcher, f"The link {where}", tree.target_of(node.path))
+            elif node.is_file:
+                with tree.reading(node.path) as file:
+                    yield from search_file(matcher, where, blobs.chunks_of(file, os.fstat(file.fileno()).st_size))
+        except FileNotFoundError:
+            continue
+        except OSError:
+            yield Gap(where=where, why="A file can't be read")
+    yield from names()

@@ -1,0 +1,75 @@
+"""Whatever can hold a run's content is registered, and so is on the map, searched and erased."""
+
+from fnmatch import fnmatch
+
+from django.apps import apps
+
+from apps.compliance.stores.registry import STORES
+from tests.support.model_server import run, say
+
+# Each of these holds settings, people or numbers. A new model goes here only if no run's content can get into it.
+MODELS_WITHOUT_CONTENT = [
+    "accounts.Project",
+    "accounts.User",
+    "accounts.Membership",
+    "accounts.ApiToken",
+    "accounts.SignInLink",
+    "audit.Unsequenced",
+    "audit.Leaf",
+    "audit.Checkpoint",
+    "budgets.ProjectDocument",
+    "budgets.ModelPrice",
+    "budgets.DailyUsage",
+    "compliance.DeletionRequest",
+    "compliance.Erasure",
+    "compliance.OutsideCopy",
+    "environments.FolderRoot",
+    "execution.Host",
+    "llm.ProjectEndpoint",
+    "notifications.Channel",
+    "notifications.Notice",
+    "policy.PolicyVersion",
+    "policy.Proposal",
+    "runs.Halt",
+    "vault.Vault",
+    "vault.Credential",
+]
+# Postgres's files hold only what the models do, sealed. Nothing in tmp has a name.
+FOLDERS_WITHOUT_CONTENT = ["logs", "postgres", "sockets", "state", "tmp", "runs"]
+
+
+def test_every_model_is_in_a_store_or_holds_no_content():
+    ours = {kind._meta.label for kind in apps.get_models() if kind.__module__.startswith("apps.")}
+    registered = {kind._meta.label for store in STORES for kind in store.models}
+    assert ours - registered == set(MODELS_WITHOUT_CONTENT)
+
+
+def test_every_folder_is_in_a_store_or_holds_no_content(cast, server):
+    handle = cast.owner.start("echo a > outputs/a\n!touch b", files={"c": "d"}, setup=["true"])
+    handle.rehearsed()
+    paths = [*server.data.iterdir(), *server.workspace(handle.id).parent.iterdir()]
+    known = [*FOLDERS_WITHOUT_CONTENT, *(pattern for store in STORES for pattern in store.folders)]
+    assert [
+        path for path in paths if not any(fnmatch(str(path.relative_to(server.data)), each) for each in known)
+    ] == []
+    assert [path for path in (server.data / "runs").iterdir() if not path.name.startswith(("run_", "aside_"))] == []
+    assert [path for path in (server.data / "tmp").rglob("*") if path.is_file() and path.stat().st_size] == []
+
+
+def test_the_map_describes_each_copy(cast, model):
+    cast.set("owners", outputs_and_retention=cast.officer.name)
+    cast.set("retention", days=30)
+    desk = {"name": "Help desk", "owner": "Support", "advice": "Delete the ticket.", "region": "eu"}
+    assert cast.officer.post(f"/projects/{cast.project}/stores", **desk).status_code == 200
+    handle = cast.owner.finish("Go", model.script(run("head -c 5000 /dev/urandom > outputs/a"), say("Done")))
+    cast.operator.http.get(f"/api/v1/runs/{handle.id}/files/content?path=outputs/a")
+    found = {each["store"]: each["copies"] for each in cast.officer.get(f"/runs/{handle.id}/data-map")["data"]}
+    [artifact], [provider], [download], [own] = map(
+        found.get, ("artifacts", "model_provider", "exports", "project_stores")
+    )
+    assert 5000 < artifact["size"] < 5500 and not artifact["advice"] and found["forks"] == []
+    assert (artifact["owner"], artifact["retention"]) == (cast.officer.name, "30 days after its last use")
+    assert model.url.split("/")[2] in provider["label"] and provider["advice"]
+    assert download["owner"] == cast.operator.name and (own["owner"], own["region"]) == ("Support", "eu")
+    described = ("categories", "readers", "region", "retention", "owner")
+    assert all(copy[name] for copies in found.values() for copy in copies for name in described)
