@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from apps.audit import offline
 from apps.audit.log import SYSTEM
+from apps.backups.models import last_expiry
 from apps.backups.taking import take_backup
 from apps.launcher.embedded import postgres_binaries
 from tests.support.model_server import escalate, run, say
@@ -102,7 +103,7 @@ def test_a_marker_is_traced_erased_and_then_nowhere(cast, server, model, upstrea
     page.get_by_role("button", name="Erase for good").click()
     expect(page.locator("#stores")).to_be_visible(timeout=60_000)
     expect(page.locator("#stores")).not_to_contain_text("Not erased")
-    expect(page.locator("#receipt")).to_contain_text(f"expires on {backup.keys_expire_at:%-d %b %Y}")
+    expect(page.locator("#receipt")).to_contain_text(f"expires on {last_expiry():%-d %b %Y}")
     signed = page.request.get(page.url + "json/").body()
     assert offline.check(signed, checkpoint["key"]) and json.loads(signed)["run_ids"] == [handle.id]
     assert marker not in page.content()
