@@ -1,6 +1,8 @@
 PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 python3.11,\
 	$(shell $(name) -c 'import sys; sys.version_info >= (3, 11) and print(sys.executable)' 2>/dev/null)))
 BIN := .venv/bin
+# One more than the cores, since a test often waits
+JOBS ?= $(shell n=$$(($$(nproc) + 1)); echo $$((n > 5 ? 5 : n)))
 
 .PHONY: run setup test lint bench lock supported
 
@@ -12,7 +14,7 @@ setup: supported
 
 test: supported
 	@$(PYTHON) -m scripts.bootstrap test
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile $(if $(ALL),,-m 'not slow') $(ARGS)
 
 lint: export SANDGATE_DATA_DIR = $(CURDIR)/.venv/lint-data
 lint: supported

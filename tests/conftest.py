@@ -42,7 +42,6 @@ def server(model, upstream_server, django_db_blocker):
         "SANDGATE_EXTRA_CA_FILE": str(upstream_server.ca_file),
         "SANDGATE_METRICS_TOKEN": "the-metrics-token",
         "SANDGATE_REGION": settings.REGION,
-        "SANDGATE_DRAIN_SECONDS": "1",
         "SANDGATE_REHEARSAL_SECONDS": "5",
         "SANDGATE_AUTO_REVIEW_SECONDS": "5",
         **IdentityProvider().settings,

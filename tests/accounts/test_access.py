@@ -323,6 +323,7 @@ def status_of(person, route, names):
         return 401 if "/accounts/login/" in reply.headers.get("location", "") else reply.status_code
 
 
+@pytest.mark.slow
 def test_each_route_lets_in_its_roles_and_no_others(cast):
     class Stranger:
         http = httpx2.Client(base_url=cast.url)

@@ -37,7 +37,9 @@ def main():
         admin, runs = Caller.from_command_line(sandgate, "admin", "admin"), []
         for number, sample in enumerate(samples()):
             script = MAKE.format(copies=MIB_EACH, name=number, value=VALUE)
-            runs.append(admin.start(script, files={"sample": sample}, options={"persistence": "ephemeral"}).wait(seconds=600))
+            runs.append(
+                admin.start(script, files={"sample": sample}, options={"persistence": "ephemeral"}).wait(seconds=600)
+            )
             runs[-1].send("rm outputs/* sample").wait()
         began = time.monotonic()
         for run in runs:

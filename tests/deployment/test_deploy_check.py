@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.installation import Installation
 
+pytestmark = pytest.mark.slow
+
 
 def check(public_url):
     return Installation(environment={"SANDGATE_PUBLIC_URL": public_url}).run(

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
+import pytest
 import simplejson
 from playwright.sync_api import expect
 
@@ -14,6 +15,7 @@ from tests.support.clients import inline
 from tests.support.installation import Installation
 from tests.support.model_server import escalate, patch, run, say, think
 
+pytestmark = pytest.mark.slow
 RIGHT, WRONG = """    '\\t': '\\\\t',""", """    '\\t': '\\\\n',"""
 TESTS = "python3 -B -m unittest simplejson.tests.test_encode_basestring_ascii simplejson.tests.test_pass1"
 

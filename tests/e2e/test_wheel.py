@@ -18,6 +18,7 @@ from tests.support.browser import use_link
 from tests.support.clients import Caller, RunHandle
 from tests.support.installation import Installation, processes_with, scratch_folder
 
+pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[2]
 
 

@@ -12,6 +12,8 @@ import pytest
 from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually
 
+pytestmark = pytest.mark.slow
+
 
 class CorporateProxy(socketserver.BaseRequestHandler):
     def handle(self):

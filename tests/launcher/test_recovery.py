@@ -8,6 +8,8 @@ from tests.support.clients import Caller
 from tests.support.installation import Installation, processes_with
 from tests.support.model_server import run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sandgate(model):

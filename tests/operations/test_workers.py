@@ -17,6 +17,7 @@ from tests.support.clients import Caller, RunHandle, message_event
 from tests.support.installation import Installation, Worker, eventually, processes_with, scratch_folder
 from tests.support.model_server import escalate, run, say
 
+pytestmark = pytest.mark.slow
 WAIT = {"yield_time_ms": 300_000}
 
 
@@ -63,6 +64,7 @@ class Fleet:
 def two_workers(model, upstream_server):
     settings = {"SANDGATE_LEASE_SECONDS": "6", "SANDGATE_MODEL_BASE_URL": model.url, "SANDGATE_WORKER_THREADS": "6"}
     settings["SANDGATE_EXTRA_CA_FILE"] = str(upstream_server.ca_file)
+    settings["SANDGATE_DRAIN_SECONDS"] = "20"
     low_on_disk = {"SANDGATE_LOW_DISK_MB": str(10**9)}
     with Installation(environment=settings) as installation, Worker(installation, low_on_disk) as other:
         yield Fleet(installation, other)

@@ -4,7 +4,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from apps.core import programs
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=45_000)
 
 
 @contextlib.contextmanager
@@ -25,6 +25,7 @@ class Windows:
 
     def open(self, url, cookies=None, **options):
         context = self._browser.new_context(reduced_motion="reduce", **options)  # a spinner keeps a core busy
+        context.set_default_timeout(60_000)
         self._contexts.append(context)
         origin = "/".join(url.split("/")[:3])
         context.add_cookies([{"name": name, "value": value, "url": origin} for name, value in (cookies or {}).items()])

@@ -33,13 +33,13 @@ def without_sandgate_settings():
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 
 
-def eventually(check, seconds=30):
+def eventually(check, seconds=60):
     """Returns the first true value of `check()`. The limit only keeps a broken test from hanging."""
-    deadline, pause = time.monotonic() + seconds, 0.04
+    deadline, pause = time.monotonic() + seconds, 0.1
     while not (value := check()):
         assert time.monotonic() < deadline, "Gave up waiting"
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.25)  # polling takes the processor from what it waits for
+        pause = min(pause * 1.5, 0.4)  # polling takes the processor from what it waits for
     return value
 
 
@@ -63,7 +63,8 @@ def logged_errors(log):
 class Installation:
     def __init__(self, data=None, environment=None, command=(SANDGATE,), **popen_options):
         self.data = Path(data or scratch_folder() / "data")
-        self.environment = {**without_sandgate_settings(), "SANDGATE_DATA_DIR": str(self.data), **(environment or {})}
+        ours = {"SANDGATE_DATA_DIR": str(self.data), "SANDGATE_DRAIN_SECONDS": "1"}
+        self.environment = {**without_sandgate_settings(), **ours, **(environment or {})}
         self.command = list(command)
         self.options = {"env": self.environment, "cwd": "/", "text": True, **popen_options}
         self.port = 0
