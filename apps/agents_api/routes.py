@@ -69,8 +69,8 @@ def update_session(request: TokenRequest, session_id: str, body: bodies.SessionC
 
 @api.delete(SESSION)
 def delete_session(request: TokenRequest, session_id: str) -> Json:
-    erasure, removed = delete_run(access=request.auth, run_id=session_id)
-    extra = {"workspace_removed": removed, "erasure_id": erasure.id}
+    erasure, left = delete_run(access=request.auth, run_id=session_id)
+    extra = {"workspace_removed": "workspace" not in left, "erasure_id": erasure.id, "unfinished_stores": left}
     return {"id": session_id, "object": "agent.session.deleted", "deleted": True, "sandgate": extra}
 
 

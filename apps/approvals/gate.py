@@ -95,9 +95,11 @@ def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
     """The last check before a queued call runs. It spends the call's approval or grant, or judges the call anew."""
     action = call.action
     assert action is not None
-    verdict = decide(writer.boundary, action).verdict
+    verdict = (ruling := decide(writer.boundary, action)).verdict
     approval = Approval.objects.filter(id=call.approval_id, grant_id="").first() if call.approval_id else None
     if verdict is Verdict.ALLOW and not approval:
+        if call.approval_id or call.grant_id:  # the policy has widened since a grant answered for it
+            record(writer, action, ruling, subject_id=call.id)
         call.grant_id = ""
         return True
     if verdict is not Verdict.DENY:

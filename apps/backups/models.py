@@ -14,6 +14,7 @@ class KeyBackup(Identified):
     folder = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
+    is_written = models.BooleanField(default=True)  # once it is, it lacks the keys that were erased meanwhile
     checked_at = models.DateTimeField(null=True)  # when pruning last looked for its file
     pruned_at = models.DateTimeField(null=True)  # empty if that file was moved or out of reach
 

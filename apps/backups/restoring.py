@@ -14,6 +14,7 @@ from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.backups import data_file, erasure_list, key_file
 from apps.backups.errors import BackupError
+from apps.backups.models import KeyBackup
 from apps.backups.settling import settle_runs
 from apps.sealing import keys
 
@@ -27,6 +28,7 @@ class Source:
     secrets: dict[str, bytes]
     keys_expire_at: datetime
     erasures: list[erasure_list.Erased]
+    key_folder: Path
 
 
 def open_source(data: Path, key_path: Path, erasure_lists: Sequence[Path] = ()) -> Source:
@@ -54,7 +56,7 @@ def open_source(data: Path, key_path: Path, erasure_lists: Sequence[Path] = ()) 
     erasures = list({each.model_dump_json(): each for path in lists for each in erasure_list.read(path)}.values())
     erased = {key_id for each in erasures for key_id in each.key_ids}
     kept = {key_id: secret for key_id, secret in secrets.items() if key_id not in erased}
-    return Source(data, manifest, kept, header.expires_at, erasures)
+    return Source(data, manifest, kept, header.expires_at, erasures, key_path.resolve().parent)
 
 
 def require_empty_folder(source: Source) -> None:
@@ -91,6 +93,9 @@ def _fill(source: Source, actor: Actor) -> None:
     data_file.load(source.data, source.manifest)
     connection.check_constraints()
     _migrate()
+    # So that a trial, from a copy of the key folder, never erases from the real one
+    its_folder = KeyBackup.objects.filter(id=source.manifest.backup_id).values("folder")
+    KeyBackup.objects.filter(folder__in=its_folder).update(folder=str(source.key_folder), is_written=True)
     audit.record("backup.restored", actor=actor, project_id="", subject_id=source.manifest.backup_id)
 
 

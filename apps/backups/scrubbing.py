@@ -32,11 +32,17 @@ def scrub(folder: Path, key_ids: Collection[str] | None = None) -> None:
                     key_file.replace(path, header, {id: each for id, each in secrets.items() if id not in erased})
 
 
+def scrub_everywhere(key_ids: Collection[str]) -> None:
+    for folder in map(Path, set(KeyBackup.objects.filter(pruned_at=None).values_list("folder", flat=True))):
+        with contextlib.suppress(FileNotFoundError):  # it isn't mounted, which `may_hold` reports
+            scrub(folder, key_ids)
+
+
 def may_hold(backup: KeyBackup, key_ids: Collection[str]) -> bool:
     """True also if its file is out of reach."""
     with contextlib.suppress(OSError):
         return _names_any(Path(backup.folder, backup.stem + key_file.SUFFIX), key_ids)
-    return True
+    return backup.is_written
 
 
 def _names_any(path: Path, key_ids: Collection[str]) -> bool:

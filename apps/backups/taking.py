@@ -38,7 +38,8 @@ def take_backup(*, data_folder: Path, key_folder: Path, key_days: int, actor: Ac
     data_folder, key_folder = _prepare(data_folder, key_folder)
     # The row comes first, so that no crash leaves keys that nothing knows of.
     with transaction.atomic():
-        row = KeyBackup.objects.create(folder=str(key_folder), expires_at=timezone.now() + timedelta(days=key_days))
+        expires_at = timezone.now() + timedelta(days=key_days)
+        row = KeyBackup.objects.create(folder=str(key_folder), expires_at=expires_at, is_written=False)
         expiry = row.expires_at.isoformat()
         audit.record("backup.started", actor=actor, project_id="", subject_id=row.id, keys_expire_at=expiry)
     name = row.stem
@@ -50,6 +51,7 @@ def take_backup(*, data_folder: Path, key_folder: Path, key_days: int, actor: Ac
         header = key_file.Header(kind="sandgate keys", backup_id=row.id, expires_at=row.expires_at, data_sha256=digest)
         key_file.write(backup.keys, header, secrets)
         scrub(key_folder)  # of what was erased meanwhile
+        KeyBackup.objects.filter(id=row.id).update(is_written=True)
         draft.rename(backup.data)
         sync_folder(data_folder)
     except BaseException:

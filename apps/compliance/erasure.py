@@ -47,7 +47,7 @@ class Selection:
 
     def traces(self) -> list[Trace]:
         hits = Hit.objects.filter(Q(run__in=self.runs) | Q(upload__in=self.uploads), gap_count=0)
-        return list(Trace.objects.filter(id__in=hits.values("trace_id"), forgotten_at=None).order_by("id"))
+        return list(Trace.objects.filter(id__in=hits.values("trace_id")).order_by("id"))
 
     def copies_left_by(self, run: Run) -> list[tuple[Store, Copy]]:
         found = ((each.store, copy) for each in data_map(run) for copy in each.copies)
@@ -77,17 +77,17 @@ def request_erasure(*, access: Access, selection: Selection, reason: str, reques
     return erasure
 
 
-def delete_run(*, access: Access, run_id: str) -> tuple[Erasure, bool]:
-    """Its key and rows are gone when this returns. Also says whether its workspace is: its host may be away."""
+def delete_run(*, access: Access, run_id: str) -> tuple[Erasure, list[str]]:
+    """Also returns the stores that it is not yet gone from, such as the workspace of a host that is away."""
     require_may_delete(access, run := get_run(access, run_id))
     reason = f"Deleted by {'its owner' if run.owner_id == access.user.id else access.user.username}."
     erasure = begin(Selection([run], []), actor=access.user, reason=reason, delay=keys.CACHE_SECONDS)
-    erasing.strike(erasure, skip_backups=True)
+    failed = list(erasing.strike(erasure, skip_backups=True))
     deadline = time.monotonic() + HOST_SECONDS
     while (is_left := bool(WORKSPACE.remains(erasure))) and time.monotonic() < deadline:
         connection.close()
         time.sleep(0.05)
-    return erasure, not is_left and not any(WORKSPACE.unreached(erasure))
+    return erasure, failed + [WORKSPACE.name] * (is_left or any(WORKSPACE.unreached(erasure)))
 
 
 @transaction.atomic
@@ -96,7 +96,9 @@ def begin(
 ) -> Erasure:
     erasure, left = new_erasure(selection, actor), []
     erasure.request, erasure.due_at = request, timezone.now() + timedelta(seconds=delay)
-    for run_id in sorted(erasure.run_ids):
+    # All of them first: a worker that holds one may wait for a grant that we delete with another.
+    list(Run.objects.filter(id__in=erasure.run_ids).order_by("id").select_for_update(no_key=True).values("id"))
+    for run_id in erasure.run_ids:
         with writing(run_id) as writer:
             require_not_held(writer.run)
             left += [(run_id, *each) for each in selection.copies_left_by(writer.run)]
@@ -110,9 +112,10 @@ def begin(
     erasure.key_ids += [trace.id for trace in found_by]
     erasure.reason = traces.without_traced_values(reason, found_by)
     for each in DeletionRequest.objects.filter(id__in=[trace.request_id for trace in found_by]):
-        each.reference = traces.without_traced_values(each.reference, found_by)
-        each.save(update_fields=["sealed_reference"])
-    traces.forget(found_by, actor=actor)
+        if (reference := traces.without_traced_values(each.reference, found_by)) != each.reference:
+            each.reference = reference
+            each.save(update_fields=["sealed_reference"])
+    traces.mark_forgotten(found_by, actor=actor)
     store(erasure, actor)
     note_outside_copies(erasure, left)
     return erasure

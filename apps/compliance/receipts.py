@@ -39,7 +39,7 @@ def issue(erasure: Erasure, problems: dict[str, str]) -> None:
     with transaction.atomic():
         note_outside_copies(erasure, unreached)
         is_news, erasure.status = erasure.status != status, status
-        erasure.receipt = tree.signer().document(_fields(erasure, problems))
+        erasure.receipt = tree.signer().document(_fields(erasure, problems, {store for _, store, _ in unreached}))
         erasure.save(update_fields=["status", "receipt", "attempts", "due_at"])
         if is_news:
             digest = hashlib.sha256(canonical_json(erasure.receipt)).hexdigest()
@@ -67,11 +67,15 @@ def _unreached(erasure: Erasure) -> Iterable[tuple[str, Store, Copy]]:
         yield from (("", store, Copy(copy.label, copy.advice, owner=owner)) for copy in store.unreached(erasure))
 
 
-def _fields(erasure: Erasure, problems: dict[str, str]) -> dict[str, Any]:
+def _result(store: Store, problems: dict[str, str], is_unreached: bool) -> dict[str, str]:
+    if store.name in problems:
+        return {"result": "failed", "problem": problems[store.name]}
+    return {"result": "partly out of reach" if is_unreached else "erased and checked"}
+
+
+def _fields(erasure: Erasure, problems: dict[str, str], unreached: set[Store]) -> dict[str, Any]:
     inside = [
-        {"store": store.name, "label": store.label, "result": "failed", "problem": problems[store.name]}
-        if store.name in problems
-        else {"store": store.name, "label": store.label, "result": "erased and checked"}
+        {"store": store.name, "label": store.label, **_result(store, problems, store in unreached)}
         for store in STORES
         if store.is_erased
     ]

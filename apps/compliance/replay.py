@@ -2,8 +2,10 @@
 
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM
+from apps.budgets.models import ProjectDocument
 from apps.compliance import erasure as erasures
 from apps.compliance import traces
+from apps.compliance.documents import Retention
 from apps.compliance.models import Hold, Trace
 from apps.environments.models import Upload
 from apps.runs.models import Run
@@ -15,7 +17,10 @@ REASON = "Repeated after a restore: it was erased after the backup was taken. Th
 def repeat_erasures() -> None:
     """Of whatever has no key: it is on the list of erasures, or an erasure took its key out of the backup."""
     stored = {key_id for key_id, _ in keys.all_stored()}
-    traces.forget([each for each in Trace.objects.filter(forgotten_at=None) if each.id not in stored], actor=SYSTEM)
+    traces.mark_forgotten(
+        [each for each in Trace.objects.filter(forgotten_at=None) if each.id not in stored], actor=SYSTEM
+    )
+    _end_retention()
     runs = Run.objects.filter(id__in=set(Run.objects.values_list("id", flat=True)) - stored).order_by("id")
     uploads = Upload.objects.filter(id__in=set(Upload.objects.values_list("id", flat=True)) - stored)
     for project_id in sorted(
@@ -36,3 +41,11 @@ def _repeat(selection: erasures.Selection) -> None:
         run.host_id = ""  # the first erasure dealt with that
         erasure.key_ids += erasures.hide(run, SYSTEM)
     erasures.store(erasure, SYSTEM)
+
+
+def _end_retention() -> None:
+    """It would erase runs that were used or held after the backup."""
+    for project_id, retention in Retention.of_all().items():
+        if retention.days:
+            ProjectDocument.objects.filter(project_id=project_id, name=Retention.name).delete()
+            audit.record("retention.ended_by_restore", actor=SYSTEM, project_id=project_id, days=retention.days)

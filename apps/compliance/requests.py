@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import date
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts.access import Access, people, people_with
 from apps.accounts.models import Role, User
 from apps.compliance import casework, traces
-from apps.compliance.models import DeletionRequest, ErasureStatus, OutsideCopy, officers_projects
+from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
 from apps.core.errors import BadRequest, Conflict
 
 
@@ -34,15 +34,21 @@ class Standing:
         return f"Outside copies that aren't signed off: {self.unsigned_copies:,}." if self.unsigned_copies else ""
 
 
+def erasures_of(request: DeletionRequest) -> QuerySet[Erasure]:
+    """Its own, and any other that erased what it had found."""
+    trace_ids = list(request.traces.values_list("id", flat=True))
+    return Erasure.objects.filter(Q(request=request) | Q(key_ids__overlap=trace_ids)).order_by("id")
+
+
 def standing_of(request: DeletionRequest) -> Standing:
-    found = list(request.traces.all())
+    found, erasures = list(request.traces.all()), erasures_of(request)
     return Standing(
         has_traced=any(trace.finished_at and not trace.was_cut_short for trace in found),
         running_traces=sum(not trace.finished_at for trace in found),
         unerased=traces.hits_of(*found).order_by().values("run_id", "upload_id", "template_id").distinct().count(),
-        erasures=request.erasures.count(),
-        unfinished_erasures=request.erasures.exclude(status=ErasureStatus.COMPLETE).count(),
-        unsigned_copies=OutsideCopy.objects.filter(erasure__request=request, signed_off_at=None).count(),
+        erasures=erasures.count(),
+        unfinished_erasures=erasures.exclude(status=ErasureStatus.COMPLETE).count(),
+        unsigned_copies=OutsideCopy.objects.filter(erasure__in=erasures, signed_off_at=None).count(),
     )
 
 

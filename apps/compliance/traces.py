@@ -11,6 +11,8 @@ from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.audit.log import SYSTEM, Actor
+from apps.backups import erasure_list
+from apps.backups.scrubbing import scrub_everywhere
 from apps.compliance import casework
 from apps.compliance.models import Hit, Trace, officers_projects
 from apps.compliance.waking import wake_on_commit
@@ -60,11 +62,27 @@ def hits_of(*traces: Trace) -> QuerySet[Hit]:
 
 @transaction.atomic
 def forget(traces: Iterable[Trace], *, actor: Actor) -> None:
+    if trace_ids := mark_forgotten(traces, actor=actor):
+        transaction.on_commit(lambda: _destroy_keys(trace_ids), robust=True)
+
+
+def mark_forgotten(traces: Iterable[Trace], *, actor: Actor) -> list[str]:
+    """Returns the ids of those that weren't yet. Their keys are the caller's to destroy."""
+    marked = []
     for trace in traces:
         unforgotten = Trace.objects.filter(id=trace.id, forgotten_at=None)
         if unforgotten.update(forgotten_at=timezone.now(), sealed_values=b"", sealed_metadata=b""):
             casework.record("trace.forgotten", trace, actor=actor)
-            transaction.on_commit(lambda key_id=trace.id: keys.destroy(key_id), robust=True)  # type: ignore[misc]
+            marked.append(trace.id)
+    return marked
+
+
+def _destroy_keys(trace_ids: list[str]) -> None:
+    for trace_id in trace_ids:
+        keys.destroy(trace_id)
+    entry = erasure_list.Erased(erasure_id="", time=timezone.now(), key_ids=trace_ids)
+    erasure_list.append(erasure_list.own_path(), [entry])
+    scrub_everywhere(trace_ids)
 
 
 def forget_old() -> None:
@@ -72,12 +90,11 @@ def forget_old() -> None:
         forget(old, actor=SYSTEM)
 
 
-def without_traced_values(text: str, traces: Iterable[Trace]) -> str:
+def without_traced_values(text: str, traces: Sequence[Trace]) -> str:
     """For words that outlive an erasure. People do write "Request from NAME"."""
     with contextlib.suppress(KeyGone):
-        if values := [
-            value for trace in traces for value in (*trace.values, *trace.metadata.values()) if len(value) >= MIN_LENGTH
-        ]:
+        picked_by = (value for trace in traces for value in trace.metadata.values() if len(value) >= MIN_LENGTH)
+        if values := [*picked_by, *(value for trace in traces for value in trace.values)]:
             matcher = Matcher(values, Secrets())
             for _ in range(20):
                 results = matcher.search("", [text.encode(errors="replace")])
@@ -88,7 +105,7 @@ def without_traced_values(text: str, traces: Iterable[Trace]) -> str:
 
 
 def _checked(values: Sequence[str]) -> list[str]:
-    unique = list({fold(value): value for value in map(trimmed, values) if value}.values())
+    unique = list({fold(value): value for value in map(trimmed, values) if fold(value).strip()}.values())
     if len(unique) > MAX_VALUES:
         raise BadRequest(f"A trace takes {MAX_VALUES:,} values, and these are {len(unique):,}.", param="value")
     for value in unique:

@@ -31,37 +31,50 @@ def from_file(content: bytes) -> list[Column]:
     if len(content) > MAX_FILE_BYTES or "\0" in (text := decode_saved(content)):
         raise BadRequest("The file must be CSV or plain text, of at most 1 MiB.")
     if declared := re.match(r'"?sep=(.)"?[\r\n]+', text):
-        return _columns(_rows(text[declared.end() :], declared[1]), guess_heading=True)
-    tables = [_rows(text, delimiter) for delimiter in "\t;,"]
+        return _columns(_rows(text[declared.end() :], declared[1]))
     # The one that splits the most rows. A decimal comma doesn't beat a semicolon.
-    return _columns(max(tables, key=lambda rows: sum(len(row) > 1 for row in rows)), guess_heading=True)
+    delimiter = max("\t;,", key=lambda each: sum(len(row) > 1 for row in _rows(text, each, strict=False)))
+    return _columns(_rows(text, delimiter))
 
 
 def from_pasted(text: str) -> list[Column]:
     """A line is one value, unless it has a spreadsheet's tabs, or is a list of email addresses."""
     if "\t" in text.strip():
-        return _columns(_rows(text, "\t"), guess_heading=True)
+        return _columns(_rows(text, "\t"))
     lines = [line for line in re.split(r"[\r\n]", text) if trimmed(line)]
-    return _columns([[value] for line in lines for value in _addresses(line)], guess_heading=False)
+    typed = _columns([[value] for line in lines for value in _addresses(line)])
+    values = [value for column in typed for value in column.values]
+    if not any(re.search("[,;]", value) for value in values):
+        return typed
+    # "1001, 1002" is two values and "Doe, Jane" is one, so the person chooses.
+    parts = filter(None, (_cell(part) for value in values for part in re.split("[,;]", value)))
+    return [Column("As typed", values), Column("Split at commas", list(dict.fromkeys(parts)))]
 
 
 def _addresses(line: str) -> list[str]:
-    parts = [part for part in re.split(r"[,;]", line) if trimmed(part)]
-    return parts if all("@" in part for part in parts) else [line]
+    for separator in (r"[,;\s]", r"[,;]"):
+        parts = list(filter(trimmed, re.split(separator, line)))
+        if all("@" in part for part in parts):
+            return parts
+    return [line]
 
 
-def _rows(text: str, delimiter: str) -> list[list[str]]:
+def _rows(text: str, delimiter: str, *, strict: bool = True) -> list[list[str]]:
     try:
-        return list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t"))
+        return list(
+            csv.reader(
+                io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict
+            )
+        )
     except (csv.Error, ValueError):
         raise BadRequest("The file can't be read as CSV. A quotation mark may be left open.") from None
 
 
-def _columns(rows: list[list[str]], *, guess_heading: bool) -> list[Column]:
+def _columns(rows: list[list[str]]) -> list[Column]:
     rows = [cells for row in rows if any(cells := list(map(_cell, row)))]
     width = max(map(len, rows), default=0)
     rows = [row + [""] * (width - len(row)) for row in rows]
-    headings = rows.pop(0) if _has_heading(rows, guess_heading) else [""] * width
+    headings = rows.pop(0) if _has_heading(rows) else [""] * width
     listed = ([row[number] for row in rows if row[number]] for number in range(width))
     columns = [
         Column(heading, list(dict.fromkeys(each))) for heading, each in zip(headings, listed, strict=True) if each
@@ -71,12 +84,12 @@ def _columns(rows: list[list[str]], *, guess_heading: bool) -> list[Column]:
     return columns
 
 
-def _has_heading(rows: list[list[str]], guess: bool) -> bool:
-    """Guessing is only for lists that are shown for checking before they are used."""
+def _has_heading(rows: list[list[str]]) -> bool:
+    """In one column only a well-known word counts: the first value must not get lost."""
     if len(rows) < 2:
         return False
     first, second = (bool(re.search(r"[\d@]", " ".join(row))) for row in rows[:2])
-    return any(map(HEADING.fullmatch, rows[0])) or (guess and second and not first)
+    return any(map(HEADING.fullmatch, rows[0])) or (len(rows[0]) > 1 and second and not first)
 
 
 def _cell(text: str) -> str:

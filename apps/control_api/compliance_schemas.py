@@ -8,7 +8,7 @@ from apps.compliance.casework import MAX_TEXT_LENGTH
 from apps.compliance.data_map import Holding
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Hit, Hold, OutsideCopy, Trace
 from apps.compliance.outside_stores import NewStore
-from apps.compliance.requests import standing_of
+from apps.compliance.requests import erasures_of, standing_of
 from apps.compliance.stores.interface import Copy
 from apps.core.api import Body
 from apps.core.search.results import Found
@@ -169,7 +169,7 @@ class RequestOut(BaseModel):
             status="closed" if request.closed_at else "open",
             obstacle=standing_of(request).obstacle or None,
             trace_ids=sorted(request.traces.values_list("id", flat=True)),
-            erasure_ids=sorted(request.erasures.values_list("id", flat=True)),
+            erasure_ids=sorted(erasures_of(request).values_list("id", flat=True)),
         )
 
 

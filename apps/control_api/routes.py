@@ -60,7 +60,7 @@ def list_runs(request: TokenRequest, query: Query[ControlQuery], state: RunState
 
 @api.get("/runs/{run_id}", response=RunOut)
 def retrieve_run(request: TokenRequest, run_id: str) -> RunOut:
-    return RunOut.of(get_run(request.auth, run_id))
+    return RunOut.of(open_run(request.auth, run_id, unless_own=True))
 
 
 @api.post("/runs/{run_id}/stop", response=RunOut)
@@ -96,7 +96,7 @@ def resume(request: TokenRequest, run_id: str) -> RunOut:
 def list_tool_calls(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[ToolCallOut]:
     """Every call that the model made, oldest first."""
     refuse_other_filters(request.GET)
-    return listing(model_calls_of(get_run(request.auth, run_id).id), query, ToolCallOut.of)
+    return listing(model_calls_of(open_run(request.auth, run_id, unless_own=True).id), query, ToolCallOut.of)
 
 
 @api.get("/runs/{run_id}/tool-calls/{call_id}/output")

@@ -33,7 +33,7 @@ def permitted_hosts(run: Run) -> list[Host]:
 
 def may_leave(run: Run, host: Host | None) -> bool:
     """After an orderly exit it waits only if it would lose files, because the worker may just be restarting."""
-    if run.is_pinned:
+    if run.is_pinned or (host and run.is_held and run.may_have_unsaved_files):
         return False
     return host is None or host.is_gone or (host.has_exited and not run.may_have_unsaved_files)
 

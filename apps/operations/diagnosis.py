@@ -22,7 +22,7 @@ from apps.runs.models import ACTIVE_STATES, RESTING_STATES, CallStatus, Run, Run
 
 TROUBLE_LASTS = timedelta(days=1)
 COLUMNS = (
-    *("project_id", "state", "state_since", "environment_state", "host_id", "is_pinned", "is_frozen"),
+    *("project_id", "state", "state_since", "environment_state", "host_id", "is_pinned", "is_held", "is_frozen"),
     *("active_turn_id", "model_heard_at", "awaited_call_id", "repeats", "needs_results"),
 )
 BUDGETS = {
@@ -91,6 +91,8 @@ class _Examination:
             what_next = "Another worker takes it over once the lease has run out, if there is one."
             if run.is_pinned:
                 what_next = "It uses a folder of that machine, so it can't move."
+            elif run.is_held:
+                what_next = "It is under a legal hold, so it doesn't move if that would lose files."
             yield Finding(Cause.WORKER_LOST, f"The worker {label} was lost. {what_next}", run.host_id)
         if run.state == RunState.QUEUED and self._is_over(run.state_since, most.queue_seconds):
             yield from self._why_queued(run, host)

@@ -201,3 +201,19 @@ def test_retention_and_expiry_pass_by_what_is_held_recent_or_waiting(cast, serve
         "idle",
     ]
     assert hold_id in str(cast.officer.get("/holds"))
+
+
+def test_a_request_waits_for_the_copies_of_a_run_that_someone_else_erased(cast):
+    cast.officer.post(f"/projects/{cast.project}/stores", name="Help desk", owner="Support", advice="Delete it.")
+    handle = cast.owner.start(None, metadata={"customer": "C-17"})
+    request = cast.officer.post(
+        "/deletion-requests", reference="For C-17", owner=cast.officer.name, due_on="2030-01-01"
+    )
+    path = f"/deletion-requests/{request.json()['id']}"
+    cast.officer.trace("c-17", request_id=request.json()["id"])
+    assert "Say in the note" in cast.officer.post(f"{path}/close").text
+    erasure = cast.officer.erasure(cast.owner.sessions.delete(handle.id).sandgate["erasure_id"])
+    assert "aren't signed off: 1" in cast.officer.post(f"{path}/close").json()["error"]["message"]
+    cast.officer.post(f"/erasures/{erasure['id']}/copies/{erasure['outside_copies'][0]['id']}/sign-off", note="Done")
+    closed = cast.officer.post(f"{path}/close").json()
+    assert (closed["status"], closed["reference"]) == ("closed", "For […]")

@@ -27,16 +27,21 @@ def test_a_table_is_read_however_it_was_saved(content):
 
 def test_one_column_keeps_its_first_value_and_its_zeros():
     assert columns(from_file(b'"=""00123"""\n\'0456\n789\n789\n')) == {"": ["00123", "0456", "789"]}
-    assert columns(from_file(b"Kundennummer\n4711\n")) == {"Kundennummer": ["4711"]}
+    assert columns(from_file(b"Zoe Miller\n4711\n")) == {"": ["Zoe Miller", "4711"]}
 
 
 def test_pasted_text_splits_only_at_lines_tabs_and_between_addresses():
-    pasted = "Email\na@example.com; B <b@example.com>,\nDoe, Jane\n\n\u00a04711\u200b"
-    assert columns(from_pasted(pasted)) == {"Email": ["a@example.com", "b@example.com", "Doe, Jane", "4711"]}
+    pasted = "Email\na@example.com; B <b@example.com>,\nc@example.com d@example.com\n\n\u00a04711\u200b"
+    assert columns(from_pasted(pasted)) == {
+        "Email": ["a@example.com", "b@example.com", "c@example.com", "d@example.com", "4711"]
+    }
+    assert columns(from_pasted("1001, 1002")) == {"As typed": ["1001, 1002"], "Split at commas": ["1001", "1002"]}
     assert columns(from_pasted(ROWS.format("\t"))) == PEOPLE
 
 
-@pytest.mark.parametrize(("content", "words"), [(b"PK\x03\x04", "save it as CSV"), (b"a\0b", "plain text")])
+@pytest.mark.parametrize(
+    ("content", "words"), [(b"PK\x03\x04", "save it as CSV"), (b"a\0b", "plain text"), (b'a,b\nc,"d\ne,f', "left open")]
+)
 def test_another_kind_of_file_is_refused(content, words):
     with pytest.raises(BadRequest, match=words):
         from_file(content)

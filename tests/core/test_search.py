@@ -57,6 +57,13 @@ SPELLINGS = {
     "html": lambda text: text.replace("@", "&#64;").encode("ascii", "xmlcharrefreplace"),
     "coloured": lambda text: text.replace("example", "\x1b[01;31m\x1b[Kexample\x1b[m").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "python": lambda text: repr(text.encode()).encode(),
+    "wrapped": lambda text: text.replace(" ", "\r\n  ").encode(),
+    "word": lambda text: zipped({"d.xml": text.replace("@", '</w:t></w:r><w:r><w:rPr><w:b/></w:rPr><w:t a="b">@')}),
+    "indented base64": lambda text: base64.encodebytes(b"x" * 40 + text.encode()).replace(b"\n", b"\n    "),
+    "zipapp": lambda text: b"#!/usr/bin/python3\n" + zipped({"a": text}),
+    "two tars": lambda text: tarred("a", b"b") + tarred("c", gzip.compress(text.encode())),
     "windows": lambda text: text.encode("cp1252"),
     **{f"base64 at {at}": lambda text, at=at: base64.b64encode(b"x" * at + text.upper().encode()) for at in range(3)},
     "base64 after a word": lambda text: b"token" + base64.urlsafe_b64encode(b"\xff\xfe?" + text.encode()),
@@ -76,6 +83,19 @@ SPELLINGS = {
 def test_a_value_is_found_in_each_spelling_and_its_neighbour_is_not(spell):
     assert len(results(spell(f"To {VALUE}, soon"))) == 1
     assert results(spell(f"To {VALUE.replace('1', '2')}, soon")) == []
+
+
+@pytest.mark.parametrize(
+    ("value", "content"),
+    [
+        ("Zoë", "ZOË".encode("cp1252")),
+        ("O'Brien", rb"O\'Brien"),
+        ("İbrahim Y\u0131lmaz", b"IBRAHIM YILMAZ"),
+        ("a.(b", b"A.(B"),
+    ],
+)
+def test_short_and_odd_values_are_found(value, content):
+    assert len(results(content, values=[value])) == 1 and results(b"ax(b Zoa", values=[value]) == []
 
 
 def test_a_hit_shows_the_text_as_it_was_written():
@@ -121,6 +141,7 @@ def test_what_cannot_be_searched_is_named(monkeypatch):
         b"7z\xbc\xaf": "compression",
         bytes(locked): "encrypted",
         nested: "too deeply",
+        tarred("n" * 9 * 2**20, b""): "damaged",
         gzip.compress(b"x" * 5000)[:-12]: "damaged",
         gzip.compress(bytes(3 * 2**20)): "too much",
     }

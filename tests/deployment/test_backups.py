@@ -90,6 +90,7 @@ def taken(server, upstream_server, tmp_path_factory):
     )
     cast.reviewer.decide(erased.pending(), scope="project")
     trace = cast.officer.trace("erase-me")
+    cast.set("retention", days=9)
     server.cli("backup", "--data", folder / "data", "--keys", folder / "keys")
     [data], [key_path] = (folder / "data").iterdir(), (folder / "keys").glob("*.keys")
     unscrubbed = key_path.read_bytes()
@@ -146,6 +147,7 @@ def test_a_backup_restores_into_an_empty_data_folder_and_nothing_runs_again(take
         )
         assert owner.http.get(f"/api/v1/runs/{taken.erased_ids[0]}").status_code == 404
         assert [each for each in taken.erased_ids if (sandgate.data / "keys" / each).exists()] == []
+        assert reviewer.get(f"/projects/{taken.cast.project}/retention") == {"days": None}
         assert reviewer.erasure(repeated["id"]) and reviewer.post("/audit/verify").json()["verifies"]
 
         command = f'curl -sS -H "Authorization: Bearer $TOKEN" {upstream.url()}'
@@ -285,4 +287,12 @@ def test_a_key_backup_that_was_moved_is_not_reported_as_pruned_or_as_erased(cast
     backup.keys.parent.rename(tmp_path / "moved")
     row.update(expires_at=timezone.now())
     assert prune() == [] and row.get().checked_at and row.get().pruned_at is None
-    assert any(backup.keys.stem in copy["label"] for copy in cast.officer.erase(handle)["outside_copies"])
+    inside, *outside = (each for each in cast.officer.erase(handle)["receipt"]["stores"] if each["store"] == "backups")
+    assert inside["result"] == "partly out of reach" and backup.keys.stem in outside[-1]["copy"]
+
+
+def test_a_forgotten_traces_key_leaves_the_backups(cast, tmp_path):
+    trace_id, backup = cast.officer.trace("a value")["id"], backup_into(tmp_path)
+    assert trace_id in key_file.read(backup.keys)[1]
+    cast.officer.post(f"/traces/{trace_id}/forget")
+    assert trace_id not in key_file.read(backup.keys)[1] and trace_id in (tmp_path / "keys/erasures.jsonl").read_text()

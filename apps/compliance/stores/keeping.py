@@ -1,16 +1,14 @@
 """The keys, and the backups that hold copies of them."""
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from pathlib import Path
 
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.backups import erasure_list
 from apps.backups.models import KeyBackup
-from apps.backups.scrubbing import may_hold, scrub
+from apps.backups.scrubbing import may_hold, scrub_everywhere
 from apps.compliance.models import Erasure
 from apps.compliance.stores.interface import NOT_DECLARED, Copy, Place, Store
 from apps.runs.models import Run, Tombstone
@@ -52,36 +50,30 @@ class Backups(Store):
     models = (KeyBackup,)
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        if taken := list(_since(run.created_at).filter(pruned_at=None)):
-            until = max(each.expires_at for each in taken)
+        if taken := list(_since(run.created_at)):
+            until = f"Their keys expire by {max(each.expires_at for each in taken):%Y-%m-%d}"
+            yield Copy(detail=f"Backups since it started: {len(taken):,}", region=NOT_DECLARED, retention=until)
             yield Copy(
-                detail=f"Backups since it started: {len(taken):,}",
+                "Any copies that were made of the key backups",
+                "Replace them with the files in the key backups' folder, or confirm that there are none.",
                 region=NOT_DECLARED,
-                retention=f"Their keys expire by {until:%Y-%m-%d}",
+                retention="Not known",
             )
 
     def erase(self, erasure: Erasure) -> None:
         list_erasure(erasure)
-        for folder in map(Path, set(KeyBackup.objects.filter(pruned_at=None).values_list("folder", flat=True))):
-            with contextlib.suppress(FileNotFoundError):  # it isn't mounted, which `unreached` reports
-                scrub(folder, erasure.key_ids)
+        scrub_everywhere(erasure.key_ids)
 
     def remains(self, erasure: Erasure) -> str:
         return "It is not yet on the list of erasures that a restore repeats." * (not erasure.is_listed)
 
     def unreached(self, erasure: Erasure) -> Iterator[Copy]:
-        taken = list(_since(erasure.oldest_at).filter(created_at__lte=erasure.created_at))
-        for each in taken:
-            if not each.pruned_at and may_hold(each, erasure.key_ids):
+        for each in _since(erasure.oldest_at).filter(created_at__lte=erasure.created_at, pruned_at=None):
+            if may_hold(each, erasure.key_ids):
                 yield Copy(
                     f"The key backup {each.stem}, which is out of reach in {each.folder}",
                     f"It still opens its data backup. Destroy it, at the latest on {each.expires_at:%Y-%m-%d}.",
                 )
-        if taken:
-            yield Copy(
-                "Any copies that were made of the key backups",
-                "Replace them with the files in the key backups' folder, or confirm that there are none.",
-            )
 
 
 def list_erasure(erasure: Erasure) -> None:

@@ -99,7 +99,10 @@ class ModelProvider(_Outside):
     duty = "network_and_secrets"
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        for each in map(Recipient.model_validate, run.model_recipients):
+        unrecorded = [{"address": "an unrecorded address", "region": "", "retention_days": None}] * bool(
+            run.total_tokens
+        )
+        for each in map(Recipient.model_validate, run.model_recipients or unrecorded):
             retention = spoken_retention(each.retention_days)
             yield Copy(
                 f"The model provider at {each.address} (retention: {retention.lower()})",

@@ -8,12 +8,18 @@ import string
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from apps.core.text import decode_saved
+
 APART = "\0"  # between texts that were not neighbours
 ROUNDS = 3  # as in a URL inside JSON inside JSON
-JSON, URL = r"""\\u[0-9a-fA-F]{4}|\\["\\/nrt]""", r"%[0-9a-fA-F]{2}"
-HTML, COLOUR = r"&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[a-zA-Z]{2,8});", r"\x1b\[[\d;]{0,20}[mK]"
-ESCAPE = f"{JSON}|{URL}|{HTML}|{COLOUR}"
-ESCAPES = re.compile(rf"(?:\\u[0-9a-fA-F]{{4}})+|(?:%[0-9a-fA-F]{{2}})+|{ESCAPE}")
+BACKSLASH = r"""(?:\\u[0-9a-fA-F]{4})+|(?:\\x[0-9a-fA-F]{2})+|\\["'\\/nrt]"""
+URL, HTML = r"(?:%[0-9a-fA-F]{2})+", r"&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[a-zA-Z]{2,8});"
+COLOUR = r"\x1b\[[\d;]{0,20}[mK]"
+# Office formats split a paragraph's text wherever its style or its revision changes.
+OFFICE_RUN = r"</(?:[wa]:)?t></(?:[wa]:)?r>(?:<(?!/(?:[wa]:p|si)>)[^<>]{1,300}>){1,30}?<(?:[wa]:)?t(?: [^<>]{0,50})?>"
+ESCAPE = f"{BACKSLASH}|{URL}|{HTML}|{COLOUR}|{OFFICE_RUN}"
+ESCAPES, MARKS = re.compile(ESCAPE), ("\\", "%", "&", "\x1b", "t></")
+INDENTATION = re.compile(rb"\n[ \t]+")
 SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
 IS_BASE64 = bytes(ord("y" if byte in ALPHABET else "n") for byte in range(256))
@@ -21,14 +27,17 @@ FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 class Decoder:
-    def __init__(self, *, shortest: int, reach: int) -> None:
+    def __init__(self, *, shortest: int, reach: int, is_ascii: bool) -> None:
         """What is sought has at least `shortest` characters, and with its context at most `reach`."""
         self._run, self._reach = b"y" * (shortest * 4 // 3), reach
+        self._is_ascii = is_ascii
         self._cluster = re.compile(rf"(?:{ESCAPE})(?:.{{0,{2 * reach}}}?(?:{ESCAPE}))*+", re.DOTALL)
 
     def readings(self, data: bytes) -> Iterator[tuple[str, str]]:
         """Each with the name of its encoding."""
         yield "", (text := data.decode(errors="replace"))
+        if not self._is_ascii and "\ufffd" in text and (len(data) < 2**16 or "\ufffd" in text[4:-4]):
+            yield "", data.decode("cp1252", errors="replace")
         yield from self._from_base64(data)
         unescaped = ""
         for unescaped in self._unescapings(text):
@@ -42,14 +51,14 @@ class Decoder:
             yield text
 
     def _around_escapes(self, text: str) -> str:
-        if not any(mark in text for mark in "\\%&\x1b"):
+        if not any(mark in text for mark in MARKS):
             return ""
         spans = (found.span() for found in self._cluster.finditer(text))
         return APART.join(text[max(0, start - self._reach) : end + self._reach] for start, end in spans)
 
     def _from_base64(self, data: bytes) -> Iterator[tuple[str, str]]:
         """A run can start anywhere in a group of four, so it is decoded four ways."""
-        data = data.translate(FROM_URL_SAFE, b"\r\n")
+        data = INDENTATION.sub(b"", data).translate(FROM_URL_SAFE, b"\r\n")
         kinds, runs, end = data.translate(IS_BASE64) + b"n", [], 0
         while (start := kinds.find(self._run, end)) >= 0:
             end = kinds.find(b"n", start)
@@ -64,6 +73,8 @@ def _unescaped(found: re.Match[str]) -> str:
     escape = found[0]
     if escape.startswith("\\u"):
         return bytes.fromhex(escape.replace("\\u", "")).decode("utf-16-be", errors="replace")
+    if escape.startswith("\\x"):
+        return decode_saved(bytes.fromhex(escape.replace("\\x", "")))
     if escape[0] == "\\":
         return SHORT_ESCAPES.get(escape[1], escape[1])
     return unquote(escape) if escape[0] == "%" else html.unescape(escape) if escape[0] == "&" else ""

@@ -1,8 +1,8 @@
 """Finding values in a stream, in any letter case, Unicode form or encoding, in bounded memory."""
 
 import codecs
-import contextlib
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,23 +19,26 @@ BLOCK_CHARS = 1024
 
 
 def fold(text: str) -> str:
-    return text.lower() if text.isascii() else unicodedata.normalize("NFKD", text).casefold()
+    if text.isascii():
+        return text.lower()
+    # Turkish has a dotless i and a dotted capital one.
+    return unicodedata.normalize("NFKD", text).casefold().replace("\u0131", "i").replace("\u0307", "")
 
 
 class Matcher:
     def __init__(self, values: Sequence[str], secrets: Secrets) -> None:
         """It sees text with `secrets` masked, so it can neither show nor confirm one."""
         self.values, self._secrets = values, secrets
-        self._needles = [(fold(form), value) for value in values for form in _spellings(value)]
+        self._needles = [(pattern, value) for value in values for pattern in _patterns(value)]
         options = re2.Options()
-        options.encoding, options.literal, options.max_mem = re2.Options.Encoding.LATIN1, True, 64 * 2**20
+        options.max_mem = 64 * 2**20
         self._set = re2.Set.SearchSet(options)
         for needle, _ in self._needles:
-            self._set.Add(needle.encode())
+            self._set.Add(needle)
         self._set.Compile()
-        longest = max(len(needle) for needle, _ in self._needles)
+        longest, is_ascii = max(len(fold(value)) for value in values), all(map(str.isascii, values))
         self._overlap = longest * BYTES_FOR_A_CHAR + CONTEXT_CHARS
-        self._decoder = Decoder(shortest=min(map(len, values)), reach=4 * longest + CONTEXT_CHARS)
+        self._decoder = Decoder(shortest=min(map(len, values)), reach=4 * longest + CONTEXT_CHARS, is_ascii=is_ascii)
 
     def search(self, where: str, chunks: Iterable[bytes]) -> Iterator[Found | Progress]:
         """Each value's first hit."""
@@ -44,9 +47,9 @@ class Matcher:
             for form, text in self._decoder.readings(window):
                 folded = fold(text)
                 for needle, value in (self._needles[each] for each in sorted(self._set.Match(folded.encode()) or ())):
-                    if value not in seen:
+                    if value not in seen and (found := re.search(needle, folded)):
                         seen.add(value)
-                        yield self._in_context(where, form, text, folded.index(needle), len(needle))
+                        yield self._in_context(where, form, text, found.start(), len(found[0]))
             yield Progress(searched_bytes=new_bytes)
 
     def _windows(self, chunks: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
@@ -68,13 +71,14 @@ class Matcher:
         return Found(where=self._secrets.mask_text(where), before=before, match=text[start:end], after=after, form=form)
 
 
-def _spellings(value: str) -> list[str]:
-    """A form writes a space as a plus. Windows-1252 text, read as UTF-8, loses its accented letters."""
-    spellings = [value, value.replace(" ", "+")]
-    with contextlib.suppress(UnicodeError):
-        legacy = unicodedata.normalize("NFC", value).encode("cp1252").decode(errors="replace")
-        spellings += [legacy] * (len(legacy.replace("\ufffd", "")) >= 4)
-    return list(dict.fromkeys(spellings))
+def _patterns(value: str) -> list[str]:
+    """For both RE2 and `re`. A space may be a line break, or a form's plus. UTF-16 has a zero byte for each letter."""
+
+    def literal(text: str) -> str:
+        return re.sub(r"[^\w\x80-\U0010ffff]", lambda char: f"\\x{ord(char[0]):02x}", fold(text))
+
+    letters = unicodedata.normalize("NFC", value)
+    return [r"(?:\s+|\+)".join(map(literal, value.split())), literal("\0".join(letters))]
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:

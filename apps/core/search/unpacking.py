@@ -17,9 +17,10 @@ from django.conf import settings
 
 from apps.core.search.matching import Matcher
 from apps.core.search.results import Gap, Progress, Result
-from apps.core.text import shorten, well_formed
+from apps.core.text import decode, shorten, well_formed
 
 CHUNK_BYTES = 2**20
+MAX_READ_BYTES = 8 * 2**20
 MAX_DEPTH = 6
 MAX_UNPACKED_BYTES = 8 * 2**30  # from one file
 MEMBER_BYTES = 2**14  # what each member counts for at least, which bounds their number
@@ -31,6 +32,21 @@ OPAQUE = {
     "A git pack, which holds a repository's history, can't be opened": rb"PACK\0\0\0",
 }
 Member = tuple[str, Iterator[bytes] | None]  # without content if it is encrypted, or packed in a rare way
+
+
+class _Bounded:
+    """zipfile and tarfile read an index or a name whole, however large the archive says that it is."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def read(self, size: int = -1) -> bytes:
+        if size > MAX_READ_BYTES:
+            raise ValueError("too large a read")
+        return self._file.read(MAX_READ_BYTES if size < 0 else size)
 
 
 class _TooMuch(Exception):
@@ -67,7 +83,7 @@ class _Unpacker:
         yield from self._matcher.search(where, whole)
 
     def _unpack(
-        self, where: str, chunks: Iterator[bytes], members: Callable[[IO[bytes]], Iterator[Member]], depth: int
+        self, where: str, chunks: Iterator[bytes], members: Callable[[Any], Iterator[Member]], depth: int
     ) -> Iterator[Result]:
         # Past its size it goes to a file that has no name.
         with tempfile.SpooledTemporaryFile(4 * CHUNK_BYTES, dir=str(settings.DATA.temporary)) as file:
@@ -76,7 +92,7 @@ class _Unpacker:
                 yield Progress(searched_bytes=0)
             file.seek(0)
             try:
-                for name, content in members(file):
+                for name, content in members(_Bounded(file)):
                     self._spend(MEMBER_BYTES)
                     inside = f"{shorten(well_formed(name), 300)} in {where}" if name else where
                     yield from search_text(self._matcher, f"The name of {inside}", name)
@@ -85,7 +101,7 @@ class _Unpacker:
                     else:
                         yield from self.search(inside, self._metered(content), depth + 1)
             except DAMAGE:
-                yield Gap(where=where, why="An archive is damaged, and only its readable part was searched")
+                yield Gap(where=where, why="An archive is damaged or has too many files, and was searched in part")
                 file.seek(0)
                 yield from self._matcher.search(where, _read(file))
 
@@ -106,6 +122,7 @@ def _read(file: Any) -> Iterator[bytes]:
 
 def _zip(file: IO[bytes]) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
+        yield "", iter([archive.comment])
         for member in archive.infolist():
             # zipfile puts no bound on what one read of the other methods unpacks to.
             is_readable = (
@@ -115,7 +132,7 @@ def _zip(file: IO[bytes]) -> Iterator[Member]:
 
 
 def _tar(file: IO[bytes]) -> Iterator[Member]:
-    with tarfile.open(fileobj=file, mode="r:") as archive:
+    with tarfile.open(fileobj=file, mode="r:", ignore_zeros=True) as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]
             yield (
@@ -124,6 +141,12 @@ def _tar(file: IO[bytes]) -> Iterator[Member]:
                 if member.isfile()
                 else iter([well_formed(member.linkname).encode()]),
             )
+
+
+def _gzip(file: IO[bytes]) -> Iterator[Member]:
+    named = re.match(rb"...\x08.{6}([^\0]*)", file.read(512), re.DOTALL)
+    file.seek(0)
+    yield decode(named[1]) if named else "", _read(gzip.GzipFile(fileobj=file, mode="rb"))
 
 
 def _xz(file: IO[bytes]) -> Iterator[bytes]:
@@ -147,11 +170,11 @@ def _zlib(file: IO[bytes]) -> Iterator[bytes]:
         yield stream.decompress(data, CHUNK_BYTES)
 
 
-ARCHIVES: dict[bytes, Callable[[IO[bytes]], Iterator[Member]]] = {
-    rb"PK\x03\x04": _zip,
+ARCHIVES: dict[bytes, Callable[[Any], Iterator[Member]]] = {
+    rb"(#![^\n]*\n)?PK\x03\x04": _zip,
     rb".{257}ustar[\0 ]": _tar,
-    rb"\x1f\x8b\x08": lambda file: iter([("", _read(gzip.GzipFile(fileobj=file, mode="rb")))]),
+    rb"\x1f\x8b\x08": _gzip,
     rb"BZh[1-9]1AY": lambda file: iter([("", _read(bz2.BZ2File(file)))]),
     rb"\xfd7zXZ\0": lambda file: iter([("", _xz(file))]),
-    rb"x[\x01\x9c\xda]": lambda file: iter([("", _zlib(file))]),
+    rb"x[\x01\x5e\x9c\xda]": lambda file: iter([("", _zlib(file))]),
 }

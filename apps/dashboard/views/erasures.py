@@ -102,6 +102,10 @@ def hold_list(request: PageRequest) -> HttpResponse:
     elif request.method == "POST":
         run_ids = [each for each in request.POST.getlist("id") if not each.startswith("file_")]
         placed = holds.place_holds(access=access, run_ids=run_ids, reason=request.POST.get("reason", ""))
+        if len(run_ids) < len(request.POST.getlist("id")):
+            messages.warning(
+                request, "An upload can't be held, so the ticked ones are not. A held run keeps its own copy."
+            )
         messages.success(
             request, f"{len(placed):,} run{' is' if len(placed) == 1 else 's are'} now under a legal hold."
         )

@@ -43,7 +43,8 @@ class Command(PlainCommand):
             raise CommandError(f"Nothing was restored: {str(error).splitlines()[0]}") from error
         self.say(f"Restored the backup of {source.manifest.created_at:%Y-%m-%d %H:%M} UTC into {settings.DATA.root}.")
         self.say(f"Runs whose work was cancelled: {cancelled}.")
-        self.say(f"Erasures on the list, which stay erased: {len(source.erasures)}.")
+        self.say("What the list of erasures names stays erased.")
+        self.say("Retention is off, because later legal holds are lost. Place those again, and then set it again.")
         self.say("Whatever else was deleted or revoked after the backup is back. Do that again once Sandgate runs.")
         if source.keys_expire_at <= timezone.now():
             self.say("These keys have expired, and the sweep will prune their file. Take a new backup.")
