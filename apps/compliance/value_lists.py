@@ -73,7 +73,7 @@ def _rows(text: str, delimiter: str, *, strict: bool = True) -> list[list[str]]:
 def _columns(rows: list[list[str]]) -> list[Column]:
     rows = [cells for row in rows if any(cells := list(map(_cell, row)))]
     width = max(map(len, rows), default=0)
-    rows = [row + [""] * (width - len(row)) for row in rows]
+    rows = _without_title([row + [""] * (width - len(row)) for row in rows])
     headings = rows.pop(0) if _has_heading(rows) else [""] * width
     listed = ([row[number] for row in rows if row[number]] for number in range(width))
     columns = [
@@ -82,6 +82,12 @@ def _columns(rows: list[list[str]]) -> list[Column]:
     if len(columns) > MAX_COLUMNS:
         raise BadRequest(f"The list has over {MAX_COLUMNS} columns. Keep those to search for.")
     return columns
+
+
+def _without_title(rows: list[list[str]]) -> list[list[str]]:
+    """A report has a few lines of one cell each above its headings."""
+    start = next((number for number, row in enumerate(rows[:6]) if sum(map(bool, row)) > 1), 0)
+    return rows[start:] if start and any(map(HEADING.fullmatch, rows[start])) else rows
 
 
 def _has_heading(rows: list[list[str]]) -> bool:

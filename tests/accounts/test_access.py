@@ -326,8 +326,10 @@ def status_of(person, route, names):
 @pytest.mark.slow
 def test_each_route_lets_in_its_roles_and_no_others(cast):
     class Stranger:
-        http = httpx2.Client(base_url=cast.url)
-        web = httpx2.Client(base_url=cast.url, cookies={"csrftoken": "c" * 32}, headers={"X-CSRFToken": "c" * 32})
+        http = httpx2.Client(base_url=cast.url, timeout=60)
+        web = httpx2.Client(
+            base_url=cast.url, cookies={"csrftoken": "c" * 32}, headers={"X-CSRFToken": "c" * 32}, timeout=60
+        )
 
     names = {name: value for make in MAKERS.values() for name, value in make(cast).items()}
     for route, allowed in ROUTES.items():

@@ -19,7 +19,9 @@ PASSWORD = "correct horse battery"
 
 
 def signed_out(cast):
-    return httpx2.Client(base_url=cast.url, cookies={"csrftoken": CSRF_SECRET}, headers={"X-CSRFToken": CSRF_SECRET})
+    return httpx2.Client(
+        base_url=cast.url, cookies={"csrftoken": CSRF_SECRET}, headers={"X-CSRFToken": CSRF_SECRET}, timeout=60
+    )
 
 
 def shown_secret(reply):

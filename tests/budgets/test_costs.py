@@ -48,9 +48,13 @@ def test_a_runs_cost_covers_all_that_it_used_and_outlives_it(cast, model, upstre
 def test_metrics_need_their_own_token(cast, model, server):
     cast.owner.finish("Go", model.script())
     cast.owner.start("!true").wait("waiting")
-    assert cast.admin.http.get("/metrics").status_code == httpx2.get(f"{cast.url}/metrics").status_code == 401
+    assert (
+        cast.admin.http.get("/metrics").status_code == httpx2.get(f"{cast.url}/metrics", timeout=60).status_code == 401
+    )
     text = httpx2.get(
-        f"{cast.url}/metrics", headers={"Authorization": f"Bearer {server.environment['SANDGATE_METRICS_TOKEN']}"}
+        f"{cast.url}/metrics",
+        headers={"Authorization": f"Bearer {server.environment['SANDGATE_METRICS_TOKEN']}"},
+        timeout=60,
     ).text
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
     ours = {

@@ -18,6 +18,7 @@ def columns(found):
         ROWS.format(";").encode("cp1252"),
         ROWS.format("\t").encode("utf-16"),
         ("sep=|\r\n" + ROWS.format("|")).encode(),
+        ("Export of 1 May,,\r\n\r\n" + ROWS.format(",")).encode(),
         ROWS.format(",").replace("\r\n", "\r").encode(),
     ],
 )

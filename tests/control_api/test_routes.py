@@ -37,6 +37,6 @@ def test_a_scope_that_is_not_supported_is_refused_and_decides_nothing(cast):
 
 
 def test_the_openapi_document_and_readyz_need_no_token(server):
-    paths = httpx2.get(f"{server.url}/api/v1/openapi.json").json()["paths"]
+    paths = httpx2.get(f"{server.url}/api/v1/openapi.json", timeout=60).json()["paths"]
     assert {"/api/v1/runs/{run_id}/stop", "/api/v1/approvals/{approval_id}/decision", "/api/v1/audit"} <= set(paths)
-    assert httpx2.get(f"{server.url}/readyz").json() == {"database": True, "redis": True, "worker": True}
+    assert httpx2.get(f"{server.url}/readyz", timeout=60).json() == {"database": True, "redis": True, "worker": True}

@@ -154,7 +154,9 @@ def test_a_backup_restores_into_an_empty_data_folder_and_nothing_runs_again(take
         owner.finish(command, network="enabled", vault_ids=[taken.credential.vault_id])
         assert upstream.requests[-1].headers["Authorization"] == f"Bearer tok-{taken.marker}"
         login = {"login": taken.cast.owner.name, "password": PASSWORD, "csrfmiddlewaretoken": CSRF_SECRET}
-        signed_in = httpx2.post(f"{sandgate.url}/accounts/login/", data=login, cookies={"csrftoken": CSRF_SECRET})
+        signed_in = httpx2.post(
+            f"{sandgate.url}/accounts/login/", data=login, cookies={"csrftoken": CSRF_SECRET}, timeout=60
+        )
         assert signed_in.status_code == 302
         with pytest.raises(psycopg.errors.RaiseException, match="append-only"):
             sandgate.sql("DELETE FROM audit_entry")

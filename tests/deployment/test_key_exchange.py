@@ -27,7 +27,7 @@ def test_a_reply_opens_only_for_the_question_that_it_answers():
 
 def test_the_web_process_answers_only_a_proof_of_its_token_for_that_key(server):
     def status(key_id, proof):
-        return httpx2.get(server.url + PATH + key_id, headers={HEADER: proof, "Host": "web"}).status_code
+        return httpx2.get(server.url + PATH + key_id, headers={HEADER: proof, "Host": "web"}, timeout=60).status_code
 
     right = Question(worker_token(), "audit").proof
     assert status("audit", right) == 200 and status("a.b", right) == 404

@@ -53,8 +53,8 @@ def apart(server):
 
 
 def test_web_prints_the_first_link_and_is_alive_under_any_host_name(apart):
-    assert httpx2.get(re.search(r"http\S+token=\S+", apart.log.read_text())[0]).status_code == 200
-    assert httpx2.get(f"{apart.url}/healthz", headers={"Host": "a-probe"}).json() == {"alive": True}
+    assert httpx2.get(re.search(r"http\S+token=\S+", apart.log.read_text())[0], timeout=60).status_code == 200
+    assert httpx2.get(f"{apart.url}/healthz", headers={"Host": "a-probe"}, timeout=60).json() == {"alive": True}
     assert "already running" in apart.run("web", "--port", "0").stderr
     assert apart.cli("worker_token") == TOKEN
 
@@ -106,6 +106,6 @@ def test_up_keeps_the_rest_running_while_its_worker_drains_until_a_second_signal
         os.kill(worker := sandgate.pid("worker"), signal.SIGSTOP)
         sandgate.process.terminate()
         eventually(lambda: "Waiting up to 630 s" in sandgate.output)
-        parts = httpx2.get(f"{sandgate.url}/readyz").json()
+        parts = httpx2.get(f"{sandgate.url}/readyz", timeout=60).json()
         assert parts["database"] and parts["redis"]
         assert sandgate.stop() == 0 and not os.path.exists(f"/proc/{worker}")

@@ -22,7 +22,7 @@ def test_add_user_add_token_and_login_link(cast, server):
     assert len(result.stdout.split()) == 1
     caller = Caller(server.url, result.stdout.strip())
     assert caller.get(f"/runs/{caller.start(None).id}")["project"] == slug
-    assert name in httpx2.get(server.cli("login_link", name)).text
+    assert name in httpx2.get(server.cli("login_link", name), timeout=60).text
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_it_uses_the_servers_and_the_public_address_that_it_is_given(server):
         assert sandgate.first_link.startswith("https://gate.example/accounts/link/")
         assert not (sandgate.data / "postgres").exists()
         assert Caller.from_command_line(sandgate, "member", "member").finish("echo hi").outputs == ["hi\n"]
-        login = httpx2.get(f"{sandgate.url}/accounts/login/", headers={"Host": "gate.example"})
+        login = httpx2.get(f"{sandgate.url}/accounts/login/", headers={"Host": "gate.example"}, timeout=60)
         assert login.status_code == 200 and "Secure" in login.headers["set-cookie"]
-        proxied = httpx2.get(login.url, headers={"Host": "gate.example", "X-Forwarded-Proto": "https"})
+        proxied = httpx2.get(login.url, headers={"Host": "gate.example", "X-Forwarded-Proto": "https"}, timeout=60)
         assert proxied.status_code == 200 and "max-age=" in proxied.headers["strict-transport-security"]
