@@ -1,8 +1,7 @@
-PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 python3.11,\
+# The distribution's comes first: it is an optimized build, and those of version managers mostly aren't.
+PYTHON ?= $(firstword $(foreach name,/usr/bin/python3 python3 python3.14 python3.13 python3.12 python3.11,\
 	$(shell $(name) -c 'import sys; sys.version_info >= (3, 11) and print(sys.executable)' 2>/dev/null)))
 BIN := .venv/bin
-# One more than the cores, since a test often waits
-JOBS ?= $(shell n=$$(($$(nproc) + 1)); echo $$((n > 5 ? 5 : n)))
 
 .PHONY: run setup test lint bench lock supported
 
@@ -14,7 +13,7 @@ setup: supported
 
 test: supported
 	@$(PYTHON) -m scripts.bootstrap test
-	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile $(if $(ALL),,-m 'not slow') $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(if $(ALL),,-m 'not slow') $(ARGS)
 
 lint: export SANDGATE_DATA_DIR = $(CURDIR)/.venv/lint-data
 lint: supported

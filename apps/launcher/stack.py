@@ -94,7 +94,7 @@ class Stack:
                     raise CommandError(f"{child.name} ended while starting:\n{child.last_words()}")
             if time.monotonic() > deadline:
                 raise CommandError(f"Gave up waiting for {name}: {cause}. Logs are in {settings.DATA.logs}.")
-            time.sleep(0.05)
+            time.sleep(0.15)
 
     def _web_problem(self) -> str | None:
         try:

@@ -74,7 +74,7 @@ def test_a_run_starts_from_a_template_with_an_upload_and_a_folder(cast, upstream
     expect(page.locator(".output").last).to_contain_text("hello from pip\nzipped from the host")
 
     page.get_by_role("link", name="Files", exact=True).click()
-    page.get_by_role("link", name="data").click()
+    page.get_by_role("link", name="data", exact=True).click()
     page.get_by_role("link", name="b.txt").click()
     expect(page.locator(".source")).to_contain_text("from the host")
     page.get_by_role("link", name="Changes").click()

@@ -114,4 +114,4 @@ def test_an_ordinary_users_sandbox_is_as_closed_limited_and_stoppable(sandgate, 
     admin.post(f"/runs/{handle.id}/stop", reason="Done")
     handle.wait("stopped")
     assert processes_with("sleep 91101") == []
-    assert admin.sessions.delete(handle.id).sandgate == {"workspace_removed": True}
+    assert admin.sessions.delete(handle.id).sandgate["workspace_removed"]

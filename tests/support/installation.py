@@ -182,13 +182,18 @@ class Worker:
 
     def start(self):
         self.launch()
-        eventually(lambda: self.is_answering() or self.process.poll() is not None, seconds=120)
+        eventually(lambda: (self._is_ready() and self.is_answering()) or self.process.poll() is not None, seconds=120)
         assert self.process.poll() is None, self.output
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
         self.process.send_signal(signal.SIGCONT)  # a test may have left it frozen
         return self.process.wait(90)
+
+    def _is_ready(self):
+        """Until then it has no handler for SIGTERM."""
+        pulse = self.data / "state/worker.alive"
+        return pulse.exists() and pulse.stat().st_mtime > self._launched_at.timestamp()
 
     def is_answering(self):
         query = "SELECT 1 FROM execution_host WHERE id = %s AND seen_at > greatest(%s, now() - interval '5 s')"

@@ -31,7 +31,7 @@ class Decoder:
         """What is sought has at least `shortest` characters, and with its context at most `reach`."""
         self._run, self._reach = b"y" * (shortest * 4 // 3), reach
         self._is_ascii = is_ascii
-        self._cluster = re.compile(rf"(?:{ESCAPE})(?:.{{0,{2 * reach}}}?(?:{ESCAPE}))*+", re.DOTALL)
+        self._cluster = re.compile(rf"(?:{ESCAPE})(?:.{{0,{2 * reach}}}?(?:{ESCAPE})){{0,1000}}", re.DOTALL)
 
     def readings(self, data: bytes) -> Iterator[tuple[str, str]]:
         """Each with the name of its encoding."""
