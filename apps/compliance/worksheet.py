@@ -52,7 +52,9 @@ class Worksheet:
         alone = [f"{min(owners)} owns every row, so nobody checks their work."] * (
             len(owners) == 1 and "" not in owners
         )
-        return [*alone, *(f"{row.title}: {row.flag}" for row in self.rows if row.flag)]
+        unowned = ", ".join(row.title.lower() for row in self.rows if not row.owner)
+        others = [f"{row.title}: {row.flag}" for row in self.rows if row.owner and row.flag]
+        return [*alone, *[f"Nobody owns: {unowned}."] * bool(unowned), *others]
 
 
 def members_of(project: Project) -> dict[str, list[str]]:

@@ -57,7 +57,7 @@ def test_the_worksheet_flags_a_missing_owner_a_missing_role_and_one_person_ownin
 
     cast.set_policy(approvals_required=2)
     assert "owns every row" in save()
-    assert "Tools: no owner" in save(tools="")
+    assert "Nobody owns: tools." in save(tools="")
     assert "lacks the role reviewer" in save(approvals=cast.operator.name)
     page = save(approvals=cast.reviewer.name)
     assert "Every row has an owner" in page and "Approvals needed: 2" in page and ">policy.saved</a>" in page

@@ -1,5 +1,6 @@
 """A run's files: those in Postgres, and those on its worker."""
 
+from apps.execution.snapshots.index import latest_with_files
 import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -122,7 +123,9 @@ class Workspace(Store):
         if run.has_sandbox and run.host_id:
             host = host_of(run)
             name, region = (host.label, host.region) if host else ("a removed worker", "")
-            yield Copy(detail=f"On {name}", size=run.disk_bytes or None, region=region or NOT_DECLARED, retention=idle)
+            saved = latest_with_files(run.id)  # the disk is measured only now and then
+            size = run.disk_bytes or (saved.size if saved else None)
+            yield Copy(detail=f"On {name}", size=size, region=region or NOT_DECLARED, retention=idle)
         for host_id in _former_hosts(run):
             yield Copy(detail=f"An older folder on {host_id}", retention="Until that worker answers")
 
