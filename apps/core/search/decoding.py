@@ -12,13 +12,18 @@ from apps.core.text import decode_saved
 
 APART = "\0"  # between texts that were not neighbours
 ROUNDS = 3  # as in a URL inside JSON inside JSON
-BACKSLASH = r"""(?:\\u[0-9a-fA-F]{4})+|(?:\\x[0-9a-fA-F]{2})+|\\["'\\/nrt]"""
-URL, HTML = r"(?:%[0-9a-fA-F]{2})+", r"&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[a-zA-Z]{2,8});"
-COLOUR = r"\x1b\[[\d;]{0,20}[mK]"
-# Office formats split a paragraph's text wherever its style or its revision changes.
-OFFICE_RUN = r"</(?:[wa]:)?t></(?:[wa]:)?r>(?:<(?!/(?:[wa]:p|si)>)[^<>]{1,300}>){1,30}?<(?:[wa]:)?t(?: [^<>]{0,50})?>"
-ESCAPE = f"{BACKSLASH}|{URL}|{HTML}|{COLOUR}|{OFFICE_RUN}"
-ESCAPES, MARKS = re.compile(ESCAPE), ("\\", "%", "&", "\x1b", "t></")
+HEX = "[0-9a-fA-F]"
+# What follows each first character. Only a pattern that starts with a set of those is skipped through quickly.
+ENDINGS = {
+    r"\\": rf"""u{HEX}{{4}}(?:\\u{HEX}{{4}})*|x{HEX}{{2}}(?:\\x{HEX}{{2}})*|["'\\/nrt]""",
+    "%": rf"{HEX}{{2}}(?:%{HEX}{{2}})*",
+    "&": rf"(?:#\d{{1,7}}|#x{HEX}{{1,6}}|[a-zA-Z]{{2,8}});",
+    r"\x1b": r"\[[\d;]{0,20}[mK]",  # a terminal's colour
+    # Office formats split a paragraph's text wherever its style or its revision changes.
+    "<": r"/(?:[wa]:)?t></(?:[wa]:)?r>(?:<(?!/(?:[wa]:p|si)>)[^<>]{1,300}>){1,30}?<(?:[wa]:)?t(?: [^<>]{0,50})?>",
+}
+ESCAPES = re.compile(f"[{''.join(ENDINGS)}](?:{'|'.join(f'(?<={key})(?:{end})' for key, end in ENDINGS.items())})")
+MARKS = ("\\", "%", "&", "\x1b", "t></")
 INDENTATION = re.compile(rb"\n[ \t]+")
 SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
@@ -31,7 +36,6 @@ class Decoder:
         """What is sought has at least `shortest` characters, and with its context at most `reach`."""
         self._run, self._reach = b"y" * (shortest * 4 // 3), reach
         self._is_ascii = is_ascii
-        self._cluster = re.compile(rf"(?:{ESCAPE})(?:.{{0,{2 * reach}}}?(?:{ESCAPE})){{0,1000}}", re.DOTALL)
 
     def readings(self, data: bytes) -> Iterator[tuple[str, str]]:
         """Each with the name of its encoding."""
@@ -53,7 +57,12 @@ class Decoder:
     def _around_escapes(self, text: str) -> str:
         if not any(mark in text for mark in MARKS):
             return ""
-        spans = (found.span() for found in self._cluster.finditer(text))
+        spans: list[list[int]] = []
+        for start, end in map(re.Match.span, ESCAPES.finditer(text)):
+            if spans and start - spans[-1][1] <= 2 * self._reach:
+                spans[-1][1] = end
+            else:
+                spans.append([start, end])
         return APART.join(text[max(0, start - self._reach) : end + self._reach] for start, end in spans)
 
     def _from_base64(self, data: bytes) -> Iterator[tuple[str, str]]:
