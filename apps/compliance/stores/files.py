@@ -1,6 +1,5 @@
 """A run's files: those in Postgres, and those on its worker."""
 
-from apps.execution.snapshots.index import latest_with_files
 import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,7 +19,7 @@ from apps.environments.models import Template, Upload
 from apps.environments.shapes import EnvironmentConfig
 from apps.execution.models import Host, Leftover
 from apps.execution.placement import host_of
-from apps.execution.snapshots.index import Content, PackReader, read_index, snapshots_of
+from apps.execution.snapshots.index import Content, PackReader, latest_with_files, read_index, snapshots_of
 from apps.execution.workspace.messages import AREA_PATHS
 from apps.execution.workspace.searching import search_workspace
 from apps.runs.models import Artifact, Run, Snapshot, Tombstone
