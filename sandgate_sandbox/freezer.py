@@ -23,7 +23,11 @@ class Freezer:
         self.frozen, start = _others(), time.monotonic()
         while (waited := time.monotonic() - start) < SETTLE_SECONDS:
             unsettled = set("RS" if waited > KERNEL_WAIT_SECONDS else "RSD")
-            if not any(_states(pid) & unsettled for pid in self.frozen):
+            is_still = not any(_states(pid) & unsettled for pid in self.frozen)
+            # A fork that was under way passes the signal on to its child, which appears only now.
+            newcomers = _others() - self.frozen
+            self.frozen |= newcomers
+            if is_still and not newcomers:
                 break
             time.sleep(0.002)
         self.enforce()
