@@ -1,11 +1,14 @@
 import base64
 
+import pytest
 from playwright.sync_api import expect
 
 from apps.audit.log import SYSTEM
 from apps.environments.folders import add_root
 from tests.support.installation import scratch_folder
 from tests.support.upstream import write_files, zip_of
+
+pytestmark = pytest.mark.slow
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="

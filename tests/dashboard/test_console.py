@@ -1,7 +1,10 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.installation import eventually, processes_with
 from tests.support.model_server import Refuse, run, say
+
+pytestmark = pytest.mark.slow
 
 
 def stop_with_reason(page, button, reason):

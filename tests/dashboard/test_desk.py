@@ -1,9 +1,12 @@
 """The inbox, in a browser."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.installation import eventually
 from tests.support.model_server import escalate
+
+pytestmark = pytest.mark.slow
 
 PHONE = {"width": 390, "height": 800}
 

@@ -1,7 +1,10 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.installation import processes_with
 from tests.support.model_server import escalate, patch, run, say, think
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(1)</script><a href=//x>link</a>"
 

@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import zipfile
 
+import pytest
 import redis
 from playwright.sync_api import expect
 
@@ -15,6 +16,8 @@ from apps.backups.models import last_expiry
 from apps.backups.taking import take_backup
 from apps.launcher.embedded import postgres_binaries
 from tests.support.model_server import escalate, run, say
+
+pytestmark = pytest.mark.slow
 
 READERS = {
     "string": ["GET"],
