@@ -187,7 +187,9 @@ class RunHandle:
         return list(self.owner.sessions.items.list(self.id, order="asc", limit=100))
 
     def output(self, call):
-        return self.owner.http.get(f"/api/v1/runs/{self.id}/tool-calls/{call['id']}/output").content
+        reply = self.owner.http.get(f"/api/v1/runs/{self.id}/tool-calls/{call['id']}/output")
+        assert reply.status_code == 200, reply.text
+        return reply.content
 
     def wait(self, *states, seconds=60):
         eventually(lambda: self.state in (states or RESTING), seconds)
