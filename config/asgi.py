@@ -13,8 +13,11 @@ from apps.agents_api.streams import EventStreams  # noqa: E402  (these need Djan
 from apps.core.request_limits import RequestLimits  # noqa: E402
 from apps.dashboard.sockets import socket_application  # noqa: E402
 from apps.launcher.liveness import Liveness  # noqa: E402
+from apps.previews.front import Previews  # noqa: E402
 from apps.sealing.key_server import KeyServer  # noqa: E402
 
-application = ProtocolTypeRouter(
-    {"http": Liveness(KeyServer(RequestLimits(EventStreams(django_application)))), "websocket": socket_application}
+application = Previews(
+    ProtocolTypeRouter(
+        {"http": Liveness(KeyServer(RequestLimits(EventStreams(django_application)))), "websocket": socket_application}
+    )
 )

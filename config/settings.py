@@ -13,6 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from apps.core.addresses import is_web_address
 from apps.core.data_folder import DataFolder
 from apps.core.logs import is_not_hang_up, is_not_probe
+from apps.core.preview_domain import preview_url
 
 # With the default of 700, collecting takes much of the time that a process needs to import its libraries.
 gc.set_threshold(50_000)
@@ -79,6 +80,7 @@ WORKER_THREADS = positive_number("SANDGATE_WORKER_THREADS", 32)
 SANDBOX_MEMORY_BYTES = positive_number("SANDGATE_MEMORY_MB", 2048) * 2**20
 SANDBOX_PROCESSES = positive_number("SANDGATE_PROCESSES", 512)
 COMMAND_SECONDS = positive_number("SANDGATE_COMMAND_SECONDS", 3600)
+TOOL_SECONDS = positive_number("SANDGATE_TOOL_SECONDS", 300)
 COMMAND_OUTPUT_BYTES = positive_number("SANDGATE_COMMAND_OUTPUT_MB", 8) * 2**20
 RUN_OUTPUT_BYTES = positive_number("SANDGATE_RUN_OUTPUT_MB", 256) * 2**20
 SNAPSHOT_BYTES = positive_number("SANDGATE_SNAPSHOT_MB", 2048) * 2**20
@@ -258,6 +260,10 @@ if not _public.hostname or _public.path:
     raise ImproperlyConfigured(f"SANDGATE_PUBLIC_URL must look like https://host[:port], not {PUBLIC_URL!r}.")
 _public_host = f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname
 ALLOWED_HOSTS = [_public_host, "localhost", "127.0.0.1", "[::1]"]
+try:
+    PREVIEW_URL = preview_url(env.str("SANDGATE_PREVIEW_URL", ""), PUBLIC_URL)
+except ValueError as error:
+    raise ImproperlyConfigured(f"SANDGATE_PREVIEW_URL {error}.") from None
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 CSRF_FAILURE_VIEW = "apps.dashboard.errors.csrf_failure"
 CSRF_COOKIE_HTTPONLY = True
@@ -299,12 +305,14 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "discreet", "filters": [is_not_hang_up]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     # A wrong Host header gets a page that names the fix, and isn't worth a traceback for each scanner.
-    # Apprise's messages can quote an address with its token.
+    # Apprise's messages can quote an address with its token, and mcp's a run's content.
     "loggers": {
         "apps": {"level": "INFO"},
         "django": {"level": "ERROR"},
         "django.request": {"filters": [is_not_probe]},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
         "apprise": {"level": "CRITICAL"},
+        "mcp": {"level": "CRITICAL"},
+        "client": {"level": "CRITICAL"},  # the mcp package's too
     },
 }

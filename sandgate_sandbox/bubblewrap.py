@@ -18,7 +18,7 @@ from sandgate_sandbox import seccomp
 HOME = "/home/agent"
 CODE = "/run/sandgate"
 NODE_PRELOAD = f"{CODE}/node_proxy.cjs"
-SHIPPED_MODULES = ("__init__", "frames", "freezer", "processes", "supervisor", "patch", "apply_patch")
+SHIPPED_MODULES = ("__init__", "frames", "freezer", "processes", "supervisor", "patch", "apply_patch", "change_file")
 PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3")
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Programs under /usr don't start without these. They are links and indexes, not settings.
@@ -62,7 +62,7 @@ class User:
 class Launched:
     process: subprocess.Popen[bytes]
     channel: socket.socket
-    handout: socket.socket  # the supervisor sends the proxy's listening socket here, before it is ready
+    handout: socket.socket  # the supervisor sends sockets here, and the proxy's before it is ready
     info_fd: int  # bubblewrap writes JSON here that names the first process
 
 

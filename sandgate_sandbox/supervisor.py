@@ -61,7 +61,7 @@ def become_command(request: dict, stdin: int, output: int) -> None:
     """Runs in the forked child, and never returns."""
     try:
         os.setsid()
-        for source, target in ((stdin, 0), (output, 1), (output, 2)):
+        for source, target in ((stdin, 0), (stdin if request.get("linked") else output, 1), (output, 2)):
             os.dup2(source, target)
         if request["tty"]:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
@@ -80,9 +80,14 @@ def become_command(request: dict, stdin: int, output: int) -> None:
         os._exit(127)
 
 
-def open_streams(tty: bool, stdin: bytes) -> tuple[int, int, int]:
+def open_streams(request: dict, stdin: bytes) -> tuple[int, int, int]:
     """Return our end of the output, then the child's input and output."""
-    if tty:
+    if request.get("linked"):  # the host talks to it on a socket, and only its errors come through us
+        hosts, its = socket.socketpair()
+        hand_out(hosts)
+        errors = os.pipe()
+        return errors[0], its.detach(), errors[1]
+    if request["tty"]:
         ours, theirs = os.openpty()
         fcntl.ioctl(ours, termios.TIOCSWINSZ, TERMINAL_SIZE)
         return ours, os.dup(theirs), theirs
@@ -168,6 +173,11 @@ class Supervisor:
             self.paused_at = self.paused_at or time.monotonic()
             self.pauser.freeze()
             return len(self.pauser.frozen)
+        if request["to"] == "socket":
+            with contextlib.suppress(OSError):
+                hand_out(socket.socket(request["family"]))
+                return 1
+            return 0
         if request["to"] == "list":
             return processes.listing({command.pid: command.id for command in self.commands.values()})
         doomed = processes.family_of(request["pid"]) if processes.is_same(request["pid"], request["started"]) else set()
@@ -185,7 +195,7 @@ class Supervisor:
     def start(self, request: dict, stdin: bytes) -> None:
         streams: tuple[int, ...] = ()
         try:
-            streams = ours, child_input, child_output = open_streams(request["tty"], stdin)
+            streams = ours, child_input, child_output = open_streams(request, stdin)
             pid = os.fork()
         except OSError as error:
             for fd in streams:
@@ -264,10 +274,9 @@ class Supervisor:
         command.unsent_input = command.unsent_input[written:]
 
 
-def hand_out_listener() -> None:
-    """The sandbox has no network but loopback. The host accepts on this socket, which is thus the only way out."""
-    with socket.create_server(PROXY_ADDRESS, backlog=1024) as listener, socket.socket(fileno=os.dup(1)) as host:
-        socket.send_fds(host, [b"."], [listener.fileno()])
+def hand_out(ours: socket.socket) -> None:
+    with ours, socket.socket(fileno=os.dup(1)) as host:
+        socket.send_fds(host, [b"."], [ours.fileno()])
 
 
 def main() -> None:
@@ -276,5 +285,6 @@ def main() -> None:
     if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
         sys.exit("the supervisor could not make itself non-dumpable")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    hand_out_listener()
+    # The sandbox has no network but loopback. The host accepts on this socket, which is thus the only way out.
+    hand_out(socket.create_server(PROXY_ADDRESS, backlog=1024))
     Supervisor(socket.socket(fileno=0), silence_limit=float(sys.argv[1])).serve()

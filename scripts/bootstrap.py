@@ -28,7 +28,8 @@ def install_python_packages(group: str) -> None:
     print(f"Installing the Python packages in {lock.relative_to(ROOT)}", flush=True)
     pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]
     subprocess.run([*pip, "--requirement", lock], check=True)
-    subprocess.run([*pip, "--no-build-isolation", "--editable", ROOT], check=True)
+    for project in (ROOT, ROOT / "client"):
+        subprocess.run([*pip, "--no-build-isolation", "--editable", project], check=True)
     stamp.write_text(wanted)
 
 

@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, Tag, field_validator
 
 from apps.agents_api.environment_bodies import Environment, Manifest
-from apps.agents_api.fields import BY_TYPE, Metadata, Unsupported, only_type, unsupported
+from apps.agents_api.fields import BY_TYPE, Metadata, only_type, unsupported
+from apps.agents_api.tool_bodies import Tools
 from apps.budgets.limits import Persistence
 from apps.core.api import Body
 from apps.policy.document import ApprovalPolicy, SandboxMode
+from apps.runs.models import Harness
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "persistent"]
 ServiceTier = Literal["auto", "default", "flex", "priority", "fast", "ultrafast"]
@@ -88,18 +90,6 @@ class Events(Body):
     events: list[InputEvent] = Field(min_length=1, max_length=100)
 
 
-class Function(Body):
-    type: Literal["function"]
-    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
-    description: str = ""
-    parameters: dict[str, Any]
-    defer_loading: Annotated[Any, unsupported(False)] = None
-    is_async: Annotated[Any, unsupported(False)] = Field(None, alias="async")
-
-
-Tools = Annotated[list[Annotated[Function, only_type("function")]], Field(max_length=128)]
-
-
 class Reasoning(Body):
     effort: Effort | None = None
     summary: Literal["concise", "detailed", "auto"] | None = None
@@ -123,20 +113,37 @@ class AgentChanges(Body):
 
 
 class Agent(AgentChanges):
-    model: ModelName
     name: str | None = Field(None, max_length=200)
     instructions: str | None = None
     text: TextOptions | None = None
+    compaction: Annotated[Any, unsupported({"async": False})] = None
+    experimental: Annotated[Any, unsupported({"time_awareness": False})] = None
     multi_agent: Annotated[
         Any, unsupported({"enabled": False}, {"enabled": False, "max_concurrent_subagents": None})
     ] = None
+
+
+class SavedFields(Agent):
+    metadata: Metadata | None = None
+    default_environment: Environment | None = None
+
+
+class SessionAgent(Agent):
+    """It can be a saved agent as GET returned it, with changes. Those of these fields are then the saved ones."""
+
+    id: str | None = None
+    object: Literal["agent"] | None = None
+    created_at: int | None = None
+    updated_at: int | None = None
+    metadata: Metadata | None = None
+    default_environment: dict[str, Any] | None = None
 
 
 class Options(Body):
     """Sandgate's own."""
 
     backend: Literal["bubblewrap"] | None = None
-    harness: Literal["sandgate"] | None = None
+    harness: Harness | None = None
     sandbox_mode: SandboxMode | None = None
     approval_policy: ApprovalPolicy | None = None
     workspace: Manifest | None = None
@@ -170,9 +177,9 @@ class SessionFields(Body):
 
 
 class NewSession(SessionFields):
-    agent_id: Unsupported = None
-    agent: Agent
-    environment: Environment
+    agent_id: str | None = None
+    agent: SessionAgent | None = None
+    environment: Environment | None = None
     input: Messages | None = None
     events: list[Annotated[MessageEvent, only_type("agent.session.input.message")]] | None = None
     stream: bool | None = False

@@ -25,7 +25,8 @@ ENVIRONMENT_EVENTS = (
     EventKind.ENVIRONMENT_EXPIRED,
 )
 TURN_EVENTS = (EventKind.TURN_CREATED, EventKind.TURN_STARTED, EventKind.TURN_ENDED)
-ITEM_EVENTS = (EventKind.ITEM_ADDED, EventKind.ITEM_DONE, EventKind.TEXT, EventKind.OUTPUT)
+WHOLE_ITEM_EVENTS = (EventKind.ITEM_ADDED, EventKind.CALL_HANDED_OVER, EventKind.ITEM_DONE)
+ITEM_EVENTS = (*WHOLE_ITEM_EVENTS, EventKind.TEXT, EventKind.OUTPUT)
 
 
 class Translator:
@@ -36,7 +37,7 @@ class Translator:
         self._turns = Turn.objects.in_bulk({event.turn_id for event in events if event.kind in TURN_EVENTS})
         named = {event.item_id for event in events if event.kind in ITEM_EVENTS}
         self._items = Item.objects.exclude(kind__in=PAGE_ONLY_KINDS).select_related("call").in_bulk(named)
-        whole = {event.item_id for event in events if event.kind in (EventKind.ITEM_ADDED, EventKind.ITEM_DONE)}
+        whole = {event.item_id for event in events if event.kind in WHOLE_ITEM_EVENTS}
         shapes = resources.items([item for item in self._items.values() if item.id in whole])
         self._shapes = {shape["id"]: shape for shape in shapes}
 
@@ -50,7 +51,7 @@ class Translator:
 
     def _of_turn(self, event: Event) -> Iterator[Json]:
         if event.kind in TURN_EVENTS:
-            yield _turn_event(event, resources.turn(self._turns[event.turn_id]))
+            yield _turn_event(event, resources.turn(self._run, self._turns[event.turn_id]))
         elif event.kind in ENVIRONMENT_EVENTS:
             yield _environment_event(self._run, event.kind.removeprefix("environment."))
         elif event.kind == EventKind.ENVIRONMENT_RESET:
@@ -65,11 +66,13 @@ class Translator:
             delta = decode(event.data)
             yield {"type": "agent.output.command_execution_output.delta", "item_id": item.id, "delta": delta}
             return
+        if event.kind == EventKind.ITEM_ADDED and self._shapes[item.id]["type"] == "function_call":
+            return  # the SDKs run a function as soon as they hear of its call, so that waits for the gate
         text = _TextEvents(item)
         is_text = item.kind not in (ItemKind.USER, ItemKind.CALL, ItemKind.FUNCTION_RESULT)
         if event.kind == EventKind.TEXT:
             yield text.delta(decode(event.data))
-        elif event.kind == EventKind.ITEM_ADDED:
+        elif event.kind != EventKind.ITEM_DONE:
             yield {"type": f"{PREFIX}turn.item.added", "item": _as_added(item, self._shapes[item.id])}
             if is_text:
                 yield text.part("added", "")
@@ -107,7 +110,7 @@ def _as_added(item: Item, shape: Json) -> Json:
     """The item as it began, however far it has come since."""
     if item.kind in (ItemKind.USER, ItemKind.FUNCTION_RESULT):
         return shape
-    blanks: Json = {"content": [], "summary": [], "output": None, "exit_code": None, "duration_ms": None}
+    blanks: Json = {"content": [], "summary": [], "output": None, "error": None, "exit_code": None, "duration_ms": None}
     return {**shape, "status": ItemStatus.IN_PROGRESS, **{name: blanks[name] for name in blanks if name in shape}}
 
 

@@ -4,6 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, StringConstraints
 
+from apps.core.addresses import is_web_address
+from apps.core.hosts import Destination
+
 
 def unsupported(*harmless: object) -> AfterValidator:
     """For a feature that Sandgate lacks. A value that leaves it off asks for nothing, and is fine."""
@@ -43,3 +46,10 @@ Metadata = Annotated[
     dict[Annotated[str, StringConstraints(min_length=1, max_length=64)], Annotated[str, Field(max_length=512)]],
     Field(max_length=16),
 ]
+
+
+def web_address(url: str) -> str:
+    if not is_web_address(url) or "@" in url.split("/")[2]:
+        raise ValueError("give an http:// or https:// address, without a user name or password")
+    Destination.of_url(url)
+    return url

@@ -5,12 +5,15 @@ from typing import Any
 
 from apps.accounts.access import Access
 from apps.agents_api import bodies
-from apps.agents_api.environment_bodies import NoEnvironment, given
+from apps.agents_api.environment_bodies import HostedEnvironment, NoEnvironment, given
+from apps.agents_api.tool_bodies import meaning_of
 from apps.core.errors import BadRequest
 from apps.environments.templates import based_on, get_template
 from apps.harness.inputs import Cancel, FunctionResult, Input, Message, check_tools
-from apps.runs.content import AgentConfig, FunctionTool, Part
+from apps.runs.content import AgentConfig, Part
 from apps.runs.creation import NewEnvironment, NewRun
+from apps.runs.models import Harness
+from apps.runs.saved_agents import get_agent
 
 
 def new_run(access: Access, body: bodies.NewSession) -> NewRun:
@@ -18,13 +21,19 @@ def new_run(access: Access, body: bodies.NewSession) -> NewRun:
         raise BadRequest("Send the first message in 'input' or in 'events', not in both.", param="events")
     messages = body.input or [message for event in body.events or [] for message in event.input]
     options = body.sandgate or bodies.Options()
-    environment = _environment(access, body, options)
+    saved_id = body.agent_id or (body.agent and body.agent.id) or ""
+    saved = bodies.SavedFields.model_validate(get_agent(access, saved_id).fields if saved_id else {})
+    agent = agent_of(_overridden(saved, body.agent), param="agent.")
+    environment = environment_of(access, body.environment or saved.default_environment, options)
+    if options.harness == Harness.CLIENT and (messages or agent.tools or agent.servers or environment is None):
+        raise BadRequest("The harness client needs a sandbox, and takes no input or tools.", param="sandgate.harness")
     if not messages and (body.stream or environment is None):
         raise BadRequest("'input' is required when streaming, and with the environment 'none'.", param="input")
-    agent = _agent(body.agent)
     check_tools(agent, has_sandbox=environment is not None)
     return NewRun(
         agent=agent,
+        saved_agent_id=saved_id,
+        harness=options.harness or Harness.SANDGATE,
         environment=environment,
         messages=[_parts(message.content) for message in messages],
         metadata=body.metadata or {},
@@ -32,7 +41,7 @@ def new_run(access: Access, body: bodies.NewSession) -> NewRun:
         auto_review=body.review == "auto_review",
         sandbox_mode=options.sandbox_mode,
         approval_policy=options.approval_policy,
-        container_size=getattr(body.environment, "container_size", None),
+        container_size=getattr(body.environment or saved.default_environment, "container_size", None),
         persistence=options.persistence,
         spend_limit_cents=body.spend_control.limit if body.spend_control else None,
         expiry_minutes=body.expires_after.minutes if body.expires_after else None,
@@ -57,10 +66,7 @@ def agent_changes(agent: bodies.AgentChanges | None) -> dict[str, Any]:
     if "service_tier" in agent.model_fields_set:
         changes["service_tier"] = agent.service_tier
     if "tools" in agent.model_fields_set:
-        changes["tools"] = [
-            FunctionTool(name=tool.name, description=tool.description, parameters=tool.parameters)
-            for tool in agent.tools or []
-        ]
+        changes |= meaning_of(agent.tools or [])
     if agent.reasoning:
         given = agent.reasoning.model_dump(exclude_unset=True)
         changes.update({f"reasoning_{name}": value for name, value in given.items()})
@@ -80,10 +86,27 @@ def inputs(body: bodies.Events) -> list[Input]:
     return found
 
 
-def _agent(agent: bodies.Agent) -> AgentConfig:
+def _overridden(saved: bodies.SavedFields, given: bodies.SessionAgent | None) -> bodies.Agent:
+    if given is None:
+        if saved.model is None:
+            raise BadRequest("'agent' or 'agent_id' is required.", param="agent")
+        return saved
+    if given.default_environment and given.id is None:
+        raise BadRequest("Send the session's 'environment' instead.", param="agent.default_environment")
+    return saved.model_copy(
+        update={name: getattr(given, name) for name in given.model_fields_set & {*bodies.Agent.model_fields}}
+    )
+
+
+def agent_of(agent: bodies.Agent, param: str = "") -> AgentConfig:
+    """`param` is where the agent stands in the request."""
+    if agent.model is None:
+        raise BadRequest(f"'{param}model' is required.", param=f"{param}model")
     text = agent.text or bodies.TextOptions()
     if text.format and (text.format.type == "json_schema") != (text.format.json_schema is not None):
-        raise BadRequest("A 'schema' goes with the format 'json_schema', and only with it.", param="agent.text.format")
+        raise BadRequest(
+            "A 'schema' goes with the format 'json_schema', and only with it.", param=f"{param}text.format"
+        )
     return AgentConfig(
         name=agent.name,
         instructions=agent.instructions,
@@ -93,8 +116,12 @@ def _agent(agent: bodies.Agent) -> AgentConfig:
     )
 
 
-def _environment(access: Access, body: bodies.NewSession, options: bodies.Options) -> NewEnvironment | None:
-    if isinstance(environment := body.environment, NoEnvironment):
+def environment_of(
+    access: Access, environment: NoEnvironment | HostedEnvironment | None, options: bodies.Options
+) -> NewEnvironment | None:
+    if environment is None:
+        raise BadRequest("'environment' is required.", param="environment")
+    if isinstance(environment, NoEnvironment):
         if options.workspace:
             raise BadRequest("The environment 'none' has no workspace.", param="sandgate.workspace")
         return None

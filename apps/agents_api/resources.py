@@ -8,7 +8,7 @@ from apps.budgets.prices import MICROS_IN_A_CENT
 from apps.core.text import decode
 from apps.environments.shapes import EnvironmentConfig, InputFile
 from apps.policy.actions import ActionKind
-from apps.runs.content import Part
+from apps.runs.content import AgentConfig, McpServer, Part, text_of
 from apps.runs.models import Artifact, CallStatus, Item, ItemKind, Metered, Run, RunState, ToolCall, Turn, TurnStatus
 from apps.runs.output import excerpts
 from apps.runs.selectors import is_function_call, pending_function_calls
@@ -24,8 +24,8 @@ CALL_STATUS = {
 }
 
 
-def agent_id(run_id: str) -> str:
-    return run_id.replace("run_", "agent_", 1)
+def agent_id(run: Run) -> str:
+    return run.saved_agent_id or run.id.replace("run_", "agent_", 1)
 
 
 def environment_id(run_id: str) -> str:
@@ -45,7 +45,7 @@ def session(run: Run, status: str | None = None) -> Json:
         "object": "agent.session",
         "status": status,
         "error": error if status == "failed" else None,
-        "agent": _agent(run),
+        "agent": {"id": agent_id(run), **agent_fields(run.agent)},
         "environment": _environment(run),
         "metadata": run.metadata,
         "required_actions": [{"type": "function_call", **_function_call(call)} for call in waiting],
@@ -63,6 +63,7 @@ def session(run: Run, status: str | None = None) -> Json:
         "review": "auto_review" if run.auto_review else "none",
         "sandgate": {
             "url": run.url,
+            "harness": run.harness,
             "sandbox_mode": run.sandbox_mode,
             "approval_policy": run.approval_policy,
             "policy_version": run.policy_version,
@@ -72,12 +73,12 @@ def session(run: Run, status: str | None = None) -> Json:
     }
 
 
-def turn(row: Turn) -> Json:
+def turn(run: Run, row: Turn) -> Json:
     return {
         "id": row.id,
         "object": "agent.session.turn",
         "session_id": row.run_id,
-        "agent_id": agent_id(row.run_id),
+        "agent_id": agent_id(run),
         "subagent_id": None,
         "status": "in_progress" if row.status == TurnStatus.RUNNING else row.status,
         "error": {"code": row.error_code, "message": row.error} if row.error_code else None,
@@ -147,8 +148,17 @@ def _call(call: ToolCall, output: bytes) -> Json:
     status = CALL_STATUS.get(CallStatus(call.status), "in_progress")
     if is_function_call(call):
         return {"type": "function_call", "status": status, **_function_call(call)}
+    if (action := call.action) and action.kind is ActionKind.MCP:
+        return {
+            "type": "mcp_call",
+            "status": status,
+            "server_label": action.server,
+            "name": action.name,
+            "arguments": action.arguments,
+            "output": text_of(call.result) if call.status == CallStatus.COMPLETED else None,
+            "error": call.note or None,
+        }
     # The API has no item for a patch, typed input or a malformed call, so each shows as a command.
-    action = call.action
     if action is None:
         command = f"{call.invocation.name} {call.invocation.arguments}"
     elif action.kind is ActionKind.PATCH:
@@ -173,7 +183,7 @@ def _function_call(call: ToolCall) -> Json:
     return {
         "turn_id": call.item.turn_id,
         "call_id": call.invocation.call_id,
-        "name": call.invocation.name,
+        "name": call.action.name,
         "arguments": call.action.arguments,
     }
 
@@ -187,11 +197,9 @@ def _input_parts(parts: list[Part]) -> list[Json]:
     ]
 
 
-def _agent(run: Run) -> Json:
-    agent = run.agent
+def agent_fields(agent: AgentConfig, *, with_headers: bool = False) -> Json:
     schema = agent.output_schema
     return {
-        "id": agent_id(run.id),
         "name": agent.name,
         "model": agent.model,
         "instructions": agent.instructions,
@@ -201,8 +209,29 @@ def _agent(run: Run) -> Json:
             "format": {"type": "text"} if schema is None else {"type": "json_schema", "schema": schema},
             "verbosity": agent.verbosity or "medium",
         },
-        "tools": [{"type": "function", "defer_loading": False, **tool.model_dump()} for tool in agent.tools],
+        "tools": [
+            *({"type": "function", "defer_loading": False, **tool.model_dump()} for tool in agent.tools),
+            *(_server(server, with_headers) for server in agent.servers),
+        ],
         "multi_agent": {"enabled": False, "max_concurrent_subagents": None},
+    }
+
+
+def _server(server: McpServer, with_headers: bool) -> Json:
+    """Never a session's headers or variables, which may hold secrets."""
+    transport: Json = {"type": "http", "server_url": server.url} | ({"headers": server.headers} if with_headers else {})
+    if not server.url:
+        command, *args = server.command
+        transport = {"type": "stdio", "command": command, "args": args, "cwd": server.cwd, "env_vars": server.inherited}
+    return {
+        "type": "mcp",
+        "server_label": server.label,
+        "transport": transport,
+        "allowed_tools": server.allowed_tools,
+        "connection_origin": "service" if server.url and not server.is_from_environment else "environment",
+        "credential_id": server.credential_id,
+        "request_metadata": server.request_metadata,
+        "required": server.is_required,
     }
 
 

@@ -1,13 +1,24 @@
 """`/v1`: OpenAI's Agents API."""
 
+from functools import partial
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Query
 
 from apps.accounts.tokens import BearerToken, TokenRequest
-from apps.agents_api import bodies, environment_routes, file_routes, requests, resources, vault_routes
+from apps.agents_api import (
+    agent_routes,
+    bodies,
+    environment_routes,
+    file_routes,
+    requests,
+    resources,
+    traces,
+    vault_routes,
+    webhook_routes,
+)
 from apps.agents_api.listing import OrderedQuery, as_list, metadata_filter
 from apps.agents_api.resources import Json
 from apps.agents_api.streams import Subscription, stream_response, subscription_for
@@ -22,7 +33,7 @@ from apps.runs.opening import open_run
 from apps.runs.selectors import artifacts_of, get_artifact, visible_runs
 
 api = make_api(auth=BearerToken(), urls_namespace="agents_api", openapi_url=None)
-for routes in (environment_routes, file_routes, vault_routes):
+for routes in (environment_routes, file_routes, vault_routes, webhook_routes, agent_routes):
     api.add_router("", routes.router)
 SESSIONS = "/agents/sessions"
 SESSION = SESSIONS + "/{session_id}"
@@ -41,7 +52,7 @@ def create_session(request: TokenRequest, body: bodies.NewSession) -> Any:
 def list_sessions(request: TokenRequest, query: Query[OrderedQuery], agent_id: str | None = None) -> Json:
     runs = visible_runs(request.auth)
     if agent_id:
-        runs = runs.filter(id=agent_id.replace("agent_", "run_", 1))
+        runs = runs.filter(Q(saved_agent_id=agent_id) | Q(id=agent_id.replace("agent_", "run_", 1)))
     return query.listing(runs, resources.session, keep=metadata_filter(request, "agent_id"))
 
 
@@ -89,12 +100,19 @@ def send_events(request: TokenRequest, session_id: str, body: bodies.Events) -> 
 
 @api.get(SESSION + "/turns")
 def list_turns(request: TokenRequest, session_id: str, query: Query[OrderedQuery]) -> Json:
-    return query.listing(Turn.objects.filter(run=_run(request, session_id)), resources.turn)
+    run = _run(request, session_id)
+    return query.listing(Turn.objects.filter(run=run), partial(resources.turn, run))
+
+
+@api.get(SESSION + "/traces")
+def list_traces(request: TokenRequest, session_id: str, query: Query[OrderedQuery]) -> Json:
+    run = _run(request, session_id)
+    return query.listing(Turn.objects.filter(run=run), partial(traces.of_turn, run))
 
 
 @api.get(SESSION + "/turns/{turn_id}")
 def retrieve_turn(request: TokenRequest, session_id: str, turn_id: str) -> Json:
-    return resources.turn(_turn(_run(request, session_id), turn_id))
+    return resources.turn(run := _run(request, session_id), _turn(run, turn_id))
 
 
 @api.get(SESSION + "/items")

@@ -5,6 +5,7 @@ from django.utils import timezone
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.audit.log import Actor
 from apps.core.hints import announce_on_commit
+from apps.runs import happenings
 from apps.runs.models import EventKind, ItemKind
 from apps.runs.turns import resume_if_waiting
 from apps.runs.writer import RunWriter
@@ -18,6 +19,7 @@ def close(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: 
         approval.examination_due = None
         announce_on_commit(writer.run.host_id)  # it ends the rehearsal
     writer.save(approval)
+    writer.save(happenings.of_approval(writer.run, status, approval.id, approval.kind))
     announce(writer, approval, f"approval.{status}", actor, **details)
 
 

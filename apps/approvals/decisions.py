@@ -72,7 +72,7 @@ def _check(approval: Approval, answer: Answer) -> None:
         raise BadRequest("A question, or ending the turn, goes only with a denial.", param="decision")
     if answer.choice == Choice.DENY and answer.wish != Wish():
         raise BadRequest("Only an approval can reach further than once.", param="scope")
-    if approval.kind == ActionKind.EXPORT and (answer.is_question or answer.ends_turn):
+    if approval.kind in (ActionKind.EXPORT, ActionKind.PORT) and (answer.is_question or answer.ends_turn):
         raise BadRequest("No agent waits for this request, so there is no turn to end and nobody to ask.")
     if answer.is_question and (answer.ends_turn or not answer.reason.strip()):
         raise BadRequest(

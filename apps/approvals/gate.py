@@ -6,7 +6,7 @@ from typing import Protocol
 
 from django.utils import timezone
 
-from apps.approvals import grants
+from apps.approvals import grants, rates
 from apps.approvals.closing import close
 from apps.approvals.deciders import why_undecidable
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, RehearsalState
@@ -17,7 +17,7 @@ from apps.core.text import shorten
 from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Ruling, Verdict, decide
 from apps.policy.risks import risks_of
-from apps.runs import calls
+from apps.runs import calls, happenings
 from apps.runs.models import CallStatus, Item, ItemKind, ToolCall
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
@@ -62,7 +62,7 @@ def admit(
     writer: RunWriter, call: ToolCall, action: Action, inspector: Inspector, replaced: Approval | None = None
 ) -> None:
     """Judge a call. It is left queued, waiting for a reviewer, or denied."""
-    ruling, files, call.grant_id = decide(writer.boundary, action), PinnedFiles(), ""
+    ruling, files, call.grant_id = _ruling(writer, call, action), PinnedFiles(), ""
     if ruling.verdict is Verdict.ASK:
         action, files = inspector.pin(action, replaced)
         if grant := grants.covering(writer.run, action, risks_of(action, files.texts)):
@@ -95,7 +95,7 @@ def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
     """The last check before a queued call runs. It spends the call's approval or grant, or judges the call anew."""
     action = call.action
     assert action is not None
-    verdict = (ruling := decide(writer.boundary, action)).verdict
+    verdict = (ruling := _ruling(writer, call, action)).verdict
     approval = Approval.objects.filter(id=call.approval_id, grant_id="").first() if call.approval_id else None
     if verdict is Verdict.ALLOW and not approval:
         if call.approval_id or call.grant_id:  # the policy has widened since a grant answered for it
@@ -129,6 +129,11 @@ def replace_if_stale(writer: RunWriter, call: ToolCall, approval: Approval, insp
     call.approval_id = ""
     admit(writer, call, approval.action, inspector, replaced=approval)
     return True
+
+
+def _ruling(writer: RunWriter, call: ToolCall, action: Action) -> Ruling:
+    ruling = decide(writer.boundary, action)
+    return ruling if ruling.verdict is Verdict.DENY else rates.refusal(writer, call, action) or ruling
 
 
 def _spend(writer: RunWriter, call: ToolCall, approval: Approval) -> bool:
@@ -176,7 +181,8 @@ def ask(
         approval.examination_due = timezone.now()
         announce_on_commit(run.host_id)
     writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest, by=subject_id)
-    if run.active_turn_id and action.kind is not ActionKind.EXPORT:
+    writer.save(happenings.of_approval(run, "requested", approval.id, approval.kind))
+    if run.active_turn_id and action.kind not in (ActionKind.EXPORT, ActionKind.PORT):
         subject = "a setup command" if action.kind is ActionKind.SETUP else shorten(action.summary, 200)
         notice = f"Waiting for a reviewer to decide on: {subject}\n{approval.url}"
         if problem := why_undecidable(run):

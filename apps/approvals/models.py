@@ -1,4 +1,5 @@
 import shlex
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
@@ -143,3 +144,27 @@ class Grant(KeyOwner):
     @property
     def summary(self) -> str:
         return f"{shlex.join(self.cover.prefix)} …" if self.cover.prefix else self.cover.action.summary
+
+
+class Preview(RunPart):
+    """A port of the sandbox that browsers may open, once its approval has come."""
+
+    id_prefix = "port"
+    approval = models.OneToOneField(Approval, models.CASCADE, related_name="preview")
+    port = models.PositiveIntegerField()
+    minutes = models.PositiveIntegerField()
+    epoch = models.PositiveIntegerField()  # the run's, which a stop raises
+    is_closed = models.BooleanField(default=False)
+
+    @property
+    def expires_at(self) -> datetime | None:
+        approved_at = self.approval.closed_at if self.approval.status == ApprovalStatus.APPROVED else None
+        return approved_at and approved_at + timedelta(minutes=self.minutes)
+
+    @property
+    def state(self) -> str:
+        if self.is_closed or self.epoch != self.run.placeholder_epoch:
+            return "closed"
+        if self.expires_at is None:
+            return self.approval.status
+        return "open" if self.expires_at > timezone.now() else "expired"

@@ -1,6 +1,5 @@
 """`/api/v1`: the control API."""
 
-from django.http import HttpResponse
 from ninja import Query
 
 from apps.accounts.tokens import BearerToken, TokenRequest
@@ -8,10 +7,12 @@ from apps.control_api import (
     approval_routes,
     audit_routes,
     budget_routes,
+    call_routes,
     compliance_routes,
     document_routes,
     operation_routes,
     policy_routes,
+    preview_routes,
     snapshot_routes,
     workspace_routes,
 )
@@ -21,19 +22,16 @@ from apps.control_api.schemas import (
     Listing,
     RunOut,
     StopRequest,
-    ToolCallOut,
 )
 from apps.core.api import make_api, refuse_other_filters
-from apps.core.errors import NotFound
 from apps.egress.models import Connection
 from apps.execution.expiry import keep_alive
 from apps.execution.stopping import pause_run, request_stop, resume_run
-from apps.exports.transcript import output_response
 from apps.harness.inputs import retry_turn
 from apps.operations.alerts import with_stuck_reason
 from apps.runs.models import RunState
 from apps.runs.opening import open_run
-from apps.runs.selectors import get_run, model_calls_of, visible_runs
+from apps.runs.selectors import visible_runs
 
 api = make_api(auth=BearerToken(), urls_namespace="control_api", title="Sandgate control API", version="1")
 for routes in (
@@ -42,8 +40,10 @@ for routes in (
     budget_routes,
     compliance_routes,
     document_routes,
+    call_routes,
     operation_routes,
     policy_routes,
+    preview_routes,
     snapshot_routes,
     workspace_routes,
 ):
@@ -90,23 +90,6 @@ def keepalive(request: TokenRequest, run_id: str) -> RunOut:
 @api.post("/runs/{run_id}/resume", response=RunOut)
 def resume(request: TokenRequest, run_id: str) -> RunOut:
     return RunOut.of(resume_run(access=request.auth, run_id=run_id))
-
-
-@api.get("/runs/{run_id}/tool-calls", response=Listing[ToolCallOut])
-def list_tool_calls(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[ToolCallOut]:
-    """Every call that the model made, oldest first."""
-    refuse_other_filters(request.GET)
-    return listing(model_calls_of(open_run(request.auth, run_id, unless_own=True).id), query, ToolCallOut.of)
-
-
-@api.get("/runs/{run_id}/tool-calls/{call_id}/output")
-def tool_call_output(request: TokenRequest, run_id: str, call_id: str) -> HttpResponse:
-    """The stored bytes. If the output was too long to store whole, a mark stands at the cut."""
-    run = get_run(request.auth, run_id)
-    call = model_calls_of(run.id).filter(id=call_id).first()
-    if call is None:
-        raise NotFound(f"There is no tool call '{call_id}'.")
-    return output_response(access=request.auth, run=run, call=call)
 
 
 @api.get("/runs/{run_id}/connections", response=Listing[ConnectionOut])

@@ -20,7 +20,7 @@ from apps.policy.decide import Verdict
 from apps.policy.document import Policy
 from apps.policy.models import Proposal, ProposalStatus
 from apps.runs.content import Stop
-from apps.runs.models import CallStatus, Run, RunState, ToolCall
+from apps.runs.models import CallStatus, Harness, Run, RunState, ToolCall
 
 T = TypeVar("T")
 
@@ -83,6 +83,9 @@ class RunOut(BaseModel):
     persistence: str | None
     expires_at: datetime | None = Field(description="Unless it is used before, or a request of its is pending.")
     forked_from: str | None
+    harness: Harness
+    last_step: int
+    url: str
 
     @classmethod
     def of(cls, run: Run) -> "RunOut":
@@ -103,6 +106,9 @@ class RunOut(BaseModel):
             persistence=run.persistence if run.has_sandbox else None,
             expires_at=None if run.is_active else run.expires_at,
             forked_from=run.forked_from or None,
+            harness=Harness(run.harness),
+            last_step=run.last_step,
+            url=run.url,
         )
 
 

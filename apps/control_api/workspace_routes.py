@@ -23,6 +23,12 @@ def file_content(request: TokenRequest, run_id: str, path: str) -> HttpResponseB
     return workspace.file_response(access=request.auth, run=get_run(request.auth, run_id), path=path)
 
 
+@router.get("/runs/{run_id}/files/archive")
+def archive(request: TokenRequest, run_id: str) -> HttpResponseBase:
+    """The whole workspace, as a tar."""
+    return workspace.archive_response(access=request.auth, run=get_run(request.auth, run_id))
+
+
 @router.get("/runs/{run_id}/changes", response=Changes)
 def list_changes(request: TokenRequest, run_id: str) -> Changes:
     """What has changed since setup."""

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
 
 from channels.layers import get_channel_layer
-from django.db import transaction
+from django.db import connection, transaction
 from redis import RedisError
 
 from apps.core.loops import LoopThread
@@ -52,6 +54,26 @@ async def listen(*topics: str) -> AsyncIterator[Listener]:
         yield listener
     finally:
         relay.cancel()
+
+
+def wait_until(topic: str, check: Callable[[], object], seconds: float) -> None:
+    """For a view that holds its answer back. It keeps no connection to Postgres while it waits."""
+    heard, deadline = threading.Event(), time.monotonic() + seconds
+
+    async def hear() -> None:
+        async with listen(topic) as listener:
+            while True:
+                await listener.wait(1)
+                heard.set()
+
+    hearing = hint_thread.submit(hear())
+    try:
+        while not check() and (left := deadline - time.monotonic()) > 0:
+            connection.close()
+            heard.wait(left)
+            heard.clear()
+    finally:
+        hearing.cancel()
 
 
 async def _relay(topics: tuple[str, ...], listener: Listener) -> None:

@@ -20,7 +20,7 @@ from apps.egress.models import Connection, Outcome
 from apps.runs.models import Artifact, ToolCall
 from apps.runs.output import excerpts
 
-KINDS = ("command", "stdin", "patch", "network", "export")
+KINDS = ("command", "stdin", "patch", "network", "function", "mcp", "export", "port")
 LOOKUPS = {"kind": "kind", "project": "run__project__slug", "owner": "run__owner__username", "run": "run_id"}
 LAST_LINES = 3
 

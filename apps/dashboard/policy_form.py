@@ -9,6 +9,7 @@ from apps.core.hosts import clean_host, host_entry, is_address
 from apps.dashboard.forms import Form, Lines, Text
 from apps.policy import document
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
+from apps.policy.tools import EXAMPLE, parse_line
 from apps.policy.versions import check_rules
 
 EXAMPLE_RULE = 'prefix_rule(pattern=["git", "push"], decision="prompt", justification="It publishes.")'
@@ -89,6 +90,14 @@ class PolicyForm(Form):
         placeholder=EXAMPLE_RULE,
         help_text=f"As in Codex's .rules files, such as {EXAMPLE_RULE}. The strictest match wins.",
     )
+    tools = Lines(
+        parse_line,
+        label="Classes of functions and MCP tools",
+        rows=4,
+        placeholder=f"docs/* read @docs.example.com\n{EXAMPLE}",
+        help_text="A function, SERVER/TOOL or SERVER/*; then read, draft, commit or forbidden; then, if you like, "
+        "reversible or irreversible, a rate, and the server's @host. A commit asks, as does an MCP tool with no class.",
+    )
     allow = ExplainedHosts(
         host_entry,
         commas=True,
@@ -135,8 +144,7 @@ class PolicyForm(Form):
         if "allow" in given:
             given["host_notes"] = {entry: {"why": why} for entry, why in reversed(given["allow"])}
             given["allow"] = [entry for entry, _ in given["allow"]]
-        if "hosts" in given:
-            given["hosts"] = dict(given["hosts"])
+        given |= {name: dict(given[name]) for name in ("hosts", "tools") if name in given}
         network = policy.network.model_dump() | {name: given.pop(name) for name in NETWORK_FIELDS if name in given}
         return Policy.model_validate(policy.model_dump() | given | {"network": network})
 
@@ -147,6 +155,7 @@ def as_typed(policy: Policy) -> dict[str, Any]:
         "protected_paths": policy.protected_paths,
         "allow": [f"{entry}  # {whys[entry]}" if entry in whys else entry for entry in network.allow],
         "deny": network.deny,
+        "tools": [rule.as_line(name) for name, rule in policy.tools.items()],
         "hosts": [f"{name} {address}" for name, address in network.hosts.items()],
     }
     return {

@@ -10,6 +10,7 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from apps.core.text import is_hidden
+from apps.policy.actions import Action
 
 register = template.Library()
 
@@ -136,6 +137,15 @@ def line_count(text: str) -> int:
 @register.filter
 def as_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+@register.filter
+def labelled_arguments(action: Action) -> list[tuple[str, str, str]]:
+    """Text stands as it is, and any other value as JSON."""
+    return [
+        (name, (action.labels or {}).get(name, ""), value if isinstance(value, str) and value else as_json(value))
+        for name, value in (action.arguments or {}).items()
+    ]
 
 
 def _reveal(char: str) -> str:

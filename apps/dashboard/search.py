@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from apps.core.text import decode
 from apps.dashboard.ansi import plain, split_lines
 from apps.dashboard.steps import CALL_KINDS, shown_items
+from apps.policy.actions import TOOL_KINDS
 from apps.runs.content import text_of
 from apps.runs.models import Item, Run
 from apps.runs.output import stored_output
-from apps.runs.selectors import is_function_call
 
 MAX_HITS = 50
 CONTEXT_CHARS = 80
@@ -51,7 +51,7 @@ def _texts(item: Item) -> Iterator[tuple[str, str, bool]]:
         return
     call, action = item.call, item.call.action
     yield ("call", (action and (action.patch or action.chars or action.command)) or call.invocation.arguments, False)
-    if is_function_call(call):
+    if action and action.kind in TOOL_KINDS:
         yield call.invocation.name, text_of(call.result), False
     elif call.output_bytes:
         yield action.summary if action else "output", plain(decode(stored_output(call))), True

@@ -10,6 +10,7 @@ from django.utils.safestring import SafeString
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
+from apps.approvals import ports
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import with_decisions
 from apps.budgets.limits import Limits
@@ -22,7 +23,8 @@ from apps.exports.artifacts import review_states
 from apps.insights.costs import cost_of_run
 from apps.operations.alerts import stuck_reason
 from apps.policy.document import PROTECTED_NAMES
-from apps.runs.models import CallStatus, Item, ItemKind, Run, RunState, ToolCall
+from apps.previews.links import link_for
+from apps.runs.models import CallStatus, Harness, Item, ItemKind, Run, RunState, ToolCall
 from apps.runs.output import excerpts
 from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
 from apps.vault.models import Vault
@@ -72,7 +74,12 @@ def steps_for(access: Access, run: Run, items: Sequence[Item]) -> list[Step]:
         for request in requests_for(access, approvals, with_evidence=[each for each in approvals if each.is_pending])
     }
     outputs, has_snapshots = excerpts(calls), run.is_resumable and not (run.has_direct_folder or run.is_expired)
-    may_fork = is_owner(access, run) and not run.is_tour and (has_snapshots or not run.has_sandbox)
+    may_fork = (
+        is_owner(access, run)
+        and not run.is_tour
+        and run.harness != Harness.CLIENT
+        and (has_snapshots or not run.has_sandbox)
+    )
     for step in steps:
         step.may_fork = may_fork
         step.request = requests.get(step.item.id)
@@ -100,6 +107,10 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
             "seconds": settings.COMMAND_SECONDS,
         },
         "artifacts": [(artifact, latest[artifact.path] is artifact, reviews[artifact.id]) for artifact in artifacts],
+        "previews": [
+            (each, link_for(access, each)) for each in ports.previews_of(run) if each.state in ("pending", "open")
+        ],
+        "may_close_ports": ports.may_close(access, run),
         "pending_item_id": run.approval_set.filter(status=ApprovalStatus.PENDING)
         .values_list("item_id", flat=True)
         .first(),

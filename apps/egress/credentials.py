@@ -26,11 +26,12 @@ class Offer:
 
     id: str
     name: str
-    variable: str
-    placeholder: bytes
-    value: bytes = field(repr=False)
-    is_expired: bool
     asks_first: bool
+    # For one that the sandbox has a placeholder of
+    variable: str = ""
+    placeholder: bytes = b""
+    value: bytes = field(default=b"", repr=False)
+    is_expired: bool = False
 
 
 def variables(run: Run) -> dict[str, str]:

@@ -62,6 +62,7 @@ class Ledger:
                 "host": action.host,
                 "port": action.port,
                 "is_registry": action.is_registry,
+                "server": action.server or row.details.server,
                 "because": standing.ruling.because,
             }
             row.details = row.details.model_copy(update=facts)

@@ -37,6 +37,7 @@ class Details(BaseModel):
     host: str = ""
     port: int | None = None
     is_registry: bool | None = None
+    server: str | None = None  # the MCP server that Sandgate made it for
     because: str = ""
     remedy: str = ""
     credentials: list[str] = []  # the names of those that were used on it

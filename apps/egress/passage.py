@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import anyio
 import h11
@@ -17,6 +18,7 @@ from apps.egress import credentials
 from apps.egress.blocked import Blocked
 from apps.egress.certificates import server_context
 from apps.egress.clearance import Clearance
+from apps.egress.credentials import Offer
 from apps.egress.dialer import Dialer, Route, secured
 from apps.egress.exchanges import Exchanges, Headers, Prepared
 from apps.egress.hello import check_hello
@@ -33,11 +35,25 @@ logger = logging.getLogger(__name__)
 HEAD_SECONDS = 30
 
 
+@dataclass(frozen=True)
+class Errand:
+    """Why Sandgate itself makes a connection for a run."""
+
+    server: str | None  # the label of an MCP server. Without one, the run's own network applies too
+    credential: Offer | None = None  # that it will carry
+
+
 class Passage:
     def __init__(
-        self, wire: Wire, clearance: Clearance, dialer: Dialer, registries: Collection[Destination] | None
+        self,
+        wire: Wire,
+        clearance: Clearance,
+        dialer: Dialer,
+        registries: Collection[Destination] | None,
+        errand: Errand | None = None,
     ) -> None:
         """`registries` is given during setup, and only then."""
+        self._errand = errand
         self._wire, self._clearance, self._dialer, self._registries = wire, clearance, dialer, registries
         self._ledger = clearance.ledger
         self._row = Connection(run_id=self._ledger.run_id, in_setup=registries is not None)
@@ -84,8 +100,13 @@ class Passage:
             port=destination.port,
             in_setup=in_setup or None,
             is_registry=destination in (self._registries or ()) or None,
+            server=self._errand.server if self._errand else None,
         )
         ticket = await self._clearance.obtain(self._row, action, self._client)
+        if self._errand and (offer := self._errand.credential):
+            if offer.asks_first:
+                await self._clear_first_use(offer, destination)
+            await self._clearance.call(self._ledger.record_use, self._row, [offer])
         withdrawal = self._clearance.withdrawal(self._row, action, ticket, self._traffic)
         await first_of(self._serve(request, destination, ticket), withdrawal)
 
@@ -107,7 +128,7 @@ class Passage:
             return await Exchanges(self._client, Peer(route.stream, h11.CLIENT), prepare).relay(request)
         await self._client.send(h11.Response(status_code=200, reason="Connected", headers=[]))
         self._wire.unread(self._client.trailing)
-        if ticket.has_credential and await check_hello(self._wire, destination.host):
+        if ticket.has_credential and not self._errand and await check_hello(self._wire, destination.host):
             return await self._intercept(route, destination)
         if destination.port == 80:
             self._client = Peer(self._wire, h11.SERVER)
@@ -148,8 +169,7 @@ class Passage:
                 )
             if not (asking := next((offer for offer in used if offer.asks_first and offer.id not in approved), None)):
                 break
-            action = Action(kind=ActionKind.NETWORK, credential=asking.id, name=asking.name, **vars(destination))
-            await self._clearance.obtain(self._row, action, self._client)
+            await self._clear_first_use(asking, destination)
             approved.add(asking.id)
         if used:
             await self._clearance.call(self._ledger.record_use, self._row, used)
@@ -157,3 +177,7 @@ class Passage:
         # Kept for the connection's life, since a later response can echo an earlier request.
         self._masked |= {*secrets.forms, *(offer.value for offer in available)}
         return target, headers, Secrets(map(bytes.decode, tokens), verbatim=[*self._masked, *tokens])
+
+    async def _clear_first_use(self, offer: Offer, destination: Destination) -> None:
+        action = Action(kind=ActionKind.NETWORK, credential=offer.id, name=offer.name, **vars(destination))
+        await self._clearance.obtain(self._row, action, self._client)

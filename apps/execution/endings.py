@@ -7,7 +7,7 @@ from apps.approvals import connections
 from apps.approvals.decisions import cancel_pending
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import announce_on_commit
-from apps.policy.actions import ActionKind
+from apps.policy.actions import TOOL_KINDS, ActionKind
 from apps.runs import calls
 from apps.runs.models import (
     OPEN_CALL_STATUSES,
@@ -65,15 +65,16 @@ def abandon_drafts(writer: RunWriter) -> None:
 def abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: bool) -> None:
     run = writer.run
     abandon_drafts(writer)
-    cancel_pending(writer, actor=actor, only=~Q(kind=ActionKind.EXPORT))
+    cancel_pending(writer, actor=actor, only=~Q(kind__in=[ActionKind.EXPORT, ActionKind.PORT]))
     current = calls_of(run.id).filter(Q(item__turn_id=run.active_turn_id) | Q(item__turn=None))  # setup needs no turn
     for call in current.filter(is_answered=False).exclude(status__in=OPEN_CALL_STATUSES):
         calls.answer(writer, call, f"{call.note or f'It exited with code {call.exit_code}.'} {why}")
     open_calls = current.filter(status__in=OPEN_CALL_STATUSES)
     for call in open_calls if background_too else open_calls.filter(is_answered=False):
-        if call.started_at and call.item.kind == ItemKind.CALL and call.action and not call.action.escalated:
-            run.is_warm = True  # a daemon can outlive its command
-        outcome = "It was killed, and may have partly run." if call.started_at else "It has no result."
+        outcome = "It may have run, and its outcome is unknown." if call.started_at else "It has no result."
+        if call.started_at and call.action and call.action.kind not in TOOL_KINDS:
+            outcome = "It was killed, and may have partly run."
+            run.is_warm |= call.item.kind == ItemKind.CALL and not call.action.escalated  # a daemon can outlive it
         calls.refuse(writer, call, CallStatus.CANCELLED, f"{why} {outcome}")
     if run.environment_state == EnvironmentState.PREPARING:
         run.environment_state, run.error = EnvironmentState.FAILED, run.error or SETUP_INTERRUPTED

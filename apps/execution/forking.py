@@ -17,8 +17,10 @@ from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.creation import NewRun
 from apps.runs.models import (
     CallStatus,
+    CodexHistory,
     EnvironmentState,
     Event,
+    Harness,
     Item,
     ItemKind,
     Metered,
@@ -47,6 +49,8 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
     require_owner(access, source := get_run(access, run_id))
     if source.is_tour or source.has_direct_folder:
         raise Conflict("The tour, and a run that works directly in a folder of the server, can't be forked.")
+    if source.harness == Harness.CLIENT:
+        raise Conflict("This run's agent is in its owner's program, so Sandgate can't fork it.")
     if source.state in HELD_STATES:
         raise Conflict(f"This run is {source.state}, so it can't be forked until an operator resumes it.")
     turn = Turn.objects.filter(run=source, id=turn_id).first() if turn_id.isidentifier() else None
@@ -105,6 +109,7 @@ def _like(source: Run) -> NewRun:
         environment=NewEnvironment.like(source.environment) if source.has_sandbox else None,
         metadata=source.metadata,
         title=source.title,
+        harness=Harness(source.harness),
         sandbox_mode=SandboxMode(boundary.mode),
         approval_policy=approvals if approvals.is_within(boundary.policy.approval_policy) else None,
         vault_ids=source.vault_ids,
@@ -129,8 +134,10 @@ def _copy_transcript(writer: RunWriter, source: Run, until: int) -> None:
     }
     Turn.objects.bulk_create(turns.values())
     Item.objects.bulk_create(copies.values(), batch_size=500)
+    for history in CodexHistory.objects.filter(turn_id__in=turns).order_by("id").iterator():
+        _copy(history, run, turn_id=turns[history.turn_id].id).save(force_insert=True)
     for call in ToolCall.objects.filter(run=source, item__position__lte=until).order_by("id").iterator():
-        copy = _copy(call, run, item_id=copies[call.item_id].id, approval_id="", grant_id="")
+        copy = _copy(call, run, item_id=copies[call.item_id].id, approval_id="", grant_id="", rate_rule="")
         if copy.is_open:
             copy.status, copy.note = CallStatus.INTERRUPTED, SANDBOX_ENDED
         copy.save(force_insert=True)

@@ -11,7 +11,7 @@ from apps.egress.ledger import close_leftovers
 from apps.execution.models import Host, Leftover, serving_hosts
 from apps.execution.recording import SANDBOX_ENDED
 from apps.llm.residency import Residency
-from apps.policy.actions import ActionKind
+from apps.policy.actions import TOOL_KINDS
 from apps.runs import calls
 from apps.runs.models import CallStatus, EventKind, Run, RunState
 from apps.runs.selectors import calls_of
@@ -89,7 +89,7 @@ def record_lost_files(writer: RunWriter, text: str) -> None:
     undecided_or_unused = Q(status=ApprovalStatus.PENDING) | Q(status=ApprovalStatus.APPROVED, used_at=None)
     open_calls = Q(item__call__status__in=[CallStatus.WAITING, CallStatus.QUEUED])
     approvals = Approval.objects.filter(undecided_or_unused, open_calls, run=writer.run)
-    for approval in approvals.exclude(kind=ActionKind.FUNCTION).select_related("item"):
+    for approval in approvals.exclude(kind__in=TOOL_KINDS).select_related("item"):
         close(writer, approval, ApprovalStatus.STALE, SYSTEM, cause="files were lost")
     writer.flush()
     resume_if_waiting(writer)

@@ -1,10 +1,12 @@
 """One run's sandboxes on this host: the long-lived one, and a sibling for each escalation."""
 
 import contextlib
+import socket
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from django.conf import settings
 
@@ -12,13 +14,14 @@ from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE
 from apps.egress import certificates, registries
 from apps.egress.gateway import Gateway
+from apps.execution.linked import Linked
 from apps.execution.metering import SandboxClock
 from apps.execution.process import Process
 from apps.execution.terms import BUNDLE, Terms
 from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run, ToolCall
-from apps.sandboxes.protocol import Backend, Command, LiveProcess, Sandbox, SandboxError, SandboxSpec
+from apps.sandboxes.protocol import Backend, Command, CommandListener, LiveProcess, Sandbox, SandboxError, SandboxSpec
 
 PATCH_SECONDS = 60
 LEAST_STORED_BYTES = 4096
@@ -46,6 +49,8 @@ class RunSandboxes:
         self._siblings: list[Sandbox] = []
         self._rehearsal: Sandbox | None = None
         self._rehearsing = threading.Lock()
+        self._harness: Sandbox | None = None
+        self.kept: dict[str, Any] = {}  # what talks to a process here, and so outlasts a task
         self._frozen_for: object = None
         self._frozen_around: Process | None = None
         self.frozen_count = 0
@@ -75,7 +80,7 @@ class RunSandboxes:
     def start(self, run: Run, call: ToolCall, terms: Terms) -> Process:
         action = call.action
         assert action is not None
-        command = self._command(run, action, terms)
+        command = self._command(run, call, action, terms)
         process = Process(
             call_id=call.id, action=action, command=command, changed=self.changed, secrets=lambda: self.secrets
         )
@@ -91,6 +96,29 @@ class RunSandboxes:
             self.processes[call.item.position] = process
             self.used_at = time.monotonic()
         return process
+
+    def start_server(self, run: Run, terms: Terms, command: Command, listener: CommandListener) -> Linked:
+        """In the run's own sandbox, under the same mode as the agent's commands."""
+        with self._lock:
+            self._require_unpaused()
+            self.learn(terms.secrets)
+            self.placeholders.update(terms.placeholders.values())
+            sandbox = self._main_for(run, Action(kind=ActionKind.COMMAND), terms)
+            return Linked(sandbox, *sandbox.start_linked(command, listener))
+
+    def start_harness(self, spec: SandboxSpec, command: Command, listener: CommandListener) -> Linked:
+        """In a sandbox of its own. No proxy serves it: whatever it connects to, the caller answers."""
+        with self._lock:
+            self.require_open()
+            if self._harness:
+                self._harness.close()
+            self._harness = sandbox = self.backend.start(spec)
+            return Linked(sandbox, *sandbox.start_linked(command, listener))
+
+    def connect(self, port: int) -> socket.socket:
+        if not (main := self._main) or not main.is_alive or self.is_paused:
+            raise ConnectionRefusedError
+        return main.connect(port)
 
     @contextlib.contextmanager
     def filling(self) -> Iterator[None]:
@@ -191,7 +219,7 @@ class RunSandboxes:
 
     def end_all(self) -> None:
         with self._lock:
-            for sandbox in filter(None, [*self._siblings, self._rehearsal]):
+            for sandbox in filter(None, [*self._siblings, self._rehearsal, self._harness]):
                 sandbox.close()
             self.end_main()
 
@@ -245,14 +273,15 @@ class RunSandboxes:
         self.gateway.serve(sandbox.listener, sandbox.ended, allowed)
         return sandbox
 
-    def _command(self, run: Run, action: Action, terms: Terms) -> Command:
+    def _command(self, run: Run, call: ToolCall, action: Action, terms: Terms) -> Command:
         room = max(LEAST_STORED_BYTES, settings.RUN_OUTPUT_BYTES - run.stored_output_bytes)
         is_patch = action.kind is ActionKind.PATCH
+        is_single_change = is_patch and bool(action.name)  # its `patch` only shows what the arguments will do
         return Command(
-            argv=self.backend.patcher(follow_links=not action.escalated)
+            argv=self.backend.patcher(follow_links=not action.escalated, is_single_change=is_single_change)
             if is_patch
             else self.backend.shell(action.command or ""),
-            stdin=(action.patch or "").encode(),
+            stdin=(call.invocation.arguments if is_single_change else action.patch or "").encode(),
             cwd=action.workdir or WORKSPACE,
             variables=terms.variables(run, is_setup=action.kind is ActionKind.SETUP, tty=bool(action.tty)),
             tty=bool(action.tty),

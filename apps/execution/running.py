@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -16,6 +17,7 @@ from apps.execution.terms import Terms
 from apps.policy.actions import ActionKind
 from apps.policy.decide import CTRL_C
 from apps.runs import calls
+from apps.runs.content import Part
 from apps.runs.models import CallStatus, EventKind, Run, ToolCall
 from apps.runs.writer import RunWriter
 from apps.sandboxes.protocol import SandboxError, UnprotectablePath
@@ -23,6 +25,7 @@ from apps.sandboxes.protocol import SandboxError, UnprotectablePath
 __all__ = ["Flight", "Patience", "SandboxError", "land", "launch", "outcome", "wait_for_any"]
 
 KILLED = 137
+OUTPUT_FOLLOWS = "\nOutput:\n"
 LEASE_CHECK_SECONDS = 0.2
 WERE_PAUSED = "Your other processes were paused until now, as they are for any approved command. They go on now."
 RESTARTED = "A protected path was replaced, so the sandbox restarted: its background processes and /tmp are gone."
@@ -37,6 +40,13 @@ class Patience:
 
 
 @dataclass(frozen=True)
+class ToolAnswer:
+    status: CallStatus
+    parts: Sequence[Part] = ()
+    error: str = ""
+
+
+@dataclass(frozen=True)
 class Flight:
     """A call that was started and isn't answered yet."""
 
@@ -45,6 +55,7 @@ class Flight:
     started: float
     process: Process | None = None
     refusal: str = ""
+    answer: Future[ToolAnswer] | None = None  # of an MCP server
 
     @property
     def deadline(self) -> float:
@@ -52,6 +63,8 @@ class Flight:
 
     @property
     def is_due(self) -> bool:
+        if self.answer:
+            return self.answer.done()
         return self.process is None or self.process.has_ended or time.monotonic() >= self.deadline
 
 
@@ -80,7 +93,7 @@ def launch(lease: Lease, call: ToolCall, terms: Terms, patience: Patience) -> Fl
 
 
 def wait_for_any(lease: Lease, flights: Sequence[Flight], *, until: float = float("inf")) -> None:
-    until = min(until, *(flight.deadline for flight in flights))
+    until = min([until, *(flight.deadline for flight in flights if not flight.answer)])
     with lease.sandboxes.changed:
         while not any(flight.is_due for flight in flights) and (left := until - time.monotonic()) > 0:
             lease.check()
@@ -90,6 +103,8 @@ def wait_for_any(lease: Lease, flights: Sequence[Flight], *, until: float = floa
 def land(lease: Lease, writer: RunWriter, flight: Flight) -> ToolCall:
     """Answer a due call. Returns its fresh row."""
     call, process = flight.call, flight.process
+    if flight.answer:
+        return _land_answer(writer, call, flight.answer.result())
     if process is None:
         calls.refuse(writer, call, CallStatus.FAILED, flight.refusal)
         return call
@@ -109,7 +124,14 @@ def land(lease: Lease, writer: RunWriter, flight: Flight) -> ToolCall:
     else:
         calls.end(writer, call, CallStatus.COMPLETED)
     output = decode(process.take_unread(flight.patience.output_bytes))
-    calls.answer(writer, call, "\n".join([*filter(None, lines), "Output:", output]))
+    calls.answer(writer, call, "\n".join(filter(None, lines)) + OUTPUT_FOLLOWS + output)
+    return call
+
+
+def _land_answer(writer: RunWriter, call: ToolCall, answer: ToolAnswer) -> ToolCall:
+    remark = [Part(text=text) for text in [gate.reviewer_remark(call)] if text]
+    calls.end(writer, call, answer.status, answer.error)
+    calls.answer(writer, call, [*remark, *(answer.parts or [Part(text=answer.error)])])
     return call
 
 

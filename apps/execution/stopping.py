@@ -50,6 +50,7 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
     if run.state in (RunState.STOPPING, RunState.STOPPED):
         return False
     writer.proceed_without_audit()
+    may_be_connected = run.state == RunState.RUNNING and run.agent.servers
     run.stop = Stop(actor=actor.username, reason=reason, requested_at=timezone.now())
     run.placeholder_epoch, run.trouble, run.is_frozen = run.placeholder_epoch + 1, "", False
     writer.audit("run.stop_requested", actor=actor, reason=reason)
@@ -58,14 +59,15 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
     cancel_pending(writer, actor=actor)
     end_turn(writer, TurnStatus.CANCELLED, actor)
     writer.set_state(RunState.STOPPING)
-    is_nowhere = not (run.has_sandbox and run.host_id)
+    is_nowhere = not ((run.has_sandbox or may_be_connected) and run.host_id)
     record_checks(writer, processes_are_gone=is_nowhere, connections_are_closed=is_nowhere)
     return True
 
 
 def carry_out_stop(host: LocalHost, ended: dict[str, RunSandboxes], run_id: str) -> None:
     """`ended` keeps a run's sandboxes between attempts, so that a check which failed is really made again."""
-    if sandboxes := host.find(run_id) or ended.get(run_id):
+    leased = (lease.sandboxes for lease in host.leases if lease.run.id == run_id)  # a run without a sandbox has these
+    if sandboxes := host.find(run_id) or ended.get(run_id) or next(leased, None):
         ended[run_id] = sandboxes
     left = host.halt(run_id)
     deadline = time.monotonic() + CLOSING_SECONDS

@@ -52,6 +52,10 @@ def file_response(*, access: Access, run: Run, path: str) -> StreamingHttpRespon
     return download(path, _export(access, run, Question(about="file", path=path)))
 
 
+def archive_response(*, access: Access, run: Run) -> StreamingHttpResponse:
+    return download(f"{run.id}.tar", _export(access, remote.after_setup(run), Question(about="archive")))
+
+
 def changes(*, access: Access, run: Run) -> Changes:
     return Changes.model_validate_json(b"".join(_export(access, run, Question(about="changes"))))
 

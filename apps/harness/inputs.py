@@ -11,12 +11,27 @@ from apps.budgets.limits import Limits
 from apps.budgets.meter import meter
 from apps.core.errors import BadRequest, Conflict, Forbidden
 from apps.core.hints import announce_on_commit
+from apps.core.schemas import fault_of
 from apps.execution.endings import cancel_turn, rest
+from apps.execution.starting import check_harness
+from apps.harness import file_changes
+from apps.harness.toolbox import MCP_PREFIX
 from apps.harness.tools import ARGUMENTS
 from apps.runs import allowances, calls
 from apps.runs.content import AgentConfig, ItemContent, Part
 from apps.runs.creation import attach_vaults, set_auto_review
-from apps.runs.models import CallStatus, EventKind, ItemKind, ItemStatus, Run, RunState, Submission, Turn, TurnStatus
+from apps.runs.models import (
+    CallStatus,
+    EventKind,
+    Harness,
+    ItemKind,
+    ItemStatus,
+    Run,
+    RunState,
+    Submission,
+    Turn,
+    TurnStatus,
+)
 from apps.runs.selectors import get_run, is_owner, pending_function_calls, require_owner
 from apps.runs.turns import add_message, requeue, resume_if_waiting, start_turn
 from apps.runs.writer import RunWriter, writing
@@ -48,11 +63,12 @@ def submit(*, access: Access, run_id: str, inputs: Sequence[Input], idempotency_
     """All of the inputs are taken, or none."""
     require_owner(access, get_run(access, run_id))
     with writing(run_id) as writer:
-        if idempotency_key and _is_repeat(writer.run, idempotency_key, inputs):
+        if idempotency_key and not submission_for(writer.run, idempotency_key, repr(inputs))[1]:
             return
         for each in inputs:
             if isinstance(each, Message):
-                _require_open(writer.run)
+                require_open(writer.run)
+                _require_own_agent(writer.run)
                 add_message(writer, each.parts)
                 writer.audit("run.message_sent", actor=access.user)
             elif isinstance(each, Cancel):
@@ -84,8 +100,10 @@ def update_run(
             attach_vaults(access, run, run.environment, vault_ids)
         if agent:
             _require_not_tour(run)
+            _require_own_agent(run)
             run.agent = run.agent.model_copy(update=agent)
             check_tools(run.agent, has_sandbox=run.has_sandbox)
+            check_harness(Harness(run.harness), run.project_id, run.agent.model, has_sandbox=run.has_sandbox)
         if limits or "model" in agent:
             _set_limits(writer, limits or {})
         writer.emit(EventKind.RUN_CHANGED)
@@ -109,7 +127,8 @@ def retry_turn(*, access: Access, run_id: str) -> Run:
         raise Forbidden("Only a run's owner or an operator can retry a turn.")
     with writing(run_id) as writer:
         run, last = writer.run, Turn.objects.filter(run_id=run_id).order_by("id").last()
-        _require_open(run)
+        require_open(run)
+        _require_own_agent(run)
         if run.active_turn_id or last is None or last.status != TurnStatus.FAILED:
             raise Conflict("Only a run whose last turn failed can be retried.")
         start_turn(writer)
@@ -131,11 +150,21 @@ def ask_model_again(*, access: Access, run_id: str) -> None:
 
 
 def check_tools(agent: AgentConfig, *, has_sandbox: bool) -> None:
-    taken = set(ARGUMENTS) if has_sandbox else set()
+    taken = {*ARGUMENTS, file_changes.NAME} if has_sandbox else set()
     for index, tool in enumerate(agent.tools):
-        if tool.name in taken:
+        if tool.name in taken or tool.name.startswith(MCP_PREFIX):
             raise BadRequest(f"There is already a tool '{tool.name}'.", param=f"agent.tools[{index}].name")
+        if fault := fault_of(tool.parameters):
+            raise BadRequest(f"The parameters of '{tool.name}' are not a JSON Schema: {fault}.", param="agent.tools")
         taken.add(tool.name)
+    labels = [server.label for server in agent.servers]
+    for server in agent.servers:
+        if labels.count(server.label) > 1:
+            raise BadRequest(f"Two MCP servers have the label '{server.label}'.", param="agent.tools")
+        if (server.command or server.is_from_environment) and not has_sandbox:
+            raise BadRequest(
+                f"The MCP server '{server.label}' needs a sandbox, and this run has none.", param="agent.tools"
+            )
 
 
 def _set_limits(writer: RunWriter, limits: dict[str, int | None]) -> None:
@@ -148,7 +177,7 @@ def _set_limits(writer: RunWriter, limits: dict[str, int | None]) -> None:
         rest(writer)
 
 
-def _require_open(run: Run) -> None:
+def require_open(run: Run) -> None:
     _require_not_tour(run)
     if run.state == RunState.FAILED:
         raise Conflict(f"This run has failed and takes no input. {run.error}")
@@ -158,21 +187,27 @@ def _require_open(run: Run) -> None:
         raise Conflict("This run has reached its spend limit. Raise or remove the limit first.")
 
 
+def _require_own_agent(run: Run) -> None:
+    if run.harness == Harness.CLIENT:
+        raise Conflict("This run's agent is in its owner's program, which Sandgate can't send anything.")
+
+
 def _require_not_tour(run: Run) -> None:
     # Its owner may approve its requests, which is safe only while it follows its fixed script.
     if run.is_tour:
         raise Conflict("The tour follows a fixed script. Start a run of your own to go on.")
 
 
-def _is_repeat(run: Run, key: str, inputs: Sequence[Input]) -> bool:
+def submission_for(run: Run, key: str, body: str) -> tuple[Submission, bool]:
+    """Also returns whether the key is new."""
     digest = keys.load(run.id).digest
-    body_digest = digest(repr(inputs).encode())
+    body_digest = digest(body.encode())
     earlier, is_new = Submission.objects.get_or_create(
         run=run, key_digest=digest(key.encode()), defaults={"body_digest": body_digest}
     )
     if earlier.body_digest != body_digest:
-        raise Conflict("This Idempotency-Key was already used with other events.", param="Idempotency-Key")
-    return not is_new
+        raise Conflict("This Idempotency-Key was already used with other input.", param="Idempotency-Key")
+    return earlier, is_new
 
 
 def _take_result(writer: RunWriter, access: Access, result: FunctionResult) -> None:

@@ -10,13 +10,14 @@ from apps.runs.models import Run
 
 WITHOUT_SANDBOX = "You are a helpful agent. You have no shell and no files, only the tools that are listed."
 
-WORK = """\
+OUTPUTS = "- Files that you put in /workspace/outputs are handed to the user when your turn ends."
+WORK = f"""\
 You are a coding agent with a Linux sandbox. Carry the task through: look before you change, check your \
 work by running it, and end with a short, honest account of what you did and what is left.
 
 # The sandbox
 - Your files are in /workspace. Your home folder and /tmp are writable too. The rest is read-only.
-- Files that you put in /workspace/outputs are handed to the user when your turn ends.
+{OUTPUTS}
 - Each exec_command starts a new shell, so `cd` and variables don't carry over. Use `workdir`.
 - A command that outlasts `yield_time_ms` keeps running, and you get a session id to poll with \
 write_stdin. To type into a command, start it with `tty: true`.
@@ -63,13 +64,18 @@ as the password of Basic auth, and the proxy swaps it for HTTPS to its hosts: ""
 
 
 def instructions_for(run: Run, boundary: Boundary) -> str:
-    sections = [WITHOUT_SANDBOX]
+    return _with_rules([WORK] if run.has_sandbox else [WITHOUT_SANDBOX], run, boundary)
+
+
+def rules_for(run: Run, boundary: Boundary) -> str:
+    """For a harness that has a base prompt of its own."""
+    return _with_rules(["# The sandbox", OUTPUTS], run, boundary)
+
+
+def _with_rules(opening: list[str], run: Run, boundary: Boundary) -> str:
+    sections = ["\n".join([*opening, *_entries(run)])]
     if run.has_sandbox:
-        sections = [
-            "\n".join([WORK, *_entries(run)]),
-            "# The boundary\n" + _boundary(boundary),
-            "# The network\n" + _network(run),
-        ]
+        sections += ["# The boundary\n" + _boundary(boundary), "# The network\n" + _network(run)]
     if run.agent.instructions:
         sections.append(f"# Instructions from the application\n{run.agent.instructions}")
     return "\n\n".join(sections)

@@ -54,9 +54,9 @@ class ReplyRecorder:
                 abandon_drafts(writer)
         self._drafts, self._unwritten = {}, []
 
-    def store(self, writer: RunWriter, reply: Reply, used_call_ids: set[str]) -> list[Item]:
-        """Returns the step's items. Their calls are not yet judged."""
-        has_calls = any(isinstance(output, Call) for output in reply.outputs.values())
+    def store(self, writer: RunWriter, reply: Reply, used_call_ids: set[str], *, goes_on: bool = False) -> list[Item]:
+        """Returns the step's items. Their calls are not yet judged. `goes_on` if it had calls that it lacks here."""
+        has_calls = goes_on or any(isinstance(output, Call) for output in reply.outputs.values())
         items = []
         for order, (slot, output) in enumerate(reply.outputs.items()):
             content = ItemContent(order=order, provider=output.provider)

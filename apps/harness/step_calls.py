@@ -1,8 +1,9 @@
-"""The tool calls of one model reply, from the gate to their answers."""
+"""Tool calls that are under way together, from the gate to their answers."""
 
 import itertools
 import math
 import time
+from collections.abc import Callable, Iterable, Sequence
 
 from django.utils import timezone
 
@@ -14,10 +15,11 @@ from apps.execution.host import local_host
 from apps.execution.inspector import WorkspaceInspector
 from apps.execution.lease import Lease
 from apps.execution.recording import SANDBOX_ENDED, record_progress
-from apps.execution.running import Flight, land, launch, outcome, wait_for_any
+from apps.execution.running import OUTPUT_FOLLOWS, Flight, Patience, land, launch, outcome, wait_for_any
 from apps.execution.terms import Terms
 from apps.harness.repeats import count_repeats
-from apps.harness.tools import MalformedCall, action_for, patience_for
+from apps.harness.toolbox import Toolbox
+from apps.harness.tools import MalformedCall, patience_for
 from apps.policy.actions import ActionKind
 from apps.runs import calls
 from apps.runs.models import CallStatus, ToolCall
@@ -28,17 +30,29 @@ from apps.runs.writer import RunWriter
 # Calls start in order. A command that is still running after this long no longer holds up the next one.
 HEAD_START_SECONDS = 1
 DECISION_POLL_SECONDS = 1
+ANSWER_LOST = "Sandgate was interrupted before the server answered, so its outcome is unknown. It was not sent again."
+
+
+def asked_patience(call: ToolCall) -> Patience:
+    return patience_for(call.invocation)
 
 
 class StepCalls:
-    def __init__(self, lease: Lease, step_calls: list[ToolCall]) -> None:
-        self._lease = lease
+    def __init__(
+        self,
+        lease: Lease,
+        toolbox: Toolbox,
+        step_calls: Iterable[ToolCall] = (),
+        patience: Callable[[ToolCall], Patience] = asked_patience,
+    ) -> None:
+        self._lease, self._toolbox, self._patience = lease, toolbox, patience
         self._calls = {call.id: call for call in step_calls}
         self._flights: list[Flight] = []
         self._starting: tuple[ToolCall, Terms] | None = None
         self._inspector = WorkspaceInspector(lease)
         self._frozen_for = ""  # the call during which all else is held still
         self.is_cut_short = False  # a call could start, but the host is draining
+        self._settled_at = 0.0
         self._has_news = False  # since the waiting calls were last examined
 
     @property
@@ -53,20 +67,24 @@ class StepCalls:
     def unanswered(self) -> list[ToolCall]:
         return [call for call in self._calls.values() if not call.is_answered]
 
-    def judge(self, writer: RunWriter) -> None:
+    def judge(self, writer: RunWriter, new: Sequence[ToolCall]) -> None:
         """All at once, so that a reviewer sees every request of the step together."""
         self._has_news = True
         typed: dict[int, str] = {}  # by session: the unfinished line, once the earlier calls have run
-        for call in self.all:
+        for call in new:
+            self._calls[call.id] = call
             try:
-                action = action_for(call.invocation, writer.run, writer.boundary, self._lease.sandboxes, typed)
+                action = self._toolbox.action_for(writer, call.invocation, typed)
             except MalformedCall as error:
                 calls.refuse(writer, call, CallStatus.FAILED, f"Malformed call, not run: {error}")
                 continue
             gate.admit(writer, call, action, self._inspector)
             if call.status == CallStatus.QUEUED and is_function_call(call):
-                call.status = CallStatus.WAITING
-        count_repeats(writer.run, self.all)
+                calls.hand_over(writer, call)
+        count_repeats(writer.run, new)
+
+    def take_answered(self) -> list[ToolCall]:
+        return [self._calls.pop(call.id) for call in self.all if call.is_answered]
 
     def recover(self, writer: RunWriter) -> None:
         """Deal with calls that an earlier task started. None is ever started again."""
@@ -79,15 +97,20 @@ class StepCalls:
                 continue
             process = self._lease.sandboxes.processes.get(call.item.position)
             if process and not process.has_ended:
-                self._flights.append(Flight(call, patience_for(call.invocation), time.monotonic(), process))
+                self._flights.append(Flight(call, self._patience(call), time.monotonic(), process))
             elif call.status not in (CallStatus.QUEUED, CallStatus.WAITING):
                 self._has_news = True
                 if process:
                     self._calls[call.id] = call = record_progress(writer, process)
                     writer.flush()
+                if call.action and call.action.kind is ActionKind.MCP:
+                    calls.refuse(writer, call, CallStatus.INTERRUPTED, ANSWER_LOST)
+                    continue
                 if call.status == CallStatus.RUNNING:
                     calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
-                calls.answer(writer, call, f"{outcome(writer.run, call)}\nOutput:\n{decode(excerpts([call])[call.id])}")
+                calls.answer(
+                    writer, call, f"{outcome(writer.run, call)}{OUTPUT_FOLLOWS}{decode(excerpts([call])[call.id])}"
+                )
 
         if self._frozen_for not in [flight.call.id for flight in self._flights]:
             self._thaw()
@@ -107,7 +130,10 @@ class StepCalls:
             if not self._flights and self._lease.is_wanted_back:
                 self.is_cut_short = True
                 return
-            if gate.release(writer, call, self._inspector):
+            is_released = gate.release(writer, call, self._inspector)
+            if is_released and is_function_call(call):
+                calls.hand_over(writer, call)
+            elif is_released:
                 calls.mark_running(writer, call)
                 if not self._flights:
                     typed_into = sandboxes.processes.get((call.action and call.action.session_id) or 0)
@@ -117,7 +143,7 @@ class StepCalls:
                 return
             self._thaw()
             self._has_news = True
-        if self._has_news and not self._flights and any(map(_awaits_reviewer, self.unanswered)):
+        if self._has_news and not self._flights and any(call.awaits_reviewer for call in self.unanswered):
             self._bring_requests_up_to_date(writer)
 
     def _thaw(self) -> None:
@@ -129,7 +155,7 @@ class StepCalls:
         self._has_news = False
         writer.flush()
         pending = Approval.objects.filter(run=writer.run, status=ApprovalStatus.PENDING).select_related("item")
-        waiting = {call.approval_id: call for call in self.unanswered if _awaits_reviewer(call)}
+        waiting = {call.approval_id: call for call in self.unanswered if call.awaits_reviewer}
         for approval in pending.filter(id__in=waiting):
             gate.replace_if_stale(writer, waiting[approval.id], approval, self._inspector)
         writer.flush()
@@ -141,29 +167,33 @@ class StepCalls:
         if self._next_queued():  # a grant, or a wider policy, covers what replaced one
             self.advance(writer)
 
-    def work(self) -> None:
-        """Outside any transaction: start the committed call, and wait until there is more to record."""
+    def work(self, seconds: float = math.inf) -> bool:
+        """Outside any transaction: start the committed call, and wait. Returns whether there may be more to record."""
         if self._starting:
             (call, terms), self._starting = self._starting, None
-            self._flights.append(launch(self._lease, call, terms, patience_for(call.invocation)))
+            is_served = call.action and call.action.kind is ActionKind.MCP
+            flight = self._toolbox.launch(call) if is_served else launch(self._lease, call, terms, self._patience(call))
+            self._flights.append(flight)
         until = self._earliest_start(queued) if (queued := self._next_queued()) else math.inf
-        if any(map(_awaits_reviewer, self.unanswered)):
-            until = min(until, time.monotonic() + DECISION_POLL_SECONDS)
-        wait_for_any(self._lease, self._flights, until=until)
+        if any(call.status == CallStatus.WAITING for call in self.unanswered):
+            until = min(until, self._settled_at + DECISION_POLL_SECONDS)
+        wait_for_any(self._lease, self._flights, until=min(until, time.monotonic() + seconds))
+        return time.monotonic() >= until or any(flight.is_due for flight in self._flights)
 
     def _settle_waiting(self, writer: RunWriter) -> None:
+        self._settled_at = time.monotonic()
         waiting = [call.id for call in self.unanswered if call.status == CallStatus.WAITING]
         if not waiting:
             return
         writer.flush()
         for call in calls_of(writer.run.id).filter(id__in=waiting).order_by("item__position"):
             self._calls[call.id] = call  # a function's result arrives on its row
-            if _awaits_reviewer(call):
+            if call.awaits_reviewer:
                 gate.settle(writer, call)
 
     def _next_queued(self) -> ToolCall | None:
         """Nothing overtakes a call that waits for a reviewer, or it could change what that call will do."""
-        in_line = itertools.takewhile(lambda call: not _awaits_reviewer(call), self.unanswered)
+        in_line = itertools.takewhile(lambda call: not call.awaits_reviewer, self.unanswered)
         return next((call for call in in_line if call.status == CallStatus.QUEUED), None)
 
     def _earliest_start(self, call: ToolCall) -> float:
@@ -176,7 +206,3 @@ class StepCalls:
         if all(each.action and each.action.kind is ActionKind.COMMAND for each in involved):
             return self._flights[-1].started + HEAD_START_SECONDS
         return math.inf
-
-
-def _awaits_reviewer(call: ToolCall) -> bool:
-    return call.status == CallStatus.WAITING and bool(call.approval_id)

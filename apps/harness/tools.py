@@ -96,27 +96,18 @@ def _definition(name: str, arguments: type[BaseModel]) -> FunctionTool:
 SANDBOX_TOOLS = [_definition(name, arguments) for name, arguments in ARGUMENTS.items()]
 
 
-def tools_for(run: Run) -> list[FunctionTool]:
-    return [*(SANDBOX_TOOLS if run.has_sandbox else []), *run.agent.tools]
-
-
-def action_for(
+def sandbox_action(
     invocation: Invocation, run: Run, boundary: Boundary, sandboxes: RunSandboxes, typed: dict[int, str]
 ) -> Action:
-    names = [tool.name for tool in tools_for(run)]
-    if invocation.name not in names:
-        raise MalformedCall(f"there is no tool {invocation.name!r}; the tools are: {', '.join(names) or 'none'}")
-    if not run.has_sandbox or invocation.name not in ARGUMENTS:
-        return Action(kind=ActionKind.FUNCTION, name=invocation.name, arguments=_object(invocation))
     if invocation.name == "exec_command":
-        return _command_action(_parse(invocation, ExecCommand), boundary.mode)
+        return _command_action(parse(invocation, ExecCommand), boundary.mode)
     if invocation.name == "write_stdin":
-        return _stdin_action(_parse(invocation, WriteStdin), sandboxes, typed)
-    return _patch_action(_parse(invocation, ApplyPatch), run, boundary)
+        return _stdin_action(parse(invocation, WriteStdin), sandboxes, typed)
+    return _patch_action(parse(invocation, ApplyPatch), run, boundary)
 
 
 def patience_for(invocation: Invocation) -> Patience:
-    arguments = _parse(invocation, ARGUMENTS[invocation.name])
+    arguments = parse(invocation, ARGUMENTS[invocation.name]) if invocation.name in ARGUMENTS else None
     if not isinstance(arguments, ExecCommand | WriteStdin):
         return Patience()
     wait_ms = arguments.yield_time_ms
@@ -169,21 +160,28 @@ def _stdin_action(arguments: WriteStdin, sandboxes: RunSandboxes, typed: dict[in
 def _patch_action(arguments: ApplyPatch, run: Run, boundary: Boundary) -> Action:
     try:
         changes = patch.parse(arguments.input)
-        named = [path for change in changes for path in (change.path, change.move_to) if path is not None]
+    except patch.PatchError as error:
+        raise MalformedCall(str(error)) from error
+    named = [path for change in changes for path in (change.path, change.move_to) if path is not None]
+    return patch_of(named, arguments.input, run, boundary)
+
+
+def patch_of(named: list[str], text: str, run: Run, boundary: Boundary) -> Action:
+    try:
         paths = [PurePosixPath(workspace_path(path)).relative_to(WORKSPACE) for path in named]
-    except (patch.PatchError, ValueError) as error:
+    except ValueError as error:
         raise MalformedCall(str(error)) from error
     mode, protected = boundary.mode, protected_in(run, boundary)
     touches_protected = any(path.is_relative_to(other) for path in paths for other in protected)
     return Action(
         kind=ActionKind.PATCH,
-        patch=arguments.input,
+        patch=text,
         paths=list(dict.fromkeys(map(str, paths))),
         escalated=mode is SandboxMode.READ_ONLY or (mode is SandboxMode.WORKSPACE_WRITE and touches_protected),
     )
 
 
-def _object(invocation: Invocation) -> dict[str, Any]:
+def arguments_of(invocation: Invocation) -> dict[str, Any]:
     if len(invocation.arguments) > MAX_ARGUMENT_CHARS:
         raise MalformedCall(f"the arguments are over {MAX_ARGUMENT_CHARS:,} characters")
     try:
@@ -203,9 +201,11 @@ def _depth(value: Any) -> int:
     return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
-def _parse(invocation: Invocation, kind: type[A]) -> A:
+def parse(invocation: Invocation, kind: type[A]) -> A:
     try:
-        return kind.model_validate({name: value for name, value in _object(invocation).items() if value is not None})
+        return kind.model_validate(
+            {name: value for name, value in arguments_of(invocation).items() if value is not None}
+        )
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
         raise MalformedCall("; ".join(problems)) from error

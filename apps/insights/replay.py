@@ -72,7 +72,7 @@ def _past(project_id: str) -> Iterator[tuple[str, Action]]:
     for row in Connection.objects.filter(run__project_id=project_id).order_by("-id")[:RECENT]:
         with contextlib.suppress(KeyGone):
             if row.details.host:
-                place = row.details.model_dump(include={"host", "port", "is_registry"})
+                place = row.details.model_dump(include={"host", "port", "is_registry", "server"})
                 yield row.run_id, Action(kind=ActionKind.NETWORK, in_setup=row.in_setup, **place)
     for artifact in Artifact.objects.filter(run__project_id=project_id, is_deleted=False).order_by("-id")[:RECENT]:
         with contextlib.suppress(KeyGone):

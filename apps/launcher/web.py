@@ -17,6 +17,6 @@ if __name__ == "__main__":
         server_header=False,
         timeout_keep_alive=65,
         timeout_graceful_shutdown=1,  # event streams never end by themselves
-        ws_max_size=4096,
+        ws_max_size=4 * 2**20,  # for previews. Our own pages send next to nothing
     )
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])

@@ -62,6 +62,9 @@ class Request:
     tools: Sequence[FunctionTool]
     history: Sequence[Entry]
     turn_start: int = 0  # where the current turn begins in the history
+    # A Responses request that another harness wrote. It is sent in place of all the above.
+    body: dict[str, Any] | None = None
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Delta:
 class Reply:
     outputs: dict[int, Text | Call]  # by the slot that their deltas named
     usage: Usage = field(default_factory=Usage)
+    response: dict[str, Any] = field(default_factory=dict)  # as a Responses endpoint sent it
 
 
 class ModelError(Exception):

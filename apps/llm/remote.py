@@ -77,12 +77,13 @@ class RemoteModel:
     async def _exchange(self, request: Request, on_delta: Callable[[Delta], None]) -> Reply:
         kind = ChatExchange if self._endpoint.api == Api.CHAT else ResponsesExchange
         exchange = kind(origin=f"{self._endpoint.api} {self._endpoint.address} {request.agent.model}")
-        optional: dict[str, Any] = exchange.optional_fields if self._sends_optional_fields else {}
+        optional: dict[str, Any] = exchange.optional_fields if self._sends_optional_fields and not request.body else {}
         try:
             # Untyped, because typing a long history costs milliseconds a step, and servers differ in details.
             stream = await _client(self._endpoint).post(
                 exchange.path,
-                body={**exchange.body(request), **optional},
+                body=request.body or {**exchange.body(request), **optional},
+                options={"headers": request.headers},
                 cast_to=object,
                 stream=True,
                 stream_cls=openai.AsyncStream[Any],

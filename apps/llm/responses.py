@@ -92,6 +92,7 @@ class ResponsesExchange:
                 int(usage.get("output_tokens") or 0),
                 int((usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0),
             ),
+            {**self._response, "output": [item for _, item in sorted(items.items())]},
         )
 
     def _output(self, item: dict[str, Any]) -> Text | Call | None:

@@ -1,3 +1,4 @@
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
@@ -43,5 +44,32 @@ class Notice(Identified):
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
     topic = models.CharField(max_length=20, choices=Topic)
     subject_id = models.CharField(max_length=40, blank=True)  # or an alert's cause, or a checkpoint's size
+    attempts = models.PositiveSmallIntegerField(default=0)
+    due_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+
+class Webhook(KeyOwner):
+    id_prefix = "webhook"
+    project = models.ForeignKey(Project, models.CASCADE, related_name="webhooks")
+    name = models.CharField(max_length=256)
+    event_types = ArrayField(models.CharField(max_length=60))
+    former_secret_until = models.DateTimeField(null=True)
+    delivered_at = models.DateTimeField(null=True)
+    failed_at = models.DateTimeField(null=True)  # of the latest attempt, if that failed
+    sealed_url = models.BinaryField()
+    sealed_secrets = models.BinaryField()
+    sealed_failure = models.BinaryField()
+
+    url = Sealed[str](str)
+    secrets = Sealed[list[str]](list[str])  # the current one, and perhaps the one before
+    failure = Sealed[str](str, empty="")
+
+
+class Delivery(Identified):
+    """A row of the outbox, for a webhook. Its event holds ids only."""
+
+    id_prefix = "delivery"
+    webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries")
+    event = models.JSONField()
     attempts = models.PositiveSmallIntegerField(default=0)
     due_at = models.DateTimeField(default=timezone.now, db_index=True)

@@ -19,7 +19,8 @@ from apps.execution.expiry import expire
 from apps.execution.models import answering_hosts, serving_hosts
 from apps.execution.placement import find_host_for_files, host_of, leave_host, may_leave
 from apps.execution.stopping import close_unchecked, record_checks
-from apps.runs.models import RESTING_STATES, EnvironmentState, Run, RunState
+from apps.harness.client_inputs import release
+from apps.runs.models import RESTING_STATES, EnvironmentState, Harness, Run, RunState
 from apps.runs.turns import requeue, wake
 from apps.runs.writer import RunWriter, writing
 
@@ -81,6 +82,16 @@ def end_overlong_turns() -> None:
             _each(running.filter(project_id=project_id), partial(_end_if_over, seconds))
 
 
+def release_deserted() -> None:
+    """A program that crashed never says that it is done."""
+    asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
+    waiting = Run.objects.filter(~Exists(asking), harness=Harness.CLIENT, state=RunState.WAITING, needs_results=False)
+    for project_id in set(waiting.values_list("project_id", flat=True)):
+        since = timezone.now() - timedelta(seconds=Limits.of(project_id).idle_seconds)
+        deserted = waiting.filter(project_id=project_id, used_at__lte=since, active_at__lte=since)
+        _each(deserted, partial(release, actor=SYSTEM, why="Its program had gone quiet."))
+
+
 def expire_unused() -> None:
     """A host that holds a run's files expires it itself, once it has stored the outputs."""
 
@@ -113,7 +124,8 @@ def _end_if_over(seconds: int, writer: RunWriter) -> None:
 
 
 def _on_absent_hosts() -> QuerySet[Run]:
-    placed = Run.objects.exclude(host_id="").exclude(environment_state=EnvironmentState.NONE)
+    needs_its_host = ~Q(environment_state=EnvironmentState.NONE) | Q(state=RunState.STOPPING)
+    placed = Run.objects.filter(needs_its_host).exclude(host_id="")
     return placed.exclude(host_id__in=answering_hosts().values("id"))
 
 

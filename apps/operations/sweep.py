@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.environments.uploads import delete_expired_uploads
 from apps.execution.duties import surviving
+from apps.notifications.deliveries import queue_deliveries
 from apps.notifications.outbox import queue_checkpoints, queue_notices
 from apps.operations import recovery
 from apps.operations.alerts import update_alerts
@@ -26,10 +27,12 @@ def sweep() -> None:
         recovery.revive_stalled,
         recovery.tend_stranded,
         recovery.end_overlong_turns,
+        recovery.release_deserted,
         recovery.expire_unused,
         update_alerts,
         queue_notices,
         queue_checkpoints,
+        queue_deliveries,
         delete_expired_uploads,
     ]
     if time.monotonic() - _measured_at > STORAGE_SECONDS:

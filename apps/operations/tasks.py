@@ -1,15 +1,17 @@
 import threading
+from collections.abc import Callable
 
 from celery import shared_task
 from django.conf import settings
 
 from apps.backups.pruning import due_backups, prune
 from apps.execution.duties import surviving
+from apps.notifications.deliveries import deliver_next, due_deliveries
 from apps.notifications.outbox import due_notices, send_next
 from apps.operations.sweep import sweep
 
 # On threads of their own, so that a slow mail server or backup disk delays no sweep.
-_senders = threading.Semaphore(4)
+_senders = threading.Semaphore(8)
 _pruner = threading.Lock()
 
 
@@ -20,13 +22,14 @@ def sweep_task() -> None:
         settings.DATA.pulse("beat")
         if due_backups().exists() and _pruner.acquire(blocking=False):
             threading.Thread(target=_prune_key_backups, name="pruner", daemon=True).start()
-        if due_notices().exists() and _senders.acquire(blocking=False):
-            threading.Thread(target=_send_notices, name="sender", daemon=True).start()
+        for due, send_one in ((due_notices, send_next), (due_deliveries, deliver_next)):
+            if due().exists() and _senders.acquire(blocking=False):
+                threading.Thread(target=_empty_outbox, args=[send_one], name="sender", daemon=True).start()
 
 
-def _send_notices() -> None:
-    with surviving("sending notices"):
-        while send_next():
+def _empty_outbox(send_one: Callable[[], bool]) -> None:
+    with surviving("emptying the outbox"):
+        while send_one():
             continue
     _senders.release()
 

@@ -14,6 +14,11 @@ class ActionKind(StrEnum):
     EXPORT = "export"
     SETUP = "setup"
     NETWORK = "network"
+    MCP = "mcp"
+    PORT = "port"
+
+
+TOOL_KINDS = (ActionKind.FUNCTION, ActionKind.MCP)
 
 
 class Pin(BaseModel):
@@ -47,6 +52,14 @@ class Action(BaseModel):
     paths: list[str] | None = None
     name: str | None = None
     arguments: dict[str, Any] | None = None
+    # A function or an MCP tool. A connection has `server` if Sandgate makes it to reach that one
+    server: str | None = None
+    description: str | None = None
+    labels: dict[str, str] | None = None  # of its arguments
+    is_reversible: bool | None = None  # as the policy says
+    server_claims: list[str] | None = None
+    needs_approval: bool | None = None  # the application wants a person to decide
+    minutes: int | None = None  # for which a port is open
     # A connection, or the first use of a credential on one
     host: str | None = None
     port: int | None = None
@@ -77,8 +90,12 @@ class Action(BaseModel):
             return f"{verb} {self.destination}"
         if self.kind is ActionKind.EXPORT and self.name:
             return f"export {self.name}"
+        if self.kind is ActionKind.PORT:
+            return f"open port {self.port} to browsers"
+        if self.kind is ActionKind.MCP:
+            return f"{self.server}/{self.name}"
         if self.kind is ActionKind.STDIN:
             return f"type {self.chars!r} into: {self.command}" if self.chars else f"wait for: {self.command}"
         if self.paths and self.kind is not ActionKind.SETUP:
-            return f"{self.kind} {', '.join(self.paths)}"
+            return f"{self.name or self.kind} {', '.join(self.paths)}"
         return self.command or self.name or ""

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from apps.policy.actions import Action, ActionKind
+from apps.policy.actions import TOOL_KINDS, Action, ActionKind
 from apps.policy.commands import CTRL_C, Finding, judge_script, judge_typed
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
 from apps.policy.network import RunNetwork, decide_connection
 from apps.policy.rules import Decision, Rules, compile_rules
 from apps.policy.rulings import Ruling, Verdict
+from apps.policy.tools import rule_for
 
 __all__ = ["CTRL_C", "Boundary", "Ruling", "Verdict", "decide"]
 
@@ -76,12 +77,31 @@ def _ruling(boundary: Boundary, action: Action) -> Ruling:
             remedy = "Turn off the credential's 'ask on first use'."
             return Ruling(Verdict.ASK, "The credential asks on its first use in a run.", remedy)
         return decide_connection(boundary.policy, boundary.rules, boundary.network, action)
-    if action.kind is ActionKind.FUNCTION or (action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C)):
+    if action.kind in TOOL_KINDS:
+        return _tool_ruling(boundary, action)
+    if action.kind is ActionKind.PORT:
+        return Ruling(Verdict.ASK, "Opening a port always asks.")
+    if action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C):
         return INSIDE
     if finding := _finding(boundary.rules, action):
         return Ruling(VERDICTS[finding.decision], finding.because)
     because = _reason_to_ask(boundary, action)
     return Ruling(Verdict.ASK, because) if because else INSIDE
+
+
+def _tool_ruling(boundary: Boundary, action: Action) -> Ruling:
+    name, rule = rule_for(boundary.policy.tools, action) or ("", None)
+    if rule and rule.tool_class in ("forbidden", "commit"):
+        verdict = Verdict.ASK if rule.tool_class == "commit" else Verdict.DENY
+        return Ruling(verdict, f"The policy classes {name} as {rule.tool_class}.")
+    if action.needs_approval:
+        return Ruling(Verdict.ASK, "The application marks this tool as needing approval.")
+    if rule is None:
+        return Ruling(Verdict.ASK, "The policy gives this MCP tool no class.") if action.server else INSIDE
+    is_strict = boundary.mode is SandboxMode.READ_ONLY or ApprovalPolicy.UNTRUSTED in boundary.approval_policies
+    if rule.tool_class == "draft" and is_strict:
+        return Ruling(Verdict.ASK, f"The policy classes {name} as draft, which asks in a read-only or untrusted run.")
+    return Ruling(Verdict.ALLOW, f"The policy classes {name} as {rule.tool_class}.")
 
 
 def _finding(rules: Rules, action: Action) -> Finding | None:

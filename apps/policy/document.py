@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from apps.core.hosts import clean_host, host_entry, trimmed
 from apps.core.paths import relative_path
+from apps.policy.tools import ToolName, ToolRule
 
 MAX_APPROVAL_SECONDS = 30 * 86400
 MAX_RULES_LENGTH = 200_000
@@ -96,6 +97,7 @@ class Policy(BaseModel):
     approvals_required: int = Field(1, ge=1)
     approval_timeout_seconds: int = Field(86400, ge=1, le=MAX_APPROVAL_SECONDS)
     protected_paths: Annotated[list[Annotated[str, AfterValidator(protectable)]], Field(max_length=32), Unique] = []
+    tools: dict[ToolName, ToolRule] = Field({}, max_length=1000)
     rehearsal: bool = True
     auto_review: Literal["off", "advise", "decide"] = "off"
     auto_review_model: Annotated[Text, Field(max_length=200)] = ""
@@ -115,7 +117,7 @@ class Policy(BaseModel):
         whys = {entry: f"  # {note.why}" for entry, note in self.host_notes.items() if note.why}
         # Not splitlines(): it also splits at characters that don't end a comment, and so would hide a change.
         rules = self.rules.removesuffix("\n").split("\n") if self.rules else []
-        settings = self.model_dump(mode="json", exclude={"rules", "network", "protected_paths", "host_notes"})
+        settings = self.model_dump(mode="json", exclude={"rules", "network", "protected_paths", "host_notes", "tools"})
         return [
             *(
                 f"{name}: {str(value).lower() if isinstance(value, bool) else value}"
@@ -126,6 +128,7 @@ class Policy(BaseModel):
             *(f"network.allow: {entry}{whys.get(entry, '')}" for entry in network.allow),
             *(f"network.deny: {entry}" for entry in network.deny),
             *(f"network.hosts: {name} {address}" for name, address in network.hosts.items()),
+            *(f"tools: {rule.as_line(name)}" for name, rule in self.tools.items()),
             *(f"rules: {line}" for line in rules),
         ]
 

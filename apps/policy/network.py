@@ -66,7 +66,8 @@ def decide_connection(policy: Policy, rules: Rules, network: RunNetwork, action:
     if action.in_setup and policy.setup_network == "none":
         remedy = "Set the policy's setup_network to 'registries' or 'public'."
         return Ruling(Verdict.DENY, "The policy gives setup no network.", remedy)
-    if not action.in_setup and not network.admits(destination):
+    # Its owner named an MCP server outright, so only the project's filter stands before that.
+    if not (action.in_setup or action.server or network.admits(destination)):
         return _refusal_by_run(network, destination)
     # Without a port, a denial covers them all, or `unlisted: allow` would let the others through.
     if entry := covering(policy.network.deny, destination, None):

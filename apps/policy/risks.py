@@ -1,6 +1,7 @@
 """Marks that make a reviewer look twice. They come from the parsed command, and their absence proves nothing."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterator, Mapping
 
@@ -37,6 +38,9 @@ def _of_other(action: Action) -> Iterator[str]:
         yield from [DELETES] * ("\n*** Delete File:" in (action.patch or ""))
         yield from [CREDENTIALS] * any(map(_is_credential, action.paths or []))
         yield from [HIDDEN] * any(map(is_hidden, (action.patch or "").replace("\r\n", "\n")))
+    if action.arguments:
+        yield from [HIDDEN] * any(map(is_hidden, json.dumps(action.arguments, ensure_ascii=False)))
+    yield from ["Can't be undone"] * (action.is_reversible is False)
     yield from ["May hold secrets"] * bool(action.findings)
     if "xn--" in (action.host or ""):
         with contextlib.suppress(UnicodeError):

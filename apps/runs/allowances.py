@@ -3,7 +3,7 @@
 from apps.budgets.limits import ContainerSize, Limits
 from apps.budgets.prices import dollars, price_of, why_unpriced
 from apps.core.errors import BadRequest, Forbidden
-from apps.runs.models import Run
+from apps.runs.models import Harness, Run
 
 
 def container_size(limits: Limits, asked: ContainerSize | None) -> ContainerSize:
@@ -17,5 +17,7 @@ def check_spend_limit(run: Run, limits: Limits, model: str) -> None:
     asked, most = run.spend_limit_cents, limits.run_spend_cents
     if asked and most and asked > most:
         raise Forbidden(f"This project lets a run spend {dollars(most)} at most.", param="spend_control.limit")
+    if run.harness == Harness.CLIENT:  # its program pays for its own model
+        return
     if (asked or most or limits.monthly_spend_cents) and price_of(run.project_id, model) is None:
         raise BadRequest(why_unpriced(model), param="spend_control.limit" if asked else "agent.model")

@@ -18,11 +18,20 @@ def add_call(writer: RunWriter, item: Item, invocation: Invocation) -> ToolCall:
 
 def mark_running(writer: RunWriter, call: ToolCall) -> None:
     """Commit this before the command starts. After a crash, a running call is never started again."""
-    call.status, call.started_at = CallStatus.RUNNING, timezone.now()
+    writer.run.changes += writer.run.has_sandbox
+    _start(writer, call, CallStatus.RUNNING, EventKind.ITEM_CHANGED)
+
+
+def hand_over(writer: RunWriter, call: ToolCall) -> None:
+    """The application learns of a call to its function only now, and runs it at once."""
+    _start(writer, call, CallStatus.WAITING, EventKind.CALL_HANDED_OVER)
+
+
+def _start(writer: RunWriter, call: ToolCall, status: CallStatus, event: EventKind) -> None:
+    call.status, call.started_at = status, timezone.now()
     call.heard_at = call.started_at
-    writer.run.changes += 1
     writer.save(call)
-    writer.emit(EventKind.ITEM_CHANGED, call.item)
+    writer.emit(event, call.item)
     assert call.action is not None
     digest = action_digest(call.action.as_json())
     writer.audit("tool_call.started", actor=SYSTEM, subject_id=call.id, action_digest=digest)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from apps.core.hosts import Destination
 from apps.environments.shapes import EnvironmentConfig as EnvironmentConfig
 from apps.environments.shapes import InputFile as InputFile
 from apps.environments.shapes import SetupCommand as SetupCommand
@@ -28,11 +29,33 @@ class FunctionTool(BaseModel):
     parameters: dict[str, Any]
 
 
+class McpServer(BaseModel):
+    """It has a `url`, or a `command` that starts it in the sandbox."""
+
+    label: str
+    allowed_tools: list[str] | None = None
+    is_required: bool = False
+    request_metadata: dict[str, Any] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+    credential_id: str | None = None
+    is_from_environment: bool = False
+    command: list[str] = []
+    cwd: str = ""
+    variables: dict[str, str] = {}
+    inherited: list[str] = []
+
+    @property
+    def host(self) -> str | None:
+        return Destination.of_url(self.url).host if self.url else None
+
+
 class AgentConfig(BaseModel):
     model: str
     name: str | None = None
     instructions: str | None = None
     tools: list[FunctionTool] = []
+    servers: list[McpServer] = []
     reasoning_effort: str | None = None
     reasoning_summary: str | None = None
     service_tier: str | None = None

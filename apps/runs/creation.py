@@ -15,7 +15,7 @@ from apps.policy.versions import current_policy
 from apps.runs import allowances
 from apps.runs.content import AgentConfig, Part
 from apps.runs.halts import require_not_halted
-from apps.runs.models import EnvironmentState, EventKind, Run
+from apps.runs.models import EnvironmentState, EventKind, Harness, Run
 from apps.runs.turns import activate, add_message
 from apps.runs.writer import RunWriter
 from apps.sealing.owners import under_new_key
@@ -38,6 +38,8 @@ class NewRun:
     persistence: Persistence | None = None
     spend_limit_cents: int | None = None
     expiry_minutes: int | None = None
+    harness: Harness = Harness.SANDGATE
+    saved_agent_id: str = ""
 
 
 def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
@@ -50,6 +52,8 @@ def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
         project_id=project_id,
         owner=access.user,
         is_tour=new.is_tour,
+        harness=new.harness,
+        saved_agent_id=new.saved_agent_id,
         sandbox_mode=mode,
         approval_policy=approvals,
         first_policy_version=version,
@@ -93,6 +97,8 @@ def _store(run: Run, new: NewRun, environment: EnvironmentConfig) -> None:
     writer.audit(
         "run.created",
         actor=run.owner,
+        harness=run.harness,
+        servers=[[each.label, each.url or each.command] for each in new.agent.servers],
         mode=run.sandbox_mode,
         approval_policy=run.approval_policy,
         network=environment.network.model_dump(exclude_defaults=True),

@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
@@ -13,6 +14,7 @@ from apps.core.ids import Identified
 from apps.policy.actions import Action
 from apps.runs.content import AgentConfig, EnvironmentConfig, Invocation, ItemContent, Part, Stop, text_of
 from apps.sealing.fields import Sealed
+from apps.sealing.owners import KeyOwner
 
 
 class RunState(models.TextChoices):
@@ -24,6 +26,14 @@ class RunState(models.TextChoices):
     STOPPING = "stopping"
     STOPPED = "stopped"
     FAILED = "failed"
+
+
+class Harness(models.TextChoices):
+    """What runs the agent's loop."""
+
+    SANDGATE = "sandgate", "Sandgate's own"
+    CODEX = "codex", "Codex"
+    CLIENT = "client", "Its owner's program"
 
 
 class EnvironmentState(models.TextChoices):
@@ -101,6 +111,7 @@ class EventKind(models.TextChoices):
     ITEM_ADDED = "item.added"
     ITEM_CHANGED = "item.changed"
     ITEM_DONE = "item.done"
+    CALL_HANDED_OVER = "call.handed_over"  # a function's, to the application
     TEXT = "text"
     OUTPUT = "output"
     LATE_OUTPUT = "late_output"  # from what a command left running
@@ -143,6 +154,9 @@ class Run(Identified, Metered):
     state = models.CharField(max_length=20, choices=RunState, default=RunState.IDLE)
     needs_results = models.BooleanField(default=False)
     is_tour = models.BooleanField(default=False)
+    harness = models.CharField(max_length=20, choices=Harness, default=Harness.SANDGATE)
+    is_released = models.BooleanField(default=False)  # the program that drives it is done with this turn
+    saved_agent_id = models.CharField(max_length=40, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     active_at = models.DateTimeField(default=timezone.now)  # of its latest event
     state_since = models.DateTimeField(default=timezone.now)
@@ -358,6 +372,7 @@ class ToolCall(RunPart):
     is_answered = models.BooleanField(default=False)
     approval_id = models.CharField(max_length=40, blank=True)
     grant_id = models.CharField(max_length=40, blank=True)
+    rate_rule = models.CharField(max_length=200, blank=True)  # the policy's entry whose rate limit it counts towards
     policy_version = models.PositiveIntegerField(null=True)
     started_at = models.DateTimeField(null=True)
     heard_at = models.DateTimeField(null=True)  # its start, or its latest output
@@ -377,6 +392,18 @@ class ToolCall(RunPart):
     result = Sealed[list[Part]](list[Part], empty=[])  # what the model was told
     note = Sealed[str](str, empty="")  # why it didn't run, or didn't finish
     tail = Sealed[bytes](bytes, empty=b"")  # the end of an output that was too long to store whole
+
+    class Meta:
+        indexes = [models.Index(fields=["rate_rule", "started_at"], condition=~models.Q(rate_rule=""), name="rated")]
+
+    @property
+    def awaits_reviewer(self) -> bool:
+        return self.status == CallStatus.WAITING and self.started_at is None
+
+    @property
+    def awaits_result(self) -> bool:
+        """Of the application, whose function it is."""
+        return self.status == CallStatus.WAITING and self.started_at is not None
 
     @property
     def is_open(self) -> bool:
@@ -428,6 +455,27 @@ class Artifact(RunPart):
     path = Sealed[str](str)
 
 
+class CodexHistory(RunPart):
+    """What Codex last sent its model in a turn, and got back. A new Codex process goes on from the latest."""
+
+    id_prefix = "history"
+    turn = models.OneToOneField(Turn, models.CASCADE, related_name="+")
+    step = models.PositiveIntegerField()
+    sealed_items = models.BinaryField()
+
+    items = Sealed[list[dict[str, Any]]](list[dict[str, Any]], empty=[])
+
+
+class Happening(Identified):
+    """Something that webhooks tell of. It holds ids only, and the outbox deletes it once it has queued them."""
+
+    id_prefix = "evt"
+    project_id = models.CharField(max_length=40)
+    type = models.CharField(max_length=60)
+    data = models.JSONField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+
 class Occasion(models.TextChoices):
     SETUP = "setup", "After setup"
     TURN = "turn", "At the end of a turn"
@@ -476,6 +524,7 @@ class Submission(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, db_index=False)
     key_digest = models.CharField(max_length=64)
     body_digest = models.CharField(max_length=64)
+    call_id = models.CharField(max_length=40, blank=True)  # that it made
 
 
 class Tombstone(models.Model):
@@ -487,3 +536,12 @@ class Tombstone(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     key_destroyed = models.BooleanField(default=False, db_index=True)
     workspace_removed = models.BooleanField(default=False, db_index=True)
+
+
+class SavedAgent(KeyOwner):
+    id_prefix = "agent"
+    project = models.ForeignKey(Project, models.CASCADE, related_name="saved_agents")
+    owner = models.ForeignKey(User, models.PROTECT, related_name="+")
+    sealed_fields = models.BinaryField()
+
+    fields = Sealed[dict[str, Any]](dict[str, Any])  # as the Agents API spells them

@@ -72,8 +72,8 @@ def is_function_call(call: ToolCall) -> bool:
 
 
 def pending_function_calls(run_id: str) -> list[ToolCall]:
-    waiting = calls_of(run_id).filter(status=CallStatus.WAITING).order_by("item__position")
-    return [call for call in waiting if is_function_call(call)]
+    handed_over = calls_of(run_id).filter(status=CallStatus.WAITING, started_at__isnull=False)
+    return list(handed_over.order_by("item__position"))
 
 
 def artifacts_of(run_id: str) -> QuerySet[Artifact]:

@@ -30,6 +30,7 @@ def start_turn(writer: RunWriter) -> None:
     run, turn = writer.run, Turn(run_id=writer.run.id)
     run.active_turn_id, run.next_output_index, run.sealed_error, run.trouble = turn.id, 0, b"", ""
     run.turn_steps, run.turn_seconds, run.repeats, run.last_calls_digest, run.awaited_call_id = 0, 0, 0, "", ""
+    run.is_released = False
     writer.save(turn)
     writer.emit(EventKind.TURN_CREATED)
     if run.is_active:  # paused, or in setup, whose task goes on with the turn

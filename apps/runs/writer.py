@@ -14,6 +14,7 @@ from apps.audit.log import Actor, AuditFailed
 from apps.core.errors import NotFound
 from apps.core.hints import announce_on_commit
 from apps.policy.decide import Boundary
+from apps.runs import happenings
 from apps.runs.content import ItemContent, Part
 from apps.runs.models import PAGE_ONLY_KINDS, Event, EventKind, Item, ItemKind, ItemStatus, Run, RunState
 from apps.runs.selectors import boundary_of
@@ -47,6 +48,8 @@ class RunWriter:
         if data:
             event.data = data
         self._events.append(event)
+        if kind in happenings.OF_EVENTS:
+            self.save(happenings.of_event(self.run, kind))
 
     def audit(self, action: str, *, actor: Actor, **details: Any) -> None:
         try:
@@ -68,6 +71,8 @@ class RunWriter:
         if run.state != state:
             transaction.on_commit(lambda: logger.info("%s of %s is %s", run.id, run.project_id, state))
         run.state, run.state_since, run.used_at, run.model_heard_at = state, now, now, None
+        if run.needs_results and event is EventKind.RUN_WORKING:
+            self.save(happenings.of_event(run, EventKind.TURN_CREATED))
         self.run.needs_results = event is EventKind.RUN_NEEDS_RESULTS
         self.emit(event)
         announce_on_commit(self.run.project_id)

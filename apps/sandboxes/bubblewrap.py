@@ -33,9 +33,10 @@ class BubblewrapBackend:
     def shell(self, script: str) -> list[str]:
         return ["/bin/bash" if Path("/bin/bash").exists() else "/bin/sh", "-c", "--", script]
 
-    def patcher(self, *, follow_links: bool) -> list[str]:
+    def patcher(self, *, follow_links: bool, is_single_change: bool = False) -> list[str]:
+        module = "change_file" if is_single_change else "apply_patch"
         with _as_sandbox_error():
-            return [*bubblewrap.python_command("apply_patch"), *([] if follow_links else ["--no-links"])]
+            return [*bubblewrap.python_command(module), *([] if follow_links else ["--no-links"])]
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
         with _as_sandbox_error():

@@ -53,14 +53,14 @@ class BubblewrapSandbox:
             single_command=spec.is_sibling or spec.is_rehearsal,
             on_lost=self._end,
         )
+        self._handing = threading.Lock()
         launched = host_thread.submit(self._launch(mounts, user)).result()
-        with open(launched.info_fd, "rb") as info, launched.handout:
+        with open(launched.info_fd, "rb") as info:
             if not self._link.settled.wait(START_SECONDS) or not self._link.is_alive:
                 self.close()
                 raise SandboxError(f"bubblewrap could not start: {self._complaint or 'it gave no reason'}")
             self._pid = json.loads(os.read(info.fileno(), 65536))["child-pid"]
-            self.listener = socket.socket(fileno=socket.recv_fds(launched.handout, 1, 1)[1][0])
-            self.listener.set_inheritable(False)
+        self.listener = self._take_socket()
         self._apply_limits()
 
     @property
@@ -69,6 +69,22 @@ class BubblewrapSandbox:
 
     def start(self, command: Command, listener: CommandListener) -> int:
         return self._link.start(command, self._rlimits, listener)
+
+    def start_linked(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
+        with self._handing:
+            return self._link.start(command, self._rlimits, listener, is_linked=True), self._take_socket()
+
+    def connect(self, port: int) -> socket.socket:
+        """A socket stays in the network namespace where it was made, whoever connects it."""
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with self._handing:
+                inside = self._take_socket() if self._ask("socket", COUNT, 0, family=family) else None
+            if inside:
+                inside.settimeout(ANSWER_SECONDS)
+                if inside.connect_ex((address, port)) == 0:
+                    return inside
+                inside.close()
+        raise ConnectionRefusedError
 
     def write(self, handle: int, data: bytes) -> None:
         self._link.send({"op": "input", "id": handle}, data)
@@ -107,6 +123,15 @@ class BubblewrapSandbox:
         self._kill()
         self._gone.wait(KILL_SECONDS)
 
+    def _take_socket(self) -> socket.socket:
+        try:
+            taken = socket.socket(fileno=socket.recv_fds(self._handout, 1, 1)[1][0])
+        except (OSError, IndexError):
+            self.close()  # or one that came late would be taken for the next
+            raise SandboxError("the sandbox ended, or handed over no socket") from None
+        taken.set_inheritable(False)
+        return taken
+
     def _ask(self, to: str, shape: TypeAdapter[T], if_ended: T, **details: int) -> T:
         """A supervisor that gives no proper answer is ended."""
         try:
@@ -127,7 +152,8 @@ class BubblewrapSandbox:
             scratch_bytes=SCRATCH_BYTES,
             silence_limit=settings.LEASE_SECONDS,
         )
-        self._process = launched.process
+        self._process, self._handout = launched.process, launched.handout
+        self._handout.settimeout(ANSWER_SECONDS)
         await host_thread.loop.create_unix_connection(lambda: self._link, sock=launched.channel)
         return launched
 
@@ -164,6 +190,8 @@ class BubblewrapSandbox:
     def _reap(self) -> None:
         self._complaint = decode(self._process.communicate()[1]).strip()[-500:]
         self._gone.set()
+        with self._handing:
+            self._handout.close()
 
 
 def cgroup_of(run_id: str, is_rehearsal: bool = False) -> Cgroup:

@@ -9,7 +9,8 @@ from pathlib import PurePosixPath
 from apps.core.paths import INSTALLED, WORKSPACE, is_within, relative_path, workspace_path
 from apps.policy.document import SandboxMode
 from apps.sandboxes.mount_tables import worker_mark
-from apps.sandboxes.protocol import SandboxSpec, UnprotectablePath
+from apps.sandboxes.programs import reachable
+from apps.sandboxes.protocol import HARNESS, SandboxSpec, UnprotectablePath
 from apps.sandboxes.run_folder import RunFolder
 from apps.sandboxes.untrusted_files import opened
 from sandgate_sandbox.bubblewrap import HOME, Mount
@@ -17,6 +18,9 @@ from sandgate_sandbox.bubblewrap import HOME, Mount
 
 def mounts_for(spec: SandboxSpec, handles: contextlib.ExitStack) -> list[Mount]:
     folder = RunFolder(spec.run_id, spec.folders)
+    if spec.harness:
+        shared = {HARNESS: reachable(spec.harness), worker_mark(): folder.installed}
+        return [Mount(handles.enter_context(opened(shared[each], os.O_PATH)), each, False) for each in shared]
     own = [
         (folder.workspace, WORKSPACE, spec.mode is not SandboxMode.READ_ONLY),
         (folder.installed, INSTALLED, spec.is_setup),

@@ -14,6 +14,8 @@ from apps.environments.shapes import Folder
 from apps.policy.document import SandboxMode
 from apps.sandboxes.tree import Tree
 
+HARNESS = "/opt/harness"
+
 
 class SandboxError(Exception):
     """The sandbox can't be made or used. The message names the cause."""
@@ -36,6 +38,8 @@ class SandboxSpec:
     is_sibling: bool = False
     # It sees the workspace and the home folder through overlays, and changes neither.
     is_rehearsal: bool = False
+    # It runs the agent's own program, whose folder this is, and sees none of the run's files.
+    harness: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,12 @@ class Sandbox(Protocol):
 
     def start(self, command: Command, listener: CommandListener) -> int: ...
 
+    def start_linked(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
+        """The socket is its standard input and output. The listener hears its standard error."""
+
+    def connect(self, port: int) -> socket.socket:
+        """To a port on its own loopback. Raises OSError if nothing listens there."""
+
     def write(self, handle: int, data: bytes) -> None: ...
 
     def signal(self, handle: int, number: int) -> None: ...
@@ -126,7 +136,7 @@ class Workspace:
 class Backend(Protocol):
     def shell(self, script: str) -> list[str]: ...
 
-    def patcher(self, *, follow_links: bool) -> list[str]: ...
+    def patcher(self, *, follow_links: bool, is_single_change: bool = False) -> list[str]: ...
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None: ...
 

@@ -32,7 +32,9 @@ class SupervisorLink(asyncio.Protocol):
         self._listeners: dict[int, CommandListener] = {}
         self._questions: dict[int, Future[object]] = {}
 
-    def start(self, command: Command, rlimits: dict[str, int], listener: CommandListener) -> int:
+    def start(
+        self, command: Command, rlimits: dict[str, int], listener: CommandListener, *, is_linked: bool = False
+    ) -> int:
         request = {
             "op": "start",
             "id": (handle := next(self._handles)),
@@ -40,6 +42,7 @@ class SupervisorLink(asyncio.Protocol):
             "cwd": command.cwd,
             "env": command.variables,
             "tty": command.tty,
+            "linked": is_linked,
             "timeout": command.timeout_seconds,
             "full_rate_bytes": command.full_rate_bytes,
             "rlimits": rlimits,

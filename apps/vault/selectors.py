@@ -48,6 +48,22 @@ def usable_credentials(vault_ids: Sequence[str], user_id: str) -> list[Credentia
     return list(usable.values())
 
 
+def credential_for_server(vault_ids: Sequence[str], user_id: str, url: str, wanted_id: str | None) -> Credential | None:
+    """A token goes only to the address that its credential names."""
+    found = []
+    for each in Credential.objects.filter(vault_id__in=vault_ids, **({"id": wanted_id} if wanted_id else {})):
+        with contextlib.suppress(KeyGone):
+            if (each.auth.mcp_server_url or "").rstrip("/") == url.rstrip("/") and each.may_be_attached_by(user_id):
+                found.append(each)
+    if wanted_id and not found:
+        raise BadRequest(f"No vault of this run has a credential '{wanted_id}' for this server's address.")
+    if len(found) > 1:
+        raise BadRequest("Several credentials are for this server's address. Name one in its credential_id.")
+    if found and found[0].is_expired:
+        raise Forbidden(f"The credential {found[0].name} has expired. An admin can extend it.")
+    return found[0] if found else None
+
+
 def check_attachment(
     access: Access, project_id: str, vault_ids: Sequence[str], *, variables: Iterable[str], has_allowed_domains: bool
 ) -> None:

@@ -27,15 +27,19 @@ MODELS_WITHOUT_CONTENT = [
     "execution.Host",
     "llm.ProjectEndpoint",
     "notifications.Channel",
+    "notifications.Delivery",
     "notifications.Notice",
+    "notifications.Webhook",
     "policy.PolicyVersion",
     "policy.Proposal",
     "runs.Halt",
+    "runs.Happening",
+    "runs.SavedAgent",
     "vault.Vault",
     "vault.Credential",
 ]
 # Postgres's files hold only what the models do, sealed. Nothing in tmp has a name.
-FOLDERS_WITHOUT_CONTENT = ["logs", "postgres", "sockets", "state", "tmp", "runs"]
+FOLDERS_WITHOUT_CONTENT = ["logs", "postgres", "programs", "sockets", "state", "tmp", "runs"]
 
 
 def test_every_model_is_in_a_store_or_holds_no_content():

@@ -19,7 +19,7 @@ from apps.core.text import shorten
 from apps.egress.models import Connection, Outcome
 from apps.environments.models import FolderRoot
 from apps.llm.residency import Recipient, spoken_retention
-from apps.runs.models import Run
+from apps.runs.models import Harness, Run
 
 UNKNOWN = "Not known"
 HOSTS_READ = 500
@@ -31,6 +31,8 @@ TAKEN = {
     "file.downloaded": "Uploads downloaded",
     "audit.exported": "Audit log exported",
     "the workspace's file": "Workspace files opened or downloaded",
+    "the workspace's archive": "Whole workspace downloaded",
+    "preview.opened": "Preview opened in a browser",
     "the workspace's patch": "Patch downloaded",
 }
 
@@ -116,7 +118,7 @@ class ModelProvider(_Outside):
 
 class ContactedHosts(_Outside):
     name, label = "contacted_hosts", "Hosts that it reached"
-    categories = "Whatever its commands sent, which Sandgate doesn't record"
+    categories = "Whatever its commands or MCP calls sent, which Sandgate doesn't record"
     readers = "Whoever runs them"
     duty = "network_and_secrets"
 
@@ -132,6 +134,19 @@ class ContactedHosts(_Outside):
                 region=UNKNOWN,
                 retention=UNKNOWN,
             )
+
+
+class DrivingProgram(_Outside):
+    name, label = "driving_program", "The program that drove it"
+    categories = "The whole conversation, the commands' output, and any snapshots that it kept"
+    readers = "Whoever runs it, and its model's provider"
+
+    def copies(self, run: Run) -> Iterator[Copy]:
+        if run.harness == Harness.CLIENT:
+            advice = (
+                "Ask its owner to delete its saved states and traces, and to have its model's provider do the same."
+            )
+            yield Copy(self.label, advice, region=UNKNOWN, retention=UNKNOWN, owner=run.owner.username)
 
 
 class ServerFolders(_Outside):
@@ -161,7 +176,7 @@ class ServerFolders(_Outside):
 
 class Webhooks(_Outside):
     name, label = "webhooks", "Webhooks and notifications"
-    categories = "Nothing of a run: they carry a link and the project's name"
+    categories = "Nothing of a run's content: they carry ids, states, a link and the project's name"
     readers = "Whoever reads the channel"
 
 

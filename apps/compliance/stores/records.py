@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Model, QuerySet
 
-from apps.approvals.models import Approval, Decision, Evidence, Grant
+from apps.approvals.models import Approval, Decision, Evidence, Grant, Preview
 from apps.audit.models import Entry
 from apps.compliance.models import Erasure, Hit, Hold, Trace
 from apps.compliance.stores.interface import Copy, Finding, Store
@@ -15,7 +15,7 @@ from apps.core.paging import batches
 from apps.core.search.matching import Matcher
 from apps.egress.models import Connection, CredentialUse
 from apps.operations.models import Alert
-from apps.runs.models import Event, EventKind, Item, ItemKind, Run, Submission, ToolCall, Turn
+from apps.runs.models import CodexHistory, Event, EventKind, Item, ItemKind, Run, Submission, ToolCall, Turn
 from apps.runs.output import OUTPUT_KINDS
 from apps.sealing import keys
 from apps.sealing.models import BlobChunk
@@ -33,7 +33,7 @@ SPEAKERS: dict[str, str] = {
 class Transcript(RowStore):
     name, label = "transcript", "Transcript"
     categories = "Prompts, replies, title, metadata and settings"
-    models = (Event, Submission, Alert, Hold, Item, Turn, Run, BlobChunk)
+    models = (Event, Submission, Alert, Hold, CodexHistory, Item, Turn, Run, BlobChunk)
 
     def rows(self, kind: type[Model], run_ids: list[str]) -> QuerySet[Any]:
         if kind is BlobChunk:  # whatever no other store has claimed
@@ -50,9 +50,12 @@ class Transcript(RowStore):
     def where(self, row: Any) -> str:
         if isinstance(row, Item):
             return SPEAKERS.get(row.kind, "A notice")
-        return {Run: "The run's title, metadata or settings", Turn: "A turn's error", Hold: "A hold's reason"}[
-            type(row)
-        ]
+        return {
+            Run: "The run's title, metadata or settings",
+            Turn: "A turn's error",
+            Hold: "A hold's reason",
+            CodexHistory: "Codex's copy of the conversation",
+        }[type(row)]
 
     def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
         yield from super().search(run, matcher)
@@ -89,7 +92,7 @@ class Approvals(RowStore):
     name, label = "approvals", "Approvals and rehearsals"
     categories = "Requested actions, pinned files, rehearsals' output and changes, reviewers' reasons, and grants"
     duty = "approvals"
-    models = (Decision, Evidence, Approval, Grant)
+    models = (Decision, Evidence, Preview, Approval, Grant)
 
     def where(self, row: Any) -> str:
         return {

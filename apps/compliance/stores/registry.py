@@ -22,6 +22,7 @@ STORES: tuple[Store, ...] = (
     outside.ServerFolders(),
     outside.Exports(),
     outside.ModelProvider(),
+    outside.DrivingProgram(),
     outside.ContactedHosts(),
     outside.Webhooks(),
     outside.RemoteSandbox(),

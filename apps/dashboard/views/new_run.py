@@ -20,6 +20,7 @@ from apps.llm.endpoints import endpoint_for
 from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.content import AgentConfig, Part
 from apps.runs.creation import NewEnvironment, NewRun
+from apps.runs.models import Harness
 from apps.vault.models import Vault
 from apps.vault.selectors import visible_vaults
 
@@ -34,6 +35,11 @@ class NewRunForm(EnvironmentForm):
         max_length=200, help_text="playbook is built in. Any other name goes to the project's endpoint."
     )
     project = forms.ChoiceField()
+    harness = forms.ChoiceField(
+        required=False,
+        choices=[(each.value, each.label) for each in (Harness.SANDGATE, Harness.CODEX)],
+        help_text="What runs the agent's loop. The sandbox and the approvals are the same for both.",
+    )
     template = forms.ChoiceField(required=False, help_text="What you leave empty below comes from it.")
     vaults = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
     auto_review = forms.BooleanField(required=False, label="Auto-review its requests, if the project allows that")
@@ -95,6 +101,7 @@ def _new_run(given: dict[str, Any], environment: NewEnvironment) -> NewRun:
     return NewRun(
         agent=AgentConfig(model=given["model"], instructions=given["instructions"] or None),
         environment=environment,
+        harness=Harness(given["harness"] or Harness.SANDGATE),
         vault_ids=given["vaults"],
         auto_review=given["auto_review"],
         messages=[[Part(text=given["task"])]],

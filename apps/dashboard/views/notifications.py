@@ -49,6 +49,7 @@ def notifications(request: PageRequest, slug: str) -> HttpResponse:
     context = {
         "project": project,
         "form": form,
+        "webhooks": project.webhooks.annotate(queued=Count("deliveries")).order_by("id"),
         "channels": project.channels.annotate(queued=Count("notices")).order_by("id"),
     }
     return render(request, "projects/notifications.html", context, status=form.status)

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import os
+import tarfile
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
@@ -17,7 +18,7 @@ from apps.environments.folders import permitted_folder
 from apps.execution.host import LocalHost
 from apps.execution.snapshots.index import get_snapshot
 from apps.execution.snapshots.restoring import ensure_files, restore_file
-from apps.execution.workspace import baseline
+from apps.execution.workspace import baseline, ports
 from apps.execution.workspace.baseline import Difference, TooManyFiles
 from apps.execution.workspace.changes import MASKED, NOT_COMPARED, describe, is_whole, masked
 from apps.execution.workspace.live_processes import answer_about_processes
@@ -39,6 +40,9 @@ def answer(host: LocalHost, run_id: str, request: bytes) -> Iterator[bytes]:
     question, backend = Question.model_validate_json(request), host.backend
     if question.about in ("processes", "kill"):
         yield answer_about_processes(host.find(run_id), question)
+        return
+    if question.about == "connect":
+        ports.connect(host.find(run_id), question.port, question.stream_id)
         return
     if question.about == "search":
         yield from answer_search(host, run_id, question.values)
@@ -108,6 +112,23 @@ class _Answers:
     def file(self) -> Iterator[bytes]:
         with self._tree.reading(self._question.path) as file:
             yield from self._secrets.mask_chunks(blobs.chunks_of(file, os.fstat(file.fileno()).st_size))
+
+    def archive(self) -> Iterator[bytes]:
+        """A tar, which is its members' headers and padded contents, one after another."""
+        for node in self._tree.scan(self._question.path):
+            member = tarfile.TarInfo(self._name(node.path))
+            member.mode, member.mtime = node.status.st_mode & 0o777, int(node.status.st_mtime)
+            if node.is_file:
+                member.size = node.status.st_size
+                yield member.tobuf()
+                with self._tree.reading(node.path) as file:
+                    yield from self._secrets.mask_chunks(blobs.chunks_of(file, member.size))
+                    yield bytes(member.size - file.tell() + -member.size % tarfile.BLOCKSIZE)  # it may have shrunk
+            elif node.is_folder or node.is_link:
+                member.type = tarfile.DIRTYPE if node.is_folder else tarfile.SYMTYPE
+                member.linkname = self._name(self._tree.target_of(node.path)) if node.is_link else ""
+                yield member.tobuf()
+        yield bytes(2 * tarfile.BLOCKSIZE)
 
     def write(self) -> Iterator[bytes]:
         self._tree.write(self._question.path, blobs.read(self._question.blob_id))

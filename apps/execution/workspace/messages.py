@@ -16,12 +16,27 @@ AREA_PATHS = {
 
 
 class Question(BaseModel):
-    about: Literal["folder", "files", "file", "changes", "patch", "write", "restore", "processes", "kill", "search"]
+    about: Literal[
+        "folder",
+        "files",
+        "file",
+        "changes",
+        "patch",
+        "write",
+        "restore",
+        "processes",
+        "kill",
+        "search",
+        "connect",
+        "archive",
+    ]
     path: str = "."
     blob_id: str = ""  # what to write
     snapshot_id: str = ""  # what to restore from
     process_id: str = ""  # what to kill
     actor: str = ""
+    port: int = 0  # what to connect to
+    stream_id: str = ""
     values: list[str] = []  # what to search for
     # For "files": one page of all that is below the path
     after: str | None = None

@@ -1,0 +1,94 @@
+"""`/v1/agents`: saved agents."""
+
+import json
+
+from django.urls import register_converter
+from django.urls.converters import StringConverter
+from ninja import Query, Router
+
+from apps.accounts.access import Access
+from apps.accounts.tokens import TokenRequest
+from apps.agents_api import bodies, requests, resources
+from apps.agents_api.environment_bodies import HostedEnvironment, Network, Packages
+from apps.agents_api.listing import OrderedQuery
+from apps.agents_api.resources import Json
+from apps.core.api import refuse_other_filters
+from apps.core.errors import BadRequest
+from apps.harness.inputs import check_tools
+from apps.runs import saved_agents
+from apps.runs.models import SavedAgent
+
+router = Router()
+
+
+class _AgentId(StringConverter):
+    regex = "agent_[^/]*"  # so that /agents/automations and the like are not taken for one
+
+
+register_converter(_AgentId, "saved_agent")
+AGENT = "/agents/{saved_agent:agent_id}"
+
+
+@router.post("/agents")
+def create_agent(request: TokenRequest, body: bodies.SavedFields) -> Json:
+    access = request.auth
+    fields = _checked(access, json.loads(request.body))
+    return _agent(saved_agents.save_agent(access=access, project_id=access.project_ids()[0], fields=fields))
+
+
+@router.get("/agents")
+def list_agents(request: TokenRequest, query: Query[OrderedQuery]) -> Json:
+    refuse_other_filters(request.GET, "order")
+    return query.listing(saved_agents.visible_agents(request.auth), _agent)
+
+
+@router.get(AGENT)
+def retrieve_agent(request: TokenRequest, agent_id: str) -> Json:
+    return _agent(saved_agents.get_agent(request.auth, agent_id))
+
+
+@router.post(AGENT)
+def update_agent(request: TokenRequest, agent_id: str, body: bodies.SavedFields) -> Json:
+    def change(before: Json) -> Json:
+        return _checked(request.auth, before | json.loads(request.body))
+
+    return _agent(saved_agents.update_agent(access=request.auth, agent_id=agent_id, change=change))
+
+
+@router.delete(AGENT)
+def delete_agent(request: TokenRequest, agent_id: str) -> Json:
+    saved_agents.delete_agent(access=request.auth, agent_id=agent_id)
+    return {"id": agent_id, "object": "agent.deleted", "deleted": True}
+
+
+def _checked(access: Access, fields: Json) -> Json:
+    saved = bodies.SavedFields.model_validate(fields)
+    check_tools(agent := requests.agent_of(saved), has_sandbox=True)
+    if any(server.variables or "authorization" in map(str.lower, server.headers) for server in agent.servers):
+        problem = "The whole project can read a saved agent, so it takes no authorization or env. Use a vault."
+        raise BadRequest(problem, param="tools")
+    if saved.default_environment:
+        requests.environment_of(access, saved.default_environment, bodies.Options())
+    return fields
+
+
+def _agent(row: SavedAgent) -> Json:
+    saved = bodies.SavedFields.model_validate(row.fields)
+    environment: Json | None = {"type": "none"} if saved.default_environment else None
+    if isinstance(hosted := saved.default_environment, HostedEnvironment):
+        packages = hosted.packages or Packages()
+        environment = {
+            "type": "openai_hosted",
+            "container_size": hosted.container_size,
+            "network": (hosted.network or Network(access="disabled")).model_dump(),
+            "packages": {"python": packages.python or [], "npm": packages.npm or [], "system": []},
+        }
+    return {
+        "id": row.id,
+        "object": "agent",
+        "created_at": resources.seconds(row.created_at),
+        "updated_at": resources.seconds(row.updated_at),
+        "metadata": saved.metadata or {},
+        "default_environment": environment,
+        **resources.agent_fields(requests.agent_of(saved), with_headers=True),
+    }

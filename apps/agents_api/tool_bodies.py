@@ -1,0 +1,104 @@
+"""The bodies that describe an agent's tools, and what they mean in Sandgate's terms."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, Tag
+
+from apps.agents_api.fields import BY_TYPE, only_type, unsupported, web_address
+from apps.core.api import Body
+from apps.environments.shapes import WorkspacePath
+from apps.runs.content import FunctionTool, McpServer
+
+Word = Annotated[str, Field(max_length=25_000, pattern=r"^[^\x00]*$")]
+HeaderValue = Annotated[str, Field(max_length=16384, pattern=r"^[ -~]*$"), AfterValidator(str.strip)]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,255}$")]
+OUR_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
+
+
+def _header_name(name: str) -> str:
+    if name.lower() in OUR_HEADERS:
+        raise ValueError(f"Sandgate sets the header {name} itself")
+    return name
+
+
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$"), AfterValidator(_header_name)]
+
+
+class Function(Body):
+    type: Literal["function"]
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    description: str = ""
+    parameters: dict[str, Any]
+    defer_loading: Annotated[Any, unsupported(False)] = None
+    is_async: Annotated[Any, unsupported(False)] = Field(None, alias="async")
+
+
+class Http(Body):
+    type: Literal["http"]
+    server_url: Annotated[str, Field(max_length=2048), AfterValidator(web_address)]
+    authorization: HeaderValue | None = None
+    headers: dict[HeaderName, HeaderValue] | None = Field(None, max_length=32)
+
+
+class Stdio(Body):
+    type: Literal["stdio"]
+    command: Word = Field(min_length=1)
+    cwd: WorkspacePath
+    args: list[Word] | None = Field(None, max_length=100)
+    env: dict[VariableName, Word] | None = Field(None, max_length=100)
+    env_vars: list[VariableName] | None = Field(None, max_length=100)
+
+
+class Mcp(Body):
+    type: Literal["mcp"]
+    server_label: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    transport: Annotated[
+        Annotated[Http, Tag("<http>")] | Annotated[Stdio, Tag("<stdio>")], BY_TYPE, only_type("http", "stdio")
+    ]
+    allowed_tools: list[str] | None = Field(None, max_length=500)
+    connection_origin: Literal["service", "environment"] | None = None
+    credential_id: str | None = Field(None, pattern=r"^\w{1,40}$")
+    request_metadata: dict[str, Any] | None = None
+    required: bool = False
+
+    def meaning(self) -> McpServer:
+        server = McpServer(
+            label=self.server_label,
+            allowed_tools=self.allowed_tools,
+            is_required=self.required,
+            request_metadata=self.request_metadata or {},
+        )
+        if isinstance(how := self.transport, Stdio):
+            server.command, server.cwd = [how.command, *(how.args or [])], how.cwd
+            server.variables, server.inherited = how.env or {}, how.env_vars or []
+            return server
+        server.url, server.credential_id = how.server_url, self.credential_id
+        server.headers = (how.headers or {}) | ({"Authorization": how.authorization} if how.authorization else {})
+        server.is_from_environment = self.connection_origin == "environment"
+        return server
+
+
+MAX_SERVERS = 16
+
+
+def _few_servers(tools: list[Function | Mcp]) -> list[Function | Mcp]:
+    if sum(isinstance(tool, Mcp) for tool in tools) > MAX_SERVERS:
+        raise ValueError(f"an agent can have {MAX_SERVERS} MCP servers at most")
+    return tools
+
+
+Tool = Annotated[
+    Annotated[Function, Tag("<function>")] | Annotated[Mcp, Tag("<mcp>")], BY_TYPE, only_type("function", "mcp")
+]
+Tools = Annotated[list[Tool], Field(max_length=128), AfterValidator(_few_servers)]
+
+
+def meaning_of(tools: list[Function | Mcp]) -> dict[str, Any]:
+    """As AgentConfig's fields."""
+    functions = (each for each in tools if isinstance(each, Function))
+    return {
+        "tools": [
+            FunctionTool(name=each.name, description=each.description, parameters=each.parameters) for each in functions
+        ],
+        "servers": [each.meaning() for each in tools if isinstance(each, Mcp)],
+    }

@@ -1,0 +1,72 @@
+"""Requests to open a port of the sandbox to browsers."""
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.approvals import gate
+from apps.approvals.decisions import cancel_pending
+from apps.approvals.models import Preview
+from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
+from apps.policy.actions import Action, ActionKind
+from apps.policy.rulings import Verdict
+from apps.runs.models import HALTED_STATES, EventKind, ItemKind, Run
+from apps.runs.selectors import is_owner, require_owner
+from apps.runs.writer import writing
+from sandgate_sandbox.supervisor import PROXY_ADDRESS
+
+DEFAULT_MINUTES, MAX_MINUTES = 60, 24 * 60
+MAX_LIVE = 10
+NO_DOMAIN = "Previews need a domain of their own. Whoever runs this server can set SANDGATE_PREVIEW_URL."
+
+
+def previews_of(run: Run) -> QuerySet[Preview]:
+    return Preview.objects.filter(run=run).select_related("approval", "run").order_by("id")
+
+
+def get_preview(run: Run, preview_id: str) -> Preview:
+    if preview_id.isidentifier() and (preview := previews_of(run).filter(id=preview_id).first()):
+        return preview
+    raise NotFound(f"There is no preview '{preview_id}'.")
+
+
+def request_port(*, access: Access, run: Run, port: int, minutes: int = DEFAULT_MINUTES) -> Preview:
+    """One that is open, or waits, for the same port is returned instead."""
+    require_owner(access, run)
+    if not settings.PREVIEW_URL:
+        raise Conflict(NO_DOMAIN)
+    if port == PROXY_ADDRESS[1]:
+        raise BadRequest("That port is the sandbox's proxy.", param="port")
+    with writing(run.id) as writer:
+        run = writer.run
+        if not run.has_sandbox or run.is_tour or run.state in HALTED_STATES:
+            raise Conflict("Only a run that has a sandbox, and isn't stopped or the tour, can open a port.")
+        live = {each.port: each for each in previews_of(run) if each.state in ("pending", "open")}
+        if port in live:
+            return live[port]
+        if len(live) >= MAX_LIVE:
+            raise Conflict(f"A run can have {MAX_LIVE} ports open or waiting. Close one first.")
+        preview = Preview(run_id=run.id, port=port, minutes=minutes, epoch=run.placeholder_epoch)
+        action = Action(kind=ActionKind.PORT, port=port, minutes=minutes)
+        if (ruling := gate.judge(writer, action, subject_id=preview.id)).verdict is Verdict.ASK:
+            preview.approval = gate.ask(writer, writer.add_marker(ItemKind.REQUEST), preview.id, action, ruling)
+            writer.save(preview)
+    if ruling.verdict is not Verdict.ASK:
+        raise Forbidden(ruling.because)
+    return get_preview(run, preview.id)
+
+
+def may_close(access: Access, run: Run) -> bool:
+    return is_owner(access, run) or access.has(run.project_id, Role.REVIEWER, Role.OPERATOR)
+
+
+def close_port(*, access: Access, run: Run, preview_id: str) -> None:
+    if not may_close(access, run):
+        raise Forbidden("Only a run's owner, a reviewer or an operator can close its ports.")
+    with writing(run.id) as writer:
+        (preview := get_preview(run, preview_id)).is_closed = True
+        writer.save(preview)
+        cancel_pending(writer, actor=access.user, only=Q(id=preview.approval_id))
+        writer.emit(EventKind.RUN_CHANGED)
+        writer.audit("preview.closed", actor=access.user, subject_id=preview.id)

@@ -1,0 +1,67 @@
+"""Opening a port of a run's sandbox to browsers."""
+
+from datetime import datetime
+
+from django.http import HttpResponse
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from apps.accounts.access import Access
+from apps.accounts.tokens import TokenRequest
+from apps.approvals import gate, ports
+from apps.approvals.models import Preview
+from apps.control_api.listing import ControlQuery, listing
+from apps.control_api.schemas import Listing
+from apps.core.api import Body
+from apps.previews.links import link_for
+from apps.runs.selectors import get_run
+
+router = Router()
+PREVIEWS = "/runs/{run_id}/previews"
+
+
+class PortRequest(Body):
+    port: int = Field(ge=1, le=65535, strict=True)
+    minutes: int = Field(ports.DEFAULT_MINUTES, ge=1, le=ports.MAX_MINUTES, description="Counted from its approval.")
+
+
+class PreviewOut(BaseModel):
+    id: str
+    port: int
+    state: str = Field(description="pending, open, denied, cancelled, expired or closed.")
+    approval_id: str
+    denial: str | None
+    expires_at: datetime | None
+    url: str | None = Field(description="Yours, while it is open. It works for whoever has it.")
+
+    @classmethod
+    def of(cls, access: Access, preview: Preview) -> "PreviewOut":
+        facts = {name: getattr(preview, name) for name in ("id", "port", "state", "approval_id", "expires_at")}
+        denial = gate.denial(preview.approval) if preview.state == "denied" else None
+        return cls(**facts, denial=denial, url=link_for(access, preview))
+
+
+@router.post(PREVIEWS, response=PreviewOut)
+def request_port(request: TokenRequest, run_id: str, body: PortRequest) -> PreviewOut:
+    """It asks a reviewer."""
+    return PreviewOut.of(
+        request.auth, ports.request_port(access=request.auth, run=get_run(request.auth, run_id), **dict(body))
+    )
+
+
+@router.get(PREVIEWS, response=Listing[PreviewOut])
+def list_previews(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[PreviewOut]:
+    return listing(
+        ports.previews_of(get_run(request.auth, run_id)), query, lambda each: PreviewOut.of(request.auth, each)
+    )
+
+
+@router.get(PREVIEWS + "/{preview_id}", response=PreviewOut)
+def retrieve_preview(request: TokenRequest, run_id: str, preview_id: str) -> PreviewOut:
+    return PreviewOut.of(request.auth, ports.get_preview(get_run(request.auth, run_id), preview_id))
+
+
+@router.delete(PREVIEWS + "/{preview_id}")
+def close_port(request: TokenRequest, run_id: str, preview_id: str) -> HttpResponse:
+    ports.close_port(access=request.auth, run=get_run(request.auth, run_id), preview_id=preview_id)
+    return HttpResponse(status=204)

@@ -1,0 +1,36 @@
+"""Starting Codex. Its sandbox is its own: no network, none of the run's files, and a home that is only in memory."""
+
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+
+from apps.execution.lease import Lease
+from apps.execution.linked import LIFETIME_SECONDS, Complaints, Linked
+from apps.execution.terms import SYSTEM_PATH
+from apps.policy.document import SandboxMode
+from apps.sandboxes.protocol import HARNESS, Command, SandboxError, SandboxSpec
+from sandgate_sandbox.bubblewrap import HOME
+
+SETTINGS = "/etc/codex-home"
+
+
+def folder() -> Path | None:
+    package = importlib.util.find_spec("codex_cli_bin")
+    return Path(package.origin).parent if package and package.origin else None
+
+
+def start(lease: Lease, settings: Mapping[str, str], complaints: Complaints) -> Linked:
+    """`settings` are the files that its home starts with."""
+    if (programs := folder()) is None:
+        raise SandboxError("this worker lacks the optional extra codex")
+    run, sandboxes = lease.run, lease.sandboxes
+    files = {f"{SETTINGS}/{name}": text.encode() for name, text in settings.items()}
+    spec = SandboxSpec(run.id, SandboxMode.READ_ONLY, files=files, size=run.size, harness=programs)
+    command = Command(
+        argv=sandboxes.backend.shell(f"cp -r {SETTINGS} $CODEX_HOME && exec {HARNESS}/bin/codex app-server"),
+        cwd=HOME,
+        variables={"HOME": HOME, "CODEX_HOME": f"{HOME}/.codex", "PATH": SYSTEM_PATH, "NO_COLOR": "1"},
+        timeout_seconds=LIFETIME_SECONDS,
+        full_rate_bytes=2**16,
+    )
+    return sandboxes.start_harness(spec, command, complaints)

@@ -1,0 +1,122 @@
+"""An MCP server over HTTP. Each request passes the run's proxy, and carries its credential as it is then."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from apps.core.database import query
+from apps.core.errors import SandgateError
+from apps.core.hosts import Destination
+from apps.egress import outbound
+from apps.egress.blocked import Blocked
+from apps.egress.credentials import Offer
+from apps.egress.gateway import Gateway
+from apps.egress.models import Cause
+from apps.egress.passage import Errand
+from apps.runs.content import McpServer
+from apps.runs.models import Run
+from apps.vault import oauth
+from apps.vault.models import Credential
+from apps.vault.selectors import credential_for_server
+
+# Many providers void a refresh token once it is used, so one run at a time renews each.
+_renewals: dict[str, asyncio.Lock] = {}
+
+
+class RemoteTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, run_id: str, server: McpServer, gateway: Gateway) -> None:
+        self.problem, self.ended = "", asyncio.Event()
+        self._run_id, self._server, self._gateway, self._url = run_id, server, gateway, server.url or ""
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        async with (
+            httpx2.AsyncClient(transport=self, headers=self._server.headers, trust_env=False, timeout=None) as http,
+            streamable_http_client(
+                self._url,
+                http_client=http,
+                max_sse_event_size=outbound.MAX_RESPONSE_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if request.method == "GET" and "last-event-id" not in request.headers:
+            return httpx2.Response(405)  # nothing listens for what a server says unasked
+        with self._noting_problems():
+            if Destination.of_url(str(request.url)) != Destination.of_url(self._url):
+                raise Blocked(Cause.OTHER_NAME, "It redirected to another host.")
+            response = await self._send_signed_in(request)
+        if response.status_code in (401, 403) or response.status_code >= 500:
+            hint = " Check its credential." * (response.status_code < 500)
+            self.problem = f"It answered with the status {response.status_code}.{hint}"
+        elif response.is_success:
+            self.problem = ""
+        response.stream = _Watched(response.stream, self)
+        return response
+
+    async def _send_signed_in(self, request: httpx2.Request) -> httpx2.Response:
+        credential = await query(self._credential)
+        if credential and oauth.is_due(credential):
+            credential = await self._renewed(credential)
+        response = await self._send(request, credential)
+        if response.status_code == 401 and credential and credential.auth.refresh:
+            await response.aclose()
+            response = await self._send(request, await self._renewed(credential))
+        return response
+
+    async def _send(self, request: httpx2.Request, credential: Credential | None) -> httpx2.Response:
+        if credential:
+            request.headers["Authorization"] = f"Bearer {credential.secrets['value'].strip()}"
+        return await outbound.send(request, self._connector(credential))
+
+    async def _renewed(self, stale: Credential) -> Credential | None:
+        async with _renewals.setdefault(stale.id, asyncio.Lock()):
+            current = await query(self._credential)
+            if current is None or current.secrets != stale.secrets:
+                return current
+            response = await outbound.send(oauth.renewal(current), self._connector(current))
+            try:
+                await response.aread()
+            finally:
+                await response.aclose()
+            return await query(oauth.store_renewal, current, response)
+
+    def _connector(self, credential: Credential | None) -> outbound.Connect:
+        offer = Offer(credential.id, credential.name or "", asks_first=credential.asks_first) if credential else None
+        return partial(
+            self._gateway.connect, Errand(None if self._server.is_from_environment else self._server.label, offer)
+        )
+
+    def _credential(self) -> Credential | None:
+        if "authorization" in map(str.lower, self._server.headers):
+            return None
+        run = Run.objects.get(id=self._run_id)
+        return credential_for_server(run.vault_ids, run.owner_id, self._url, self._server.credential_id)
+
+    @contextlib.contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except (Blocked, SandgateError) as error:
+            self.problem = error.because if isinstance(error, Blocked) else error.message
+            raise httpx2.NetworkError("refused") from None
+
+
+class _Watched(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any, transport: RemoteTransport) -> None:
+        self._stream, self._transport = stream, transport
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with self._transport._noting_problems():
+            async for data in self._stream:
+                yield data
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

@@ -1,0 +1,51 @@
+"""Makes one change to a file, as standard input describes it. It runs inside the sandbox, like a patch."""
+
+import base64
+import errno
+import json
+import os
+import shutil
+import sys
+
+NOT_FOUND, EXISTS = errno.ENOENT, errno.EEXIST  # as exit codes. Any other failure is 1
+FILE_MODES = {"write": "wb", "create": "xb", "append": "ab"}
+
+
+def vetted(path: str, *, is_followed: bool = True) -> str:
+    """A reviewer approved this path, and a link would send the change to another one."""
+    path = os.path.abspath(path)
+    reached = path if is_followed else os.path.dirname(path)
+    if "--no-links" in sys.argv and os.path.realpath(reached) != reached:
+        raise OSError(errno.ELOOP, "It leads through a symbolic link; name the real path", path)
+    return path
+
+
+def change(request: dict) -> None:
+    operation = request["operation"]
+    path = vetted(request["path"], is_followed=operation not in ("remove", "move"))
+    if operation in FILE_MODES:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise OSError(errno.EINVAL, "It is not a regular file", path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, FILE_MODES[operation]) as file:
+            file.write(base64.b64decode(request.get("data") or ""))
+    elif operation == "make_folder":
+        os.makedirs(path, exist_ok=True)
+    elif operation == "set_mode":
+        os.chmod(path, request["mode"])
+    elif operation == "move":
+        os.replace(path, vetted(request["to"], is_followed=False))
+    elif os.path.islink(path) or not os.path.isdir(path):
+        os.unlink(path)
+    elif request.get("recursive"):
+        shutil.rmtree(path)
+    else:
+        os.rmdir(path)
+
+
+def main() -> None:
+    try:
+        change(json.load(sys.stdin))
+    except OSError as error:
+        print(f"{error.strerror}: {error.filename}")
+        sys.exit(error.errno if error.errno in (NOT_FOUND, EXISTS) else 1)
