@@ -35,6 +35,7 @@ lock:
 	$(LOCK) --group test --output-file requirements/test.lock
 	$(LOCK) --group run --constraint requirements/test.lock --output-file requirements/run.lock
 	$(LOCK) --group bench --constraint requirements/test.lock --output-file requirements/bench.lock
+	cd requirements/node && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 
 supported:
 ifneq ($(shell uname -s),Linux)

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import importlib.util
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,19 @@ def install_python_packages(group: str) -> None:
     stamp.write_text(wanted)
 
 
+def install_node_packages() -> None:
+    """The tests' only: OpenAI's Node SDK, and an MCP server."""
+    source, target = ROOT / "requirements" / "node", VENV / "node"
+    stamp, wanted = target / "installed", hashlib.sha256((source / "package-lock.json").read_bytes()).hexdigest()
+    if not (stamp.exists() and stamp.read_text() == wanted):
+        print("Installing the Node packages that the tests use", flush=True)
+        shutil.copytree(source, target, dirs_exist_ok=True)
+        subprocess.run(
+            ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"], cwd=target, check=True
+        )
+        stamp.write_text(wanted)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("group", choices=["run", "test", "bench"])
@@ -42,6 +56,8 @@ def main() -> None:
         install_python_packages(arguments.group)
         if not arguments.python_only:
             system_packages.install_missing(for_tests=arguments.group == "test", python=PYTHON)
+        if arguments.group == "test" and not arguments.python_only:
+            install_node_packages()
     except subprocess.CalledProcessError as error:
         sys.exit(f"Set-up stopped, because this failed: {' '.join(map(str, error.cmd))}")
 

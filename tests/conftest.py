@@ -34,6 +34,19 @@ def upstream(upstream_server):
 
 
 @pytest.fixture(scope="session")
+def mail_server(upstream_server):
+    from tests.support.mcp_server import MailServer  # only some tests pay for loading it
+
+    return MailServer(upstream_server.folder / "server.pem")
+
+
+@pytest.fixture
+def mail(mail_server):
+    mail_server.reset()
+    return mail_server
+
+
+@pytest.fixture(scope="session")
 def server(model, upstream_server, django_db_blocker):
     """The installation that most tests share. Those that break or restart one start their own."""
     environment = {

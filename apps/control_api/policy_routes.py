@@ -22,7 +22,7 @@ from apps.policy.versions import current_policy
 router = Router()
 
 
-@router.get("/projects/{slug}/policy", response=Policy)
+@router.get("/projects/{slug}/policy", response=Policy, by_alias=True)
 def retrieve_policy(request: TokenRequest, response: HttpResponse, slug: str) -> Policy:
     """The `ETag` is the version."""
     version, policy = current_policy(request.auth.project(slug).id)
@@ -30,7 +30,7 @@ def retrieve_policy(request: TokenRequest, response: HttpResponse, slug: str) ->
     return policy
 
 
-@router.put("/projects/{slug}/policy", response={200: Policy, 202: ProposalOut})
+@router.put("/projects/{slug}/policy", response={200: Policy, 202: ProposalOut}, by_alias=True)
 def replace_policy(request: TokenRequest, response: HttpResponse, slug: str, body: Policy) -> Any:
     """Omitted keys take their defaults. With `If-Match`, a policy that was changed meanwhile gets a 409."""
     project = request.auth.project(slug, Role.ADMIN)
@@ -49,13 +49,13 @@ def replay_policy(request: TokenRequest, slug: str, body: Policy) -> Replay:
     return replay(request.auth.project(slug, Role.ADMIN).id, body)
 
 
-@router.get("/projects/{slug}/policy/proposals", response=Listing[ProposalOut])
+@router.get("/projects/{slug}/policy/proposals", response=Listing[ProposalOut], by_alias=True)
 def list_proposals(request: TokenRequest, slug: str, query: Query[ControlQuery]) -> Listing[ProposalOut]:
     refuse_other_filters(request.GET)
     return listing(request.auth.project(slug, Role.ADMIN).proposals.all(), query, ProposalOut.of)
 
 
-@router.post("/projects/{slug}/policy/proposals/{proposal_id}/decision", response=ProposalOut)
+@router.post("/projects/{slug}/policy/proposals/{proposal_id}/decision", response=ProposalOut, by_alias=True)
 def send_proposal_decision(request: TokenRequest, slug: str, proposal_id: str, body: ProposalDecision) -> ProposalOut:
     access, approves = request.auth, body.decision == Choice.APPROVE
     return ProposalOut.of(

@@ -53,6 +53,8 @@ class _Request:
     async def serve(self) -> None:
         try:
             visit, stream_id = await query(self._admit), new_id("stream")
+            if self._by_link and value_of(self._scope["headers"], b"sec-fetch-dest") == b"document":
+                return await self._hide_token(visit)
             await query(_connect, visit, stream_id)
             async with Duplex(visit.run.id, stream_id, is_host=False) as stream:
                 carry = carry_socket if self._scope["type"] == "websocket" else carry_request
@@ -67,6 +69,12 @@ class _Request:
         origin, host = (value_of(self._scope["headers"], name).decode("latin-1") for name in (b"origin", b"host"))
         is_foreign = origin not in ("", "null") and origin.partition("://")[2] != host
         return links.admit(self._preview_id, "" if is_foreign and not self._by_link else self._token)
+
+    async def _hide_token(self, visit: links.Visit) -> None:
+        """It moves to a cookie, so that neither the page's scripts nor the address bar have it."""
+        here = b"/" + self._inward(visit)["target"].lstrip(b"/\\")
+        await self._outward({"type": "http.response.start", "status": 303, "headers": [(b"location", here)]})
+        await self._outward({"type": "http.response.body"})
 
     async def _closing(self) -> None:
         while True:

@@ -23,6 +23,8 @@ SESSION = "v1/agents/sessions/<run>"
 ENVIRONMENT, TEMPLATES = "v1/agents/environments/<environment>", "v1/agents/environments/templates"
 TEMPLATE, POLICY, VAULT = f"{TEMPLATES}/<template>", "api/v1/projects/<slug>/policy", "v1/vaults/<vault>"
 CREDENTIAL = f"{VAULT}/credentials/<credential>"
+CALL, PREVIEWS = "api/v1/runs/<run>/tool-calls/<call>", "api/v1/runs/<run>/previews"
+WEBHOOK = "v1/webhook_endpoints/<webhook>"
 VAULT_PAGES = [f"projects/<slug>/vaults/{path}" for path in ("", "<vault>/", "<vault>/<credential>/")]
 
 # Who gets past the check of each route. Those that destroy something come last.
@@ -173,6 +175,21 @@ ROUTES = {
     **{f"POST operations/{path}/": OPERATES | {"outsider"} for path in ("stop", "lift", "fleet")},
     "POST api/v1/workers/<worker>/drain": OPERATES | {"outsider"},
     **{f"DELETE api/v1/{path}": OPERATES | {"outsider"} for path in ("workers/<worker>", "stops/everything")},
+    **{
+        f"GET {path}": SEES_RUN
+        for path in (f"{SESSION}/traces", "api/v1/runs/<run>/files/archive", CALL, PREVIEWS, f"{PREVIEWS}/<preview>")
+    },
+    **{f"POST api/v1/runs/<run>/{path}": OWNER for path in ("tool-calls", "entries", "release", "previews")},
+    **{f"POST {CALL}/{path}": OWNER for path in ("claim", "result", "kill")},
+    "POST runs/<run>/previews/": OWNER,
+    f"DELETE {PREVIEWS}/<preview>": OWNER | REVIEWS | OPERATES,
+    **{f"GET v1/{path}": ANYONE for path in ("agents", "webhook_event_types")},
+    "POST v1/agents": STARTS_RUNS,
+    "GET v1/agents/<agent>": EVERYONE,
+    **{f"{method} v1/agents/<agent>": OWNER | ADMIN for method in ("POST", "DELETE")},
+    **{f"{method} v1/webhook_endpoints": {"admin", "outsider"} for method in ("GET", "POST")},
+    **{f"POST {WEBHOOK}/{path}": ADMIN for path in ("rotate_secret", "test")},
+    **{f"{method} {WEBHOOK}": ADMIN for method in ("GET", "POST", "DELETE")},
     "POST runs/<run>/cancel/": OWNER,
     "POST runs/<run>/stop/": OPERATES,
     "POST api/v1/runs/<run>/stop": OPERATES,
@@ -203,6 +220,14 @@ BODIES = {
     "deletion-requests": {"reference": "A", "owner": "nobody", "due_on": "2030-01-01"},
     "stores": {"name": "A", "owner": "B", "advice": "C"},
     "drain": {"draining": False},
+    "tool-calls": {"name": "exec_command", "arguments": {}, "key": "a"},
+    "entries": {"entries": [{"kind": "user", "text": "a"}], "key": "a"},
+    "claim": {"key": "a"},
+    "result": {"output": "a"},
+    "previews": {"port": 8080},
+    "agents": {"model": "a"},
+    "webhook_endpoints": {"name": "a", "url": "https://a.invalid", "event_types": ["agent.environment.expired"]},
+    "test": {"event_type": "agent.session.idle"},
     "check": {"command": "true"},
     "policy": {"approvals_required": 1},
     "credentials": {
@@ -245,6 +270,7 @@ def a_run(cast):
         "call": handle.calls[0]["id"],
         "artifact": cast.owner.sessions.artifacts.list(handle.id).data[0].id,
         "approval": handle.pending()["id"],
+        "preview": cast.owner.post(f"/runs/{handle.id}/previews", port=8000).json()["id"],
     }
 
 
@@ -294,6 +320,8 @@ MAKERS = {
     "vault": a_vault,
     "grant": a_grant,
     "token": a_token,
+    "agent": lambda cast: {"agent": cast.owner.sdk.beta.agents.create(model="a").id},
+    "webhook": lambda cast: {"webhook": cast.admin.sdk.webhooks.create(**BODIES["webhook_endpoints"]).id},
     "template": lambda cast: {"template": cast.owner.sdk.beta.agents.environments.templates.create(name="spare").id},
     "file": lambda cast: {"file": cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data").id},
     "proposal": lambda cast: {"proposal": cast.project.proposals.create(based_on=0, document={}).id},
@@ -347,7 +375,7 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
         for name in allowed:
             expected = (404,) if "<process>" in route else (200, 202, 204, 302, 400, 409)
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
-            if re.search("DELETE|delete|revoke", route) and not re.search("workers|stops", route):
+            if re.search("DELETE|delete|revoke", route) and not re.search("workers|stops|previews", route):
                 names |= MAKERS[re.search(r"<(?!slug)(\w+)>", route)[1]](cast)
 
 

@@ -37,12 +37,11 @@ def stores_nothing(cast, server):
     ("fields", "param", "words"),
     [
         ({"surprise": 1}, "surprise", "does not support"),
-        ({"agent_id": "a"}, "agent_id", "does not support"),
         ({"review": "manual"}, "review", "auto_review"),
         ({"spend_control": {"limit": -5}}, "spend_control.limit", "greater than"),
         ({"sandgate": {"workspace": {}}}, "sandgate.workspace.entries", "required"),
         ({"sandgate": {"backend": "docker"}}, "sandgate.backend", "bubblewrap"),
-        (agent(tools=[{"type": "mcp", "server_label": "x"}]), "agent.tools[0]", "'mcp'"),
+        (agent(tools=[{"type": "computer_use"}]), "agent.tools[0]", "'computer_use'"),
         (agent(tools=[FUNCTION]), "agent.tools[0].name", "already a tool"),
         (agent(multi_agent={"enabled": True}), "agent.multi_agent", "does not support"),
         ({"agent": {}}, "agent.model", "required"),

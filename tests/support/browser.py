@@ -10,7 +10,10 @@ expect.set_options(timeout=45_000)
 @contextlib.contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        quiet = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"]
+        quiet = [
+            "--disable-quic",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost, EXCLUDE *.localhost",
+        ]
         lean = ["--disable-gpu", "--disable-software-rasterizer", "--disable-site-isolation-trials"]
         yield playwright.chromium.launch(executable_path=programs.chromium(), args=[*quiet, *lean])
 

@@ -40,6 +40,11 @@ def patch(body):
     return call("apply_patch", {"input": f"*** Begin Patch\n{body}\n*** End Patch"})
 
 
+def freeform(name, text):
+    number = next(_numbers)
+    return {"type": "custom_tool_call", "id": f"ctc_{number}", "call_id": f"call_{number}", "name": name, "input": text}
+
+
 def type_in(chars, **options):
     """Into the command that the model most recently heard is still running."""
 
@@ -82,7 +87,7 @@ class Script:
         latest = self.requests[-1]
         if "messages" in latest:
             return [message["content"] for message in latest["messages"] if message["role"] == "tool"]
-        return [item["output"] for item in latest["input"] if item.get("type") == "function_call_output"]
+        return [item["output"] for item in latest["input"] if item.get("type", "").endswith("_call_output")]
 
     @property
     def notes(self):
@@ -103,9 +108,10 @@ class ModelServer:
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
-    def script(self, *replies):
+    def script(self, *replies, name=None):
         """A reply is an output, a list of them, or a function of the script that returns one."""
         script = Script(replies)
+        script.name = name or script.name
         self._server.scripts[script.name] = script
         return script
 
@@ -135,6 +141,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Refuse):
             return self._refuse(reply)
         outputs = [say(reply.text)] if isinstance(reply, Stall) else reply if isinstance(reply, list) else [reply]
+        if not request.get("stream"):
+            return self._send_json(200, json.loads(list(_response_events(outputs))[-1])["response"])
         events = list(_chat_events(outputs) if self.path.endswith("/chat/completions") else _response_events(outputs))
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
@@ -154,8 +162,11 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     def _refuse(self, refusal):
-        body = json.dumps({"error": {"message": refusal.message, "code": refusal.code}}).encode()
-        self.send_response(refusal.status)
+        self._send_json(refusal.status, {"error": {"message": refusal.message, "code": refusal.code}})
+
+    def _send_json(self, status, value):
+        body = json.dumps(value).encode()
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -184,6 +195,10 @@ def _response_events(outputs):
                 yield event(f"{kind}.delta", output_index=index, item_id=item["id"], delta=half)
         yield event("output_item.done", output_index=index, item=item)
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
+    usage |= {
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
     yield event("completed", response={**response, "output": outputs, "usage": usage})
 
 

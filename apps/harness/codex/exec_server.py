@@ -60,6 +60,8 @@ class ExecServer:
     def __init__(self) -> None:
         self.terminals: dict[str, _Terminal] = {}
         self.justifications: dict[str, str] = {}  # by the model's id for the call
+        # By path, until the model's next request. Codex tries a failed change again, which would ask twice.
+        self.denials: dict[str, str] = {}
 
     def take(self, lease: Lease, rpc: Rpc) -> Invocation | None:
         """Answers it, or returns the call that it must wait for."""
@@ -67,7 +69,7 @@ class ExecServer:
         terminal = self.terminals.get(params.get("processId", ""))
         if method == "process/start":
             return _invocation("exec_command", self._command(params))
-        if method in FILE_OPERATIONS:
+        if method in FILE_OPERATIONS and params["path"] not in self.denials:
             change = {"operation": FILE_OPERATIONS[method], "path": reads.path_of(params["path"])}
             more = {"data": params.get("dataBase64"), "recursive": params.get("recursive")}
             return _invocation(file_changes.NAME, change | more)
@@ -76,6 +78,8 @@ class ExecServer:
             return _invocation("write_stdin", {"session_id": terminal.session_id, "chars": chars})
         if method == "initialize":
             rpc.answer(sessionId=new_id("codex"), environmentInfo=ENVIRONMENT)
+        elif method in FILE_OPERATIONS:
+            rpc.refuse(self.denials[params["path"]])
         elif method == "environment/info":
             rpc.answer(**ENVIRONMENT)
         elif method in reads.METHODS:
@@ -97,6 +101,8 @@ class ExecServer:
         if rpc.method in FILE_OPERATIONS:
             if call.exit_code == 0:
                 return rpc.answer()
+            if call.status == CallStatus.DENIED:
+                self.denials[rpc.params["path"]] = news.strip()
             return rpc.refuse(f"{news}{output}".strip(), reads.NOT_FOUND if call.exit_code == NOT_FOUND else -32603)
         process_id = rpc.params["processId"]
         if rpc.method == "process/start":

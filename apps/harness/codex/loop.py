@@ -4,6 +4,7 @@ from django.db.models import Q
 
 from apps.execution.host import local_host
 from apps.execution.lease import Lease
+from apps.harness import file_changes
 from apps.harness.billing import Bill
 from apps.harness.codex import exec_server, history, settings
 from apps.harness.codex.connection import CodexEnded, Json
@@ -15,12 +16,14 @@ from apps.harness.step_calls import StepCalls
 from apps.llm.choice import model_for
 from apps.llm.conversation import ModelError, Reply, Request, Text, present
 from apps.runs import calls
+from apps.runs.content import text_of
 from apps.runs.models import Item, ItemKind
 from apps.runs.selectors import model_calls_of
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 from apps.vault.selectors import known_secrets
+from sandgate_sandbox.change_file import NOT_FOUND
 
 KEPT_AS = "codex"
 MAX_CRASHES = 2  # in one task
@@ -72,6 +75,14 @@ class CodexLoop(ModelLoop):
         if session and session.wishes:
             self._judge_wishes(writer, session)
         self._advance(writer)
+        for call in self._calls.all:  # of a failed patch, Codex tells its model no more than that it failed
+            if (
+                session
+                and call.invocation.name == file_changes.NAME
+                and call.is_answered
+                and (call.note or call.exit_code not in (0, NOT_FOUND))
+            ):
+                writer.add_note(f"{call.action.summary if call.action else 'A change'}: {text_of(call.result)}")
         if self._calls.is_busy or (session and any(call.is_answered for call in self._calls.all)):
             return self._attend
         is_asking = session and session.connection.model_requests
@@ -92,7 +103,7 @@ class CodexLoop(ModelLoop):
             self._end_session()
             return None
         self._mark_read(writer, list(Item.objects.filter(id__in=session.sent_ids, step=None).order_by("position")))
-        session.sent_ids = set()
+        session.sent_ids, session.exec_server.denials = set(), {}
         if not session.is_compacting:
             history.save(writer, session.connection.model_requests[0].body["input"])
         return self._ask_model

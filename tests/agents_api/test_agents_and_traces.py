@@ -1,0 +1,84 @@
+import openai
+import pytest
+from pydantic import BaseModel
+
+from tests.support.clients import RunHandle, inline
+from tests.support.model_server import run, say
+
+MCP = {
+    "type": "mcp",
+    "server_label": "a",
+    "transport": {"type": "http", "server_url": "https://a.example", "headers": {"A": "b"}},
+}
+
+
+def test_a_saved_agent_starts_runs_that_keep_their_own_copy(cast, model):
+    agents, script = cast.owner.sdk.beta.agents, model.script(run("cat a"))
+    environment = {"type": "openai_hosted", "files": [inline("a", "from the default")], "container_size": "small"}
+    saved = agents.create(
+        model=script.name, name="Fixer", instructions="Be brief.", default_environment=environment, metadata={"a": "b"}
+    )
+    session = cast.teammate.sessions.create(agent_id=saved.id, agent={"name": "Mine"}, input="Go.")
+    handle = RunHandle(cast.teammate, session.id).wait()
+    assert (session.agent.id, session.agent.name, session.environment.container_size) == (saved.id, "Mine", "small")
+    assert handle.outputs == ["from the default"] and handle.turn.agent_id == saved.id
+    assert "Be brief." in script.requests[0]["instructions"]
+
+    edited = saved.to_dict() | {"instructions": "Be kind."}
+    assert cast.owner.sessions.create(agent=edited).agent.instructions == "Be kind."
+    changed = agents.update(saved.id, instructions=None, tools=[MCP])
+    assert (changed.name, changed.instructions, changed.tools[0].transport.headers) == ("Fixer", None, {"A": "b"})
+    assert list(agents.list()) == [agents.retrieve(saved.id)] == [changed]
+    assert agents.delete(saved.id).deleted and handle.session.agent.instructions == "Be brief."
+    assert [each.id for each in cast.teammate.sessions.list(agent_id=saved.id)] == [session.id]
+    with pytest.raises(openai.NotFoundError):
+        cast.owner.sessions.create(agent_id=saved.id, input="Go.")
+
+
+def test_a_saved_agent_needs_a_model_and_holds_no_login(cast):
+    secret = MCP | {"transport": MCP["transport"] | {"authorization": "Bearer a"}}
+    for body, words in (({}, "'model' is required"), ({"model": "a", "tools": [secret]}, "Use a vault")):
+        assert words in cast.owner.http.post("/v1/agents", json=body).text
+    assert cast.owner.sdk.beta.agents.list().data == []
+    with pytest.raises(openai.BadRequestError, match="'environment' is required"):
+        cast.owner.sessions.create(agent={"model": "a"}, input="Go.")
+
+
+class Verdict(BaseModel):
+    is_cat: bool
+
+
+@pytest.mark.parametrize("harness", ["sandgate", "codex"])
+def test_an_image_goes_in_and_structured_output_comes_back(cast, model, harness):
+    pixel = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+    script, content = model.script(say('{"is_cat": true}')), [{"type": "input_image", "image_url": pixel}]
+    with cast.owner.sessions.create(
+        agent={"model": script.name},
+        environment={"type": "openai_hosted"},
+        input=[{"role": "user", "content": content}],
+        output_type=Verdict,
+        stream=True,
+        extra_body={"sandgate": {"harness": harness}},
+    ) as stream:
+        assert stream.get_final_result().output_parsed == Verdict(is_cat=True)
+    request = script.requests[0]
+    assert "is_cat" in request["text"]["format"]["schema"]["properties"]
+    assert [part["image_url"][:14] for part in request["input"][-1]["content"] if "image_url" in part] == [
+        "data:image/png"
+    ]
+
+
+def test_a_turns_trace_has_its_calls_and_waits_and_none_of_their_content(cast):
+    handle = cast.owner.start("echo private-words\n!exit 3")
+    cast.reviewer.decide(handle.pending())
+    (trace,) = cast.owner.sessions.traces.list(handle.wait().id)
+    turn, first, second, wait = trace.otlp["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    assert trace.id == handle.turn.id and "private-words" not in trace.to_json()
+    assert [each["parentSpanId"] for each in (turn, first, second, wait)] == [
+        "",
+        turn["spanId"],
+        turn["spanId"],
+        second["spanId"],
+    ]
+    assert (first["name"], first["status"], second["status"]) == ("execute_tool exec_command", {"code": 0}, {"code": 2})
+    assert turn["startTimeUnixNano"] < wait["startTimeUnixNano"] < wait["endTimeUnixNano"] < turn["endTimeUnixNano"]
