@@ -2,12 +2,15 @@
 
 import base64
 import errno
+import hashlib
 import json
 import os
 import shutil
 import sys
+from pathlib import Path
 
 NOT_FOUND, EXISTS = errno.ENOENT, errno.EEXIST  # as exit codes. Any other failure is 1
+REVIEWED = "SANDGATE_REVIEWED"
 FILE_MODES = {"write": "wb", "create": "xb", "append": "ab"}
 
 
@@ -20,12 +23,25 @@ def vetted(path: str, *, is_followed: bool = True) -> str:
     return path
 
 
+def fingerprint(content: "bytes | None") -> str:
+    return "absent" if content is None else hashlib.sha256(content).hexdigest()
+
+
+def require_unchanged(path: str) -> None:
+    """The reviewer saw a difference from this content, and the write would silently undo any later change."""
+    if reviewed := os.environ.get(REVIEWED):
+        content = Path(path).read_bytes() if os.path.exists(path) else None
+        if fingerprint(content) != reviewed:
+            raise OSError(errno.ESTALE, "It has changed since the reviewer was asked; read it again", path)
+
+
 def change(request: dict) -> None:
     operation = request["operation"]
     path = vetted(request["path"], is_followed=operation not in ("remove", "move"))
     if operation in FILE_MODES:
         if os.path.exists(path) and not os.path.isfile(path):
             raise OSError(errno.EINVAL, "It is not a regular file", path)
+        require_unchanged(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, FILE_MODES[operation]) as file:
             file.write(base64.b64decode(request.get("data") or ""))

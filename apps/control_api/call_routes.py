@@ -102,7 +102,8 @@ def send_call(request: TokenRequest, run_id: str, body: CallRequest, patience: Q
 
 @router.get(CALL, response=CallProgress)
 def retrieve_call(request: TokenRequest, run_id: str, call_id: str, patience: Query[Patience]) -> CallProgress:
-    return _awaited(open_run(request.auth, run_id, unless_own=True).id, call_id, patience)
+    client_inputs.note_polling(request.auth, run := open_run(request.auth, run_id, unless_own=True))
+    return _awaited(run.id, call_id, patience)
 
 
 @router.post(CALL + "/claim")

@@ -1,7 +1,9 @@
 """Checking a value against a JSON Schema that someone else wrote, without fetching or looping."""
 
 import itertools
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import re2
@@ -11,7 +13,9 @@ from referencing import Registry
 
 from apps.core.text import shorten
 
-MAX_REFERENCES = 20_000  # that one check follows
+MAX_STEPS = 50_000  # of one check, which can hold a run's lock
+# The library runs these through a backtracking engine, or follows references for them by itself.
+UNCHECKED = {"patternProperties", "unevaluatedProperties", "unevaluatedItems"}
 _QUIET = re2.Options()
 _QUIET.log_errors = False
 
@@ -29,14 +33,15 @@ def fault_of(schema: dict[str, Any]) -> str:
 
 def mismatch(schema: dict[str, Any], value: object) -> str:
     """The first way in which the value breaks the schema, or ""."""
-    dialect, followed = _dialect(schema), itertools.count()
+    dialect, steps = _dialect(schema), itertools.count()
 
-    def reference(*arguments: Any) -> Iterator[ValidationError]:
-        if next(followed) > MAX_REFERENCES:
+    def counted(keyword: Callable[..., Any], *arguments: Any) -> Any:
+        if next(steps) > MAX_STEPS:
             raise RecursionError
-        return dialect.VALIDATORS["$ref"](*arguments)
+        return keyword(*arguments)
 
-    bounded = validators.extend(dialect, {"pattern": _pattern, "$ref": reference})
+    keywords = dialect.VALIDATORS | {"pattern": _pattern, "uniqueItems": _unique}
+    bounded = validators.extend(dialect, {name: partial(counted, each) for name, each in keywords.items()})
     try:
         error = best_match(itertools.islice(bounded(_tame(schema), registry=Registry()).iter_errors(value), 20))
     except Exception:  # a broken schema fails in many ways
@@ -58,21 +63,24 @@ def _pattern(_validator: object, pattern: str, value: object, _schema: object) -
         return
 
 
+def _unique(_validator: object, is_wanted: bool, value: object, _schema: object) -> Iterator[ValidationError]:
+    if is_wanted and isinstance(value, list) and len({json.dumps(each, sort_keys=True) for each in value}) < len(value):
+        yield ValidationError("it has an item twice")
+
+
 def _tame(schema: Any) -> Any:
-    """The library runs `patternProperties` through a backtracking engine, and `$schema` would undo our changes."""
     if isinstance(schema, list):
         return list(map(_tame, schema))
     if not isinstance(schema, dict):
         return schema
-    dropped = (
-        {"patternProperties", "additionalProperties", "unevaluatedProperties"}
-        if "patternProperties" in schema
-        else set()
-    )
-    dropped |= {"$schema"} if isinstance(schema.get("$schema"), str) else set()
+    dropped = UNCHECKED | ({"additionalProperties"} if "patternProperties" in schema else set())
+    dropped |= {"$schema"} if isinstance(schema.get("$schema"), str) else set()  # it would undo our keywords
     return {name: _tame(each) for name, each in schema.items() if name not in dropped}
 
 
 def _worded(error: ValidationError | SchemaError) -> str:
     place = ".".join(map(str, error.absolute_path))
-    return shorten(f"{place}: {error.message}" if place else error.message, 500)
+    message = (
+        error.message if len(error.message) <= 400 else f"{error.message[:100]}…{error.message[-300:]}"
+    )  # it quotes the value first
+    return f"{shorten(place, 100)}: {message}" if place else message

@@ -14,6 +14,7 @@ from apps.runs.models import (
     CallStatus,
     EnvironmentState,
     EventKind,
+    Harness,
     Item,
     ItemKind,
     ItemStatus,
@@ -99,7 +100,7 @@ def end_turn(writer: RunWriter, status: TurnStatus, actor: Actor, code: str = ""
     writer.add_marker(ItemKind.TURN_END)
     writer.emit(EventKind.TURN_ENDED)
     writer.audit(f"turn.{status}", actor=actor, subject_id=turn.id)
-    if run.has_unread_input:
+    if run.has_unread_input or run.harness == Harness.CODEX:  # which takes input before its model reads it
         # It stays in the history as the ended turn's, so that the next turn doesn't take it as its own task.
         run.last_step += 1
         Item.objects.filter(turn=turn, kind=ItemKind.USER, step=None).update(step=run.last_step)

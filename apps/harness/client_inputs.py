@@ -4,10 +4,13 @@ import contextlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
+from django.utils import timezone
+
 from apps.accounts.access import Access
-from apps.audit.log import Actor
+from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import Conflict, NotFound
 from apps.core.hints import announce_on_commit
 from apps.core.text import shorten
@@ -16,8 +19,19 @@ from apps.harness.inputs import require_open, submission_for
 from apps.harness.toolbox import OWN_FUNCTION
 from apps.runs import calls
 from apps.runs.content import Invocation, ItemContent, Part
-from apps.runs.models import CallStatus, EventKind, Harness, ItemKind, RunState, ToolCall, Turn, TurnStatus
-from apps.runs.selectors import get_run, model_calls_of, require_owner
+from apps.runs.models import (
+    CallStatus,
+    EventKind,
+    Harness,
+    ItemKind,
+    Run,
+    RunState,
+    Submission,
+    ToolCall,
+    Turn,
+    TurnStatus,
+)
+from apps.runs.selectors import get_run, is_owner, model_calls_of, pending_function_calls, require_owner
 from apps.runs.turns import TITLE_LENGTH, requeue, resume_if_waiting, start_turn
 from apps.runs.writer import RunWriter, writing
 
@@ -50,7 +64,7 @@ def send_call(*, access: Access, run_id: str, new: NewCall) -> ToolCall:
         _enter_turn(writer, new.turn_id)
         invocation = Invocation(call_id=new.key, name=new.name, arguments=json.dumps(new.arguments, ensure_ascii=False))
         call = calls.add_call(writer, writer.add_item(ItemKind.CALL, event=EventKind.ITEM_CHANGED), invocation)
-        type(submission).objects.filter(pk=submission.pk).update(call_id=call.id)
+        Submission.objects.filter(pk=submission.pk).update(call_id=call.id)
         run.last_step, run.has_unread_input, run.is_released = max(run.last_step, new.step), True, False
         resume_if_waiting(writer)
     return call
@@ -68,11 +82,12 @@ def claim_function(*, access: Access, run_id: str, call_id: str, claimant: str) 
         if not get_call(run_id, call_id).awaits_result:
             raise Conflict("This call isn't one that may run now.")
         try:
-            submission_for(writer.run, f"claim {call_id}", claimant)
+            claim, _ = submission_for(writer.run, f"claim {call_id}", claimant)
         except Conflict:
             raise Conflict(
                 "This call has been run already, perhaps from another copy of the same saved state."
             ) from None
+        Submission.objects.filter(pk=claim.pk).update(call_id=call_id)
 
 
 def report_result(*, access: Access, run_id: str, call_id: str, output: str, has_failed: bool) -> None:
@@ -110,10 +125,25 @@ def add_entries(*, access: Access, run_id: str, entries: Sequence[Entry], key: s
 
 def release_run(*, access: Access, run_id: str) -> None:
     with _driving(access, run_id) as writer:
-        release(writer, access.user, "Its program released the sandbox.")
+        _release(writer, access.user, "Its program released the sandbox.")
 
 
-def release(writer: RunWriter, actor: Actor, why: str) -> None:
+def release_if_deserted(writer: RunWriter) -> None:
+    """A function that is allowed and not yet claimed is one that a paused program will come back to."""
+    claims = (
+        Submission.objects.filter(run=writer.run, call_id=call.id) for call in pending_function_calls(writer.run.id)
+    )
+    if all(each.count() > 1 for each in claims):  # the first made the call
+        _release(writer, SYSTEM, "Its program had gone quiet.")
+
+
+def note_polling(access: Access, run: Run) -> None:
+    """A program that waits for a silent command hasn't gone quiet."""
+    if run.harness == Harness.CLIENT and is_owner(access, run):
+        Run.objects.filter(id=run.id, used_at__lt=timezone.now() - timedelta(seconds=1)).update(used_at=timezone.now())
+
+
+def _release(writer: RunWriter, actor: Actor, why: str) -> None:
     """Its processes and its turn end. The run and its files stay."""
     run = writer.run
     if run.active_turn_id and not run.is_released:

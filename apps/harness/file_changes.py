@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import Base64Bytes, BaseModel, Field
 
+from apps.core.masking import SHORTEST
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.harness.tools import MalformedCall, parse, patch_of
 from apps.policy.actions import Action
@@ -14,6 +15,7 @@ from apps.policy.decide import Boundary
 from apps.runs.content import Invocation
 from apps.runs.models import Run
 from apps.vault.selectors import known_secrets
+from sandgate_sandbox.change_file import fingerprint
 
 NAME = "change_file"
 MAX_COMPARED_LINES, MAX_COMPARED_BYTES = 5000, 2**20  # past these, the reviewer is shown the whole new text
@@ -34,8 +36,14 @@ def action_of(invocation: Invocation, run: Run, boundary: Boundary, sandboxes: R
     path, *others = action.paths or []
     if path == "." and change.operation != "make_folder":
         raise MalformedCall("the workspace itself can't be changed")
+    secrets, before = (
+        known_secrets(run.project_id),
+        _content(run, sandboxes, path) if change.operation == "write" else None,
+    )
+    if before and secrets.mask(before) != before and b"*" * SHORTEST in change.data:
+        raise MalformedCall(f"{path} holds a secret, which this would replace with its mask; change it with a command")
     if change.operation in ("write", "create", "append"):
-        shown = _new_content(change, path, _content(run, sandboxes, path) if change.operation == "write" else None)
+        shown = _new_content(change, path, before)
     else:
         shown = {
             "remove": f"*** Delete File: {path}" + "\n(with all that is in it)" * change.recursive,
@@ -45,8 +53,12 @@ def action_of(invocation: Invocation, run: Run, boundary: Boundary, sandboxes: R
         }[change.operation]
     facts = {
         "name": change.operation.replace("_", " "),
-        "patch": known_secrets(run.project_id).mask_text(f"*** Begin Patch\n{shown}\n*** End Patch"),
+        "patch": secrets.mask_text(f"*** Begin Patch\n{shown}\n*** End Patch"),
         "sha256": hashlib.sha256(invocation.arguments.encode()).hexdigest(),
+        "size": len(change.data) if _lines(change.data) is None else None,
+        "replaces": fingerprint(before)
+        if change.operation == "write" and len(before or b"") <= MAX_COMPARED_BYTES
+        else None,
     }
     return action.model_copy(update=facts)
 
@@ -71,7 +83,7 @@ def _new_content(change: ChangeFile, path: str, before: bytes | None) -> str:
 
 
 def _lines(data: bytes) -> list[str] | None:
-    try:
-        return data.decode().removesuffix("\n").split("\n") if data else []
-    except UnicodeDecodeError:
+    """A stray byte must not hide a script from its reviewer."""
+    if b"\0" in data:
         return None
+    return data.decode(errors="backslashreplace").removesuffix("\n").split("\n") if data else []

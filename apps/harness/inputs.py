@@ -15,7 +15,7 @@ from apps.core.schemas import fault_of
 from apps.execution.endings import cancel_turn, rest
 from apps.execution.starting import check_harness
 from apps.harness import file_changes
-from apps.harness.toolbox import MCP_PREFIX
+from apps.harness.toolbox import MCP_PREFIX, MCP_PREFIX_IN_CODEX
 from apps.harness.tools import ARGUMENTS
 from apps.runs import allowances, calls
 from apps.runs.content import AgentConfig, ItemContent, Part
@@ -152,7 +152,7 @@ def ask_model_again(*, access: Access, run_id: str) -> None:
 def check_tools(agent: AgentConfig, *, has_sandbox: bool) -> None:
     taken = {*ARGUMENTS, file_changes.NAME} if has_sandbox else set()
     for index, tool in enumerate(agent.tools):
-        if tool.name in taken or tool.name.startswith(MCP_PREFIX):
+        if tool.name in taken or tool.name.startswith((MCP_PREFIX, MCP_PREFIX_IN_CODEX)):
             raise BadRequest(f"There is already a tool '{tool.name}'.", param=f"agent.tools[{index}].name")
         if fault := fault_of(tool.parameters):
             raise BadRequest(f"The parameters of '{tool.name}' are not a JSON Schema: {fault}.", param="agent.tools")

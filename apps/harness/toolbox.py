@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from apps.execution.tool_servers.servers import Servers
 
 MCP_PREFIX = "mcp__"
+MCP_PREFIX_IN_CODEX = "server__"  # it keeps the other for its own MCP client
 OWN_FUNCTION = "function"  # the call by which a client program asks to run one of its own
 MAX_NAME_LENGTH, MAX_DESCRIPTION_LENGTH = 64, 4000
 CLAIMS = {

@@ -19,7 +19,7 @@ from apps.execution.expiry import expire
 from apps.execution.models import answering_hosts, serving_hosts
 from apps.execution.placement import find_host_for_files, host_of, leave_host, may_leave
 from apps.execution.stopping import close_unchecked, record_checks
-from apps.harness.client_inputs import release
+from apps.harness.client_inputs import release_if_deserted
 from apps.runs.models import RESTING_STATES, EnvironmentState, Harness, Run, RunState
 from apps.runs.turns import requeue, wake
 from apps.runs.writer import RunWriter, writing
@@ -85,11 +85,11 @@ def end_overlong_turns() -> None:
 def release_deserted() -> None:
     """A program that crashed never says that it is done."""
     asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
-    waiting = Run.objects.filter(~Exists(asking), harness=Harness.CLIENT, state=RunState.WAITING, needs_results=False)
+    waiting = Run.objects.filter(~Exists(asking), harness=Harness.CLIENT, state=RunState.WAITING)
     for project_id in set(waiting.values_list("project_id", flat=True)):
         since = timezone.now() - timedelta(seconds=Limits.of(project_id).idle_seconds)
         deserted = waiting.filter(project_id=project_id, used_at__lte=since, active_at__lte=since)
-        _each(deserted, partial(release, actor=SYSTEM, why="Its program had gone quiet."))
+        _each(deserted, release_if_deserted)
 
 
 def expire_unused() -> None:

@@ -50,6 +50,7 @@ class Action(BaseModel):
     pins: list[Pin] | None = None
     patch: str | None = None
     paths: list[str] | None = None
+    replaces: str | None = None  # for a whole file's write, the content that `patch` compares it with
     name: str | None = None
     arguments: dict[str, Any] | None = None
     # A function or an MCP tool. A connection has `server` if Sandgate makes it to reach that one

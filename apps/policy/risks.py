@@ -37,6 +37,7 @@ def _of_other(action: Action) -> Iterator[str]:
     if action.kind is ActionKind.PATCH:
         yield from [DELETES] * ("\n*** Delete File:" in (action.patch or ""))
         yield from [CREDENTIALS] * any(map(_is_credential, action.paths or []))
+        yield from ["Writes bytes that can't be shown"] * bool(action.size)
         yield from [HIDDEN] * any(map(is_hidden, (action.patch or "").replace("\r\n", "\n")))
     if action.arguments:
         yield from [HIDDEN] * any(map(is_hidden, json.dumps(action.arguments, ensure_ascii=False)))

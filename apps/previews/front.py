@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from django.conf import settings
@@ -27,6 +28,7 @@ IN_QUERY = re.compile(rb"(?:^|&)" + OURS + rb"=([\w.]*)(?=&|$)")
 # Over HTTPS, the prefix keeps another preview from setting it for the whole domain.
 COOKIE = b"__Host-" + OURS if settings.PREVIEW_URL.startswith("https") else OURS
 COOKIE_TERMS = b"; Path=/; HttpOnly; SameSite=Lax" + b"; Secure" * settings.PREVIEW_URL.startswith("https")
+_connecting = ThreadPoolExecutor(8, "preview")  # of their own, so that a silent host holds up no live page
 
 
 class Previews:
@@ -55,7 +57,7 @@ class _Request:
             visit, stream_id = await query(self._admit), new_id("stream")
             if self._by_link and value_of(self._scope["headers"], b"sec-fetch-dest") == b"document":
                 return await self._hide_token(visit)
-            await query(_connect, visit, stream_id)
+            await asyncio.get_running_loop().run_in_executor(_connecting, _connect, visit, stream_id)
             async with Duplex(visit.run.id, stream_id, is_host=False) as stream:
                 carry = carry_socket if self._scope["type"] == "websocket" else carry_request
                 await first_of(carry(self._inward(visit), stream, self._receive, self._outward), self._closing())
@@ -66,8 +68,10 @@ class _Request:
 
     def _admit(self) -> links.Visit:
         """One preview's page must not act in another with the viewer's cookie, though they are the same site."""
-        origin, host = (value_of(self._scope["headers"], name).decode("latin-1") for name in (b"origin", b"host"))
-        is_foreign = origin not in ("", "null") and origin.partition("://")[2] != host
+        names = (b"origin", b"host", b"sec-fetch-site", b"sec-fetch-dest")
+        origin, host, site, purpose = (value_of(self._scope["headers"], name) for name in names)
+        is_visit = purpose == b"document" and self._scope.get("method") == "GET"
+        is_foreign = (origin and origin.partition(b"://")[2] != host) or (site.endswith(b"-site") and not is_visit)
         return links.admit(self._preview_id, "" if is_foreign and not self._by_link else self._token)
 
     async def _hide_token(self, visit: links.Visit) -> None:

@@ -44,13 +44,16 @@ def test_a_saved_agent_needs_a_model_and_holds_no_login(cast):
         cast.owner.sessions.create(agent={"model": "a"}, input="Go.")
 
 
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+
+
 class Verdict(BaseModel):
     is_cat: bool
 
 
 @pytest.mark.parametrize("harness", ["sandgate", "codex"])
 def test_an_image_goes_in_and_structured_output_comes_back(cast, model, harness):
-    pixel = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+    pixel = f"data:image/png;base64,{PIXEL}"
     script, content = model.script(say('{"is_cat": true}')), [{"type": "input_image", "image_url": pixel}]
     with cast.owner.sessions.create(
         agent={"model": script.name},

@@ -13,7 +13,7 @@ REQUEST = re.compile(r'self\._(get|post|delete)(?:_api_list)?\(\s*(?:path_templa
 
 
 def operations(resource, name):
-    for attribute, value in vars(type(resource)).items():
+    for attribute, value in inspect.getmembers_static(type(resource)):
         if attribute.startswith(("_", "with_")):
             continue
         if isinstance(value, functools.cached_property):

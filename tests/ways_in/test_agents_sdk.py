@@ -1,5 +1,6 @@
 """The real Agents SDK, with only its model scripted. Each program runs in a process of its own."""
 
+import base64
 import json
 import subprocess
 import sys
@@ -69,7 +70,8 @@ def test_the_pages_example_is_approved_from_the_dashboard_pauses_and_resumes_in_
     assert "exited with code 126" in script.results[1] and "Leave those." in script.results[1]
 
     handle = only_run(cast)
-    assert (approval := handle.pending())["action"]["arguments"] == {"text": "1.1 is out"}
+    approval = handle.pending()
+    assert approval["action"]["arguments"] == {"text": "1.1 is out"}
     assert processes_with(f"/{handle.id}/env", "mountinfo") == [] and not list(first.home.rglob("*.tar"))
     cast.reviewer.decide(approval)
     assert program(cast, model, source, script, home=first.home).finish() == "Posted: 1.1 is out\nReleased.\n"
@@ -94,7 +96,8 @@ def test_the_pages_example_is_approved_from_the_dashboard_pauses_and_resumes_in_
 SESSION = """
 async def main():
     Path("src").mkdir(); Path("src/tool").write_text("#!/bin/sh\\necho $GREETING")
-    entries = {"a/b": File(content=b"\\xff\\x00"), "bin": LocalDir(src=Path("src")), "scratch": File(content=b"1", ephemeral=True)}
+    entries = {"a/b": File(content=b"\\xff\\x00"), "bin": LocalDir(src=Path("src"))}
+    entries["scratch"] = File(content=b"1", ephemeral=True)
     entries["repo"] = GitRepo(host=os.environ["GIT"], repo="git/sdk", ref="main")
     manifest = Manifest(entries=entries, environment={"value": {"GREETING": "hi"}})
     options, snapshot = SandgateOptions(exposed_ports=[8080]), LocalSnapshotSpec(base_path=Path("kept"))
@@ -115,7 +118,8 @@ async def main():
         terminal = await box.pty_exec_start("read name; echo got-$name", tty=True, yield_time_s=0)
         typed = await box.pty_write_stdin(session_id=terminal.process_id, chars="it\\n", yield_time_s=30)
         assert (b"got-it" in typed.output, typed.exit_code, typed.process_id) == (True, 0, None)
-        await box.exec("python3 -m http.server 8080 >/dev/null 2>&1 & until curl -so /dev/null localhost:8080; do sleep 0.1; done")
+        await box.exec("python3 -m http.server 8080 >/dev/null 2>&1 &")
+        await box.exec("until curl -so /dev/null localhost:8080; do sleep 0.1; done")
         endpoint = await box.resolve_exposed_port(8080)
         import httpx2
         served = httpx2.get(f"http://127.0.0.1:{endpoint.port}/a/b?{endpoint.query}", headers={"Host": endpoint.host})
@@ -125,7 +129,8 @@ async def main():
     names = tarfile.open(next(Path("kept").iterdir())).getnames()
     assert "a/b" in names and "scratch" not in names
     async with await client.create(manifest=manifest, snapshot=box.state.snapshot) as copy:
-        assert (await copy.exec("cat scratch repo/README")).stdout == b"1cloned" and copy.state.run_id != box.state.run_id
+        assert (await copy.exec("cat scratch repo/README")).stdout == b"1cloned"
+        assert copy.state.run_id != box.state.run_id
     assert "a root other than" in await raised(client.create(manifest=Manifest(root="/app")))
 """
 
@@ -213,6 +218,28 @@ def test_a_retried_call_runs_once_and_only_one_copy_may_run_a_function(cast, ser
         cast.owner.post(f"/runs/{handle.id}/tool-calls/{function['id']}/claim", key=key).status_code for key in "aab"
     ]
     assert claims == [204, 204, 409]
+    cast.set("limits", idle_seconds=1)
+    assert "outcome is unknown" in handle.wait("idle").calls[-1]["note"]
+
+
+def test_a_write_is_shown_whole_and_undoes_neither_a_later_change_nor_a_secret(cast, server):
+    cast.admin.add_credential("a-secret-value", "api.test")
+    handle, send = drive(cast, files={"a": "one\n", ".env": "A=a-secret-value\n"})
+
+    def write(key, path, content, wait=30):
+        data = base64.b64encode(content).decode()
+        return send(key, wait, "change_file", operation="write", path=path, data=data).json()
+
+    assert "would replace with its mask" in write("a", ".env", b"A=**************\nB=1\n")["note"]
+    cast.set_policy(approval_policy="untrusted")
+    write("b", "a", b"two \xff\n", wait=0)
+    assert "-one\n+two \\xff" in handle.pending()["action"]["patch"]
+    (file := server.workspace(handle.id) / "a").write_text("changed meanwhile")
+    cast.reviewer.decide(handle.pending())
+    assert "has changed since" in write("b", "a", b"two \xff\n")["output"] and file.read_text() == "changed meanwhile"
+    write("c", "a", b"\0", wait=0)
+    cast.reviewer.decide(approval := handle.pending())
+    assert write("c", "a", b"\0")["exit_code"] == 0 and approval["risks"] == ["Writes bytes that can't be shown"]
 
 
 def test_stop_ends_a_programs_run_and_one_that_goes_quiet_is_let_go(cast):

@@ -85,7 +85,8 @@ def test_typed_input_and_each_file_change_pass_the_gate(cast, model, server):
 
 def test_code_mode_and_functions_pass_the_gate_too(cast, model):
     cast.set_policy(rules='prefix_rule(["date"], "forbidden")')
-    code = "for (const cmd of ['echo $((6*7))', 'date']) text((await tools.exec_command({cmd})).output); text(await tools.ask({}))"
+    code = "for (const cmd of ['echo $((6*7))', 'date']) text((await tools.exec_command({cmd})).output);"
+    code += "text(await tools.ask({}))"
     script = model.script(freeform("exec", code), name=CODE_MODE_MODEL)
     tools = [{"type": "function", "name": "ask", "parameters": {"type": "object"}}]
     handle = cast.owner.start("Go.", script, options=CODEX, agent={"tools": tools})
@@ -97,6 +98,21 @@ def test_code_mode_and_functions_pass_the_gate_too(cast, model):
     assert [each["status"] for each in handle.wait().calls] == ["completed", "denied", "completed"]
     assert all(words in said(script) for words in ("42", "Denied by policy", "The answer.")), script.results
     assert "service_tier" not in script.requests[0]
+
+
+def test_a_servers_tools_work_after_a_wait_and_codex_compacts_unseen(cast, model, mail):
+    cast.set_policy(
+        network={"hosts": {"api.test": "127.0.0.1"}, "allow": [mail.entry]}, tools={"mail/search": {"class": "read"}}
+    )
+    code = "await tools.server__mail__send({to: 'a', body: 'b'}); text(await tools.server__mail__search({words: 'w'}))"
+    long = "text((await tools.exec_command({cmd: 'seq 8000'})).output)"
+    script = model.script(freeform("exec", code), freeform("exec", long), say("Its summary."), name=CODE_MODE_MODEL)
+    cast.set("prices", model=script.name, input=1, output=1, context_tokens=5000)
+    handle = cast.owner.start("Go.", script, options=CODEX, agent={"tools": [mail.tool()]})
+    cast.reviewer.decide(handle.wait("waiting").pending())
+    assert [each["status"] for each in handle.wait().calls] == ["completed"] * 3 and mail.sent == [("a", "b")]
+    assert "1 mail about w" in json.dumps(script.requests[1]["input"])
+    assert "Its summary." in said(script) and "Its summary." not in handle.page and len(script.requests) == 4
 
 
 def test_neither_codex_nor_the_sandbox_has_the_key_and_stop_and_erasure_leave_nothing(cast, model, server):

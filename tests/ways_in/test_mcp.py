@@ -101,7 +101,8 @@ def test_an_invalid_or_oversized_result_is_a_recorded_error(cast, model, mail):
 def test_a_server_passes_the_projects_network_policy_and_the_address_guard(cast, model, mail):
     cast.set_policy(network={"hosts": {"api.test": "127.0.0.1"}}, tools=READS)
     handle = start(cast, script := model.script(use("search", words="w")), mail.tool())
-    assert (approval := handle.pending())["kind"] == "network" and mail.logins == []
+    approval = handle.pending()
+    assert approval["kind"] == "network" and mail.logins == []
     cast.reviewer.decide(approval)
     assert handle.wait() and script.results == ["1 mail about w"]
 
@@ -121,7 +122,8 @@ def test_a_bearer_token_is_sent_only_to_its_server_and_never_shown(cast, model, 
     handle = start(
         cast, script := model.script(use("whoami")), mail.tool(), vault_ids=attach(cast, auth, ask_on_first_use=True)
     )
-    assert (approval := handle.pending())["action"]["name"] == "Mail login" and mail.logins == []
+    approval = handle.pending()
+    assert approval["action"]["name"] == "Mail login" and mail.logins == []
     cast.reviewer.decide(approval)
     assert handle.wait() and script.results == ["You sent Bearer " + "*" * 22]
     assert "credential.used" in [entry["action"] for entry in cast.audit(handle)]

@@ -25,10 +25,12 @@ require("http").createServer(async (request, response) => {
   response.writeHead(200, {"Set-Cookie": "its=own; Domain=localhost"});
   response.end(JSON.stringify({url: request.url, size, ...request.headers}));
 }).on("upgrade", (request, socket) => {
-  const key = require("crypto").createHash("sha1").update(request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11");
-  socket.write("HTTP/1.1 101 OK\\r\\nUpgrade: websocket\\r\\nConnection: Upgrade\\r\\nSec-WebSocket-Protocol: chat\\r\\n");
-  socket.write(`Sec-WebSocket-Accept: ${key.digest("base64")}\\r\\n\\r\\n`);
-  socket.once("data", (frame) => socket.write(Buffer.from([0x81, 4, ...frame.subarray(6).map((byte, at) => byte ^ frame[2 + at % 4])])));
+  const nonce = request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+  const accept = "Sec-WebSocket-Accept: " + require("crypto").createHash("sha1").update(nonce).digest("base64");
+  const head = ["HTTP/1.1 101 OK", "Upgrade: websocket", "Connection: Upgrade", "Sec-WebSocket-Protocol: chat", accept];
+  socket.write([...head, "", ""].join("\\r\\n"));
+  const unmasked = (frame) => frame.subarray(6).map((byte, at) => byte ^ frame[2 + at % 4]);
+  socket.once("data", (frame) => socket.write(Buffer.from([0x81, 4, ...unmasked(frame)])));
 }).listen(8080, "127.0.0.1");
 """
 SERVE = "node app.js >/dev/null 2>&1 & until curl -so /dev/null localhost:8080; do sleep 0.1; done"
@@ -89,8 +91,9 @@ def test_the_pages_example_gets_a_link_that_works_only_whole_in_time_and_for_one
     cookie = {"Cookie": urlsplit(link).query}
     assert fetch(link, token=False, headers=cookie).status_code == 200
     refused = [fetch(link, token=False), fetch(link + "0"), fetch(link, "/healthz", token=False)]
-    refused += [fetch(link, token=False, headers=cookie | {"Origin": "http://port-other.localhost"})]
-    assert [each.status_code for each in refused] == [403] * 4
+    from_others = ({"Origin": "http://port-other.localhost"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"})
+    refused += [fetch(link, token=False, headers=cookie | each) for each in from_others]
+    assert [each.status_code for each in refused] == [403] * 6
 
     theirs = cast.operator.get(f"/runs/{handle.id}/previews")["data"][0]["url"]
     assert fetch(theirs).status_code == 200

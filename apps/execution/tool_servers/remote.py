@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import httpx2
+from django.core.cache import cache
 from mcp.client.streamable_http import streamable_http_client
 
 from apps.core.database import query
@@ -24,8 +25,7 @@ from apps.vault import oauth
 from apps.vault.models import Credential
 from apps.vault.selectors import credential_for_server
 
-# Many providers void a refresh token once it is used, so one run at a time renews each.
-_renewals: dict[str, asyncio.Lock] = {}
+RENEWAL_SECONDS = 30
 
 
 class RemoteTransport(httpx2.AsyncBaseTransport):
@@ -77,7 +77,7 @@ class RemoteTransport(httpx2.AsyncBaseTransport):
         return await outbound.send(request, self._connector(credential))
 
     async def _renewed(self, stale: Credential) -> Credential | None:
-        async with _renewals.setdefault(stale.id, asyncio.Lock()):
+        async with _renewing(stale.id):
             current = await query(self._credential)
             if current is None or current.secrets != stale.secrets:
                 return current
@@ -107,6 +107,17 @@ class RemoteTransport(httpx2.AsyncBaseTransport):
         except (Blocked, SandgateError) as error:
             self.problem = error.because if isinstance(error, Blocked) else error.message
             raise httpx2.NetworkError("refused") from None
+
+
+@contextlib.asynccontextmanager
+async def _renewing(credential_id: str) -> AsyncIterator[None]:
+    """Many providers void a refresh token once it is used, so one run at a time renews it, on whichever worker."""
+    while not await asyncio.to_thread(cache.add, key := f"renewing:{credential_id}", True, RENEWAL_SECONDS):
+        await asyncio.sleep(0.2)
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(cache.delete, key)
 
 
 class _Watched(httpx2.AsyncByteStream):

@@ -78,6 +78,10 @@ class ModelRequest:
     def body(self) -> Json:
         return json.loads(self._body)
 
+    @property
+    def is_compaction(self) -> bool:
+        return json.loads(self.headers.get("x-codex-turn-metadata", "{}")).get("request_kind") == "compaction"
+
     def feed(self, data: bytes) -> bool:
         """Returns whether it is whole."""
         self._http.receive_data(data)

@@ -39,6 +39,12 @@ def patience(call: ToolCall) -> Patience:
     return Patience(0, OUTPUT_BYTES) if call.invocation.name == "write_stdin" else asked_patience(call)
 
 
+def needs_explaining(call: ToolCall) -> bool:
+    """Of a failed patch, Codex tells its model no more than that it failed."""
+    has_failed = call.is_answered and call.exit_code not in (0, NOT_FOUND)
+    return has_failed and call.invocation.name == file_changes.NAME
+
+
 @dataclass
 class _Terminal:
     """A command that Codex follows."""

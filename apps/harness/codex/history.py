@@ -1,5 +1,7 @@
 """Codex's conversation, as Postgres keeps it for the next Codex process."""
 
+from itertools import takewhile
+
 from apps.core.text import shorten
 from apps.harness.codex.connection import Json
 from apps.runs.content import text_of
@@ -28,15 +30,28 @@ def latest(run: Run) -> CodexHistory | None:
     return CodexHistory.objects.filter(run=run).order_by("step").last()
 
 
+def has_answered(run: Run) -> bool:
+    history = latest(run)
+    return history is not None and history.turn_id == run.active_turn_id and _ends_with_answer(history)
+
+
 def what_was_lost(run: Run, history: CodexHistory) -> str:
     """Empty if its last turn had ended in order."""
-    calls = list(
-        model_calls_of(run.id).filter(item__step__gte=history.step).order_by("item__position")[:MAX_TOLD_CALLS]
-    )
-    if not calls and history.turn_id != run.active_turn_id:
+    calls = model_calls_of(run.id).filter(item__step__gte=history.step).order_by("item__position")
+    if not (count := calls.count()) and (history.turn_id != run.active_turn_id or _ends_with_answer(history)):
         return ""
-    told = (f"- {_summary(call)}\n{shorten(text_of(call.result), MAX_RESULT_CHARS)}" for call in calls)
-    return "\n".join([RESTARTED + " These calls were made since:" * bool(calls), *told])
+    told = [f"- {_summary(call)}\n{shorten(text_of(call.result), MAX_RESULT_CHARS)}" for call in calls[:MAX_TOLD_CALLS]]
+    told += [f"- And {count - len(told):,} more."] * (count > len(told))
+    return "\n".join([RESTARTED + " These calls were made since:" * bool(count), *told])
+
+
+def _ends_with_answer(history: CodexHistory) -> bool:
+    reply = list(
+        takewhile(lambda item: item.get("role") != "user" and not item["type"].endswith("_output"), history.items[::-1])
+    )
+    return any(item.get("role") == "assistant" for item in reply) and not any(
+        item["type"].endswith("_call") for item in reply
+    )
 
 
 def _summary(call: ToolCall) -> str:

@@ -4,7 +4,6 @@ from django.db.models import Q
 
 from apps.execution.host import local_host
 from apps.execution.lease import Lease
-from apps.harness import file_changes
 from apps.harness.billing import Bill
 from apps.harness.codex import exec_server, history, settings
 from apps.harness.codex.connection import CodexEnded, Json
@@ -23,7 +22,6 @@ from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 from apps.vault.selectors import known_secrets
-from sandgate_sandbox.change_file import NOT_FOUND
 
 KEPT_AS = "codex"
 MAX_CRASHES = 2  # in one task
@@ -41,6 +39,8 @@ class CodexLoop(ModelLoop):
         return self._lease.sandboxes.kept.get(KEPT_AS)
 
     def run(self) -> None:
+        if self._session and self._session.turn_id:  # it may call a server's tool at any moment
+            self._toolbox.load()
         while True:
             try:
                 return super().run()
@@ -68,21 +68,17 @@ class CodexLoop(ModelLoop):
         self._calls.recover(writer)
         if self._session and set(self._session.waiting) - {call.id for call in self._calls.all}:
             self._end_session()  # the commit that would have stored what it asked for failed
-        self._has_answered = False
+        sent_ids = self._session.sent_ids if self._session else ()
+        run.has_unread_input |= run.item_set.filter(kind=ItemKind.USER, step=None).exclude(id__in=sent_ids).exists()
+        self._has_answered = not (self._session and self._session.turn_id) and history.has_answered(run)
 
     def _plan(self, writer: RunWriter) -> Move | None:
         session = self._session
         if session and session.wishes:
             self._judge_wishes(writer, session)
         self._advance(writer)
-        for call in self._calls.all:  # of a failed patch, Codex tells its model no more than that it failed
-            if (
-                session
-                and call.invocation.name == file_changes.NAME
-                and call.is_answered
-                and (call.note or call.exit_code not in (0, NOT_FOUND))
-            ):
-                writer.add_note(f"{call.action.summary if call.action else 'A change'}: {text_of(call.result)}")
+        for call in filter(exec_server.needs_explaining, self._calls.all if session else ()):
+            writer.add_note(f"{call.action.summary if call.action else 'A change'}: {text_of(call.result)}")
         if self._calls.is_busy or (session and any(call.is_answered for call in self._calls.all)):
             return self._attend
         is_asking = session and session.connection.model_requests
@@ -104,8 +100,8 @@ class CodexLoop(ModelLoop):
             return None
         self._mark_read(writer, list(Item.objects.filter(id__in=session.sent_ids, step=None).order_by("position")))
         session.sent_ids, session.exec_server.denials = set(), {}
-        if not session.is_compacting:
-            history.save(writer, session.connection.model_requests[0].body["input"])
+        if not (asked := session.connection.model_requests[0]).is_compaction:
+            history.save(writer, asked.body["input"])
         return self._ask_model
 
     def _begin_turn(self, writer: RunWriter) -> Move:
@@ -171,14 +167,14 @@ class CodexLoop(ModelLoop):
         asked = session.connection.model_requests[0]
         headers = {name: value for name, value in asked.headers.items() if name.startswith(PASSED_HEADERS)}
         request = Request(run.agent, "", [], [], body=(body := self._vetted(asked.body)), headers=headers)
-        recorder = (SilentRecorder if session.is_compacting else ReplyRecorder)(self._lease)
+        recorder = (SilentRecorder if asked.is_compaction else ReplyRecorder)(self._lease)
         bill = Bill(self._lease, self._budget.price, recorder, len(str(body)) // CHARS_PER_TOKEN)
         with bill.also_if_abandoned():
             reply = self._model.reply(request, recorder)
             with self._lease.writing() as writer:
                 bill.settle(writer, reply)
                 writer.run.model_heard_at = None
-                if not session.is_compacting:
+                if not asked.is_compaction:
                     _store(writer, recorder, reply, body["input"])
         session.connection.model_requests.popleft().answer(reply.response)
         return self._attend
@@ -206,9 +202,7 @@ class CodexLoop(ModelLoop):
 
 def _store(writer: RunWriter, recorder: ReplyRecorder, reply: Reply, asked: list[Json]) -> None:
     """Its calls reach the transcript as Codex carries them out."""
-    output, texts = (
-        reply.response["output"],
-        {slot: each for slot, each in reply.outputs.items() if isinstance(each, Text)},
-    )
+    output = reply.response["output"]
+    texts = {slot: each for slot, each in reply.outputs.items() if isinstance(each, Text)}
     recorder.store(writer, Reply(dict(texts)), set(), goes_on=any(item["type"].endswith("_call") for item in output))
     history.save(writer, [*asked, *output])

@@ -10,6 +10,7 @@ from apps.execution.lease import Lease
 from apps.execution.linked import Complaints
 from apps.harness.codex.connection import CodexEnded, Connection, Json, Rpc
 from apps.harness.codex.exec_server import UNKNOWN_METHOD, ExecServer
+from apps.harness.toolbox import MCP_PREFIX, MCP_PREFIX_IN_CODEX
 from apps.llm.conversation import ModelError, Note
 from apps.runs.content import Invocation, Part
 from apps.runs.models import Item, ItemKind, ToolCall
@@ -17,8 +18,6 @@ from apps.runs.models import Item, ItemKind, ToolCall
 ANSWER_SECONDS = 60
 TICK_SECONDS = 0.02
 TOOL_CALL = "item/tool/call"
-# Codex keeps this start of a name for its own MCP client.
-RESERVED, STAND_IN = "mcp__", "server__"
 
 
 class Session:
@@ -27,7 +26,7 @@ class Session:
         self.connection = Connection(codex.start(lease, home_files, complaints), complaints)
         self.options, self.exec_server = options, ExecServer()
         self.turn_id = ""  # ours, while Codex works on it
-        self.is_open = self.is_compacting = False
+        self.is_open = False
         self.wishes: list[tuple[Rpc, Invocation]] = []  # that are no tool calls yet
         self.waiting: dict[str, Rpc] = {}  # by the id of the tool call
         self.sent_ids: set[str] = set()  # of the messages that it has, and its model hasn't read
@@ -38,7 +37,10 @@ class Session:
         client = {"name": "sandgate", "version": "1"}
         self._ask(lease, "initialize", clientInfo=client, capabilities={"experimentalApi": True})
         self.connection.app.send(method="initialized")
-        tools = [tool | {"name": _renamed(tool["name"], RESERVED, STAND_IN)} for tool in self.options["dynamicTools"]]
+        tools = [
+            tool | {"name": _renamed(tool["name"], MCP_PREFIX, MCP_PREFIX_IN_CODEX)}
+            for tool in self.options["dynamicTools"]
+        ]
         self._thread_id = self._ask(lease, "thread/start", **self.options | {"dynamicTools": tools})["thread"]["id"]
         if history:
             self._ask(lease, "thread/inject_items", threadId=self._thread_id, items=history)
@@ -81,7 +83,7 @@ class Session:
         if rpc.method == TOOL_CALL:
             return Invocation.from_model(
                 params.get("callId") or new_id("codex"),
-                _renamed(params["tool"], STAND_IN, RESERVED),
+                _renamed(params["tool"], MCP_PREFIX_IN_CODEX, MCP_PREFIX),
                 params["arguments"],
             )
         if rpc.method in ("item/commandExecution/requestApproval", "item/fileChange/requestApproval"):
@@ -89,8 +91,6 @@ class Session:
             rpc.answer(decision="accept")  # that only lets it ask the exec server, where the gate is
         elif rpc.id is not None:
             rpc.refuse("Nobody can answer this here. Ask in a message instead.", UNKNOWN_METHOD)
-        elif rpc.method in ("item/started", "item/completed") and params["item"]["type"] == "contextCompaction":
-            self.is_compacting = rpc.method == "item/started"
         elif rpc.method == "turn/completed":
             self.turn_id, self._ended_id = "", params["turn"]["id"]
             if error := params["turn"].get("error"):

@@ -5,6 +5,7 @@ import shlex
 from typing import Any
 
 from apps.core.paths import WORKSPACE
+from apps.harness.compaction import FULL_SHARE
 from apps.harness.prompt import rules_for
 from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode
@@ -39,6 +40,7 @@ stream_idle_timeout_ms = 31536000000
 [features]
 {features}
 """
+CONTEXT = "model_context_window = {}\nmodel_auto_compact_token_limit = {}"
 # Its exec server is us, at the only address that it can reach.
 ENVIRONMENTS = """\
 default = "sandgate"
@@ -57,7 +59,7 @@ def home_files(run: Run, context_tokens: int | None) -> dict[str, str]:
         host=host,
         port=port,
         is_online=json.dumps(run.environment.network.access != "disabled"),
-        context=f"model_context_window = {context_tokens}" if context_tokens else "",
+        context=CONTEXT.format(context_tokens, int(context_tokens * FULL_SHARE)) if context_tokens else "",
         features="\n".join(f"{name} = false" for name in FEATURES_OFF),
     )
     return {"config.toml": config, "environments.toml": ENVIRONMENTS.format(host=host, port=port)}

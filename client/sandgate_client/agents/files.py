@@ -50,7 +50,7 @@ class Files(BaseSandboxSession):
     async def mkdir(self, path: Path | str, *, parents: bool = False, user: Any = None) -> None:
         try:
             await self._fetch("/files", path)  # the SDK makes a file's folder before each write, and that could ask
-        except WorkspaceReadNotFoundError:
+        except (WorkspaceReadNotFoundError, WorkspaceArchiveReadError):
             await self._change("make_folder", path)
 
     async def rm(self, path: Path | str, *, recursive: bool = False, user: Any = None) -> None:
