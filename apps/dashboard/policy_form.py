@@ -155,7 +155,7 @@ def as_typed(policy: Policy) -> dict[str, Any]:
         "protected_paths": policy.protected_paths,
         "allow": [f"{entry}  # {whys[entry]}" if entry in whys else entry for entry in network.allow],
         "deny": network.deny,
-        "tools": [rule.as_line(name) for name, rule in policy.tools.items()],
+        "tools": [rule.as_line(name) for name, rule in sorted(policy.tools.items())],
         "hosts": [f"{name} {address}" for name, address in network.hosts.items()],
     }
     return {

@@ -128,7 +128,7 @@ class Policy(BaseModel):
             *(f"network.allow: {entry}{whys.get(entry, '')}" for entry in network.allow),
             *(f"network.deny: {entry}" for entry in network.deny),
             *(f"network.hosts: {name} {address}" for name, address in network.hosts.items()),
-            *(f"tools: {rule.as_line(name)}" for name, rule in self.tools.items()),
+            *(f"tools: {rule.as_line(name)}" for name, rule in sorted(self.tools.items())),
             *(f"rules: {line}" for line in rules),
         ]
 
