@@ -30,11 +30,12 @@ bench: supported
 	$(BIN)/python -m tests.benchmarks.trace
 
 # Needs uv. The lock files hold names and versions only, so they work with any package index.
-LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock:
-	$(LOCK) --group test --output-file requirements/test.lock
-	$(LOCK) --group run --constraint requirements/test.lock --output-file requirements/run.lock
-	$(LOCK) --group bench --constraint requirements/test.lock --output-file requirements/bench.lock
+	$(LOCK) pyproject.toml --group test --output-file requirements/test.lock
+	$(LOCK) pyproject.toml --group run --constraint requirements/test.lock --output-file requirements/run.lock
+	$(LOCK) pyproject.toml --group bench --constraint requirements/test.lock --output-file requirements/bench.lock
+	$(LOCK) --group providers --output-file requirements/providers.lock
 	cd requirements/node && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 
 supported:
