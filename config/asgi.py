@@ -1,8 +1,9 @@
 import os
 import warnings
 
-from channels.routing import ProtocolTypeRouter
+from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
+from django.urls import path, re_path
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 # WhiteNoise reads our few small static files synchronously.
@@ -10,14 +11,16 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 django_application = get_asgi_application()
 
 from apps.agents_api.streams import EventStreams  # noqa: E402  (these need Django to be set up)
+from apps.control_api.executor_socket import ExecutorSocket  # noqa: E402
 from apps.core.request_limits import RequestLimits  # noqa: E402
 from apps.dashboard.sockets import socket_application  # noqa: E402
 from apps.launcher.liveness import Liveness  # noqa: E402
 from apps.previews.front import Previews  # noqa: E402
 from apps.sealing.key_server import KeyServer  # noqa: E402
 
+sockets = URLRouter([path("executor/<str:run_id>/", ExecutorSocket.as_asgi()), re_path("", socket_application)])
 application = Previews(
     ProtocolTypeRouter(
-        {"http": Liveness(KeyServer(RequestLimits(EventStreams(django_application)))), "websocket": socket_application}
+        {"http": Liveness(KeyServer(RequestLimits(EventStreams(django_application)))), "websocket": sockets}
     )
 )

@@ -2,6 +2,7 @@
 
 import gc
 import ssl
+import sys
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -79,6 +80,13 @@ LEASE_SECONDS = positive_number("SANDGATE_LEASE_SECONDS", 30)
 WORKER_THREADS = positive_number("SANDGATE_WORKER_THREADS", 32)
 SANDBOX_MEMORY_BYTES = positive_number("SANDGATE_MEMORY_MB", 2048) * 2**20
 SANDBOX_PROCESSES = positive_number("SANDGATE_PROCESSES", 512)
+DOCKER_HOST = env.str("DOCKER_HOST", "") or "unix:///var/run/docker.sock"
+GUEST_DIR = Path(env.str("SANDGATE_GUEST_DIR", "") or DATA.root / "guest").resolve()
+MICROVM_ACCELERATOR = env.str("SANDGATE_MICROVM_ACCELERATOR", "") or "auto"
+if MICROVM_ACCELERATOR not in ("auto", "kvm", "tcg"):
+    raise ImproperlyConfigured(f"SANDGATE_MICROVM_ACCELERATOR must be auto, kvm or tcg, not {MICROVM_ACCELERATOR!r}.")
+PROVIDERS_PYTHON = env.str("SANDGATE_PROVIDERS_PYTHON", "") or sys.executable
+REMOTE_SECONDS = positive_number("SANDGATE_REMOTE_SECONDS", 300)
 COMMAND_SECONDS = positive_number("SANDGATE_COMMAND_SECONDS", 3600)
 TOOL_SECONDS = positive_number("SANDGATE_TOOL_SECONDS", 300)
 COMMAND_OUTPUT_BYTES = positive_number("SANDGATE_COMMAND_OUTPUT_MB", 8) * 2**20
@@ -107,6 +115,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 INSTALLED_APPS = [
     "apps.launcher",
     "apps.dashboard",
+    "apps.proving",
     "apps.compliance",
     "apps.operations",
     "apps.backups",
@@ -115,6 +124,7 @@ INSTALLED_APPS = [
     "apps.notifications",
     "apps.approvals",
     "apps.llm",
+    "apps.backends",
     "apps.runs",
     "apps.budgets",
     "apps.environments",
@@ -207,7 +217,8 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULE = {
-    task: {"task": task, "schedule": 2, "options": {"queue": "sweeps", "expires": 4}} for task in ("sweep", "comply")
+    task: {"task": task, "schedule": 2, "options": {"queue": "sweeps", "expires": 4}}
+    for task in ("sweep", "comply", "prove")
 }
 
 # People

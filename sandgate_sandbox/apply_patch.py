@@ -7,6 +7,7 @@ import shutil
 import sys
 
 from sandgate_sandbox.patch import FileChange, PatchError, apply_hunks, parse
+from sandgate_sandbox.places import ROOT_FLAG, absolute
 
 
 class Edit:
@@ -37,7 +38,7 @@ class Edit:
         self.summary.append(f"M {change.move_to or change.path}")
 
     def vet(self, name: str) -> str:
-        path = os.path.abspath(name)
+        path = absolute(name)
         # A reviewer approved these paths, and a link would send the write to another one.
         if not self.follow_links and os.path.realpath(path) != path:
             raise PatchError(f"{name} leads through a symbolic link; name the real path")
@@ -69,7 +70,7 @@ class Edit:
 
 def main() -> None:
     edit = Edit(follow_links="--no-links" not in sys.argv)
-    given = [argument for argument in sys.argv[1:] if argument != "--no-links"]
+    given = [argument for argument in sys.argv[1:] if not argument.startswith(("--no-links", ROOT_FLAG))]
     try:
         for change in parse(given[0] if given else sys.stdin.read()):
             edit.plan(change)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import platform
-import shlex
 import socket
 import subprocess
 import tempfile
@@ -13,31 +13,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandgate_sandbox import seccomp
+from sandgate_sandbox import seccomp, shipped
+from sandgate_sandbox.errors import SandboxError
+from sandgate_sandbox.places import CODE, HOME
 
-HOME = "/home/agent"
-CODE = "/run/sandgate"
-NODE_PRELOAD = f"{CODE}/node_proxy.cjs"
-SHIPPED_MODULES = ("__init__", "frames", "freezer", "processes", "supervisor", "patch", "apply_patch", "change_file")
+SUPERVISOR_MODULES = ("__init__", "first_process", "frames", "freezer", "places", "processes", "shipped", "supervisor")
+PATCH_MODULES = ("apply_patch", "change_file", "patch")
 PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3")
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Programs under /usr don't start without these. They are links and indexes, not settings.
 SYSTEM_INDEXES = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/protocols", "/etc/services")
-ETC = {
-    "passwd": f"agent:x:1000:1000:Agent:{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-    "group": "agent:x:1000:\nnogroup:x:65534:\n",
-    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-    "gitconfig": "[user]\nname = Sandgate agent\nemail = agent@sandgate.invalid\n[init]\ndefaultBranch = main\n",
-}
 ISOLATION = (
     "--unshare-all --unshare-user --disable-userns --cap-drop ALL --new-session --die-with-parent"
     " --as-pid-1 --uid 1000 --gid 1000 --hostname sandbox"
 )
 
 
-class LaunchError(Exception):
-    pass
+SCRATCH_BYTES = 512 * 2**20
 
 
 @dataclass(frozen=True)
@@ -66,13 +58,11 @@ class Launched:
     info_fd: int  # bubblewrap writes JSON here that names the first process
 
 
-def python_command(module: str) -> list[str]:
-    """The command that runs one of this package's modules inside a sandbox."""
+def system_python() -> str:
     for python in PYTHONS:
         if os.path.realpath(python).startswith("/usr/") and os.access(python, os.X_OK):
-            code = f"import sys; sys.path.append({CODE!r}); from {__package__}.{module} import main; main()"
-            return [python, "-I", "-S", "-B", "-X", "utf8", "-c", code]
-    raise LaunchError("the sandbox needs the system's Python 3 in /usr/bin; install the package python3")
+            return python
+    raise SandboxError("the sandbox needs the system's Python 3 in /usr/bin; install the package python3")
 
 
 def launch(
@@ -81,13 +71,13 @@ def launch(
     mounts: Sequence[Mount],
     files: Mapping[str, bytes],
     user: User | None,
-    scratch_bytes: int,
     silence_limit: float,
+    devices: Sequence[str] = (),
 ) -> Launched:
     """The sandbox dies with the calling thread, so call this from one that lives long enough."""
     if platform.machine() not in seccomp.MACHINES:
-        raise LaunchError(f"there is no seccomp filter for {platform.machine()}")
-    supervisor = [*python_command("supervisor"), str(silence_limit)]
+        raise SandboxError(f"there is no seccomp filter for {platform.machine()}")
+    supervisor = [*shipped.module_command(system_python(), "first_process"), str(silence_limit)]
     with contextlib.ExitStack() as ours_until_started, contextlib.ExitStack() as theirs:
         passed = [mount.source_fd for mount in mounts if mount.overlay is None]  # bubblewrap closes only those
 
@@ -105,7 +95,8 @@ def launch(
         ours_until_started.callback(os.close, info_fd)
         arguments = [*ISOLATION.split(), "--info-fd", hand_over(info_writer)]
         arguments += ["--seccomp", data(seccomp.program(platform.machine()))]
-        arguments += _system_mounts(scratch_bytes)
+        arguments += _system_mounts()
+        arguments += [word for device in devices for word in ("--dev-bind", device, device)]
         for path, content in {**_generated_files(), **files}.items():
             arguments += ["--perms", "0755" if content.startswith(b"#!") else "0644", "--file", data(content), path]
         for mount in mounts:
@@ -128,7 +119,7 @@ def launch(
             # Started by root, --uid only renames root. The real uid has to change first.
             user=user.uid if user else None,
             group=user.gid if user else None,
-            extra_groups=[user.run_gid] if user else None,
+            extra_groups=[user.run_gid, *filter(None, (os.stat(each).st_gid for each in devices))] if user else None,
         )
         ours_until_started.pop_all()
     return Launched(process, channel, handout, info_fd)
@@ -141,7 +132,7 @@ def _mount_arguments(mount: Mount) -> list[str]:
     return ["--overlay-src", os.readlink(f"/proc/self/fd/{mount.source_fd}"), *changes, mount.target]
 
 
-def _system_mounts(scratch_bytes: int) -> list[str]:
+def _system_mounts() -> list[str]:
     arguments = []
     for folder in map(Path, SYSTEM_FOLDERS):
         if folder.is_symlink():
@@ -152,15 +143,14 @@ def _system_mounts(scratch_bytes: int) -> list[str]:
         arguments += ["--ro-bind-try", path, path]
     arguments += ["--proc", "/proc", "--dev", "/dev"]
     for scratch in ("/tmp", "/dev/shm", HOME):
-        arguments += ["--size", str(scratch_bytes), "--tmpfs", scratch]
+        arguments += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
     return arguments
 
 
 def _generated_files() -> dict[str, bytes]:
-    files = {f"/etc/{name}": content.encode() for name, content in ETC.items()}
-    for module in SHIPPED_MODULES:
-        files[f"{CODE}/{__package__}/{module}.py"] = Path(__file__).with_name(f"{module}.py").read_bytes()
-    files[NODE_PRELOAD] = Path(__file__).with_name("node_proxy.cjs").read_bytes()
-    # Models trained on Codex also call it from the shell. There it is a command like any other.
-    files[f"{CODE}/bin/apply_patch"] = f'#!/bin/sh\nexec {shlex.join(python_command("apply_patch"))} "$@"\n'.encode()
-    return files
+    code = shipped.code_files(system_python(), (*SUPERVISOR_MODULES, *PATCH_MODULES))
+    return {**shipped.etc_files(), **{f"{CODE}/{name}": content for name, content in code.items()}}
+
+
+def first_pid(info: bytes) -> int:
+    return int(json.loads(info)["child-pid"])

@@ -9,6 +9,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from sandgate_sandbox.places import absolute
+
 NOT_FOUND, EXISTS = errno.ENOENT, errno.EEXIST  # as exit codes. Any other failure is 1
 REVIEWED = "SANDGATE_REVIEWED"
 FILE_MODES = {"write": "wb", "create": "xb", "append": "ab"}
@@ -16,7 +18,7 @@ FILE_MODES = {"write": "wb", "create": "xb", "append": "ab"}
 
 def vetted(path: str, *, is_followed: bool = True) -> str:
     """A reviewer approved this path, and a link would send the change to another one."""
-    path = os.path.abspath(path)
+    path = absolute(path)
     reached = path if is_followed else os.path.dirname(path)
     if "--no-links" in sys.argv and os.path.realpath(reached) != reached:
         raise OSError(errno.ELOOP, "It leads through a symbolic link; name the real path", path)

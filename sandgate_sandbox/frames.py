@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import socket
 import struct
 
 LENGTHS = struct.Struct("!II")
@@ -48,3 +49,20 @@ def _parse_header(text: bytearray) -> dict:
     if not isinstance(header, dict):
         raise FrameError("the frame's header is not an object")
     return header
+
+
+def read(source: socket.socket) -> tuple[dict, bytes]:
+    """Exactly one frame, and no byte after it."""
+    sizes = LENGTHS.unpack(_exactly(source, LENGTHS.size))
+    if max(sizes) > MAX_PART_BYTES:
+        raise FrameError("the frame is too large")
+    return _parse_header(_exactly(source, sizes[0])), bytes(_exactly(source, sizes[1]))
+
+
+def _exactly(source: socket.socket, size: int) -> bytearray:
+    data = bytearray()
+    while len(data) < size:
+        if not (piece := source.recv(size - len(data))):
+            raise FrameError("the stream ended inside a frame")
+        data += piece
+    return data

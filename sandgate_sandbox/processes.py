@@ -30,13 +30,13 @@ def family_of(leader: int) -> set[int]:
     return family
 
 
-def listing(handles: dict[int, int]) -> list[dict]:
+def listing(handles: dict[int, int], most: int = MAX_LISTED) -> list[dict]:
     """`handles` has the commands' ids by their first process."""
     found: list[dict] = []
     ticks, page = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
     for pid, fields in _statuses():
         with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-            if fields[0] != b"Z" and len(found) < MAX_LISTED:
+            if fields[0] != b"Z" and len(found) < most:
                 found.append(
                     {
                         "pid": pid,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import socket
 import struct
@@ -9,6 +10,7 @@ import struct
 LOAD, JUMP_IF_EQUAL, JUMP_IF_AT_LEAST, JUMP_IF_ANY_BIT, RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 ALLOW, KILL, FAIL_WITH = 0x7FFF0000, 0x80000000, 0x00050000
 NUMBER, ARCHITECTURE, FIRST_ARGUMENT, SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in seccomp_data
+PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, MODE_FILTER = 22, 38, 2
 X32_BIT = 0x40000000
 CLONE_NEWUSER = 0x10000000
 TIOCSTI, TIOCLINUX = 0x5412, 0x541C
@@ -95,3 +97,12 @@ def _return(action: int) -> Instruction:
 
 def _when(test: int, value: int, body: list[Instruction]) -> list[Instruction]:
     return [(test, 0, len(body), value), *body]
+
+
+def install(machine: str) -> None:
+    """In this process and all that it starts, where bubblewrap isn't there to do it."""
+    code = ctypes.create_string_buffer(text := program(machine))
+    description = ctypes.create_string_buffer(struct.pack("HP", len(text) // 8, ctypes.addressof(code)))
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.prctl(PR_SET_SECCOMP, MODE_FILTER, description, 0, 0):
+        raise OSError(ctypes.get_errno(), "The seccomp filter could not be installed")

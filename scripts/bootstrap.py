@@ -18,7 +18,8 @@ PYTHON = VENV / "bin" / "python"
 def install_python_packages(group: str) -> None:
     lock = ROOT / "requirements" / f"{group}.lock"
     stamp = VENV / f"installed-{group}"
-    wanted = hashlib.sha256(lock.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    inputs = (lock, ROOT / "pyproject.toml", ROOT / "client" / "pyproject.toml")
+    wanted = hashlib.sha256(b"".join(map(Path.read_bytes, inputs)) + bytes(ROOT)).hexdigest()
     if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
         return
     if not (PYTHON.exists() and (VENV / "bin" / "pip").exists()):

@@ -6,6 +6,7 @@ from django.db import connection
 
 from tests.support.browser import Windows, chromium
 from tests.support.cast import Cast
+from tests.support.engine import GUEST, PROVIDERS_PYTHON, Engine
 from tests.support.identity_provider import IdentityProvider
 from tests.support.installation import Installation, logged_errors
 from tests.support.model_server import ModelServer
@@ -47,7 +48,18 @@ def mail(mail_server):
 
 
 @pytest.fixture(scope="session")
-def server(model, upstream_server, django_db_blocker):
+def idle_engine():
+    yield (engine := Engine())
+    engine.stop()
+
+
+@pytest.fixture
+def engine(idle_engine):
+    return idle_engine.start()
+
+
+@pytest.fixture(scope="session")
+def server(model, upstream_server, idle_engine, django_db_blocker):
     """The installation that most tests share. Those that break or restart one start their own."""
     environment = {
         "SANDGATE_MODEL_BASE_URL": model.url,
@@ -55,6 +67,10 @@ def server(model, upstream_server, django_db_blocker):
         "SANDGATE_EXTRA_CA_FILE": str(upstream_server.ca_file),
         "SANDGATE_METRICS_TOKEN": "the-metrics-token",
         "SANDGATE_REGION": settings.REGION,
+        "DOCKER_HOST": idle_engine.url,
+        "SANDGATE_GUEST_DIR": str(GUEST),
+        "SANDGATE_MICROVM_ACCELERATOR": "tcg",
+        "SANDGATE_PROVIDERS_PYTHON": str(PROVIDERS_PYTHON),
         "SANDGATE_REHEARSAL_SECONDS": "5",
         "SANDGATE_AUTO_REVIEW_SECONDS": "5",
         **IdentityProvider().settings,

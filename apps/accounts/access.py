@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.db.models import QuerySet
 
-from apps.accounts.models import Membership, Project, Role, User
+from apps.accounts.models import CHECKS, Membership, Project, Role, User
 from apps.audit.models import Entry
 from apps.core.errors import Forbidden, NotFound
 
@@ -42,6 +42,10 @@ def access_of(user: User, *, only_project_id: str | None = None) -> Access:
     if only_project_id:
         memberships = memberships.filter(project_id=only_project_id)
     return Access(user, {id: frozenset(roles) for id, roles in memberships.values_list("project_id", "roles")})
+
+
+def real_projects() -> QuerySet[Project]:
+    return Project.objects.exclude(slug=CHECKS)
 
 
 def people() -> QuerySet[User]:

@@ -16,6 +16,9 @@ class Role(models.TextChoices):
     ADMIN = "admin"
 
 
+CHECKS = "_checks"  # the project and the account that check backends. Nobody can choose such a name
+
+
 class Project(Identified):
     id_prefix = "proj"
 

@@ -142,7 +142,8 @@ class SessionAgent(Agent):
 class Options(Body):
     """Sandgate's own."""
 
-    backend: Literal["bubblewrap"] | None = None
+    backend: str | None = Field(None, max_length=30)
+    image: str | None = Field(None, max_length=300)
     harness: Harness | None = None
     sandbox_mode: SandboxMode | None = None
     approval_policy: ApprovalPolicy | None = None

@@ -32,12 +32,6 @@ def _base64(value: object) -> bytes:
         raise ValueError("this is not base64") from None
 
 
-def _no_system_packages(packages: object) -> object:
-    if packages:
-        raise ValueError("the bubblewrap backend can't install system packages; install them on the server")
-    return packages
-
-
 FilePath = Annotated[str, AfterValidator(_not_a_folder), AfterValidator(workspace_path)]
 Base64 = Annotated[bytes, BeforeValidator(_base64)]
 
@@ -115,7 +109,7 @@ class Network(RunNetwork, Body):
 class Packages(Body):
     python: PackageList | None = None
     npm: PackageList | None = None
-    system: Annotated[Any, AfterValidator(_no_system_packages)] = None
+    system: PackageList | None = None
 
 
 class EnvironmentFields(Body):
@@ -140,12 +134,19 @@ class HostedEnvironment(EnvironmentFields):
     container_size: ContainerSize | None = None
 
 
+class SelfHostedEnvironment(Body):
+    type: Literal["self_hosted"]
+    workspace_directory: str = Field(max_length=4096, pattern=r"^(/|[A-Za-z]:[/\\])[^\x00-\x1f]*$")
+    capability_directories: Unsupported = None
+
+
 Environment = Annotated[
     Annotated[NoEnvironment, Tag("<none>")]
     | Annotated[HostedEnvironment, Tag("<openai_hosted>")]
-    | Annotated[HostedEnvironment, Tag("<hosted>")],
+    | Annotated[HostedEnvironment, Tag("<hosted>")]
+    | Annotated[SelfHostedEnvironment, Tag("<self_hosted>")],
     BY_TYPE,
-    only_type("none", "openai_hosted", "hosted"),
+    only_type("none", "openai_hosted", "hosted", "self_hosted"),
 ]
 
 
@@ -173,7 +174,10 @@ def given(access: Access, body: EnvironmentFields, manifest: Manifest | None, *,
             ],
         ),
         "network": ("network", RunNetwork(**dict(body.network or RunNetwork()))),
-        "packages": ("packages", shapes.Packages(python=packages.python or [], npm=packages.npm or [])),
+        "packages": (
+            "packages",
+            shapes.Packages(python=packages.python or [], npm=packages.npm or [], system=packages.system or []),
+        ),
     }
     named = {name for name in body.model_fields_set if null_resets or getattr(body, name) is not None}
     found = dict(meanings[name] for name in meanings if name in named or (name == "files" and files))

@@ -79,10 +79,13 @@ def delete_template(request: TokenRequest, template_id: str) -> Json:
 @router.get(ENVIRONMENT)
 def retrieve_environment(request: TokenRequest, environment_id: str) -> Json:
     run = _run_with(request.auth, environment_id)
-    facts = {"id": environment_id, "object": "agent.environment", "type": "openai_hosted"}
+    facts = {"id": environment_id, "object": "agent.environment", "type": resources.environment_type(run)}
+    has_ended = run.environment_state in (EnvironmentState.FAILED, EnvironmentState.EXPIRED)
     return {
         **facts,
-        "status": STATUS.get(run.environment_state, "pending"),
+        "status": run.link_state
+        if run.is_self_hosted and not has_ended
+        else STATUS.get(run.environment_state, "pending"),
         **resources.environment_fields(run.environment),
     }
 

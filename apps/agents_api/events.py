@@ -22,6 +22,7 @@ ENVIRONMENT_EVENTS = (
     EventKind.ENVIRONMENT_FAILED,
     EventKind.ENVIRONMENT_SUSPENDED,
     EventKind.ENVIRONMENT_CONNECTED,
+    EventKind.ENVIRONMENT_DISCONNECTED,
     EventKind.ENVIRONMENT_EXPIRED,
 )
 TURN_EVENTS = (EventKind.TURN_CREATED, EventKind.TURN_STARTED, EventKind.TURN_ENDED)
@@ -125,5 +126,10 @@ def _turn_event(event: Event, turn: Json) -> Json:
 
 def _environment_event(run: Run, status: str) -> Json:
     error = {"type": "environment_error", "code": "setup_failed", "message": run.error} if status == "failed" else None
-    state = {"id": resources.environment_id(run.id), "type": "openai_hosted", "status": status, "error": error}
+    state = {
+        "id": resources.environment_id(run.id),
+        "type": resources.environment_type(run),
+        "status": status,
+        "error": error,
+    }
     return {"type": f"{PREFIX}environment.{status}", "environment": state}

@@ -5,7 +5,13 @@ from typing import Any
 
 from apps.accounts.access import Access
 from apps.agents_api import bodies
-from apps.agents_api.environment_bodies import HostedEnvironment, NoEnvironment, given
+from apps.agents_api.environment_bodies import (
+    EnvironmentFields,
+    HostedEnvironment,
+    NoEnvironment,
+    SelfHostedEnvironment,
+    given,
+)
 from apps.agents_api.tool_bodies import meaning_of
 from apps.core.errors import BadRequest
 from apps.environments.templates import based_on, get_template
@@ -43,6 +49,9 @@ def new_run(access: Access, body: bodies.NewSession) -> NewRun:
         approval_policy=options.approval_policy,
         container_size=getattr(body.environment or saved.default_environment, "container_size", None),
         persistence=options.persistence,
+        backend=options.backend or "",
+        image=options.image or "",
+        workspace_directory=getattr(body.environment or saved.default_environment, "workspace_directory", ""),
         spend_limit_cents=body.spend_control.limit if body.spend_control else None,
         expiry_minutes=body.expires_after.minutes if body.expires_after else None,
     )
@@ -117,7 +126,9 @@ def agent_of(agent: bodies.Agent, param: str = "") -> AgentConfig:
 
 
 def environment_of(
-    access: Access, environment: NoEnvironment | HostedEnvironment | None, options: bodies.Options
+    access: Access,
+    environment: NoEnvironment | HostedEnvironment | SelfHostedEnvironment | None,
+    options: bodies.Options,
 ) -> NewEnvironment | None:
     if environment is None:
         raise BadRequest("'environment' is required.", param="environment")
@@ -125,6 +136,8 @@ def environment_of(
         if options.workspace:
             raise BadRequest("The environment 'none' has no workspace.", param="sandgate.workspace")
         return None
+    if isinstance(environment, SelfHostedEnvironment):
+        return based_on(None, given(access, EnvironmentFields(), options.workspace))
     template_id = environment.environment_template_id
     template = None if template_id is None else get_template(access, template_id)
     return based_on(template, given(access, environment, options.workspace))

@@ -7,6 +7,7 @@ from typing import Any
 from apps.budgets.prices import MICROS_IN_A_CENT
 from apps.core.text import decode
 from apps.environments.shapes import EnvironmentConfig, InputFile
+from apps.execution.executors.credentials import remote_url
 from apps.policy.actions import ActionKind
 from apps.runs.content import AgentConfig, McpServer, Part, text_of
 from apps.runs.models import Artifact, CallStatus, Item, ItemKind, Metered, Run, RunState, ToolCall, Turn, TurnStatus
@@ -32,6 +33,10 @@ def environment_id(run_id: str) -> str:
     return run_id.replace("run_", "env_", 1)
 
 
+def environment_type(run: Run) -> str:
+    return "self_hosted" if run.is_self_hosted else "openai_hosted"
+
+
 def session(run: Run, status: str | None = None) -> Json:
     """`status` is for an event, which tells of a moment that may have passed."""
     state = RunState.IDLE if run.is_active and not run.active_turn_id else RunState(run.state)  # setup needs no turn
@@ -40,6 +45,7 @@ def session(run: Run, status: str | None = None) -> Json:
     status = "budget_reached" if status == "idle" and run.has_reached_budget and not is_past else status
     error = f"Stopped by {run.stop.actor}: {run.stop.reason}" if run.stop else run.error
     waiting = pending_function_calls(run.id) if status == "requires_action" else []
+    connecting = {"type": "environment_connection", "environment_id": environment_id(run.id)}
     return {
         "id": run.id,
         "object": "agent.session",
@@ -48,7 +54,10 @@ def session(run: Run, status: str | None = None) -> Json:
         "agent": {"id": agent_id(run), **agent_fields(run.agent)},
         "environment": _environment(run),
         "metadata": run.metadata,
-        "required_actions": [{"type": "function_call", **_function_call(call)} for call in waiting],
+        "required_actions": [
+            *({"type": "function_call", **_function_call(call)} for call in waiting),
+            *[connecting] * (status == "requires_action" and run.awaits_executor),
+        ],
         "created_at": seconds(run.created_at),
         "last_active_at": seconds(run.active_at if run.active_turn_id else run.used_at),
         "usage": usage(run),
@@ -64,6 +73,8 @@ def session(run: Run, status: str | None = None) -> Json:
         "sandgate": {
             "url": run.url,
             "harness": run.harness,
+            "backend": run.backend if run.has_sandbox else None,
+            "waivers": run.waivers,
             "sandbox_mode": run.sandbox_mode,
             "approval_policy": run.approval_policy,
             "policy_version": run.policy_version,
@@ -238,6 +249,14 @@ def _server(server: McpServer, with_headers: bool) -> Json:
 def _environment(run: Run) -> Json:
     if not run.has_sandbox:
         return {"type": "none"}
+    if run.is_self_hosted:
+        return {
+            "type": "self_hosted",
+            "id": environment_id(run.id),
+            "remote_url": remote_url(run.id),
+            "workspace_directory": run.environment.workspace_directory,
+            "capability_directories": [],
+        }
     return {
         "type": "openai_hosted",
         "id": environment_id(run.id),
@@ -251,7 +270,7 @@ def environment_fields(environment: EnvironmentConfig) -> Json:
     return {
         "files": [_input_file("file_id" if file.file_id else "inline", file) for file in environment.files],
         "network": environment.network.model_dump(),
-        "packages": {**environment.packages.model_dump(), "system": []},
+        "packages": environment.packages.model_dump(),
         "capability_directories": [],
         "plugins": [],
         "skills": [],

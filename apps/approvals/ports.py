@@ -8,13 +8,14 @@ from apps.accounts.models import Role
 from apps.approvals import gate
 from apps.approvals.decisions import cancel_pending
 from apps.approvals.models import Preview
+from apps.backends.catalog import KINDS, Control
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.policy.actions import Action, ActionKind
 from apps.policy.rulings import Verdict
 from apps.runs.models import HALTED_STATES, EventKind, ItemKind, Run
 from apps.runs.selectors import is_owner, require_owner
 from apps.runs.writer import writing
-from sandgate_sandbox.supervisor import PROXY_ADDRESS
+from sandgate_sandbox.places import PROXY_ADDRESS
 
 DEFAULT_MINUTES, MAX_MINUTES = 60, 24 * 60
 MAX_LIVE = 10
@@ -36,6 +37,8 @@ def request_port(*, access: Access, run: Run, port: int, minutes: int = DEFAULT_
     require_owner(access, run)
     if not settings.PREVIEW_URL:
         raise Conflict(NO_DOMAIN)
+    if lack := KINDS[run.backend].lacks.get(Control.PORTS):
+        raise Conflict(f"The backend {run.backend} has no ports. {lack}")
     if port == PROXY_ADDRESS[1]:
         raise BadRequest("That port is the sandbox's proxy.", param="port")
     with writing(run.id) as writer:

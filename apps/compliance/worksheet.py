@@ -8,6 +8,8 @@ from django.utils import timezone
 from apps.accounts.access import people_with
 from apps.accounts.models import Membership, Project, Role
 from apps.audit.models import Entry
+from apps.backends.models import Waiver
+from apps.backends.selectors import backends_of
 from apps.budgets.limits import Limits
 from apps.compliance.documents import Owners, Retention
 from apps.compliance.models import Hold
@@ -87,6 +89,8 @@ def _controls(project: Project) -> dict[str, str]:
     network = policy.network
     starters = project.memberships.filter(roles__overlap=[Role.MEMBER, Role.ADMIN], user__is_active=True).count()
     reviewers, operators = (people_with(role, project.id).count() for role in (Role.REVIEWER, Role.OPERATOR))
+    backends = ", ".join(name for name, each in backends_of(project.id).items() if each.is_on)
+    waivers = Waiver.objects.filter(project=project).count()
     return {
         "starting_runs": f"Accounts that may: {starters}. Runs at once: {limits.concurrent_runs or 'no limit'}.",
         "tools": f"Approval policy: {policy.approval_policy}. Command rules: {policy.rules.count('prefix_rule(')}.",
@@ -97,7 +101,10 @@ def _controls(project: Project) -> dict[str, str]:
             f"Allowed hosts: {len(network.allow)}. Denied: {len(network.deny)}. Any other: {network.unlisted}. "
             f"Credentials: {Credential.objects.filter(vault__project=project).count()}."
         ),
-        "isolation": f"Sandbox: bubblewrap, {policy.sandbox_mode}. Mountable folders: {project.folder_roots.count()}.",
+        "isolation": (
+            f"Backends: {backends}. Waivers: {waivers}. Mode: {policy.sandbox_mode}. "
+            f"Mountable folders: {project.folder_roots.count()}."
+        ),
         "outputs_and_retention": (
             f"Artifact review: {'on' if policy.artifact_review else 'off'}. "
             f"A run is kept: {Retention.of(project.id).spoken.lower()}. "

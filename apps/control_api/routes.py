@@ -6,6 +6,7 @@ from apps.accounts.tokens import BearerToken, TokenRequest
 from apps.control_api import (
     approval_routes,
     audit_routes,
+    backend_routes,
     budget_routes,
     call_routes,
     compliance_routes,
@@ -37,6 +38,7 @@ api = make_api(auth=BearerToken(), urls_namespace="control_api", title="Sandgate
 for routes in (
     approval_routes,
     audit_routes,
+    backend_routes,
     budget_routes,
     compliance_routes,
     document_routes,

@@ -2,9 +2,11 @@
 
 from pathlib import PurePosixPath
 
-WORKSPACE = "/workspace"
+from sandgate_sandbox.places import INSTALLED, WORKSPACE
+
+__all__ = ["INSTALLED", "WORKSPACE"]
+
 OUTPUTS = f"{WORKSPACE}/outputs"
-INSTALLED = "/opt/env"
 
 
 def workspace_path(path: str) -> str:

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from apps.core.addresses import is_web_address
@@ -31,12 +32,14 @@ class Registries:
     # pip's default index keeps its files on another host.
     file_hosts: dict[Destination, Destination]
 
-    def destinations(self, environment: EnvironmentConfig) -> frozenset[Destination]:
+    def destinations(self, environment: EnvironmentConfig, mirrors: Sequence[str] = ()) -> frozenset[Destination]:
         """What `setup_network: registries` lets this environment's setup reach."""
         chosen = self.variables | {name.upper(): value for name, value in environment.variables.items()}
         urls = [url for name in (PIP_INDEX, PIP_EXTRA, NPM_REGISTRY) for url in chosen.get(name, "").split()]
         found = set()
-        for url in filter(is_web_address, [*urls, *(repository.url for repository in environment.repositories)]):
+        for url in filter(
+            is_web_address, [*urls, *mirrors, *(repository.url for repository in environment.repositories)]
+        ):
             with contextlib.suppress(ValueError):
                 found.add(Destination.of_url(url))
         return frozenset(found | {files for index, files in self.file_hosts.items() if index in found})

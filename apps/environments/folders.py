@@ -7,7 +7,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db import transaction
 
-from apps.accounts.access import Access
+from apps.accounts.access import Access, real_projects
 from apps.accounts.models import Project, Role
 from apps.audit import log as audit
 from apps.audit.log import Actor
@@ -20,7 +20,7 @@ SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/boot", "/usr")
 
 def may_add_roots(access: Access) -> bool:
     """A root opens the host's files, which are not one project's to give."""
-    return not Project.objects.exclude(id__in=access.project_ids(Role.ADMIN)).exists()
+    return not real_projects().exclude(id__in=access.project_ids(Role.ADMIN)).exists()
 
 
 @transaction.atomic

@@ -61,6 +61,7 @@ class Packages(BaseModel):
 
     python: PackageList = []
     npm: PackageList = []
+    system: PackageList = []
 
 
 class Repository(BaseModel):
@@ -97,6 +98,7 @@ class EnvironmentConfig(BaseModel):
     repositories: list[Repository] = []
     folders: list[Folder] = []
     template_id: str | None = None
+    workspace_directory: str = ""  # of a self-hosted environment, on its executor's machine
 
     @property
     def entries(self) -> list[Repository | Folder | InputFile]:

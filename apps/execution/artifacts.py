@@ -9,10 +9,11 @@ from django.db import transaction
 from apps.approvals import exports, gate
 from apps.core.text import shorten
 from apps.execution.lease import Lease
+from apps.execution.workspace.outputs import OutputFile, outputs_in
 from apps.policy.decide import Verdict
 from apps.runs.models import Artifact, EventKind, Run, Turn
 from apps.runs.selectors import artifacts_of, boundary_of
-from apps.sandboxes.protocol import OutputFile, SandboxError
+from apps.sandboxes.protocol import SandboxError
 from apps.sealing import blobs, keys
 from apps.vault.selectors import known_secrets
 
@@ -32,12 +33,12 @@ def publish_artifacts(lease: Lease, *, is_last_chance: bool = False) -> None:
     published = {each for pair in run.artifact_set.values_list("version", "content_version") for each in pair}
     fresh: list[Artifact] = []
     skipped: list[str] = []
-    for file in lease.sandboxes.backend.outputs(run.id):
+    for file in outputs_in(lease.sandboxes.backend.workspace(run.id, ()).tree.unrestricted):
         lease.check()
         version = keys.load(run.id).digest(f"{file.path}\0{file.version}".encode())
         if version in published:
             continue
-        is_readable = file.content and file.size <= (settings.SNAPSHOT_BYTES if is_last_chance else MAX_FILE_BYTES)
+        is_readable = file.size <= (settings.SNAPSHOT_BYTES if is_last_chance else MAX_FILE_BYTES) and file.content
         if is_readable and (content_version := _content_version(run, file)) in published:
             continue  # it is the same file, restored from a snapshot
         if is_last_chance and sum(artifact.size for artifact in fresh) + file.size > settings.SNAPSHOT_BYTES:
@@ -79,10 +80,10 @@ def _content_version(run: Run, file: OutputFile) -> str:
 
 
 def _problem(file: OutputFile, fresh: list[Artifact]) -> str | None:
-    if file.content is None:
-        return "is not a readable, regular file."
     if file.size > MAX_FILE_BYTES:
         return f"is over the limit of {MAX_FILE_BYTES >> 20} MiB."
+    if file.content is None:
+        return "is not a readable, regular file."
     if len(fresh) == MAX_TURN_FILES or sum(artifact.size for artifact in fresh) + file.size > MAX_TURN_BYTES:
         return f"is past a turn's limit of {MAX_TURN_FILES:,} files or {MAX_TURN_BYTES >> 20} MiB."
     return None

@@ -8,8 +8,8 @@ from apps.execution.lease import Lease
 from apps.execution.linked import LIFETIME_SECONDS, Complaints, Linked
 from apps.execution.terms import SYSTEM_PATH
 from apps.policy.document import SandboxMode
-from apps.sandboxes.protocol import HARNESS, Command, SandboxError, SandboxSpec
-from sandgate_sandbox.bubblewrap import HOME
+from apps.sandboxes.protocol import HARNESS, Command, SandboxError, SandboxSpec, shell
+from sandgate_sandbox.places import HOME
 
 SETTINGS = "/etc/codex-home"
 
@@ -27,7 +27,7 @@ def start(lease: Lease, settings: Mapping[str, str], complaints: Complaints) -> 
     files = {f"{SETTINGS}/{name}": text.encode() for name, text in settings.items()}
     spec = SandboxSpec(run.id, SandboxMode.READ_ONLY, files=files, size=run.size, harness=programs)
     command = Command(
-        argv=sandboxes.backend.shell(f"cp -r {SETTINGS} $CODEX_HOME && exec {HARNESS}/bin/codex app-server"),
+        argv=shell(f"cp -r {SETTINGS} $CODEX_HOME && exec {HARNESS}/bin/codex app-server"),
         cwd=HOME,
         variables={"HOME": HOME, "CODEX_HOME": f"{HOME}/.codex", "PATH": SYSTEM_PATH, "NO_COLOR": "1"},
         timeout_seconds=LIFETIME_SECONDS,

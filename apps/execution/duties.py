@@ -9,6 +9,7 @@ from django.db import InterfaceError, OperationalError, connection
 
 from apps.core.errors import NotFound
 from apps.execution.lease import LeaseLost
+from apps.sandboxes.protocol import Away
 from apps.sealing.keys import KeyGone, KeysUnavailable
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ def surviving(duty: str) -> Iterator[None]:
         yield
     except (NotFound, LeaseLost):
         pass  # the run was deleted or claimed meanwhile
+    except Away:
+        pass  # the run's page says so
     except KeyGone:
         logger.warning("At %s, a key was gone", duty)
     except Exception:
@@ -36,6 +39,10 @@ class Errands:
     def __init__(self, duty: str, at_once: float = float("inf")) -> None:
         self._duty, self._at_once = duty, at_once
         self._threads: dict[str, threading.Thread] = {}
+
+    @property
+    def busy(self) -> int:
+        return sum(thread.is_alive() for thread in self._threads.values())
 
     def send(self, work: Callable[[str], None], run_ids: list[str]) -> None:
         self._threads = {run_id: thread for run_id, thread in self._threads.items() if thread.is_alive()}

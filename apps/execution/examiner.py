@@ -58,7 +58,7 @@ class Examiner:
         with writing(run_id) as writer:
             if (approval := _pending(approval_id)) is None or writer.run.host_id != self._host.id:
                 return True
-            if writer.run.has_sandbox and not self._host.sandboxes_of(writer.run).is_placed:
+            if writer.run.has_sandbox and (not (ours := self._host.sandboxes_of(writer.run)).is_placed or ours.is_away):
                 return False
             run, policy, sandboxes = writer.run, writer.boundary.policy, self._host.sandboxes_of(writer.run)
             terms, is_forbidden = (

@@ -28,7 +28,7 @@ class Deadlines:
 def deadlines_of(run: Run) -> Deadlines:
     if run.is_active or run.is_expired or run.approval_set.filter(status=ApprovalStatus.PENDING).exists():
         return Deadlines()
-    if run.environment_state != EnvironmentState.READY or (run.is_held and not run.is_resumable):
+    if run.environment_state != EnvironmentState.READY or run.is_self_hosted or (run.is_held and not run.is_resumable):
         return Deadlines(None, run.expires_at)
     return Deadlines(run.used_at + timedelta(seconds=Limits.of(run.project_id).idle_seconds), run.expires_at)
 

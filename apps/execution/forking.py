@@ -79,8 +79,10 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
 
 def _snapshot_after(source: Run, turn: Turn, end: Item) -> Snapshot | None:
     """None if nothing had touched the files by then. A turn that didn't complete is saved only after its end."""
-    if not source.is_resumable or source.environment_state in (EnvironmentState.EXPIRED, EnvironmentState.FAILED):
-        raise Conflict("This run has no snapshots to fork from: its workspace is ephemeral, expired or failed.")
+    if not source.has_snapshots or source.environment_state in (EnvironmentState.EXPIRED, EnvironmentState.FAILED):
+        raise Conflict(
+            "This run has no snapshots to fork from: its workspace is ephemeral, self-hosted, expired or failed."
+        )
     until = end.position
     if turn.status != TurnStatus.COMPLETED:
         later = Item.objects.filter(run=source, position__gt=until, turn__isnull=False).order_by("position").first()
@@ -110,6 +112,8 @@ def _like(source: Run) -> NewRun:
         metadata=source.metadata,
         title=source.title,
         harness=Harness(source.harness),
+        backend=source.backend,
+        image=source.backend_options.get("image", "") if source.backend == "docker" else "",
         sandbox_mode=SandboxMode(boundary.mode),
         approval_policy=approvals if approvals.is_within(boundary.policy.approval_policy) else None,
         vault_ids=source.vault_ids,

@@ -34,7 +34,7 @@ class Gauges:
             most, due = limits[sandboxes.project_id].disk_mb, self._due.get(sandboxes, 0)
             if most and due <= now and (sandboxes.live or sandboxes.used_at > due - DISK_SECONDS):
                 with surviving("measuring a workspace"):
-                    began, size = time.monotonic(), self._host.backend.disk_bytes(sandboxes.run_id)
+                    began, size = time.monotonic(), sandboxes.backend.disk_bytes(sandboxes.run_id)
                     self._due[sandboxes] = began + max(DISK_SECONDS, (time.monotonic() - began) * REST_FACTOR)
                     _enforce(sandboxes, size, most)
 

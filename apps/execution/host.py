@@ -21,8 +21,8 @@ from apps.execution.run_sandboxes import RunSandboxes
 from apps.runs.models import ACTIVE_STATES, CallStatus, EnvironmentState, Run, RunState, Tombstone, ToolCall
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter, writing
-from apps.sandboxes.bubblewrap import BubblewrapBackend
-from apps.sandboxes.protocol import Backend
+from apps.sandboxes.registry import backend_named, backend_of, release_leftovers
+from apps.sandboxes.run_folder import this_host_id
 from apps.sandboxes.tether import tether
 
 MAX_IDLE_RUNS = 256
@@ -31,8 +31,8 @@ OPEN_FILES = 16384  # each sandbox takes four, each connection two, and the usua
 
 class LocalHost:
     def __init__(self) -> None:
-        self.id = "host_" + settings.DATA.secret("host-id")[:16]
-        self.backend: Backend = BubblewrapBackend()
+        self.id = this_host_id()
+        self.offers: dict[str, list[object]] = {}  # for each backend: whether it works here, and as what or why not
         self.is_draining = False
         self.closing_since: float | None = None
         self.in_touch_since = math.inf  # with Postgres, without a gap
@@ -111,7 +111,7 @@ class LocalHost:
                 return known
             if known:
                 known.shut()
-            sandboxes = RunSandboxes(run, self.backend)
+            sandboxes = RunSandboxes(run, backend_named(run.backend, run.backend_options))
             if run.has_sandbox:
                 self._runs[run.id] = sandboxes
             return sandboxes
@@ -127,14 +127,14 @@ class LocalHost:
     def discard(self, run_id: str, placement: float) -> bool:
         """Ends and sets aside what is here of that placement or an earlier one. Returns False if a process is left."""
         with self._lock:
-            sandboxes = self._runs.get(run_id)
-            if max(sandboxes.placement if sandboxes else 0, self.backend.placement_of(run_id) or 0) > placement:
+            sandboxes, backend = self._runs.get(run_id), backend_of(run_id)
+            if max(sandboxes.placement if sandboxes else 0, backend.placement_of(run_id) or 0) > placement:
                 return True  # the run has come back since
             if self._runs.pop(run_id, None) and sandboxes:
                 sandboxes.shut()
-            if self.backend.kill_all(run_id):
+            if backend.kill_all(run_id):
                 return False
-            self.backend.set_aside(run_id)
+            backend.set_aside(run_id)
         return True
 
     def halt(self, run_id: str) -> int:
@@ -142,7 +142,7 @@ class LocalHost:
         sandboxes = self._runs.pop(run_id, None)
         if sandboxes:
             sandboxes.shut()
-        left = self.backend.kill_all(run_id)
+        left = backend_of(run_id).kill_all(run_id)
         if sandboxes:
             with surviving("recording output"):
                 _settle(sandboxes)
@@ -157,7 +157,7 @@ class LocalHost:
                 return False
             self._runs.pop(oldest.run_id, None)
             oldest.shut()
-            self.backend.kill_all(oldest.run_id)
+            oldest.backend.kill_all(oldest.run_id)
         _settle(oldest)
         return True
 
@@ -175,7 +175,7 @@ class LocalHost:
                 if is_claimed or not (sandboxes := self._runs.pop(run_id, None)):
                     continue
                 sandboxes.shut()
-                self.backend.kill_all(run_id)
+                backend_of(run_id).kill_all(run_id)
             _settle(sandboxes)
 
     def _recover(self) -> None:
@@ -183,14 +183,14 @@ class LocalHost:
         running = ToolCall.objects.filter(run__host_id=self.id, status=CallStatus.RUNNING)
         leased = Run.objects.filter(host_id=self.id, state=RunState.RUNNING)
         for run_id in {*running.values_list("run_id", flat=True), *leased.values_list("id", flat=True)}:
-            self.backend.kill_all(run_id)
+            backend_of(run_id).kill_all(run_id)
             with surviving("recovering a run"), writing(run_id) as writer:
                 if writer.run.host_id == self.id:
                     end_what_ran(writer)
                     if writer.run.state == RunState.RUNNING:
                         requeue(writer)
         close_leftovers(run__host_id=self.id)
-        self.backend.release_leftovers()
+        release_leftovers()
 
 
 def record_sandbox_time(sandboxes: RunSandboxes) -> None:

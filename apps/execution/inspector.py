@@ -13,8 +13,8 @@ from apps.execution.workspace.baseline import FILE, Difference, Version
 from apps.execution.workspace.changes import describe
 from apps.policy.actions import Action, ActionKind, Pin
 from apps.policy.shell.named_files import named_paths
-from apps.sandboxes.tree import Node, Tree
 from apps.vault.selectors import known_secrets
+from sandgate_sandbox.tree import Node, Tree
 
 MAX_HASHED_BYTES = 64 * 2**20  # for one command. Past that, a file's inode, size and time stand for its content.
 MAX_TEXT_BYTES, MAX_ALL_TEXT_BYTES = 200_000, 500_000
@@ -59,8 +59,8 @@ class _Reader:
             return None
         status = node.status
         fingerprint = f"unread:{status.st_ino}:{status.st_size}:{status.st_ctime_ns}"
-        with contextlib.suppress(OSError), self._tree.reading(node.path) as file:
-            if status.st_size <= self._hash_room:
+        if status.st_size <= self._hash_room:
+            with contextlib.suppress(OSError), self._tree.reading(node.path) as file:
                 content = file.read(status.st_size + 1)
                 self._hash_room -= len(content)
                 fingerprint = f"sha256:{hashlib.sha256(content).hexdigest()}"

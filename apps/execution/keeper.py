@@ -35,7 +35,7 @@ DISCARDED = "The workspace was idle and is ephemeral, so its files were deleted.
 def unsaved_runs(host: LocalHost) -> QuerySet[Run]:
     runs = Run.objects.filter(host_id=host.id, environment_state=EnvironmentState.READY)
     is_behind = ~Q(changes=F("saved_changes")) | Q(had_processes=True)
-    return runs.filter(is_behind, persistence=Persistence.RESUMABLE)
+    return runs.filter(is_behind, persistence=Persistence.RESUMABLE, link_state="")
 
 
 def save_files(host: LocalHost, run_id: str) -> None:
@@ -68,12 +68,18 @@ class Keeper:
         limits = Limits.of_all()
         soonest = now - timedelta(seconds=min(each.idle_seconds for each in (Limits(), *limits.values())))
         idle = idle.filter(Q(used_at__lte=soonest) | Q(expiry_minutes__isnull=False))
-        rows = idle.values_list("id", "project_id", "used_at", "expiry_minutes", "snapshot_failed", "is_warm")
+        fields = ("id", "project_id", "used_at", "expiry_minutes", "snapshot_failed", "is_warm", "link_state")
         due = [
             run_id
-            for run_id, project_id, used_at, minutes, is_unsaveable, is_warm in rows
+            for run_id, project_id, used_at, minutes, is_unsaveable, is_warm, is_self_hosted in idle.values_list(
+                *fields
+            )
             if _is_over(used_at, (minutes or 0) * 60, now)
-            or (_is_over(used_at, limits[project_id].idle_seconds, now) and (is_warm or not is_unsaveable))
+            or (
+                _is_over(used_at, limits[project_id].idle_seconds, now)
+                and (is_warm or not is_unsaveable)
+                and not is_self_hosted
+            )
         ]
         if host.is_draining or (host.is_closing and serving_hosts().exclude(id=host.id).exists()):
             movable = here.filter(persistence=Persistence.RESUMABLE, is_pinned=False, snapshot_failed=False)
@@ -97,7 +103,7 @@ class Keeper:
                     return
                 lease.sandboxes.end_all()
             record_sandbox_time(lease.sandboxes)
-            if ensure_files(lease.sandboxes):
+            if not lease.run.is_self_hosted and ensure_files(lease.sandboxes):
                 _store_everything(lease)
             with lease.writing() as writer:
                 if self._due(id=run_id):

@@ -22,6 +22,7 @@ class Host(models.Model):
     name = models.CharField(max_length=100, blank=True)
     version = models.CharField(max_length=40, blank=True)
     region = models.CharField(max_length=50, blank=True)
+    offers = models.JSONField(default=dict)  # for each backend: whether it works there, and as what or why not
     seen_at = models.DateTimeField(null=True)
     is_draining = models.BooleanField(default=False)  # an operator's wish, which outlasts a restart
     is_closing = models.BooleanField(default=False)
@@ -37,6 +38,9 @@ class Host(models.Model):
     @property
     def silence(self) -> timedelta | None:
         return self.__dict__["checked_at"] - self.seen_at if self.seen_at else None
+
+    def lacks(self, backend: str) -> bool:
+        return not self.offers.get(backend, [True])[0]
 
     @property
     def label(self) -> str:

@@ -26,9 +26,10 @@ def host_of(run: Run) -> Host | None:
 
 
 def permitted_hosts(run: Run) -> list[Host]:
-    """Those that serve, in a region that its project allows, the least busy first."""
+    """Those that serve, in a region that its project allows, those with its backend and the least busy first."""
     residency = Residency.of(run.project_id)
-    return [host for host in serving_hosts().order_by("sandboxes") if residency.allows(host.region)]
+    hosts = [host for host in serving_hosts().order_by("sandboxes") if residency.allows(host.region)]
+    return sorted(hosts, key=lambda host: host.lacks(run.backend))
 
 
 def may_leave(run: Run, host: Host | None) -> bool:

@@ -66,6 +66,7 @@ class Presence:
         report = {
             **self._identity,
             "region": settings.REGION,
+            "offers": host.offers,
             "seen_at": Now(),
             "is_closing": host.is_closing,
             "slots": settings.WORKER_THREADS,

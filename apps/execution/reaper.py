@@ -3,18 +3,23 @@
 import math
 import time
 
+from apps.backends.remote_copies import claim_doomed
 from apps.execution.duties import Errands
 from apps.execution.host import LocalHost
 from apps.execution.models import Leftover
 from apps.runs.models import Run, Tombstone
+from apps.sandboxes.registry import backend_of, present_runs, remove_set_aside
+from apps.sandboxes.remote.hosted import delete_and_look_again
 
 SEARCH_SECONDS = 60
+DELETIONS_AT_ONCE = 4
 
 
 class Reaper:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
         self._errands = Errands("removing a workspace")
+        self._deletions = Errands("deleting a provider's sandbox")
         self._searched_at = -math.inf
 
     def remove_deleted(self) -> None:
@@ -31,18 +36,22 @@ class Reaper:
             self._searched_at = time.monotonic()
             self._discard_orphans()
         if leftovers or is_due:
-            host.backend.remove_set_aside()
+            remove_set_aside()
         for leftover in leftovers:
             leftover.delete()
 
+    def delete_at_providers(self) -> None:
+        copies = {str(each.id): each for each in claim_doomed(DELETIONS_AT_ONCE - self._deletions.busy)}
+        self._deletions.send(lambda key: delete_and_look_again(copies[key]), list(copies))
+
     def _remove(self, run_id: str) -> None:
         if self._host.halt(run_id) == 0:
-            self._host.backend.remove_workspace(run_id)
-            if run_id not in self._host.backend.present_runs():
+            backend_of(run_id).remove_workspace(run_id)
+            if run_id not in present_runs():
                 Tombstone.objects.filter(run_id=run_id).update(workspace_removed=True)
 
     def _discard_orphans(self) -> None:
-        present = self._host.backend.present_runs()
+        present = present_runs()
         runs = Run.objects.only("host_id", "placement").in_bulk(present)
         awaited = Tombstone.objects.filter(run_id__in=present, host_id=self._host.id, workspace_removed=False)
         for run_id in present - set(awaited.values_list("pk", flat=True)):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from django.conf import settings
 
 from apps.approvals.shapes import Rehearsal
+from apps.backends.catalog import KINDS, Control
 from apps.core.paths import WORKSPACE
 from apps.core.text import decode
 from apps.egress.dead_end import DeadEnd
@@ -19,7 +20,7 @@ from apps.execution.workspace.changes import describe, masked
 from apps.policy.actions import Action
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run
-from apps.sandboxes.protocol import Command, SandboxSpec
+from apps.sandboxes.protocol import Command, SandboxError, SandboxSpec, shell
 
 OUTPUT_BYTES = 16 * 1024
 MAX_CHANGES = 500
@@ -31,6 +32,8 @@ def rehearse(
     sandboxes: RunSandboxes, run: Run, action: Action, terms: Terms, is_wanted: Callable[[], bool]
 ) -> Rehearsal:
     """Raises SandboxError if the backend can't make the overlay."""
+    if not (kind := KINDS[run.backend]).enforces(Control.REHEARSAL):
+        raise SandboxError(f"The backend {kind.name} can't make one.")
     backend, mounted, changed = sandboxes.backend, run.environment.mounted, threading.Condition()
     mode = SandboxMode.FULL_ACCESS if action.escalated else terms.mode
     spec = SandboxSpec(
@@ -39,7 +42,7 @@ def rehearse(
     variables = replace(terms, placeholders={}).variables(run, is_setup=False, tty=bool(action.tty))
     seconds = settings.REHEARSAL_SECONDS
     command = Command(
-        backend.shell(action.script), action.workdir or WORKSPACE, variables, seconds, OUTPUT_BYTES, bool(action.tty)
+        shell(action.script), action.workdir or WORKSPACE, variables, seconds, OUTPUT_BYTES, bool(action.tty)
     )
     process = Process(call_id="", action=action, command=command, changed=changed, secrets=lambda: terms.secrets)
     with sandboxes.rehearsing(spec) as sandbox:

@@ -17,12 +17,25 @@ from apps.egress.gateway import Gateway
 from apps.execution.linked import Linked
 from apps.execution.metering import SandboxClock
 from apps.execution.process import Process
-from apps.execution.terms import BUNDLE, Terms
+from apps.execution.system_packages import INSTALL_SYSTEM
+from apps.execution.terms import Terms
 from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run, ToolCall
-from apps.sandboxes.protocol import Backend, Command, CommandListener, LiveProcess, Sandbox, SandboxError, SandboxSpec
+from apps.sandboxes.protocol import (
+    Backend,
+    Command,
+    CommandListener,
+    LiveProcess,
+    Sandbox,
+    SandboxError,
+    SandboxSpec,
+    patcher,
+    shell,
+)
+from apps.sandboxes.registry import backend_named
 from sandgate_sandbox.change_file import REVIEWED
+from sandgate_sandbox.places import BUNDLE
 
 PATCH_SECONDS = 60
 LEAST_STORED_BYTES = 4096
@@ -40,7 +53,7 @@ class RunSandboxes:
         self.processes: dict[int, Process] = {}  # by the session id that the model uses
         self.used_at = time.monotonic()
         self.checked_at: object = None  # the newest policy and credential that its sandbox was checked against
-        self.limits_by = ""
+        self.limits_by = self.isolation = ""
         self.protected: list[str] | None = None
         self._lock = threading.RLock()
         self._filling = threading.Lock()
@@ -63,6 +76,10 @@ class RunSandboxes:
     @property
     def is_placed(self) -> bool:
         return self.backend.placement_of(self.run_id) == self.placement
+
+    @property
+    def is_away(self) -> bool:
+        return self.backend.is_away(self.run_id)
 
     @property
     def is_warm(self) -> bool:
@@ -90,7 +107,7 @@ class RunSandboxes:
             self.learn(terms.secrets)
             self.placeholders.update(terms.placeholders.values())
             sandbox = self._sibling(run) if action.escalated else self._main_for(run, action, terms)
-            self.limits_by = sandbox.limits_by
+            self.limits_by, self.isolation = sandbox.limits_by, sandbox.isolation
             process.start_in(sandbox)
             self._frozen_around = process if self._frozen_for else None
             self._forget_old_sessions()
@@ -108,12 +125,12 @@ class RunSandboxes:
             return Linked(sandbox, *sandbox.start_linked(command, listener))
 
     def start_harness(self, spec: SandboxSpec, command: Command, listener: CommandListener) -> Linked:
-        """In a sandbox of its own. No proxy serves it: whatever it connects to, the caller answers."""
+        """In a bubblewrap of its own. No proxy serves it: whatever it connects to, the caller answers."""
         with self._lock:
             self.require_open()
             if self._harness:
                 self._harness.close()
-            self._harness = sandbox = self.backend.start(spec)
+            self._harness = sandbox = backend_named().start(spec)
             return Linked(sandbox, *sandbox.start_linked(command, listener))
 
     def connect(self, port: int) -> socket.socket:
@@ -190,7 +207,7 @@ class RunSandboxes:
     def check_protection(self) -> bool:
         """An escalation can replace `.git`, which leaves it writable. If so, end the sandbox and say so."""
         with self._lock:
-            if not self._siblings:
+            if not self._siblings or self.is_away:
                 return False
             for ended in [sibling for sibling in self._siblings if not sibling.is_alive]:
                 ended.close()
@@ -250,6 +267,7 @@ class RunSandboxes:
             # A step that fills a path gets none of the host's folders: git clones only into an empty one.
             folders = [] if action.name and action.paths else run.environment.mounted
             spec = SandboxSpec(run.id, SandboxMode.FULL_ACCESS, folders=folders, is_setup=True)
+            spec = replace(spec, folders=[], is_system=True) if action.name == INSTALL_SYSTEM else spec
         else:
             spec = SandboxSpec(run.id, terms.mode, terms.protected, run.environment.mounted)
         self.check_protection()
@@ -268,7 +286,8 @@ class RunSandboxes:
         return main
 
     def _launch(self, run: Run, spec: SandboxSpec) -> Sandbox:
-        allowed = registries.configured().destinations(run.environment) if spec.is_setup else None
+        mirrors = self.backend.system_mirrors() if spec.is_setup else []
+        allowed = registries.configured().destinations(run.environment, mirrors) if spec.is_setup else None
         sandbox = self.backend.start(replace(spec, size=run.size, files={BUNDLE: certificates.sandbox_bundle()}))
         self.clock.follow(sandbox.ended)
         self.gateway.serve(sandbox.listener, sandbox.ended, allowed)
@@ -280,9 +299,9 @@ class RunSandboxes:
         is_single_change = is_patch and bool(action.name)  # its `patch` only shows what the arguments will do
         reviewed = {REVIEWED: action.replaces} if action.replaces and call.approval_id else {}
         return Command(
-            argv=self.backend.patcher(follow_links=not action.escalated, is_single_change=is_single_change)
+            argv=patcher(follow_links=not action.escalated, is_single_change=is_single_change)
             if is_patch
-            else self.backend.shell(action.command or ""),
+            else shell(action.command or ""),
             stdin=(call.invocation.arguments if is_single_change else action.patch or "").encode(),
             cwd=action.workdir or WORKSPACE,
             variables=terms.variables(run, is_setup=action.kind is ActionKind.SETUP, tty=bool(action.tty)) | reviewed,

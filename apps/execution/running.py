@@ -147,6 +147,6 @@ def _record_enforcement(writer: RunWriter, sandboxes: RunSandboxes) -> None:
     """The run's page shows what its sandbox really enforces."""
     run = writer.run
     protected = run.protected if sandboxes.protected is None else sandboxes.protected
-    if (run.limits_by, run.protected) != (sandboxes.limits_by, protected):
-        run.limits_by, run.protected = sandboxes.limits_by, protected
+    if (run.isolation, run.limits_by, run.protected) != (now := (sandboxes.isolation, sandboxes.limits_by, protected)):
+        run.isolation, run.limits_by, run.protected = now
         writer.emit(EventKind.RUN_CHANGED)

@@ -10,6 +10,7 @@ from django.db.models import Q
 from apps.approvals import gate
 from apps.approvals.decisions import cancel_pending
 from apps.audit.log import SYSTEM
+from apps.backends.catalog import KINDS, Place
 from apps.core.paths import relative_path
 from apps.core.text import well_formed
 from apps.environments.archives import BadArchive
@@ -21,6 +22,8 @@ from apps.execution.running import Flight, Patience, land, launch, outcome, wait
 from apps.execution.setup_steps import Step, command_steps, entry_steps
 from apps.execution.snapshots.restoring import ensure_files
 from apps.execution.snapshots.saving import take_snapshot
+from apps.execution.starting import require_backend
+from apps.execution.system_packages import INSTALL_SYSTEM
 from apps.execution.terms import Terms
 from apps.execution.workspace import baseline
 from apps.execution.workspace.filling import CannotFill
@@ -30,9 +33,9 @@ from apps.runs.content import Invocation
 from apps.runs.models import CallStatus, EnvironmentState, EventKind, ItemKind, Occasion, Run, RunState, ToolCall
 from apps.runs.selectors import calls_of
 from apps.runs.writer import RunWriter
-from apps.sandboxes.protocol import SandboxError, Workspace
-from apps.sandboxes.tree import Node, Tree, cause_of
+from apps.sandboxes.protocol import Away, SandboxError, Workspace
 from apps.sealing import blobs
+from sandgate_sandbox.tree import Node, Tree, cause_of
 
 MAX_REPOSITORIES = 50
 REPOSITORY_DEPTH = 3
@@ -50,6 +53,8 @@ class SetupFailed(Exception):
 def prepare_environment(lease: Lease) -> bool:
     """Returns whether there is a turn to go on with."""
     state, sandboxes = lease.run.environment_state, lease.sandboxes
+    if state != EnvironmentState.NONE:
+        require_backend(lease)
     if state == EnvironmentState.NONE or (state == EnvironmentState.READY and sandboxes.is_placed):
         return _has_turn(lease)
     if state != EnvironmentState.PENDING and not (state == EnvironmentState.PREPARING and sandboxes.is_placed):
@@ -133,6 +138,8 @@ class _Setup:
         try:
             with self._lease.sandboxes.filling():
                 yield
+        except Away:
+            raise
         except OSError as error:
             raise SetupFailed(f"{label} failed: {cause_of(error)}.") from error
         except (SandboxError, BadArchive, CannotFill) as error:
@@ -223,12 +230,16 @@ class _Setup:
             raise SetupFailed(
                 f"{step.label} failed. {outcome(self._lease.run, call)}.{hint} Its output is at {self._lease.run.url}"
             )
+        if step.action.name == INSTALL_SYSTEM:
+            with self._on_host(step.label):
+                self._backend.keep_system(self._lease.run.id)
         return True
 
     def _finish(self) -> bool:
         with self._on_host("Recording the workspace"):
             roots = self._protected_roots(self._workspace.tree)
-            baseline.record(self._workspace, ["outputs", *self._read_only], roots, self._lease.check)
+            if KINDS[self._lease.run.backend].place is Place.WORKER:  # nobody expects their project to be uploaded
+                baseline.record(self._workspace, ["outputs", *self._read_only], roots, self._lease.check)
         with self._lease.writing() as writer:
             run = writer.run
             if run.environment_state == EnvironmentState.PREPARING:

@@ -8,10 +8,11 @@ from functools import partial
 from apps.core.paths import WORKSPACE, relative_path
 from apps.environments.shapes import Folder, InputFile, Repository
 from apps.execution.lease import Lease
+from apps.execution.system_packages import INSTALL_SYSTEM, script_for
 from apps.execution.workspace.filling import Cloner, unpack
 from apps.policy.actions import Action, ActionKind
-from apps.sandboxes.tree import Tree
 from apps.sealing import blobs
+from sandgate_sandbox.tree import Tree
 
 MAX_LISTED = 500
 
@@ -24,6 +25,8 @@ class Step:
 
 
 def entry_steps(lease: Lease) -> Iterator[Step]:
+    if system := lease.run.environment.packages.system:  # first, since git may be among them
+        yield Step("Installing the system packages", _own(INSTALL_SYSTEM, script_for(system)))
     for entry in lease.run.environment.entries:
         if isinstance(entry, Repository):
             action = _own(f"Clone {entry.url} into {entry.path}", _clone_script(entry), [entry.path])

@@ -2,13 +2,23 @@
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
-from apps.core.errors import BadRequest
+from apps.audit.log import SYSTEM
+from apps.backends.admission import admit, admit_again
+from apps.backends.catalog import DEFAULT, KINDS, Place
+from apps.core.errors import BadRequest, Forbidden
 from apps.execution import codex
+from apps.execution.lease import Lease
 from apps.llm import playbook
 from apps.llm.models import Api
-from apps.llm.residency import endpoint_of, require_residency
+from apps.llm.residency import Residency, endpoint_of, require_residency
 from apps.runs.creation import NewRun, create_run
-from apps.runs.models import Harness, Run
+from apps.runs.models import EventKind, Harness, Run
+from apps.runs.writer import RunWriter
+from apps.sandboxes.protocol import Away
+
+
+class Refused(Exception):
+    """The run may no longer use its backend."""
 
 
 def start_run(*, access: Access, project_id: str, new: NewRun) -> Run:
@@ -18,7 +28,40 @@ def start_run(*, access: Access, project_id: str, new: NewRun) -> Run:
     require_residency(
         project_id, playbook.NAME if new.harness == Harness.CLIENT else new.agent.model
     )  # neither sends any
+    new = admit(project_id, new)
+    _require_region(project_id, new.backend, new.backend_options)
     return create_run(access=access, project_id=project_id, new=new)
+
+
+def require_backend(lease: Lease) -> None:
+    """At the start of each task, so that a backend which was turned off, or a withdrawn waiver, counts from then on."""
+    if (run := lease.run).backend != DEFAULT:
+        with lease.writing() as writer:
+            try:
+                readmit(writer, run.backend)
+            except Forbidden as error:
+                raise Refused(error.message) from None
+    if lease.sandboxes.is_away:
+        raise Away
+
+
+def readmit(writer: RunWriter, backend: str) -> None:
+    run, boundary = writer.run, writer.boundary
+    waivers = admit_again(run, backend, boundary.mode, boundary.policy)
+    _require_region(run.project_id, backend, run.backend_options)
+    if (backend, waivers) != (run.backend, run.waivers):
+        run.backend, run.waivers = backend, waivers
+        writer.audit("run.admitted", actor=SYSTEM, backend=backend, waivers=[each["id"] for each in waivers])
+        writer.emit(EventKind.RUN_CHANGED)
+
+
+def _require_region(project_id: str, backend: str, options: dict[str, str]) -> None:
+    if KINDS[backend].place is not Place.WORKER:
+        residency, region = Residency.of(project_id), options.get("declared_region", "")
+        if not residency.allows(region):
+            where = f"is in '{region}'" if region else "declares no region"
+            allowed = " or ".join(residency.allowed)
+            raise Forbidden(f"This project's data must stay in {allowed}, and the backend {backend} {where}.")
 
 
 def check_harness(harness: Harness, project_id: str, model: str, *, has_sandbox: bool) -> None:

@@ -107,11 +107,11 @@ def record_checks(
         _finish_stop(writer, SYSTEM)
 
 
-def close_unchecked(writer: RunWriter, actor: Actor) -> None:
-    """For a run whose worker will never answer. The checks that it couldn't make stay failed."""
+def close_unchecked(writer: RunWriter, actor: Actor, why: str = "worker was removed") -> None:
+    """For a run whose worker or executor will never answer. The checks that it couldn't make stay failed."""
     if writer.run.state == RunState.STOPPING:
         writer.proceed_without_audit()
-        writer.add_notice("The run's worker was removed before it confirmed the stop, so its checks were never made.")
+        writer.add_notice(f"The run's {why} before it confirmed the stop, so its checks were never made.")
         _finish_stop(writer, actor)
 
 

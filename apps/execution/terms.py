@@ -11,10 +11,8 @@ from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode, protected_paths
 from apps.runs.models import Run
 from apps.vault.selectors import known_secrets
-from sandgate_sandbox.bubblewrap import CODE, HOME, NODE_PRELOAD
-from sandgate_sandbox.supervisor import PROXY_ADDRESS
+from sandgate_sandbox.places import BUNDLE, CODE, HOME, NODE_PRELOAD, PROXY_ADDRESS
 
-BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 BASE_VARIABLES = {
     "PATH": f"{HOME}/.local/bin:{INSTALLED}/bin:{SYSTEM_PATH}:{CODE}/bin",

@@ -13,8 +13,8 @@ from apps.execution.process import Process
 from apps.execution.terms import BASE_VARIABLES
 from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
-from apps.sandboxes.bubblewrap import BubblewrapBackend
-from apps.sandboxes.protocol import Command, SandboxError, SandboxSpec
+from apps.sandboxes.protocol import Command, SandboxError, SandboxSpec, shell
+from apps.sandboxes.registry import backend_named
 
 TRIAL_SECONDS = 20
 SCRIPT = """
@@ -34,11 +34,19 @@ class Trial:
     limits_by: str = ""
 
 
+def offer_of(name: str) -> list[object]:
+    """Whether a backend works on this machine, and as what or why not."""
+    try:
+        return [True, backend_named(name).offer()]
+    except SandboxError as error:
+        return [False, str(error)]
+
+
 def try_sandbox() -> Trial:
-    backend, run_id = BubblewrapBackend(), new_id("trial")
+    backend, run_id = backend_named(), new_id("trial")
     host_network = str(Path("/proc/self/ns/net").readlink())
     variables = {**BASE_VARIABLES, "DATA": str(settings.DATA.runs), "NETWORK": host_network}
-    command = Command(backend.shell(SCRIPT), WORKSPACE, variables, TRIAL_SECONDS, full_rate_bytes=4096)
+    command = Command(shell(SCRIPT), WORKSPACE, variables, TRIAL_SECONDS, full_rate_bytes=4096)
     changed = threading.Condition()
     process = Process(call_id="", action=Action(kind=ActionKind.COMMAND), command=command, changed=changed)
     try:

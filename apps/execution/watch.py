@@ -9,6 +9,7 @@ from functools import partial
 from django.conf import settings
 from django.db.models import Max
 
+from apps.backends.catalog import KINDS
 from apps.core.hints import hint_thread, listen
 from apps.execution.duties import Errands, surviving
 from apps.execution.examiner import Examiner
@@ -20,6 +21,7 @@ from apps.execution.recording import record_unrecorded
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.execution.stopping import carry_out_stop
 from apps.execution.terms import Terms
+from apps.execution.trial import offer_of
 from apps.execution.workspace.answers import answer
 from apps.policy.models import PolicyVersion
 from apps.runs.models import CallStatus, EventKind, Run, RunState, ToolCall
@@ -31,6 +33,7 @@ from apps.vault.models import Credential
 
 POLL_SECONDS, SLOW_POLL_SECONDS = 1, 2
 RECORD_SECONDS = 0.1
+OFFER_SECONDS = 30
 
 
 class Watch:
@@ -52,6 +55,8 @@ class Watch:
         self._repeat("tidy", threading.Event(), POLL_SECONDS, *tidying)
         self._repeat("keeper", threading.Event(), SLOW_POLL_SECONDS, Keeper(host).tend)
         self._repeat("reaper", threading.Event(), POLL_SECONDS, reaper.remove_left_behind)
+        self._repeat("providers", threading.Event(), SLOW_POLL_SECONDS, reaper.delete_at_providers)
+        self._repeat("offers", threading.Event(), OFFER_SECONDS, self._try_backends)
         self._repeat("gauges", threading.Event(), SLOW_POLL_SECONDS, gauges.record_time, gauges.measure_disk)
         self._repeat("recorder", threading.Event(), RECORD_SECONDS / 2, self._record_output)
         self._repeat("examine", self._asked, POLL_SECONDS, Examiner(self._host, self._asked).examine_requests)
@@ -144,6 +149,10 @@ class Watch:
         }
         for run in Run.objects.filter(id__in=[id for id, each in runs.items() if each.checked_at != terms[id]]):
             runs[run.id].narrow_to(Terms.of(run, boundary_of(run)), checked_at=terms[run.id])
+
+    def _try_backends(self) -> None:
+        for name in KINDS:
+            self._host.offers = {**self._host.offers, name: offer_of(name)}
 
     def _end_idle_runs(self) -> None:
         while self._host.end_one_idle_run():

@@ -35,6 +35,10 @@ def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
     if not is_ours and not Residency.of(run.project_id).allows(settings.REGION):
         _pass_on(writer)
         return None
+    others = permitted_hosts(run) if not is_ours and not host.offers.get(run.backend, [True])[0] else []
+    if able := [each for each in others if each.id != host.id and not each.lacks(run.backend)]:
+        wake(writer, at=able[0].id)  # with none, this host's setup says what is missing
+        return None
     if run.has_sandbox and run.host_id and not is_ours:
         former = host_of(run)
         if not may_leave(run, former):

@@ -68,7 +68,7 @@ class Loop:
         if run.has_direct_folder:  # the folder is free, and as its owner had it, by the time the turn ends
             sandboxes.end_all()
             sandboxes.backend.kill_all(run.id)
-        if run.needs_snapshot or (run.is_resumable and run.had_processes):
+        if run.needs_snapshot or (run.has_snapshots and run.had_processes):
             take_snapshot(self._lease, Occasion.TURN)
         if run.has_sandbox:
             publish_artifacts(self._lease)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from apps.backends.catalog import KINDS, Place
 from apps.egress.credentials import describe
 from apps.environments.shapes import Folder, Repository
 from apps.policy.decide import Boundary
@@ -51,6 +52,16 @@ FOLDERS = {
     "direct": "is a person's real folder, so changes there take effect at once. Your processes end with each turn",
     "clone": "is your private copy of a person's folder, without its secrets. Don't commit their deletion",
 }
+ELSEWHERE = (
+    "On this machine the workspace may have another path, so use relative paths in commands. `workdir` and patches "
+    "still call it /workspace. Keep temporary files in $TMPDIR."
+)
+BACKENDS = {
+    "microvm-docker": "You have a Docker engine of your own. A container reaches the proxy only with `--network host`.",
+    "executor": "The workspace may be a person's real folder, where changes take effect at once.",
+    "executor-codex": f"{ELSEWHERE} It may be macOS, or Windows with PowerShell, and it has no network.",
+    "local-unix": f"{ELSEWHERE} It is a person's own machine: touch nothing outside the workspace.",
+}
 OFFLINE = "There is no network, and no approval opens it. Work with what is installed."
 ONLINE = """\
 The network is reached only through the proxy in HTTPS_PROXY, which curl, git, pip and npm already use. \
@@ -82,12 +93,14 @@ def _with_rules(opening: list[str], run: Run, boundary: Boundary) -> str:
 
 
 def _entries(run: Run) -> Iterator[str]:
+    if remark := BACKENDS.get(run.backend, ELSEWHERE * (KINDS[run.backend].place is Place.PROVIDER)):
+        yield f"- {remark}"
     for entry in run.environment.entries:
         if isinstance(entry, Repository):
             yield f"- {entry.path} is a clone of {entry.url}."
         elif isinstance(entry, Folder):
             yield f"- {entry.path} {FOLDERS[entry.mode]}."
-    if packages := [*run.environment.packages.python, *run.environment.packages.npm]:
+    if packages := [name for _, names in run.environment.packages for name in names]:
         yield f"- These packages are installed: {', '.join(packages)}."
 
 

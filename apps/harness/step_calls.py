@@ -51,7 +51,7 @@ class StepCalls:
         self._starting: tuple[ToolCall, Terms] | None = None
         self._inspector = WorkspaceInspector(lease)
         self._frozen_for = ""  # the call during which all else is held still
-        self.is_cut_short = False  # a call could start, but the host is draining
+        self.is_cut_short = False  # a call could start, but the host is draining or the executor is away
         self._settled_at = 0.0
         self._has_news = False  # since the waiting calls were last examined
 
@@ -200,7 +200,7 @@ class StepCalls:
         """Only commands overlap. A patch, typed input or an approved command runs alone."""
         if not self._flights:
             return 0
-        if self._frozen_for:
+        if self._frozen_for or self._lease.sandboxes.is_away:
             return math.inf
         involved = [call, *(flight.call for flight in self._flights)]
         if all(each.action and each.action.kind is ActionKind.COMMAND for each in involved):

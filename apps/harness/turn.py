@@ -6,10 +6,12 @@ from apps.audit.log import AuditFailed
 from apps.core.errors import NotFound
 from apps.execution.duties import OUTAGES
 from apps.execution.endings import fail_setup, fail_turn
+from apps.execution.executors.waiting import Away, await_executor
 from apps.execution.host import LocalHost
 from apps.execution.lease import Lease, LeaseLost
 from apps.execution.running import SandboxError
 from apps.execution.setup import SetupFailed, prepare_environment
+from apps.execution.starting import Refused
 from apps.harness.agent_loop import AgentLoop
 from apps.harness.claiming import claim, wake_next
 from apps.harness.client_loop import ClientLoop
@@ -54,6 +56,13 @@ def _drive_or_fail(lease: Lease) -> None:
         with lease.writing() as writer:
             fail_setup(writer, str(error))
         return
+    except Away:
+        with lease.writing() as writer:
+            await_executor(writer, lease.sandboxes)
+        return
+    except Refused as error:
+        lease.sandboxes.end_all()
+        code, message = "sandbox_error", str(error)
     except SandboxError as error:
         code, message = "sandbox_error", f"There is no working sandbox, so nothing ran: {error}."
     except OUTAGES:

@@ -12,6 +12,7 @@ NAME = "playbook"
 WAIT_MS = 300_000
 QUOTED_OUTPUT = 2000
 STILL_RUNNING = re.compile(r"Process running with session ID (\d+)")
+TOOL_LINE = re.compile(r"@(?!write_stdin)([\w-]+)\s*(.*)")
 EXITED_WELL = "Process exited with code 0"
 
 
@@ -25,13 +26,14 @@ class Playbook:
     """It keeps no state: the turn's history says how far it got."""
 
     def reply(self, request: Request, watcher: Watcher) -> Reply:
-        if not any(tool.name == "exec_command" for tool in request.tools):
-            return _reply([Text("The playbook model runs commands, and this run has no sandbox.")])
         entries = [entry for entry in request.history[request.turn_start :] if not isinstance(entry, Note)]
         steps = _steps("\n".join(text_of(entry.parts) for entry in entries if isinstance(entry, UserMessage)))
+        has_shell = any(tool.name == "exec_command" for tool in request.tools)
+        if not has_shell and not any(TOOL_LINE.match(step.command or "") for step in steps):
+            return _reply([Text("The playbook model runs commands, and this run has no sandbox.")])
         results: list[list[str]] = []
         for entry in entries:
-            if isinstance(entry, Call) and entry.invocation.name == "exec_command":
+            if isinstance(entry, Call) and entry.invocation.name != "write_stdin":
                 results.append([])
             elif isinstance(entry, CallResult):
                 results[-1].append(text_of(entry.parts))
@@ -56,6 +58,8 @@ def _steps(script: str) -> list[Step]:
 
 
 def _command_call(line: str, remarks: list[str]) -> Call:
+    if tool := TOOL_LINE.match(line):
+        return Call(Invocation(call_id="", name=tool[1], arguments=tool[2] or "{}"))
     if not line.startswith("!"):
         return _call("exec_command", cmd=line)
     reason = " ".join(remarks) or "The playbook marks this line with '!'."

@@ -23,7 +23,7 @@ from apps.runs.models import ACTIVE_STATES, RESTING_STATES, CallStatus, Run, Run
 TROUBLE_LASTS = timedelta(days=1)
 COLUMNS = (
     *("project_id", "state", "state_since", "environment_state", "host_id", "is_pinned", "is_held", "is_frozen"),
-    *("active_turn_id", "model_heard_at", "awaited_call_id", "repeats", "needs_results"),
+    *("active_turn_id", "model_heard_at", "awaited_call_id", "repeats", "needs_results", "awaits_executor"),
 )
 BUDGETS = {
     "session_budget_exceeded": "It has reached its own spend limit.",
@@ -112,7 +112,7 @@ class _Examination:
         if self._is_over(asked_at, most.approval_seconds):
             message = f"An approval has waited for {_over(most.approval_seconds)}."
             yield Finding(Cause.APPROVAL_OVERDUE, message, approval_id)
-        if run.needs_results and self._is_over(run.state_since, most.result_seconds):
+        if run.needs_results and not run.awaits_executor and self._is_over(run.state_since, most.result_seconds):
             message = f"The application has owed a function's result for {_over(most.result_seconds)}."
             yield Finding(Cause.RESULT_OVERDUE, message)
 

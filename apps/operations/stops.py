@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from apps.accounts.access import Access
+from apps.accounts.access import Access, real_projects
 from apps.accounts.models import Project, Role
 from apps.audit import log as audit
 from apps.audit.log import Actor
@@ -111,7 +111,7 @@ def _stop_each(run_ids: Iterable[str], actor: Actor, reason: str) -> list[str]:
 
 
 def _operates_all(access: Access) -> bool:
-    return not Project.objects.exclude(id__in=operated_projects(access)).exists()
+    return not real_projects().exclude(id__in=operated_projects(access)).exists()
 
 
 def _record(action: str, actor: Actor, project_ids: list[str] | None, **details: str) -> None:

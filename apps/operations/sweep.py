@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.environments.uploads import delete_expired_uploads
 from apps.execution.duties import surviving
+from apps.execution.executors.waiting import give_up_on_executors
 from apps.notifications.deliveries import queue_deliveries
 from apps.notifications.outbox import queue_checkpoints, queue_notices
 from apps.operations import recovery
@@ -29,6 +30,7 @@ def sweep() -> None:
         recovery.end_overlong_turns,
         recovery.release_deserted,
         recovery.expire_unused,
+        give_up_on_executors,
         update_alerts,
         queue_notices,
         queue_checkpoints,

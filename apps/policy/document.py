@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from apps.core.hosts import clean_host, host_entry, trimmed
 from apps.core.paths import relative_path
 from apps.policy.tools import ToolName, ToolRule
+from sandgate_sandbox.places import PROTECTED_NAMES
 
 MAX_APPROVAL_SECONDS = 30 * 86400
 MAX_RULES_LENGTH = 200_000
-PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
 
 
 def protected_paths(repositories: Sequence[str], added: Sequence[str] = ()) -> list[str]:

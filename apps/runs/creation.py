@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from apps.accounts.access import Access
 from apps.budgets.limits import ContainerSize, Limits, Persistence
@@ -15,7 +16,7 @@ from apps.policy.versions import current_policy
 from apps.runs import allowances
 from apps.runs.content import AgentConfig, Part
 from apps.runs.halts import require_not_halted
-from apps.runs.models import EnvironmentState, EventKind, Harness, Run
+from apps.runs.models import EnvironmentState, EventKind, Harness, LinkState, Run
 from apps.runs.turns import activate, add_message
 from apps.runs.writer import RunWriter
 from apps.sealing.owners import under_new_key
@@ -40,6 +41,12 @@ class NewRun:
     expiry_minutes: int | None = None
     harness: Harness = Harness.SANDGATE
     saved_agent_id: str = ""
+    backend: str = ""
+    image: str = ""
+    workspace_directory: str = ""  # on an executor's machine
+    # `apps.backends.admission` fills these in.
+    backend_options: dict[str, str] = field(default_factory=dict)
+    waivers: list[dict[str, Any]] = field(default_factory=list)
 
 
 def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
@@ -54,6 +61,10 @@ def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
         is_tour=new.is_tour,
         harness=new.harness,
         saved_agent_id=new.saved_agent_id,
+        backend=new.backend,
+        backend_options=new.backend_options,
+        waivers=new.waivers,
+        link_state=LinkState.PENDING if new.workspace_directory else "",
         sandbox_mode=mode,
         approval_policy=approvals,
         first_policy_version=version,
@@ -89,6 +100,7 @@ def attach_vaults(
 
 
 def _store(run: Run, new: NewRun, environment: EnvironmentConfig) -> None:
+    environment.workspace_directory = new.workspace_directory
     run.title, run.metadata, run.agent, run.environment = new.title, new.metadata, new.agent, environment
     run.has_direct_folder, run.is_pinned = bool(environment.direct_sources), bool(environment.mounted)
     run.save(force_insert=True)
@@ -98,6 +110,8 @@ def _store(run: Run, new: NewRun, environment: EnvironmentConfig) -> None:
         "run.created",
         actor=run.owner,
         harness=run.harness,
+        backend=run.backend if run.has_sandbox else None,
+        waivers=[each["id"] for each in run.waivers],
         servers=[[each.label, each.url or each.command] for each in new.agent.servers],
         mode=run.sandbox_mode,
         approval_policy=run.approval_policy,

@@ -46,6 +46,14 @@ class EnvironmentState(models.TextChoices):
     FAILED = "failed"
 
 
+class LinkState(models.TextChoices):
+    """Of a self-hosted environment's executor."""
+
+    PENDING = "pending"
+    CONNECTED = "connected"
+    DISCONNECTED = "disconnected"
+
+
 class TurnStatus(models.TextChoices):
     QUEUED = "queued"
     RUNNING = "running"
@@ -101,6 +109,7 @@ class EventKind(models.TextChoices):
     RUN_EXPIRED = "run.expired"
     ENVIRONMENT_SUSPENDED = "environment.suspended"
     ENVIRONMENT_CONNECTED = "environment.connected"
+    ENVIRONMENT_DISCONNECTED = "environment.disconnected"
     ENVIRONMENT_EXPIRED = "environment.expired"
     ENVIRONMENT_RESET = "environment.reset"
     ENVIRONMENT_READY = "environment.ready"
@@ -177,6 +186,12 @@ class Run(Identified, Metered):
     auto_review = models.BooleanField(default=False)
     has_direct_folder = models.BooleanField(default=False)
     environment_state = models.CharField(max_length=20, choices=EnvironmentState)
+    backend = models.CharField(max_length=30, default="bubblewrap")
+    backend_options = models.JSONField(default=dict)  # the project's, as they were at its start
+    waivers = models.JSONField(default=list)  # that it has relied on: `id`, `control`, `admin` and `reason`
+    link_state = models.CharField(max_length=20, choices=LinkState, blank=True)  # only with an executor
+    awaits_executor = models.BooleanField(default=False)
+    isolation = models.CharField(max_length=200, blank=True)  # what its sandbox really was, once one has run
     limits_by = models.CharField(max_length=20, blank=True)  # what enforced them, once a sandbox has run
     container_size = models.CharField(max_length=20, default=ContainerSize.MEDIUM.value)
     placeholder_epoch = models.PositiveIntegerField(default=0)  # raised to revoke them
@@ -270,6 +285,11 @@ class Run(Identified, Metered):
         return self.environment_state != EnvironmentState.NONE
 
     @property
+    def is_self_hosted(self) -> bool:
+        """Its files are on its executor's machine, so no worker has, saves or can lose them."""
+        return bool(self.link_state)
+
+    @property
     def is_active(self) -> bool:
         return self.state in ACTIVE_STATES
 
@@ -282,13 +302,18 @@ class Run(Identified, Metered):
         return self.has_sandbox and self.persistence == Persistence.RESUMABLE
 
     @property
+    def has_snapshots(self) -> bool:
+        return self.is_resumable and not self.is_self_hosted
+
+    @property
     def needs_snapshot(self) -> bool:
         is_ready = self.environment_state == EnvironmentState.READY
-        return self.is_resumable and is_ready and self.changes != self.saved_changes
+        return self.has_snapshots and is_ready and self.changes != self.saved_changes
 
     @property
     def may_have_unsaved_files(self) -> bool:
-        return self.changes != self.saved_changes or self.had_processes or self.snapshot_failed
+        is_behind = self.changes != self.saved_changes or self.had_processes or self.snapshot_failed
+        return is_behind and not self.is_self_hosted
 
     @property
     def can_move_whole(self) -> bool:

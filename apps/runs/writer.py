@@ -73,7 +73,7 @@ class RunWriter:
         run.state, run.state_since, run.used_at, run.model_heard_at = state, now, now, None
         if run.needs_results and event is EventKind.RUN_WORKING:
             self.save(happenings.of_event(run, EventKind.TURN_CREATED))
-        self.run.needs_results = event is EventKind.RUN_NEEDS_RESULTS
+        run.needs_results, run.awaits_executor = event is EventKind.RUN_NEEDS_RESULTS, False
         self.emit(event)
         announce_on_commit(self.run.project_id)
 

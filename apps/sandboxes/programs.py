@@ -21,7 +21,8 @@ def reachable(folder: Path) -> Path:
     copy = settings.DATA.root.resolve() / "programs" / f"{folder.name}-{version:08x}"
     with _copying:
         if not copy.exists():
-            shutil.rmtree(copy.parent, ignore_errors=True)
+            for older in copy.parent.glob(f"{folder.name}-*"):
+                shutil.rmtree(older)
             draft = shutil.copytree(folder, copy.with_suffix(".draft"), copy_function=_link_or_copy)
             for each in (copy.parent, draft, *filter(Path.is_dir, draft.rglob("*"))):
                 each.chmod(0o755)

@@ -1,28 +1,25 @@
 """What execution needs from a backend, whichever kind of sandbox it makes."""
 
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Protocol
 
 from pydantic import BaseModel, FiniteFloat
 
 from apps.budgets.limits import ContainerSize
 from apps.environments.shapes import Folder
 from apps.policy.document import SandboxMode
-from apps.sandboxes.tree import Tree
+from sandgate_sandbox import shipped
+from sandgate_sandbox.errors import Away, SandboxError, UnprotectablePath
+from sandgate_sandbox.plan import Plan
+from sandgate_sandbox.tree import Tree
+
+__all__ = ["Away", "SandboxError", "UnprotectablePath"]
 
 HARNESS = "/opt/harness"
-
-
-class SandboxError(Exception):
-    """The sandbox can't be made or used. The message names the cause."""
-
-
-class UnprotectablePath(SandboxError):
-    """The sandbox is fine, but the workspace needs a change before the mode can be enforced."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +31,28 @@ class SandboxSpec:
     files: Mapping[str, bytes] = field(default_factory=dict)  # read-only, outside the workspace
     size: ContainerSize = ContainerSize.MEDIUM
     is_setup: bool = False
+    # It installs system packages, as its own root, and sees none of the run's files.
+    is_system: bool = False
     # It runs one command and ends with it, and shares no home folder with the run's other sandboxes.
     is_sibling: bool = False
     # It sees the workspace and the home folder through overlays, and changes neither.
     is_rehearsal: bool = False
     # It runs the agent's own program, whose folder this is, and sees none of the run's files.
     harness: Path | None = None
+
+    @property
+    def plan(self) -> Plan:
+        protected = list(self.protected) if self.mode is SandboxMode.WORKSPACE_WRITE else []
+        may_write = self.mode is not SandboxMode.READ_ONLY
+        return Plan(may_write, protected, self.is_setup, self.is_sibling, self.is_rehearsal)
+
+
+def shell(script: str) -> list[str]:
+    return [shipped.SHELL, script]
+
+
+def patcher(*, follow_links: bool, is_single_change: bool = False) -> list[str]:
+    return [shipped.MODULE, "change_file" if is_single_change else "apply_patch", *["--no-links"] * (not follow_links)]
 
 
 @dataclass(frozen=True)
@@ -76,7 +89,8 @@ class LiveProcess(BaseModel):
 
 
 class Sandbox(Protocol):
-    limits_by: str  # "cgroup", "cgroup without cpu" or "rlimit"
+    isolation: str  # what it really is, in a few words
+    limits_by: str  # "cgroup", "cgroup without cpu", "rlimit", or "machine" if Sandgate sets none
     protected: list[str]  # the protected paths that existed at its start
     listener: socket.socket  # where its connections to the proxy arrive. Whoever serves it closes it
     ended: Future[None]
@@ -119,24 +133,16 @@ class Sandbox(Protocol):
 
 
 @dataclass(frozen=True)
-class OutputFile:
-    path: str
-    size: int
-    version: str
-    modified_ns: int
-    content: BinaryIO | None  # None if it is a link, a special file or unreadable
-
-
-@dataclass(frozen=True)
 class Workspace:
     tree: Tree
-    baseline: Path  # a folder that no sandbox sees
+    baseline: Path  # a folder on the worker that no sandbox sees
 
 
 class Backend(Protocol):
-    def shell(self, script: str) -> list[str]: ...
+    """One kind of sandbox, with a project's options for it."""
 
-    def patcher(self, *, follow_links: bool, is_single_change: bool = False) -> list[str]: ...
+    def is_away(self, run_id: str) -> bool:
+        """Its machine is out of reach for now, so nothing should start."""
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None: ...
 
@@ -146,7 +152,7 @@ class Backend(Protocol):
     def mark_placed(self, run_id: str, placement: int) -> None: ...
 
     def areas(self, run_id: str) -> dict[str, Tree]:
-        """All that a snapshot holds, by name. No mounted folder is among it."""
+        """All of the run's own files, by name. No mounted folder is among them."""
 
     def disk_bytes(self, run_id: str) -> int | None:
         """None if a folder is too deep or locked."""
@@ -155,25 +161,21 @@ class Backend(Protocol):
 
     def start(self, spec: SandboxSpec) -> Sandbox: ...
 
+    def system_mirrors(self) -> list[str]:
+        """Where its system packages come from."""
+
+    def keep_system(self, run_id: str) -> None:
+        """Later sandboxes get what the live system sandbox has installed. It is safe to repeat."""
+
     def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:
         """The upper layer of each overlay, by its place in the workspace."""
 
     def discard_rehearsal(self, run_id: str) -> None: ...
 
-    def outputs(self, run_id: str) -> Iterator[OutputFile]: ...
-
     def kill_all(self, run_id: str) -> int:
-        """Kill the run's processes, even those of an earlier worker. Return how many are left."""
-
-    def release_leftovers(self) -> None:
-        """At a worker's start: free whatever a crashed one still held for its sandboxes."""
-
-    def present_runs(self) -> set[str]:
-        """Those that have a folder or a process here."""
+        """Kills the run's processes, even an earlier worker's. Returns how many are left, or 1 if it can't look."""
 
     def set_aside(self, run_id: str) -> None:
-        """Frees the workspace's name at once. `remove_set_aside` then takes the time to delete it."""
-
-    def remove_set_aside(self) -> None: ...
+        """Frees the workspace's name at once, and leaves deleting it for later."""
 
     def remove_workspace(self, run_id: str) -> None: ...

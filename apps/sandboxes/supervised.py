@@ -10,7 +10,6 @@ from typing import Any, cast
 
 from apps.core.loops import LoopThread
 from apps.sandboxes.protocol import Command, CommandListener
-from apps.sandboxes.tether import tether
 from sandgate_sandbox import frames
 
 logger = logging.getLogger(__name__)
@@ -21,10 +20,19 @@ host_thread = LoopThread("host")
 class SupervisorLink(asyncio.Protocol):
     """Its public methods can be called from any thread."""
 
-    def __init__(self, *, heartbeat_seconds: float, single_command: bool, on_lost: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        *,
+        heartbeat_seconds: float,
+        seconds_left: Callable[[], float],
+        single_command: bool,
+        on_lost: Callable[[], None],
+    ) -> None:
         self.settled = threading.Event()  # the supervisor is ready, or gone
+        self.lost = threading.Event()
         self.is_alive = False
         self._heartbeat_seconds = heartbeat_seconds
+        self._seconds_left = seconds_left
         self._single_command = single_command
         self._on_lost = on_lost
         self._decoder = frames.Decoder()
@@ -80,6 +88,7 @@ class SupervisorLink(asyncio.Protocol):
         while self._questions:
             self._questions.popitem()[1].set_result(None)
         self.settled.set()
+        self.lost.set()
 
     def _receive(self, header: dict[str, Any], body: bytes) -> None:
         if header["op"] == "ready":
@@ -116,7 +125,7 @@ class SupervisorLink(asyncio.Protocol):
             self._transport.write(frames.encode(header, body))
 
     def _beat(self) -> None:
-        self._send({"op": "heartbeat", "seconds": tether.seconds_left})
+        self._send({"op": "heartbeat", "seconds": self._seconds_left()})
         self._next_beat = host_thread.loop.call_later(self._heartbeat_seconds, self._beat)
 
 

@@ -12,8 +12,8 @@ import os
 import socket
 import sys
 
+from apps.backends.provider_options import OPTIONS
 from apps.sandboxes.providers.interface import Account
-from apps.sandboxes.providers.options import OPTIONS
 from tests.support.namespaces import bring_up_loopback
 
 

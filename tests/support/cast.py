@@ -85,6 +85,11 @@ class Cast:
         """The project's limits, thresholds, rates or prices."""
         self.admin.put(f"/projects/{self.project}/{document}", **fields)
 
+    def use(self, backend, *waived, **settings):
+        self.admin.put(path := f"/projects/{self.project}/backends/{backend}", **settings)
+        for control in waived:
+            self.admin.put(f"{path}/waivers/{control}", reason="It is only a test")
+
     def stop_what_is_left(self):
         """Hundreds of live sandboxes would slow the later tests."""
         for run_id in Run.objects.filter(project=self.project).exclude(host_id="").values_list("id", flat=True):

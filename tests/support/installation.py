@@ -64,6 +64,7 @@ class Installation:
     def __init__(self, data=None, environment=None, command=(SANDGATE,), **popen_options):
         self.data = Path(data or scratch_folder() / "data")
         ours = {"SANDGATE_DATA_DIR": str(self.data), "SANDGATE_DRAIN_SECONDS": "1"}
+        ours["DOCKER_HOST"] = f"unix://{self.data}/no-engine"  # never this machine's own
         self.environment = {**without_sandgate_settings(), **ours, **(environment or {})}
         self.command = list(command)
         self.options = {"env": self.environment, "cwd": "/", "text": True, **popen_options}

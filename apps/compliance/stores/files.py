@@ -114,7 +114,19 @@ class Workspace(Store):
     place, duty = Place.WORKER, "isolation"
     models = (Tombstone, Leftover)
     folders = tuple(
-        f"runs/*/{name}" for name in ("workspace", "home", "env", "baseline", "rehearsal", "placeholders", "placement")
+        f"runs/*/{name}"
+        for name in (
+            "workspace",
+            "home",
+            "env",
+            "baseline",
+            "rehearsal",
+            "placeholders",
+            "placement",
+            "system",
+            "shipped",
+            "backend",
+        )
     )
 
     def copies(self, run: Run) -> Iterator[Copy]:

@@ -180,13 +180,6 @@ class Webhooks(_Outside):
     readers = "Whoever reads the channel"
 
 
-class RemoteSandbox(_Outside):
-    name, label = "remote_sandbox", "Remote sandbox"
-    categories = "Nothing: every sandbox runs on one of your own workers"
-    readers = "Nobody"
-    duty = "isolation"
-
-
 class ProjectStores(_Outside):
     name, label = "project_stores", "The project's own stores"
     categories = "Whatever the project has declared"

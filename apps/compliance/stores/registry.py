@@ -1,6 +1,6 @@
 """Every place that can hold a run's content. The data map, traces and erasures know of no other."""
 
-from apps.compliance.stores import files, keeping, outside, records
+from apps.compliance.stores import files, keeping, outside, records, remote
 from apps.compliance.stores.interface import Store
 
 KEYS, TRANSCRIPT, WORKSPACE, BACKUPS = keeping.Keys(), records.Transcript(), files.Workspace(), keeping.Backups()
@@ -25,7 +25,7 @@ STORES: tuple[Store, ...] = (
     outside.DrivingProgram(),
     outside.ContactedHosts(),
     outside.Webhooks(),
-    outside.RemoteSandbox(),
+    remote.RemoteSandbox(),
     BACKUPS,
     outside.ProjectStores(),
 )

@@ -13,7 +13,7 @@ from apps.execution.snapshots.index import Entry, PackReader, latest_with_files,
 from apps.runs.models import EnvironmentState, EventKind, Run, Snapshot
 from apps.runs.writer import RunWriter, writing
 from apps.sandboxes.protocol import SandboxError
-from apps.sandboxes.tree import Tree, cause_of
+from sandgate_sandbox.tree import Tree, cause_of
 
 ROLLED_BACK = (
     "This run's files were lost with their worker, and were restored from the snapshot of {time:%Y-%m-%d %H:%M:%S} "
@@ -29,13 +29,14 @@ def ensure_files(sandboxes: RunSandboxes) -> bool:
         run = writer.run
         if run.placement != sandboxes.placement:
             raise SandboxError("the run has moved to another worker")
-        if (snapshot := latest_with_files(run.id)) is None:
+        is_kept = run.is_self_hosted and run.environment_state in (EnvironmentState.READY, EnvironmentState.SUSPENDED)
+        if (snapshot := latest_with_files(run.id)) is None and not is_kept:
             return False
         _record(writer, snapshot)
     with sandboxes.filling():
         if not sandboxes.is_placed:
             try:
-                _unpack(sandboxes, run, snapshot, sandboxes.require_open)
+                _unpack(sandboxes, run, snapshot)
             except OSError as error:
                 raise SandboxError(f"its snapshot could not be restored: {cause_of(error)}") from error
     connection.close()
@@ -62,22 +63,29 @@ def verify(snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
             raise SandboxError(f"{snapshot.id} doesn't read back as it was written")
 
 
-def _record(writer: RunWriter, snapshot: Snapshot) -> None:
+def _record(writer: RunWriter, snapshot: Snapshot | None) -> None:
     run = writer.run
-    if run.may_have_unsaved_files:
+    if snapshot and run.may_have_unsaved_files:
         record_lost_files(writer, ROLLED_BACK.format(time=snapshot.created_at))
     run.saved_changes, run.had_processes, run.snapshot_failed = run.changes, False, False
     if run.environment_state != EnvironmentState.READY:
         run.environment_state = EnvironmentState.READY
-        writer.audit("workspace.restored", actor=SYSTEM, subject_id=snapshot.id)
+        writer.audit("workspace.restored", actor=SYSTEM, subject_id=snapshot.id if snapshot else "")
         writer.emit(EventKind.ENVIRONMENT_CONNECTED)
 
 
-def _unpack(sandboxes: RunSandboxes, run: Run, snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
-    backend, reader = sandboxes.backend, PackReader(snapshot)
+def _unpack(sandboxes: RunSandboxes, run: Run, snapshot: Snapshot | None) -> None:
+    """Without a snapshot, the files are on the run's executor already."""
+    backend = sandboxes.backend
     backend.kill_all(run.id)
     backend.create_workspace(run.id, run.environment.mounted)
-    areas = backend.areas(run.id)
+    if snapshot:
+        _fill(backend.areas(run.id), snapshot, sandboxes.require_open)
+    backend.mark_placed(run.id, run.placement)
+
+
+def _fill(areas: dict[str, Tree], snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
+    reader = PackReader(snapshot)
     entries = [
         (areas[path.partition("/")[0]], path.partition("/")[2], each) for path, each in read_index(snapshot).items()
     ]
@@ -93,7 +101,6 @@ def _unpack(sandboxes: RunSandboxes, run: Run, snapshot: Snapshot, keep_going: C
     for tree, path, entry in reversed(entries):  # last, since a folder can be read-only
         if entry.kind == "folder":
             tree.set_status(path, entry.mode)
-    backend.mark_placed(run.id, run.placement)
 
 
 def _place(entry: Entry) -> tuple[int, int]:

@@ -15,8 +15,8 @@ from apps.execution.lease import Lease
 from apps.execution.snapshots.index import Content, Index, latest_with_files, read_index, write_index
 from apps.execution.snapshots.scanning import Scan, TooLarge, scan
 from apps.runs.models import EventKind, Occasion, Snapshot
-from apps.sandboxes.tree import Tree
 from apps.sealing import blobs
+from sandgate_sandbox.tree import Tree
 
 # Each holds a connection to Postgres while it compresses.
 _writers = threading.Semaphore(6)

@@ -9,8 +9,8 @@ from django.conf import settings
 
 from apps.execution.snapshots.index import Content, Entry, Index
 from apps.execution.workspace.baseline import CLOCK_STEP_NS, MAX_FILES
-from apps.sandboxes.tree import MAX_DEPTH, Node, Tree
 from apps.sealing import blobs
+from sandgate_sandbox.tree import MAX_DEPTH, Node, Tree
 
 Digests = dict[str, str]  # by a file's inode, size and time of change
 

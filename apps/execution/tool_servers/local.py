@@ -23,7 +23,7 @@ from apps.execution.tool_servers.links import ServerFailed
 from apps.policy.actions import Action, ActionKind
 from apps.policy.rulings import Verdict
 from apps.runs.content import McpServer
-from apps.sandboxes.protocol import Command, UnprotectablePath
+from apps.sandboxes.protocol import Command, UnprotectablePath, shell
 
 LAST_WORDS_SECONDS = 0.3
 
@@ -40,7 +40,7 @@ def start(lease: Lease, server: McpServer) -> "LocalTransport":
     if ruling.verdict is not Verdict.ALLOW:
         raise ServerFailed(f"The policy doesn't allow its command outright. {ruling.because}")
     command = Command(
-        argv=lease.sandboxes.backend.shell(f"exec {action.command}"),
+        argv=shell(f"exec {action.command}"),
         cwd=server.cwd,
         variables=terms.variables(lease.run, is_setup=False, tty=False) | server.variables,
         timeout_seconds=LIFETIME_SECONDS,

@@ -15,6 +15,7 @@ from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE, is_within, relative_path
 from apps.core.text import well_formed
 from apps.environments.folders import permitted_folder
+from apps.execution.executors.attachment import attach
 from apps.execution.host import LocalHost
 from apps.execution.snapshots.index import get_snapshot
 from apps.execution.snapshots.restoring import ensure_files, restore_file
@@ -28,24 +29,29 @@ from apps.execution.workspace.searching import answer_search
 from apps.runs.models import EnvironmentState, Run
 from apps.runs.relay import AWAY
 from apps.runs.writer import writing
-from apps.sandboxes.protocol import SandboxError, Workspace
-from apps.sandboxes.tree import Node, cause_of
+from apps.sandboxes.protocol import Away, SandboxError, Workspace
+from apps.sandboxes.registry import backend_of
 from apps.sealing import blobs
 from apps.vault.selectors import known_secrets
+from sandgate_sandbox.tree import Node, cause_of
 
 MAX_LISTED = 2000
+NOT_CONNECTED = "This run's files are on its executor, which is not connected."
 
 
 def answer(host: LocalHost, run_id: str, request: bytes) -> Iterator[bytes]:
-    question, backend = Question.model_validate_json(request), host.backend
+    question = Question.model_validate_json(request)
     if question.about in ("processes", "kill"):
         yield answer_about_processes(host.find(run_id), question)
         return
     if question.about == "connect":
         ports.connect(host.find(run_id), question.port, question.stream_id)
         return
+    if question.about == "attach":
+        attach(host, run_id, question.stream_id, question.connection)
+        return
     if question.about == "search":
-        yield from answer_search(host, run_id, question.values)
+        yield from answer_search(run_id, question.values)
         return
     run = _with_its_files(host, run_id)
     for folder in run.environment.mounted:
@@ -54,10 +60,15 @@ def answer(host: LocalHost, run_id: str, request: bytes) -> Iterator[bytes]:
     place = PurePosixPath(WORKSPACE, question.path)
     try:
         answers = _Answers(
-            backend.workspace(run.id, run.environment.mounted), known_secrets(run.project_id), question, run.id
+            backend_of(run_id).workspace(run.id, run.environment.mounted),
+            known_secrets(run.project_id),
+            question,
+            run.id,
         )
         connection.close()  # back to the pool: the reader may be slow
         yield from getattr(answers, question.about)()
+    except Away:
+        raise Conflict(NOT_CONNECTED) from None
     except (FileNotFoundError, SandboxError):
         raise NotFound(f"There is no {place}.") from None
     except OSError as error:
@@ -73,7 +84,7 @@ def _with_its_files(host: LocalHost, run_id: str) -> Run:
         run = writer.run
         if run.host_id != host.id:
             raise Unavailable(AWAY)
-        if host.backend.placement_of(run_id) == run.placement:
+        if backend_of(run_id).placement_of(run_id) == run.placement:
             return run
         run.used_at, sandboxes = timezone.now(), host.sandboxes_of(run)
     try:
@@ -117,7 +128,7 @@ class _Answers:
         """A tar, which is its members' headers and padded contents, one after another."""
         for node in self._tree.scan(self._question.path):
             member = tarfile.TarInfo(self._name(node.path))
-            member.mode, member.mtime = node.status.st_mode & 0o777, int(node.status.st_mtime)
+            member.mode, member.mtime = node.status.st_mode & 0o777, node.status.st_mtime_ns // 10**9
             if node.is_file:
                 member.size = node.status.st_size
                 yield member.tobuf()

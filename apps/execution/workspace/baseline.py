@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass
 
 from apps.execution.workspace.ignoring import Ignored
 from apps.sandboxes.protocol import Workspace
-from apps.sandboxes.tree import Node, Tree
+from sandgate_sandbox.tree import Node, Tree
 
 MAX_FILE_BYTES = 20 * 2**20
 MAX_COPY_BYTES = 2**30

@@ -10,8 +10,9 @@ from apps.core.secret_shapes import PRIVATE_KEY, is_secret_name
 from apps.core.text import well_formed
 from apps.environments import archives
 from apps.environments.shapes import Folder
-from apps.sandboxes.tree import Node, Tree, cause_of
 from apps.sealing import blobs
+from sandgate_sandbox.local_tree import LocalTree
+from sandgate_sandbox.tree import Node, Tree, cause_of
 
 MAX_CLONED_FILES = 300_000
 MAX_CLONED_BYTES = 4 * 2**30
@@ -51,7 +52,7 @@ class Cloner:
         self.hidden: list[str] = []
         self._size = 0
         self._linked_secrets: set[str] = set()  # what a link such as .env leads to
-        self._source = Tree(Path(folder.source))
+        self._source = LocalTree(Path(folder.source))
         self._tree, self._into, self._folder, self._keep_going = tree, into, folder, keep_going
 
     def copy(self) -> None:

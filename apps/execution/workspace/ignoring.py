@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from apps.core.paths import is_within
 from apps.core.text import well_formed
-from apps.sandboxes.tree import Node, Tree
+from sandgate_sandbox.tree import Node, Tree
 
 GENERATED = ("__pycache__", "node_modules", ".venv", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 MAX_IGNORE_BYTES, MAX_INDEX_BYTES = 64 * 1024, 64 * 2**20

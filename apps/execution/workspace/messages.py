@@ -11,6 +11,7 @@ AREA_PATHS = {
     "workspace": "/workspace/{}",
     "home": "~/{}",
     "env": "/opt/env/{}",
+    "system": "its system packages ({})",
     "baseline": "the copy kept for comparing changes ({})",
 }
 
@@ -29,6 +30,7 @@ class Question(BaseModel):
         "search",
         "connect",
         "archive",
+        "attach",
     ]
     path: str = "."
     blob_id: str = ""  # what to write
@@ -37,6 +39,7 @@ class Question(BaseModel):
     actor: str = ""
     port: int = 0  # what to connect to
     stream_id: str = ""
+    connection: int = 0  # of the executor to attach
     values: list[str] = []  # what to search for
     # For "files": one page of all that is below the path
     after: str | None = None

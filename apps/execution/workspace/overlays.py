@@ -1,18 +1,17 @@
 """Reading what a command did from the upper layer of an overlay."""
 
 import contextlib
-import os
 import posixpath
 import stat
 from collections.abc import Iterator
 
 from apps.execution.workspace.baseline import Difference, version_of
-from apps.sandboxes.tree import MAX_DEPTH, Node, Tree
+from sandgate_sandbox.tree import MAX_DEPTH, Node, Tree
 
 
 def differences(real: Tree, place: str, upper: Tree, folder: str = ".", is_fresh: bool = False) -> Iterator[Difference]:
     """`upper` lies over `place` in `real`. Git's own files come last, since there are many and they say little."""
-    is_fresh = is_fresh or _is_opaque(upper, folder)
+    is_fresh = is_fresh or upper.is_opaque(folder)
     nodes = {node.name: node for node in _children(upper, folder)}
     there = posixpath.normpath(posixpath.join(place, folder))
     for hidden in _children(real, there) if is_fresh else ():
@@ -42,12 +41,3 @@ def _children(tree: Tree, folder: str) -> list[Node]:
         return tree.children(folder)
     except OSError:
         return []
-
-
-def _is_opaque(upper: Tree, folder: str) -> bool:
-    """Whether it was removed and made again, which hides all that is below it."""
-    try:
-        with upper.folder(folder) as fd:
-            return os.getxattr(fd, "user.overlay.opaque") == b"y"
-    except OSError:
-        return False

@@ -7,6 +7,7 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.accounts.access import Access
+from apps.backends.catalog import KINDS, Place
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.core.paths import is_within, relative_path, workspace_path
 from apps.environments import manifest
@@ -33,6 +34,8 @@ def ask(run: Run, question: Question) -> Iterator[bytes]:
         raise Conflict("The workspace isn't set up yet.")
     if run.environment_state == EnvironmentState.FAILED and question.about in ("changes", "patch"):
         raise Conflict("Setup failed, so there is no start to compare the workspace with.")
+    if KINDS[run.backend].place is not Place.WORKER and question.about in ("changes", "patch"):
+        raise Conflict("This run's files are on another machine, and Sandgate keeps no copy to compare them with.")
     if run.environment_state == EnvironmentState.EXPIRED or (
         run.environment_state == EnvironmentState.FAILED and not run.host_id
     ):

@@ -7,18 +7,21 @@ from collections.abc import Iterator, Sequence
 from django.db import connection
 from pydantic import TypeAdapter
 
+from apps.backends.models import Executor
+from apps.core.paths import WORKSPACE
 from apps.core.search.matching import Matcher
 from apps.core.search.results import Found, Gap, Progress, Result
 from apps.core.search.unpacking import search_file, search_text
 from apps.core.text import well_formed
-from apps.execution.host import LocalHost
 from apps.execution.workspace.messages import AREA_PATHS, Question
 from apps.runs import relay
 from apps.runs.models import Run
 from apps.runs.writer import writing
-from apps.sandboxes.tree import Node, Tree
+from apps.sandboxes.protocol import SandboxError
+from apps.sandboxes.registry import backend_of
 from apps.sealing import blobs
 from apps.vault.selectors import known_secrets
+from sandgate_sandbox.tree import Node, Tree
 
 RESULT: TypeAdapter[Result] = TypeAdapter(Result)
 REPORT_SECONDS = 1
@@ -30,22 +33,34 @@ def search_workspace(run: Run, values: Sequence[str]) -> Iterator[Result]:
     return map(RESULT.validate_json, relay.ask(run, question.model_dump_json().encode()))
 
 
-def answer_search(host: LocalHost, run_id: str, values: Sequence[str]) -> Iterator[bytes]:
+def answer_search(run_id: str, values: Sequence[str]) -> Iterator[bytes]:
     """It takes the folder as it is, and restores nothing."""
     with writing(run_id) as writer:
         matcher = Matcher(values, known_secrets(writer.run.project_id))
+        has_project_folder = Executor.objects.filter(run_id=run_id, has_project_folder=True).exists()
     connection.close()
     searched, reported_at = 0, time.monotonic()
-    for name, tree in host.backend.areas(run_id).items() if host.backend.placement_of(run_id) is not None else ():
-        for result in _in_tree(matcher, AREA_PATHS[name], tree.unrestricted):
-            if not isinstance(result, Progress):
-                yield RESULT.dump_json(result)
-                continue
-            searched += result.searched_bytes
-            if time.monotonic() - reported_at > REPORT_SECONDS:
-                yield RESULT.dump_json(Progress(searched_bytes=searched))
-                searched, reported_at = 0, time.monotonic()
+    for result in _in_areas(matcher, run_id, has_project_folder):
+        if not isinstance(result, Progress):
+            yield RESULT.dump_json(result)
+            continue
+        searched += result.searched_bytes
+        if time.monotonic() - reported_at > REPORT_SECONDS:
+            yield RESULT.dump_json(Progress(searched_bytes=searched))
+            searched, reported_at = 0, time.monotonic()
     yield RESULT.dump_json(Progress(searched_bytes=searched))
+
+
+def _in_areas(matcher: Matcher, run_id: str, has_project_folder: bool) -> Iterator[Result]:
+    backend = backend_of(run_id)
+    try:
+        for name, tree in backend.areas(run_id).items() if backend.placement_of(run_id) is not None else ():
+            if name == "workspace" and has_project_folder:  # searching it would upload all of it
+                yield Gap(where=WORKSPACE, why="A project folder on an executor's machine is not searched")
+            else:
+                yield from _in_tree(matcher, AREA_PATHS[name], tree.unrestricted)
+    except SandboxError:
+        yield Gap(where=WORKSPACE, why="The machine that has its files didn't answer")
 
 
 def _in_tree(matcher: Matcher, area: str, tree: Tree) -> Iterator[Result]:

@@ -11,7 +11,7 @@ from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode
 from apps.runs.content import FunctionTool
 from apps.runs.models import Run
-from sandgate_sandbox.supervisor import PROXY_ADDRESS
+from sandgate_sandbox.places import PROXY_ADDRESS
 
 # Each needs a network, a person at Codex's own screen, or more than one agent.
 FEATURES_OFF = (

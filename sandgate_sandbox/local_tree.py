@@ -1,49 +1,23 @@
 """A folder that an agent controls, read and written without ever following one of its links."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from apps.sandboxes.untrusted_files import FOLDER, NO_LINKS, opened
 from sandgate_sandbox.bubblewrap import User
-
-MAX_DEPTH = 100
-
-
-@dataclass(frozen=True)
-class Node:
-    path: str
-    status: os.stat_result
-
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    @property
-    def is_folder(self) -> bool:
-        return stat.S_ISDIR(self.status.st_mode)
-
-    @property
-    def is_file(self) -> bool:
-        return stat.S_ISREG(self.status.st_mode)
-
-    @property
-    def is_link(self) -> bool:
-        return stat.S_ISLNK(self.status.st_mode)
-
-    @property
-    def is_executable(self) -> bool:
-        return bool(self.status.st_mode & stat.S_IXUSR)
+from sandgate_sandbox.tree import Node, Tree
+from sandgate_sandbox.untrusted_files import FOLDER, HANDLE, NO_LINKS, opened
 
 
-class Tree:
-    """Paths are relative, and "." is the top. A name in `grafts` stands for another folder, as a mount does.
+class LocalTree(Tree):
+    """A name in `grafts` stands for another folder, as a mount does.
 
     With a `user`, what it makes is theirs, and it reads only what they could.
     """
@@ -52,9 +26,8 @@ class Tree:
         self._root, self._user, self._grafts = root, user, grafts or {}
 
     @property
-    def unrestricted(self) -> "Tree":
-        """For reading all that the server can."""
-        return Tree(self._root, None, self._grafts)
+    def unrestricted(self) -> Tree:
+        return LocalTree(self._root, None, self._grafts)
 
     def pin(self, path: str) -> int | None:
         """A handle on the path itself, or None if it doesn't exist. It stops at the first link on the way."""
@@ -64,7 +37,7 @@ class Tree:
                 break
             parent = fd
             try:
-                fd = os.open(name, os.O_PATH | NO_LINKS, dir_fd=parent)
+                fd = os.open(name, HANDLE | NO_LINKS, dir_fd=parent)
             except (FileNotFoundError, NotADirectoryError):
                 return None
             finally:
@@ -91,25 +64,16 @@ class Tree:
         return nodes
 
     def node(self, path: str) -> Node | None:
-        """None if there is nothing at the path, or it is behind a link."""
         try:
             with self._parent(path) as (folder, name):
                 return Node(path, os.lstat(name, dir_fd=folder))
         except OSError:
             return None
 
-    def scan(self, path: str = ".", skip: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
-        """All below `path` but folders, in order. A folder among the results is one that can't be read."""
-        for node in self.children(path):
-            if skip(node):
-                continue
-            if not node.is_folder or node.path.count("/") >= MAX_DEPTH:
-                yield node
-                continue
-            try:
-                yield from self.scan(node.path, skip)
-            except OSError:
-                yield node
+    def is_opaque(self, folder: str) -> bool:
+        with contextlib.suppress(OSError), self.folder(folder) as fd:
+            return os.getxattr(fd, "user.overlay.opaque") == b"y"
+        return False
 
     @contextlib.contextmanager
     def reading(self, path: str) -> Iterator[BinaryIO]:
@@ -156,11 +120,11 @@ class Tree:
             raise OSError(errno.EINVAL, "Not a path inside the folder")
         root, names = (self._grafts[names[0]], names[1:]) if names and names[0] in self._grafts else (self._root, names)
         # A host folder's own path can lead through one that another run writes to.
-        fd = os.open("/", os.O_PATH | NO_LINKS)
+        fd = os.open("/", HANDLE | NO_LINKS)
         for name in root.parts[1:]:
             parent = fd
             try:
-                fd = os.open(name, os.O_PATH | os.O_DIRECTORY | NO_LINKS, dir_fd=parent)
+                fd = os.open(name, HANDLE | os.O_DIRECTORY | NO_LINKS, dir_fd=parent)
             finally:
                 os.close(parent)
         return fd, names
@@ -205,9 +169,3 @@ class Tree:
             needed = (0o5 if stat.S_ISDIR(status.st_mode) else 0o4) << (3 if status.st_gid == user.gid else 0)
             if status.st_mode & needed != needed:
                 raise PermissionError(errno.EACCES, "Permission denied")
-
-
-def cause_of(error: OSError) -> str:
-    """In words that name no path of the host."""
-    is_blocked = error.errno in (errno.ELOOP, errno.ENOTDIR)
-    return "a link or a file is in the way" if is_blocked else (error.strerror or "it failed").lower()

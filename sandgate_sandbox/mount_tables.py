@@ -1,32 +1,27 @@
 """What the kernel, and not our own records, says that sandboxes have mounted."""
 
+import contextlib
 import errno
-import functools
 import os
 import re
+import signal
+import time
 from pathlib import Path
 
-from django.conf import settings
+from sandgate_sandbox.places import CODE
 
-from sandgate_sandbox.bubblewrap import CODE
-
+KILL_SECONDS = 5
 GONE_OR_NOT_OURS = (errno.ENOENT, errno.ESRCH, errno.EINVAL, errno.EACCES, errno.EPERM)
 
 
-@functools.cache
-def worker_tag() -> str:
-    """Two workers on one machine can each have had the same run."""
-    return settings.DATA.secret("host-id")[:8]
-
-
-def worker_mark() -> str:
+def mark_of(owner: str) -> str:
     """Each sandbox has its run's /opt/env mounted here too, which tells whose its processes are."""
-    return f"{CODE}/worker-{worker_tag()}"
+    return f"{CODE}/worker-{owner}"
 
 
-def processes_by_run() -> dict[str, list[int]]:
-    """Every process on this machine that is in a sandbox of this worker."""
-    mark = re.compile(rb"/(\w+)/env(?://deleted)? " + worker_mark().encode() + b" ")
+def processes_by_run(owner: str) -> dict[str, list[int]]:
+    """Every process on this machine that is in a sandbox of this worker or executor."""
+    mark = re.compile(rb"/(\w+)/env(?://deleted)? " + mark_of(owner).encode() + b" ")
     found: dict[str, list[int]] = {}
     for process in Path("/proc").glob("[0-9]*"):
         try:
@@ -36,6 +31,17 @@ def processes_by_run() -> dict[str, list[int]]:
             if error.errno not in GONE_OR_NOT_OURS:  # any other failure to look must not pass for "none left"
                 raise
     return found
+
+
+def kill_all(owner: str, run_id: str) -> int:
+    """Returns how many are left."""
+    deadline = time.monotonic() + KILL_SECONDS
+    while (left := processes_by_run(owner).get(run_id, [])) and time.monotonic() < deadline:
+        for pid in left:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.02)
+    return len(left)
 
 
 def mount_points(pid: int) -> dict[str, bool]:

@@ -1,5 +1,7 @@
 """Reading and removing folders that an agent controls, without ever following one of its links."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import secrets
@@ -7,6 +9,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+HANDLE = getattr(os, "O_PATH", os.O_RDONLY)  # macOS has none
 NO_LINKS = os.O_NOFOLLOW | os.O_CLOEXEC
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | NO_LINKS
 
@@ -18,23 +21,6 @@ def opened(name: str | Path, flags: int, parent: int | None = None) -> Iterator[
         yield fd
     finally:
         os.close(fd)
-
-
-def walk(parent: int, name: str, depth: int, above: str = "") -> Iterator[tuple[str, int, str]]:
-    """Yield (path, open parent folder, name) for all that it doesn't descend into, starting at `name`."""
-    path = f"{above}{name}"
-    with contextlib.ExitStack() as stack:
-        try:
-            folder = stack.enter_context(opened(name, FOLDER, parent)) if depth else None
-        except FileNotFoundError:
-            return
-        except OSError:
-            folder = None
-        if folder is None:
-            yield path, parent, name
-            return
-        for child in sorted(os.listdir(folder)):
-            yield from walk(folder, child, depth - 1, f"{path}/")
 
 
 def remove_tree(path: Path) -> None:

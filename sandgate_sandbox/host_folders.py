@@ -1,5 +1,7 @@
 """What it takes to mount one of the host's folders, and to leave it as it was."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
@@ -7,22 +9,21 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from apps.environments.shapes import Folder
-from apps.policy.document import PROTECTED_NAMES
-from apps.sandboxes.protocol import SandboxError
-from apps.sandboxes.tree import Tree
 from sandgate_sandbox.bubblewrap import User
+from sandgate_sandbox.errors import SandboxError
+from sandgate_sandbox.local_tree import LocalTree
+from sandgate_sandbox.places import PROTECTED_NAMES
 
 
-def direct_owner(folders: Sequence[Folder]) -> tuple[int, int] | None:
+def direct_owner(sources: Sequence[Path]) -> tuple[int, int] | None:
     """The user and group that a run with these folders takes under root."""
     owners = {}
-    for folder in (each for each in folders if each.mode == "direct"):
-        with Tree(Path(folder.source)).folder(".") as fd:
+    for source in sources:
+        with LocalTree(source).folder(".") as fd:
             status = os.fstat(fd)
         if status.st_uid == 0:
             raise SandboxError(
-                f"{folder.source} belongs to root, and a direct mount runs as the folder's owner. "
+                f"{source} belongs to root, and a direct mount runs as the folder's owner. "
                 "Give it to another user, or use clone mode"
             )
         owners[status.st_uid] = status.st_gid or status.st_uid
@@ -31,15 +32,14 @@ def direct_owner(folders: Sequence[Folder]) -> tuple[int, int] | None:
     return next(iter(owners.items()), None)
 
 
-def check_mountable(folder: Folder, user: User | None) -> None:
-    source = Path(folder.source)
+def check_mountable(source: Path, user: User | None) -> None:
     for path in (*source.parents, source) if user else ():
         status = path.stat()
         shift = 0 if user is None else 6 if status.st_uid == user.uid else 3 if status.st_gid == user.gid else 0
         needed = 0o5 if path == source else 0o1
         if status.st_mode >> shift & needed != needed:
             raise SandboxError(f"the run's user can't enter {path}. Open it to other users, or use clone mode")
-    for node in Tree(source).scan():
+    for node in LocalTree(source).scan():
         # Even a read-only mount lets a process connect to a socket, and so reach whatever listens on the host.
         if stat.S_ISSOCK(node.status.st_mode) or stat.S_ISFIFO(node.status.st_mode):
             raise SandboxError(
@@ -53,19 +53,19 @@ class Placeholders:
     def __init__(self, record: Path) -> None:
         self._record = record
 
-    def make(self, folders: Sequence[Folder], user: User | None) -> None:
-        for source in (folder.source for folder in folders if folder.mode == "direct"):
-            tree = Tree(Path(source), user)
+    def make(self, sources: Sequence[Path], user: User | None) -> None:
+        for source in sources:
+            tree = LocalTree(source, user)
             present = {node.name for node in tree.children(".")}
             for name in (name for name in PROTECTED_NAMES if name not in present):
                 with self._record.open("a") as record:  # first, so that a crash leaves none unrecorded
-                    print(json.dumps([source, name]), file=record)
+                    print(json.dumps([str(source), name]), file=record)
                 tree.make_folder(name)
 
     def remove(self) -> None:
         """One that an escalated command has filled, as `git init` does, stays."""
         with contextlib.suppress(FileNotFoundError):
             for source, name in map(json.loads, self._record.read_text().splitlines()):
-                with contextlib.suppress(OSError), Tree(Path(source)).folder(".") as folder:
+                with contextlib.suppress(OSError), LocalTree(Path(source)).folder(".") as folder:
                     os.rmdir(name, dir_fd=folder)
             self._record.unlink()

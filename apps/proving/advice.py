@@ -1,0 +1,45 @@
+"""From four answers to the smallest environment that fits."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from apps.backends.catalog import Control, Kind, Place
+from apps.backends.models import ProjectBackend
+
+Shell = Literal["no", "yes", "packages", "kernel", "containers"]
+Operator = Literal["us", "developer", "provider"]
+Reach = Literal["ours", "anywhere"]
+PLACES = {"us": Place.WORKER, "developer": Place.EXECUTOR, "provider": Place.PROVIDER}
+ONLY = {"packages": ("docker",), "kernel": ("microvm", "microvm-docker"), "containers": ("microvm-docker",)}
+
+
+@dataclass(frozen=True)
+class Advice:
+    environment: str  # a backend's name, or "none"
+    reason: str
+    kind: Kind | None = None
+    is_on: bool = True
+
+
+def advise(
+    backends: dict[str, ProjectBackend], *, shell: Shell, must_persist: bool, operator: Operator, reach: Reach
+) -> Advice:
+    if shell == "no":
+        return Advice("none", "The agent needs only functions and MCP tools, so it needs no sandbox at all.")
+    fitting = [
+        each for each in backends.values() if each.name in ONLY.get(shell, backends) and each.name != "local-unix"
+    ]
+    if must_persist:
+        fitting = [each for each in fitting if each.kind.enforces(Control.PERSISTENCE)]
+    if reach == "ours":
+        fitting = [each for each in fitting if each.kind.place is not Place.PROVIDER]
+    # The catalog lists each place's backends from the smallest up.
+    preferred = [each for each in fitting if each.kind.place is PLACES[operator]]
+    if operator == "provider":
+        preferred.sort(key=lambda each: (not each.is_on, len(each.kind.lacks)))
+    best = (preferred or fitting)[0]
+    reason = "It is the smallest that does all of that."
+    if not preferred:
+        where = "at a provider" if operator == "provider" else "on a developer's machine"
+        reason = f"Nothing {where} fits your other answers, and this is the smallest that does."
+    return Advice(best.name, reason, best.kind, best.is_on)

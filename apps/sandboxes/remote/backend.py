@@ -1,0 +1,46 @@
+"""What executors and hosted providers share: the run's files and processes are on a station's machine."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from pydantic import NonNegativeInt, TypeAdapter
+
+from apps.backends.catalog import KINDS
+from apps.environments.shapes import Folder
+from apps.sandboxes.folder_backend import FolderBackend, as_sandbox_error
+from apps.sandboxes.protocol import Sandbox, SandboxSpec, Workspace
+from apps.sandboxes.remote.link import ANYTHING, StationLink
+from apps.sandboxes.remote.sandbox import StationSandbox
+from apps.sandboxes.remote.tree import RemoteTree
+from apps.sandboxes.run_folder import RunFolder
+from sandgate_sandbox.tree import Tree
+
+LEFT = TypeAdapter[int](NonNegativeInt)
+
+
+class StationBackend(FolderBackend):
+    @abstractmethod
+    def _link(self, run_id: str) -> StationLink: ...
+
+    def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
+        """The folder on the worker stays empty. A harness's sandbox needs its owner."""
+        super().create_workspace(run_id, ())
+        with as_sandbox_error():
+            self._link(run_id).ask(ANYTHING, op="prepare")
+
+    def areas(self, run_id: str) -> dict[str, Tree]:
+        return {area: RemoteTree(self._link(run_id), area) for area in ("workspace", "home", "env")}
+
+    def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace:
+        return Workspace(RemoteTree(self._link(run_id), "workspace"), RunFolder(run_id).baseline)
+
+    def start(self, spec: SandboxSpec) -> Sandbox:
+        with as_sandbox_error():
+            return StationSandbox(spec, self._link(spec.run_id), KINDS[self.name].isolation)
+
+    def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:
+        return {".": RemoteTree(self._link(run_id), "rehearsal")}
+
+    def discard_rehearsal(self, run_id: str) -> None:
+        with as_sandbox_error():
+            self._link(run_id).ask(ANYTHING, op="discard_rehearsal")

@@ -1,0 +1,34 @@
+"""Where the executor finds its credential. It is never written to a file, or taken from the command line."""
+
+import contextlib
+import getpass
+import os
+import sys
+
+import keyring
+from keyring.errors import KeyringError
+
+SERVICE, VARIABLE = "sandgate-executor", "SANDGATE_EXECUTOR_CREDENTIAL"
+
+
+def find(url: str) -> str:
+    if given := os.environ.pop(VARIABLE, "").strip():
+        return given
+    with contextlib.suppress(KeyringError):
+        if kept := keyring.get_password(SERVICE, url):
+            return kept
+    return (getpass.getpass("Credential: ") if sys.stdin.isatty() else sys.stdin.readline()).strip()
+
+
+def keep(url: str, credential: str) -> bool:
+    """Returns False if this machine has no keychain."""
+    with contextlib.suppress(KeyringError):
+        keyring.set_password(SERVICE, url, credential)
+        return True
+    return False
+
+
+def forget(url: str, credential: str) -> None:
+    with contextlib.suppress(KeyringError):
+        if keyring.get_password(SERVICE, url) == credential:
+            keyring.delete_password(SERVICE, url)

@@ -1,0 +1,94 @@
+"""The first process of a virtual machine: it mounts the run's folders, and starts the supervisor below itself."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+import sys
+import time
+
+from sandgate_sandbox import carried, shipped
+from sandgate_sandbox.places import BUNDLE, CODE, HOME, INSTALLED, PROXY_ADDRESS, WORKSPACE
+
+SHARES = {"workspace": WORKSPACE, "installed": INSTALLED, "home": HOME}
+SHARE_OPTIONS = "trans=virtio,version=9p2000.L,msize=524288,cache=mmap,access=any"
+GUEST_BUNDLE = f"{CODE}/bundle.pem"
+AGENT = 1000
+CLONE_NEWNS, CLONE_NEWPID, NO_SUID_OR_DEVICES, SIOCSIFFLAGS = 0x20000, 0x20000000, 0x6, 0x8914
+ENGINE = ["dockerd", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false", "--group=agent"]
+ENGINE_SOCKET, ENGINE_SECONDS = "/run/docker.sock", 120
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def main() -> None:
+    """Its arguments are the seconds that it may go without a heartbeat, and optionally "docker"."""
+    _prepare()
+    if "docker" in sys.argv:
+        _start_engine()
+    link = os.open(_port(), os.O_RDWR)
+    _check(_libc.unshare(CLONE_NEWPID), "a namespace")
+    if supervisor := os.fork():
+        while os.wait()[0] != supervisor:
+            continue
+        return  # the kernel then ends the machine
+    _check(_libc.unshare(CLONE_NEWNS), "a namespace")
+    _mount("proc", "/proc")
+    os.setgroups([])
+    os.setgid(AGENT)
+    os.setuid(AGENT)
+    carried.supervise(link, link, float(sys.argv[1]))
+
+
+def _prepare() -> None:
+    for kind, target in (("proc", "/proc"), ("sysfs", "/sys"), ("tmpfs", "/tmp"), ("tmpfs", "/dev/shm")):
+        _mount(kind, target)
+    _mount("devpts", "/dev/pts", "ptmxmode=0666", flags=0)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        os.symlink(f"/proc/self/fd/{number}", f"/dev/{name}")
+    os.symlink("/proc/self/fd", "/dev/fd")
+    for tag, target in SHARES.items():
+        _mount("9p", target, SHARE_OPTIONS, source=tag)
+    with open(GUEST_BUNDLE, "rb") as bundle:
+        files = {**shipped.etc_files(), BUNDLE: bundle.read()}
+    for path, content in files.items():
+        with open(path, "ab" if path in ("/etc/passwd", "/etc/group") else "wb") as file:
+            file.write(content)
+    socket.sethostname("sandbox")
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", 1))
+
+
+def _start_engine() -> None:
+    _mount("cgroup2", "/sys/fs/cgroup")
+    _mount("tmpfs", "/var/lib/docker", "size=75%", flags=0)
+    proxy = "http://{}:{}".format(*PROXY_ADDRESS)
+    variables = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
+    quiet = [
+        (os.POSIX_SPAWN_OPEN, fd, "/tmp/dockerd.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644) for fd in (1, 2)
+    ]
+    os.posix_spawn("/usr/sbin/dockerd", ENGINE, {**variables, "DOCKER_RAMDISK": "1"}, file_actions=quiet)
+    deadline = time.monotonic() + ENGINE_SECONDS
+    while not os.path.exists(ENGINE_SOCKET):  # from then on, a client waits for it
+        if time.monotonic() > deadline:
+            sys.exit("the Docker engine did not start")
+        time.sleep(0.1)
+
+
+def _port() -> str:
+    while not (ports := [name for name in os.listdir("/dev") if name.startswith("vport")]):
+        time.sleep(0.01)
+    return f"/dev/{ports[0]}"
+
+
+def _mount(kind: str, target: str, options: str = "", source: str = "", flags: int = NO_SUID_OR_DEVICES) -> None:
+    os.makedirs(target, exist_ok=True)
+    arguments = [(source or kind).encode(), target.encode(), kind.encode(), ctypes.c_ulong(flags), options.encode()]
+    _check(_libc.mount(*arguments), target)
+
+
+def _check(result: int, what: str) -> None:
+    if result:
+        sys.exit(f"the guest could not set up {what}: {os.strerror(ctypes.get_errno())}")

@@ -1,0 +1,72 @@
+"""A tree for Windows, which can't open a name inside an open folder. It checks a path and then uses it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from sandgate_sandbox.tree import Node, Tree
+
+
+class PathTree(Tree):
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+
+    def children(self, path: str) -> list[Node]:
+        names = sorted(os.listdir(self._whole(path)))
+        return list(filter(None, (self.node(str(PurePosixPath(path, name))) for name in names)))
+
+    def node(self, path: str) -> Node | None:
+        with contextlib.suppress(OSError):
+            return Node(path, self._last(path).lstat())
+        return None
+
+    def reading(self, path: str) -> BinaryIO:
+        if (file := self._whole(path)).exists() and not file.is_file():
+            raise OSError(errno.EINVAL, "Not a regular file")
+        return file.open("rb")
+
+    def target_of(self, link: str) -> str:
+        return os.readlink(self._last(link))
+
+    def make_folder(self, path: str) -> None:
+        self._whole(path).mkdir(parents=True, exist_ok=True)
+
+    def write(self, path: str, chunks: Iterable[bytes], *, is_executable: bool = False) -> None:
+        (target := self._last(path)).parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".sandgate-{secrets.token_hex(8)}")
+        try:
+            with draft.open("xb") as file:
+                file.writelines(chunks)
+            draft.chmod(0o755 if is_executable else 0o644)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def set_status(self, path: str, mode: int, modified_ns: int | None = None) -> None:
+        if modified_ns is not None:
+            os.utime(self._whole(path), ns=(modified_ns, modified_ns))
+        self._whole(path).chmod(mode & 0o777)
+
+    def link(self, path: str, target: str) -> None:
+        self._last(path).parent.mkdir(parents=True, exist_ok=True)
+        self._last(path).symlink_to(target)
+
+    def _whole(self, path: str) -> Path:
+        if (place := self._last(path)).resolve() != place:
+            raise OSError(errno.ELOOP, "It leads through a link")
+        return place
+
+    def _last(self, path: str) -> Path:
+        """Only its last name may be a link."""
+        names = PurePosixPath(path).parts
+        if ".." in names or path.startswith("/") or "\\" in path or ":" in path:
+            raise OSError(errno.EINVAL, "Not a path inside the folder")
+        if (place := self._root.joinpath(*names)).parent.resolve() != place.parent:
+            raise OSError(errno.ELOOP, "It leads through a link")
+        return place

@@ -1,0 +1,105 @@
+"""A folder that an agent controls, on whichever machine. No link in it is ever followed."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+MAX_DEPTH = 100
+
+
+class Status(NamedTuple):
+    st_mode: int
+    st_ino: int
+    st_size: int
+    st_mtime_ns: int
+    st_ctime_ns: int
+
+
+@dataclass(frozen=True)
+class Node:
+    path: str
+    status: os.stat_result | Status
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.status.st_mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.status.st_mode)
+
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.status.st_mode & stat.S_IXUSR)
+
+
+class Tree(ABC):
+    """Paths are relative, and "." is the top. What fails raises OSError."""
+
+    @property
+    def unrestricted(self) -> Tree:
+        """For reading all that the server can."""
+        return self
+
+    @abstractmethod
+    def children(self, path: str) -> list[Node]: ...
+
+    @abstractmethod
+    def node(self, path: str) -> Node | None:
+        """None if there is nothing at the path, or it is behind a link."""
+
+    @abstractmethod
+    def reading(self, path: str) -> AbstractContextManager[BinaryIO]: ...
+
+    @abstractmethod
+    def target_of(self, link: str) -> str: ...
+
+    @abstractmethod
+    def make_folder(self, path: str) -> None: ...
+
+    @abstractmethod
+    def write(self, path: str, chunks: Iterable[bytes], *, is_executable: bool = False) -> None: ...
+
+    @abstractmethod
+    def set_status(self, path: str, mode: int, modified_ns: int | None = None) -> None: ...
+
+    @abstractmethod
+    def link(self, path: str, target: str) -> None: ...
+
+    def is_opaque(self, folder: str) -> bool:
+        """In an overlay's upper layer: whether it was removed and made again, which hides all that is below it."""
+        return False
+
+    def scan(self, path: str = ".", skip: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
+        """All below `path` but folders, in order. A folder among the results is one that can't be read."""
+        for node in self.children(path):
+            if skip(node):
+                continue
+            if not node.is_folder or node.path.count("/") >= MAX_DEPTH:
+                yield node
+                continue
+            try:
+                yield from self.scan(node.path, skip)
+            except OSError:
+                yield node
+
+
+def cause_of(error: OSError) -> str:
+    """In words that name no path of the host."""
+    is_blocked = error.errno in (errno.ELOOP, errno.ENOTDIR)
+    return "a link or a file is in the way" if is_blocked else (error.strerror or "it failed").lower()
