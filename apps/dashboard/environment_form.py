@@ -25,7 +25,7 @@ PARTS = {
     "archives": {"archive"},
     "repositories": {"repository", "ref"},
     "folders": {"folder", "folder_mode"},
-    "packages": {"python", "npm"},
+    "packages": {"python", "npm", "system"},
     "setup_commands": {"setup"},
     "network": {"network", "domains"},
 }
@@ -57,6 +57,7 @@ class EnvironmentForm(Form):
     )
     python = Lines(shapes.package, label="Python packages", rows=2, placeholder="One a line")
     npm = Lines(shapes.package, label="npm packages", rows=2, placeholder="One a line")
+    system = Lines(shapes.package, label="System packages", rows=1, placeholder="One a line. Only with Docker")
     setup = Text(
         label="Setup commands",
         required=False,
@@ -113,7 +114,7 @@ class EnvironmentForm(Form):
             if typed["repository"]
             else [],
             "folders": [_folder(folder, mode, bool(typed["repository"]))] if folder else [],
-            "packages": Packages(python=typed["python"], npm=typed["npm"]),
+            "packages": Packages(python=typed["python"], npm=typed["npm"], system=typed["system"]),
             "setup_commands": [SetupCommand(command=STOP_AT_FAILURE + typed["setup"], cwd=WORKSPACE)]
             if typed["setup"]
             else [],
@@ -130,6 +131,7 @@ def as_typed(environment: EnvironmentConfig) -> dict[str, Any]:
     typed = {
         "python": "\n".join(environment.packages.python),
         "npm": "\n".join(environment.packages.npm),
+        "system": "\n".join(environment.packages.system),
         "setup": "\n".join(each.command.removeprefix(STOP_AT_FAILURE) for each in environment.setup_commands).strip(),
         "network": "" if environment.network.blocked_domains else environment.network.access,
         "domains": "\n".join(environment.network.allowed_domains),

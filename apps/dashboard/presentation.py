@@ -47,6 +47,12 @@ STATES = {
     "open": ("active", "clock"),
     "overdue": ("bad", "alert"),
     "closed": ("good", "check"),
+    "connected": ("good", "check"),
+    "disconnected": ("bad", "alert"),
+    "passed": ("good", "check"),
+    "succeeded": ("good", "check"),
+    "could not run": ("attention", "alert"),
+    "unchecked": ("neutral", "slash"),
 }
 PATCH_LINES = {"+": "added", "-": "removed", "*": "file", "@": "hunk"}
 

@@ -13,10 +13,12 @@ from apps.accounts.models import Role
 from apps.approvals import ports
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import with_decisions
+from apps.backends.catalog import KINDS, Control
 from apps.budgets.limits import Limits
 from apps.core.text import decode
 from apps.dashboard.ansi import html_lines, split_lines
 from apps.dashboard.requests import Request, requests_for
+from apps.execution.executors.credentials import has_credential
 from apps.execution.expiry import deadlines_of
 from apps.execution.placement import host_of
 from apps.exports.artifacts import review_states
@@ -100,11 +102,15 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
     return {
         "run": run,
         "boundary": boundary,
+        "backend": (kind := KINDS[run.backend]),
+        "waivers": [(each, Control(each["control"]).label, kind.note_on(each["control"])) for each in run.waivers],
+        "has_executor_credential": run.is_self_hosted and has_credential(run.id),
         "protected_names": [*PROTECTED_NAMES, *boundary.policy.protected_paths],
         "vaults": Vault.objects.filter(id__in=run.vault_ids).order_by("id"),
         "limits": {
             "processes": settings.SANDBOX_PROCESSES,
             "seconds": settings.COMMAND_SECONDS,
+            "remote_seconds": settings.REMOTE_SECONDS,
         },
         "artifacts": [(artifact, latest[artifact.path] is artifact, reviews[artifact.id]) for artifact in artifacts],
         "previews": [

@@ -6,17 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.installation import eventually, scratch_folder
+from tests.support.installation import scratch_folder
 
 PROGRAM = str(Path(sys.executable).with_name("sandgate-executor"))
 FLAGS = {"executor": [], "executor-codex": ["--sandbox", "codex"], "local-unix": ["--unconfined"]}
 
 
 class Executor:
-    def __init__(self, handle, *flags, url=None, variables=None):
-        issued = handle.owner.post(f"/runs/{handle.id}/executor/credential")
-        assert issued.status_code == 200, issued.text
-        self.handle, self.credential, self.url = handle, issued.json()["credential"], url or issued.json()["remote_url"]
+    def __init__(self, handle, *flags, url=None, credential=None, variables=None):
+        self.credential = credential or handle.owner.post(f"/runs/{handle.id}/executor/credential").json()["credential"]
+        self.handle, self.url = handle, url or f"{handle.owner.url.replace('http', 'ws')}/executor/{handle.id}/"
         self.state, self.flags, self.process = scratch_folder() / "state", list(map(str, flags)), None
         self.variables = {
             "PATH": os.environ["PATH"],
@@ -40,11 +39,6 @@ class Executor:
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
         return self.process.wait(60)
-
-    def connected(self):
-        eventually(lambda: self.status == "connected" or self.process.poll() is not None)
-        assert self.process.poll() is None, self.output
-        return self
 
     @property
     def status(self):

@@ -5,6 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
+from apps.backends.selectors import backends_of
 from apps.budgets.limits import ContainerSize, Persistence
 from apps.core.errors import BadRequest, Forbidden
 from apps.dashboard.environment_form import EnvironmentForm
@@ -40,6 +41,9 @@ class NewRunForm(EnvironmentForm):
         choices=[(each.value, each.label) for each in (Harness.SANDGATE, Harness.CODEX)],
         help_text="What runs the agent's loop. The sandbox and the approvals are the same for both.",
     )
+    backend = forms.ChoiceField(
+        required=False, help_text="Where its commands run. The project's Backends page compares them."
+    )
     template = forms.ChoiceField(required=False, help_text="What you leave empty below comes from it.")
     vaults = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
     auto_review = forms.BooleanField(required=False, label="Auto-review its requests, if the project allows that")
@@ -73,6 +77,8 @@ def new_run(request: PageRequest) -> HttpResponse:
 
     form = NewRunForm(request.POST or None, request.FILES or None, initial=initial)
     form.offer("project", same(projects))
+    usable = {name: each.kind.label for id in ids for name, each in backends_of(id).items() if each.is_on}
+    form.offer("backend", [("", "The project's default"), *usable.items()])
     form.offer("template", [("", "None"), *map(choice, templates.values())])
     form.offer("vaults", map(choice, vaults))
     if form.is_valid():
@@ -102,6 +108,7 @@ def _new_run(given: dict[str, Any], environment: NewEnvironment) -> NewRun:
         agent=AgentConfig(model=given["model"], instructions=given["instructions"] or None),
         environment=environment,
         harness=Harness(given["harness"] or Harness.SANDGATE),
+        backend=given["backend"],
         vault_ids=given["vaults"],
         auto_review=given["auto_review"],
         messages=[[Part(text=given["task"])]],

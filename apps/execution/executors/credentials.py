@@ -46,6 +46,10 @@ def revoke_credential(*, access: Access, run_id: str) -> None:
             close_unchecked(writer, access.user, "executor's credential was revoked")
 
 
+def has_credential(run_id: str) -> bool:
+    return Executor.objects.filter(run_id=run_id).exclude(credential_hash="").exists()
+
+
 def executor_with(run_id: str, credential: str) -> Executor | None:
     executor = Executor.objects.filter(run_id=run_id).first() if run_id.isidentifier() else None
     return executor if executor and hmac.compare_digest(executor.credential_hash, _hash(credential)) else None

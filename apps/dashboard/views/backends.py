@@ -1,0 +1,171 @@
+"""Comparing a project's backends, and one backend's settings, waivers and reports."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.accounts.models import Role
+from apps.backends import services
+from apps.backends.catalog import Control, Place
+from apps.backends.models import ProjectBackend, Report, Waiver
+from apps.backends.selectors import backends_of, default_among, get_backend, latest_reports
+from apps.dashboard.forms import Form
+from apps.dashboard.guard import PageRequest, page
+from apps.execution.models import answering_hosts
+from apps.proving import reports
+from apps.proving.advice import advise
+from apps.proving.checks import TITLES
+from apps.proving.comparisons import hourly_dollars, visible_comparisons
+
+SHOWN_REPORTS = SHOWN_COMPARISONS = 10
+OPTION = "option_"
+
+
+class Questions(Form):
+    shell = forms.ChoiceField(
+        label="Does the task need a shell?",
+        initial="yes",
+        choices=[
+            ("no", "No, only functions and MCP tools"),
+            ("yes", "Yes"),
+            ("packages", "Yes, with its own image or system packages"),
+            ("kernel", "Yes, and the code is hostile enough to need its own kernel"),
+            ("containers", "Yes, and it builds or runs containers"),
+        ],
+    )
+    state = forms.ChoiceField(
+        label="Must its files survive idle time and crashes?", choices=[("yes", "Yes"), ("no", "No")]
+    )
+    operator = forms.ChoiceField(
+        label="Who operates the machine?",
+        choices=[("us", "We do: our workers"), ("developer", "The run's owner"), ("provider", "A provider")],
+    )
+    reach = forms.ChoiceField(
+        label="Where may the data go?",
+        choices=[("ours", "Only to our own machines"), ("anywhere", "Also to a provider")],
+    )
+
+
+class SettingsForm(Form):
+    is_on = forms.BooleanField(label="Members can use it", required=False)
+    is_default = forms.BooleanField(label="It is the project's default", required=False)
+    key = forms.CharField(
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "off"}),
+        help_text="It goes into a vault that no run can attach. Leave it empty to keep the one that is there.",
+    )
+    region = forms.CharField(
+        label="Declared region", required=False, max_length=50, help_text="For the project's rule on where data may go."
+    )
+    hourly_dollars = forms.DecimalField(
+        label="Dollars for an hour",
+        required=False,
+        min_value=0,
+        max_digits=12,
+        decimal_places=6,
+        help_text="For comparing. By default, the project's rate for a sandbox.",
+    )
+
+    def __init__(self, data: Any, backend: ProjectBackend) -> None:
+        initial = {name: getattr(backend, name) for name in ("is_on", "is_default", "region", "hourly_dollars")}
+        super().__init__(data, initial=initial | {OPTION + name: value for name, value in backend.options.items()})
+        place = backend.kind.place
+        for option in backend.kind.options:
+            self.fields[OPTION + option.name] = forms.CharField(label=option.label, required=False)
+        unused = {
+            "key": place is not Place.PROVIDER,
+            "region": place is Place.WORKER,
+            "is_default": place is Place.EXECUTOR,
+        }
+        for name in filter(unused.get, unused):
+            del self.fields[name]
+        self.order_fields(["is_on", "is_default", *(OPTION + option.name for option in backend.kind.options)])
+
+
+@dataclass(frozen=True)
+class Cell:
+    control: Control
+    is_enforced: bool
+    note: str
+    waiver: Waiver | None
+
+
+@page("GET")
+def backends(request: PageRequest, slug: str) -> HttpResponse:
+    project = request.access.project(slug)
+    found, latest, waivers = backends_of(project.id), latest_reports(project.id), _waivers(project.id)
+    questions, advice = Questions(request.GET or None), None
+    if questions.is_valid():
+        answers = dict(questions.cleaned_data)
+        advice = advise(found, must_persist=answers.pop("state") == "yes", **answers)
+    context = {
+        "project": project,
+        "controls": list(Control),
+        "default": default_among(found),
+        "rows": [(each, _cells(each, waivers), hourly_dollars(each), latest.get(name)) for name, each in found.items()],
+        "questions": questions,
+        "advice": advice,
+        "comparisons": visible_comparisons(request.access).filter(project=project).order_by("-id")[:SHOWN_COMPARISONS],
+        "may_compare": request.access.has(project.id, Role.MEMBER),
+    }
+    return render(request, "backends/list.html", context)
+
+
+@page("GET", "POST")
+def backend(request: PageRequest, slug: str, name: str) -> HttpResponse:
+    access, project = request.access, request.access.project(slug)
+    found, where = get_backend(project.id, name), {"access": access, "project_id": project.id, "name": name}
+    if request.method == "POST" and _act(request, where):
+        return redirect("backend", slug, name)
+    form = SettingsForm(request.POST if request.method == "POST" else None, found)
+    if form.is_valid():
+        with form.showing_errors():
+            typed = form.cleaned_data
+            options = {each.name: typed.pop(OPTION + each.name) for each in found.kind.options}
+            services.configure(access=access, project_id=project.id, name=name, options=options, **typed)
+            messages.success(request, "Saved. It applies to new runs.")
+            return redirect("backend", slug, name)
+    history = list(Report.objects.filter(project=project, backend=name).order_by("-id")[:SHOWN_REPORTS])
+    is_operator = access.has(project.id, Role.OPERATOR)
+    context = {
+        "project": project,
+        "backend": found,
+        "cells": _cells(found, _waivers(project.id)),
+        "form": form if access.has(project.id, Role.ADMIN) else None,
+        "reports": history,
+        "is_checking": bool(history) and history[0].finished_at is None,
+        "check_count": len(TITLES),
+        "is_operator": is_operator,
+        "offers": [(host, *host.offers[name]) for host in answering_hosts() if is_operator and name in host.offers],
+    }
+    return render(request, "backends/detail.html", context, status=form.status)
+
+
+def _act(request: PageRequest, where: dict[str, Any]) -> bool:
+    """Returns False if it is the settings that were sent."""
+    if "check" in request.POST:
+        reports.request_check(**where)
+    elif control := request.POST.get("waive"):
+        services.waive(**where, control=control, reason=request.POST.get("reason", ""))
+    elif control := request.POST.get("withdraw"):
+        services.withdraw_waiver(**where, control=control)
+    else:
+        request.access.require(where["project_id"], Role.ADMIN)
+        return False
+    return True
+
+
+def _waivers(project_id: str) -> dict[tuple[str, str], Waiver]:
+    return {
+        (each.backend, each.control): each
+        for each in Waiver.objects.filter(project_id=project_id).select_related("admin")
+    }
+
+
+def _cells(backend: ProjectBackend, waivers: dict[tuple[str, str], Waiver]) -> list[Cell]:
+    kind = backend.kind
+    return [Cell(each, kind.enforces(each), kind.note_on(each), waivers.get((kind.name, each))) for each in Control]

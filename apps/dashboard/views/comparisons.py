@@ -1,0 +1,64 @@
+from django import forms
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.accounts.models import Role
+from apps.backends.catalog import KINDS
+from apps.backends.selectors import backends_of
+from apps.dashboard.forms import Form, Text
+from apps.dashboard.guard import PageRequest, page
+from apps.environments.templates import based_on, visible_templates
+from apps.llm import playbook
+from apps.llm.endpoints import endpoint_for
+from apps.proving import comparisons
+
+NO_SANDBOX = "No sandbox"
+
+
+class ComparisonForm(Form):
+    task = Text(rows=5)
+    model = forms.CharField(max_length=200)
+    environments = forms.MultipleChoiceField(widget=forms.CheckboxSelectMultiple)
+    template = forms.ChoiceField(required=False, help_text="The files, packages and network that each run starts with.")
+    command = forms.CharField(
+        label="It succeeded if this command exits with 0",
+        required=False,
+        widget=forms.TextInput({"placeholder": "python3 -m unittest"}),
+        help_text="It runs in the sandbox after the task, under the same policy.",
+    )
+    answer = forms.CharField(label="And if the agent's last message has these words", required=False)
+
+
+@page("GET", "POST")
+def compare(request: PageRequest, slug: str) -> HttpResponse:
+    project = request.access.project(slug, Role.MEMBER)
+    templates, endpoint = visible_templates(request.access).filter(project=project).in_bulk(), endpoint_for(project.id)
+    form = ComparisonForm(
+        request.POST or None, initial={"model": (endpoint and endpoint.default_model) or playbook.NAME}
+    )
+    usable = [(name, each.kind.label) for name, each in backends_of(project.id).items() if each.is_on]
+    form.offer("environments", [(comparisons.NONE, NO_SANDBOX), *usable])
+    form.offer("template", [("", "None"), *((id, each.name or id) for id, each in templates.items())])
+    if form.is_valid():
+        with form.showing_errors():
+            environment = based_on(templates.get(form.cleaned_data.pop("template")), {})
+            started = comparisons.start_comparison(
+                access=request.access, project_id=project.id, environment=environment, **form.cleaned_data
+            )
+            return redirect("comparison", started.id)
+    return render(request, "backends/compare.html", {"project": project, "form": form}, status=form.status)
+
+
+@page("GET")
+def comparison(request: PageRequest, comparison_id: str) -> HttpResponse:
+    found = comparisons.get_comparison(request.access, comparison_id)
+    contestants = comparisons.contestants_of(found)
+    rows = [(comparisons.row_of(each), each.run) for each in contestants]
+    context = {
+        "project": found.project,
+        "comparison": found,
+        "first": contestants[0].run if contestants else None,
+        "rows": [(row, run, KINDS[run.backend].label if run.has_sandbox else NO_SANDBOX) for row, run in rows],
+        "is_running": not all(each.outcome for each in contestants),
+    }
+    return render(request, "backends/comparison.html", context)

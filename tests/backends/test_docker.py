@@ -1,0 +1,91 @@
+import functools
+import hashlib
+import subprocess
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from apps.policy.document import SandboxMode
+from apps.sandboxes.containers.pins import Pins
+from apps.sandboxes.protocol import SandboxSpec
+from tests.support.engine import IMAGE
+from tests.support.installation import eventually, scratch_folder
+from tests.support.upstream import write_files
+
+pytestmark = pytest.mark.backend
+CONTROL = (
+    "Package: greeter\nVersion: 1\nArchitecture: all\nMaintainer: Tests <tests@example.com>\nDescription: Greets\n"
+)
+
+
+@pytest.fixture
+def mirror():
+    """Of one package, whose script runs as root."""
+    folder = scratch_folder()
+    files = {"DEBIAN/control": CONTROL, "DEBIAN/postinst": "#!/bin/sh\nid -u > /etc/installed-by; ls -A /workspace"}
+    write_files(folder / "package", {**files, "usr/bin/greet": "#!/bin/sh\necho hello"})
+    for name in ("DEBIAN/postinst", "usr/bin/greet"):
+        (folder / "package" / name).chmod(0o755)
+    subprocess.run(["dpkg-deb", "--build", "package", "greeter.deb"], cwd=folder, check=True, capture_output=True)
+    content = (folder / "greeter.deb").read_bytes()
+    index = f"{CONTROL}Filename: greeter.deb\nSize: {len(content)}\nSHA256: {hashlib.sha256(content).hexdigest()}\n"
+    (folder / "Packages").write_text(index)
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=folder)) as served:
+        threading.Thread(target=served.serve_forever, daemon=True).start()
+        yield f"http://mirror.test:{served.server_port}"
+        served.shutdown()
+
+
+def derived_image(engine, name, script):
+    container = engine.api.create_container(IMAGE, ["sh", "-c", script], network_disabled=True)
+    engine.api.start(container)
+    engine.api.wait(container)
+    engine.api.commit(container, name)
+    return name
+
+
+def test_system_packages_survive_a_suspension_and_go_with_the_run(cast, server, engine, mirror):
+    image = derived_image(engine, "with-a-mirror", f"echo 'deb [trusted=yes] {mirror} ./' > /etc/apt/sources.list")
+    cast.use("docker", options={"image": image}, is_default=True)
+    cast.set_policy(network={"hosts": {"mirror.test": "127.0.0.1"}})
+    task = "greet; cat /etc/installed-by; touch /etc/x || echo read-only"
+    handle = cast.owner.start(task, files={"mine": ""}, environment={"packages": {"system": ["greeter"]}})
+    assert handle.wait(seconds=200).outputs[0].split()[:2] == ["hello", "0"] and "read-only" in handle.outputs[0]
+
+    [container, _] = engine.objects_of(handle.id)
+    given = engine.api.inspect_container(container["Id"])["HostConfig"]
+    assert (given["CapDrop"], given["CapAdd"], given["NetworkMode"]) == (["ALL"], None, "none")
+    assert (given["Memory"], given["PidsLimit"], given["LogConfig"]["Type"]) == (2**31, 512, "none")
+
+    cast.set("limits", idle_seconds=1)
+    eventually(lambda: not server.workspace(handle.id).exists())
+    assert engine.objects_of(handle.id) == []
+    cast.set("limits")
+    assert handle.send("greet").wait().outputs[1] == "hello\n"
+    cast.officer.erase(handle)
+    assert engine.objects_of(handle.id) == []
+
+
+def test_it_runs_on_gvisor(cast, engine):
+    cast.use("docker", options={"image": IMAGE, "runtime": "runsc"}, is_default=True)
+    handle = cast.owner.finish("dmesg | head -1; touch free .git/sneaked; ls free .git", files={".git/HEAD": ""})
+    assert "gVisor" in handle.outputs[0] and handle.outputs[0].endswith("free\n\n.git:\nHEAD\n"), handle.turn.error
+    assert "A Docker container on runsc" in handle.page
+
+
+def test_an_image_without_python_fails_setup_with_the_cause(cast, engine):
+    cast.use("docker", options={"image": derived_image(engine, "no-python", "rm /usr/bin/python3")}, is_default=True)
+    assert "the image doesn't start python3" in cast.owner.finish("true").session.error
+
+
+def test_a_link_that_stood_in_a_protected_paths_place_for_a_moment_is_noticed(cast, server):
+    handle = cast.owner.finish("mkdir .aws")
+    pins, protected = (
+        Pins(SandboxSpec(handle.id, SandboxMode.WORKSPACE_WRITE, [".aws"])),
+        server.workspace(handle.id) / ".aws",
+    )
+    assert pins.were_untouched
+    protected.rename(protected.with_name("aside")).rename(protected)
+    assert not pins.were_untouched
+    pins.close()

@@ -1,0 +1,21 @@
+import platform
+
+import pytest
+
+pytestmark = pytest.mark.backend
+BUILD = (
+    "mkdir image && cp /bin/busybox image && printf 'FROM scratch\\nCOPY busybox /\\n' > image/Dockerfile"
+    " && docker build -qt made image >/dev/null"
+    " && docker run -v /workspace:/w made /busybox sh -c 'id -u; echo > /w/free; echo > /w/.git/HEAD'"
+)
+
+
+def test_a_guest_has_its_own_kernel_and_engine_and_even_its_root_keeps_off_protected_paths(cast, server):
+    cast.use("microvm-docker", is_default=True)
+    handle = cast.owner.start(f"uname -r\n{BUILD}", files={".git/HEAD": "kept"}).wait(seconds=300)
+    kernel, contained = handle.outputs
+    assert kernel.strip() != platform.release() and kernel.endswith("amd64\n")
+    assert "0" in contained.split("\n") and "Read-only file system" in contained
+    workspace = server.workspace(handle.id)
+    assert ((workspace / ".git/HEAD").read_text(), (workspace / "free").stat().st_uid != 0) == ("kept", True)
+    assert "slow, and not a security boundary" in handle.page
