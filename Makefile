@@ -2,8 +2,10 @@
 PYTHON ?= $(firstword $(foreach name,/usr/bin/python3 python3 python3.14 python3.13 python3.12 python3.11,\
 	$(shell $(name) -c 'import sys; sys.version_info >= (3, 11) and print(sys.executable)' 2>/dev/null)))
 BIN := .venv/bin
+# The tests often wait, so there is one process more than there are cores.
+PYTEST = $(BIN)/pytest --numprocesses=$$(($$(nproc) + 1)) --maxprocesses=4 --dist=loadfile
 
-.PHONY: run setup test lint bench lock supported
+.PHONY: run setup test test-backends backend-fixtures lint bench lock supported
 
 run: setup
 	@exec $(BIN)/sandgate up $(ARGS)
@@ -13,7 +15,15 @@ setup: supported
 
 test: supported
 	@$(PYTHON) -m scripts.bootstrap test
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(if $(ALL),,-m 'not slow') $(ARGS)
+	$(PYTEST) -m 'not backend $(if $(ALL),,and not slow)' $(ARGS)
+
+# Docker, the microVM and the hosted providers. It needs root, on Debian or a relative.
+test-backends: backend-fixtures
+	$(PYTEST) -m backend $(ARGS)
+
+backend-fixtures: supported
+	@$(PYTHON) -m scripts.bootstrap test
+	@$(PYTHON) -m scripts.backend_fixtures
 
 lint: export SANDGATE_DATA_DIR = $(CURDIR)/.venv/lint-data
 lint: supported

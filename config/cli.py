@@ -23,6 +23,8 @@ Usage: sandgate COMMAND [--help]
   audit_verify   check the audit log, also against checkpoints that you kept
   verify         check an erasure's receipt or a run's evidence bundle, offline
   doctor         try the services and a real sandbox, and name each fix
+  check_backend  run five checks on a backend, and keep the report
+  build_guest    build the microVM's guest from Debian's packages
   add_user       add a person or service account to a project
   add_token      print a new API token
   login_link     print a one-time link that sets a password and signs in

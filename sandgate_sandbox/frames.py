@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import socket
 import struct
+import time
 
 LENGTHS = struct.Struct("!II")
 MAX_PART_BYTES = 16 * 1024 * 1024
@@ -20,8 +21,8 @@ def encode(header: dict, body: bytes = b"") -> bytes:
 
 
 class Decoder:
-    def __init__(self) -> None:
-        self._buffer = bytearray()
+    def __init__(self, max_part_bytes: int = MAX_PART_BYTES) -> None:
+        self._buffer, self._max_part_bytes = bytearray(), max_part_bytes
 
     def feed(self, data: bytes) -> list[tuple[dict, bytes]]:
         """Return the frames that `data` completes."""
@@ -29,7 +30,7 @@ class Decoder:
         frames = []
         while len(self._buffer) >= LENGTHS.size:
             header_size, body_size = LENGTHS.unpack_from(self._buffer)
-            if max(header_size, body_size) > MAX_PART_BYTES:
+            if max(header_size, body_size) > self._max_part_bytes:
                 raise FrameError("the frame is too large")
             body_start = LENGTHS.size + header_size
             end = body_start + body_size
@@ -52,17 +53,18 @@ def _parse_header(text: bytearray) -> dict:
 
 
 def read(source: socket.socket) -> tuple[dict, bytes]:
-    """Exactly one frame, and no byte after it."""
-    sizes = LENGTHS.unpack(_exactly(source, LENGTHS.size))
+    """Exactly one frame, and no byte after it. The socket's timeout is for all of it."""
+    seconds, began = source.gettimeout(), time.monotonic()
+
+    def exactly(size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            if not (piece := source.recv(size - len(data))) or (seconds and time.monotonic() - began > seconds):
+                raise FrameError("the stream ended or stalled inside a frame")
+            data += piece
+        return data
+
+    sizes = LENGTHS.unpack(exactly(LENGTHS.size))
     if max(sizes) > MAX_PART_BYTES:
         raise FrameError("the frame is too large")
-    return _parse_header(_exactly(source, sizes[0])), bytes(_exactly(source, sizes[1]))
-
-
-def _exactly(source: socket.socket, size: int) -> bytearray:
-    data = bytearray()
-    while len(data) < size:
-        if not (piece := source.recv(size - len(data))):
-            raise FrameError("the stream ended inside a frame")
-        data += piece
-    return data
+    return _parse_header(exactly(sizes[0])), bytes(exactly(sizes[1]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
+import select
 import socket
 import struct
 import sys
@@ -18,8 +19,9 @@ SHARE_OPTIONS = "trans=virtio,version=9p2000.L,msize=524288,cache=mmap,access=an
 GUEST_BUNDLE = f"{CODE}/bundle.pem"
 AGENT = 1000
 CLONE_NEWNS, CLONE_NEWPID, NO_SUID_OR_DEVICES, SIOCSIFFLAGS = 0x20000, 0x20000000, 0x6, 0x8914
-ENGINE = ["dockerd", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false", "--group=agent"]
-ENGINE_SOCKET, ENGINE_SECONDS = "/run/docker.sock", 120
+ENGINE_SOCKET, CONTAINERD_SOCKET = "/run/docker.sock", "/run/containerd/containerd.sock"
+NO_NETWORK = ("--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false")
+ENGINE = ["dockerd", "--host=fd://", f"--containerd={CONTAINERD_SOCKET}", *NO_NETWORK]
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -27,7 +29,7 @@ def main() -> None:
     """Its arguments are the seconds that it may go without a heartbeat, and optionally "docker"."""
     _prepare()
     if "docker" in sys.argv:
-        _start_engine()
+        _offer_engine()
     link = os.open(_port(), os.O_RDWR)
     _check(_libc.unshare(CLONE_NEWPID), "a namespace")
     if supervisor := os.fork():
@@ -61,20 +63,34 @@ def _prepare() -> None:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", 1))
 
 
-def _start_engine() -> None:
+def _offer_engine() -> None:
+    """It starts at the first connection, which waits for it, so a machine that needs none doesn't pay for it."""
     _mount("cgroup2", "/sys/fs/cgroup")
     _mount("tmpfs", "/var/lib/docker", "size=75%", flags=0)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(ENGINE_SOCKET)
+        os.chown(ENGINE_SOCKET, AGENT, AGENT)
+        listener.listen(64)
+        if os.fork() == 0:
+            try:
+                select.select([listener], [], [])
+                _become_engine(listener)
+            finally:
+                os._exit(1)
+
+
+def _become_engine(listener: socket.socket) -> None:
+    log = os.open("/tmp/dockerd.log", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+    for fd in (1, 2):
+        os.dup2(log, fd)
     proxy = "http://{}:{}".format(*PROXY_ADDRESS)
     variables = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
-    quiet = [
-        (os.POSIX_SPAWN_OPEN, fd, "/tmp/dockerd.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644) for fd in (1, 2)
-    ]
-    os.posix_spawn("/usr/sbin/dockerd", ENGINE, {**variables, "DOCKER_RAMDISK": "1"}, file_actions=quiet)
-    deadline = time.monotonic() + ENGINE_SECONDS
-    while not os.path.exists(ENGINE_SOCKET):  # from then on, a client waits for it
-        if time.monotonic() > deadline:
-            sys.exit("the Docker engine did not start")
+    os.posix_spawn("/usr/bin/containerd", ["containerd"], variables)
+    while not os.path.exists(CONTAINERD_SOCKET):  # dockerd would give an emulated one too little time
         time.sleep(0.1)
+    os.dup2(listener.fileno(), 3)
+    os.set_inheritable(3, True)
+    os.execve("/usr/sbin/dockerd", ENGINE, {**variables, "LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid())})
 
 
 def _port() -> str:

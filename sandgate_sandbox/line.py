@@ -26,7 +26,7 @@ class Line:
         self._id, self._peer = os.urandom(8), NOBODY
         self._changed = threading.Condition()
         self._unconfirmed, self._unread = bytearray(), bytearray()
-        self._confirmed = self._sent = self._received = self._reported = 0
+        self._confirmed = self._sent = self._received = self._reported = self._connection = 0
         self._owes_greeting = True
         self._heard_at = time.monotonic()
 
@@ -62,13 +62,16 @@ class Line:
     def rewind(self) -> None:
         """For a new connection: what the last one took may never have arrived."""
         with self._changed:
-            self._sent, self._owes_greeting = self._confirmed, True
+            self._sent, self._owes_greeting, self._connection = self._confirmed, True, self._connection + 1
             self._changed.notify_all()
 
     def outgoing(self, seconds: float, most_bytes: int = 2**17) -> bytes:
-        """The next packet. After `seconds` it is an empty one, which shows that this end is alive."""
+        """The next packet. After `seconds` it is a bare header, and after a rewind nothing at all."""
         with self._changed:
-            self._changed.wait_for(self._has_news, seconds)
+            connection = self._connection
+            self._changed.wait_for(lambda: self._has_news() or connection != self._connection, seconds)
+            if connection != self._connection:
+                return b""
             start = self._sent - self._confirmed
             data = self._unconfirmed[start : start + most_bytes]
             packet = HEADER.pack(self._id, self._peer, self._received, self._sent) + data

@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 from sandgate_sandbox import frames
 
-PIECE_BYTES, WINDOW_BYTES = 65536, 2**19
-MAX_STREAMS = 600
+PIECE_BYTES, WINDOW_BYTES = 65536, 2**18
+MAX_STREAMS = 400
 Receive = Callable[[], bytes]  # it blocks, and an empty piece is the end
 Send = Callable[[bytes], object]
 OnStream = Callable[[dict, socket.socket], None]  # it is given the request and the socket, and must return at once
@@ -33,6 +33,7 @@ class Mux:
     def __init__(self, receive: Receive, send: Send, on_stream: OnStream, *, is_host: bool) -> None:
         self._receive, self._send, self._on_stream = receive, send, on_stream
         self._numbers = itertools.count(1 if is_host else 2, 2)
+        self._decoder = frames.Decoder(PIECE_BYTES if is_host else frames.MAX_PART_BYTES)
         self._streams: dict[int, _Stream] = {}
         self._jobs: collections.deque[tuple[dict, bytes | socket.socket]] = collections.deque()
         self._backlog = threading.Semaphore(256)  # so that a flood of frames can't fill our memory
@@ -73,10 +74,9 @@ class Mux:
             self._waker.send(b".")
 
     def _read(self) -> None:
-        decoder = frames.Decoder()
         with contextlib.suppress(OSError, frames.FrameError):
             while not self.is_closed and (data := self._receive()):
-                for header, body in decoder.feed(data):
+                for header, body in self._decoder.feed(data):
                     while not self._backlog.acquire(timeout=1) and not self.is_closed:
                         continue
                     self._post(header, body)
@@ -85,7 +85,7 @@ class Mux:
     def _serve(self) -> None:
         self._selector.register(self._woken, selectors.EVENT_READ)
         try:
-            with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
+            with contextlib.suppress(OSError, KeyError, TypeError, ValueError, OverflowError):
                 while self._turn():
                     continue
         finally:

@@ -6,7 +6,7 @@ import os
 import sys
 
 WORKSPACE, INSTALLED, HOME, CODE = "/workspace", "/opt/env", "/home/agent", "/run/sandgate"
-NODE_PRELOAD = f"{CODE}/node_proxy.cjs"
+NODE_PRELOAD = f"{CODE}/sandgate_sandbox/node_proxy.cjs"
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 PROXY_ADDRESS = ("127.0.0.1", 31280)
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")

@@ -36,8 +36,10 @@ def code_files(python: str, only: Iterable[str] = (), code: str = CODE, flags: S
     # Models trained on Codex also call it from the shell. There it is a command like any other.
     patcher = shlex.join([*module_command(python, "apply_patch", code), *flags])
     return {
-        **{module.relative_to(here.parent).as_posix(): module.read_bytes() for module in modules},
-        "node_proxy.cjs": (here / "node_proxy.cjs").read_bytes(),
+        **{
+            module.relative_to(here.parent).as_posix(): module.read_bytes()
+            for module in [*modules, here / "node_proxy.cjs"]
+        },
         "bin/apply_patch": f'#!/bin/sh\nexec {patcher} "$@"\n'.encode(),
     }
 

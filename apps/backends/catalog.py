@@ -145,7 +145,11 @@ _KINDS = (
             Control.REHEARSAL: NO_OVERLAY,
             Control.PORTS: "Nothing can listen.",
         },
-        caveats={Control.NETWORK: "The network is off, even to allowed hosts.", **ON_ITS_MACHINE},
+        caveats={
+            Control.ISOLATION: "On macOS and Windows, a stop can miss a process that hides by clearing its variables.",
+            Control.NETWORK: "The network is off, even to allowed hosts.",
+            **ON_ITS_MACHINE,
+        },
     ),
     Kind(
         "local-unix",

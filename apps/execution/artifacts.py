@@ -33,7 +33,8 @@ def publish_artifacts(lease: Lease, *, is_last_chance: bool = False) -> None:
     published = {each for pair in run.artifact_set.values_list("version", "content_version") for each in pair}
     fresh: list[Artifact] = []
     skipped: list[str] = []
-    for file in outputs_in(lease.sandboxes.backend.workspace(run.id, ()).tree.unrestricted):
+    backend = lease.sandboxes.backend
+    for file in outputs_in(backend.workspace(run.id, ()).tree.unrestricted, backend.outputs_since(run.id)):
         lease.check()
         version = keys.load(run.id).digest(f"{file.path}\0{file.version}".encode())
         if version in published:

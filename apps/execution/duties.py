@@ -44,13 +44,13 @@ class Errands:
     def busy(self) -> int:
         return sum(thread.is_alive() for thread in self._threads.values())
 
-    def send(self, work: Callable[[str], None], run_ids: list[str]) -> None:
+    def send(self, work: Callable[[str], object], run_ids: list[str]) -> None:
         self._threads = {run_id: thread for run_id, thread in self._threads.items() if thread.is_alive()}
         for run_id in run_ids:
             if run_id not in self._threads and len(self._threads) < self._at_once:
                 self._threads[run_id] = threading.Thread(target=self._run, args=[work, run_id], daemon=True)
                 self._threads[run_id].start()
 
-    def _run(self, work: Callable[[str], None], run_id: str) -> None:
+    def _run(self, work: Callable[[str], object], run_id: str) -> None:
         with surviving(f"{self._duty} for {run_id}"):
             work(run_id)

@@ -1,11 +1,13 @@
 """This worker as a host: the leases that it has granted, and its runs' sandboxes."""
 
+import contextlib
 import fcntl
 import functools
 import math
 import resource
 import threading
 import time
+from collections.abc import Iterator
 
 from django.conf import settings
 from django.db import connection
@@ -13,7 +15,7 @@ from django.db.models import Q
 
 from apps.budgets.meter import meter
 from apps.egress.ledger import close_leftovers
-from apps.execution.duties import surviving
+from apps.execution.duties import Errands, surviving
 from apps.execution.lease import Lease, lease_end
 from apps.execution.placement import end_what_ran
 from apps.execution.recording import record_unrecorded
@@ -37,6 +39,7 @@ class LocalHost:
         self.closing_since: float | None = None
         self.in_touch_since = math.inf  # with Postgres, without a gap
         self._runs: dict[str, RunSandboxes] = {}
+        self._endings: dict[str, threading.Event] = {}
         self._leases: set[Lease] = set()
         self._lock = threading.RLock()
 
@@ -108,10 +111,12 @@ class LocalHost:
         """Call this under the run's lock."""
         with self._lock:
             if (known := self._runs.get(run.id)) and known.placement == run.placement:
+                if known.backend.name != run.backend:  # its executor has said how it confines
+                    known.backend = backend_named(run.backend, run.backend_options)
                 return known
             if known:
                 known.shut()
-            sandboxes = RunSandboxes(run, backend_named(run.backend, run.backend_options))
+            sandboxes = RunSandboxes(run, backend_named(run.backend, run.backend_options), self._endings.get(run.id))
             if run.has_sandbox:
                 self._runs[run.id] = sandboxes
             return sandboxes
@@ -130,8 +135,8 @@ class LocalHost:
             sandboxes, backend = self._runs.get(run_id), backend_of(run_id)
             if max(sandboxes.placement if sandboxes else 0, backend.placement_of(run_id) or 0) > placement:
                 return True  # the run has come back since
-            if self._runs.pop(run_id, None) and sandboxes:
-                sandboxes.shut()
+            ending = self._take_out(run_id)
+        with ending:
             if backend.kill_all(run_id):
                 return False
             backend.set_aside(run_id)
@@ -149,16 +154,14 @@ class LocalHost:
         return left
 
     def end_one_idle_run(self) -> bool:
-        with self._lock:  # no lease is granted until its sandboxes are gone
+        with self._lock:
             leased = {lease.sandboxes for lease in self.leases}
             idle = [sandboxes for sandboxes in self.runs if sandboxes not in leased and not sandboxes.is_paused]
             oldest = min(idle, key=lambda sandboxes: sandboxes.used_at, default=None)
             if not oldest or len(idle) <= MAX_IDLE_RUNS:
                 return False
-            self._runs.pop(oldest.run_id, None)
-            oldest.shut()
-            oldest.backend.kill_all(oldest.run_id)
-        _settle(oldest)
+            ending = self._take_out(oldest.run_id)
+        _end(oldest, ending)
         return True
 
     def end_resting_runs(self) -> None:
@@ -172,11 +175,31 @@ class LocalHost:
                 is_claimed = any(
                     lease.run.id == run_id and lease.fence >= fence + (lease.run.is_active) for lease in self.leases
                 )
-                if is_claimed or not (sandboxes := self._runs.pop(run_id, None)):
+                if is_claimed or not (sandboxes := self._runs.get(run_id)):
                     continue
-                sandboxes.shut()
-                backend_of(run_id).kill_all(run_id)
-            _settle(sandboxes)
+                ending = self._take_out(run_id)
+            _end(sandboxes, ending)
+
+    def _take_out(self, run_id: str) -> contextlib.AbstractContextManager[None]:
+        """Call this under the lock, and end them in its block without it. Their successors wait for that."""
+        sandboxes, earlier = self._runs.pop(run_id, None), self._endings.get(run_id)
+        self._endings[run_id] = ended = threading.Event()
+
+        @contextlib.contextmanager
+        def ending() -> Iterator[None]:
+            try:
+                if earlier:
+                    earlier.wait()
+                if sandboxes:
+                    sandboxes.shut()
+                yield
+            finally:
+                ended.set()
+                with self._lock:
+                    if self._endings.get(run_id) is ended:
+                        del self._endings[run_id]
+
+        return ending()
 
     def _recover(self) -> None:
         """Our predecessor's sandboxes died with it, so nothing that it was running still is."""
@@ -195,6 +218,20 @@ class LocalHost:
 
 def record_sandbox_time(sandboxes: RunSandboxes) -> None:
     meter(sandboxes.project_id, sandboxes.run_id, sandbox_ms=sandboxes.clock.take_ms())
+
+
+def _end(sandboxes: RunSandboxes, ending: contextlib.AbstractContextManager[None]) -> None:
+    """An engine or another machine can be slow to answer, and must hold up no other run."""
+
+    def end() -> None:
+        with ending:
+            sandboxes.backend.kill_all(sandboxes.run_id)
+        _settle(sandboxes)
+
+    if sandboxes.is_default or sandboxes.has_direct_folder:  # the folder's next run is about to start
+        end()
+    else:
+        Errands("ending a run's sandboxes").send(lambda _: end(), [sandboxes.run_id])
 
 
 def _settle(ended: RunSandboxes) -> None:

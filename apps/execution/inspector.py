@@ -6,6 +6,7 @@ import posixpath
 
 from apps.approvals.models import Approval, Evidence
 from apps.approvals.shapes import Change, PinnedFiles
+from apps.backends.catalog import KINDS, Place
 from apps.core.paths import WORKSPACE, is_within
 from apps.core.text import decode, well_formed
 from apps.execution.lease import Lease
@@ -17,6 +18,7 @@ from apps.vault.selectors import known_secrets
 from sandgate_sandbox.tree import Node, Tree
 
 MAX_HASHED_BYTES = 64 * 2**20  # for one command. Past that, a file's inode, size and time stand for its content.
+MAX_FETCHED_BYTES = 2**20  # the same from another machine, since the run is locked meanwhile
 MAX_TEXT_BYTES, MAX_ALL_TEXT_BYTES = 200_000, 500_000
 MAX_LINK_HOPS = 40
 
@@ -29,7 +31,8 @@ class WorkspaceInspector:
         run = self._lease.run
         if not action.script:
             return action, PinnedFiles()
-        reader = _Reader(self._lease.sandboxes.backend.workspace(run.id, run.environment.mounted).tree)
+        room = MAX_HASHED_BYTES if KINDS[run.backend].place is Place.WORKER else MAX_FETCHED_BYTES
+        reader = _Reader(self._lease.sandboxes.backend.workspace(run.id, run.environment.mounted).tree, room)
         pins = list(filter(None, map(reader.pin, named_paths(action.script, action.workdir or WORKSPACE))))
         mask = known_secrets(run.project_id).mask
         files = PinnedFiles(texts={path: decode(mask(text)) for path, text in reader.texts.items()})
@@ -44,10 +47,10 @@ class WorkspaceInspector:
 
 
 class _Reader:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, hash_room: int) -> None:
         self.texts: dict[str, bytes] = {}
         self._tree = tree
-        self._hash_room, self._text_room = MAX_HASHED_BYTES, MAX_ALL_TEXT_BYTES
+        self._hash_room, self._text_room = hash_room, MAX_ALL_TEXT_BYTES
 
     def pin(self, path: str) -> Pin | None:
         target, node = self._resolve(path)

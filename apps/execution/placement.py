@@ -62,7 +62,7 @@ def find_host_for_files(writer: RunWriter) -> None:
     run = writer.run
     if run.host_id and (run.may_have_unsaved_files or not may_leave(run, host_of(run))):
         return
-    if run.state not in (RunState.RUNNING, RunState.STOPPING):
+    if run.state != RunState.RUNNING and (run.state != RunState.STOPPING or run.is_self_hosted):
         if (host := next(iter(permitted_hosts(run)), None)) is None:
             raise Unavailable("No worker is running that could open this run's files. Try again in a moment.")
         move_to(writer, host.id)

@@ -3,11 +3,15 @@
 import math
 import time
 
+from apps.audit.log import SYSTEM
+from apps.backends.models import CopyState, RemoteCopy
 from apps.backends.remote_copies import claim_doomed
 from apps.execution.duties import Errands
 from apps.execution.host import LocalHost
 from apps.execution.models import Leftover
+from apps.execution.stopping import close_unchecked
 from apps.runs.models import Run, Tombstone
+from apps.runs.writer import writing
 from apps.sandboxes.registry import backend_of, present_runs, remove_set_aside
 from apps.sandboxes.remote.hosted import delete_and_look_again
 
@@ -42,7 +46,7 @@ class Reaper:
 
     def delete_at_providers(self) -> None:
         copies = {str(each.id): each for each in claim_doomed(DELETIONS_AT_ONCE - self._deletions.busy)}
-        self._deletions.send(lambda key: delete_and_look_again(copies[key]), list(copies))
+        self._deletions.send(lambda key: _delete_at_provider(copies[key]), list(copies))
 
     def _remove(self, run_id: str) -> None:
         if self._host.halt(run_id) == 0:
@@ -59,3 +63,12 @@ class Reaper:
                 self._host.discard(run_id, math.inf)
             elif run.host_id != self._host.id:
                 self._host.discard(run_id, run.placement - 1)
+
+
+def _delete_at_provider(copy: RemoteCopy) -> None:
+    delete_and_look_again(copy)
+    if copy.state == CopyState.UNCONFIRMED and not copy.is_quiet:  # nobody can ever check it
+        with writing(copy.run_id) as writer:
+            writer.add_notice(f"Its sandbox {copy.reference} may still be running: {copy.problem}.")
+            close_unchecked(writer, SYSTEM, "provider's sandbox was lost")
+            RemoteCopy.objects.filter(id=copy.id).update(is_quiet=True)

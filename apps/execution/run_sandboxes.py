@@ -10,6 +10,7 @@ from typing import Any
 
 from django.conf import settings
 
+from apps.backends.catalog import DEFAULT
 from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE
 from apps.egress import certificates, registries
@@ -23,6 +24,7 @@ from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run, ToolCall
 from apps.sandboxes.protocol import (
+    Away,
     Backend,
     Command,
     CommandListener,
@@ -43,7 +45,9 @@ REMEMBERED_SESSIONS = 64
 
 
 class RunSandboxes:
-    def __init__(self, run: Run, backend: Backend) -> None:
+    def __init__(self, run: Run, backend: Backend, after: threading.Event | None = None) -> None:
+        """Nothing starts until `after` is set, because the run's earlier sandboxes are still being ended."""
+        self._after, self.is_default = after, run.backend == DEFAULT
         self.run_id, self.project_id, self.placement = run.id, run.project_id, run.placement
         self.has_direct_folder = run.has_direct_folder
         self.backend = backend
@@ -78,6 +82,10 @@ class RunSandboxes:
         return self.backend.placement_of(self.run_id) == self.placement
 
     @property
+    def has_siblings(self) -> bool:
+        return bool(self._siblings)
+
+    @property
     def is_away(self) -> bool:
         return self.backend.is_away(self.run_id)
 
@@ -108,6 +116,7 @@ class RunSandboxes:
             self.placeholders.update(terms.placeholders.values())
             sandbox = self._sibling(run) if action.escalated else self._main_for(run, action, terms)
             self.limits_by, self.isolation = sandbox.limits_by, sandbox.isolation
+            self.require_open()  # a machine can take long to start
             process.start_in(sandbox)
             self._frozen_around = process if self._frozen_for else None
             self._forget_old_sessions()
@@ -122,6 +131,7 @@ class RunSandboxes:
             self.learn(terms.secrets)
             self.placeholders.update(terms.placeholders.values())
             sandbox = self._main_for(run, Action(kind=ActionKind.COMMAND), terms)
+            self.require_open()
             return Linked(sandbox, *sandbox.start_linked(command, listener))
 
     def start_harness(self, spec: SandboxSpec, command: Command, listener: CommandListener) -> Linked:
@@ -173,6 +183,8 @@ class RunSandboxes:
 
     def pass_on_freeze(self, holder: object, heir: object) -> str:
         """If the approved command outlives its task, as in a pause, the others stay frozen. Returns its call's id."""
+        if self._frozen_for is not holder:  # without the lock, which a starting machine holds for long
+            return ""
         with self._lock:
             if self._frozen_for is holder and (process := self._frozen_around) and not process.has_ended:
                 self._frozen_for = heir
@@ -206,9 +218,9 @@ class RunSandboxes:
 
     def check_protection(self) -> bool:
         """An escalation can replace `.git`, which leaves it writable. If so, end the sandbox and say so."""
-        with self._lock:
-            if not self._siblings or self.is_away:
-                return False
+        if not self._siblings or self.is_away:
+            return False
+        with self._lock, contextlib.suppress(Away):  # an executor is asked again before each command
             for ended in [sibling for sibling in self._siblings if not sibling.is_alive]:
                 ended.close()
                 self._siblings.remove(ended)
@@ -216,6 +228,7 @@ class RunSandboxes:
                 return False
             self.end_main()
             return True
+        return False
 
     def narrow_to(self, terms: Terms, checked_at: object = None) -> None:
         """End the sandbox, with all that runs in it, if it allows more than `terms` do."""
@@ -249,6 +262,8 @@ class RunSandboxes:
             return
 
     def require_open(self) -> None:
+        if self._after:
+            self._after.wait()
         if self._is_shut:
             raise SandboxError("the run was stopped")
 
@@ -272,12 +287,12 @@ class RunSandboxes:
             spec = SandboxSpec(run.id, terms.mode, terms.protected, run.environment.mounted)
         self.check_protection()
         main = self._main
-        # In a direct mount, a person too can replace a protected path.
+        # In a direct mount, or on an executor, a person too can replace a protected path.
         if (
             not main
             or not main.is_alive
             or spec != self._main_spec
-            or (run.has_direct_folder and not main.protects_its_paths())
+            or ((run.has_direct_folder or run.is_self_hosted) and not main.protects_its_paths())
         ):
             self.end_main()
             self._main = main = self._launch(run, spec)

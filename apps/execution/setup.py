@@ -184,6 +184,8 @@ class _Setup:
             return True
         try:
             flight = launch(self._lease, call, terms, Patience())
+        except Away:
+            raise
         except SandboxError as error:
             raise SetupFailed(f"{step.label} could not start: {error}") from error
         return self._await(step, flight)

@@ -9,6 +9,7 @@ from apps.accounts.models import Role
 from apps.approvals.decisions import cancel_pending
 from apps.approvals.models import ApprovalStatus
 from apps.audit.log import SYSTEM, Actor
+from apps.backends.models import Executor
 from apps.core.errors import BadRequest, Conflict
 from apps.core.hints import announce_on_commit
 from apps.egress import credentials
@@ -60,7 +61,9 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
     end_turn(writer, TurnStatus.CANCELLED, actor)
     writer.set_state(RunState.STOPPING)
     is_nowhere = not ((run.has_sandbox or may_be_connected) and run.host_id)
-    record_checks(writer, processes_are_gone=is_nowhere, connections_are_closed=is_nowhere)
+    record_checks(
+        writer, processes_are_gone=is_nowhere and not may_run_elsewhere(run), connections_are_closed=is_nowhere
+    )
     return True
 
 
@@ -83,6 +86,11 @@ def carry_out_stop(host: LocalHost, ended: dict[str, RunSandboxes], run_id: str)
         )
     if writer.run.state != RunState.STOPPING:
         ended.pop(run_id, None)
+
+
+def may_run_elsewhere(run: Run) -> bool:
+    """Only a host that its executor is connected to can check that."""
+    return run.is_self_hosted and Executor.objects.filter(run_id=run.id, may_have_processes=True).exists()
 
 
 def record_checks(

@@ -41,6 +41,7 @@ class Watch:
         self._host = host
         self._hinted, self._asked = threading.Event(), threading.Event()
         self._stops, self._pauses = Errands("stopping"), Errands("pausing")
+        self._checks, self._narrowings = Errands("checking protected paths"), Errands("narrowing")
         self._newest: object = None
         self._policies: dict[str, int] = {}  # the newest of each project
         self._credentials: dict[str, datetime] = {}
@@ -136,8 +137,8 @@ class Watch:
     def _enforce_boundaries(self) -> None:
         """For background processes, which reach no gate."""
         runs = {sandboxes.run_id: sandboxes for sandboxes in self._host.runs}
-        for sandboxes in runs.values():
-            sandboxes.check_protection()
+        for sandboxes in (each for each in runs.values() if each.has_siblings):
+            self._do(sandboxes, sandboxes.check_protection, self._checks)
         newest = (PolicyVersion.objects.aggregate(id=Max("id")), Credential.objects.aggregate(at=Max("updated_at")))
         if newest != self._newest:  # only then is it worth asking whose it is
             policies = PolicyVersion.objects.values_list("project_id").annotate(Max("id"))
@@ -148,7 +149,15 @@ class Watch:
             for id, each in runs.items()
         }
         for run in Run.objects.filter(id__in=[id for id, each in runs.items() if each.checked_at != terms[id]]):
-            runs[run.id].narrow_to(Terms.of(run, boundary_of(run)), checked_at=terms[run.id])
+            narrow = partial(runs[run.id].narrow_to, Terms.of(run, boundary_of(run)), checked_at=terms[run.id])
+            self._do(runs[run.id], narrow, self._narrowings)
+
+    def _do(self, sandboxes: RunSandboxes, duty: Callable[[], object], errands: Errands) -> None:
+        """Only a bubblewrap is sure to answer at once."""
+        if sandboxes.is_default:
+            duty()
+        else:
+            errands.send(lambda _: duty(), [sandboxes.run_id])
 
     def _try_backends(self) -> None:
         for name in KINDS:

@@ -18,7 +18,7 @@ from apps.execution.endings import fail_turn
 from apps.execution.expiry import expire
 from apps.execution.models import answering_hosts, serving_hosts
 from apps.execution.placement import find_host_for_files, host_of, leave_host, may_leave
-from apps.execution.stopping import close_unchecked, record_checks
+from apps.execution.stopping import close_unchecked, may_run_elsewhere, record_checks
 from apps.harness.client_inputs import release_if_deserted
 from apps.runs.models import RESTING_STATES, EnvironmentState, Harness, Run, RunState
 from apps.runs.turns import requeue, wake
@@ -67,6 +67,8 @@ def _settle_stops() -> None:
     """A host that exited in order has checked that it left no process."""
 
     def settle(writer: RunWriter) -> None:
+        if may_run_elsewhere(writer.run):
+            return  # its executor gets another host when it next connects
         if (host := host_of(writer.run)) is None:
             close_unchecked(writer, SYSTEM)
         elif host.has_exited:

@@ -60,6 +60,9 @@ class FolderBackend(ABC):
         with as_sandbox_error():
             return Workspace(folder.tree, folder.baseline)
 
+    def outputs_since(self, run_id: str) -> int:
+        return 0
+
     def system_mirrors(self) -> list[str]:
         return []
 

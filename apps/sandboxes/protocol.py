@@ -141,6 +141,8 @@ class Workspace:
 class Backend(Protocol):
     """One kind of sandbox, with a project's options for it."""
 
+    name: str
+
     def is_away(self, run_id: str) -> bool:
         """Its machine is out of reach for now, so nothing should start."""
 
@@ -160,6 +162,9 @@ class Backend(Protocol):
     def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace: ...
 
     def start(self, spec: SandboxSpec) -> Sandbox: ...
+
+    def outputs_since(self, run_id: str) -> int:
+        """By its machine's clock, in nanoseconds. What is older was in someone's folder before the run."""
 
     def system_mirrors(self) -> list[str]:
         """Where its system packages come from."""

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import signal
+import sys
+import threading
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -20,12 +23,31 @@ except ImportError:  # a provider's sandbox has only the standard library, and /
     psutil = None
 
 KILL_SECONDS = 5
+PR_SET_CHILD_SUBREAPER = 36
+spawning = threading.Lock()
+awaited: set[int] = set()  # the children whose exit a thread waits for
 
 
-def find(mark: str, leaders: Collection[int] = ()) -> list[dict]:
+def adopt_orphans() -> None:
+    """On Linux, a process that clears its variables and leaves its parent then still descends from us."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def bury_orphans() -> None:
+    """Call this under `spawning`."""
+    with contextlib.suppress(OSError):
+        while sys.platform == "linux" and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            if ended.si_pid in awaited:
+                return
+            os.waitpid(ended.si_pid, 0)
+
+
+def find(mark: str, leaders: Collection[int] = (), *, with_orphans: bool = False) -> list[dict]:
     """Those whose mark starts with `mark`, the leaders, and their descendants."""
     rows = {row["pid"]: row for row in (_from_psutil() if psutil else _from_proc()) if row["pid"] != os.getpid()}
     found = {pid for pid, row in rows.items() if row["mark"].startswith(mark) or pid in leaders}
+    found |= {pid for pid, row in rows.items() if with_orphans and row["parent"] == os.getpid() and not row["mark"]}
     while children := {pid for pid, row in rows.items() if row["parent"] in found} - found:
         found |= children
     return [rows[pid] for pid in sorted(found)]
@@ -36,10 +58,10 @@ def send(pid: int, number: int) -> None:
         os.kill(pid, number)  # on Windows it ends the process, whichever the number
 
 
-def kill_all(mark: str, leaders: Collection[int] = ()) -> int:
+def kill_all(mark: str, leaders: Collection[int] = (), *, with_orphans: bool = False) -> int:
     """Returns how many are left."""
     deadline = time.monotonic() + KILL_SECONDS
-    while (left := find(mark, leaders)) and time.monotonic() < deadline:
+    while (left := find(mark, leaders, with_orphans=with_orphans)) and time.monotonic() < deadline:
         for row in left:
             send(row["pid"], SIGKILL)
         time.sleep(0.02)
@@ -52,7 +74,9 @@ class MarkedFreezer(Freezer):
         self._mark, self._leaders = mark, leaders
 
     def freeze(self) -> None:
-        while moving := [row for row in find(self._mark, self._leaders) if row["pid"] not in self.frozen]:
+        while moving := [
+            row for row in find(self._mark, self._leaders, with_orphans=True) if row["pid"] not in self.frozen
+        ]:
             for row in moving:
                 self.frozen.add(row["pid"])
                 if row["is_frozen"]:

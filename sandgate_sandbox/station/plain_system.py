@@ -34,7 +34,10 @@ class PlainSystem(System):
     def spawn(self, request: dict, stdin: bytes, hand_out: HandOut) -> tuple[int, io.RawIOBase]:
         options, mark = self._translate(request), f"{self._mark}{request['id']}/"
         options["env"][marked.MARK], options["start_new_session"] = mark, True
-        process, stream = _on_terminal(options) if request["tty"] else _on_pipes(options, request, stdin, hand_out)
+        with marked.spawning:
+            marked.bury_orphans()
+            process, stream = _on_terminal(options) if request["tty"] else _on_pipes(options, request, stdin, hand_out)
+            marked.awaited.add(process.pid)
         self._leaders[process.pid] = self._marks[process.pid] = mark
         _in_background(self._wait, process)
         return process.pid, stream
@@ -70,6 +73,7 @@ class PlainSystem(System):
     def _wait(self, process: subprocess.Popen[bytes]) -> None:
         self._exited.append((process.pid, process.wait()))
         del self._leaders[process.pid]
+        marked.awaited.discard(process.pid)
         self._waker.send(b".")
 
 

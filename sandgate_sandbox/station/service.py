@@ -79,8 +79,15 @@ class Station:
                 stream.sendall(frames.encode({"errno": errno.errorcode.get(error.errno or 0, "EIO")}))
 
     def _do(self, request: dict) -> object:
+        began = self._confinement.folder / "began"
         if request["op"] == "prepare":
+            if request["afresh"]:
+                self._confinement.erase()
             self._confinement.prepare()
+            if not began.exists():
+                began.touch()
+        elif request["op"] == "began":
+            return began.stat().st_mtime_ns if self._confinement.project else 0
         elif request["op"] == "discard_rehearsal":
             self._confinement.remove(self._confinement.folder / "rehearsal")
         elif request["op"] == "protects":

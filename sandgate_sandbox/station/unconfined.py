@@ -11,6 +11,7 @@ import shutil
 import socket
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +56,10 @@ class Unconfined(Confinement):
     def run(self, plan: Plan, files: Mapping[str, bytes], silence_limit: float, announce: Announce) -> None:
         if plan.is_rehearsal:
             raise SandboxError("this backend can't rehearse")
-        name = secrets.token_hex(4)
+        name, protected = secrets.token_hex(4), self._protected(plan)
         (scratch := self.folder / "tmp" / name).mkdir(parents=True)
         PathTree(self.folder).write("code/bundle.pem", [files.get(BUNDLE, b"")])
+        marked.adopt_orphans()
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         places = {
             WORKSPACE: self.workspace,
@@ -67,10 +69,12 @@ class Unconfined(Confinement):
             BUNDLE: self._code / "bundle.pem",
             "{}:{}".format(*PROXY_ADDRESS): "{}:{}".format(*listener.getsockname()),
         }
-        translate = functools.partial(self._translate, plan, scratch, {name: str(places[name]) for name in places})
+        translate = functools.partial(
+            self._translate, replace(plan, protected=protected), scratch, {name: str(places[name]) for name in places}
+        )
         system = PlainSystem(f"{self.folder.name}/{name}/", translate)
         try:
-            porter = announce(self._protected(plan), lambda: True)
+            porter = announce(protected, lambda: self._protected(plan) == protected)
             porter.serve_proxy(listener)
             with porter.open_channel() as channel, contextlib.suppress(OSError):
                 Supervisor(channel, system, porter.hand_out, silence_limit=silence_limit).serve()
@@ -80,7 +84,7 @@ class Unconfined(Confinement):
             self.remove(scratch)
 
     def kill_all(self) -> int:
-        return marked.kill_all(f"{self.folder.name}/")
+        return marked.kill_all(f"{self.folder.name}/", with_orphans=True)
 
     def remove(self, folder: Path) -> None:
         if os.name != "posix":

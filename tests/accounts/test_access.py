@@ -5,8 +5,10 @@ import re
 import httpx2
 import pytest
 from django.urls import URLResolver, get_resolver
+from django.utils import timezone
 from websockets.exceptions import InvalidStatus
 
+from apps.backends.models import Comparison, Report
 from apps.operations.models import Alert
 from tests.support.clients import inline, message_event
 
@@ -24,7 +26,7 @@ ENVIRONMENT, TEMPLATES = "v1/agents/environments/<environment>", "v1/agents/envi
 TEMPLATE, POLICY, VAULT = f"{TEMPLATES}/<template>", "api/v1/projects/<slug>/policy", "v1/vaults/<vault>"
 CREDENTIAL = f"{VAULT}/credentials/<credential>"
 CALL, PREVIEWS = "api/v1/runs/<run>/tool-calls/<call>", "api/v1/runs/<run>/previews"
-WEBHOOK = "v1/webhook_endpoints/<webhook>"
+WEBHOOK, BACKEND = "v1/webhook_endpoints/<webhook>", "api/v1/projects/<slug>/backends/<name>"
 VAULT_PAGES = [f"projects/<slug>/vaults/{path}" for path in ("", "<vault>/", "<vault>/<credential>/")]
 
 # Who gets past the check of each route. Those that destroy something come last.
@@ -195,6 +197,15 @@ ROUTES = {
     "POST api/v1/runs/<run>/stop": OPERATES,
     "POST runs/<run>/resume/": OPERATES,
     "POST api/v1/runs/<run>/resume": OPERATES,
+    **{f"GET projects/<slug>/backends/{path}": EVERYONE for path in ("", "<name>/")},
+    **{f"GET api/v1/projects/<slug>/{path}": EVERYONE for path in ("backends", "reports/<report>")},
+    **dict.fromkeys(("POST projects/<slug>/backends/<name>/", f"PUT {BACKEND}"), ADMIN),
+    **{f"{method} {BACKEND}/waivers/<control>": ADMIN for method in ("PUT", "DELETE")},
+    f"POST {BACKEND}/reports": OPERATES,
+    **{f"{method} projects/<slug>/compare/": STARTS_RUNS - {"outsider"} for method in ("GET", "POST")},
+    "GET comparisons/<comparison>/": SEES_RUN,
+    **dict.fromkeys(("POST runs/<run>/executor/", "POST api/v1/runs/<run>/executor/credential"), OWNER),
+    "DELETE api/v1/runs/<run>/executor/credential": OWNER | OPERATES,
     f"DELETE {SESSION}/artifacts/<artifact>": DELETES,
     f"DELETE {SESSION}": DELETES,
     "POST runs/<run>/delete/": DELETES,
@@ -219,6 +230,7 @@ BODIES = {
     "traces": {"value": "a value"},
     "deletion-requests": {"reference": "A", "owner": "nobody", "due_on": "2030-01-01"},
     "stores": {"name": "A", "owner": "B", "advice": "C"},
+    "<control>": {"reason": "A test"},
     "drain": {"draining": False},
     "tool-calls": {"name": "exec_command", "arguments": {}, "key": "a"},
     "entries": {"entries": [{"kind": "user", "text": "a"}], "key": "a"},
@@ -312,7 +324,15 @@ def casework(cast):
     }
 
 
+def a_backend(cast):
+    cast.use("e2b", "rehearsal", is_on=False)
+    report = Report.objects.create(project=cast.project, backend="e2b", finished_at=timezone.now())
+    comparison = Comparison.objects.create(project=cast.project, owner=cast.owner.user)
+    return {"name": "e2b", "control": "rehearsal", "report": report.id, "comparison": comparison.id}
+
+
 MAKERS = {
+    "name": a_backend,
     "store": a_store,
     "hold": a_hold,
     "erasure": casework,
@@ -363,7 +383,7 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
     for route, allowed in ROUTES.items():
         assert status_of(Stranger, route, names) == 401, route
         for name in ANYONE - allowed:
-            is_runs = re.search("<run>|<approval>|<environment>|POST api/v1/stops", route)
+            is_runs = re.search("<run>|<approval>|<environment>|<comparison>|POST api/v1/stops", route)
             is_hidden = (
                 "<file>" in route or ("<grant>" in route and name not in OVERSEES) or (name == "teammate" and is_runs)
             )
@@ -375,7 +395,7 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
         for name in allowed:
             expected = (404,) if "<process>" in route else (200, 202, 204, 302, 400, 409)
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
-            if re.search("DELETE|delete|revoke", route) and not re.search("workers|stops|previews", route):
+            if re.search("DELETE|delete|revoke", route) and not re.search("workers|stops|previews|executor", route):
                 names |= MAKERS[re.search(r"<(?!slug)(\w+)>", route)[1]](cast)
 
 

@@ -69,8 +69,8 @@ def test_system_packages_survive_a_suspension_and_go_with_the_run(cast, server, 
 
 def test_it_runs_on_gvisor(cast, engine):
     cast.use("docker", options={"image": IMAGE, "runtime": "runsc"}, is_default=True)
-    handle = cast.owner.finish("dmesg | head -1; touch free .git/sneaked; ls free .git", files={".git/HEAD": ""})
-    assert "gVisor" in handle.outputs[0] and handle.outputs[0].endswith("free\n\n.git:\nHEAD\n"), handle.turn.error
+    handle = cast.owner.finish("uname -r; touch free .git/sneaked; echo * .git/*", files={".git/HEAD": ""})
+    assert handle.outputs[0].startswith("4.4.0\n") and handle.outputs[0].endswith("free outputs .git/HEAD\n")
     assert "A Docker container on runsc" in handle.page
 
 

@@ -42,8 +42,10 @@ def project_folder(is_given_away):
     (project := scratch_folder() / "project").mkdir()
     (project / ".git").mkdir()
     (project / "app.py").write_text("old\n")
+    (project / "outputs").mkdir()
+    (project / "outputs/earlier").touch()
     project.with_name("private").write_text("not the agent's")
-    for path in (project, *project.iterdir()) if is_given_away else ():
+    for path in (project, *project.rglob("*")) if is_given_away else ():
         os.chown(path, 12345, 12345)
     return project
 
@@ -182,7 +184,7 @@ def test_it_locks_the_agent_to_one_project_folder(cast, model, flags):
     script = model.script(
         run(f"cat app.py {outside}; echo x >> {outside}; touch .git/sneaked .aws/sneaked; cat /proc/net/route | wc -l"),
         patch("*** Update File: /workspace/app.py\n@@\n-old\n+new"),
-        escalate("touch .git/approved"),
+        escalate("touch .git/approved outputs/new"),
         say("Done"),
     )
     handle = self_hosted(cast, "Go", script, directory=str(project))
@@ -193,13 +195,14 @@ def test_it_locks_the_agent_to_one_project_folder(cast, model, flags):
         cast.reviewer.decide(handle.pending())
         first = handle.wait("idle").outputs[0]
         assert "old\n" in first and "not the agent's" not in first and first.endswith("\n1\n")
+        assert [each.path for each in cast.owner.sessions.artifacts.list(handle.id)] == ["/workspace/outputs/new"]
         assert handle.session.sandgate["backend"] == ("executor-codex" if flags else "executor")
         stores = cast.officer.erase(handle)["receipt"]["stores"]
         assert executor.process.wait(60) == 0 and not executor.folder.exists()
     assert "A project folder on its executor's machine" in [each.get("copy") for each in stores]
     assert ((project / "app.py").read_text(), outside.read_text()) == ("new\n", "not the agent's")
     assert sorted(str(path.relative_to(project)) for path in project.rglob("*")) == [
-        *(".git", ".git/approved", "app.py", "outputs")
+        *(".git", ".git/approved", "app.py", "outputs", "outputs/earlier", "outputs/new")
     ]
 
 
@@ -207,7 +210,9 @@ def test_unconfined_takes_a_flag_and_waivers_and_the_page_says_so(cast, model):
     outside = scratch_folder() / "written"
     script = model.script(
         run(
-            f"touch {outside}; (setsid sleep 86423 &) >/dev/null 2>&1; read a; echo got $a", tty=True, yield_time_ms=300
+            f"touch {outside}; (env -i setsid sleep 86423 &) >/dev/null 2>&1; read a; echo got $a",
+            tty=True,
+            yield_time_ms=300,
         ),
         type_in("typed\n"),
         say("Done"),
@@ -226,5 +231,20 @@ def test_unconfined_takes_a_flag_and_waivers_and_the_page_says_so(cast, model):
     with Executor(handle, "--unconfined"):
         assert "got typed" in handle.wait("idle").outputs[0] and outside.exists() and processes_with("sleep 86423")
         assert "Isolation. Commands can do all" in handle.page and "It is only a test" in handle.page
+        assert "None: commands run as the executor's user" in handle.page
         cast.operator.post(f"/runs/{handle.id}/stop", reason="Enough")
         assert handle.wait("stopped") and not processes_with("sleep 86423")
+
+
+def test_codexs_sandbox_follows_no_planted_link_and_keeps_nested_paths_in_place(cast):
+    cast.use("executor-codex", "rehearsal")
+    outside = scratch_folder()
+    lines = ["touch repo/free; mv repo old; touch repo/.git/planted", "!touch $(echo .co)dex/x"]
+    handle = cast.owner.start("\n".join(lines), options={"backend": "executor-codex"}, files={"repo/.git/HEAD": ""})
+    with Executor(handle, "--sandbox", "codex") as executor:
+        handle.pending()
+        workspace = executor.folder / "workspace"
+        assert sorted(path.name for path in (workspace / "repo").rglob("*")) == [".git", "HEAD", "free"]
+        (workspace / ".codex").symlink_to(outside)
+        cast.reviewer.decide(handle.pending())
+        assert handle.wait().exit_codes[1] != 0 and list(outside.iterdir()) == []

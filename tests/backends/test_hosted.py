@@ -58,7 +58,7 @@ def test_the_bridge_works_over_the_sdks_real_docker_client(server, engine):
     container = bridge.report()["id"]
     bridge.report()
     bridge.carry()
-    bridge.link.ask(ANYTHING, op="prepare")
+    bridge.link.ask(ANYTHING, op="prepare", afresh=True)
     tree, content = RemoteTree(bridge.link, "workspace"), bytes(range(256)) * 400
     tree.write("a/file", [content])
     with tree.reading("a/file") as file:

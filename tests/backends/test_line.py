@@ -1,5 +1,6 @@
 """The line and the mux, over connections that lose and repeat packets."""
 
+import contextlib
 import os
 import random
 import socket
@@ -67,8 +68,10 @@ def test_an_end_that_ignores_the_window_is_cut_off():
     near, far = socket.socketpair()
     stream = (host := mux_on(near, None, True)).open({})
     number = frames.read(far)[0]["id"]
-    far.sendall(frames.encode({"op": "data", "id": number}, bytes(WINDOW_BYTES + 1)))
-    assert stream.recv(1) == b"" and host.is_closed
+    far.settimeout(2)
+    with contextlib.suppress(TimeoutError):
+        far.sendall(frames.encode({"op": "data", "id": number}, bytes(65536)) * 100)
+    assert len(stream.makefile("rb").read()) < 4 * WINDOW_BYTES and host.is_closed
 
 
 def test_the_tree_for_windows_follows_no_link(tmp_path):

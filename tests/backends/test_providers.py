@@ -14,6 +14,7 @@ from apps.sandboxes.providers.framing import Frame
 from tests.backends.stand_ins import STAND_INS
 from tests.support.namespaces import OFFLINE
 
+pytestmark = pytest.mark.backend
 ROOT = Path(__file__).resolve().parents[2]
 PYTHON = ROOT / ".venv" / "providers" / "bin" / "python"
 LIFETIME = 600

@@ -17,6 +17,11 @@ MODELS_WITHOUT_CONTENT = [
     "audit.Unsequenced",
     "audit.Leaf",
     "audit.Checkpoint",
+    "backends.Comparison",
+    "backends.Contestant",
+    "backends.ProjectBackend",
+    "backends.Report",
+    "backends.Waiver",
     "budgets.ProjectDocument",
     "budgets.ModelPrice",
     "budgets.DailyUsage",
@@ -39,7 +44,7 @@ MODELS_WITHOUT_CONTENT = [
     "vault.Credential",
 ]
 # Postgres's files hold only what the models do, sealed. Nothing in tmp has a name.
-FOLDERS_WITHOUT_CONTENT = ["logs", "postgres", "programs", "sockets", "state", "tmp", "runs"]
+FOLDERS_WITHOUT_CONTENT = ["guest", "logs", "postgres", "programs", "sockets", "state", "tmp", "runs"]
 
 
 def test_every_model_is_in_a_store_or_holds_no_content():

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
     openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
-    acknowledge costs_csv evidence receipt_file audit_export checkpoint previews"""
+    acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor"""
 FILES = {
     "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
     "data/a.csv": "1,2\n",
@@ -66,6 +66,10 @@ def pages_of(cast, upstream):
     officer.post("/holds", run_id=asking.id, reason="A court case")
     trace = officer.trace("app.py", request_id=request)["id"]
     officer.erasure(erasure)
+    cast.use("e2b", "rehearsal", is_on=False)
+    cast.admin.post(f"/projects/{cast.project}/backends/e2b/reports")
+    task = {"task": "true", "model": "playbook", "environments": ["bubblewrap", "executor"], "command": "true"}
+    comparison = cast.owner.web.post(f"/projects/{cast.project}/compare/", data=task).headers["location"][1:]
     run, project, vault = f"runs/{handle.id}", f"projects/{cast.project}", f"vaults/{credential.vault_id}"
     return f"""runs/ runs/new/ start/ {run}/ runs/{asking.id}/ {run}/network/ {run}/files/?file=app.py {run}/changes/
         {run}/steps/{handle.items[1].id}/ approvals/ approvals/?show=closed approvals/{approval["id"]}/
@@ -79,6 +83,7 @@ def pages_of(cast, upstream):
         {project}/policy/1/ {project}/policy/proposals/{proposal.id}/ {project}/vaults/ {project}/{vault}/
         {project}/{vault}/{credential.id}/ {project}/templates/ {project}/templates/new/
         {project}/templates/{template.id}/ {project}/folders/ {project}/notifications/ {project}/model/
+        {project}/backends/ {project}/backends/e2b/ {project}/compare/ {comparison}
         accounts/2fa/ accounts/password/change/ accounts/password/set/
         accounts/logout/ accounts/inactive/""".split()
 

@@ -33,6 +33,7 @@ class _Attachment:
     def __init__(self, run_id: str, stream_id: str, connection: int) -> None:
         self._run_id, self._stream_id, self._connection = run_id, stream_id, connection
         self._link, self._has_ended = link_for(run_id), threading.Event()
+        self._recording = threading.Thread(target=self._record, kwargs={"is_connected": True}, daemon=True)
 
     def serve(self, older: "_Attachment | None") -> None:
         if older:  # or it would take packets that are meant for this connection
@@ -44,6 +45,8 @@ class _Attachment:
         self._has_ended.set()
         if _latest.get(self._run_id) is self:
             del _latest[self._run_id]
+        if self._recording.ident:
+            self._recording.join()
         self._record(is_connected=False)
 
     @property
@@ -64,9 +67,9 @@ class _Attachment:
 
     async def _receive(self, executor: Duplex) -> None:
         while self._link.incoming(await asyncio.wait_for(executor.receive(), SILENCE_SECONDS)):
-            if not self._link.is_present and self._link.line.has_peer:
+            if self._link.line.has_peer and not self._recording.ident:
                 self._link.is_present = True
-                await asyncio.to_thread(self._record, is_connected=True)
+                self._recording.start()  # it needs the run's lock, whose holder may be waiting for a packet
 
     async def _until_unwanted(self) -> None:
         while self._is_wanted:

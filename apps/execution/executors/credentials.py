@@ -24,7 +24,8 @@ def remote_url(run_id: str) -> str:
 
 def issue_credential(*, access: Access, run_id: str) -> str:
     """It replaces the one before it."""
-    require_owner(access, _self_hosted(access, run_id))
+    require_owner(access, run := get_run(access, run_id))
+    _require_self_hosted(run)
     credential = PREFIX + secrets.token_urlsafe(32)
     with writing(run_id) as writer:
         Executor.objects.update_or_create(run_id=run_id, defaults={"credential_hash": _hash(credential)})
@@ -34,9 +35,10 @@ def issue_credential(*, access: Access, run_id: str) -> str:
 
 
 def revoke_credential(*, access: Access, run_id: str) -> None:
-    run = _self_hosted(access, run_id)
+    run = get_run(access, run_id)
     if not is_owner(access, run) and not access.has(run.project_id, Role.OPERATOR):
         raise Forbidden("Only a run's owner or an operator can revoke its executor's credential.")
+    _require_self_hosted(run)
     with writing(run_id) as writer:
         writer.proceed_without_audit()
         Executor.objects.filter(run_id=run_id).update(credential_hash="")
@@ -55,10 +57,9 @@ def executor_with(run_id: str, credential: str) -> Executor | None:
     return executor if executor and hmac.compare_digest(executor.credential_hash, _hash(credential)) else None
 
 
-def _self_hosted(access: Access, run_id: str) -> Run:
-    if not (run := get_run(access, run_id)).is_self_hosted:
+def _require_self_hosted(run: Run) -> None:
+    if not run.is_self_hosted:
         raise Conflict("This run's environment isn't self-hosted, so it takes no executor.")
-    return run
 
 
 def _hash(credential: str) -> str:

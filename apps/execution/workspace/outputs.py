@@ -25,11 +25,12 @@ class OutputFile:
         return None
 
 
-def outputs_in(tree: Tree) -> Iterator[OutputFile]:
+def outputs_in(tree: Tree, since_ns: int) -> Iterator[OutputFile]:
     top = tree.node("outputs")
     for node in _below(tree, top) if top else ():
-        with contextlib.ExitStack() as handles:
-            yield OutputFile(tree, node, handles)
+        if max(node.status.st_mtime_ns, node.status.st_ctime_ns) >= since_ns:
+            with contextlib.ExitStack() as handles:
+                yield OutputFile(tree, node, handles)
 
 
 def _below(tree: Tree, top: Node) -> Iterator[Node]:

@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import NonNegativeInt, TypeAdapter
 
-from apps.backends.catalog import KINDS
+from apps.backends.catalog import KINDS, Control
 from apps.environments.shapes import Folder
+from apps.runs.models import EnvironmentState, Run
 from apps.sandboxes.folder_backend import FolderBackend, as_sandbox_error
 from apps.sandboxes.protocol import Sandbox, SandboxSpec, Workspace
 from apps.sandboxes.remote.link import ANYTHING, StationLink
@@ -25,8 +27,13 @@ class StationBackend(FolderBackend):
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
         """The folder on the worker stays empty. A harness's sandbox needs its owner."""
         super().create_workspace(run_id, ())
+        is_in_use = Run.objects.filter(id=run_id, environment_state=EnvironmentState.READY).exists()
         with as_sandbox_error():
-            self._link(run_id).ask(ANYTHING, op="prepare")
+            self._link(run_id).ask(ANYTHING, op="prepare", afresh=not is_in_use)
+
+    def outputs_since(self, run_id: str) -> int:
+        with as_sandbox_error():
+            return self._link(run_id).ask(LEFT, op="began")
 
     def areas(self, run_id: str) -> dict[str, Tree]:
         return {area: RemoteTree(self._link(run_id), area) for area in ("workspace", "home", "env")}
@@ -36,6 +43,7 @@ class StationBackend(FolderBackend):
 
     def start(self, spec: SandboxSpec) -> Sandbox:
         with as_sandbox_error():
+            spec = spec if KINDS[self.name].enforces(Control.PROTECTED_PATHS) else replace(spec, protected=())
             return StationSandbox(spec, self._link(spec.run_id), KINDS[self.name].isolation)
 
     def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:

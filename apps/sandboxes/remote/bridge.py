@@ -78,7 +78,7 @@ class Bridge:
 
     def _receive(self, link: StationLink) -> None:
         with contextlib.suppress(OSError, frames.FrameError):
-            while link.incoming(frames.read(self._socket)[1]):
+            while not (packet := frames.read(self._socket)[1]) or link.incoming(packet):
                 continue
         link.reset()
         self.close()

@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import socket
+import time
 from dataclasses import asdict
 from typing import TypeVar
 
@@ -10,8 +11,8 @@ from django.conf import settings
 from pydantic import TypeAdapter, ValidationError
 
 from apps.sandboxes.carried_sandbox import CarriedSandbox
-from apps.sandboxes.protocol import LiveProcess, SandboxError, SandboxSpec
-from apps.sandboxes.remote.link import ANSWER_SECONDS, StationLink
+from apps.sandboxes.protocol import Away, LiveProcess, SandboxError, SandboxSpec, UnprotectablePath
+from apps.sandboxes.remote.link import ANSWER_SECONDS, AWAY, StationLink
 from apps.sandboxes.supervised_sandbox import KILL_SECONDS, LISTING
 from sandgate_sandbox.mux import PIECE_BYTES
 
@@ -44,9 +45,13 @@ class StationSandbox(CarriedSandbox):
         return []
 
     def protects_its_paths(self) -> bool:
-        with contextlib.suppress(SandboxError):
-            return self._station.ask(FLAG, op="protects", key=self._key)
-        return False
+        """Raises Away if its machine doesn't say, which is no reason to end it."""
+        try:
+            return not self._spec.plan.protected or self._station.ask(FLAG, op="protects", key=self._key)
+        except UnprotectablePath:
+            return False
+        except SandboxError:
+            raise Away(AWAY) from None
 
     def _ask(self, to: str, shape: TypeAdapter[T], if_ended: T, **details: int) -> T:
         self._station.require_present()
@@ -57,7 +62,8 @@ class StationSandbox(CarriedSandbox):
         with self._stream, contextlib.suppress(OSError):
             self._stream.shutdown(socket.SHUT_WR)
             self._stream.settimeout(KILL_SECONDS if self._station.is_present else 0)
-            while self._stream.recv(PIECE_BYTES):
+            deadline = time.monotonic() + KILL_SECONDS
+            while self._stream.recv(PIECE_BYTES) and time.monotonic() < deadline:
                 continue
 
     def _complaint(self) -> str:

@@ -7,7 +7,6 @@ import secrets
 import shutil
 import sys
 from pathlib import Path
-from typing import IO
 
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import WORKSPACE
@@ -36,7 +35,9 @@ class Site:
         if self._folder and self._own.is_relative_to(self._folder):
             raise SandboxError(f"{folder} holds the executor's own files; choose one project's folder")
         self._record = self._own.with_suffix(".id")
-        self._lock = _exclusively(self._own.with_suffix(".lock"))
+        self._lock = self._own.with_suffix(".lock").open("w")
+        self._project_lock: int | None = None
+        _hold(self._lock.fileno(), "serves this environment")
         self.confinement = self._confine(self._folder)
 
     @property
@@ -48,8 +49,13 @@ class Site:
 
     def enter(self, directory: str) -> None:
         """The server names the workspace, but only `--folder` can open one of this machine's."""
-        if directory == WORKSPACE:
-            return
+        if directory != WORKSPACE:
+            self._move_to(directory)
+        if (project := self.confinement.project) and sys.platform != "win32" and self._project_lock is None:
+            self._project_lock = os.open(project, os.O_RDONLY)
+            _hold(self._project_lock, "works in this folder")
+
+    def _move_to(self, directory: str) -> None:
         wanted = Path(directory).resolve()
         if not (self._folder and wanted.is_relative_to(self._folder) and wanted.is_dir()):
             raise SandboxError(
@@ -89,17 +95,15 @@ def _codex() -> str:
     return str(Path(package.origin).with_name("bin") / ("codex.exe" if os.name == "nt" else "codex"))
 
 
-def _exclusively(path: Path) -> IO[str]:
-    lock = path.open("w")
+def _hold(fd: int, purpose: str) -> None:
     try:
         if sys.platform == "win32":
             import msvcrt
 
-            msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
+            msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
         else:
             import fcntl
 
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
-        raise SandboxError("another executor on this machine serves this environment") from None
-    return lock
+        raise SandboxError(f"another executor on this machine {purpose}") from None

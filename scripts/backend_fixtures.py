@@ -1,0 +1,71 @@
+"""Prepares what the tests of the slow backends need, under .venv. It needs Debian or a relative."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from scripts import system_packages
+from scripts.bootstrap import ROOT, VENV
+
+FIXTURES = VENV / "backends"
+TOOLS = {"mmdebstrap": "mmdebstrap", "tar2sqfs": "squashfs-tools-ng", "qemu-system-x86_64": "qemu-system-x86"}
+# Unpacked and not installed, which would start an engine for the whole machine.
+ENGINE = ("docker.io", "containerd", "runc", "runsc")
+
+
+def build_guest(target: Path) -> None:
+    variables = {**os.environ, "SANDGATE_DATA_DIR": str(VENV / "lint-data"), "SANDGATE_GUEST_DIR": str(target)}
+    subprocess.run([VENV / "bin" / "sandgate", "build_guest", "--docker"], env=variables, check=True)
+
+
+def unpack_engine(target: Path) -> None:
+    subprocess.run(["apt-get", "download", "-qq", "-o", "APT::Sandbox::User=root", *ENGINE], cwd=target, check=True)
+    for package in list(target.glob("*.deb")):
+        subprocess.run(["dpkg-deb", "--extract", package, target], check=True)
+        package.unlink()
+
+
+def install_providers(target: Path) -> None:
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", target], check=True)
+    pip = [
+        VENV / "bin" / "pip",
+        "--python",
+        target / "bin" / "python",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-compile",
+    ]
+    subprocess.run([*pip, "--disable-pip-version-check", "-r", ROOT / "requirements/providers.lock"], check=True)
+
+
+def make(target: Path, maker: Callable[[Path], None], source: str) -> None:
+    """Again only once its `source` has changed."""
+    stamp, wanted = target / "made", hashlib.sha256((ROOT / source).read_bytes()).hexdigest()
+    if not (stamp.exists() and stamp.read_text() == wanted):
+        print(f"Making {target.relative_to(ROOT)}", flush=True)
+        shutil.rmtree(target, ignore_errors=True)
+        target.mkdir(parents=True)
+        maker(target)
+        stamp.write_text(wanted)
+
+
+def main() -> None:
+    if missing := [package for program, package in TOOLS.items() if not shutil.which(program)]:
+        system_packages.install_from_system(missing)
+    jobs = [
+        (FIXTURES / "guest", build_guest, "apps/sandboxes/microvm/guest_image.py"),
+        (FIXTURES / "engine", unpack_engine, "scripts/backend_fixtures.py"),
+        (VENV / "providers", install_providers, "requirements/providers.lock"),
+    ]
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda job: make(*job), jobs))
+
+
+if __name__ == "__main__":
+    main()
