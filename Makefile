@@ -3,7 +3,7 @@ PYTHON ?= $(firstword $(foreach name,/usr/bin/python3 python3 python3.14 python3
 	$(shell $(name) -c 'import sys; sys.version_info >= (3, 11) and print(sys.executable)' 2>/dev/null)))
 BIN := .venv/bin
 # The tests often wait, so there is one process more than there are cores.
-PYTEST = $(BIN)/pytest --numprocesses=$$(($$(nproc) + 1)) --maxprocesses=4 --dist=loadfile
+PYTEST = $(BIN)/pytest --numprocesses=$$(($$(nproc) + 1)) --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: run setup test test-backends backend-fixtures lint bench lock supported
 

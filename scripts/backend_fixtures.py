@@ -33,9 +33,9 @@ def unpack_engine(target: Path) -> None:
 def install_providers(target: Path) -> None:
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", target], check=True)
     pip = [
-        VENV / "bin" / "pip",
+        f"{VENV}/bin/pip",
         "--python",
-        target / "bin" / "python",
+        f"{target}/bin/python",
         "install",
         "--quiet",
         "--no-deps",

@@ -59,7 +59,8 @@ class NewEnvironment:
             name: [(file.path, Stored(file.id, file.size, file.file_id)) for file in getattr(stored, name)]
             for name in ("files", "archives")
         }
-        return cls(**{**dict(stored), **contents})
+        shared = {name: value for name, value in stored if name != "workspace_directory"}  # that is a run's own
+        return cls(**{**shared, **contents})
 
 
 def checked(new: NewEnvironment, project_id: str) -> NewEnvironment:
