@@ -104,6 +104,8 @@ class SandgateSession(Commands):
             "metadata": options.metadata,
             "sandgate": {
                 "harness": "client",
+                "backend": options.backend,
+                "image": options.image,
                 "sandbox_mode": options.sandbox_mode,
                 "approval_policy": options.approval_policy,
                 "workspace": {"entries": entries} if entries else None,

@@ -19,6 +19,8 @@ class SandgateOptions(BaseSandboxClientOptions):
     # These can only narrow the project's policy.
     sandbox_mode: str | None = None
     approval_policy: str | None = None
+    backend: str | None = None
+    image: str | None = None
     exposed_ports: tuple[int, ...] = ()
 
 
