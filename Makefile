@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The tests often wait, so there is one process more than there are cores.
 PYTEST = $(BIN)/pytest --numprocesses=$$(($$(nproc) + 1)) --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: run setup test test-backends backend-fixtures lint bench lock supported
+.PHONY: run setup test-setup test test-backends backend-fixtures lint bench lock supported
 
 run: setup
 	@exec $(BIN)/sandgate up $(ARGS)
@@ -13,16 +13,17 @@ run: setup
 setup: supported
 	@$(PYTHON) -m scripts.bootstrap run
 
-test: supported
+test-setup: supported
 	@$(PYTHON) -m scripts.bootstrap test
-	$(PYTEST) -m 'not backend $(if $(ALL),,and not slow)' $(ARGS)
+
+test: test-setup
+	$(PYTEST) -m 'not backend $(if $(ALL),,and not release $(if $(SLOW),,and not slow))' $(ARGS)
 
 # Docker, the microVM and the hosted providers. It needs root, on Debian or a relative.
 test-backends: backend-fixtures
 	$(PYTEST) -m backend $(ARGS)
 
-backend-fixtures: supported
-	@$(PYTHON) -m scripts.bootstrap test
+backend-fixtures: test-setup
 	@$(PYTHON) -m scripts.backend_fixtures
 
 lint: export SANDGATE_DATA_DIR = $(CURDIR)/.venv/lint-data

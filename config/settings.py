@@ -1,6 +1,7 @@
 """Settings come from the environment; docs/configuration.md describes each."""
 
 import gc
+import re
 import ssl
 import sys
 from pathlib import Path
@@ -210,7 +211,10 @@ CHANNEL_LAYERS = {
     }
 }
 
-CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://", 1)
+# For a socket, Celery ignores `db` and would share database 0 with another installation.
+CELERY_BROKER_URL = re.sub(r"^unix://(.*[?&])db=", r"unix://\1virtual_host=", REDIS_URL).replace(
+    "unix://", "redis+socket://", 1
+)
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True

@@ -19,7 +19,7 @@ ENGINE = ("docker.io", "containerd", "runc", "runsc")
 
 
 def build_guest(target: Path) -> None:
-    variables = {**os.environ, "SANDGATE_DATA_DIR": str(VENV / "lint-data"), "SANDGATE_GUEST_DIR": str(target)}
+    variables = {**os.environ, "SANDGATE_DATA_DIR": str(FIXTURES / "data"), "SANDGATE_GUEST_DIR": str(target)}
     subprocess.run([VENV / "bin" / "sandgate", "build_guest", "--docker"], env=variables, check=True)
 
 

@@ -104,13 +104,12 @@ def _check_environment(kind: Kind, new: NewRun) -> None:
             kind.place is not Place.WORKER and any(each.mode != "clone" for each in folders),
             "is on another machine, so it can't mount the server's folders; use clone mode",
         ),
-        (
-            new.environment.packages.system and not kind.installs_system_packages,
-            "can't install system packages; only docker can",
-        ),
     ):
         if is_wrong:
             raise BadRequest(f"The backend {kind.name} {problem}.", param=PARAM)
+    if new.environment.packages.system and not kind.installs_system_packages:
+        message = f"The backend {kind.name} can't install system packages; only docker can."
+        raise BadRequest(message, param="environment.packages.system")
 
 
 def _options(backend: ProjectBackend, image: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 
 from apps.core.paths import WORKSPACE, relative_path
 from apps.environments.shapes import Folder, InputFile, Repository
@@ -30,7 +31,7 @@ def entry_steps(lease: Lease) -> Iterator[Step]:
     for entry in lease.run.environment.entries:
         if isinstance(entry, Repository):
             action = _own(f"Clone {entry.url} into {entry.path}", _clone_script(entry), [entry.path])
-            yield Step(f"Cloning {entry.url}", action, partial(Tree.make_folder, path=relative_path(entry.path)))
+            yield Step(f"Cloning {entry.url}", action, methodcaller("make_folder", relative_path(entry.path)))
         elif isinstance(entry, InputFile):
             yield Step(
                 f"Unpacking into {entry.path}",

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from tests.support.installation import eventually, processes_with
 from tests.support.model_server import Refuse, run, say
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def stop_with_reason(page, button, reason):

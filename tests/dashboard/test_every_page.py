@@ -15,7 +15,7 @@ from apps.policy.document import Policy
 from tests.support.accessibility import serious_faults
 from tests.support.installation import scratch_folder
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 # They answer a POST, or with a file or a part of a page.
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login

@@ -8,11 +8,12 @@ import subprocess
 
 import httpx2
 import pytest
+import redis
 
 from tests.support.clients import Caller
 from tests.support.installation import Installation, Worker, eventually, logged_errors, scratch_folder
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 TOKEN = "a-token-of-at-least-thirty-two-characters"
 
 
@@ -61,6 +62,7 @@ def test_web_prints_the_first_link_and_is_alive_under_any_host_name(apart):
 
 def test_a_worker_with_its_own_folder_plays_a_run_and_stores_no_key(apart):
     handle = Caller.from_command_line(apart, "member", "member").finish("echo hi | tee made")
+    assert redis.Redis.from_url(apart.redis_url).exists("_kombu.binding.turns")
     assert handle.outputs == ["hi\n"] and (apart.worker.workspace(handle.id) / "made").exists()
     key = (apart.data / "keys" / handle.id).read_bytes()
     assert not any(key in path.read_bytes() for path in apart.worker.data.rglob("*") if path.is_file())

@@ -12,7 +12,7 @@ import pytest
 from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 class CorporateProxy(socketserver.BaseRequestHandler):

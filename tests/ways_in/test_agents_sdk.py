@@ -268,6 +268,9 @@ def test_the_client_installs_without_django_and_its_example_denies_a_request(cas
     installed = {path.name.partition("-")[0].lower() for path in folder.glob("venv/lib/*/site-packages/*.dist-info")}
     assert "sandgate_client" in installed and not installed & {"django", "sandgate", "openai_agents"}
     assert "sandgate_client/py.typed" in zipfile.ZipFile(wheel).namelist()
+    executor = [folder / "venv/bin/sandgate-executor", "ws://127.0.0.1:1/executor/run_a/", "--state", folder / "state"]
+    started = subprocess.run(executor, input="", capture_output=True, text=True, cwd="/", check=False)
+    assert "there is no credential" in started.stderr
 
     (handle := cast.owner.start("!true")).pending()
     output = Program(example("agents-sdk.md", number=1), cast.reviewer, python=python).finish()
