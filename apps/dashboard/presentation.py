@@ -9,6 +9,7 @@ from django.conf import settings
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
+from apps.backends.catalog import KINDS, Kind
 from apps.core.text import is_hidden
 from apps.policy.actions import Action
 
@@ -71,6 +72,11 @@ def icon(name: str) -> SafeString:
 def badge(state: str, label: str = "") -> SafeString:
     tone, icon_name = STATES[state]
     return format_html('<span class="badge tone-{}">{}{}</span>', tone, icon(icon_name), label or state.capitalize())
+
+
+@register.filter
+def backend_kind(name: str) -> Kind:
+    return KINDS[name]
 
 
 @register.filter

@@ -35,6 +35,7 @@ def test_a_run_at_a_provider_has_the_gate_the_proxy_and_a_confirmed_deletion(cas
         )
         approval = handle.rehearsed()
         assert approval["rehearsal_state"] == "unavailable"
+        assert "Any command can write anywhere in the sandbox" in handle.page and "change nothing" not in handle.page
         cast.reviewer.decide(approval)
         first, _, last = handle.wait().outputs
         assert (first, last.split()[0], upstream.requests[0].headers["A"]) == ("sent", "patched", "a-secret-value")
