@@ -14,6 +14,7 @@ from apps.sandboxes.protocol import SandboxError
 from apps.sandboxes.run_folder import worker_tag
 
 RUN_LABEL, WORKER_LABEL = "sandgate.run", "sandgate.worker"
+USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 PROBE = r"""
 import glob, json, re, sys
 texts = [open(path, errors="replace").read() for pattern in
@@ -79,22 +80,25 @@ def image_named(name: str) -> Image:
 
 @functools.cache
 def _probe(image_id: str, variables: tuple[str, ...]) -> Image:
-    output = ""
+    output = cause = ""
+    environment = dict([("PATH", USUAL_PATH), *(each.partition("=")[::2] for each in variables)])
     with asking() as engine:
         limits = engine.create_host_config(
             network_mode="none", cap_drop=["ALL"], read_only=True, log_config={"type": "json-file"}
         )
         probe = engine.create_container(
-            image_id, ["-Ic", PROBE], entrypoint="python3", user="65534", host_config=limits
+            image_id, ["-Ic", PROBE], entrypoint="python3", user="65534", environment=environment, host_config=limits
         )
         try:
-            with contextlib.suppress(SandboxError), asking():
+            with asking():
                 engine.start(probe)
                 engine.wait(probe)
                 output = decode(engine.logs(probe, stderr=False))
+        except SandboxError as error:
+            cause = f" ({error})"
         finally:
             engine.remove_container(probe, force=True, v=True)
     python, is_recent, mirrors = json.loads(output) if output.startswith("[") else ("", False, [])
     if not is_recent:
-        raise SandboxError("the image doesn't start python3, version 3.9 or later, from its PATH")
-    return Image(image_id, python, dict(each.partition("=")[::2] for each in variables), mirrors)
+        raise SandboxError(f"the image doesn't start python3, version 3.9 or later, from its PATH{cause}")
+    return Image(image_id, python, environment, mirrors)
