@@ -35,8 +35,7 @@ lint: supported
 	$(BIN)/lint-imports
 	$(BIN)/python -m scripts.check_migrations
 
-bench: supported
-	@$(PYTHON) -m scripts.bootstrap bench
+bench: backend-fixtures
 	$(BIN)/python -m tests.benchmarks.step $(ARGS)
 	$(BIN)/python -m tests.benchmarks.trace
 
@@ -45,7 +44,6 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --n
 lock:
 	$(LOCK) pyproject.toml --group test --output-file requirements/test.lock
 	$(LOCK) pyproject.toml --group run --constraint requirements/test.lock --output-file requirements/run.lock
-	$(LOCK) pyproject.toml --group bench --constraint requirements/test.lock --output-file requirements/bench.lock
 	$(LOCK) --group providers --output-file requirements/providers.lock
 	cd requirements/node && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 

@@ -50,7 +50,7 @@ def install_node_packages() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("group", choices=["run", "test", "bench"])
+    parser.add_argument("group", choices=["run", "test"])
     parser.add_argument("--python-only", action="store_true")
     arguments = parser.parse_args()
     try:
