@@ -100,6 +100,7 @@ HOLD_SECONDS = positive_number("SANDGATE_HOLD_SECONDS", 120)
 REHEARSAL_SECONDS = positive_number("SANDGATE_REHEARSAL_SECONDS", 10)
 AUTO_REVIEW_SECONDS = positive_number("SANDGATE_AUTO_REVIEW_SECONDS", 60)
 EXTRA_CA_FILE = certificate_file("SANDGATE_EXTRA_CA_FILE")
+REQUESTS_PER_MINUTE = positive_number("SANDGATE_REQUESTS_PER_MINUTE", 30_000)
 MAX_BODY_BYTES = 16 * 2**20
 MAX_UPLOAD_BYTES = 50 * 2**20
 UPLOAD_PATHS = r"/v1/files|/runs/new/|/projects/[^/]+/templates/[^/]+/"
@@ -200,7 +201,12 @@ DATABASES = {
         "HOST": unquote(_database["HOST"]),  # libpq spells a socket's folder as %2F…
         "ENGINE": "django.db.backends.postgresql",
         "CONN_HEALTH_CHECKS": True,
-        "OPTIONS": {**_options, "options": f"{_session} {_options.get('options', '')}", "pool": _pool},
+        "OPTIONS": {
+            "prepare_threshold": 0,  # it applies only to apps.core.prepared
+            **_options,
+            "options": f"{_session} {_options.get('options', '')}",
+            "pool": _pool,
+        },
     }
 }
 CACHES = {"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": REDIS_URL}}
@@ -312,6 +318,7 @@ CONTENT_SECURITY_POLICY = {
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 FILE_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES + MAX_UPLOAD_BYTES
 FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
+DATA_UPLOAD_MAX_NUMBER_FIELDS, DATA_UPLOAD_MAX_NUMBER_FILES = 1000, 100
 
 LOGGING = {
     "version": 1,
@@ -319,13 +326,16 @@ LOGGING = {
     "formatters": {"discreet": {"()": "apps.core.logs.DiscreetFormatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "discreet", "filters": [is_not_hang_up]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    # A wrong Host header gets a page that names the fix, and isn't worth a traceback for each scanner.
+    # A wrong Host header or an oversized form gets a page that names the fix, and isn't worth a traceback.
     # Apprise's messages can quote an address with its token, and mcp's a run's content.
     "loggers": {
         "apps": {"level": "INFO"},
         "django": {"level": "ERROR"},
         "django.request": {"filters": [is_not_probe]},
-        "django.security.DisallowedHost": {"level": "CRITICAL"},
+        **{
+            f"django.security.{refusal}": {"level": "CRITICAL"}
+            for refusal in ("DisallowedHost", "RequestDataTooBig", "TooManyFieldsSent", "TooManyFilesSent")
+        },
         "apprise": {"level": "CRITICAL"},
         "mcp": {"level": "CRITICAL"},
         "client": {"level": "CRITICAL"},  # the mcp package's too

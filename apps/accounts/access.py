@@ -7,6 +7,11 @@ from django.db.models import QuerySet
 from apps.accounts.models import CHECKS, Membership, Project, Role, User
 from apps.audit.models import Entry
 from apps.core.errors import Forbidden, NotFound
+from apps.core.prepared import Prepared, Slot
+
+_memberships = Prepared(
+    lambda: Membership.objects.filter(user_id=Slot("id"), user__is_active=True).values_list("project_id", "roles")
+)
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,8 @@ class Access:
 
 
 def access_of(user: User, *, only_project_id: str | None = None) -> Access:
-    memberships = Membership.objects.filter(user=user, user__is_active=True)
-    if only_project_id:
-        memberships = memberships.filter(project_id=only_project_id)
-    return Access(user, {id: frozenset(roles) for id, roles in memberships.values_list("project_id", "roles")})
+    held = _memberships.all(id=user.id)
+    return Access(user, {id: frozenset(roles) for id, roles in held if not only_project_id or id == only_project_id})
 
 
 def real_projects() -> QuerySet[Project]:

@@ -13,8 +13,10 @@ from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Unauthorized
 from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slot
 
 LAST_USE_PRECISION = timedelta(minutes=1)
+_token = Prepared(lambda: ApiToken.objects.select_related("user").filter(secret_hash=Slot("hash")))
 
 
 def hash_secret(secret: str) -> str:
@@ -48,7 +50,7 @@ def revoke_token(*, token: ApiToken, actor: Actor) -> None:
 
 def authenticate_token(secret: str) -> Access:
     """A token acts as its owner, in its one project."""
-    token = ApiToken.objects.select_related("user").filter(secret_hash=hash_secret(secret)).first()
+    token = _token.first(hash=hash_secret(secret))
     if token is None:
         raise Unauthorized("This is not a Sandgate API token. Make one on the Tokens page.")
     if token.revoked_at or token.is_expired:

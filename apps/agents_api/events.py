@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from apps.agents_api import resources
 from apps.agents_api.resources import Json
+from apps.core.prepared import Prepared, Slots
 from apps.core.text import decode
 from apps.runs.models import PAGE_ONLY_KINDS, Event, EventKind, Item, ItemKind, ItemStatus, Run, Turn
 
@@ -28,6 +29,9 @@ ENVIRONMENT_EVENTS = (
 TURN_EVENTS = (EventKind.TURN_CREATED, EventKind.TURN_STARTED, EventKind.TURN_ENDED)
 WHOLE_ITEM_EVENTS = (EventKind.ITEM_ADDED, EventKind.CALL_HANDED_OVER, EventKind.ITEM_DONE)
 ITEM_EVENTS = (*WHOLE_ITEM_EVENTS, EventKind.TEXT, EventKind.OUTPUT)
+_items = Prepared(
+    lambda: Item.objects.filter(id__in=Slots("ids")).exclude(kind__in=PAGE_ONLY_KINDS).select_related("call")
+)
 
 
 class Translator:
@@ -37,7 +41,7 @@ class Translator:
         self._run = run
         self._turns = Turn.objects.in_bulk({event.turn_id for event in events if event.kind in TURN_EVENTS})
         named = {event.item_id for event in events if event.kind in ITEM_EVENTS}
-        self._items = Item.objects.exclude(kind__in=PAGE_ONLY_KINDS).select_related("call").in_bulk(named)
+        self._items = {item.id: item for item in _items.all(ids=list(named))} if named else {}
         whole = {event.item_id for event in events if event.kind in WHOLE_ITEM_EVENTS}
         shapes = resources.items([item for item in self._items.values() if item.id in whole])
         self._shapes = {shape["id"]: shape for shape in shapes}

@@ -24,6 +24,7 @@ from apps.agents_api.resources import Json
 from apps.core.database import query
 from apps.core.errors import BadRequest, SandgateError
 from apps.core.hints import listen
+from apps.core.prepared import Prepared, Slot
 from apps.core.request_limits import Application, Receive, Scope, Send
 from apps.runs.models import Event, EventKind, Run
 from apps.runs.selectors import get_run
@@ -37,6 +38,11 @@ POLL_SECONDS = 2
 KEEP_ALIVE_SECONDS = 10
 # One of OpenAI's examples gives up after 60 s without an event, and a reviewer can take longer.
 REMINDER_SECONDS = 20
+_events = Prepared(
+    lambda: Event.objects.filter(run_id=Slot("run_id"), number__gt=Slot("after"), number__lte=Slot("last")).order_by(
+        "number"
+    )[:BATCH]
+)
 
 
 @dataclass
@@ -134,8 +140,8 @@ class _Stream:
 
     def _new_frames(self, run: Run) -> str:
         subscription = self._subscription
-        newer = Event.objects.filter(run=run, number__gt=subscription.after, number__lte=run.last_event)
-        events = list(newer.order_by("number")[:BATCH]) if run.last_event > subscription.after else []
+        is_behind = run.last_event > subscription.after
+        events = _events.all(run_id=run.id, after=subscription.after, last=run.last_event) if is_behind else []
         translator, frames = Translator(run, events), []
         for event in events:
             shapes = list(enumerate(translator.translate(event)))[subscription.seen_frames :]

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apps.audit.models import INSTALLATION_KEY, Entry
 from apps.audit.offline import SALT_BYTES
+from apps.core import prepared
 from apps.sealing import keys
 
 
@@ -65,7 +66,7 @@ def record(
     with contextlib.suppress(keys.KeyGone) if action == ERASED else contextlib.nullcontext():
         entry.salted_details = salted
     try:
-        entry.save(force_insert=True)
+        prepared.insert([entry])
     except (IntegrityError, InternalError, ProgrammingError, DataError) as error:
         raise AuditFailed from error
 

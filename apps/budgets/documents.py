@@ -10,8 +10,12 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.budgets.models import ProjectDocument
+from apps.core.prepared import Prepared, Slot
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
+_content = Prepared(
+    lambda: ProjectDocument.objects.filter(project_id=Slot("id"), name=Slot("name")).values_list("content")
+)
 
 
 class Document(BaseModel):
@@ -24,8 +28,8 @@ class Document(BaseModel):
 
     @classmethod
     def of(cls, project_id: str) -> Self:
-        row = ProjectDocument.objects.filter(project_id=project_id, name=cls.name).values_list("content", flat=True)
-        return cls.model_validate(next(iter(row), {}))
+        [content] = _content.first(id=project_id, name=cls.name) or [{}]
+        return cls.model_validate(content)
 
     @classmethod
     def of_all(cls) -> defaultdict[str, Self]:

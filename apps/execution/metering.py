@@ -5,10 +5,9 @@ import threading
 import time
 from concurrent.futures import Future
 
-from django.db.models import F
-
 from apps.budgets.meter import meter
 from apps.budgets.models import ModelPrice
+from apps.core import prepared
 from apps.llm.conversation import Usage
 from apps.runs.models import Run, Turn
 from apps.runs.writer import RunWriter
@@ -20,7 +19,8 @@ def record_usage(writer: RunWriter, price: ModelPrice | None, usage: Usage) -> N
         return
     for name, count in counts.items():
         setattr(run, name, getattr(run, name) + count)
-    Turn.objects.filter(id=run.active_turn_id).update(**{name: F(name) + count for name, count in counts.items()})
+    sums = ", ".join(f"{name} = {name} + %s" for name in counts)
+    prepared.execute(f"UPDATE {Turn._meta.db_table} SET {sums} WHERE id = %s", [*counts.values(), run.active_turn_id])
     tokens = {name: counts.get(name, 0) for name in ("input_tokens", "cached_tokens", "output_tokens")}
     if price:
         run.spent_micros += (cost := price.micros_for(**tokens))

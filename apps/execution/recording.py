@@ -10,7 +10,7 @@ from apps.execution.process import Process
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.runs import calls
 from apps.runs.models import CallStatus, EventKind, ToolCall
-from apps.runs.selectors import calls_of
+from apps.runs.selectors import call_of
 from apps.runs.writer import RunWriter, writing
 
 CHUNK_BYTES = 64 * 1024
@@ -19,7 +19,7 @@ SANDBOX_ENDED = "The sandbox ended while this was running, so its outcome is unk
 
 def record_progress(writer: RunWriter, process: Process) -> ToolCall:
     """The turn and the recorder both call this. The run's lock orders them, and a repeat changes nothing."""
-    call = calls_of(writer.run.id).get(id=process.call_id)
+    call = call_of(writer.run.id, process.call_id)
     progress = process.progress(call.head_bytes)
     is_running = call.status == CallStatus.RUNNING
     for chunk in _chunks(progress.new_head):

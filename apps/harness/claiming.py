@@ -14,7 +14,7 @@ from apps.execution.lease import Lease
 from apps.execution.models import serving_hosts
 from apps.execution.placement import host_of, may_leave, move_to, permitted_hosts
 from apps.llm.residency import Residency
-from apps.runs.halts import halts_of
+from apps.runs.halts import halt_of
 from apps.runs.models import Run, RunState
 from apps.runs.turns import mark_started, wake
 from apps.runs.writer import RunWriter, writing
@@ -23,7 +23,7 @@ from apps.runs.writer import RunWriter, writing
 def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
     """A run that it leaves queued is sent again by the sweep."""
     run = writer.run
-    if run.state != RunState.QUEUED or not host.has_lease or halts_of(run.project_id).exists():  # a wake can come twice
+    if run.state != RunState.QUEUED or not host.has_lease or halt_of(run.project_id):  # a wake can come twice
         return None
     is_ours = run.has_sandbox and run.host_id == host.id
     if (host.is_closing or host.is_draining) and not is_ours:

@@ -31,7 +31,7 @@ from apps.runs.models import (
     Turn,
     TurnStatus,
 )
-from apps.runs.selectors import get_run, is_owner, model_calls_of, pending_function_calls, require_owner
+from apps.runs.selectors import find_call, get_run, is_owner, pending_function_calls, require_owner
 from apps.runs.turns import TITLE_LENGTH, requeue, resume_if_waiting, start_turn
 from apps.runs.writer import RunWriter, writing
 
@@ -71,7 +71,7 @@ def send_call(*, access: Access, run_id: str, new: NewCall) -> ToolCall:
 
 
 def get_call(run_id: str, call_id: str) -> ToolCall:
-    if call := model_calls_of(run_id).filter(id=call_id).first():
+    if (call := find_call(run_id, call_id)) and call.item.kind == ItemKind.CALL:
         return call
     raise NotFound(f"There is no tool call '{call_id}'.")
 

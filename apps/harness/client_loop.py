@@ -5,7 +5,7 @@ from django.db import connection
 from apps.harness.loop import Loop, Move
 from apps.harness.step_calls import StepCalls
 from apps.runs.models import Run
-from apps.runs.selectors import model_calls_of
+from apps.runs.selectors import unanswered_calls
 from apps.runs.turns import park, requeue
 from apps.runs.writer import RunWriter
 
@@ -14,7 +14,7 @@ LOOK_SECONDS = 0.25  # for new calls, while others run
 
 class ClientLoop(Loop):
     def _recover(self, writer: RunWriter) -> None:
-        unanswered = model_calls_of(writer.run.id).filter(is_answered=False).order_by("item__position")
+        unanswered = unanswered_calls(writer.run.id)
         self._calls = StepCalls(self._lease, self._toolbox, [call for call in unanswered if call.action])
         self._calls.recover(writer)
         writer.run.has_unread_input = True
@@ -24,8 +24,7 @@ class ClientLoop(Loop):
         if run.has_unread_input:
             run.has_unread_input = False
             writer.flush()
-            unjudged = model_calls_of(run.id).filter(is_answered=False, sealed_action=b"")
-            self._calls.judge(writer, list(unjudged.order_by("item__position")))
+            self._calls.judge(writer, [call for call in unanswered_calls(run.id) if not call.sealed_action])
         self._advance(writer)
         self._calls.take_answered()
         if self._calls.is_busy:

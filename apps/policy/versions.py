@@ -5,15 +5,21 @@ from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Conflict, NotFound
 from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slot
 from apps.policy.document import HostNote, Policy
 from apps.policy.models import PolicyVersion, ProposalStatus
 from apps.policy.rules import BadRules, compile_rules
 
+_latest = Prepared(
+    lambda: (
+        PolicyVersion.objects.filter(project_id=Slot("id")).order_by("-number").values_list("number", "document")[:1]
+    )
+)
+
 
 def current_policy(project_id: str) -> tuple[int, Policy]:
     """The version number and the document. Version 0 is the default policy."""
-    versions = PolicyVersion.objects.filter(project_id=project_id).order_by("-number")
-    number, document = versions.values_list("number", "document").first() or (0, {})
+    number, document = _latest.first(id=project_id) or (0, {})
     return number, Policy.model_validate(document)
 
 

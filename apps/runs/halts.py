@@ -3,13 +3,20 @@
 from django.db.models import Q, QuerySet
 
 from apps.core.errors import Conflict
+from apps.core.prepared import Prepared, Slots
 from apps.runs.models import Halt
+
+_halt = Prepared(lambda: Halt.objects.filter(Q(project=None) | Q(project_id__in=Slots("ids"))).order_by("id"))
 
 
 def halts_of(*project_ids: str) -> QuerySet[Halt]:
     return Halt.objects.filter(Q(project=None) | Q(project_id__in=project_ids)).order_by("id")
 
 
+def halt_of(*project_ids: str) -> Halt | None:
+    return _halt.first(ids=list(project_ids))
+
+
 def require_not_halted(project_id: str) -> None:
-    if halt := halts_of(project_id).first():
+    if halt := halt_of(project_id):
         raise Conflict(f"{halt.actor_name} has stopped everything, so nothing runs until that is lifted: {halt.reason}")

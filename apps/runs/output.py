@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from django.db.models import F, QuerySet, Sum, Window
+from django.db.models import F, Q, QuerySet, Sum, Window
 from django.db.models.functions import Length
 
+from apps.core.prepared import Prepared, Slots
 from apps.core.text import cut_mark
 from apps.runs.models import Event, EventKind, ToolCall
 from apps.sealing.values import overhead
 
 OUTPUT_KINDS = (EventKind.OUTPUT, EventKind.LATE_OUTPUT)
 EXCERPT_BYTES = 32 * 1024
+_all_chunks = Prepared(lambda: Event.objects.filter(kind__in=OUTPUT_KINDS, item_id__in=Slots("ids")).order_by("number"))
 
 
 def stored_output(call: ToolCall) -> bytes:
@@ -24,7 +26,9 @@ def excerpts(calls: Sequence[ToolCall]) -> dict[str, bytes]:
     """By call id: the whole output if it is short, else its two ends. One query, however many calls."""
     ends: dict[str, list[Event]] = {call.item_id: [] for call in calls}
     if with_output := [call for call in calls if call.head_bytes]:
-        for event in _end_chunks(with_output):
+        is_short = all(call.head_bytes <= EXCERPT_BYTES for call in with_output)
+        item_ids = [call.item_id for call in with_output]
+        for event in _all_chunks.all(ids=item_ids) if is_short else _end_chunks(with_output):
             ends[event.item_id].append(event)
     return {call.id: _excerpt(call, ends[call.item_id]) for call in calls}
 
@@ -39,7 +43,8 @@ def _end_chunks(calls: Sequence[ToolCall]) -> Iterator[Event]:
     before = Window(Sum(size), partition_by="item_id", order_by="number") - size
     after = Window(Sum(size), partition_by="item_id", order_by=F("number").desc()) - size
     chunks = _chunks(calls).annotate(before=before, after=after)
-    near_an_end = chunks.filter(before__lt=EXCERPT_BYTES) | chunks.filter(after__lt=EXCERPT_BYTES)
+    # In one filter. Joining two querysets would move the choice of calls outside the windows, over all events.
+    near_an_end = chunks.filter(Q(before__lt=EXCERPT_BYTES) | Q(after__lt=EXCERPT_BYTES))
     yield from near_an_end.order_by("number")
 
 

@@ -3,6 +3,7 @@ from django.db.models import Q, QuerySet
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.core.errors import Conflict, Forbidden, NotFound
+from apps.core.prepared import Prepared, Slot
 from apps.policy.actions import ActionKind
 from apps.policy.decide import Boundary
 from apps.policy.document import ApprovalPolicy, SandboxMode
@@ -10,12 +11,23 @@ from apps.policy.versions import current_policy
 from apps.runs.models import Artifact, CallStatus, ItemKind, Run, ToolCall
 
 OVERSEERS = (Role.REVIEWER, Role.OPERATOR, Role.COMPLIANCE)
+_run = Prepared(lambda: Run.objects.filter(id=Slot("id")).select_related("owner", "project"))
+_call = Prepared(lambda: ToolCall.objects.filter(id=Slot("id"), run_id=Slot("run_id")).select_related("item"))
+_unanswered = Prepared(
+    lambda: (
+        ToolCall.objects.filter(run_id=Slot("run_id"), item__kind=ItemKind.CALL, is_answered=False)
+        .select_related("item")
+        .order_by("item__position")
+    )
+)
 
 
 def visible_to(access: Access, path: str = "") -> Q:
     """Matches the runs that `access` may see. `path` leads to the run from another model."""
-    overseen = Q(**{f"{path}project_id__in": access.project_ids(*OVERSEERS)})
-    own = Q(**{f"{path}project_id__in": access.project_ids(), f"{path}owner_id": access.user.id})
+    overseen_ids = access.project_ids(*OVERSEERS)
+    other_ids = [each for each in access.roles if each not in overseen_ids]  # mostly none, which drops the OR
+    overseen = Q(**{f"{path}project_id__in": overseen_ids})
+    own = Q(**{f"{path}project_id__in": other_ids, f"{path}owner_id": access.user.id})
     return (overseen | own) & Q(**{f"{path}is_erased": False})
 
 
@@ -24,10 +36,15 @@ def visible_runs(access: Access) -> QuerySet[Run]:
 
 
 def get_run(access: Access, run_id: str) -> Run:
-    run = visible_runs(access).filter(id=run_id).first() if run_id.isidentifier() else None
-    if run is None:
+    run = _run.first(id=run_id) if run_id.isidentifier() else None
+    if run is None or not may_see(access, run):
         raise NotFound(f"There is no run '{run_id}'.")
     return run
+
+
+def may_see(access: Access, run: Run) -> bool:
+    """`visible_to`, for a run that is loaded."""
+    return access.has(run.project_id, *OVERSEERS) or (run.owner_id == access.user.id and run.project_id in access.roles)
 
 
 def is_owner(access: Access, run: Run) -> bool:
@@ -65,6 +82,21 @@ def calls_of(run_id: str) -> QuerySet[ToolCall]:
 
 def model_calls_of(run_id: str) -> QuerySet[ToolCall]:
     return calls_of(run_id).filter(item__kind=ItemKind.CALL)
+
+
+def find_call(run_id: str, call_id: str) -> ToolCall | None:
+    return _call.first(id=call_id, run_id=run_id) if call_id.isidentifier() else None
+
+
+def call_of(run_id: str, call_id: str) -> ToolCall:
+    """One that must exist."""
+    if call := find_call(run_id, call_id):
+        return call
+    raise ToolCall.DoesNotExist
+
+
+def unanswered_calls(run_id: str) -> list[ToolCall]:
+    return _unanswered.all(run_id=run_id)
 
 
 def is_function_call(call: ToolCall) -> bool:

@@ -9,6 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 from kombu.exceptions import OperationalError
 
+from apps.core import prepared
 from apps.core.text import shorten
 from apps.runs.content import ItemContent, Part, text_of
 from apps.runs.folder_locks import claim_folders
@@ -69,7 +70,7 @@ def mark_started(writer: RunWriter) -> bool:
 
 def park(writer: RunWriter, *, needs_results: bool = False) -> None:
     """A decision or a function's result wakes the next task."""
-    Turn.objects.filter(id=writer.run.active_turn_id).update(status=TurnStatus.WAITING)
+    prepared.update(Turn, writer.run.active_turn_id, {"status": TurnStatus.WAITING})
     writer.run.due_at = None
     writer.set_state(RunState.WAITING, EventKind.RUN_NEEDS_RESULTS if needs_results else EventKind.RUN_CHANGED)
 
@@ -82,7 +83,7 @@ def resume_if_waiting(writer: RunWriter) -> None:
 
 def requeue(writer: RunWriter, event: EventKind = EventKind.RUN_CHANGED) -> None:
     writer.run.fence += 1
-    Turn.objects.filter(id=writer.run.active_turn_id).update(status=TurnStatus.RUNNING)
+    prepared.update(Turn, writer.run.active_turn_id, {"status": TurnStatus.RUNNING})
     writer.set_state(RunState.QUEUED, event)
     wake(writer)
 

@@ -11,8 +11,10 @@ from django.utils import timezone
 
 from apps.audit import log as audit
 from apps.audit.log import Actor, AuditFailed
+from apps.core import prepared
 from apps.core.errors import NotFound
 from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slot
 from apps.policy.decide import Boundary
 from apps.runs import happenings
 from apps.runs.content import ItemContent, Part
@@ -21,6 +23,10 @@ from apps.runs.selectors import boundary_of
 
 logger = logging.getLogger(__name__)
 UNINDEXED_KINDS = (ItemKind.USER, ItemKind.FUNCTION_RESULT, *PAGE_ONLY_KINDS)
+_lock = Prepared(lambda: Run.objects.select_for_update(no_key=True).filter(id=Slot("id")))
+_lock_unless_locked = Prepared(
+    lambda: Run.objects.select_for_update(no_key=True, skip_locked=True).filter(id=Slot("id"))
+)
 
 
 class RunWriter:
@@ -122,16 +128,16 @@ class RunWriter:
     def flush(self) -> None:
         """Call this before querying for rows that this writer has changed."""
         for row in self._rows.values():
-            row.save(force_insert=row._state.adding)
+            prepared.save(row)
         self._rows.clear()
         if self._events:
-            Event.objects.bulk_create(self._events)
+            prepared.insert(self._events)
             self._events = []
             self.run.active_at = timezone.now()
             announce_on_commit(self.run.id)
         columns = self._columns()
         if changed := {name: value for name, value in columns.items() if value != self._stored[name]}:
-            Run.objects.filter(id=self.run.id).update(**changed)
+            prepared.update(Run, self.run.id, changed)
         self._stored = columns
 
     def _columns(self) -> dict[str, Any]:
@@ -145,7 +151,7 @@ def writing(run_id: str, *, skip_locked: bool = False) -> Iterator[RunWriter]:
     With `skip_locked`, a run that someone else is changing counts as missing.
     """
     with transaction.atomic():
-        run = Run.objects.select_for_update(no_key=True, skip_locked=skip_locked).filter(id=run_id).first()
+        run = (_lock_unless_locked if skip_locked else _lock).first(id=run_id)
         if run is None:
             raise NotFound(f"There is no run '{run_id}'.")
         writer = RunWriter(run)

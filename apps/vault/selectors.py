@@ -8,8 +8,13 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role, User
 from apps.core.errors import BadRequest, Forbidden, NotFound
 from apps.core.masking import Secrets
+from apps.core.prepared import Prepared, Slot
 from apps.sealing.keys import KeyGone
 from apps.vault.models import Credential, Vault
+
+_versions = Prepared(
+    lambda: Credential.objects.filter(vault__project_id=Slot("id")).order_by("id").values_list("id", "updated_at")
+)
 
 
 def visible_vaults(access: Access) -> QuerySet[Vault]:
@@ -41,7 +46,7 @@ def attacher_names(credential: Credential) -> list[str] | None:
 def usable_credentials(vault_ids: Sequence[str], user_id: str) -> list[Credential]:
     """Those that put a placeholder in the sandbox of this user's run. Of two with one variable, the older counts."""
     usable: dict[str, Credential] = {}
-    for credential in Credential.objects.filter(vault_id__in=vault_ids).order_by("id"):
+    for credential in Credential.objects.filter(vault_id__in=vault_ids).order_by("id") if vault_ids else ():
         with contextlib.suppress(KeyGone):  # it is being deleted
             if credential.auth.variable and credential.may_be_attached_by(user_id):
                 usable.setdefault(credential.auth.variable, credential)
@@ -87,8 +92,7 @@ def check_attachment(
 
 def known_secrets(project_id: str) -> Secrets:
     """Every value in the project's vaults, attached or not: a file can bring one into any run."""
-    versions = Credential.objects.filter(vault__project_id=project_id).order_by("id").values_list("id", "updated_at")
-    return _secrets(tuple(versions))
+    return _secrets(tuple(_versions.all(id=project_id)))
 
 
 @functools.lru_cache(maxsize=64)
