@@ -1,0 +1,87 @@
+"""Each release's data set opens whole."""
+
+import json
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from config import verify
+from tests.releases import stored
+from tests.releases.answers import answer, differences
+from tests.releases.pages import Pages, code_of
+from tests.support.clients import Caller, RunHandle
+from tests.support.installation import logged_errors
+
+pytestmark = pytest.mark.slow
+CHANGED_BY_CANCELLING = ("state", "status", "last_active_at", "completed_at", "output", "note", "decidable")
+
+
+@pytest.fixture(scope="module", params=stored.releases(), ids=lambda folder: folder.name)
+def release(request, upstream_server):
+    expected = json.loads((request.param / stored.EXPECTED).read_text())
+    sandgate = stored.restored(request.param, SANDGATE_EXTRA_CA_FILE=str(upstream_server.ca_file))
+    opened = stored.unseal_all(sandgate, expected["credential"], expected["erased_value"])
+    with sandgate:
+        people = {name: Caller(sandgate.url, token) for name, token in expected["tokens"].items()}
+        yield SimpleNamespace(**expected, **people, sandgate=sandgate, opened=opened)
+    assert [error for log in sandgate.data.glob("logs/*.log") for error in logged_errors(log.read_text())] == []
+
+
+def test_every_sealed_value_blob_and_snapshot_opens(release):
+    assert release.opened["words"] == [release.credential]
+    assert [kind for kind, count in release.sealed.items() if release.opened["counts"][kind] < count] == []
+
+
+def test_the_apis_say_what_they_said_except_that_the_restore_cancels_what_waited(release):
+    waiting = RunHandle(release.owner, release.runs["waiting"])
+    [approval] = waiting.approvals
+    assert (waiting.state, waiting.turn.status, approval["status"]) == ("idle", "cancelled", "cancelled")
+    cancelled = re.compile(rf"({waiting.id}|{approval['id']}).* ({'|'.join(CHANGED_BY_CANCELLING)})$")
+    found = [
+        difference
+        for name, answers in release.answers.items()
+        for path, then in answers.items()
+        for difference in differences(then, answer(getattr(release, name), path), path)
+    ]
+    assert [(where, then, now) for where, then, now in found if not cancelled.search(where)] == []
+
+
+def test_the_audit_log_the_receipt_and_the_evidence_verify(release, tmp_path):
+    report = release.officer.post("/audit/verify", checkpoints=[release.checkpoint["note"]]).json()
+    assert report["verifies"] and report["entries"] > release.checkpoint["size"], report
+    assert release.officer.get("/audit/checkpoint")["key"] == release.checkpoint["key"]
+    made_now = release.officer.get(f"/runs/{release.runs['worked']}/evidence")
+    for document in (release.receipt, release.evidence, made_now):
+        (path := tmp_path / "signed.json").write_text(json.dumps(document))
+        verify.main([str(path), "--key", release.checkpoint["key"]])
+    assert release.officer.http.get(f"/api/v1/runs/{release.runs['erased']}").status_code == 404
+    assert release.officer.post("/erasures", run_ids=[release.runs["worked"]], reason="It is held").status_code == 409
+
+
+def test_a_password_and_a_second_factor_still_sign_in(release):
+    pages = Pages(release.sandgate.url)
+    asks_for_code = pages.submit("/accounts/login/", login="reviewer", password=release.password)
+    assert pages.submit(asks_for_code, code=code_of(release.second_factor)) == "/runs/"
+
+
+def test_a_run_goes_on_from_its_snapshot_under_the_stored_policy(release):
+    worked = RunHandle(release.owner, release.runs["worked"])
+    earlier = {call["id"] for call in worked.calls}
+    commands = {
+        "./link; cat ~/note app.py; stat -c %a src/tool; ls -d src/empty": "ran\nkept\nprint(2)\n750\nsrc/empty\n",
+        "git ls-files; echo $GREETING": "app.py\nlink\norders.csv\ngrüß dich\n",
+        f"echo {release.credential}": "*" * len(release.credential) + "\n",
+        "rm -rf src": "",
+    }
+    calls = [call for call in worked.send("\n".join(commands)).wait().calls if call["id"] not in earlier]
+    assert [worked.output(call).decode() for call in calls] == list(commands.values())
+    assert calls[-1]["status"] == "denied"
+
+
+def test_a_webhook_still_signs_with_its_secret(release, upstream):
+    webhooks = release.admin.sdk.webhooks
+    webhooks.update(release.webhook["id"], url=upstream.url(path="/stored"))  # the old address is nobody's now
+    assert webhooks.test(release.webhook["id"], event_type="agent.session.created").status_code == 200
+    [sent] = [each for each in upstream.requests if each.path == "/stored"]
+    webhooks.verify_signature(sent.body, dict(sent.headers), secret=release.webhook["secret"])
