@@ -8,11 +8,11 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
 from sandgate_sandbox.bubblewrap import User
-from sandgate_sandbox.tree import Node, Tree
+from sandgate_sandbox.tree import Node, Tree, names_in
 from sandgate_sandbox.untrusted_files import FOLDER, HANDLE, NO_LINKS, opened
 
 
@@ -115,9 +115,7 @@ class LocalTree(Tree):
                 os.chown(draft, self._user.uid, self._user.gid, dir_fd=folder, follow_symlinks=False)
 
     def _start(self, path: str) -> tuple[int, tuple[str, ...]]:
-        names = PurePosixPath(path).parts
-        if ".." in names or path.startswith("/"):
-            raise OSError(errno.EINVAL, "Not a path inside the folder")
+        names = names_in(path)
         root, names = (self._grafts[names[0]], names[1:]) if names and names[0] in self._grafts else (self._root, names)
         # A host folder's own path can lead through one that another run writes to.
         fd = os.open("/", HANDLE | NO_LINKS)
@@ -141,6 +139,7 @@ class LocalTree(Tree):
 
     @contextlib.contextmanager
     def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        names_in(path)  # the last name could climb too
         parent, _, name = path.rpartition("/")
         with self.folder(parent or ".", create=create) as folder:
             yield folder, name

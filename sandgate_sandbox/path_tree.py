@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from sandgate_sandbox.tree import Node, Tree
+from sandgate_sandbox.tree import Node, Tree, names_in
 
 
 class PathTree(Tree):
@@ -38,7 +38,9 @@ class PathTree(Tree):
         self._whole(path).mkdir(parents=True, exist_ok=True)
 
     def write(self, path: str, chunks: Iterable[bytes], *, is_executable: bool = False) -> None:
-        (target := self._last(path)).parent.mkdir(parents=True, exist_ok=True)
+        if (target := self._last(path)) == self._root:  # its draft would be outside
+            raise OSError(errno.EISDIR, "Is a directory")
+        target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".sandgate-{secrets.token_hex(8)}")
         try:
             with draft.open("xb") as file:
@@ -58,15 +60,18 @@ class PathTree(Tree):
         self._last(path).symlink_to(target)
 
     def _whole(self, path: str) -> Path:
-        if (place := self._last(path)).resolve() != place:
-            raise OSError(errno.ELOOP, "It leads through a link")
+        _require_real(place := self._last(path))
         return place
 
     def _last(self, path: str) -> Path:
         """Only its last name may be a link."""
-        names = PurePosixPath(path).parts
-        if ".." in names or path.startswith("/") or "\\" in path or ":" in path:
+        if "\\" in path or ":" in path:
             raise OSError(errno.EINVAL, "Not a path inside the folder")
-        if (place := self._root.joinpath(*names)).parent.resolve() != place.parent:
-            raise OSError(errno.ELOOP, "It leads through a link")
+        _require_real((place := self._root.joinpath(*names_in(path))).parent)
         return place
+
+
+def _require_real(place: Path) -> None:
+    # Not Path.resolve, which before Python 3.13 raises RuntimeError on a loop.
+    if Path(os.path.realpath(place)) != place:
+        raise OSError(errno.ELOOP, "It leads through a link")

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import BinaryIO, NamedTuple
 
 MAX_DEPTH = 100
@@ -97,6 +98,13 @@ class Tree(ABC):
                 yield from self.scan(node.path, skip)
             except OSError:
                 yield node
+
+
+def names_in(path: str) -> tuple[str, ...]:
+    names = PurePosixPath(path).parts
+    if ".." in names or path.startswith("/") or "\0" in path:
+        raise OSError(errno.EINVAL, "Not a path inside the folder")
+    return names
 
 
 def cause_of(error: OSError) -> str:
