@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field
 
 BEGIN, END, END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
@@ -45,6 +46,8 @@ def parse(text: str) -> list[FileChange]:
     if not changes:
         raise PatchError("the patch changes no file")
     for change in changes:
+        if not change.path or "\0" in change.path + (change.move_to or ""):
+            raise PatchError("a path can't be empty or hold a NUL character")
         if change.kind == "update" and not change.move_to and not any(hunk.lines for hunk in change.hunks):
             raise PatchError(f"the update of {change.path} has no changed lines")
     return changes
@@ -83,8 +86,8 @@ def apply_hunks(original: str, hunks: list[Hunk], path: str) -> str:
     ending = "\r" if lines and lines[0].endswith("\r") else ""
     cursor = 0
     for hunk in hunks:
-        cursor = _locate(lines, hunk, cursor, path)
-        for sign, text in hunk.lines:
+        cursor, edits = _locate(lines, hunk, cursor, path)
+        for sign, text in edits:
             if sign == "-":
                 del lines[cursor]
                 continue
@@ -94,10 +97,22 @@ def apply_hunks(original: str, hunks: list[Hunk], path: str) -> str:
     return "\n".join(lines) + ("" if missing_final_newline or not lines else "\n")
 
 
-def _locate(lines: list[str], hunk: Hunk, cursor: int, path: str) -> int:
+def _locate(lines: list[str], hunk: Hunk, cursor: int, path: str) -> tuple[int, list[tuple[str, str]]]:
+    """Where the hunk goes, and those of its lines that count."""
     for anchor in hunk.anchors:
         cursor = _find(lines, [anchor], cursor, path) + 1
-    expected = [text for sign, text in hunk.lines if sign != "+"]
+    # Models often end on stray blank lines.
+    whole = last = len(hunk.lines)
+    while last and hunk.lines[last - 1] == (" ", ""):
+        last -= 1
+    for length in sorted({whole, max(whole - 1, last)} - {last}, reverse=True):
+        with contextlib.suppress(PatchError):
+            return _place(lines, hunk, length, cursor, path), hunk.lines[:length]
+    return _place(lines, hunk, last, cursor, path), hunk.lines[:last]
+
+
+def _place(lines: list[str], hunk: Hunk, length: int, cursor: int, path: str) -> int:
+    expected = [text for sign, text in hunk.lines[:length] if sign != "+"]
     if not expected:
         return cursor if hunk.anchors else len(lines)
     if hunk.at_end:
@@ -105,12 +120,9 @@ def _locate(lines: list[str], hunk: Hunk, cursor: int, path: str) -> int:
     try:
         return _find(lines, expected, cursor, path)
     except PatchError:
-        # Models often repeat the anchor as the first line of context, or end on a stray blank line.
+        # They also repeat the anchor as the first line of context.
         if hunk.anchors and expected[0].strip() == hunk.anchors[-1]:
             return _find(lines, expected, cursor - 1, path)
-        if hunk.lines[-1] == (" ", ""):
-            hunk.lines.pop()
-            return _locate(lines, Hunk(lines=hunk.lines), cursor, path)
         raise
 
 

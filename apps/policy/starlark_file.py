@@ -46,6 +46,10 @@ def evaluate(text: str) -> dict[str, Any]:
     return {"calls": calls}
 
 
+def answer(question: str) -> str:
+    return json.dumps(evaluate(json.loads(question)), default=str)
+
+
 def _line(trace: str) -> int:
     return int((re.findall(r"(?m)^ *(?:\*|-->) rules:(\d+)", trace) or [1])[-1])
 
@@ -53,4 +57,4 @@ def _line(trace: str) -> int:
 if __name__ == "__main__":
     for limit, value in (("CPU", CPU_SECONDS), ("DATA", MEMORY_BYTES), ("CORE", 0)):
         resource.setrlimit(getattr(resource, f"RLIMIT_{limit}"), (value, value))
-    json.dump(evaluate(json.load(sys.stdin)), sys.stdout, default=str)
+    sys.stdout.write(answer(sys.stdin.read()))
