@@ -1,221 +1,32 @@
-"""Every route, with every role and an outsider."""
+"""Every route and socket, with every role and an outsider."""
 
 import re
 
 import httpx2
 import pytest
+from channels.routing import ProtocolTypeRouter, URLRouter
 from django.urls import URLResolver, get_resolver
-from django.utils import timezone
 from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
-from apps.backends.models import Comparison, Report
-from apps.operations.models import Alert
+from apps.sealing import key_exchange
+from config.asgi import application
+from tests.accounts.routes import (
+    ANYONE,
+    BEFORE_DJANGO,
+    COMPLIES,
+    ENVIRONMENT,
+    OVERSEES,
+    POLICY,
+    PUBLIC,
+    ROUTES,
+    SEES_RUN,
+    SOCKETS,
+    WRAPPERS,
+)
 from tests.support.clients import inline, message_event
+from tests.support.subjects import MAKERS, NEW_WEBHOOK
 
-EVERYONE = {"owner", "teammate", "reviewer", "operator", "officer", "admin"}
-SEES_RUN = EVERYONE - {"teammate"}
-OVERSEES = SEES_RUN - {"owner"}
-ANYONE = EVERYONE | {"outsider"}
-STARTS_RUNS = {"owner", "teammate", "admin", "outsider"}
-OWNER, ADMIN = {"owner"}, {"admin"}
-OPERATES, REVIEWS, DELETES = {"operator", "admin"}, {"reviewer", "admin"}, {"owner", "officer", "admin"}
-COMPLIES = {"officer", "admin"}
-READS_AUDIT = {"officer", "admin", "outsider"}  # the outsider reads their own project's
-SESSION = "v1/agents/sessions/<run>"
-ENVIRONMENT, TEMPLATES = "v1/agents/environments/<environment>", "v1/agents/environments/templates"
-TEMPLATE, POLICY, VAULT = f"{TEMPLATES}/<template>", "api/v1/projects/<slug>/policy", "v1/vaults/<vault>"
-CREDENTIAL = f"{VAULT}/credentials/<credential>"
-CALL, PREVIEWS = "api/v1/runs/<run>/tool-calls/<call>", "api/v1/runs/<run>/previews"
-WEBHOOK, BACKEND = "v1/webhook_endpoints/<webhook>", "api/v1/projects/<slug>/backends/<name>"
-VAULT_PAGES = [f"projects/<slug>/vaults/{path}" for path in ("", "<vault>/", "<vault>/<credential>/")]
-
-# Who gets past the check of each route. Those that destroy something come last.
-ROUTES = {
-    **{
-        f"GET {path}": ANYONE
-        for path in (
-            "start/",
-            "runs/",
-            "approvals/",
-            "tokens/",
-            "projects/",
-            "v1/agents/sessions",
-            "api/v1/runs",
-            "api/v1/approvals",
-        )
-    },
-    **{
-        f"GET {path}": SEES_RUN
-        for path in (
-            *("runs/<run>/", "runs/<run>/earlier/", "runs/<run>/search/", "runs/<run>/artifacts/<artifact>/"),
-            *("runs/<run>/steps/<item>/", "runs/<run>/steps/<item>/output/", "approvals/<approval>/"),
-            *(SESSION, f"{SESSION}/events", f"{SESSION}/items", f"{SESSION}/turns", f"{SESSION}/turns/<turn>"),
-            *(f"{SESSION}/turns/<turn>/items", f"{SESSION}/artifacts", f"{SESSION}/artifacts/<artifact>"),
-            *(f"{SESSION}/artifacts/<artifact>/content", "api/v1/runs/<run>", "api/v1/runs/<run>/tool-calls"),
-            *("api/v1/runs/<run>/tool-calls/<call>/output", "api/v1/approvals/<approval>"),
-        )
-    },
-    **{
-        f"{method} projects/<slug>/{path}": ADMIN
-        for method in ("GET", "POST")
-        for path in ("people/", "people/<user>/", "policy/", "model/", "folders/")
-    },
-    **{f"GET {path}": ANYONE for path in ("v1/vaults", "v1/files", TEMPLATES)},
-    **{f"GET runs/<run>/{path}/": SEES_RUN for path in ("network", "files", "files/content", "changes", "patch")},
-    **{
-        f"GET api/v1/runs/<run>/{path}": SEES_RUN
-        for path in ("connections", "files", "files/content", "changes", "patch")
-    },
-    **{f"GET {path}": SEES_RUN for path in (ENVIRONMENT, f"{ENVIRONMENT}/files", "approvals/<approval>/preview/")},
-    **{f"GET {path}": REVIEWS for path in ("approvals/<approval>/file/", "api/v1/approvals/<approval>/file")},
-    **{f"POST {path}": OWNER | REVIEWS for path in ("runs/<run>/patch/", "api/v1/runs/<run>/patch/review")},
-    **{f"GET {path}": EVERYONE for path in (*VAULT_PAGES, VAULT, f"{VAULT}/credentials", CREDENTIAL, POLICY, TEMPLATE)},
-    **{f"POST {path}": ADMIN for path in (*VAULT_PAGES, VAULT, f"{VAULT}/credentials", CREDENTIAL)},
-    **{f"GET projects/<slug>/{path}": EVERYONE for path in ("policy/<number>/", "templates/")},
-    **{f"{method} projects/<slug>/templates/new/": STARTS_RUNS - {"outsider"} for method in ("GET", "POST")},
-    **{f"{method} projects/<slug>/templates/<template>/": OWNER | ADMIN for method in ("GET", "POST")},
-    **{f"GET v1/files/<file>{path}": DELETES for path in ("", "/content")},
-    **{f"GET {path}": ANYONE for path in ("approvals/queue/", "approvals/grants/", "api/v1/grants")},
-    **{f"GET {path}": OVERSEES for path in ("approvals/grants/<grant>/", "api/v1/grants/<grant>")},
-    **{
-        f"{method} projects/<slug>/{path}": ADMIN
-        for method in ("GET", "POST")
-        for path in ("notifications/", "policy/proposals/<proposal>/")
-    },
-    "GET approvals/insights/": OVERSEES | {"outsider"},
-    "GET approvals/<approval>/pane/": SEES_RUN,
-    "POST approvals/deny/": ANYONE,  # each request is checked on its own
-    "POST approvals/grants/<grant>/": REVIEWS,
-    "DELETE api/v1/grants/<grant>": REVIEWS,
-    f"GET {POLICY}/proposals": ADMIN,
-    f"POST {POLICY}/proposals/<proposal>/decision": ADMIN,
-    f"POST {POLICY}/replay": ADMIN,
-    "POST projects/<slug>/policy/check/": ADMIN,
-    f"POST {POLICY}/check": EVERYONE,
-    f"PUT {POLICY}": ADMIN,
-    "POST v1/vaults": {"admin", "outsider"},
-    "POST v1/files": STARTS_RUNS,
-    f"POST {TEMPLATES}": STARTS_RUNS,
-    f"POST {TEMPLATE}": OWNER | ADMIN,
-    f"POST {ENVIRONMENT}/files": OWNER,
-    **{f"GET audit/{path}": READS_AUDIT for path in ("", "export/", "verify/", "checkpoint/")},
-    **{f"GET api/v1/audit{path}": READS_AUDIT for path in ("", "/export", "/checkpoint")},
-    **{f"GET compliance/{path}": READS_AUDIT for path in ("", "traces/", "erasures/", "holds/")},
-    **{f"GET api/v1/{path}": READS_AUDIT for path in ("erasures", "holds", "deletion-requests")},
-    **{
-        f"POST {path}": READS_AUDIT
-        for path in (
-            "compliance/",
-            "compliance/traces/",
-            "api/v1/traces",
-            "api/v1/deletion-requests",
-            "api/v1/audit/verify",
-        )
-    },
-    **{f"GET {path}": DELETES for path in ("runs/<run>/data/", "api/v1/runs/<run>/data-map")},
-    **dict.fromkeys(
-        (
-            *("GET runs/<run>/evidence/", "GET api/v1/runs/<run>/evidence"),
-            *(f"{method} projects/<slug>/{path}/" for method in ("GET", "POST") for path in ("data", "owners")),
-            *(
-                f"{method} api/v1/projects/<slug>/{path}"
-                for method in ("GET", "PUT")
-                for path in ("retention", "residency", "owners")
-            ),
-            *("GET api/v1/projects/<slug>/stores", "POST api/v1/projects/<slug>/stores"),
-            "DELETE api/v1/projects/<slug>/stores/<store>",
-            *(
-                f"{method} compliance/{path}/"
-                for method in ("GET", "POST")
-                for path in ("requests/<request>", "traces/<trace>", "erasures/<erasure>")
-            ),
-            *("GET api/v1/traces/<trace>", "GET api/v1/traces/<trace>/hits", "POST api/v1/traces/<trace>/forget"),
-            *("GET compliance/erasures/<erasure>/json/", "GET api/v1/erasures/<erasure>"),
-            *("POST api/v1/erasures/<erasure>/retry", "POST api/v1/erasures/<erasure>/copies/<copy>/sign-off"),
-            *("GET api/v1/deletion-requests/<request>", "POST api/v1/deletion-requests/<request>/close"),
-            *("POST compliance/erase/", "POST compliance/holds/", "POST api/v1/holds", "POST api/v1/erasures"),
-            "DELETE api/v1/holds/<hold>",
-        ),
-        COMPLIES,
-    ),
-    "GET runs/new/": STARTS_RUNS,
-    "POST runs/new/": STARTS_RUNS,
-    "POST v1/agents/sessions": STARTS_RUNS,
-    "POST runs/tour/": EVERYONE,
-    "POST projects/": {"admin", "outsider"},
-    f"POST {SESSION}": OWNER,
-    f"POST {SESSION}/events": OWNER,
-    "POST runs/<run>/messages/": OWNER,
-    "POST approvals/<approval>/decision/": REVIEWS,
-    "POST api/v1/approvals/<approval>/decision": REVIEWS,
-    **{f"GET operations/{path}": OPERATES | {"outsider"} for path in ("", "fleet/", "costs/", "costs/csv/")},
-    **{f"GET api/v1/{path}": OPERATES | {"outsider"} for path in ("alerts", "workers")},
-    **{f"GET api/v1/projects/<slug>/{path}": OPERATES for path in ("limits", "thresholds", "rates", "prices", "costs")},
-    **{f"PUT api/v1/projects/<slug>/{path}": ADMIN for path in ("limits", "rates", "prices")},
-    "PUT api/v1/projects/<slug>/thresholds": OPERATES,
-    "GET projects/<slug>/limits/": OPERATES,
-    "POST projects/<slug>/limits/": ADMIN,
-    **{f"GET {path}": OPERATES for path in ("runs/<run>/processes/", "api/v1/runs/<run>/processes")},
-    "POST api/v1/runs/<run>/processes/<process>/kill": OPERATES,
-    **{f"GET runs/<run>/snapshots/{path}": SEES_RUN for path in ("", "<snapshot>/")},
-    **{f"GET api/v1/runs/<run>/{path}": SEES_RUN for path in ("snapshots", "cost")},
-    **{
-        f"POST {path}": OWNER
-        for path in ("runs/<run>/snapshots/<snapshot>/", "api/v1/runs/<run>/snapshots/<snapshot>/restore")
-    },
-    **{f"POST {path}": OWNER for path in ("runs/<run>/fork/", "api/v1/runs/<run>/fork", "runs/<run>/spend-limit/")},
-    **{
-        f"POST {path}": OWNER | OPERATES
-        for name in ("retry", "keepalive")
-        for path in (f"runs/<run>/{name}/", f"api/v1/runs/<run>/{name}")
-    },
-    **{f"POST {path}": OPERATES for path in ("runs/<run>/ask-again/", "runs/<run>/pause/", "api/v1/runs/<run>/pause")},
-    **{
-        f"POST {path}": OPERATES
-        for path in ("operations/alerts/<alert>/", "api/v1/alerts/<alert>/acknowledge", "api/v1/stops")
-    },
-    **{f"POST operations/{path}/": OPERATES | {"outsider"} for path in ("stop", "lift", "fleet")},
-    "POST api/v1/workers/<worker>/drain": OPERATES | {"outsider"},
-    **{f"DELETE api/v1/{path}": OPERATES | {"outsider"} for path in ("workers/<worker>", "stops/everything")},
-    **{
-        f"GET {path}": SEES_RUN
-        for path in (f"{SESSION}/traces", "api/v1/runs/<run>/files/archive", CALL, PREVIEWS, f"{PREVIEWS}/<preview>")
-    },
-    **{f"POST api/v1/runs/<run>/{path}": OWNER for path in ("tool-calls", "entries", "release", "previews")},
-    **{f"POST {CALL}/{path}": OWNER for path in ("claim", "result", "kill")},
-    "POST runs/<run>/previews/": OWNER,
-    f"DELETE {PREVIEWS}/<preview>": OWNER | REVIEWS | OPERATES,
-    **{f"GET v1/{path}": ANYONE for path in ("agents", "webhook_event_types")},
-    "POST v1/agents": STARTS_RUNS,
-    "GET v1/agents/<agent>": EVERYONE,
-    **{f"{method} v1/agents/<agent>": OWNER | ADMIN for method in ("POST", "DELETE")},
-    **{f"{method} v1/webhook_endpoints": {"admin", "outsider"} for method in ("GET", "POST")},
-    **{f"POST {WEBHOOK}/{path}": ADMIN for path in ("rotate_secret", "test")},
-    **{f"{method} {WEBHOOK}": ADMIN for method in ("GET", "POST", "DELETE")},
-    "POST runs/<run>/cancel/": OWNER,
-    "POST runs/<run>/stop/": OPERATES,
-    "POST api/v1/runs/<run>/stop": OPERATES,
-    "POST runs/<run>/resume/": OPERATES,
-    "POST api/v1/runs/<run>/resume": OPERATES,
-    **{f"GET projects/<slug>/backends/{path}": EVERYONE for path in ("", "<name>/")},
-    **{f"GET api/v1/projects/<slug>/{path}": EVERYONE for path in ("backends", "reports/<report>")},
-    **dict.fromkeys(("POST projects/<slug>/backends/<name>/", f"PUT {BACKEND}"), ADMIN),
-    **{f"{method} {BACKEND}/waivers/<control>": ADMIN for method in ("PUT", "DELETE")},
-    f"POST {BACKEND}/reports": OPERATES,
-    **{f"{method} projects/<slug>/compare/": STARTS_RUNS - {"outsider"} for method in ("GET", "POST")},
-    "GET comparisons/<comparison>/": SEES_RUN,
-    **dict.fromkeys(("POST runs/<run>/executor/", "POST api/v1/runs/<run>/executor/credential"), OWNER),
-    "DELETE api/v1/runs/<run>/executor/credential": OWNER | OPERATES,
-    f"DELETE {SESSION}/artifacts/<artifact>": DELETES,
-    f"DELETE {SESSION}": DELETES,
-    "POST runs/<run>/delete/": DELETES,
-    f"DELETE {CREDENTIAL}": ADMIN,
-    f"DELETE {VAULT}": ADMIN,
-    f"DELETE {TEMPLATE}": OWNER | ADMIN,
-    "DELETE v1/files/<file>": DELETES,
-    "POST tokens/<token>/revoke/": {"owner", "admin"},
-}
-PUBLIC = {"", "readyz", "metrics", "v1/", "api/v1/", "api/v1/openapi.json"}
 BODIES = {
     "v1/agents/sessions": {"agent": {"model": "playbook"}, "environment": {"type": "hosted"}},
     "events": {"events": [message_event("true")]},
@@ -238,7 +49,7 @@ BODIES = {
     "result": {"output": "a"},
     "previews": {"port": 8080},
     "agents": {"model": "a"},
-    "webhook_endpoints": {"name": "a", "url": "https://a.invalid", "event_types": ["agent.environment.expired"]},
+    "webhook_endpoints": NEW_WEBHOOK,
     "test": {"event_type": "agent.session.idle"},
     "check": {"command": "true"},
     "policy": {"approvals_required": 1},
@@ -260,93 +71,32 @@ def declared_paths(patterns, prefix=""):
             )
 
 
+def layers_of(layer):
+    """An ASGI application and all that it leads to."""
+    yield layer
+    if isinstance(layer, ProtocolTypeRouter):
+        inner = layer.application_mapping.values()
+    elif isinstance(layer, URLRouter):
+        inner = [route.callback for route in layer.routes]
+    else:
+        inner = [getattr(layer, name) for name in ("application", "inner") if hasattr(layer, name)]
+    for each in inner:
+        yield from layers_of(each)
+
+
+def test_the_tables_know_every_socket_and_all_that_answers_before_django():
+    layers = list(layers_of(application))
+    routes = [route for layer in layers if isinstance(layer, URLRouter) for route in layer.routes]
+    assert set(declared_paths(routes)) == set(SOCKETS)
+    assert {type(each).__name__ for each in layers if not hasattr(each, "consumer_class")} == {
+        *BEFORE_DJANGO,
+        *WRAPPERS,
+    }
+
+
 def test_the_table_knows_every_route():
     declared = {path for path in declared_paths(get_resolver().url_patterns) if not path.startswith("accounts/")}
     assert declared - PUBLIC == {route.split()[1] for route in ROUTES}
-
-
-def a_run(cast):
-    cast.set_policy(artifact_review=True)
-    handle = cast.owner.finish("echo hi > outputs/a")
-    alert = Alert.objects.create(cause="budget", project=cast.project, run_id=handle.id)
-    cast.set_policy()
-    return {
-        "run": handle.id,
-        "environment": handle.id.replace("run_", "env_"),
-        "alert": alert.id,
-        "snapshot": handle.snapshots[0]["id"],
-        "worker": handle.facts["worker_id"],
-        "process": "1-1",
-        "turn": handle.turn.id,
-        "item": handle.items[1].id,
-        "call": handle.calls[0]["id"],
-        "artifact": cast.owner.sessions.artifacts.list(handle.id).data[0].id,
-        "approval": handle.pending()["id"],
-        "preview": cast.owner.post(f"/runs/{handle.id}/previews", port=8000).json()["id"],
-    }
-
-
-def a_vault(cast):
-    credential = cast.admin.add_credential("a-secret-value", "api.test")
-    return {"vault": credential.vault_id, "credential": credential.id}
-
-
-def a_grant(cast):
-    cast.reviewer.decide(cast.owner.start("!true").pending(), scope="run")
-    return {"grant": cast.project.grants.latest("id").id}
-
-
-def a_token(cast):
-    cast.owner.web.post(
-        "/tokens/", data={"label": "spare", "holder": f"{cast.owner.name} in {cast.project}", "days": 7}
-    )
-    return {"token": cast.owner.user.tokens.latest("id").id}
-
-
-def a_store(cast):
-    return {"store": cast.project.outside_stores.create(name="A", owner="B", advice="C").id}
-
-
-def a_hold(cast):
-    held = cast.owner.start(None).id
-    return {"held": held, "hold": cast.officer.post("/holds", run_id=held, reason="A test").json()["id"]}
-
-
-def casework(cast):
-    erasure = cast.officer.erase(cast.owner.start(None), until="running")
-    request = cast.officer.post("/deletion-requests", reference="A", owner=cast.officer.name, due_on="2030-01-01")
-    trace = cast.officer.trace(metadata={"a": "b"})
-    return {
-        "erasure": erasure["id"],
-        "copy": erasure["outside_copies"][0]["id"],
-        "request": request.json()["id"],
-        "trace": trace["id"],
-    }
-
-
-def a_backend(cast):
-    cast.use("e2b", "rehearsal", is_on=False)
-    report = Report.objects.create(project=cast.project, backend="e2b", finished_at=timezone.now())
-    comparison = Comparison.objects.create(project=cast.project, owner=cast.owner.user)
-    return {"name": "e2b", "control": "rehearsal", "report": report.id, "comparison": comparison.id}
-
-
-MAKERS = {
-    "name": a_backend,
-    "store": a_store,
-    "hold": a_hold,
-    "erasure": casework,
-    "run": a_run,
-    "vault": a_vault,
-    "grant": a_grant,
-    "token": a_token,
-    "agent": lambda cast: {"agent": cast.owner.sdk.beta.agents.create(model="a").id},
-    "webhook": lambda cast: {"webhook": cast.admin.sdk.webhooks.create(**BODIES["webhook_endpoints"]).id},
-    "template": lambda cast: {"template": cast.owner.sdk.beta.agents.environments.templates.create(name="spare").id},
-    "file": lambda cast: {"file": cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data").id},
-    "proposal": lambda cast: {"proposal": cast.project.proposals.create(based_on=0, document={}).id},
-    "slug": lambda cast: {"slug": cast.project.slug, "user": cast.teammate.user.id, "number": "0"},
-}
 
 
 def status_of(person, route, names):
@@ -397,6 +147,66 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
             if re.search("DELETE|delete|revoke", route) and not re.search("workers|stops|previews|executor", route):
                 names |= MAKERS[re.search(r"<(?!slug)(\w+)>", route)[1]](cast)
+
+
+def credentials_of(cast):
+    """Each person's token and sign-in together, since either might open a door."""
+    headers = {"stranger": {}}
+    for name in ANYONE:
+        person = getattr(cast, name)
+        cookies = "; ".join(f"{name}={value}" for name, value in person.cookies.items())
+        headers[name] = {"Authorization": f"Bearer {person.token}", "Cookie": cookies}
+    return headers
+
+
+def opens(cast, path, headers):
+    try:
+        with connect(
+            f"ws{cast.url.removeprefix('http')}/{path}", origin=cast.url, additional_headers=headers, proxy=None
+        ):
+            return True
+    except InvalidStatus as refusal:
+        assert refusal.response.status_code == 403
+        return False
+
+
+def test_each_socket_lets_in_its_roles_and_no_others(cast):
+    environment = {"type": "self_hosted", "workspace_directory": "/workspace"}
+    run, other = (cast.owner.sessions.create(agent={"model": "playbook"}, environment=environment).id for _ in "12")
+    callers = credentials_of(cast)
+    for name, run_id in {"its executor": run, "another's executor": other}.items():
+        credential = cast.owner.post(f"/runs/{run_id}/executor/credential").json()["credential"]
+        callers[name] = {"Authorization": f"Bearer {credential}"}
+    for path, allowed in SOCKETS.items():
+        let_in = {name for name, headers in callers.items() if opens(cast, path.replace("<run>", run), headers)}
+        assert let_in == allowed | ({"its executor"} if path.startswith("executor/") else set()), path
+
+
+def test_what_answers_before_django_lets_in_its_roles_and_no_others(cast, server):
+    handle = cast.owner.finish("true")
+    cast.owner.post(f"/runs/{handle.id}/previews", port=8000)
+    cast.reviewer.decide(handle.pending())
+    link = httpx2.URL(cast.owner.get(f"/runs/{handle.id}/previews")["data"][0]["url"])
+    preview = {"Host": link.netloc.decode(), "Sec-Fetch-Dest": "document"}
+    requests = {
+        "Liveness": ("/healthz", {}),
+        "KeyServer": (key_exchange.PATH + handle.id, {}),
+        "Previews": ("/", preview),
+        "EventStreams": (f"/v1/agents/sessions/{handle.id}/events", {}),
+    }
+    proof = key_exchange.Question((server.data / "state/worker-token").read_text(), handle.id).proof
+    with httpx2.Client(base_url=cast.url, timeout=60, verify=False) as client:
+
+        def status(path, headers):
+            with client.stream("GET", path, headers=headers) as reply:
+                return reply.status_code
+
+        for layer, allowed in BEFORE_DJANGO.items():
+            path, more = requests[layer]
+            for name, headers in credentials_of(cast).items():
+                assert status(path, headers | more) in ((200,) if name in allowed else (401, 403, 404)), (layer, name)
+        assert status(requests["KeyServer"][0], {key_exchange.HEADER: proof}) == 200
+        assert status(link.raw_path.decode(), preview) == 303
 
 
 def test_lists_show_only_what_their_reader_may_see(cast):

@@ -1,0 +1,92 @@
+"""Something real for each id that a route takes. Each maker returns its ids by name."""
+
+from django.utils import timezone
+
+from apps.backends.models import Comparison, Report
+from apps.operations.models import Alert
+
+NEW_WEBHOOK = {"name": "a", "url": "https://a.invalid", "event_types": ["agent.environment.expired"]}
+
+
+def a_run(cast):
+    cast.set_policy(artifact_review=True)
+    handle = cast.owner.finish("echo hi > outputs/a")
+    alert = Alert.objects.create(cause="budget", project=cast.project, run_id=handle.id)
+    cast.set_policy()
+    return {
+        "run": handle.id,
+        "environment": handle.id.replace("run_", "env_"),
+        "alert": alert.id,
+        "snapshot": handle.snapshots[0]["id"],
+        "worker": handle.facts["worker_id"],
+        "process": "1-1",
+        "turn": handle.turn.id,
+        "item": handle.items[1].id,
+        "call": handle.calls[0]["id"],
+        "artifact": cast.owner.sessions.artifacts.list(handle.id).data[0].id,
+        "approval": handle.pending()["id"],
+        "preview": cast.owner.post(f"/runs/{handle.id}/previews", port=8000).json()["id"],
+    }
+
+
+def a_vault(cast):
+    credential = cast.admin.add_credential("a-secret-value", "api.test")
+    return {"vault": credential.vault_id, "credential": credential.id}
+
+
+def a_grant(cast):
+    cast.reviewer.decide(cast.owner.start("!true").pending(), scope="run")
+    return {"grant": cast.project.grants.latest("id").id}
+
+
+def a_token(cast):
+    cast.owner.web.post(
+        "/tokens/", data={"label": "spare", "holder": f"{cast.owner.name} in {cast.project}", "days": 7}
+    )
+    return {"token": cast.owner.user.tokens.latest("id").id}
+
+
+def a_store(cast):
+    return {"store": cast.project.outside_stores.create(name="A", owner="B", advice="C").id}
+
+
+def a_hold(cast):
+    held = cast.owner.start(None).id
+    return {"held": held, "hold": cast.officer.post("/holds", run_id=held, reason="A test").json()["id"]}
+
+
+def casework(cast):
+    erasure = cast.officer.erase(cast.owner.start(None), until="running")
+    request = cast.officer.post("/deletion-requests", reference="A", owner=cast.officer.name, due_on="2030-01-01")
+    trace = cast.officer.trace(metadata={"a": "b"})
+    return {
+        "erasure": erasure["id"],
+        "copy": erasure["outside_copies"][0]["id"],
+        "request": request.json()["id"],
+        "trace": trace["id"],
+    }
+
+
+def a_backend(cast):
+    cast.use("e2b", "rehearsal", is_on=False)
+    report = Report.objects.create(project=cast.project, backend="e2b", finished_at=timezone.now())
+    comparison = Comparison.objects.create(project=cast.project, owner=cast.owner.user)
+    return {"name": "e2b", "control": "rehearsal", "report": report.id, "comparison": comparison.id}
+
+
+MAKERS = {
+    "name": a_backend,
+    "store": a_store,
+    "hold": a_hold,
+    "erasure": casework,
+    "run": a_run,
+    "vault": a_vault,
+    "grant": a_grant,
+    "token": a_token,
+    "agent": lambda cast: {"agent": cast.owner.sdk.beta.agents.create(model="a").id},
+    "webhook": lambda cast: {"webhook": cast.admin.sdk.webhooks.create(**NEW_WEBHOOK).id},
+    "template": lambda cast: {"template": cast.owner.sdk.beta.agents.environments.templates.create(name="spare").id},
+    "file": lambda cast: {"file": cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data").id},
+    "proposal": lambda cast: {"proposal": cast.project.proposals.create(based_on=0, document={}).id},
+    "slug": lambda cast: {"slug": cast.project.slug, "user": cast.teammate.user.id, "number": "0"},
+}
