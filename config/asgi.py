@@ -13,14 +13,17 @@ django_application = get_asgi_application()
 from apps.agents_api.streams import EventStreams  # noqa: E402  (these need Django to be set up)
 from apps.control_api.executor_socket import ExecutorSocket  # noqa: E402
 from apps.core.request_limits import RequestLimits  # noqa: E402
+from apps.core.request_rate import RequestRate  # noqa: E402
 from apps.dashboard.sockets import socket_application  # noqa: E402
 from apps.launcher.liveness import Liveness  # noqa: E402
 from apps.previews.front import Previews  # noqa: E402
 from apps.sealing.key_server import KeyServer  # noqa: E402
 
-sockets = URLRouter([path("executor/<str:run_id>/", ExecutorSocket.as_asgi()), re_path("", socket_application)])
-application = Previews(
-    ProtocolTypeRouter(
-        {"http": Liveness(KeyServer(RequestLimits(EventStreams(django_application)))), "websocket": sockets}
-    )
+requests = Liveness(KeyServer(RequestRate(RequestLimits(EventStreams(django_application)))))
+sockets = URLRouter(
+    [
+        path("executor/<str:run_id>/", RequestRate(ExecutorSocket.as_asgi())),  # its line has flow control
+        re_path("", RequestRate(socket_application, counts_messages=True)),
+    ]
 )
+application = Previews(ProtocolTypeRouter({"http": requests, "websocket": sockets}))

@@ -13,4 +13,5 @@ urlpatterns = [
     path("", include("apps.dashboard.urls")),
 ]
 
+handler400 = "apps.dashboard.errors.bad_request"
 handler404 = "apps.dashboard.errors.not_found"

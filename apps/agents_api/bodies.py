@@ -182,7 +182,7 @@ class NewSession(SessionFields):
     agent: SessionAgent | None = None
     environment: Environment | None = None
     input: Messages | None = None
-    events: list[Annotated[MessageEvent, only_type("agent.session.input.message")]] | None = None
+    events: list[Annotated[MessageEvent, only_type("agent.session.input.message")]] | None = Field(None, max_length=100)
     stream: bool | None = False
     stream_options: StreamOptions | None = None
     sandgate: Options | None = None

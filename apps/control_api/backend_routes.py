@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Any
 
-from django.http import HttpResponse
 from ninja import Router
 from pydantic import BaseModel, Field
 
@@ -95,10 +94,9 @@ def waive_control(request: TokenRequest, slug: str, name: str, control: str, bod
     return _described(project_id)[name]
 
 
-@router.delete(BACKEND + "/waivers/{control}")
-def withdraw_waiver(request: TokenRequest, slug: str, name: str, control: str) -> HttpResponse:
+@router.delete(BACKEND + "/waivers/{control}", response={204: None})
+def withdraw_waiver(request: TokenRequest, slug: str, name: str, control: str) -> None:
     services.withdraw_waiver(access=request.auth, project_id=request.auth.project(slug).id, name=name, control=control)
-    return HttpResponse(status=204)
 
 
 @router.post(BACKEND + "/reports", response=ReportOut)
@@ -119,10 +117,9 @@ def issue_credential(request: TokenRequest, run_id: str) -> CredentialOut:
     return CredentialOut(remote_url=credentials.remote_url(run_id), credential=credential)
 
 
-@router.delete("/runs/{run_id}/executor/credential")
-def revoke_credential(request: TokenRequest, run_id: str) -> HttpResponse:
+@router.delete("/runs/{run_id}/executor/credential", response={204: None})
+def revoke_credential(request: TokenRequest, run_id: str) -> None:
     credentials.revoke_credential(access=request.auth, run_id=run_id)
-    return HttpResponse(status=204)
 
 
 def _described(project_id: str) -> dict[str, BackendOut]:

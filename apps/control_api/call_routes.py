@@ -106,33 +106,29 @@ def retrieve_call(request: TokenRequest, run_id: str, call_id: str, patience: Qu
     return _awaited(run.id, call_id, patience)
 
 
-@router.post(CALL + "/claim")
-def claim(request: TokenRequest, run_id: str, call_id: str, body: Claim) -> HttpResponse:
+@router.post(CALL + "/claim", response={204: None})
+def claim(request: TokenRequest, run_id: str, call_id: str, body: Claim) -> None:
     """Just before the program runs a function. Only one key ever gets a 204."""
     client_inputs.claim_function(access=request.auth, run_id=run_id, call_id=call_id, claimant=body.key)
-    return HttpResponse(status=204)
 
 
-@router.post(CALL + "/result")
-def report_result(request: TokenRequest, run_id: str, call_id: str, body: Result) -> HttpResponse:
+@router.post(CALL + "/result", response={204: None})
+def report_result(request: TokenRequest, run_id: str, call_id: str, body: Result) -> None:
     client_inputs.report_result(
         access=request.auth, run_id=run_id, call_id=call_id, output=body.output, has_failed=body.failed
     )
-    return HttpResponse(status=204)
 
 
-@router.post(CALL + "/kill")
-def kill(request: TokenRequest, run_id: str, call_id: str) -> HttpResponse:
+@router.post(CALL + "/kill", response={204: None})
+def kill(request: TokenRequest, run_id: str, call_id: str) -> None:
     client_inputs.kill_call(access=request.auth, run_id=run_id, call_id=call_id)
-    return HttpResponse(status=204)
 
 
-@router.post("/runs/{run_id}/entries")
-def add_entries(request: TokenRequest, run_id: str, body: Entries) -> HttpResponse:
+@router.post("/runs/{run_id}/entries", response={204: None})
+def add_entries(request: TokenRequest, run_id: str, body: Entries) -> None:
     """The conversation, for reviewers to read."""
     entries = [client_inputs.Entry(ItemKind(each.kind), each.text) for each in body.entries]
     client_inputs.add_entries(access=request.auth, run_id=run_id, entries=entries, key=body.key)
-    return HttpResponse(status=204)
 
 
 @router.post("/runs/{run_id}/release", response=RunOut)

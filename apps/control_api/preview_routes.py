@@ -2,7 +2,6 @@
 
 from datetime import datetime
 
-from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
@@ -61,7 +60,6 @@ def retrieve_preview(request: TokenRequest, run_id: str, preview_id: str) -> Pre
     return PreviewOut.of(request.auth, ports.get_preview(get_run(request.auth, run_id), preview_id))
 
 
-@router.delete(PREVIEWS + "/{preview_id}")
-def close_port(request: TokenRequest, run_id: str, preview_id: str) -> HttpResponse:
+@router.delete(PREVIEWS + "/{preview_id}", response={204: None})
+def close_port(request: TokenRequest, run_id: str, preview_id: str) -> None:
     ports.close_port(access=request.auth, run=get_run(request.auth, run_id), preview_id=preview_id)
-    return HttpResponse(status=204)

@@ -9,15 +9,26 @@ import pydantic_core
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.openapi.schema import OpenAPISchema
 from ninja.parser import Parser
 from pydantic import BaseModel, ConfigDict, Field
 
-from apps.core.errors import BadRequest, MethodNotAllowed, SandgateError, ServerError, Unauthorized
+from apps.core.errors import (
+    ENVELOPE_SCHEMA,
+    BadRequest,
+    MethodNotAllowed,
+    SandgateError,
+    ServerError,
+    TooLarge,
+    Unauthorized,
+)
 from apps.core.ids import ID_BODY
+from apps.core.request_limits import form_refusal
 from apps.core.text import shorten
 
 logger = logging.getLogger(__name__)
 API_PREFIXES = ("/v1/", "/api/")
+MAX_JSON_DEPTH, MAX_JSON_VALUES = 100, 100_000
 
 
 class Body(BaseModel):
@@ -44,7 +55,21 @@ class StrictParser(Parser):
         body = pydantic_core.from_json(request.body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
         if not isinstance(body, dict):
             raise ValueError("expected an object")
+        _require_modest(body)
         return body
+
+
+def _require_modest(body: dict[str, Any]) -> None:
+    """Before pydantic spends time on each value. What is stored is nested further, and must still parse."""
+    level: list[Any] = [body]
+    count = 0
+    for _ in range(MAX_JSON_DEPTH):
+        if (count := count + sum(map(len, level))) > MAX_JSON_VALUES:
+            raise TooLarge(f"The lists and objects of a request can have {MAX_JSON_VALUES:,} entries in all.")
+        inside = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
+        if not (level := [value for value in inside if isinstance(value, dict | list)]):
+            return
+    raise BadRequest(f"The request body is nested over {MAX_JSON_DEPTH} deep.")
 
 
 def error_response(error: SandgateError) -> HttpResponse:
@@ -67,8 +92,19 @@ def wrap_refused_methods(get_response: Callable[[HttpRequest], HttpResponse]) ->
     return middleware
 
 
+class _Api(NinjaAPI):
+    def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        """Ninja describes only the answers that a view returns, and ours raise their errors."""
+        schema = super().get_openapi_schema(**options)
+        schema["components"]["schemas"]["Error"] = ENVELOPE_SCHEMA
+        content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
+        for operation in (each for methods in schema["paths"].values() for each in methods.values()):
+            operation["responses"]["4XX"] = {"description": "Refused", "content": content}
+        return schema
+
+
 def make_api(**options: Any) -> NinjaAPI:
-    api = NinjaAPI(parser=StrictParser(), docs_url=None, **options)
+    api = _Api(parser=StrictParser(), docs_url=None, **options)
     for kind in (Exception, HttpError, ValidationError):
         api.add_exception_handler(kind, _handle)
     return api
@@ -85,6 +121,10 @@ def _explain(error: Exception) -> SandgateError:
         return _invalid_field(error.errors[0])
     if isinstance(error, AuthenticationError):
         return Unauthorized("Send an API token in the header 'Authorization: Bearer TOKEN'.")
+    if isinstance(error, HttpError) and isinstance(error.__cause__, SandgateError):  # from our parser
+        return error.__cause__
+    if refusal := form_refusal(error):
+        return refusal
     if isinstance(error, HttpError):
         return BadRequest(f"The request body is not valid JSON: {error.__cause__}.")
     logger.error("An API request failed", exc_info=error)

@@ -1,5 +1,9 @@
 """Errors that a caller can act on. Pages and both APIs show their messages as they are."""
 
+_FIELDS = {"message": "string", "type": "string", "code": "string", "param": ["string", "null"]}
+_ERROR = {"type": "object", "required": [*_FIELDS], "properties": {name: {"type": _FIELDS[name]} for name in _FIELDS}}
+ENVELOPE_SCHEMA = {"type": "object", "required": ["error"], "properties": {"error": _ERROR}}
+
 
 class SandgateError(Exception):
     status = 400
@@ -47,6 +51,11 @@ class Conflict(SandgateError):
 class TooLarge(SandgateError):
     status = 413
     code = "request_too_large"
+
+
+class TooFrequent(SandgateError):
+    status = 429
+    code = "rate_limit_exceeded"
 
 
 class ServerError(SandgateError):

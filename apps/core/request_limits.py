@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
+from django.http.multipartparser import MultiPartParserError
 
 from apps.core.errors import BadRequest, SandgateError, TooLarge
 
@@ -25,9 +27,11 @@ class RequestLimits:
         )
         too_large = TooLarge(f"The request body is over the limit of {limit >> 20} MiB.")
         if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
-            return await _refuse(send, too_large)
+            return await refuse(scope, send, too_large)
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
-            return await _refuse(send, BadRequest("The address holds a NUL character."))
+            return await refuse(scope, send, BadRequest("The address holds a NUL character."))
+        if scope["query_string"].count(b"&") >= (most := settings.DATA_UPLOAD_MAX_NUMBER_FIELDS):
+            return await refuse(scope, send, BadRequest(f"The address has over {most:,} parameters."))
         received = 0
 
         async def counting_receive() -> Mapping[str, Any]:
@@ -35,14 +39,25 @@ class RequestLimits:
             message = await receive()
             received += len(message.get("body", b""))
             if received > limit:
-                await _refuse(send, too_large)
+                await refuse(scope, send, too_large)
                 return {"type": "http.disconnect"}
             return message
 
         return await self.application(scope, counting_receive, send)
 
 
-async def _refuse(send: Send, error: SandgateError) -> None:
-    headers = [(b"content-type", b"application/json")]
-    await send({"type": "http.response.start", "status": error.status, "headers": headers})
-    await send({"type": "http.response.body", "body": json.dumps(error.envelope()).encode()})
+async def refuse(scope: Scope, send: Send, error: SandgateError, *more_headers: tuple[bytes, bytes]) -> None:
+    response = "websocket.http.response" if scope["type"] == "websocket" else "http.response"
+    headers = [(b"content-type", b"application/json"), *more_headers]
+    await send({"type": f"{response}.start", "status": error.status, "headers": headers})
+    await send({"type": f"{response}.body", "body": json.dumps(error.envelope()).encode()})
+
+
+def form_refusal(error: Exception) -> SandgateError | None:
+    """Django's refusal of a form, in our words."""
+    if isinstance(error, RequestDataTooBig):
+        return TooLarge(f"Apart from its files, a form can have {settings.MAX_BODY_BYTES >> 20} MiB.")
+    if isinstance(error, TooManyFieldsSent | TooManyFilesSent):
+        fields, files = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS, settings.DATA_UPLOAD_MAX_NUMBER_FILES
+        return BadRequest(f"A form can have {fields:,} fields and {files:,} files.")
+    return BadRequest("The body is not a valid multipart form.") if isinstance(error, MultiPartParserError) else None

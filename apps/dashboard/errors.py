@@ -1,9 +1,11 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.views import defaults
 from django_htmx.http import reswap, retarget
 
 from apps.core.api import API_PREFIXES, error_response
 from apps.core.errors import Forbidden, NotFound, SandgateError
+from apps.core.request_limits import form_refusal
 
 HEADINGS = {403: "You can't do that", 404: "Not found"}
 
@@ -21,6 +23,11 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith(API_PREFIXES):
         return error_response(NotFound(f"Sandgate does not support {request.method} {request.path}."))
     return error_page(request, NotFound("There is no page at this address."))
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    refusal = form_refusal(exception)
+    return error_page(request, refusal) if refusal else defaults.bad_request(request, exception)
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:

@@ -5,12 +5,14 @@ import sys
 
 import uvicorn
 
+from apps.core.head_limit import LimitedHeads
 from apps.core.logs import log_uncaught_errors
 
 if __name__ == "__main__":
     log_uncaught_errors()
     config = uvicorn.Config(
         "config.asgi:application",
+        http=LimitedHeads,
         lifespan="off",
         log_config=None,
         access_log=False,  # addresses can hold search words and sign-in links
