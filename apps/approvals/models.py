@@ -72,7 +72,7 @@ class Approval(RunPart):
     opinion = Sealed[Opinion | None](Opinion | None)
 
     class Meta:
-        indexes = [models.Index(fields=["status", "expires_at"])]
+        indexes = [models.Index(fields=["status", "id"]), models.Index(fields=["kind"])]
 
     @property
     def is_pending(self) -> bool:

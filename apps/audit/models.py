@@ -2,6 +2,7 @@ import json
 
 import pgtrigger
 from django.db import models
+from django.db.models.functions import Upper
 from django.utils import timezone
 
 from apps.audit.offline import SALT_BYTES
@@ -45,7 +46,13 @@ class Entry(Identified):
     salted_details = Sealed[bytes](bytes)
 
     class Meta:
-        indexes = [models.Index(fields=["project_id", "id"]), models.Index(fields=["run_id", "id"])]
+        indexes = [
+            models.Index(fields=["project_id", "id"]),
+            models.Index(fields=["run_id", "id"]),
+            models.Index(fields=["action"], opclasses=["varchar_pattern_ops"], name="entries_by_action"),
+            models.Index(Upper("actor_name"), name="entries_by_actor"),
+            models.Index(fields=["subject_id", "id"], condition=models.Q(action="grant.used"), name="uses_of_grants"),
+        ]
         triggers = [
             _append_only(),
             pgtrigger.Trigger(

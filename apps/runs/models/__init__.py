@@ -1,0 +1,57 @@
+from apps.runs.models.files import Artifact, Snapshot
+from apps.runs.models.outliving import Halt, Happening, Tombstone
+from apps.runs.models.run import Metered, Run, RunPart
+from apps.runs.models.saved_agent import SavedAgent
+from apps.runs.models.states import (
+    ACTIVE_STATES,
+    HALTED_STATES,
+    OPEN_CALL_STATUSES,
+    PAGE_ONLY_KINDS,
+    RESTING_STATES,
+    UNSETTLED_STATES,
+    CallStatus,
+    EnvironmentState,
+    EventKind,
+    Harness,
+    ItemKind,
+    ItemStatus,
+    LinkState,
+    Occasion,
+    RunState,
+    TurnStatus,
+)
+from apps.runs.models.transcript import CodexHistory, Event, Item, Submission, ToolCall, Turn
+
+__all__ = [
+    "ACTIVE_STATES",
+    "HALTED_STATES",
+    "OPEN_CALL_STATUSES",
+    "PAGE_ONLY_KINDS",
+    "RESTING_STATES",
+    "UNSETTLED_STATES",
+    "Artifact",
+    "CallStatus",
+    "CodexHistory",
+    "EnvironmentState",
+    "Event",
+    "EventKind",
+    "Halt",
+    "Happening",
+    "Harness",
+    "Item",
+    "ItemKind",
+    "ItemStatus",
+    "LinkState",
+    "Metered",
+    "Occasion",
+    "Run",
+    "RunPart",
+    "RunState",
+    "SavedAgent",
+    "Snapshot",
+    "Submission",
+    "Tombstone",
+    "ToolCall",
+    "Turn",
+    "TurnStatus",
+]
