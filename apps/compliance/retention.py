@@ -34,7 +34,7 @@ def erase_due(project_id: str) -> bool:
     if not retention.days:
         return False
     # Locked, so that a hold or a message that came first is seen.
-    runs = list(due_runs(project_id, retention.days).order_by("id").select_for_update(skip_locked=True)[:AT_ONCE])
+    runs = list(due_runs(project_id, retention.days).order_by("used_at").select_for_update(skip_locked=True)[:AT_ONCE])
     uploads = list(due_uploads(project_id, retention.days)[:AT_ONCE])
     if runs or uploads:
         begin(Selection(runs, uploads), actor=SYSTEM, reason=f"Retention: {retention.spoken}.")

@@ -8,10 +8,12 @@ from celery import shared_task
 from django.utils import timezone
 
 from apps.audit import tree
+from apps.audit.models import Unsequenced
 from apps.audit.signatures import Unverified
 from apps.compliance import erasing, retention, traces, tracing
 from apps.compliance.documents import Retention
 from apps.compliance.models import Erasure, Trace
+from apps.core.prepared import Prepared, Slot
 from apps.execution.duties import Errands, surviving
 
 logger = logging.getLogger(__name__)
@@ -20,16 +22,18 @@ _log, _retention = Errands("signing the audit log"), Errands("applying retention
 _erasures, _traces = Errands("erasing"), Errands("tracing", at_once=3)
 _retained_at = -math.inf
 _is_log_broken = False
+_unsequenced = Prepared(lambda: Unsequenced.objects.order_by("-id").values_list("id")[:1])
+_due = Prepared(lambda: Erasure.objects.filter(due_at__lte=Slot("now")).order_by("due_at").values_list("id"))
+_running = Prepared(lambda: Trace.objects.filter(finished_at=None).order_by("id").values_list("id"))
 
 
 @shared_task(name="comply")
 def comply() -> None:
     global _retained_at
     with surviving("compliance"):
-        _log.send(_sequence, ["all"])
+        _log.send(_sequence, ["all"] if _unsequenced.first() else [])
         _erasures.send(_erase, ["all"] if _due_erasures() else [])
-        running = Trace.objects.filter(finished_at=None).order_by("id")
-        _traces.send(tracing.carry_out, list(running.values_list("id", flat=True)))
+        _traces.send(tracing.carry_out, [id for (id,) in _running.all()])
         if time.monotonic() - _retained_at > RETENTION_SECONDS:
             _retained_at = time.monotonic()
             _retention.send(_retain, ["all"])
@@ -61,4 +65,4 @@ def _erase(_: str) -> None:
 
 
 def _due_erasures() -> list[str]:
-    return list(Erasure.objects.filter(due_at__lte=timezone.now()).order_by("due_at").values_list("id", flat=True))
+    return [id for (id,) in _due.all(now=timezone.now())]

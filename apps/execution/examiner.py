@@ -8,6 +8,7 @@ from django.db import connection
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.approvals.shapes import Rehearsal
 from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slot
 from apps.execution.auto_review import opinion_on, record_opinion
 from apps.execution.duties import surviving
 from apps.execution.host import LocalHost
@@ -20,6 +21,13 @@ from apps.sandboxes.protocol import SandboxError
 
 logger = logging.getLogger(__name__)
 MAX_AT_ONCE = 8
+_due = Prepared(
+    lambda: (
+        Approval.objects.filter(status=ApprovalStatus.PENDING, run__host_id=Slot("host"), examination_due__isnull=False)
+        .exclude(run__state=RunState.PAUSED)
+        .values_list("id", "run_id")
+    )
+)
 
 
 class Examiner:
@@ -31,10 +39,7 @@ class Examiner:
 
     def examine_requests(self) -> None:
         working = dict(self._working)
-        due = Approval.objects.filter(
-            status=ApprovalStatus.PENDING, run__host_id=self._host.id, examination_due__isnull=False
-        ).exclude(run__state=RunState.PAUSED)
-        runs = dict(due.order_by("id").values_list("id", "run_id"))
+        runs = dict(sorted(_due.all(host=self._host.id)))
         for approval_id, is_moot in working.values():
             if approval_id not in runs:
                 is_moot.set()

@@ -29,6 +29,8 @@ class Gauges:
                 record_sandbox_time(sandboxes)
 
     def measure_disk(self) -> None:
+        if not self._host.runs:
+            return
         now, limits = time.monotonic(), Limits.of_all()
         for sandboxes in self._host.runs:
             most, due = limits[sandboxes.project_id].disk_mb, self._due.get(sandboxes, 0)

@@ -166,8 +166,11 @@ class LocalHost:
 
     def end_resting_runs(self) -> None:
         """Those that failed, and those that have let go of a direct mount by ending their turn or being deleted."""
-        direct = [sandboxes.run_id for sandboxes in self.runs if sandboxes.has_direct_folder]
-        resting = Q(id__in=direct) & ~Q(state__in=ACTIVE_STATES) | Q(host_id=self.id, state=RunState.FAILED)
+        if not (here := self.runs):
+            return
+        direct = [sandboxes.run_id for sandboxes in here if sandboxes.has_direct_folder]
+        failed = Q(id__in=[sandboxes.run_id for sandboxes in here], host_id=self.id, state=RunState.FAILED)
+        resting = Q(id__in=direct) & ~Q(state__in=ACTIVE_STATES) | failed
         fences: dict[str, float] = dict(Run.objects.filter(resting).values_list("id", "fence"))
         fences |= dict.fromkeys(Tombstone.objects.filter(run_id__in=direct).values_list("pk", flat=True), math.inf)
         for run_id, fence in fences.items():

@@ -12,6 +12,7 @@ from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
 from apps.budgets.limits import Limits, Persistence
 from apps.core.errors import NotFound
+from apps.core.prepared import Lookout, Slot
 from apps.execution.artifacts import confirm_stored, publish_artifacts
 from apps.execution.duties import Errands
 from apps.execution.expiry import expire
@@ -30,6 +31,8 @@ AT_ONCE = 4
 RETRY_SECONDS = 60
 MOVABLE_STATES = (*RESTING_STATES, RunState.WAITING, RunState.QUEUED)
 DISCARDED = "The workspace was idle and is ephemeral, so its files were deleted. Its outputs are kept as artifacts."
+HAS_FILES = (EnvironmentState.READY, EnvironmentState.FAILED)
+_workspaces = Lookout(lambda: Run.objects.filter(host_id=Slot("host"), environment_state__in=HAS_FILES))
 
 
 def unsaved_runs(host: LocalHost) -> QuerySet[Run]:
@@ -51,6 +54,8 @@ class Keeper:
         self._failed_at: dict[str, float] = {}
 
     def tend(self) -> None:
+        if not _workspaces.sees_any(host=self._host.id):
+            return
         now = time.monotonic()
         self._failed_at = {run_id: at for run_id, at in self._failed_at.items() if now - at < RETRY_SECONDS}
         unused = (*RESTING_STATES, RunState.WAITING, RunState.PAUSED)
@@ -60,14 +65,13 @@ class Keeper:
 
     def _due(self, **only: str) -> list[str]:
         host, now = self._host, timezone.now()
-        has_files = (EnvironmentState.READY, EnvironmentState.FAILED)
-        here = Run.objects.filter(host_id=host.id, environment_state__in=has_files, **only)
+        here = Run.objects.filter(host_id=host.id, environment_state__in=HAS_FILES, **only)
         asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
         is_saved = Q(persistence=Persistence.RESUMABLE, environment_state=EnvironmentState.READY, snapshot_failed=False)
         idle = here.filter(~Exists(asking), Q(is_held=False) | is_saved, state__in=RESTING_STATES)
         limits = Limits.of_all()
         soonest = now - timedelta(seconds=min(each.idle_seconds for each in (Limits(), *limits.values())))
-        idle = idle.filter(Q(used_at__lte=soonest) | Q(expiry_minutes__isnull=False))
+        idle = idle.filter(Q(used_at__lte=soonest, link_state="") | Q(expiry_minutes__isnull=False))
         fields = ("id", "project_id", "used_at", "expiry_minutes", "snapshot_failed", "is_warm", "link_state")
         due = [
             run_id

@@ -13,6 +13,7 @@ from django.conf import settings
 from django.db import connection
 from django.db.models.functions import Now
 
+from apps.core.prepared import Lookout, Slot
 from apps.execution.duties import surviving
 from apps.execution.host import LocalHost
 from apps.execution.keeper import save_files, unsaved_runs
@@ -22,6 +23,7 @@ from apps.sandboxes.tether import tether
 
 logger = logging.getLogger(__name__)
 CHECK_IN_SECONDS = min(1, settings.LEASE_SECONDS / 8)
+_draining = Lookout(lambda: Host.objects.filter(id=Slot("id"), is_draining=True))
 
 
 class Presence:
@@ -75,7 +77,7 @@ class Presence:
             "free_bytes": free,
             "is_low_on_disk": free < settings.LOW_DISK_BYTES,
         }
-        if not (row := Host.objects.filter(id=host.id)).update(**report):
+        if not Host.objects.filter(id=host.id).update(**report):
             Host.objects.create(id=host.id, **report)
         if tether.has_lapsed:
             logger.warning("%s was out of touch for longer than its lease, and ends its sandboxes", host.id)
@@ -84,6 +86,6 @@ class Presence:
         if began - self._checked_in_at > SILENCE_LIMIT.total_seconds():
             host.in_touch_since = began
         self._checked_in_at = began
-        if (is_draining := row.filter(is_draining=True).exists()) != host.is_draining:
+        if (is_draining := _draining.sees_any(id=host.id)) != host.is_draining:
             host.is_draining = is_draining
             self._take_new_runs(not is_draining)

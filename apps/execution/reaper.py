@@ -6,6 +6,7 @@ import time
 from apps.audit.log import SYSTEM
 from apps.backends.models import CopyState, RemoteCopy
 from apps.backends.remote_copies import claim_doomed
+from apps.core.prepared import Prepared, Slot
 from apps.execution.duties import Errands
 from apps.execution.host import LocalHost
 from apps.execution.models import Leftover
@@ -17,6 +18,8 @@ from apps.sandboxes.remote.hosted import delete_and_look_again
 
 SEARCH_SECONDS = 60
 DELETIONS_AT_ONCE = 4
+_deleted = Prepared(lambda: Tombstone.objects.filter(host_id=Slot("host"), workspace_removed=False).values_list("pk"))
+_leftovers = Prepared(lambda: Leftover.objects.filter(host_id=Slot("host")))
 
 
 class Reaper:
@@ -28,14 +31,11 @@ class Reaper:
 
     def remove_deleted(self) -> None:
         """Each on a thread of its own: a large workspace can take minutes to remove."""
-        deleted = Tombstone.objects.filter(host_id=self._host.id, workspace_removed=False)
-        self._errands.send(self._remove, list(deleted.values_list("pk", flat=True)))
+        self._errands.send(self._remove, [run_id for (run_id,) in _deleted.all(host=self._host.id)])
 
     def remove_left_behind(self) -> None:
         host = self._host
-        leftovers = [
-            each for each in Leftover.objects.filter(host_id=host.id) if host.discard(each.run_id, each.placement)
-        ]
+        leftovers = [each for each in _leftovers.all(host=host.id) if host.discard(each.run_id, each.placement)]
         if is_due := time.monotonic() - self._searched_at > SEARCH_SECONDS:
             self._searched_at = time.monotonic()
             self._discard_orphans()

@@ -11,6 +11,7 @@ from django.db.models import Max
 
 from apps.backends.catalog import KINDS
 from apps.core.hints import hint_thread, listen
+from apps.core.prepared import Prepared, Slot
 from apps.execution.duties import Errands, surviving
 from apps.execution.examiner import Examiner
 from apps.execution.gauges import Gauges
@@ -34,6 +35,12 @@ from apps.vault.models import Credential
 POLL_SECONDS, SLOW_POLL_SECONDS = 1, 2
 RECORD_SECONDS = 0.1
 OFFER_SECONDS = 30
+_held = Prepared(
+    lambda: Run.objects.filter(host_id=Slot("host"), state__in=(RunState.STOPPING, RunState.PAUSED)).values_list(
+        "id", "state", "is_frozen"
+    )
+)
+_running = Prepared(lambda: Run.objects.filter(host_id=Slot("host"), state=RunState.RUNNING).values_list("id", "fence"))
 
 
 class Watch:
@@ -83,8 +90,7 @@ class Watch:
                     self._asked.set()
 
     def _stop_and_pause(self) -> None:
-        host, held = self._host, (RunState.STOPPING, RunState.PAUSED)
-        rows = list(Run.objects.filter(host_id=host.id, state__in=held).values_list("id", "state", "is_frozen"))
+        host, rows = self._host, _held.all(host=self._host.id)
         self._stops.send(
             partial(carry_out_stop, host, self._ended), [id for id, state, _ in rows if state == RunState.STOPPING]
         )
@@ -116,12 +122,16 @@ class Watch:
             for process in list(sandboxes.processes.values())
             if not process.has_ended
         }
+        if not alive:
+            return
         cancelled = ToolCall.objects.filter(id__in=list(alive), status=CallStatus.CANCELLED)
         for call_id in cancelled.values_list("id", flat=True):
             alive[call_id].kill()
 
     def _tend_leases(self) -> None:
         leases, closing_since = self._host.leases, self._host.closing_since
+        if not leases:
+            return
         if closing_since and time.monotonic() - closing_since > settings.DRAIN_SECONDS:
             for lease in leases:
                 if lease.run.state == RunState.RUNNING:
@@ -136,7 +146,8 @@ class Watch:
 
     def _enforce_boundaries(self) -> None:
         """For background processes, which reach no gate."""
-        runs = {sandboxes.run_id: sandboxes for sandboxes in self._host.runs}
+        if not (runs := {sandboxes.run_id: sandboxes for sandboxes in self._host.runs}):
+            return
         for sandboxes in (each for each in runs.values() if each.has_siblings):
             self._do(sandboxes, sandboxes.check_protection, self._checks)
         newest = (PolicyVersion.objects.aggregate(id=Max("id")), Credential.objects.aggregate(at=Max("updated_at")))
@@ -179,7 +190,7 @@ class Watch:
 
 def requeue_abandoned(host: LocalHost) -> None:
     """Turns whose task gave up, as it does when Postgres restarts. They needn't wait for their lease to run out."""
-    for run_id, fence in Run.objects.filter(host_id=host.id, state=RunState.RUNNING).values_list("id", "fence"):
+    for run_id, fence in _running.all(host=host.id):
         if not any((lease.run.id, lease.fence) == (run_id, fence) for lease in host.leases):
             with surviving("requeueing a turn"), writing(run_id, skip_locked=True) as writer:
                 if (writer.run.state, writer.run.fence) == (RunState.RUNNING, fence):

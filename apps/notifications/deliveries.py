@@ -8,6 +8,7 @@ from typing import Any
 import httpx2
 from django.db import connection, transaction
 from django.db.models import F, QuerySet
+from django.db.models.functions import Now
 from django.utils import timezone
 from standardwebhooks import Webhook as Signer
 
@@ -48,7 +49,7 @@ def queue_deliveries() -> None:
 
 
 def due_deliveries() -> QuerySet[Delivery]:
-    return Delivery.objects.filter(due_at__lte=timezone.now())
+    return Delivery.objects.filter(due_at__lte=Now())
 
 
 def deliver_next() -> bool:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import F, Q, QuerySet
-from django.db.models.functions import Least
+from django.db.models.functions import Least, Now
 from django.utils import timezone
 
 from apps.approvals.models import Approval, ApprovalStatus
@@ -55,7 +55,7 @@ def queue_checkpoints() -> None:
 
 
 def due_notices() -> QuerySet[Notice]:
-    return Notice.objects.filter(due_at__lte=timezone.now())
+    return Notice.objects.filter(due_at__lte=Now())
 
 
 def send_next() -> bool:

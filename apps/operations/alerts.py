@@ -13,6 +13,7 @@ from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.core.errors import Forbidden, NotFound
 from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slots, count_of
 from apps.execution.duties import surviving
 from apps.notifications.outbox import queue_alert
 from apps.operations.diagnosis import Finding, findings
@@ -28,6 +29,12 @@ def open_alerts() -> QuerySet[Alert]:
     return Alert.objects.filter(resolved_at=None)
 
 
+_open = Prepared(open_alerts)
+_unacknowledged = Prepared(
+    lambda: count_of(open_alerts().filter(Q(project=None) | Q(project_id__in=Slots("projects")), acknowledged_by=""))
+)
+
+
 def operated_projects(access: Access) -> list[str]:
     if project_ids := access.project_ids(Role.OPERATOR):
         return project_ids
@@ -39,8 +46,8 @@ def alerts_for(access: Access) -> QuerySet[Alert]:
 
 
 def count_unacknowledged(access: Access) -> int:
-    is_operator = access.project_ids(Role.OPERATOR)
-    return alerts_for(access).filter(resolved_at=None, acknowledged_by="").count() if is_operator else 0
+    operated = access.project_ids(Role.OPERATOR)
+    return _unacknowledged.all(projects=operated)[0][0] if operated else 0
 
 
 def with_stuck_reason(runs: QuerySet[Run]) -> QuerySet[Run]:
@@ -74,7 +81,6 @@ def update_alerts() -> None:
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", [ADVISORY_LOCK])  # two sweeps would each open one
         changed = list(_reconcile(findings()))
-        Alert.objects.filter(resolved_at__lt=timezone.now() - KEPT_FOR).delete()
     for run_id in set(filter(None, (alert.run_id for alert in changed))):
         with surviving("announcing an alert"), writing(run_id, skip_locked=True) as writer:
             writer.emit(EventKind.RUN_CHANGED)
@@ -82,9 +88,13 @@ def update_alerts() -> None:
         announce_on_commit(project_id)
 
 
+def delete_old_alerts() -> None:
+    Alert.objects.filter(resolved_at__lt=timezone.now() - KEPT_FOR).delete()
+
+
 def _reconcile(found: Iterable[Finding]) -> Iterable[Alert]:
     """Yields the alerts that have changed."""
-    gone = {(alert.cause, alert.run_id, alert.subject_id): alert for alert in open_alerts()}
+    gone = {(alert.cause, alert.run_id, alert.subject_id): alert for alert in _open.all()}
     for finding in found:
         alert = gone.pop((finding.cause, finding.run_id, finding.subject_id), None)
         if alert is None:
@@ -93,7 +103,8 @@ def _reconcile(found: Iterable[Finding]) -> Iterable[Alert]:
         elif alert.message != finding.message:
             Alert.objects.filter(id=alert.id).update(message=finding.message)
             yield alert
-    Alert.objects.filter(id__in=[alert.id for alert in gone.values()]).update(resolved_at=timezone.now())
+    if gone:
+        Alert.objects.filter(id__in=[alert.id for alert in gone.values()]).update(resolved_at=timezone.now())
     yield from gone.values()
 
 

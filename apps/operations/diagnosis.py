@@ -12,13 +12,14 @@ from django.utils import timezone
 
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.budgets.limits import Limits
+from apps.core.prepared import Prepared, Slot
 from apps.core.text import spoken_seconds
 from apps.execution.models import Host
 from apps.llm.residency import Residency
 from apps.operations.models import Cause
 from apps.operations.thresholds import Thresholds
 from apps.policy.actions import ActionKind
-from apps.runs.models import ACTIVE_STATES, RESTING_STATES, CallStatus, Run, RunState, ToolCall
+from apps.runs.models import RESTING_STATES, UNSETTLED_STATES, CallStatus, Run, RunState, ToolCall
 
 TROUBLE_LASTS = timedelta(days=1)
 COLUMNS = (
@@ -30,6 +31,14 @@ BUDGETS = {
     "project_spend_limit_exceeded": "It has reached one of the project's spend limits.",
     "usage_limit_exceeded": "It has reached the project's limit on steps, time or disk.",
 }
+_unsettled = Prepared(lambda: Run.objects.filter(state__in=UNSETTLED_STATES).only(*COLUMNS))
+_troubled = Prepared(
+    lambda: (
+        Run.objects.exclude(trouble="")
+        .filter(state__in=RESTING_STATES, state_since__gt=Slot("since"))
+        .values_list("id", "project_id", "trouble")
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -49,12 +58,9 @@ def findings() -> Iterator[Finding]:
         elif host.answers and host.is_low_on_disk:
             free = filesizeformat(host.free_bytes)
             yield Finding(Cause.LOW_DISK, f"The worker {host.label} has {free} of disk left.", host.id)
-    runs = list(Run.objects.filter(state__in=(*ACTIVE_STATES, RunState.STOPPING)).only(*COLUMNS))
-    if runs:
+    if runs := _unsettled.all():
         yield from _Examination(runs, hosts).findings()
-    troubled = Run.objects.exclude(trouble="").filter(state__in=RESTING_STATES)
-    recent = troubled.filter(state_since__gt=timezone.now() - TROUBLE_LASTS)
-    for run_id, project_id, code in recent.values_list("id", "project_id", "trouble"):
+    for run_id, project_id, code in _troubled.all(since=timezone.now() - TROUBLE_LASTS):
         cause = Cause.BUDGET if code in BUDGETS else Cause.TURN_FAILED
         message = BUDGETS.get(code) or f"Its last turn failed: {code.replace('_', ' ')}."
         yield Finding(cause, message, "", run_id, project_id)

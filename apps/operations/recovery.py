@@ -43,7 +43,7 @@ def revive_stalled() -> None:
 
 
 def tend_stranded() -> None:
-    if _on_absent_hosts().filter(state__in=[RunState.QUEUED, RunState.WAITING, RunState.STOPPING]).exists():
+    if _on_absent_hosts().filter(state__in=[RunState.QUEUED, RunState.WAITING, RunState.STOPPING]).count():
         _offer_stranded()
         _settle_stops()
 
@@ -110,12 +110,16 @@ def expire_unused() -> None:
             else:
                 find_host_for_files(writer)
 
+    _each(unused_runs(), expire_or_pass_on)
+
+
+def unused_runs() -> QuerySet[Run]:
     lifetime = ExpressionWrapper(F("expiry_minutes") * timedelta(minutes=1), DurationField())
     asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
     expiring = Run.objects.filter(
         ~Exists(asking), expiry_minutes__isnull=False, is_expired=False, is_held=False, state__in=RESTING_STATES
     )
-    _each(expiring.filter(used_at__lte=Now() - lifetime), expire_or_pass_on)
+    return expiring.filter(used_at__lte=Now() - lifetime)
 
 
 def _end_if_over(seconds: int, writer: RunWriter) -> None:

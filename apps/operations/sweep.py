@@ -2,45 +2,66 @@
 
 import math
 import time
+from collections.abc import Callable
 
 from django.contrib.sessions.models import Session
+from django.db.models.functions import Now
 from django.utils import timezone
 
+from apps.approvals.models import Approval, ApprovalStatus
+from apps.core.prepared import Lookout
+from apps.environments.models import Upload
 from apps.environments.uploads import delete_expired_uploads
 from apps.execution.duties import surviving
 from apps.execution.executors.waiting import give_up_on_executors
 from apps.notifications.deliveries import queue_deliveries
+from apps.notifications.models import Channel
 from apps.notifications.outbox import queue_checkpoints, queue_notices
 from apps.operations import recovery
-from apps.operations.alerts import update_alerts
+from apps.operations.alerts import delete_old_alerts, update_alerts
 from apps.operations.stops import enforce_halts
 from apps.operations.storage import measure_storage
+from apps.runs.models import UNSETTLED_STATES, Halt, Happening, Run
 
-STORAGE_SECONDS = 600
-_measured_at = -math.inf
+HOUSEKEEPING_SECONDS = 600
+_kept_house_at = -math.inf
+
+_halts = Lookout(Halt.objects.all)
+_requests = Lookout(lambda: Approval.objects.filter(status=ApprovalStatus.PENDING))
+_unsettled_runs = Lookout(lambda: Run.objects.filter(state__in=UNSETTLED_STATES))
+_unused_runs = Lookout(recovery.unused_runs)
+_due_channels = Lookout(lambda: Channel.objects.filter(checkpoint_due_at__lte=Now()))
+_happenings = Lookout(Happening.objects.all)
+_expired_uploads = Lookout(lambda: Upload.objects.filter(expires_at__lte=Now()))
+# In order, each with the rows without which it has nothing to do
+DUTIES: dict[Callable[[], None], Lookout | None] = {
+    enforce_halts: _halts,
+    recovery.expire_approvals: _requests,
+    recovery.revive_stalled: _unsettled_runs,
+    recovery.tend_stranded: _unsettled_runs,
+    recovery.end_overlong_turns: _unsettled_runs,
+    recovery.release_deserted: _unsettled_runs,
+    recovery.expire_unused: _unused_runs,
+    give_up_on_executors: _unsettled_runs,
+    update_alerts: None,
+    queue_notices: _requests,
+    queue_checkpoints: _due_channels,
+    queue_deliveries: _happenings,
+    delete_expired_uploads: _expired_uploads,
+}
 
 
 def sweep() -> None:
-    global _measured_at
-    duties = [
-        enforce_halts,
-        recovery.expire_approvals,
-        recovery.revive_stalled,
-        recovery.tend_stranded,
-        recovery.end_overlong_turns,
-        recovery.release_deserted,
-        recovery.expire_unused,
-        give_up_on_executors,
-        update_alerts,
-        queue_notices,
-        queue_checkpoints,
-        queue_deliveries,
-        delete_expired_uploads,
-    ]
-    if time.monotonic() - _measured_at > STORAGE_SECONDS:
-        _measured_at = time.monotonic()
-        duties.append(measure_storage)
+    global _kept_house_at
+    quiet = {each for each in set(DUTIES.values()) if each and not each.sees_any()}
+    duties = [duty for duty, lookout in DUTIES.items() if lookout not in quiet]
+    if time.monotonic() - _kept_house_at > HOUSEKEEPING_SECONDS:
+        _kept_house_at = time.monotonic()
+        duties += [measure_storage, delete_old_alerts, _delete_expired_sessions]
     for duty in duties:
         with surviving(duty.__name__):
             duty()
+
+
+def _delete_expired_sessions() -> None:
     Session.objects.filter(expire_date__lt=timezone.now()).delete()

@@ -5,6 +5,7 @@ from celery import shared_task
 from django.conf import settings
 
 from apps.backups.pruning import due_backups, prune
+from apps.core.prepared import Lookout
 from apps.execution.duties import surviving
 from apps.notifications.deliveries import deliver_next, due_deliveries
 from apps.notifications.outbox import due_notices, send_next
@@ -13,6 +14,7 @@ from apps.operations.sweep import sweep
 # On threads of their own, so that a slow mail server or backup disk delays no sweep.
 _senders = threading.Semaphore(8)
 _pruner = threading.Lock()
+_outboxes = ((Lookout(due_notices), send_next), (Lookout(due_deliveries), deliver_next))
 
 
 @shared_task(name="sweep")
@@ -22,8 +24,8 @@ def sweep_task() -> None:
         settings.DATA.pulse("beat")
         if due_backups().exists() and _pruner.acquire(blocking=False):
             threading.Thread(target=_prune_key_backups, name="pruner", daemon=True).start()
-        for due, send_one in ((due_notices, send_next), (due_deliveries, deliver_next)):
-            if due().exists() and _senders.acquire(blocking=False):
+        for due, send_one in _outboxes:
+            if due.sees_any() and _senders.acquire(blocking=False):
                 threading.Thread(target=_empty_outbox, args=[send_one], name="sender", daemon=True).start()
 
 
