@@ -1,14 +1,21 @@
-from django.db.models import Prefetch, Q, QuerySet
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
 from apps.accounts.access import Access, people
 from apps.accounts.models import Role
 from apps.approvals.models import Approval, ApprovalStatus, Decision
 from apps.core.errors import NotFound
-from apps.runs.selectors import visible_to
+from apps.core.prepared import Prepared, Slot, Slots, count_of
+from apps.runs.selectors import may_see, visible_to
 
 
 def with_decisions(approvals: QuerySet[Approval]) -> QuerySet[Approval]:
-    return approvals.prefetch_related(Prefetch("decisions", Decision.objects.select_related("reviewer").order_by("id")))
+    return approvals.prefetch_related(_decisions())
+
+
+def _decisions() -> "Prefetch[str]":
+    return Prefetch("decisions", Decision.objects.select_related("reviewer").order_by("id"))
 
 
 def visible_approvals(access: Access) -> QuerySet[Approval]:
@@ -17,17 +24,38 @@ def visible_approvals(access: Access) -> QuerySet[Approval]:
 
 
 def get_approval(access: Access, approval_id: str) -> Approval:
-    approval = visible_approvals(access).filter(id=approval_id).first()
-    if approval is None:
+    prefetch_related_objects([approval := _visible(access, approval_id)], _decisions())
+    return approval
+
+
+def run_id_of(access: Access, approval_id: str) -> str:
+    return _visible(access, approval_id).run_id
+
+
+def _visible(access: Access, approval_id: str) -> Approval:
+    approval = _by_id.first(id=approval_id) if approval_id.isidentifier() else None
+    if approval is None or not may_see(access, approval.run):
         raise NotFound(f"There is no approval '{approval_id}'.")
     return approval
 
 
+@Prepared
+def _by_id() -> QuerySet[Approval]:
+    return Approval.objects.filter(id=Slot("id"), run__is_erased=False).select_related(
+        "run__owner", "run__project", "item"
+    )
+
+
 def count_awaiting(access: Access) -> int:
     """The pending requests that this person can decide."""
-    reviewed = Q(run__project_id__in=access.project_ids(Role.REVIEWER))
-    if people().exclude(id=access.user.id).exists():
-        reviewed &= ~Q(run__owner=access.user)
-    own_tour = Q(run__owner=access.user, run__is_tour=True, run__project_id__in=access.project_ids())
-    pending = Approval.objects.filter(reviewed | own_tour, status=ApprovalStatus.PENDING)
-    return pending.exclude(decisions__reviewer=access.user).count()
+    projects = {"reviewed": access.project_ids(Role.REVIEWER), "joined": access.project_ids()}
+    return _awaiting.all(user=access.user.id, **projects)[0][0]
+
+
+@Prepared
+def _awaiting() -> QuerySet[Approval, Any]:
+    is_own, is_alone = Q(run__owner_id=Slot("user")), ~Exists(people().exclude(id=Slot("user")))
+    reviewed = Q(run__project_id__in=Slots("reviewed")) & (~is_own | is_alone)
+    own_tour = is_own & Q(run__is_tour=True, run__project_id__in=Slots("joined"))
+    has_decided = Exists(Decision.objects.filter(approval=OuterRef("pk"), reviewer_id=Slot("user")))
+    return count_of(Approval.objects.filter(reviewed | own_tour, ~has_decided, status=ApprovalStatus.PENDING))

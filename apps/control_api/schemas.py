@@ -6,7 +6,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field
 
 from apps.accounts.access import Access
-from apps.approvals.deciders import anyone_can_decide
+from apps.approvals.deciders import Facts, why_undecidable
 from apps.approvals.decisions import MAX_REASON_LENGTH, Answer
 from apps.approvals.grants import MAX_SECONDS, Wish
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Evidence, Grant, RehearsalState, Scope
@@ -197,15 +197,15 @@ class ApprovalOut(BaseModel):
 
     @classmethod
     def all(cls, access: Access, approvals: Sequence[Approval]) -> list["ApprovalOut"]:
-        evidence = evidence_for(access, approvals)
-        return [cls._of(each, evidence.get(each.id) or Evidence()) for each in approvals]
+        evidence = evidence_for(access, approvals, facts := Facts())
+        return [cls._of(each, evidence.get(each.id) or Evidence(), facts) for each in approvals]
 
     @classmethod
     def of(cls, access: Access, approval: Approval) -> "ApprovalOut":
         return cls.all(access, [approval])[0]
 
     @classmethod
-    def _of(cls, approval: Approval, evidence: Evidence) -> "ApprovalOut":
+    def _of(cls, approval: Approval, evidence: Evidence, facts: Facts) -> "ApprovalOut":
         return cls(
             id=approval.id,
             run_id=approval.run_id,
@@ -214,7 +214,7 @@ class ApprovalOut(BaseModel):
             digest=approval.digest,
             action=approval.action.as_json(),
             because=approval.because,
-            decidable=approval.is_pending and anyone_can_decide(approval.run),
+            decidable=approval.is_pending and not why_undecidable(approval.run, facts),
             decisions=[
                 DecisionOut(
                     reviewer=each.reviewer.username,

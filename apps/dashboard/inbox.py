@@ -8,24 +8,23 @@ from django import forms
 from django.core.signing import Signer
 from django.db.models import Count, QuerySet, Sum
 
-from apps.accounts.access import Access
-from apps.accounts.models import User
 from apps.approvals.models import Approval
 from apps.audit.models import Entry
 from apps.core.text import decode
 from apps.dashboard.ansi import plain, split_lines
-from apps.dashboard.forms import Form, same
+from apps.dashboard.forms import same
 from apps.dashboard.requests import Request
+from apps.dashboard.run_filters import RunFilters
 from apps.egress.models import Connection, Outcome
 from apps.runs.models import Artifact, ToolCall
 from apps.runs.output import excerpts
 
 KINDS = ("command", "stdin", "patch", "network", "function", "mcp", "export", "port")
-LOOKUPS = {"kind": "kind", "project": "run__project__slug", "owner": "run__owner__username", "run": "run_id"}
+LOOKUPS = {"kind": "kind", "run": "run_id"}
 LAST_LINES = 3
 
 
-class Filters(Form):
+class Filters(RunFilters):
     q = forms.CharField(
         label="Search", required=False, widget=forms.SearchInput({"placeholder": "A command, host or title"})
     )
@@ -35,18 +34,14 @@ class Filters(Form):
     project = forms.ChoiceField(required=False)
     run = forms.CharField(required=False, widget=forms.HiddenInput)
 
-    def offer_those_of(self, access: Access) -> None:
-        owners = User.objects.filter(memberships__project_id__in=access.project_ids()).order_by("username").distinct()
-        self.offer("owner", [("", "Anyone"), *same(owners.values_list("username", flat=True))])
-        self.offer("project", [("", "All"), *same(access.projects().values_list("slug", flat=True))])
-
     @property
     def wanted(self) -> dict[str, Any]:
         self.is_valid()
         return {name: value for name, value in self.cleaned_data.items() if value}
 
     def narrowed(self, approvals: QuerySet[Approval]) -> QuerySet[Approval]:
-        return approvals.filter(**{LOOKUPS[name]: value for name, value in self.wanted.items() if name in LOOKUPS})
+        plain = {LOOKUPS[name]: value for name, value in self.wanted.items() if name in LOOKUPS}
+        return approvals.filter(self.whose("run__"), **plain)
 
     def keeps(self, approval: Approval) -> bool:
         """For what is sealed, and so can't be compared in SQL."""

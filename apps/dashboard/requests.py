@@ -12,6 +12,7 @@ from django.utils.safestring import SafeString
 from apps.accounts.access import Access
 from apps.approvals.deciders import (
     NEEDS_SECOND_FACTOR,
+    Facts,
     approvals_needed,
     approvals_that_count,
     own_run_exception,
@@ -28,6 +29,7 @@ from apps.policy.actions import Pin
 from apps.policy.prefixes import prefixes_of
 
 MAX_SHOWN_PINS = 50
+HAS_APPROVED = "You have approved this. It waits for another reviewer."
 # Unlike the rest of .git, these change what git will run.
 GIT_SETTINGS = ("hooks/", "config", "info/", "commondir")
 
@@ -109,23 +111,21 @@ def requests_for(
     access: Access, approvals: Sequence[Approval], *, with_evidence: Sequence[Approval] = ()
 ) -> list[Request]:
     """Each approval must have its run loaded."""
-    standing: dict[tuple[str, str, bool], dict[str, Any]] = {}
-    requests, evidence = [], evidence_for(access, with_evidence)
-    for approval in approvals:
-        run = approval.run
-        key = (run.project_id, run.owner_id, run.is_tour)
-        if approval.is_pending and key not in standing:
-            standing[key] = {
-                "refusal": refusal(access, run) or "",
-                "nobody_can_decide": why_undecidable(run),
-                "needed": approvals_needed(run),
-                "is_own": run.owner_id == access.user.id and bool(own_run_exception(run)),
-            }
-        facts = standing[key] if approval.is_pending else {}
-        if facts and any(each.reviewer_id == access.user.id for each in approval.decisions.all()):
-            facts = {**facts, "refusal": "You have approved this. It waits for another reviewer."}
-        requests.append(Request(approval, evidence=evidence.get(approval.id), **facts))
-    return requests
+    evidence = evidence_for(access, with_evidence, facts := Facts())
+    return [
+        Request(each, evidence=evidence.get(each.id), **(_standing(access, each, facts) if each.is_pending else {}))
+        for each in approvals
+    ]
+
+
+def _standing(access: Access, approval: Approval, facts: Facts) -> dict[str, Any]:
+    run, has_approved = approval.run, any(each.reviewer_id == access.user.id for each in approval.decisions.all())
+    return {
+        "refusal": HAS_APPROVED if has_approved else refusal(access, run, facts) or "",
+        "nobody_can_decide": why_undecidable(run, facts),
+        "needed": approvals_needed(run, facts),
+        "is_own": run.owner_id == access.user.id and bool(own_run_exception(run, facts)),
+    }
 
 
 def _is_gits_own(change: Change) -> bool:

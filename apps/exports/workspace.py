@@ -7,7 +7,7 @@ from django.http import StreamingHttpResponse
 
 from apps.accounts.access import Access
 from apps.approvals import gate
-from apps.approvals.deciders import refusal
+from apps.approvals.deciders import Facts, refusal
 from apps.approvals.models import Approval
 from apps.core.downloads import download
 from apps.core.errors import BadRequest, Conflict, Forbidden, TooLarge
@@ -27,8 +27,9 @@ MAX_REVIEWED_PATCH_BYTES = 64 * 2**20
 FOR_REVIEWERS = "Artifact review is on, so the workspace is open only to those who can review this run."
 
 
-def may_browse(access: Access, run: Run) -> bool:
-    return not (boundary_of(run).policy.artifact_review and refusal(access, run))
+def may_browse(access: Access, run: Run, facts: Facts | None = None) -> bool:
+    facts = facts or Facts()
+    return not (facts.policy(run.project_id).artifact_review and refusal(access, run, facts))
 
 
 def folder(*, access: Access, run: Run, path: str) -> Listing:

@@ -3,11 +3,13 @@
 import calendar
 import csv
 import io
+import operator
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import reduce
 from typing import Any
 
-from django.db.models import QuerySet, Sum
+from django.db.models import F, QuerySet, Sum
 from django.utils import timezone
 
 from apps.budgets.meter import QUANTITIES
@@ -59,7 +61,6 @@ class Month:
     first_day: date
     total: Cost
     days: dict[date, Cost]
-    runs: dict[str, Cost]  # dearest first. The empty id has the storage of small runs
     projected_usd: float | None  # for the current month
 
 
@@ -79,17 +80,22 @@ def cost_of_run(run: Run) -> Cost:
 
 def cost_of_month(project_id: str, first_day: date) -> Month:
     rows, rates, length = _rows(project_id, first_day), Rates.of(project_id), _length(first_day)
-    total, by_day = (
-        Cost.of(rows.aggregate(**SUMS), rates),
-        {row["day"]: row for row in rows.values("day").annotate(**SUMS)},
-    )
+    by_day: dict[date, Any] = {row["day"]: row for row in rows.values("day").annotate(**SUMS)}
+    total = Cost.of({name: sum(row[name] for row in by_day.values()) for name in SUMS}, rates)
     days = [first_day + timedelta(days=number) for number in range(length)]
-    runs = [(row["run_id"], Cost.of(row, rates)) for row in rows.values("run_id").annotate(**SUMS).order_by("run_id")]
-    runs.sort(key=lambda pair: (-pair[1].total_usd, -pair[1].input_tokens))
     now = timezone.now()
     days_gone = max(1, now.day - 1 + now.hour / 24)
     projected = total.total_usd * length / days_gone if now.date() in days else None
-    return Month(first_day, total, {day: Cost.of(by_day.get(day, {}), rates) for day in days}, dict(runs), projected)
+    return Month(first_day, total, {day: Cost.of(by_day.get(day, {}), rates) for day in days}, projected)
+
+
+def dearest_runs(project_id: str, first_day: date, most: int) -> dict[str, Cost]:
+    """Of that month, by id. Postgres ranks them, by what a large amount of each quantity would cost."""
+    rates, rows = Rates.of(project_id), _rows(project_id, first_day).exclude(run_id="")
+    prices = {name: Cost.of({f"all_{name}": 10**12}, rates).total_usd for name in QUANTITIES}
+    rank = Sum(reduce(operator.add, (F(name) * price for name, price in prices.items() if price)))
+    ranked = rows.values("run_id").annotate(**SUMS).order_by(rank.desc(), Sum("input_tokens").desc(), "run_id")
+    return {row["run_id"]: Cost.of(row, rates) for row in ranked[:most]}
 
 
 def as_csv(project_id: str, first_day: date) -> str:

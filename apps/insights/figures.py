@@ -8,6 +8,7 @@ from django.db.models import Count, Exists, OuterRef
 from django.utils import timezone
 
 from apps.approvals.models import Approval, ApprovalStatus, Decision
+from apps.core.ids import made_on_days
 from apps.runs.models import Run
 
 
@@ -35,7 +36,8 @@ def daily_figures(project_id: str, days: int) -> tuple[Figures, dict[date, Figur
     """In all, and by day in UTC. A request counts for the day on which its run started."""
     dates = [timezone.now().date() - timedelta(days=back) for back in reversed(range(days))]
     total, daily = Figures(), {day: Figures() for day in dates}
-    runs = Run.objects.filter(project_id=project_id, is_tour=False, created_at__date__range=(dates[0], dates[-1]))
+    in_those_days = made_on_days(Run.id_prefix, "created_at", dates[0], dates[-1])
+    runs = Run.objects.filter(in_those_days, project_id=project_id, is_tour=False)
     for day, count in runs.values_list("created_at__date").annotate(Count("id")):
         daily[day].runs, total.runs = count, total.runs + count
     approvals = Approval.objects.filter(run__in=runs).annotate(

@@ -5,7 +5,9 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from apps.approvals.models import Approval, ApprovalStatus
+from django.db.models import Exists, OuterRef
+
+from apps.approvals.models import Approval, ApprovalStatus, Decision
 from apps.policy import prefixes
 from apps.policy.actions import ActionKind
 from apps.policy.decide import Boundary, Verdict, decide
@@ -45,13 +47,13 @@ class Suggestion:
 def suggestions_for(project_id: str) -> list[Suggestion]:
     """Only what people decided counts, and one denial or risk mark rules a suggestion out."""
     decided = Approval.objects.filter(
+        Exists(Decision.objects.filter(approval=OuterRef("pk"))),
         run__project_id=project_id,
         run__is_tour=False,
-        decisions__isnull=False,
         status__in=[ApprovalStatus.APPROVED, ApprovalStatus.DENIED],
     )
     groups: dict[Suggestion, list[Approval]] = defaultdict(list)
-    for approval in decided.distinct().order_by("-id")[:RECENT]:
+    for approval in decided.only("run_id", "status", "sealed_action", "sealed_risks").order_by("-id")[:RECENT]:
         with contextlib.suppress(KeyGone):
             if key := _key(approval):
                 groups[key].append(approval)

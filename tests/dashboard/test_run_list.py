@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 from playwright.sync_api import expect
 
-from apps.runs.models import Run
+from tests.support.history import History
 
 
 def titles(person, **filters):
@@ -11,19 +11,24 @@ def titles(person, **filters):
 
 
 def test_filters(cast):
-    old = cast.owner.finish("# Älter report", metadata={"ticket": "ENG-1"})
-    Run.objects.filter(id=old.id).update(created_at=datetime(2020, 5, 5, 12, tzinfo=UTC))
+    cast.owner.finish("# Älter report", metadata={"ticket": "ENG-1"})
+    history = History()
+    history.add_run(project=cast.project, owner=cast.admin.user, at=datetime(2020, 5, 5, 23, 59, 59, tzinfo=UTC))
+    history.flush()
     cast.teammate.start("!newer", metadata={"team": "eng"}).wait("waiting")
-    older, newer = ["# Älter report"], ["!newer"]
+    oldest, older, newer = ["Look into ticket 1"], ["# Älter report"], ["!newer"]
     for filters, expected in [
-        ({}, newer + older),
+        ({}, newer + older + oldest),
         ({"state": "waiting"}, newer),
         ({"owner": cast.owner.name}, older),
         ({"q": "äLTER"}, older),
         ({"metadata": "ticket=eng"}, older),
         ({"metadata": "eng"}, newer + older),
-        ({"since": "2020-05-05", "until": "2020-05-05"}, older),
-        ({"since": "2020-05-06"}, newer),
+        ({"since": "2020-05-05", "until": "2020-05-05"}, oldest),
+        ({"until": "2020-05-04"}, []),
+        ({"since": "0001-01-01", "until": "9999-12-31"}, newer + older + oldest),
+        ({"since": "9999-12-31"}, []),
+        ({"since": "2020-05-06"}, newer + older),
         ({"state": "waiting", "q": "report"}, []),
     ]:
         assert titles(cast.operator, **filters) == expected, filters

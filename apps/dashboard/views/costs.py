@@ -1,5 +1,4 @@
 from datetime import date, timedelta
-from itertools import islice
 
 from django.http import HttpResponse
 from django.shortcuts import render
@@ -10,7 +9,7 @@ from apps.core.downloads import attachment_headers
 from apps.dashboard.charts import chart
 from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.presentation import usd
-from apps.insights.costs import as_csv, cost_of_month, first_day_of
+from apps.insights.costs import as_csv, cost_of_month, dearest_runs, first_day_of
 from apps.operations.alerts import operated_projects
 from apps.runs.models import Run
 
@@ -22,7 +21,7 @@ def costs(request: PageRequest) -> HttpResponse:
     project, first_day = _chosen(request)
     month = cost_of_month(project.id, first_day)
     total, days = month.total, month.days.items()
-    dearest = dict(islice(((id, cost) for id, cost in month.runs.items() if id), SHOWN_RUNS))
+    dearest = dearest_runs(project.id, first_day, SHOWN_RUNS)
     runs, limit = Run.objects.select_related("owner").in_bulk(dearest), Limits.of(project.id).monthly_spend_cents
     tokens = {day: cost.input_tokens + cost.output_tokens or None for day, cost in days}
     context = {

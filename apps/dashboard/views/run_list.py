@@ -10,12 +10,12 @@ from django.shortcuts import render
 from django.urls import reverse
 
 from apps.accounts.access import Access, people_with
-from apps.accounts.models import ApiToken, Role, User
+from apps.accounts.models import ApiToken, Role
 from apps.approvals.selectors import visible_approvals
-from apps.core.ids import ID_BODY
+from apps.core.ids import ID_BODY, made_on_days
 from apps.core.paging import paginate
-from apps.dashboard.forms import Form, same
 from apps.dashboard.guard import PageRequest, go_to, page
+from apps.dashboard.run_filters import RunFilters
 from apps.llm.endpoints import endpoint_for
 from apps.operations.alerts import with_stuck_reason
 from apps.runs.models import Artifact, Item, Run, RunState, ToolCall, Turn
@@ -24,16 +24,9 @@ from apps.runs.selectors import visible_runs, visible_to
 PAGE_SIZE = 50
 SCAN_LIMIT = 5000
 PASTED_ID = re.compile(rf"\b(run|turn|item|call|artifact|approval)_{ID_BODY}\b")
-LOOKUPS = {
-    "state": "state",
-    "owner": "owner__username",
-    "project": "project__slug",
-    "since": "created_at__date__gte",
-    "until": "created_at__date__lte",
-}
 
 
-class Filters(Form):
+class Filters(RunFilters):
     q = forms.CharField(
         label="Title or id", required=False, widget=forms.SearchInput({"placeholder": "Search titles, or paste an id"})
     )
@@ -50,23 +43,19 @@ def run_list(request: PageRequest) -> HttpResponse:
     access, filters = request.access, Filters(request.GET)
     if destination := _pasted(access, request.GET.get("q", "")):
         return go_to(request, destination)
-    owners = User.objects.filter(memberships__project_id__in=access.project_ids()).order_by("username").distinct()
-    filters.offer("owner", [("", "Anyone"), *same(owners.values_list("username", flat=True))])
-    filters.offer("project", [("", "All"), *same(access.projects().values_list("slug", flat=True))])
-    runs = with_stuck_reason(visible_runs(access))
-    context: dict[str, Any] = {"filters": filters}
-    if not runs.exists():
-        context["checklist"] = _checklist(access)
-    elif filters.is_valid():
-        context["page"] = paginate(
-            _narrowed(runs, filters.cleaned_data),
+    filters.offer_those_of(access)
+    runs, found = with_stuck_reason(visible_runs(access)), None
+    if filters.is_valid():
+        found = paginate(
+            _narrowed(runs, filters),
             limit=PAGE_SIZE,
             after=request.GET.get("after"),
             newest_first=True,
             keep=_matcher(filters.cleaned_data["q"], filters.cleaned_data["metadata"]),
             scan_limit=SCAN_LIMIT,
         )
-    return render(request, "runs/list.html", context)
+    checklist = None if (found and found.rows) or runs.exists() else _checklist(access)
+    return render(request, "runs/list.html", {"filters": filters, "page": found, "checklist": checklist})
 
 
 @page("GET")
@@ -74,8 +63,10 @@ def start(request: PageRequest) -> HttpResponse:
     return render(request, "runs/start.html", {"checklist": _checklist(request.access)})
 
 
-def _narrowed(runs: QuerySet[Run], wanted: dict[str, Any]) -> QuerySet[Run]:
-    return runs.filter(**{lookup: wanted[name] for name, lookup in LOOKUPS.items() if wanted[name]})
+def _narrowed(runs: QuerySet[Run], filters: Filters) -> QuerySet[Run]:
+    wanted = filters.cleaned_data
+    runs = runs.filter(filters.whose(), made_on_days(Run.id_prefix, "created_at", wanted["since"], wanted["until"]))
+    return runs.filter(state=wanted["state"]) if wanted["state"] else runs
 
 
 def _matcher(title: str, metadata: str) -> Callable[[Run], bool] | None:
