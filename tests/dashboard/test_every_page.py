@@ -5,87 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
-from django.urls import resolve
 
 from apps.accounts.links import issue_link
-from apps.audit.log import SYSTEM
-from apps.dashboard.urls import urlpatterns
-from apps.environments.folders import add_root
-from apps.policy.document import Policy
 from tests.support.accessibility import serious_faults
-from tests.support.installation import scratch_folder
+from tests.support.every_page import pages_of, unlisted
 
 pytestmark = pytest.mark.release
-# They answer a POST, or with a file or a part of a page.
-NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
-    deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
-    openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
-    acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor"""
-FILES = {
-    "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
-    "data/a.csv": "1,2\n",
-    "app.py": "def f():\n    return 1\n",
-}
-
-
-def pages_of(cast, upstream):
-    cast.set_policy(network=upstream.network("api.test", deny=["ads.example"]), artifact_review=True)
-    cast.set("thresholds", approval_seconds=1)
-    cast.set("rates", person_hour=80)
-    cast.set("prices", model="gpt-example", input=1.25, output=10, context_tokens=400_000)
-    cast.operator.post(f"/runs/{cast.teammate.finish('true').id}/stop", reason="It is not needed")
-    credential = cast.admin.add_credential("a-secret-value", upstream.entry())
-    commands = [
-        f'curl -H "A: $TOKEN" {upstream.url()} https://ads.example -sS',
-        "sed -i s/1/2/ app.py; cp app.py outputs",
-        f"echo {'wide' * 60}",
-    ]
-    handle = cast.owner.start(
-        "\n".join([*commands, "!git init -q"]),
-        files=FILES,
-        network="enabled",
-        vault_ids=[credential.vault_id],
-        metadata={"k" * 60: "v" * 200},
-    )
-    cast.reviewer.decide(handle.rehearsed(), scope="project", reason="Routine.")
-    export = handle.wait().pending()
-    asking = cast.teammate.start("# To ship the release\n!sh deploy.sh && git push --force", files=FILES)
-    approval, other = asking.rehearsed(), cast.teammate.start(f"curl {upstream.url('other.test')}", network="enabled")
-    other.pending()
-    template = cast.owner.sdk.beta.agents.environments.templates.create(name="Base", packages={"python": ["a"]})
-    proposal = cast.project.proposals.create(
-        based_on=1, document=Policy(rules='prefix_rule(["sed"], "prompt")').model_dump(mode="json"), author="someone"
-    )
-    add_root(project=cast.project, path=str(scratch_folder()), actor=SYSTEM)
-    officer, erased = cast.officer, cast.teammate.finish("echo app.py")
-    officer.post(f"/projects/{cast.project}/stores", name="Help desk", owner="Support", advice="Delete the ticket.")
-    request = officer.post("/deletion-requests", reference="DSR-17", owner=officer.name, due_on="2030-01-01").json()[
-        "id"
-    ]
-    erasure = officer.erase(erased, request_id=request, until="running")["id"]
-    officer.post("/holds", run_id=asking.id, reason="A court case")
-    trace = officer.trace("app.py", request_id=request)["id"]
-    officer.erasure(erasure)
-    cast.use("e2b", "rehearsal", is_on=False)
-    cast.admin.post(f"/projects/{cast.project}/backends/e2b/reports")
-    task = {"task": "true", "model": "playbook", "environments": ["bubblewrap", "executor"], "command": "true"}
-    comparison = cast.owner.web.post(f"/projects/{cast.project}/compare/", data=task).headers["location"][1:]
-    run, project, vault = f"runs/{handle.id}", f"projects/{cast.project}", f"vaults/{credential.vault_id}"
-    return f"""runs/ runs/new/ start/ {run}/ runs/{asking.id}/ {run}/network/ {run}/files/?file=app.py {run}/changes/
-        {run}/steps/{handle.items[1].id}/ approvals/ approvals/?show=closed approvals/{approval["id"]}/
-        approvals/{export["id"]}/ approvals/insights/ approvals/grants/ approvals/grants/{cast.project.grants.get().id}/
-        operations/ operations/fleet/ operations/costs/ {project}/limits/ runs/{other.id}/processes/ {run}/snapshots/
-        {run}/snapshots/{handle.snapshots[0]["id"]}/
-        compliance/ compliance/requests/{request}/ compliance/traces/ compliance/traces/{trace}/ compliance/holds/
-        compliance/erase/?id={handle.id} compliance/erasures/ compliance/erasures/{erasure}/ {run}/data/
-        {project}/data/ {project}/owners/ audit/verify/
-        audit/ tokens/ projects/ {project}/people/ {project}/people/{cast.owner.user.id}/ {project}/policy/
-        {project}/policy/1/ {project}/policy/proposals/{proposal.id}/ {project}/vaults/ {project}/{vault}/
-        {project}/{vault}/{credential.id}/ {project}/templates/ {project}/templates/new/
-        {project}/templates/{template.id}/ {project}/folders/ {project}/notifications/ {project}/model/
-        {project}/backends/ {project}/backends/e2b/ {project}/compare/ {comparison}
-        accounts/2fa/ accounts/password/change/ accounts/password/set/
-        accounts/logout/ accounts/inactive/""".split()
 
 
 @pytest.mark.timeout(600)
@@ -96,10 +21,7 @@ def test_every_page_is_accessible_and_fits_a_phone(cast, upstream, visit):
         issue_link(user=cast.teammate.user, issuer=None).removeprefix(cast.url),
         "/missing/",
     ]
-    named = {each.name for each in urlpatterns if getattr(each, "name", None)}
-    assert named - {resolve(path.partition("?")[0]).url_name for path in [*paths, signed_out[0]]} == set(
-        NOT_PAGES.split()
-    )
+    assert unlisted([*paths, signed_out[0]]) == set()
 
     faults, folder = {}, os.environ.get("SCREENSHOTS")
     for page, addresses in ((visit(cast.admin, "/start/"), paths), (visit.open(cast.url), signed_out)):
