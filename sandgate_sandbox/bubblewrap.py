@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
+import marshal
 import os
 import platform
+import select
 import socket
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sandgate_sandbox import seccomp, shipped
 from sandgate_sandbox.errors import SandboxError
@@ -29,6 +33,15 @@ ISOLATION = (
 )
 
 
+SETPRIV = "/usr/bin/setpriv"
+COMPILE = """
+import marshal, sys
+from importlib.util import MAGIC_NUMBER, cache_from_source
+unchecked = MAGIC_NUMBER + bytes([1]) + bytes(11)
+sources = marshal.load(sys.stdin.buffer).items()
+compiled = {cache_from_source(path): unchecked + marshal.dumps(compile(text, path, "exec")) for path, text in sources}
+marshal.dump(compiled, sys.stdout.buffer, 4)
+"""
 SCRATCH_BYTES = 512 * 2**20
 
 
@@ -108,21 +121,31 @@ def launch(
             return ours_until_started.enter_context(near), theirs.enter_context(far).fileno()
 
         (channel, stdin), (handout, stdout) = socket_pair(), socket_pair()
+        prefix, identity = _becoming(user, devices) if user else ([], {})
         process = subprocess.Popen(
-            [program, *arguments, "--", *supervisor],
+            [*prefix, program, *arguments, "--", *supervisor],
             stdin=stdin,
             stdout=stdout,
             stderr=subprocess.PIPE,
             pass_fds=passed,
             cwd="/",
             env={},  # --clearenv would leave ours readable in /proc/1/environ
-            # Started by root, --uid only renames root. The real uid has to change first.
-            user=user.uid if user else None,
-            group=user.gid if user else None,
-            extra_groups=[user.run_gid, *filter(None, (os.stat(each).st_gid for each in devices))] if user else None,
+            **identity,
         )
         ours_until_started.pop_all()
     return Launched(process, channel, handout, info_fd)
+
+
+def _becoming(user: User, devices: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """Started by root, --uid only renames root. The real uid has to change first.
+
+    Popen can do that only in a full fork, which takes long in a large process and slows it afterwards.
+    """
+    groups = [user.run_gid, *filter(None, (os.stat(each).st_gid for each in devices))]
+    if os.path.isfile(SETPRIV) and not os.path.islink(SETPRIV):  # BusyBox's lacks these options
+        ids = [f"--reuid={user.uid}", f"--regid={user.gid}", f"--groups={','.join(map(str, groups))}"]
+        return [SETPRIV, *ids, "--inh-caps=-all", "--"], {}
+    return [], {"user": user.uid, "group": user.gid, "extra_groups": groups}
 
 
 def _mount_arguments(mount: Mount) -> list[str]:
@@ -147,10 +170,27 @@ def _system_mounts() -> list[str]:
     return arguments
 
 
+@functools.cache
 def _generated_files() -> dict[str, bytes]:
     code = shipped.code_files(system_python(), (*SUPERVISOR_MODULES, *PATCH_MODULES))
-    return {**shipped.etc_files(), **{f"{CODE}/{name}": content for name, content in code.items()}}
+    files = {f"{CODE}/{name}": content for name, content in code.items()}
+    sources = {path: content for path, content in files.items() if Path(path).stem in SUPERVISOR_MODULES}
+    return {**shipped.etc_files(), **files, **_bytecode(sources)}
 
 
-def first_pid(info: bytes) -> int:
-    return int(json.loads(info)["child-pid"])
+def _bytecode(sources: dict[str, bytes]) -> dict[str, bytes]:
+    """By the sandbox's Python, which may not be ours. Without it, each supervisor would compile itself."""
+    command = [system_python(), "-I", "-S", "-c", COMPILE]
+    result = subprocess.run(command, input=marshal.dumps(sources, 4), capture_output=True, env={}, check=False)
+    return {} if result.returncode else marshal.loads(result.stdout)
+
+
+def first_pid(info_fd: int, seconds: float) -> int:
+    """It is known before the supervisor starts. Returns 0 if bubblewrap fails or stalls."""
+    info, readable = b"", select.poll()
+    readable.register(info_fd, select.POLLIN)
+    while readable.poll(seconds * 1000) and (more := os.read(info_fd, 65536)):
+        info += more
+        with contextlib.suppress(ValueError):
+            return int(json.loads(info)["child-pid"])
+    return 0

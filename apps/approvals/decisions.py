@@ -11,7 +11,7 @@ from apps.approvals import closing, grants
 from apps.approvals.deciders import approvals_needed, approvals_that_count, own_run_exception, refusal
 from apps.approvals.grants import Wish
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Grant, Scope
-from apps.approvals.selectors import get_approval
+from apps.approvals.selectors import get_approval, run_id_of
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.policy.actions import ActionKind
@@ -34,7 +34,7 @@ class Answer:
 
 def decide(*, access: Access, approval_id: str, answer: Answer) -> Approval:
     grant = None
-    with writing(get_approval(access, approval_id).run_id) as writer:
+    with writing(run_id_of(access, approval_id)) as writer:
         if why_not := refusal(access, writer.run):
             raise Forbidden(why_not)
         approval = get_approval(access, approval_id)

@@ -13,6 +13,7 @@ from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Ev
 from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slot
 from apps.core.text import shorten
 from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Ruling, Verdict, decide
@@ -23,6 +24,7 @@ from apps.runs.writer import RunWriter
 from apps.sealing import keys
 
 AUDIT_ACTIONS = {Verdict.ALLOW: "action.allowed", Verdict.ASK: "action.asked", Verdict.DENY: "action.denied"}
+_approval = Prepared(lambda: Approval.objects.filter(id=Slot("id")))
 
 
 class Inspector(Protocol):
@@ -83,7 +85,7 @@ def admit(
 
 def settle(writer: RunWriter, call: ToolCall) -> None:
     """Apply the outcome of a waiting call's approval, if it has one yet."""
-    approval = Approval.objects.get(id=call.approval_id)
+    [approval] = _approval.all(id=call.approval_id)
     if approval.status == ApprovalStatus.APPROVED:
         call.status = CallStatus.QUEUED
         writer.save(call)
@@ -96,7 +98,8 @@ def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
     action = call.action
     assert action is not None
     verdict = (ruling := _ruling(writer, call, action)).verdict
-    approval = Approval.objects.filter(id=call.approval_id, grant_id="").first() if call.approval_id else None
+    approval = _approval.first(id=call.approval_id) if call.approval_id else None
+    approval = None if approval and approval.grant_id else approval
     if verdict is Verdict.ALLOW and not approval:
         if call.approval_id or call.grant_id:  # the policy has widened since a grant answered for it
             record(writer, action, ruling, subject_id=call.id)
@@ -117,7 +120,7 @@ def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
 
 def ask_again_if_stale(writer: RunWriter, call: ToolCall, inspector: Inspector) -> None:
     """For a request that went stale because the run's files were lost."""
-    if approval := Approval.objects.filter(id=call.approval_id, status=ApprovalStatus.STALE).first():
+    if (approval := _approval.first(id=call.approval_id)) and approval.status == ApprovalStatus.STALE:
         call.approval_id = ""
         admit(writer, call, approval.action, inspector, replaced=approval)
 

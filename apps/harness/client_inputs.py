@@ -13,6 +13,7 @@ from apps.accounts.access import Access
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import Conflict, NotFound
 from apps.core.hints import announce_on_commit
+from apps.core.ids import new_id
 from apps.core.text import shorten
 from apps.execution.endings import abandon_work
 from apps.harness.inputs import require_open, submission_for
@@ -51,6 +52,10 @@ class Entry:
     text: str
 
 
+def inputs_topic(run_id: str) -> str:
+    return f"{run_id}.inputs"
+
+
 def send_call(*, access: Access, run_id: str, new: NewCall) -> ToolCall:
     with _driving(access, run_id) as writer:
         run = writer.run
@@ -58,15 +63,16 @@ def send_call(*, access: Access, run_id: str, new: NewCall) -> ToolCall:
         same = (
             [new.arguments.get(name) for name in ("name", "arguments")] if new.name == OWN_FUNCTION else new.arguments
         )
-        submission, is_new = submission_for(run, new.key, json.dumps([new.name, same], sort_keys=True))
+        call_id = new_id(ToolCall.id_prefix)
+        submission, is_new = submission_for(run, new.key, json.dumps([new.name, same], sort_keys=True), call_id)
         if not is_new:
             return get_call(run_id, submission.call_id)
         _enter_turn(writer, new.turn_id)
         invocation = Invocation(call_id=new.key, name=new.name, arguments=json.dumps(new.arguments, ensure_ascii=False))
-        call = calls.add_call(writer, writer.add_item(ItemKind.CALL, event=EventKind.ITEM_CHANGED), invocation)
-        Submission.objects.filter(pk=submission.pk).update(call_id=call.id)
+        call = calls.add_call(writer, writer.add_item(ItemKind.CALL, event=EventKind.ITEM_CHANGED), invocation, call_id)
         run.last_step, run.has_unread_input, run.is_released = max(run.last_step, new.step), True, False
         resume_if_waiting(writer)
+        announce_on_commit(inputs_topic(run_id))
     return call
 
 
@@ -82,12 +88,11 @@ def claim_function(*, access: Access, run_id: str, call_id: str, claimant: str) 
         if not get_call(run_id, call_id).awaits_result:
             raise Conflict("This call isn't one that may run now.")
         try:
-            claim, _ = submission_for(writer.run, f"claim {call_id}", claimant)
+            submission_for(writer.run, f"claim {call_id}", claimant, call_id)
         except Conflict:
             raise Conflict(
                 "This call has been run already, perhaps from another copy of the same saved state."
             ) from None
-        Submission.objects.filter(pk=claim.pk).update(call_id=call_id)
 
 
 def report_result(*, access: Access, run_id: str, call_id: str, output: str, has_failed: bool) -> None:

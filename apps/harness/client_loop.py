@@ -2,6 +2,8 @@
 
 from django.db import connection
 
+from apps.core.hints import hearing
+from apps.harness.client_inputs import inputs_topic
 from apps.harness.loop import Loop, Move
 from apps.harness.step_calls import StepCalls
 from apps.runs.models import Run
@@ -10,9 +12,16 @@ from apps.runs.turns import park, requeue
 from apps.runs.writer import RunWriter
 
 LOOK_SECONDS = 0.25  # for new calls, while others run
+LINGER_SECONDS = 0.15  # a program often sends several calls in a row, and a new task costs as much as a command
 
 
 class ClientLoop(Loop):
+    _has_lingered = False  # since the last call
+
+    def run(self) -> None:
+        with hearing(inputs_topic(self._lease.run.id)) as self._heard:
+            super().run()
+
     def _recover(self, writer: RunWriter) -> None:
         unanswered = unanswered_calls(writer.run.id)
         self._calls = StepCalls(self._lease, self._toolbox, [call for call in unanswered if call.action])
@@ -21,8 +30,9 @@ class ClientLoop(Loop):
 
     def _plan(self, writer: RunWriter) -> Move | None:
         run = writer.run
+        self._heard.clear()
         if run.has_unread_input:
-            run.has_unread_input = False
+            run.has_unread_input = self._has_lingered = False
             writer.flush()
             self._calls.judge(writer, [call for call in unanswered_calls(run.id) if not call.sealed_action])
         self._advance(writer)
@@ -35,6 +45,8 @@ class ClientLoop(Loop):
             return self._wait(writer)
         elif run.is_released:
             return self._release
+        elif not self._has_lingered and not self._lease.is_wanted_back:
+            return self._linger
         else:
             park(writer)  # the keeper saves its files if the next call is slow to come
         return None
@@ -43,6 +55,10 @@ class ClientLoop(Loop):
         has_input = Run.objects.filter(id=self._lease.run.id, has_unread_input=True)
         while not self._calls.work(LOOK_SECONDS) and not has_input.exists():
             connection.close()
+        return self._replan()
+
+    def _linger(self) -> Move | None:
+        self._has_lingered = not self._heard.wait(LINGER_SECONDS)
         return self._replan()
 
     def _release(self) -> Move | None:

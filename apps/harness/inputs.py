@@ -9,8 +9,10 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.budgets.limits import Limits
 from apps.budgets.meter import meter
+from apps.core import prepared
 from apps.core.errors import BadRequest, Conflict, Forbidden
 from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slot
 from apps.core.schemas import fault_of
 from apps.execution.endings import cancel_turn, rest
 from apps.execution.starting import check_harness
@@ -57,6 +59,7 @@ class FunctionResult:
 
 
 Input = Message | Cancel | FunctionResult
+_submission = Prepared(lambda: Submission.objects.filter(run_id=Slot("run_id"), key_digest=Slot("digest")))
 
 
 def submit(*, access: Access, run_id: str, inputs: Sequence[Input], idempotency_key: str = "") -> None:
@@ -198,16 +201,18 @@ def _require_not_tour(run: Run) -> None:
         raise Conflict("The tour follows a fixed script. Start a run of your own to go on.")
 
 
-def submission_for(run: Run, key: str, body: str) -> tuple[Submission, bool]:
-    """Also returns whether the key is new."""
+def submission_for(run: Run, key: str, body: str, call_id: str = "") -> tuple[Submission, bool]:
+    """Call this under the run's lock. Also returns whether the key is new."""
     digest = keys.load(run.id).digest
-    body_digest = digest(body.encode())
-    earlier, is_new = Submission.objects.get_or_create(
-        run=run, key_digest=digest(key.encode()), defaults={"body_digest": body_digest}
-    )
+    key_digest, body_digest = digest(key.encode()), digest(body.encode())
+    if (earlier := _submission.first(run_id=run.id, digest=key_digest)) is None:
+        prepared.insert(
+            [new := Submission(run_id=run.id, key_digest=key_digest, body_digest=body_digest, call_id=call_id)]
+        )
+        return new, True
     if earlier.body_digest != body_digest:
         raise Conflict("This Idempotency-Key was already used with other input.", param="Idempotency-Key")
-    return earlier, is_new
+    return earlier, False
 
 
 def _take_result(writer: RunWriter, access: Access, result: FunctionResult) -> None:

@@ -4,13 +4,14 @@ from django.utils import timezone
 
 from apps.audit.log import SYSTEM
 from apps.audit.offline import action_digest
+from apps.core.ids import new_id
 from apps.runs.content import Invocation, Part
 from apps.runs.models import CallStatus, EventKind, Item, ItemStatus, ToolCall
 from apps.runs.writer import RunWriter
 
 
-def add_call(writer: RunWriter, item: Item, invocation: Invocation) -> ToolCall:
-    call = ToolCall(run_id=item.run_id, item=item)
+def add_call(writer: RunWriter, item: Item, invocation: Invocation, call_id: str = "") -> ToolCall:
+    call = ToolCall(id=call_id or new_id(ToolCall.id_prefix), run_id=item.run_id, item=item)
     call.invocation = invocation
     writer.save(call)
     return call

@@ -35,8 +35,12 @@ def visible_runs(access: Access) -> QuerySet[Run]:
     return Run.objects.filter(visible_to(access)).select_related("owner", "project")
 
 
+def find_run(run_id: str) -> Run | None:
+    return _run.first(id=run_id) if run_id.isidentifier() else None
+
+
 def get_run(access: Access, run_id: str) -> Run:
-    run = _run.first(id=run_id) if run_id.isidentifier() else None
+    run = find_run(run_id)
     if run is None or not may_see(access, run):
         raise NotFound(f"There is no run '{run_id}'.")
     return run

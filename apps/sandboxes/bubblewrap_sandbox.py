@@ -33,13 +33,14 @@ class BubblewrapSandbox(SupervisedSandbox):
         self._gone = threading.Event()
         self._complaint = ""
         launched = host_thread.submit(self._launch(mounts, user, devices)).result()
-        with open(launched.info_fd, "rb") as info:
-            if not self._link.settled.wait(START_SECONDS) or not self._link.is_alive:
+        with open(launched.info_fd, "rb"):
+            if pid := bubblewrap.first_pid(launched.info_fd, START_SECONDS):
+                self._apply_limits(pid)  # the kernel is slow to move a process, so this overlaps its start
+            if not pid or not self._link.settled.wait(START_SECONDS) or not self._link.is_alive:
                 self.close()
                 raise SandboxError(f"bubblewrap could not start: {self._complaint or 'it gave no reason'}")
-            self._pid = bubblewrap.first_pid(os.read(info.fileno(), 65536))
+        self._pid = pid
         self.listener = self._take_socket()
-        self._apply_limits()
 
     def protects_its_paths(self) -> bool:
         return are_in_place(RunFolder(self._spec.run_id, self._spec.folders), self._spec.plan, self._pid)
@@ -71,15 +72,15 @@ class BubblewrapSandbox(SupervisedSandbox):
         await self._attach(launched.channel)
         return launched
 
-    def _apply_limits(self) -> None:
+    def _apply_limits(self, pid: int) -> None:
         """No command has started yet, so each will inherit these."""
         memory, processes = self._spec.size.memory_bytes, settings.SANDBOX_PROCESSES
         cgroup = cgroup_of(self._spec.run_id, self._spec.is_rehearsal)
         self.limits_by = "rlimit"
         with contextlib.suppress(OSError):
             if cgroup.create(memory_bytes=memory, processes=processes):
-                cgroup.add(self._pid)
-                self.limits_by = "cgroup" if cgroup.limit_cpu(self._spec.size.cpus, self._pid) else "cgroup without cpu"
+                cgroup.add(pid)
+                self.limits_by = "cgroup" if cgroup.limit_cpu(self._spec.size.cpus, pid) else "cgroup without cpu"
         if self.limits_by == "rlimit":
             self._rlimits["RLIMIT_DATA"] = memory  # RLIMIT_AS would crash Node
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import socket
 import threading
 from collections.abc import Mapping
@@ -72,7 +71,7 @@ class Bubblewrapped(Confinement):
                 if (listener := _take(handout)) is None:
                     complaint = process.communicate()[1].decode(errors="replace").strip()[-500:]
                     raise SandboxError(f"bubblewrap could not start: {complaint}")
-                pid = bubblewrap.first_pid(os.read(info.fileno(), 65536))
+                pid = bubblewrap.first_pid(info.fileno(), seconds=1)
                 porter = announce(mounts.protected_among(mounted), lambda: mounts.are_in_place(layout, plan, pid))
             except BaseException:
                 launched.channel.close()
