@@ -36,8 +36,7 @@ lint: supported
 	$(BIN)/python -m scripts.check_migrations
 
 bench: backend-fixtures
-	$(BIN)/python -m tests.benchmarks.step $(ARGS)
-	$(BIN)/python -m tests.benchmarks.trace
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 # Needs uv. The lock files hold names and versions only, so they work with any package index.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate

@@ -1,4 +1,4 @@
-"""Plays a script to the real `codex exec`, and prints its step times as JSON.
+"""Plays a script to the real `codex exec`, and prints its times as JSON.
 
 The benchmark starts this in a network namespace of its own, where only loopback exists.
 """
@@ -8,11 +8,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from codex_cli_bin import bundled_codex_path
 
-from tests.benchmarks.script import play, step_times
+from tests.benchmarks.script import first_result_time, play, step_times
 from tests.support.model_server import ModelServer
 from tests.support.namespaces import bring_up_loopback
 
@@ -34,8 +35,9 @@ def main():
         home.mkdir()
         (home / "config.toml").write_text(CONFIG.format(url=model.url))
         subprocess.run(["git", "init", "-q", workspace], check=True)
+        program, began = bundled_codex_path(), time.perf_counter()
         result = subprocess.run(
-            [bundled_codex_path(), "exec", "--model", script.name, "Go."],
+            [program, "exec", "--model", script.name, "Go."],
             cwd=workspace,
             env={"HOME": str(home), "CODEX_HOME": str(home), "PATH": os.defpath},
             stdin=subprocess.DEVNULL,
@@ -46,7 +48,7 @@ def main():
         )
     if result.returncode:
         sys.exit(f"codex exec failed:\n{result.stderr[-2000:]}")
-    print(json.dumps(step_times(script)))
+    print(json.dumps([first_result_time(script, began), step_times(script)]))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,17 @@
-"""`make bench`: a trace over 1 GiB of a run's artifacts, beside downloading them, and what it adds to memory."""
+"""A trace over 1 GiB of a run's artifacts, beside downloading them, and what it adds to memory."""
 
 import json
 import random
-import sys
 import time
-from pathlib import Path
 
+from tests.benchmarks.figures import Amount
+from tests.benchmarks.memory import Growth
 from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually
 
 VALUE = "zoë@example.com"
 FILES, MIB_EACH = 8, 128
-MOST_GROWTH_MIB = 150
+MOST_GROWTH_MB = 150
 MAKE = "for i in $(seq {copies}); do cat sample; done > outputs/{name}; echo {value} >> outputs/{name}"
 
 
@@ -28,11 +28,7 @@ def samples():
     return [log] * 5 + [records] * 2 + [chance.randbytes(2**20)]
 
 
-def peak_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def main():
+def measure():
     with Installation() as sandgate:
         admin, runs = Caller.from_command_line(sandgate, "admin", "admin"), []
         for number, sample in enumerate(samples()):
@@ -46,17 +42,12 @@ def main():
             [artifact] = admin.sessions.artifacts.list(run.id)
             with admin.http.stream("GET", f"/v1/agents/sessions/{run.id}/artifacts/{artifact.id}/content") as reply:
                 assert sum(map(len, reply.iter_raw())) > MIB_EACH * 2**20
-        downloading, before, began = time.monotonic() - began, peak_mib(sandgate.pid("beat")), time.monotonic()
+        downloading, growth, began = time.monotonic() - began, Growth(sandgate), time.monotonic()
         path = f"/traces/{admin.post('/traces', value=VALUE.upper()).json()['id']}"
         trace = eventually(lambda: (trace := admin.get(path))["status"] == "complete" and trace, seconds=1800)
-        tracing, growth = time.monotonic() - began, peak_mib(sandgate.pid("beat")) - before
+        tracing, most = time.monotonic() - began, growth.most()
     assert sum(hit["store"] == "artifacts" for hit in trace["hits"]) == FILES
     size = trace["searched_bytes"] / 2**20
-    print(f"A trace over {size:,.0f} MiB: {tracing:.1f} s, {size / tracing:.1f} MiB/s")
-    print(f"  {tracing / downloading:.1f} times as long as downloading the same artifacts ({downloading:.1f} s)")
-    print(f"  Its process's peak memory grew by {growth:.0f} MiB (the limit is {MOST_GROWTH_MIB})")
-    sys.exit(growth > MOST_GROWTH_MIB)
-
-
-if __name__ == "__main__":
-    main()
+    yield Amount(f"A trace over {size:,.0f} MiB", size / tracing, "MiB/s")
+    yield Amount("Its time, beside downloading the same artifacts", tracing / downloading, "times as long")
+    yield Amount("The most that a process grew meanwhile", most, "MB", MOST_GROWTH_MB)

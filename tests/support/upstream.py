@@ -134,6 +134,15 @@ class _Handler(BaseHTTPRequestHandler):
     def _bytes(self, count, _):
         self.reply(b"x" * int(count))
 
+    def _gigabit(self, count, _):
+        """A link can't make up for lost time, so neither can this, beyond what a window would hold."""
+        self.reply(b"", Content_Length=count)
+        piece, due = b"x" * 125_000, time.perf_counter()
+        for _ in range(int(count) // len(piece)):
+            self.wfile.write(piece)
+            due = max(due + 0.001, time.perf_counter() - 0.01)
+            time.sleep(max(0, due - time.perf_counter()))
+
     def _echo(self, how, _):
         login = self.headers.get("Authorization", "")
         text = f"<{login}> <{base64.b64encode(login.encode()).decode()}>\n".encode()
