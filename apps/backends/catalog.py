@@ -58,7 +58,7 @@ ON_ITS_MACHINE = {
 }
 EMULATED = {Control.ISOLATION: "Without KVM it is emulated, which is slow, and then only bubblewrap is the boundary."}
 PROVIDER_LABELS = {"e2b": "E2B"}
-LIFETIME = Option("lifetime_minutes", "Minutes after which the provider ends a sandbox (60)")
+LIFETIME = Option("lifetime_minutes", "Lifetime, in minutes", hint="The provider then ends a sandbox. By default, 60.")
 
 
 def _hosted(name: str) -> Kind:
@@ -100,8 +100,8 @@ _KINDS = (
         "A container, seccomp",
         "A container from your own image, on the worker's Docker or Podman. Setup can install system packages.",
         options=(
-            Option("image", "Images, with spaces between them. The first is the default", is_required=True),
-            Option("runtime", "Runtime, such as runsc for gVisor"),
+            Option("image", "Images", is_required=True, hint="Put spaces between them. The first is the default."),
+            Option("runtime", "Runtime", hint="Such as runsc, for gVisor."),
         ),
         installs_system_packages=True,
     ),
@@ -118,7 +118,7 @@ _KINDS = (
         "MicroVM with Docker",
         Place.WORKER,
         "A virtual machine",
-        "The same, with a Docker engine of its own in which the agent builds and runs containers.",
+        "A microVM with a Docker engine of its own, in which the agent builds and runs containers.",
         caveats={
             **EMULATED,
             Control.PERSISTENCE: "Its images and containers are in memory, and end with the machine.",

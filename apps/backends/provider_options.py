@@ -11,6 +11,7 @@ class Option:
     label: str
     is_required: bool = False
     is_address: bool = False  # the key is sent there
+    hint: str = ""
 
 
 API_URL = Option("api_url", "API URL", is_address=True)

@@ -23,6 +23,21 @@ from apps.proving.comparisons import hourly_dollars, visible_comparisons
 
 SHOWN_REPORTS = SHOWN_COMPARISONS = 10
 OPTION = "option_"
+PLACES = {
+    Place.WORKER: "On your workers",
+    Place.EXECUTOR: "On a machine of the run's owner",
+    Place.PROVIDER: "At a provider. Experimental: none has been run against its live service.",
+}
+MEANINGS = {
+    Control.ISOLATION: "Commands can't reach the machine's other files and processes.",
+    Control.NETWORK: "Nothing connects out except through Sandgate's proxy.",
+    Control.CREDENTIALS: "Commands use a vault's credentials without seeing them.",
+    Control.PROTECTED_PATHS: "Writing to paths such as .git takes an escalation.",
+    Control.PERSISTENCE: "The workspace outlasts idle time and restarts.",
+    Control.REHEARSAL: "A reviewer sees what a command did on a throwaway copy.",
+    Control.PORTS: "People can open a page that the agent serves.",
+    Control.DELETION: "An erasure confirms that the run's files are gone.",
+}
 
 
 class Questions(Form):
@@ -54,6 +69,7 @@ class SettingsForm(Form):
     is_on = forms.BooleanField(label="Members can use it", required=False)
     is_default = forms.BooleanField(label="It is the project's default", required=False)
     key = forms.CharField(
+        label="The provider's key",
         required=False,
         widget=forms.PasswordInput({"autocomplete": "off"}),
         help_text="It goes into a vault that no run can attach. Leave it empty to keep the one that is there.",
@@ -62,12 +78,12 @@ class SettingsForm(Form):
         label="Declared region", required=False, max_length=50, help_text="For the project's rule on where data may go."
     )
     hourly_dollars = forms.DecimalField(
-        label="Dollars for an hour",
+        label="Price of an hour, in dollars",
         required=False,
         min_value=0,
         max_digits=12,
         decimal_places=6,
-        help_text="For comparing. By default, the project's rate for a sandbox.",
+        help_text="Only for comparisons. By default, the project's rate for a sandbox.",
     )
 
     def __init__(self, data: Any, backend: ProjectBackend) -> None:
@@ -75,7 +91,10 @@ class SettingsForm(Form):
         super().__init__(data, initial=initial | {OPTION + name: value for name, value in backend.options.items()})
         place = backend.kind.place
         for option in backend.kind.options:
-            self.fields[OPTION + option.name] = forms.CharField(label=option.label, required=False)
+            needed = "Needed to turn it on." if option.is_required else "Optional."
+            self.fields[OPTION + option.name] = forms.CharField(
+                label=option.label, required=False, help_text=f"{needed} {option.hint}".strip()
+            )
         unused = {
             "key": place is not Place.PROVIDER,
             "region": place is Place.WORKER,
@@ -83,7 +102,7 @@ class SettingsForm(Form):
         }
         for name in filter(unused.get, unused):
             del self.fields[name]
-        self.order_fields(["is_on", "is_default", *(OPTION + option.name for option in backend.kind.options)])
+        self.order_fields(["is_on", "is_default", "key", *(OPTION + option.name for option in backend.kind.options)])
 
 
 @dataclass(frozen=True)
@@ -92,6 +111,10 @@ class Cell:
     is_enforced: bool
     note: str
     waiver: Waiver | None
+
+    @property
+    def meaning(self) -> str:
+        return MEANINGS[self.control]
 
 
 @page("GET")
@@ -102,11 +125,12 @@ def backends(request: PageRequest, slug: str) -> HttpResponse:
     if questions.is_valid():
         answers = dict(questions.cleaned_data)
         advice = advise(found, must_persist=answers.pop("state") == "yes", **answers)
+    rows = [(each, _cells(each, waivers), hourly_dollars(each), latest.get(name)) for name, each in found.items()]
     context = {
         "project": project,
-        "controls": list(Control),
+        "controls": [(control, MEANINGS[control]) for control in Control],
         "default": default_among(found),
-        "rows": [(each, _cells(each, waivers), hourly_dollars(each), latest.get(name)) for name, each in found.items()],
+        "places": [(title, [row for row in rows if row[0].kind.place is place]) for place, title in PLACES.items()],
         "questions": questions,
         "advice": advice,
         "comparisons": visible_comparisons(request.access).filter(project=project).order_by("-id")[:SHOWN_COMPARISONS],

@@ -16,9 +16,11 @@ NO_SANDBOX = "No sandbox"
 
 
 class ComparisonForm(Form):
-    task = Text(rows=5)
+    task = Text(rows=5, help_text="For the model playbook: one command a line.")
     model = forms.CharField(max_length=200)
-    environments = forms.MultipleChoiceField(widget=forms.CheckboxSelectMultiple)
+    environments = forms.MultipleChoiceField(
+        widget=forms.CheckboxSelectMultiple, help_text="A backend shows here once an admin has turned it on."
+    )
     template = forms.ChoiceField(required=False, help_text="The files, packages and network that each run starts with.")
     command = forms.CharField(
         label="It succeeded if this command exits with 0",
