@@ -28,6 +28,8 @@ Usage: sandgate COMMAND [--help]
   add_user       add a person or service account to a project
   add_token      print a new API token
   login_link     print a one-time link that sets a password and signs in
+  reset_second_factor
+                 remove the second factor of a person who has lost it
   import_policy  read Codex's config.toml and .rules files into a project's policy
   add_folder     let a project's runs use the folders under one of this machine's
 

@@ -22,6 +22,8 @@ def error_page(request: HttpRequest, error: SandgateError) -> HttpResponse:
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith(API_PREFIXES):
         return error_response(NotFound(f"Sandgate does not support {request.method} {request.path}."))
+    if request.headers.get("Authorization", "").startswith("Bearer "):
+        return error_response(NotFound("There is no such route. The base URL for the openai package ends in /v1."))
     return error_page(request, NotFound("There is no page at this address."))
 
 

@@ -37,6 +37,10 @@ def test_the_checklist_connects_a_model_only_once_it_answers(cast, server, model
         expect(page.get_by_text(outcome)).to_be_visible()
     assert "sk-typed" not in page.content() and server.files_containing("sk-typed-into-the-page") == []
 
+    page.goto(f"{cast.url}/start/")
+    page.get_by_role("link", name="Invite someone").click()
+    expect(page.get_by_label("reviewer:")).to_be_checked()
+
     page.goto(f"{cast.url}/runs/new/")
     page.get_by_label("Task").fill("Say hello")
     page.get_by_role("button", name="Start run").click()

@@ -38,7 +38,8 @@ class AddForm(RolesForm):
 @page("GET", "POST")
 def people(request: PageRequest, slug: str) -> HttpResponse:
     project = request.access.project(slug, Role.ADMIN)
-    form, invitation = AddForm(request.POST or None), None
+    roles = request.GET.getlist("role") or [Role.MEMBER]
+    form, invitation = AddForm(request.POST or None, initial={"roles": roles}), None
     if form.is_valid():
         with form.showing_errors():
             invitation = _add(request, project, form)

@@ -1,4 +1,5 @@
 from django import forms
+from django.conf import settings
 from django.contrib import messages
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
@@ -38,7 +39,7 @@ def tokens(request: PageRequest) -> HttpResponse:
         secret = issue_token(
             user=holder.user, project=holder.project, label=given["label"], days=given["days"], actor=access.user
         )
-    context = {"form": form, "secret": secret, "tokens": _managed(access).order_by("-id")}
+    context = {"form": form, "secret": secret, "tokens": _managed(access).order_by("-id"), "url": settings.PUBLIC_URL}
     return render(request, "projects/tokens.html", context, status=form.status)
 
 
