@@ -45,6 +45,18 @@ def test_the_table_has_every_operation_of_the_sdk_in_its_true_state(cast):
         sdk.beta.agents.automations.list()
 
 
+def test_a_base_url_without_its_version_is_told_so(cast):
+    with pytest.raises(openai.NotFoundError, match="ends in /v1"):
+        cast.owner.sdk.with_options(base_url=cast.url).beta.agents.sessions.list()
+
+
+def test_the_guides_example_uploads_waits_for_a_reviewer_and_downloads(cast):
+    program = Program(example("integrating.md"), cast.owner)
+    cast.reviewer.decide(approval := program.asks(cast.reviewer))
+    output = program.finish()
+    assert approval["url"] in output and "/workspace/outputs/sorted.csv apple\npear\n" in output
+
+
 def test_the_node_example_plays_a_turn_with_an_approval(cast):
     program = Program(example("agents-api.md", "js"), cast.owner, name="example.mjs")
     cast.reviewer.decide(approval := program.asks(cast.reviewer))
