@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apps.accounts.members import add_roles
 from apps.approvals.models import Decision
+from apps.audit.models import Entry
 from apps.budgets.models import DailyUsage
 from apps.runs.models import Event, Item, ToolCall, Turn
 from apps.sandboxes.run_folder import this_host_id
@@ -42,7 +43,7 @@ def fill(runs):
         add_roles(user=admin.user, project=cast.project, roles=["admin"], actor=admin.user)
     history, chance, end = History(), random.Random(0), timezone.now() - timedelta(days=2)
     found = {"cookies": admin.cookies, "members_cookies": member.cookies, "members_token": member.token}
-    with unchecked(Turn, Item, ToolCall, Event, Decision, DailyUsage):
+    with unchecked(Turn, Item, ToolCall, Event, Decision, Entry, DailyUsage):
         for name, steps in (("long_run", LONG_RUN), ("short_run", SHORT_RUN)):
             found[name] = history.add_run(project=casts[0].project, owner=member.user, at=end - YEAR, commands=steps)
         for number, cast in enumerate(chance.choices(casts, PROJECT_SHARES, k=runs), start=1):

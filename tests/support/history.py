@@ -90,7 +90,7 @@ class History:
     def _command(self, reviewer):
         self._numbers["step"] += 1
         command, call_id, item_id = self._random.choice(COMMANDS), self._id("call"), self._item("call")
-        action = {"kind": "command", "command": command, "escalated": bool(reviewer)}
+        action = {"kind": "command", "command": command, "workdir": "/workspace", "escalated": bool(reviewer)}
         invocation = {"call_id": call_id, "name": "exec_command", "arguments": json.dumps({"cmd": command})}
         self._audit("action.asked" if reviewer else "action.allowed", subject_id=call_id, request=action)
         self._add(
