@@ -2,49 +2,21 @@
 
 import gc
 import re
-import ssl
 import sys
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import environ
 from csp.constants import NONE, SELF
 from django.core.exceptions import ImproperlyConfigured
 
-from apps.core.addresses import is_web_address
 from apps.core.data_folder import DataFolder
 from apps.core.logs import is_not_hang_up, is_not_probe
 from apps.core.preview_domain import preview_url
+from config.variables import address, certificate_file, env, positive_number
 
 # With the default of 700, collecting takes much of the time that a process needs to import its libraries.
 gc.set_threshold(50_000)
-env = environ.Env()
-
-
-def address(name: str, *schemes: str) -> str:
-    """Its value may hold a password, so the error doesn't quote it."""
-    url = env.str(name, "")
-    if url and (not url.startswith(schemes) or (url.startswith("http") and not is_web_address(url))):
-        raise ImproperlyConfigured(f"{name} must be a valid address that starts with {' or '.join(schemes)}")
-    return url
-
-
-def positive_number(name: str, default: int) -> int:
-    text = env.str(name, "") or str(default)
-    if not text.isdecimal() or int(text) < 1:
-        raise ImproperlyConfigured(f"{name} must be a whole number above zero, not {text!r}.")
-    return int(text)
-
-
-def certificate_file(name: str) -> str:
-    if path := env.str(name, ""):
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
-        except OSError as error:
-            raise ImproperlyConfigured(f"{name} must name a file of PEM certificates. {path}: {error}") from error
-    return path
-
 
 # Sandgate's own
 
@@ -194,6 +166,7 @@ _database: dict[str, Any] = (
 _pool = {"min_size": 1, "max_size": 20, "timeout": 10}
 # A frozen process must not keep a run's row locked for ever.
 _session = f"-c idle_in_transaction_session_timeout={max(LEASE_SECONDS, 8)}s"
+_session += " -c max_parallel_workers_per_gather=0"  # starting one takes longer than a page's query does
 _options = _database.get("OPTIONS", {})
 DATABASES = {
     "default": {

@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from django.conf import settings
-
 from apps.backends.catalog import DEFAULT
 from apps.core.masking import Secrets
-from apps.core.paths import WORKSPACE
 from apps.egress import certificates, registries
 from apps.egress.gateway import Gateway
+from apps.execution.commands import command_for
 from apps.execution.linked import Linked
 from apps.execution.metering import SandboxClock
 from apps.execution.process import Process
@@ -32,15 +30,10 @@ from apps.sandboxes.protocol import (
     Sandbox,
     SandboxError,
     SandboxSpec,
-    patcher,
-    shell,
 )
 from apps.sandboxes.registry import backend_named
-from sandgate_sandbox.change_file import REVIEWED
 from sandgate_sandbox.places import BUNDLE
 
-PATCH_SECONDS = 60
-LEAST_STORED_BYTES = 4096
 REMEMBERED_SESSIONS = 64
 
 
@@ -106,7 +99,7 @@ class RunSandboxes:
     def start(self, run: Run, call: ToolCall, terms: Terms) -> Process:
         action = call.action
         assert action is not None
-        command = self._command(run, call, action, terms)
+        command = command_for(run, call, action, terms)
         process = Process(
             call_id=call.id, action=action, command=command, changed=self.changed, secrets=lambda: self.secrets
         )
@@ -307,23 +300,6 @@ class RunSandboxes:
         self.clock.follow(sandbox.ended)
         self.gateway.serve(sandbox.listener, sandbox.ended, allowed)
         return sandbox
-
-    def _command(self, run: Run, call: ToolCall, action: Action, terms: Terms) -> Command:
-        room = max(LEAST_STORED_BYTES, settings.RUN_OUTPUT_BYTES - run.stored_output_bytes)
-        is_patch = action.kind is ActionKind.PATCH
-        is_single_change = is_patch and bool(action.name)  # its `patch` only shows what the arguments will do
-        reviewed = {REVIEWED: action.replaces} if action.replaces and call.approval_id else {}
-        return Command(
-            argv=patcher(follow_links=not action.escalated, is_single_change=is_single_change)
-            if is_patch
-            else shell(action.command or ""),
-            stdin=(call.invocation.arguments if is_single_change else action.patch or "").encode(),
-            cwd=action.workdir or WORKSPACE,
-            variables=terms.variables(run, is_setup=action.kind is ActionKind.SETUP, tty=bool(action.tty)) | reviewed,
-            tty=bool(action.tty),
-            timeout_seconds=PATCH_SECONDS if is_patch else settings.COMMAND_SECONDS,
-            full_rate_bytes=min(room, settings.COMMAND_OUTPUT_BYTES),
-        )
 
     def _forget_old_sessions(self) -> None:
         over = [key for key, process in self.processes.items() if process.is_closed and not process.unrecorded_since]
