@@ -4,10 +4,14 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from apps.core import prepared
+from apps.core.prepared import Prepared, Slot
 from apps.sealing.models import BlobChunk
 from apps.sealing.values import BrokenSeal, seal, unseal
 
 CHUNK_BYTES = 2**20
+# The ORM's own queries would hold each chunk in a reference cycle, until the collector came by.
+_chunk = Prepared(lambda: BlobChunk.objects.filter(blob_id=Slot("id"), index=Slot("index")))
 
 
 def write(blob_id: str, source: BinaryIO, *, key_id: str, size: int) -> int:
@@ -28,7 +32,7 @@ def store(blob_id: str, pieces: Iterable[bytes], *, key_id: str) -> int:
     def save(*, is_last: bool) -> None:
         chunk = BlobChunk(blob_id=blob_id, index=next(indexes), key_id=key_id, is_last=is_last)
         chunk.sealed_data = seal(bytes(pending[:CHUNK_BYTES]), key_id=key_id, place=_place(chunk))
-        chunk.save(force_insert=True)
+        prepared.insert([chunk])
         del pending[:CHUNK_BYTES]
 
     for piece in pieces:
@@ -42,7 +46,7 @@ def store(blob_id: str, pieces: Iterable[bytes], *, key_id: str) -> int:
 
 def read_chunk(blob_id: str, index: int) -> tuple[bytes, bool]:
     """The chunk's bytes, and whether it is the last."""
-    chunk = BlobChunk.objects.filter(blob_id=blob_id, index=index).first()
+    chunk = _chunk.first(id=blob_id, index=index)
     if chunk is None:
         raise BrokenSeal(f"{blob_id} lacks chunk {index}")
     return unseal(bytes(chunk.sealed_data), key_id=chunk.key_id, place=_place(chunk)), chunk.is_last

@@ -1,4 +1,6 @@
+import gc
 import io
+import tracemalloc
 
 import pytest
 
@@ -50,3 +52,17 @@ def test_a_blob_cannot_be_shortened_or_reordered(key_id, tampering):
         chunks.filter(index=0).update(sealed_data=chunks.get(index=1).sealed_data)
     with pytest.raises(BrokenSeal):
         list(blobs.read(blob_id))
+
+
+def test_a_blob_is_stored_and_read_in_constant_memory(cast):
+    key_id, mebibyte = cast.owner.start(None).id, bytes(2**20)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        blobs.store(blob_id := f"blob_{key_id}", [mebibyte] * 32, key_id=key_id)
+        assert sum(map(len, blobs.read(blob_id))) == 32 * 2**20
+        assert tracemalloc.get_traced_memory()[1] < 12 * 2**20
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+        blobs.delete(blob_id)
