@@ -38,7 +38,8 @@ def evaluate(text: str) -> dict[str, Any]:
     module.add_callable("_keep", keep)
     builtins = starlark.Globals.extended_by([starlark.LibraryExtension.CallStack])
     try:
-        for name, source in (("sandgate", FUNCTIONS), ("rules", text)):
+        # A file's last value is converted for Python, which fails for some.
+        for name, source in (("sandgate", FUNCTIONS), ("rules", f"{text}\n\nNone")):
             starlark.eval(module, starlark.parse(name, source, dialect), builtins)
     except starlark.StarlarkError as error:
         cause = re.findall(r"(?m)^error: (?:ValueError: )?(.*)", str(error)) or ["it can't be evaluated"]

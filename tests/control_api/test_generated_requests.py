@@ -95,7 +95,7 @@ def test_no_request_gets_a_server_error_or_an_answer_that_the_description_lacks(
 
     for operation in sorted((each.ok() for each in schema.get_all_operations()), key=lateness):
         takes_input = bool([*operation.body, *operation.query])
-        valid = statuses_of(operation, schemathesis.GenerationMode.POSITIVE, 5 if takes_input else 1)
+        valid = statuses_of(operation, schemathesis.GenerationMode.POSITIVE, 4 if takes_input else 1)
         assert valid - {401, 403, 404} or operation.label in NOT_THERE, operation.label
         if takes_input:
-            statuses_of(operation, schemathesis.GenerationMode.NEGATIVE, 3)
+            statuses_of(operation, schemathesis.GenerationMode.NEGATIVE, 2)

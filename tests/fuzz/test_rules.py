@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 from unittest import mock
 
 import pytest
@@ -42,7 +43,18 @@ SCRIPTS = soup(
     *("if ", "then ", "fi", "time ", "export ", "cd ", "../", "/", "-", "python ", "-m ", "uv run "),
     most=14,
 )
-POLICY = Policy(rules='prefix_rule(["rm", "-rf"], "forbidden")\nprefix_rule(["git", "log"])')
+QUOTING = st.lists(
+    st.sampled_from(
+        [
+            *("'", '"', "$'", '$"', "\\", "\\\\", "`", "#", " ", "\n", "a", "$", "${a:-", "${a#", "}", "$(", ")"),
+            *("; [ a", " ]", " == ", " =~ ", "; export "),
+        ]
+    ),
+    max_size=5,
+).map("".join)
+POLICY = Policy(
+    rules='prefix_rule(["rm", "-rf"], "forbidden")\nprefix_rule(["marked"], "prompt")\nprefix_rule(["git", "log"])'
+)
 
 
 def compiled(text):
@@ -60,6 +72,7 @@ def compiled(text):
 @example("prefix_rule({(1,): 2})")
 @example('_keep("", "prefix_rule", line="x")')
 @example("_keep(1, 2)")
+@example("{(1,): 2}")
 @example("a = []\na.append(a)\nprefix_rule(a)")
 def test_any_rules_file_compiles_or_is_refused_with_one_of_its_lines(text):
     try:
@@ -79,14 +92,33 @@ def test_rules_come_out_as_they_were_written(written):
 
 @examples(400)
 @given(SCRIPTS)
+@example("$'\\'")
+@example("\\$((<")
 def test_any_script_is_judged_and_one_that_cannot_be_read_is_never_allowed(script):
     verdict = try_command(POLICY, script).verdict
     assert read_script(script).is_readable or verdict != "allow"
-    assert try_command(POLICY, f"rm -rf x\n{script}").verdict == "deny"
+    after_forbidden = try_command(POLICY, longer := f"rm -rf x\n{script}").verdict
+    assert after_forbidden == "deny" or (after_forbidden == "ask" and not read_script(longer).is_readable)
     risks_of(Action(kind="command", command=script), {})
     runs_bare_interpreter(script)
     prefixes_of(script)
     assert not any(path.startswith("/") or "\0" in path for path in named_paths(script, "/workspace"))
+
+
+@examples(150, cost=10)
+@given(QUOTING, st.sampled_from(["; ", "\n", " | ", " || ", " && "]), QUOTING)
+@example("$'\\\\'", "; ", "#'")
+@example("", "; ", "`` a")
+@example("a =~ ", "; ", "}")
+@example("; [ ! a", " || ", "]")
+@example("; [ ", "\n", "]")
+@example("; export $", "\n", "a")
+def test_no_quoting_hides_a_command_that_bash_runs(before, joint, after):
+    script = f": {before}{joint}marked {after}"
+    # With no PATH and no redirection among the pieces, bash can do nothing but call this function.
+    bash = ["/bin/bash", "--norc", "-c", f"marked() {{ echo ran >&2; }}\n{script}"]
+    said = subprocess.run(bash, env={"PATH": "/nonexistent"}, capture_output=True, stdin=subprocess.DEVNULL).stderr
+    assert b"ran" not in said.splitlines() or try_command(POLICY, script).verdict != "allow"
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,7 @@ def test_a_prompt_rule_matches_wherever_the_command_is(command):
             "pytest -q 2>&1 | tail -n 5",
             "git add . \\\n  && git commit",
             "[ -f x ] || x=1",
+            '[ "$(ls | wc -l)" == "a;b" ] && [[ $a =~ ^(a|b)$ ]] && test a == b',
         ),
     ],
 )

@@ -23,8 +23,9 @@ ENTRIES = [*HOSTS, "a.test:443", "a.test:8080", "b.test:8080"]
 PATTERNS = st.sampled_from([*ENTRIES, "*.a.test", "**.a.test"])
 DESTINATIONS = [Destination(host, port) for host in (*HOSTS, "c.test") for port in (80, 443, 8080, 22)]
 LISTS = st.lists(st.sampled_from(ENTRIES), min_size=1, max_size=3)
+OPEN = RunNetwork(access="enabled")
 NETWORKS = st.one_of(
-    st.sampled_from([RunNetwork(), RunNetwork(access="enabled")]),
+    st.sampled_from([RunNetwork(), OPEN]),
     LISTS.map(lambda hosts: RunNetwork(access="restricted", allowed_domains=hosts)),
     LISTS.map(lambda hosts: RunNetwork(access="restricted", blocked_domains=hosts)),
 )
@@ -78,8 +79,9 @@ def every_action(script):
     ]
 
 
-def strictness(policy, action, mode=SandboxMode.FULL_ACCESS, approvals=ApprovalPolicy.ON_REQUEST, network=None):
-    boundary = Boundary.of(0, policy, mode, approvals, network or RunNetwork(access="enabled"))
+def strictness(policy, action, *choices):
+    """Without a run's choices, as the policy alone has it."""
+    boundary = Boundary.of(0, policy, *choices or (policy.sandbox_mode, policy.approval_policy, OPEN))
     return STRICTNESS.index(decide(boundary, action).verdict)
 
 

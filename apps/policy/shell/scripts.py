@@ -24,12 +24,14 @@ PLAIN_NODES = frozenset(
     )
 )
 INERT = ("comment", "raw_string", "ansi_c_string")
+ENCLOSED = ("string", "raw_string", "ansi_c_string", "command_substitution", "expansion", "arithmetic_expansion")
 CONTINUATION = "\\\n"
 MAX_DEPTH = 8
 MAX_COMMANDS = 2000
 # The grammar takes some of these for spaces, and a terminal edits the line with others.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufeff]")
 _BACKTICKS = re.compile(r"(?s)\\.|`((?:\\.|[^\\`])*)`")
+_ANSI_C_STRING = re.compile(r"(?s)\$'(?:\\.|[^\\'])*'")
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "{", "!")
 
 
@@ -79,6 +81,8 @@ class _Reader:
                 self._hand_down_redirects(node)
             elif node.type in COMMANDS:
                 self._command(node, is_fed)
+            if _swallows_more(node):
+                self._script.is_readable = False
             if node.type in INERT or _is_quoted_heredoc(node):
                 self._check_comment(node, root)
                 continue
@@ -159,6 +163,31 @@ class _Reader:
         before = (root.text or b"")[: node.start_byte - root.start_byte][-2:] if node.type == "comment" else b""
         if before and (before[-1:] not in b" \t\n;&|(" or before == b"\\ "):  # to bash, `#` is part of a word here
             self._script.is_readable = False
+
+
+def _swallows_more(node: Node) -> bool:
+    """Whether the grammar has taken for one word or test what bash splits, perhaps into several commands."""
+    if node.type == "ansi_c_string":  # it takes the last quote in $'\\' for an escaped one
+        return not _ANSI_C_STRING.fullmatch(source(node))
+    if node.type == "simple_expansion":  # it looks for the name after a lone $ on the next line
+        return "\n" in source(node).lstrip()
+    # It reads a pattern after any `==` or `=~`, and operators in [ ]. Bash does so only in [[ ]].
+    if node.type == "regex" and node.parent and node.parent.type == "command":
+        return bool(re.search(r"[\s;&|]", source(node)))
+    if node.type == "test_command" and node.children[0].type == "[":
+        return bool(re.search(r"[\n;&|]", _outside_quotes(node)))
+    return node.type == "``"  # it joins the words on both sides
+
+
+def _outside_quotes(node: Node) -> str:
+    text, pending = bytearray(node.text or b""), [node]
+    while pending:
+        if (each := pending.pop()).type in ENCLOSED:
+            start, end = each.start_byte - node.start_byte, each.end_byte - node.start_byte
+            text[start:end] = b"_" * (end - start)
+        else:
+            pending += each.children
+    return re.sub(r"(?s)\\.", "", text.decode(errors="replace"))
 
 
 def _openings(text: str) -> int:

@@ -86,6 +86,6 @@ def _double_quoted(node: Node) -> str:
 
 
 def _ansi_c(text: str) -> str:
-    if not text.isascii() or re.search(r"\\[^abfnrtv'\"\\]", text.replace("\\\\", "")):
+    if not text.isascii() or re.search(r"\\(?![abfnrtv'\"])", text.replace("\\\\", "")):
         return ANY_TEXT  # Python and bash differ on the numeric escapes
     return codecs.decode(text, "unicode_escape")
