@@ -94,7 +94,8 @@ def dearest_runs(project_id: str, first_day: date, most: int) -> dict[str, Cost]
     rates, rows = Rates.of(project_id), _rows(project_id, first_day).exclude(run_id="")
     prices = {name: Cost.of({f"all_{name}": 10**12}, rates).total_usd for name in QUANTITIES}
     rank = Sum(reduce(operator.add, (F(name) * price for name, price in prices.items() if price)))
-    ranked = rows.values("run_id").annotate(**SUMS).order_by(rank.desc(), Sum("input_tokens").desc(), "run_id")
+    sums = rows.values("run_id").annotate(**SUMS).annotate(rank=rank, tokens=Sum("input_tokens"))
+    ranked = sums.order_by("-rank", "-tokens", "run_id")
     return {row["run_id"]: Cost.of(row, rates) for row in ranked[:most]}
 
 

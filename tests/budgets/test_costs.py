@@ -6,6 +6,8 @@ import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from apps.budgets.meter import meter
+from apps.insights.costs import dearest_runs, first_day_of
 from apps.operations.storage import measure_storage
 from tests.support.model_server import Stall, escalate, run
 
@@ -65,3 +67,18 @@ def test_metrics_need_their_own_token(cast, model, server):
     assert ours["sandgate_runs", "waiting"] == ours["sandgate_pending_approvals", None] == 1
     assert ours["sandgate_input_tokens_total", None] == 100
     assert [each.value for each in samples if each.name == "sandgate_worker_up"] == [1]
+
+
+def test_the_dearest_runs_are_ranked_by_all_that_they_cost(cast):
+    cast.set("rates", sandbox_hour=2)
+    for run_id, amounts in {
+        "run_model": {"model_micros": 1_500_000},
+        "run_sandbox": {"sandbox_ms": 3_600_000},
+        "run_free": {"input_tokens": 1},
+        "run_free_and_wordy": {"input_tokens": 9},
+        "": {"model_micros": 9_000_000},
+    }.items():
+        meter(cast.project.id, run_id, **amounts)
+    dearest = dearest_runs(cast.project.id, first_day_of(None), 3)
+    assert list(dearest) == ["run_sandbox", "run_model", "run_free_and_wordy"]
+    assert [cost.total_usd for cost in dearest.values()] == [2, 1.5, 0]
