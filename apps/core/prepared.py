@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
-from django.db.models.query import get_related_populators  # type: ignore[attr-defined]
+from django.db.models.query import get_related_populators
 
 T = TypeVar("T")
 ROWS_AT_ONCE = 16  # each count is a statement of its own, and a connection keeps a hundred
@@ -24,7 +24,7 @@ class Slot(models.Expression):
         super().__init__()
         self.name = name
 
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
         return self.template, [self]
 
 
@@ -55,7 +55,7 @@ class Prepared(Generic[T]):
         compiler: Any = query.get_compiler(connection.alias)
         sql, params = compiler.as_sql()
         converters = compiler.get_converters([column for column, *_ in compiler.select])
-        make = tuple if query.values_select or query.selected else _model_maker(compiler)  # type: ignore[attr-defined]
+        make: Any = tuple if query.values_select or query.selected else _model_maker(compiler)
         return sql, params, lambda rows: [make(row) for row in compiler.apply_converters(rows, converters)]
 
 
@@ -73,7 +73,7 @@ class Lookout:
 def _model_maker(compiler: Any) -> Callable[[Sequence[Any]], Any]:
     model, columns = compiler.klass_info["model"], compiler.klass_info["select_fields"]
     names = [compiler.select[column][0].target.attname for column in columns]
-    populators = get_related_populators(compiler.klass_info, compiler.select, compiler.using)
+    populators = get_related_populators(compiler.klass_info, compiler.select, compiler.using)  # type: ignore[call-arg]
 
     def make(row: Sequence[Any]) -> Any:
         instance = model.from_db(compiler.using, names, row[columns[0] : columns[-1] + 1])
