@@ -1,5 +1,6 @@
 import os
 import warnings
+from typing import Any
 
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
@@ -20,10 +21,8 @@ from apps.previews.front import Previews  # noqa: E402
 from apps.sealing.key_server import KeyServer  # noqa: E402
 
 requests = Liveness(KeyServer(RequestRate(RequestLimits(EventStreams(django_application)))))
-sockets = URLRouter(
-    [
-        path("executor/<str:run_id>/", RequestRate(ExecutorSocket.as_asgi())),  # its line has flow control
-        re_path("", RequestRate(socket_application, counts_messages=True)),
-    ]
-)
+# Django's types take `path` to be only for views.
+executors: Any = RequestRate(ExecutorSocket.as_asgi())  # its messages have flow control instead
+pages: Any = RequestRate(socket_application, counts_messages=True)
+sockets = URLRouter([path("executor/<str:run_id>/", executors), re_path("", pages)])
 application = Previews(ProtocolTypeRouter({"http": requests, "websocket": sockets}))
