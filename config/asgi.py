@@ -2,14 +2,17 @@ import os
 import warnings
 from typing import Any
 
+import django
 from channels.routing import ProtocolTypeRouter, URLRouter
-from django.core.asgi import get_asgi_application
 from django.urls import path, re_path
+
+from config.handler import OneThreadHandler
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 # WhiteNoise reads our few small static files synchronously.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
-django_application = get_asgi_application()
+django.setup(set_prefix=False)
+django_application = OneThreadHandler()
 
 from apps.agents_api.streams import EventStreams  # noqa: E402  (these need Django to be set up)
 from apps.control_api.executor_socket import ExecutorSocket  # noqa: E402

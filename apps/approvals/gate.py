@@ -25,6 +25,7 @@ from apps.sealing import keys
 
 AUDIT_ACTIONS = {Verdict.ALLOW: "action.allowed", Verdict.ASK: "action.asked", Verdict.DENY: "action.denied"}
 _approval = Prepared(lambda: Approval.objects.filter(id=Slot("id")))
+_decisions = Prepared(lambda: Decision.objects.filter(approval_id=Slot("id")).order_by("id"))
 
 
 class Inspector(Protocol):
@@ -153,7 +154,7 @@ def _spend(writer: RunWriter, call: ToolCall, approval: Approval) -> bool:
 
 def reviewer_remark(call: ToolCall) -> str:
     """The reason that came with an approval, for the model."""
-    decisions = Decision.objects.filter(approval_id=call.approval_id).order_by("id") if call.approval_id else ()
+    decisions = _decisions.all(id=call.approval_id) if call.approval_id else ()
     return "\n".join(f"A reviewer approved this, and said: {each.reason}" for each in decisions if each.reason)
 
 

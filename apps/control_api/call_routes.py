@@ -14,6 +14,7 @@ from apps.core.hints import wait_until
 from apps.execution.running import OUTPUT_FOLLOWS
 from apps.exports.transcript import output_response
 from apps.harness import client_inputs
+from apps.runs.calls import outcomes_topic
 from apps.runs.content import text_of
 from apps.runs.models import ItemKind, Run, ToolCall
 from apps.runs.opening import open_run
@@ -152,5 +153,5 @@ def _awaited(run_id: str, call_id: str, patience: Patience) -> CallProgress:
         call = client_inputs.get_call(run_id, call_id)
         return _is_settled(call) and not (patience.until == "ended" and call.is_open)
 
-    wait_until(run_id, is_ready, patience.wait)
+    wait_until(outcomes_topic(run_id), is_ready, patience.wait)
     return CallProgress.now(call)

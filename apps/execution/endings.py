@@ -7,6 +7,7 @@ from apps.approvals import connections
 from apps.approvals.decisions import cancel_pending
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slot
 from apps.policy.actions import TOOL_KINDS, ActionKind
 from apps.runs import calls
 from apps.runs.models import (
@@ -27,6 +28,11 @@ from apps.runs.writer import RunWriter
 
 BUDGET_REACHED = "session_budget_exceeded"
 SETUP_INTERRUPTED = "Setup was interrupted, and its commands are never run twice. Start a new run."
+_drafts = Prepared(
+    lambda: Item.objects.filter(
+        turn_id=Slot("id"), status=ItemStatus.IN_PROGRESS, kind__in=[ItemKind.ASSISTANT, ItemKind.REASONING]
+    )
+)
 
 
 def complete_turn(writer: RunWriter) -> None:
@@ -58,8 +64,7 @@ def cancel_turn(writer: RunWriter, *, actor: Actor) -> None:
 def abandon_drafts(writer: RunWriter) -> None:
     """Close the text that a model was still writing. It stays visible, and out of the model's history."""
     writer.flush()
-    drafts = Item.objects.filter(turn_id=writer.run.active_turn_id, status=ItemStatus.IN_PROGRESS)
-    for item in drafts.filter(kind__in=[ItemKind.ASSISTANT, ItemKind.REASONING]):
+    for item in _drafts.all(id=writer.run.active_turn_id):
         writer.finish_item(item, ItemStatus.INCOMPLETE)
 
 

@@ -32,8 +32,8 @@ class ClientLoop(Loop):
         run = writer.run
         self._heard.clear()
         if run.has_unread_input:
-            run.has_unread_input = self._has_lingered = False
             writer.flush()
+            run.has_unread_input = self._has_lingered = False
             self._calls.judge(writer, [call for call in unanswered_calls(run.id) if not call.sealed_action])
         self._advance(writer)
         self._calls.take_answered()

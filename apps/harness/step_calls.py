@@ -24,7 +24,7 @@ from apps.policy.actions import ActionKind
 from apps.runs import calls
 from apps.runs.models import CallStatus, ToolCall
 from apps.runs.output import excerpts
-from apps.runs.selectors import calls_of, is_function_call
+from apps.runs.selectors import call_of, is_function_call
 from apps.runs.writer import RunWriter
 
 # Calls start in order. A command that is still running after this long no longer holds up the next one.
@@ -186,7 +186,7 @@ class StepCalls:
         if not waiting:
             return
         writer.flush()
-        for call in calls_of(writer.run.id).filter(id__in=waiting).order_by("item__position"):
+        for call in [call_of(writer.run.id, call_id) for call_id in waiting]:
             self._calls[call.id] = call  # a function's result arrives on its row
             if call.awaits_reviewer:
                 gate.settle(writer, call)

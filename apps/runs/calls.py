@@ -6,8 +6,13 @@ from apps.audit.log import SYSTEM
 from apps.audit.offline import action_digest
 from apps.core.ids import new_id
 from apps.runs.content import Invocation, Part
-from apps.runs.models import CallStatus, EventKind, Item, ItemStatus, ToolCall
+from apps.runs.models import CallStatus, EventKind, Harness, Item, ItemStatus, ToolCall
 from apps.runs.writer import RunWriter
+
+
+def outcomes_topic(run_id: str) -> str:
+    """A program that waits for a call hears only this, and not of each event."""
+    return f"{run_id}.outcomes"
 
 
 def add_call(writer: RunWriter, item: Item, invocation: Invocation, call_id: str = "") -> ToolCall:
@@ -26,6 +31,7 @@ def mark_running(writer: RunWriter, call: ToolCall) -> None:
 def hand_over(writer: RunWriter, call: ToolCall) -> None:
     """The application learns of a call to its function only now, and runs it at once."""
     _start(writer, call, CallStatus.WAITING, EventKind.CALL_HANDED_OVER)
+    _tell_program(writer)
 
 
 def _start(writer: RunWriter, call: ToolCall, status: CallStatus, event: EventKind) -> None:
@@ -42,6 +48,7 @@ def answer(writer: RunWriter, call: ToolCall, result: str | list[Part]) -> None:
     call.result = [Part(text=result)] if isinstance(result, str) else result
     call.is_answered = True
     writer.save(call)
+    _tell_program(writer)
 
 
 def end(writer: RunWriter, call: ToolCall, status: CallStatus, note: str = "") -> None:
@@ -53,6 +60,7 @@ def end(writer: RunWriter, call: ToolCall, status: CallStatus, note: str = "") -
     writer.save(call)
     writer.finish_item(call.item, ItemStatus.COMPLETED)
     writer.audit(f"tool_call.{status}", actor=SYSTEM, subject_id=call.id, exit_code=call.exit_code)
+    _tell_program(writer)
 
 
 def refuse(writer: RunWriter, call: ToolCall, status: CallStatus, reason: str) -> None:
@@ -60,3 +68,8 @@ def refuse(writer: RunWriter, call: ToolCall, status: CallStatus, reason: str) -
     end(writer, call, status, reason)
     if not call.is_answered:
         answer(writer, call, reason)
+
+
+def _tell_program(writer: RunWriter) -> None:
+    if writer.run.harness == Harness.CLIENT:
+        writer.announce(outcomes_topic(writer.run.id))

@@ -10,6 +10,7 @@ from django.utils import timezone
 from kombu.exceptions import OperationalError
 
 from apps.core import prepared
+from apps.core.prepared import Prepared, Slot
 from apps.core.text import shorten
 from apps.runs.content import ItemContent, Part, text_of
 from apps.runs.folder_locks import claim_folders
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 SHARED_QUEUE = "turns"
 WAKE_AGAIN_AFTER = timedelta(seconds=min(10, settings.LEASE_SECONDS))
 TITLE_LENGTH = 100
+_start_of = Prepared(lambda: Turn.objects.filter(id=Slot("id")).values_list("started_at"))
 
 
 def host_queue(host_id: str) -> str:
@@ -62,8 +64,8 @@ def activate(writer: RunWriter, event: EventKind = EventKind.RUN_CHANGED) -> Non
 
 def mark_started(writer: RunWriter) -> bool:
     """Returns whether the active turn had not started before."""
-    unstarted = Turn.objects.filter(id=writer.run.active_turn_id, started_at=None)
-    if is_new := bool(unstarted.update(status=TurnStatus.RUNNING, started_at=timezone.now())):
+    if is_new := _start_of.first(id=writer.run.active_turn_id) == (None,):
+        prepared.update(Turn, writer.run.active_turn_id, {"status": TurnStatus.RUNNING, "started_at": timezone.now()})
         writer.emit(EventKind.TURN_STARTED)
     return is_new
 

@@ -38,6 +38,7 @@ class RunWriter:
         self._needs_audit = True
         self._events: list[Event] = []
         self._rows: dict[str, models.Model] = {}
+        self._announced: set[str] = set()
 
     @cached_property
     def boundary(self) -> Boundary:
@@ -56,6 +57,11 @@ class RunWriter:
         self._events.append(event)
         if kind in happenings.OF_EVENTS:
             self.save(happenings.of_event(self.run, kind))
+
+    def announce(self, topic: str) -> None:
+        if topic not in self._announced:
+            self._announced.add(topic)
+            announce_on_commit(topic)
 
     def audit(self, action: str, *, actor: Actor, **details: Any) -> None:
         try:
@@ -81,7 +87,7 @@ class RunWriter:
             self.save(happenings.of_event(run, EventKind.TURN_CREATED))
         run.needs_results, run.awaits_executor = event is EventKind.RUN_NEEDS_RESULTS, False
         self.emit(event)
-        announce_on_commit(self.run.project_id)
+        self.announce(self.run.project_id)
 
     def add_item(
         self,
@@ -134,7 +140,7 @@ class RunWriter:
             prepared.insert(self._events)
             self._events = []
             self.run.active_at = timezone.now()
-            announce_on_commit(self.run.id)
+            self.announce(self.run.id)
         columns = self._columns()
         if changed := {name: value for name, value in columns.items() if value != self._stored[name]}:
             prepared.update(Run, self.run.id, changed)

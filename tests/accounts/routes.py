@@ -219,4 +219,4 @@ BEFORE_DJANGO = {
     "EventStreams": SEES_RUN,
 }
 # These only refuse or pass on.
-WRAPPERS = {"ProtocolTypeRouter", "URLRouter", "CookieMiddleware", "RequestRate", "RequestLimits", "ASGIHandler"}
+WRAPPERS = {"ProtocolTypeRouter", "URLRouter", "CookieMiddleware", "RequestRate", "RequestLimits", "OneThreadHandler"}

@@ -59,7 +59,7 @@ def flood(sandgate, member, model):
         run(f"sleep 1; timeout {FLOOD_SECONDS} yes 91201", yield_time_ms=30_000), run("sleep 30", yield_time_ms=30_000)
     )
     handle = member.start(model=script).wait_for_output("91201")
-    growth = Growth(sandgate, *sandbox_processes(sandgate))
+    growth = Growth(sandgate, *set(sandbox_processes(sandgate)) & set(processes_with("first_process")))
     while processes_with("yes 91201"):
         loud += steps(member, model)
         time.sleep(3)
