@@ -144,7 +144,7 @@ def _becoming(user: User, devices: Sequence[str]) -> tuple[list[str], dict[str, 
     groups = [user.run_gid, *filter(None, (os.stat(each).st_gid for each in devices))]
     if os.path.isfile(SETPRIV) and not os.path.islink(SETPRIV):  # BusyBox's lacks these options
         ids = [f"--reuid={user.uid}", f"--regid={user.gid}", f"--groups={','.join(map(str, groups))}"]
-        return [SETPRIV, *ids, "--inh-caps=-all", "--"], {}
+        return [SETPRIV, *ids, "--"], {}
     return [], {"user": user.uid, "group": user.gid, "extra_groups": groups}
 
 

@@ -7,13 +7,9 @@ from apps.accounts.tokens import TokenRequest
 from apps.approvals import grants
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import get_approval, visible_approvals
+from apps.control_api.approval_schemas import ApprovalOut, DecisionRequest, GrantOut
 from apps.control_api.listing import ControlQuery, listing
-from apps.control_api.schemas import (
-    ApprovalOut,
-    DecisionRequest,
-    GrantOut,
-    Listing,
-)
+from apps.control_api.schemas import Listing
 from apps.core.api import refuse_other_filters
 from apps.core.paging import paginate
 from apps.execution.verdicts import send_answer

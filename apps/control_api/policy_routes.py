@@ -10,7 +10,8 @@ from apps.accounts.models import Role
 from apps.accounts.tokens import TokenRequest
 from apps.approvals.models import Choice
 from apps.control_api.listing import ControlQuery, listing
-from apps.control_api.schemas import CheckOut, CheckRequest, Listing, ProposalDecision, ProposalOut
+from apps.control_api.policy_schemas import CheckOut, CheckRequest, ProposalDecision, ProposalOut
+from apps.control_api.schemas import Listing
 from apps.core.api import refuse_other_filters
 from apps.core.errors import BadRequest
 from apps.insights.replay import Replay, replay

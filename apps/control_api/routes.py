@@ -18,12 +18,7 @@ from apps.control_api import (
     workspace_routes,
 )
 from apps.control_api.listing import ControlQuery, listing
-from apps.control_api.schemas import (
-    ConnectionOut,
-    Listing,
-    RunOut,
-    StopRequest,
-)
+from apps.control_api.schemas import ConnectionOut, Listing, RunOut, StopRequest
 from apps.core.api import make_api, refuse_other_filters
 from apps.egress.models import Connection
 from apps.execution.expiry import keep_alive

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 from django.db.models.query import get_related_populators
+from psycopg.sql import Literal
 
 T = TypeVar("T")
 ROWS_AT_ONCE = 16  # each count is a statement of its own, and a connection keeps a hundred
@@ -53,7 +54,7 @@ class Prepared(Generic[T]):
     def _compiled(self) -> tuple[str, Sequence[Any], Callable[[Iterable[Any]], list[T]]]:
         query = self._queryset().query
         compiler: Any = query.get_compiler(connection.alias)
-        sql, params = compiler.as_sql()
+        sql, params = _with_constants(*compiler.as_sql())
         converters = compiler.get_converters([column for column, *_ in compiler.select])
         make: Any = tuple if query.values_select or query.selected else _model_maker(compiler)
         return sql, params, lambda rows: [make(row) for row in compiler.apply_converters(rows, converters)]
@@ -68,6 +69,17 @@ class Lookout:
 
     def sees_any(self, **values: Any) -> bool:
         return self._count.all(**values) != [(0,)]
+
+
+def _with_constants(sql: str, params: Sequence[Any]) -> tuple[str, list[Any]]:
+    """A plan that is made once can use a partial index only if it knows them."""
+
+    def spelled(value: Any) -> str:
+        return Literal(str(value)).as_string().replace("%", "%%") if isinstance(value, str) else "%s"
+
+    return sql.replace("%%", "%%%%") % tuple(map(spelled, params)), [
+        each for each in params if not isinstance(each, str)
+    ]
 
 
 def _model_maker(compiler: Any) -> Callable[[Sequence[Any]], Any]:

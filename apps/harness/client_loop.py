@@ -1,5 +1,7 @@
 """The harness for a run whose loop is in its owner's program. It runs the calls that the program sends."""
 
+import time
+
 from django.db import connection
 
 from apps.core.hints import hearing
@@ -13,12 +15,14 @@ from apps.runs.writer import RunWriter
 
 LOOK_SECONDS = 0.25  # for new calls, while others run
 LINGER_SECONDS = 0.15  # a program often sends several calls in a row, and a new task costs as much as a command
+LINGERING_TASK_SECONDS = 1  # each new task checks the backend again, and lets other runs have the slot
 
 
 class ClientLoop(Loop):
     _has_lingered = False  # since the last call
 
     def run(self) -> None:
+        self._lingers_until = time.monotonic() + LINGERING_TASK_SECONDS
         with hearing(inputs_topic(self._lease.run.id)) as self._heard:
             super().run()
 
@@ -26,13 +30,13 @@ class ClientLoop(Loop):
         unanswered = unanswered_calls(writer.run.id)
         self._calls = StepCalls(self._lease, self._toolbox, [call for call in unanswered if call.action])
         self._calls.recover(writer)
+        writer.flush()
         writer.run.has_unread_input = True
 
     def _plan(self, writer: RunWriter) -> Move | None:
         run = writer.run
         self._heard.clear()
         if run.has_unread_input:
-            writer.flush()
             run.has_unread_input = self._has_lingered = False
             self._calls.judge(writer, [call for call in unanswered_calls(run.id) if not call.sealed_action])
         self._advance(writer)
@@ -45,7 +49,7 @@ class ClientLoop(Loop):
             return self._wait(writer)
         elif run.is_released:
             return self._release
-        elif not self._has_lingered and not self._lease.is_wanted_back:
+        elif not self._has_lingered and time.monotonic() < self._lingers_until and not self._lease.is_wanted_back:
             return self._linger
         else:
             park(writer)  # the keeper saves its files if the next call is slow to come
@@ -58,8 +62,11 @@ class ClientLoop(Loop):
         return self._replan()
 
     def _linger(self) -> Move | None:
+        began = time.monotonic()
         self._has_lingered = not self._heard.wait(LINGER_SECONDS)
-        return self._replan()
+        with self._lease.writing() as writer:
+            writer.run.turn_seconds -= time.monotonic() - began  # waiting doesn't count
+            return self._plan(writer)
 
     def _release(self) -> Move | None:
         self._lease.sandboxes.end_all()

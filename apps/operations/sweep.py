@@ -1,5 +1,6 @@
 """Redis can lose a task and a worker can die. The sweep finds the work that was left, in Postgres."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -53,14 +54,14 @@ DUTIES: dict[Callable[[], None], Lookout | None] = {
 
 def sweep() -> None:
     global _kept_house_at
-    quiet = {each for each in set(DUTIES.values()) if each and not each.sees_any()}
-    duties = [duty for duty, lookout in DUTIES.items() if lookout not in quiet]
+    duties, has_work = list(DUTIES), functools.cache(Lookout.sees_any)
     if time.monotonic() - _kept_house_at > HOUSEKEEPING_SECONDS:
         _kept_house_at = time.monotonic()
         duties += [measure_storage, delete_old_alerts, _delete_expired_sessions]
     for duty in duties:
         with surviving(duty.__name__):
-            duty()
+            if (lookout := DUTIES.get(duty)) is None or has_work(lookout):
+                duty()
 
 
 def _delete_expired_sessions() -> None:

@@ -11,6 +11,7 @@ from websockets.exceptions import ConnectionClosed
 from apps.accounts.members import add_roles
 from apps.accounts.models import ApiToken, SignInLink
 from apps.audit.log import SYSTEM
+from apps.operations import sweep
 from tests.support.browser import use_link
 from tests.support.cast import CSRF_SECRET
 from tests.support.clients import Caller
@@ -174,3 +175,11 @@ def test_a_token_reaches_only_its_own_project(cast):
 def test_the_first_admins_link_is_dead_once_an_admin_exists(cast, server):
     cast.add("first", "admin")
     assert signed_out(cast).post(server.first_link, data={"username": "late", "password": PASSWORD}).status_code == 404
+
+
+def test_housekeeping_deletes_only_the_sign_ins_that_have_lapsed(cast, server):
+    server.sql("INSERT INTO django_session VALUES ('lapsed', '', now() - interval '1 day')")
+    assert cast.owner.web.get("/runs/").status_code == 200
+    sweep._delete_expired_sessions()
+    assert not server.sql("SELECT 1 FROM django_session WHERE session_key = 'lapsed'")
+    assert cast.owner.web.get("/runs/").status_code == 200

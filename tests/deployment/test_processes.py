@@ -70,8 +70,9 @@ def test_a_worker_with_its_own_folder_plays_a_run_and_stores_no_key(apart):
 
 
 def test_beat_sweeps(apart):
-    apart.sql("INSERT INTO django_session VALUES ('lapsed', '', now() - interval '1 day')")
-    eventually(lambda: not apart.sql("SELECT 1 FROM django_session WHERE session_key = 'lapsed'"))
+    columns, unwanted = "id, project_id, type, data, created_at", "'evt_unwanted', '', '', '{}', now()"
+    apart.sql(f"INSERT INTO runs_happening ({columns}) VALUES ({unwanted})")
+    eventually(lambda: not apart.sql("SELECT 1 FROM runs_happening WHERE id = 'evt_unwanted'"))
 
 
 @pytest.mark.parametrize(

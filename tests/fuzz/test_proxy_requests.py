@@ -1,6 +1,5 @@
 """What a sandbox sends to the proxy. Both ends are socket pairs of this process, and nothing is dialled."""
 
-import asyncio
 import contextlib
 import functools
 import socket
@@ -12,6 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from apps.core.hosts import Destination
+from apps.core.loops import LoopThread
 from apps.egress.blocked import Blocked
 from apps.egress.exchanges import Exchanges
 from apps.egress.hello import check_hello
@@ -45,6 +45,11 @@ REQUESTS = st.builds(
     st.sampled_from([b"", b"hello", b"5\r\nhello\r\n0\r\n\r\n", b"0\r\n\r\nGET / HTTP/1.1\r\nHost: b.test\r\n\r\n"]),
 )
 DAMAGE = soup(b"\r\n", b"\n", b"\r", b" ", b"\0", b":", b"\xff", most=2)
+_loop = LoopThread("fuzz")  # Playwright may keep a loop running on the main thread
+
+
+def result_of(coroutine):
+    return _loop.submit(coroutine).result()
 
 
 class Arriving(Wire):
@@ -101,7 +106,7 @@ async def forwarded(pieces, is_tunnel):
 )
 @example(b"GET http://a.test/ HTTP/1.1\r\nHost: b.test\r\nProxy-Authorization: Basic x\r\n\r\n", [], False)
 def test_a_host_gets_at_most_one_request_with_its_own_name_and_one_length(data, cuts, is_tunnel):
-    if not (received := asyncio.run(forwarded(cut(data, cuts), is_tunnel))):
+    if not (received := result_of(forwarded(cut(data, cuts), is_tunnel))):
         return
     (host := h11.Connection(h11.SERVER)).receive_data(received)
     headers = dict((request := host.next_event()).headers)
@@ -135,7 +140,7 @@ def test_a_handshake_in_any_records_and_pieces_passes_only_with_the_allowed_name
     start, message = hello_for(name)[:3], hello_for(name)[5:]
     records = cut(message, range(40, len(message), 20 + record_bytes))
     hello = b"".join(start + len(record).to_bytes(2) + record for record in records)
-    assert asyncio.run(passed_on(cut(hello, cuts))) == (hello if name.lower() == ALLOWED.host else None)
+    assert result_of(passed_on(cut(hello, cuts))) == (hello if name.lower() == ALLOWED.host else None)
 
 
 @examples(150, cost=2)
@@ -143,4 +148,4 @@ def test_a_handshake_in_any_records_and_pieces_passes_only_with_the_allowed_name
 def test_a_damaged_handshake_is_refused_or_passed_on_unchanged(at, damage, cuts):
     whole = hello_for(ALLOWED.host)
     hello = whole[:at] + damage + whole[at + len(damage) :]
-    assert asyncio.run(passed_on(cut(hello, cuts))) in (None, hello)
+    assert result_of(passed_on(cut(hello, cuts))) in (None, hello)

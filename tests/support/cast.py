@@ -49,10 +49,12 @@ class Person(Caller):
         headers = {"X-CSRFToken": CSRF_SECRET}
         return httpx2.Client(base_url=self.url, cookies=self.cookies, headers=headers, timeout=60, verify=False)
 
-    def socket(self, path, origin=None):
+    def socket(self, path, origin=None, **options):
         headers = {"Cookie": "; ".join(f"{name}={value}" for name, value in self.cookies.items())}
         address = self.url.replace("http", "ws") + path
-        return connect(address, origin=origin or self.url, additional_headers=headers, proxy=None, max_size=None)
+        return connect(
+            address, origin=origin or self.url, additional_headers=headers, proxy=None, max_size=None, **options
+        )
 
 
 class Cast:

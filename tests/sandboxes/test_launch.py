@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from apps.core import programs
+from sandgate_sandbox import bubblewrap, frames
+
+
+@pytest.mark.parametrize("setpriv", [bubblewrap.SETPRIV, "/no/setpriv"])
+def test_a_supervisor_has_its_users_ids_and_no_capability_with_setpriv_or_without(setpriv, monkeypatch):
+    monkeypatch.setattr(bubblewrap, "SETPRIV", setpriv)
+    user = bubblewrap.User(70001, 70002, 70003) if os.geteuid() == 0 else None
+    launched = bubblewrap.launch(program=programs.bubblewrap(), mounts=[], files={}, user=user, silence_limit=60)
+    with launched.process, launched.handout, launched.channel, open(launched.info_fd):
+        pids = launched.process.pid, bubblewrap.first_pid(launched.info_fd, 60)
+        assert frames.read(launched.channel)[0] == {"op": "ready"}
+        for pid in pids:
+            status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+            assert set(status["Uid"].split()) == {str(user.uid if user else os.getuid())}
+            assert not user or (set(status["Gid"].split()), status["Groups"].split()) == ({"70002"}, ["70003"])
+            assert [int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Amb")] == [0] * 4
