@@ -17,7 +17,7 @@ test-setup: supported
 	@$(PYTHON) -m scripts.bootstrap test
 
 test: test-setup
-	$(PYTEST) -m 'not backend $(if $(ALL),,and not release $(if $(SLOW),,and not slow))' $(ARGS)
+	$(PYTEST) -m 'not backend $(if $(SLOW),,and not slow)' $(ARGS)
 
 # Docker, the microVM and the hosted providers. It needs root, on Debian or a relative.
 test-backends: backend-fixtures

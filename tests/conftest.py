@@ -18,7 +18,7 @@ INDEX_PASSWORD = "the-servers-own-index-password"
 
 def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that no process is left alone with one at the end."""
-    slow = {item.path for item in items if item.get_closest_marker("slow") or item.get_closest_marker("release")}
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
 
 

@@ -14,7 +14,7 @@ from apps.audit.log import SYSTEM
 from tests.support.accessibility import serious_faults
 from tests.support.browser import use_link
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 
 
 def through_provider(page, url, email, *, is_verified=True):

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from tests.support.installation import eventually, processes_with
 from tests.support.model_server import Refuse, run, say
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 
 
 def stop_with_reason(page, button, reason):

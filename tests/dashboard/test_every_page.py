@@ -10,7 +10,7 @@ from apps.accounts.links import issue_link
 from tests.support.accessibility import serious_faults
 from tests.support.every_page import pages_of, unlisted
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.timeout(600)

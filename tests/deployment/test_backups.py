@@ -32,7 +32,7 @@ from tests.support.cast import CSRF_SECRET, Cast
 from tests.support.clients import Caller, RunHandle
 from tests.support.installation import Installation, eventually, logged_errors, processes_with
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 PASSWORD = "a password that was backed up"
 
 

@@ -13,7 +13,7 @@ import redis
 from tests.support.clients import Caller
 from tests.support.installation import Installation, Worker, eventually, logged_errors, scratch_folder
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 TOKEN = "a-token-of-at-least-thirty-two-characters"
 
 

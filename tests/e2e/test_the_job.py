@@ -15,7 +15,7 @@ from tests.support.clients import inline
 from tests.support.installation import Installation
 from tests.support.model_server import escalate, patch, run, say, think
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 RIGHT, WRONG = """    '\\t': '\\\\t',""", """    '\\t': '\\\\n',"""
 TESTS = "python3 -B -m unittest simplejson.tests.test_encode_basestring_ascii simplejson.tests.test_pass1"
 

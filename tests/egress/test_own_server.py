@@ -12,7 +12,7 @@ import pytest
 from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 
 
 class CorporateProxy(socketserver.BaseRequestHandler):

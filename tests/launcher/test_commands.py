@@ -12,7 +12,7 @@ from apps.launcher.checks import sandbox_fix
 from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually, processes_with, scratch_folder
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 
 
 def test_add_user_add_token_and_login_link(cast, server):

@@ -8,7 +8,7 @@ from tests.support.clients import Caller
 from tests.support.installation import Installation, processes_with
 from tests.support.model_server import run
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

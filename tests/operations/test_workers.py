@@ -235,7 +235,6 @@ class Player:
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.release
 def test_thirty_runs_finish_through_every_kind_of_fault(fleet, model, upstream):
     chance, up, other = random.Random(int(os.environ.get("FAULT_SEED", "5"))), fleet.up, fleet.other
     fleet.admin.put("/projects/default/policy", network=upstream.network("api.test"), rehearsal=False)

@@ -3,7 +3,7 @@ import pytest
 from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually, processes_with
 
-pytestmark = pytest.mark.release
+pytestmark = pytest.mark.slow
 LIMITS = {"MEMORY_MB": 200, "PROCESSES": 30, "COMMAND_SECONDS": 4, "COMMAND_OUTPUT_MB": 1, "RUN_OUTPUT_MB": 2}
 
 
