@@ -11,6 +11,7 @@ from apps.agents_api.listing import OrderedQuery
 from apps.agents_api.resources import Json, seconds
 from apps.core.api import refuse_other_filters
 from apps.core.errors import BadRequest
+from apps.core.form_limits import require_little_text
 from apps.environments import uploads
 from apps.environments.models import Upload
 from apps.exports.uploads import upload_response
@@ -28,6 +29,7 @@ class FileQuery(OrderedQuery):
 
 @router.post("/files")
 def create_file(request: TokenRequest) -> Json:
+    require_little_text(request)
     access, form, file = request.auth, request.POST, request.FILES.get("file")
     if file is None:
         raise BadRequest("Send the file as the part 'file' of a multipart form, with a name.", param="file")

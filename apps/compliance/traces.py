@@ -105,14 +105,22 @@ def without_traced_values(text: str, traces: Sequence[Trace]) -> str:
 
 
 def _checked(values: Sequence[str]) -> list[str]:
-    unique = list({fold(value): value for value in map(trimmed, values) if fold(value).strip()}.values())
+    values = list(map(trimmed, values))
+    for value in values:
+        if len(value) > MAX_LENGTH:  # before folding, which is slow on long text
+            raise _wrong_length(value)
+    unique = list({fold(value): value for value in values if fold(value).strip()}.values())
     if len(unique) > MAX_VALUES:
         raise BadRequest(f"A trace takes {MAX_VALUES:,} values, and these are {len(unique):,}.", param="value")
     for value in unique:
-        if not MIN_LENGTH - (not value.isascii()) <= len(value) <= MAX_LENGTH or "\0" in value:
-            limits = f"from {MIN_LENGTH} to {MAX_LENGTH} characters of text"
-            raise BadRequest(f"A value must be {limits}, unlike “{shorten(value, 40)}”.", param="value")
+        if len(value) < MIN_LENGTH - (not value.isascii()) or "\0" in value:
+            raise _wrong_length(value)
         if ROUNDED_NUMBER.fullmatch(value):
             how = "Format its column as text, and enter the number again."
             raise BadRequest(f"“{value}” is a long number that a spreadsheet has rounded. {how}", param="value")
     return unique
+
+
+def _wrong_length(value: str) -> BadRequest:
+    limits = f"from {MIN_LENGTH} to {MAX_LENGTH} characters of text"
+    return BadRequest(f"A value must be {limits}, unlike “{shorten(value, 40)}”.", param="value")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from apps.core.text import decode_saved
 
 MAX_FILE_BYTES = 2**20
 MAX_COLUMNS = 50
+MAX_CELLS = 60_000
+CELL = re.compile(r"[^\r\n\t,;]+")
 HEADING = re.compile(
     r"((customer|user|client|account|contact|first|last|full|given|family|work|home|mobile|order)s?[ _-]?)?"
     r"(e-?mails?|mail|ids?|names?|values?|phones?|numbers?|address(es)?|reference|identifier|customers?|users?)"
@@ -30,6 +33,7 @@ def from_file(content: bytes) -> list[Column]:
         raise BadRequest("This is a workbook. In the spreadsheet, save it as CSV.")
     if len(content) > MAX_FILE_BYTES or "\0" in (text := decode_saved(content)):
         raise BadRequest("The file must be CSV or plain text, of at most 1 MiB.")
+    _require_few_cells(text)
     if declared := re.match(r'"?sep=(.)"?[\r\n]+', text):
         return _columns(_rows(text[declared.end() :], declared[1]))
     # The one that splits the most rows. A decimal comma doesn't beat a semicolon.
@@ -39,6 +43,7 @@ def from_file(content: bytes) -> list[Column]:
 
 def from_pasted(text: str) -> list[Column]:
     """A line is one value, unless it has a spreadsheet's tabs, or is a list of email addresses."""
+    _require_few_cells(text)
     if "\t" in text.strip():
         return _columns(_rows(text, "\t"))
     lines = [line for line in re.split(r"[\r\n]", text) if trimmed(line)]
@@ -49,6 +54,11 @@ def from_pasted(text: str) -> list[Column]:
     # "1001, 1002" is two values and "Doe, Jane" is one, so the person chooses.
     parts = filter(None, (_cell(part) for value in values for part in re.split("[,;]", value)))
     return [Column("As typed", values), Column("Split at commas", list(dict.fromkeys(parts)))]
+
+
+def _require_few_cells(text: str) -> None:
+    if any(itertools.islice(CELL.finditer(text), MAX_CELLS, None)):
+        raise BadRequest(f"The list has over {MAX_CELLS:,} cells. Keep only the values to search for.")
 
 
 def _addresses(line: str) -> list[str]:
@@ -71,17 +81,15 @@ def _rows(text: str, delimiter: str, *, strict: bool = True) -> list[list[str]]:
 
 
 def _columns(rows: list[list[str]]) -> list[Column]:
-    rows = [cells for row in rows if any(cells := list(map(_cell, row)))]
-    width = max(map(len, rows), default=0)
-    rows = _without_title([row + [""] * (width - len(row)) for row in rows])
+    rows = [cells for row in rows if any(row) and any(cells := [text and _cell(text) for text in row])]
+    filled = sorted({number for row in rows for number, cell in enumerate(row) if cell})
+    width = len(filled)
+    if width > MAX_COLUMNS:
+        raise BadRequest(f"The list has over {MAX_COLUMNS} columns. Keep those to search for.")
+    rows = _without_title([[row[number] if number < len(row) else "" for number in filled] for row in rows])
     headings = rows.pop(0) if _has_heading(rows) else [""] * width
     listed = ([row[number] for row in rows if row[number]] for number in range(width))
-    columns = [
-        Column(heading, list(dict.fromkeys(each))) for heading, each in zip(headings, listed, strict=True) if each
-    ]
-    if len(columns) > MAX_COLUMNS:
-        raise BadRequest(f"The list has over {MAX_COLUMNS} columns. Keep those to search for.")
-    return columns
+    return [Column(heading, list(dict.fromkeys(each))) for heading, each in zip(headings, listed, strict=True) if each]
 
 
 def _without_title(rows: list[list[str]]) -> list[list[str]]:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from apps.core.database import query
 from apps.core.errors import Forbidden, SandgateError
+from apps.core.json_bodies import parse_object
 from apps.egress.wire import HANG_UPS, first_of
 from apps.execution.executors.visits import Hello, Order, Visit
 from apps.runs.duplex import FRAME_BYTES, Duplex
@@ -43,8 +44,8 @@ class ExecutorSocket(AsyncWebsocketConsumer):
             except HANG_UPS:
                 await self.close()
         elif text_data:
-            with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
-                await self._hear(json.loads(text_data))
+            with contextlib.suppress(ValueError, TypeError, KeyError, SandgateError):
+                await self._hear(parse_object(text_data.encode()))
 
     async def disconnect(self, code: int) -> None:
         if self.task:

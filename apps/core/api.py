@@ -1,14 +1,13 @@
 """What both HTTP APIs share: strict parsing, the error envelope and list parameters."""
 
-import codecs
+import json
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import pydantic_core
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
-from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.errors import AuthenticationError, HttpError, ValidationError, ValidationErrorContext
 from ninja.openapi.schema import OpenAPISchema
 from ninja.parser import Parser
 from pydantic import BaseModel, ConfigDict, Field
@@ -19,16 +18,15 @@ from apps.core.errors import (
     MethodNotAllowed,
     SandgateError,
     ServerError,
-    TooLarge,
     Unauthorized,
 )
+from apps.core.form_limits import form_refusal
 from apps.core.ids import ID_BODY
-from apps.core.request_limits import form_refusal
+from apps.core.json_bodies import parse_object
 from apps.core.text import shorten
 
 logger = logging.getLogger(__name__)
 API_PREFIXES = ("/v1/", "/api/")
-MAX_JSON_DEPTH, MAX_JSON_VALUES = 100, 100_000
 
 
 class Body(BaseModel):
@@ -51,25 +49,7 @@ def refuse_other_filters(names: Iterable[str], *known: str) -> None:
 
 class StrictParser(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
-        # Unlike the standard library, this refuses lone surrogates, NaN and very deep nesting.
-        body = pydantic_core.from_json(request.body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
-        if not isinstance(body, dict):
-            raise ValueError("expected an object")
-        _require_modest(body)
-        return body
-
-
-def _require_modest(body: dict[str, Any]) -> None:
-    """Before pydantic spends time on each value. What is stored is nested further, and must still parse."""
-    level: list[Any] = [body]
-    count = 0
-    for _ in range(MAX_JSON_DEPTH):
-        if (count := count + sum(map(len, level))) > MAX_JSON_VALUES:
-            raise TooLarge(f"The lists and objects of a request can have {MAX_JSON_VALUES:,} entries in all.")
-        inside = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
-        if not (level := [value for value in inside if isinstance(value, dict | list)]):
-            return
-    raise BadRequest(f"The request body is nested over {MAX_JSON_DEPTH} deep.")
+        return parse_object(request.body)
 
 
 def error_response(error: SandgateError) -> HttpResponse:
@@ -101,6 +81,16 @@ class _Api(NinjaAPI):
         for operation in (each for methods in schema["paths"].values() for each in methods.values()):
             operation["responses"]["4XX"] = {"description": "Refused", "content": content}
         return schema
+
+    def validation_error_from_error_contexts(self, error_contexts: list[ValidationErrorContext]) -> ValidationError:
+        """Keep only the first problem, which is all that we report. Ninja makes dicts of them all, however many."""
+        model = error_contexts[0].model
+        problems = error_contexts[0].pydantic_validation_error
+        listed = problems.json(include_url=False, include_context=False, include_input=False)
+        first, _ = json.JSONDecoder().raw_decode(listed, len("["))
+        place = tuple(first["loc"])
+        first["loc"] = (model.__ninja_param_source__, *model.__ninja_flatten_map_reverse__.get(place, place))
+        return ValidationError([first])
 
 
 def make_api(**options: Any) -> NinjaAPI:

@@ -11,11 +11,11 @@ WEB_PORTS = (80, 443)
 _NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 # Resolvers read such a name as an address: 2130706433 and 0x7f.1 are both 127.0.0.1.
 _NUMERIC_END = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")
-_PADDING = re.compile(r"^[\s\ufeff\u200b]+|[\s\ufeff\u200b]+$")
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b"  # U+3000 is the last space
 
 
 def trimmed(text: str) -> str:
-    return _PADDING.sub("", text)
+    return text.strip(_PADDING)
 
 
 def is_address(host: str) -> bool:

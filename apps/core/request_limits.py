@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from django.conf import settings
-from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
-from django.http.multipartparser import MultiPartParserError
 
 from apps.core.errors import BadRequest, SandgateError, TooLarge
 
@@ -51,13 +49,3 @@ async def refuse(scope: Scope, send: Send, error: SandgateError, *more_headers: 
     headers = [(b"content-type", b"application/json"), *more_headers]
     await send({"type": f"{response}.start", "status": error.status, "headers": headers})
     await send({"type": f"{response}.body", "body": json.dumps(error.envelope()).encode()})
-
-
-def form_refusal(error: Exception) -> SandgateError | None:
-    """Django's refusal of a form, in our words."""
-    if isinstance(error, RequestDataTooBig):
-        return TooLarge(f"Apart from its files, a form can have {settings.MAX_BODY_BYTES >> 20} MiB.")
-    if isinstance(error, TooManyFieldsSent | TooManyFilesSent):
-        fields, files = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS, settings.DATA_UPLOAD_MAX_NUMBER_FILES
-        return BadRequest(f"A form can have {fields:,} fields and {files:,} files.")
-    return BadRequest("The body is not a valid multipart form.") if isinstance(error, MultiPartParserError) else None

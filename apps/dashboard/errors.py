@@ -5,7 +5,7 @@ from django_htmx.http import reswap, retarget
 
 from apps.core.api import API_PREFIXES, error_response
 from apps.core.errors import Forbidden, NotFound, SandgateError
-from apps.core.request_limits import form_refusal
+from apps.core.form_limits import form_refusal
 
 HEADINGS = {403: "You can't do that", 404: "Not found"}
 

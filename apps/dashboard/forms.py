@@ -12,6 +12,8 @@ from django import forms
 from apps.core.errors import NotFound, SandgateError
 from apps.core.hosts import trimmed
 
+MAX_LIST_ENTRIES = 10_000  # each list has a lower limit of its own, which is checked once it is parsed
+
 
 class Form(forms.Form):
     @contextlib.contextmanager
@@ -70,8 +72,12 @@ class Lines(Text):
         self._parse, self._commas = parse, commas
 
     def clean(self, value: Any) -> list[Any]:
+        text = super().clean(value)
+        separators = "\r\n," if self._commas else "\r\n"
+        if sum(map(text.count, separators)) > MAX_LIST_ENTRIES:
+            raise forms.ValidationError(f"No list takes over {MAX_LIST_ENTRIES:,} entries.")
         entries = []
-        for number, line in enumerate(re.split(r"[\r\n]", super().clean(value)), start=1):
+        for number, line in enumerate(re.split(r"[\r\n]", text), start=1):
             if trimmed(line).startswith("#"):
                 continue
             listed, _, comment = line.partition("#") if self._commas else (line, "", "")

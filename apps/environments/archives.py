@@ -17,6 +17,7 @@ from apps.core.paths import relative_path
 from apps.core.text import shorten, well_formed
 
 MAX_MEMBERS = 100_000
+TOO_MANY = f"it has over {MAX_MEMBERS:,} members"
 MAX_BYTES = 2**30
 MAX_RATIO = 200
 ALWAYS_FINE_BYTES = 32 * 2**20
@@ -24,6 +25,7 @@ READ_BYTES = 2**20
 MAX_LINK_HOPS = 40
 MAX_DEPTH = 64
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+ZIP_DIRECTORY_ENTRY = b"PK\x01\x02"
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 DECOMPRESSORS |= {f"BZh{level}".encode(): bz2.open for level in range(1, 9)}
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError)
@@ -74,7 +76,7 @@ def members(data: bytes) -> Iterator[Member]:
                 files[member.path] = files[member.target] if member.target else member.size
                 total += files[member.path]
             if max(count, len(made)) > MAX_MEMBERS:
-                raise BadArchive(f"it has over {MAX_MEMBERS:,} members")
+                raise BadArchive(TOO_MANY)
             if total > allowance:
                 raise _bomb(allowance)
             if member.path != ".":
@@ -97,7 +99,7 @@ def _bomb(allowance: int) -> BadArchive:
 
 
 def _zip(data: bytes) -> Iterator[Member]:
-    archive = zipfile.ZipFile(io.BytesIO(data))
+    archive = zipfile.ZipFile(_CountedZip(data))
     for info in archive.infolist():
         name, mode = info.filename.replace("\\", "/"), info.external_attr >> 16
         # With the other methods, zipfile doesn't hold a member to its declared size while it decompresses.
@@ -133,6 +135,16 @@ def _tar(data: bytes, allowance: int) -> Iterator[Member]:
 
 def _opener(open_member: Callable[[Any], IO[bytes] | None], info: object) -> Callable[[], IO[bytes] | None]:
     return lambda: open_member(info)
+
+
+class _CountedZip(io.BytesIO):
+    """zipfile reads the directory in one piece, and builds an object for each entry before we can count them."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        piece = super().read(size)
+        if piece.count(ZIP_DIRECTORY_ENTRY) > MAX_MEMBERS:
+            raise BadArchive(TOO_MANY)
+        return piece
 
 
 class _Bounded:

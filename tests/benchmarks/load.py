@@ -4,10 +4,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.benchmarks.figures import Amount, Comparison
-from tests.benchmarks.memory import Growth, resident, sandbox_processes
+from tests.benchmarks.memory import Growth, sandbox_processes
 from tests.benchmarks.turns import steps
 from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually, processes_with
+from tests.support.memory import resident
 from tests.support.model_server import ModelServer, run
 
 SANDBOXES, APPROVALS, FLOOD_SECONDS, ARTIFACT_BYTES = 200, 1000, 60, 200 * 2**20

@@ -60,12 +60,12 @@ def test_a_new_session_takes_100_events(cast):
 
 def test_a_body_has_a_limit_of_size(cast):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
-    for client, path, start, headers in (
-        (cast.admin.http, "/v1/agents", b'{"model": "a"}', {}),
-        (cast.admin.http, f"/api/v1/projects/{cast.project}/policy/check", b'{"command": "ls"}', {}),
-        (cast.admin.web, f"/projects/{cast.project}/policy/check/", b"command=ls&padding=", form),
+    for client, path, start, headers, most in (
+        (cast.admin.http, "/v1/agents", b'{"model": "a"}', form, 16 * MIB),  # as `curl -d` sends it
+        (cast.admin.http, f"/api/v1/projects/{cast.project}/policy/check", b'{"command": "ls"}', {}, 16 * MIB),
+        (cast.admin.web, f"/projects/{cast.project}/policy/check/", b"command=ls&padding=", form, MIB),
     ):
-        at, past = (client.post(path, content=start.ljust(16 * MIB + over), headers=headers) for over in (0, 1))
+        at, past = (client.post(path, content=start.ljust(most + over), headers=headers) for over in (0, 1))
         assert (at.status_code, past.status_code) == (200, 413), path
 
 
@@ -79,7 +79,8 @@ def test_a_form_has_limits_of_fields_files_and_text(cast, is_page):
 
     assert not post(fields=1000, files=100)[1] and post(fields=1000, files=100)[0] == post()[0]
     assert post(fields=1001) == post(files=101) == (400, True)
-    assert post(purpose="x" * (16 * MIB + 1)) == (413, True)
+    assert not post(purpose="x" * MIB)[1]
+    assert post(purpose="x" * (MIB + 1)) == post(purpose="x" * (16 * MIB + 1)) == (413, True)
     broken = client.post(path, content=b"a", headers={"Content-Type": "multipart/form-data"})
     assert broken.status_code == 400 and "multipart" in broken.text
 
