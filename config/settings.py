@@ -2,6 +2,7 @@
 
 import gc
 import re
+import ssl
 import sys
 from pathlib import Path
 from typing import Any
@@ -195,6 +196,8 @@ CHANNEL_LAYERS = {
 CELERY_BROKER_URL = re.sub(r"^unix://(.*[?&])db=", r"unix://\1virtual_host=", REDIS_URL).replace(
     "unix://", "redis+socket://", 1
 )
+# Unlike the other clients of Redis, Celery accepts any certificate unless it is told not to.
+CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": ssl.CERT_REQUIRED} if REDIS_URL.startswith("rediss://") else None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
