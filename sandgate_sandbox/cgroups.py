@@ -22,14 +22,27 @@ def _is_v2() -> bool:
 
 
 def delegate() -> None:
-    """v2 allows limits only below a cgroup that holds no process, so step into a leaf if we are alone."""
+    """v2 allows limits only below a cgroup that holds no process, so move into a leaf.
+
+    The rest of our job, such as the `make` that started us, moves too. A cgroup that holds anything else is left alone.
+    """
     with contextlib.suppress(OSError, KeyError):
         own = ROOT / _own_paths()[""]
-        if _is_v2() and (own / "cgroup.procs").read_text().split() == [str(os.getpid())]:
-            (own / SERVER_LEAF).mkdir(exist_ok=True)
-            (own / SERVER_LEAF / "cgroup.procs").write_text(str(os.getpid()))
-            (own / "cgroup.subtree_control").write_text("+memory +pids")
-            (own / "cgroup.subtree_control").write_text("+cpu")  # apart, because it is often not delegated
+        if not _is_v2() or own.name == SERVER_LEAF:
+            return
+        members = [int(pid) for pid in (own / "cgroup.procs").read_text().split()]
+        if not all(map(_is_in_our_job, members)):
+            return
+        (own / SERVER_LEAF).mkdir(exist_ok=True)
+        for pid in members:
+            _set(own / SERVER_LEAF / "cgroup.procs", pid)
+        _set(own / "cgroup.subtree_control", "+memory +pids")
+        _set(own / "cgroup.subtree_control", "+cpu")  # apart, because it is often not delegated
+
+
+def _is_in_our_job(pid: int) -> bool:
+    """A process in another pid namespace is listed as 0."""
+    return pid != 0 and os.getpgid(pid) == os.getpgrp()
 
 
 class Cgroup:

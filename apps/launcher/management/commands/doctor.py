@@ -3,6 +3,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from apps.launcher.checks import all_checks
+from sandgate_sandbox import cgroups
 
 
 class Command(BaseCommand):
@@ -10,6 +11,7 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def handle(self, **_: Any) -> None:
+        cgroups.delegate()  # as `up` does, so that the limits that it finds are those that `up` would get
         failed = []
         for check in all_checks():
             self.stdout.write(str(check))
