@@ -29,6 +29,8 @@ x-sandgate: &sandgate
   env_file:
     - {path: .env, required: false}
   environment: *settings
+  # For a model server on the host. Docker Desktop has this name already, and Docker on Linux doesn't.
+  extra_hosts: ["host.docker.internal:host-gateway"]
   # Also the order of stopping, in reverse: a draining worker needs keys from the web process.
   depends_on:
     web: {condition: service_healthy}
@@ -81,7 +83,7 @@ services:
       - no-new-privileges
       - seccomp=unconfined
       - systempaths=unconfined
-      - apparmor=unconfined
+      - apparmor=${SANDGATE_APPARMOR_PROFILE:-unconfined} # Ubuntu 24.04 needs a profile: see docs/deployment.md
     volumes:
       - /data # unnamed, so that each worker has its own
       - worker-token:/run/sandgate:ro

@@ -1,5 +1,6 @@
 """Installs missing programs from the system's package manager, or else from conda-forge."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -51,6 +52,7 @@ REDIS = Need(
     {"apt-get": "redis-server", "pacman": "valkey"},
 )
 BUBBLEWRAP = Need(programs.bubblewrap, "bubblewrap", "bubblewrap")
+NEWER_BUBBLEWRAP = Need(programs.bubblewrap_with_overlays, "bubblewrap 0.11")
 SANDBOX_PYTHON = Need(_in_usr("python3"), "python3", other_names={"pacman": "python"})
 GIT = Need(_in_usr("git"), "git")
 PIP = Need(_has_pip, "python3-pip", other_names={"pacman": "python-pip"})
@@ -67,7 +69,8 @@ def install_missing(*, for_tests: bool, python: Path) -> None:
         install_from_system([need.other_names.get(manager, need.package) for need in missing])
     if from_conda := [need.conda_package for need in _unmet(needs) if need.conda_package]:
         _install_from_conda(from_conda)
-    if missing := _unmet(needs if for_tests else required):
+    _upgrade_bubblewrap(tried=python.parent.with_name("tried-newer-bubblewrap"))
+    if missing := _unmet([*needs, NEWER_BUBBLEWRAP] if for_tests else required):
         sys.exit(
             f"Could not install: {', '.join(need.package for need in missing)}. Install them with your package "
             "manager, or put micromamba on PATH, and run this again."
@@ -77,6 +80,18 @@ def install_missing(*, for_tests: bool, python: Path) -> None:
         if _unmet([CHROMIUM]):  # conda-forge has none
             print("Installing Playwright's build of Chromium", flush=True)
             subprocess.run([python, "-m", "playwright", "install", "chromium"], check=True)
+
+
+def _upgrade_bubblewrap(*, tried: Path) -> None:
+    """An older bubblewrap makes sandboxes, but no rehearsals."""
+    if os.environ.get("SANDGATE_BWRAP"):
+        return
+    if _unmet([NEWER_BUBBLEWRAP]) and not tried.exists():
+        install_from_system([BUBBLEWRAP.package])
+        tried.touch()  # where the system has no newer one, each start would otherwise ask for sudo's password
+    if _unmet([NEWER_BUBBLEWRAP]):
+        with contextlib.suppress(subprocess.CalledProcessError):  # `up` and `doctor` then say what is lost
+            _install_from_conda(["bubblewrap>=0.11"])
 
 
 def install_from_system(packages: list[str]) -> None:

@@ -10,6 +10,7 @@ NOT_PUBLIC = [
         "168.63.129.16/32",  # Azure's host services
     )
 ]
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 GLOBAL_UNICAST, NAT64 = ip_network("2000::/3"), ip_network("64:ff9b::/96")
 
 

@@ -37,6 +37,17 @@ def bubblewrap() -> str | None:
     return program if program and all(flag in _output(program, "--help") for flag in BUBBLEWRAP_FLAGS) else None
 
 
+def bubblewrap_with_overlays() -> str | None:
+    """Rehearsals need overlays, which came with bubblewrap 0.11."""
+    program = bubblewrap()
+    return program if program and "--overlay-src" in _output(program, "--help") else None
+
+
+def is_in_container() -> bool:
+    """Docker and Podman each leave a file that says so."""
+    return any(Path(marker).exists() for marker in ("/.dockerenv", "/run/.containerenv"))
+
+
 def postgres_folders() -> dict[int, Path]:
     """The folder of each installed Postgres server, by major version."""
     folders = [folder for pattern in POSTGRES_FOLDERS for folder in Path("/").glob(pattern)]

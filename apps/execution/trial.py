@@ -42,7 +42,7 @@ def offer_of(name: str) -> list[object]:
         return [False, str(error)]
 
 
-def try_sandbox() -> Trial:
+def try_sandbox(*, as_rehearsal: bool = False) -> Trial:
     backend, run_id = backend_named(), new_id("trial")
     host_network = str(Path("/proc/self/ns/net").readlink())
     variables = {**BASE_VARIABLES, "DATA": str(settings.DATA.runs), "NETWORK": host_network}
@@ -52,16 +52,19 @@ def try_sandbox() -> Trial:
     try:
         backend.create_workspace(run_id, ())
         backend.workspace(run_id, ()).tree.make_folder(".git")
-        sandbox = backend.start(SandboxSpec(run_id, SandboxMode.WORKSPACE_WRITE, [".git"]))
+        sandbox = backend.start(SandboxSpec(run_id, SandboxMode.WORKSPACE_WRITE, [".git"], is_rehearsal=as_rehearsal))
         sandbox.listener.close()
         process.start_in(sandbox)
         with changed:
             changed.wait_for(lambda: process.has_ended, TRIAL_SECONDS)
         sandbox.close()
+        if as_rehearsal and backend.workspace(run_id, ()).tree.node("written"):
+            return Trial(problem="a rehearsal changed the real workspace")
     except SandboxError as error:
         return Trial(problem=str(error))
     finally:
         backend.kill_all(run_id)
+        backend.discard_rehearsal(run_id)
         backend.remove_workspace(run_id)
     output = decode(process.take_unread(4096)).strip()
     problem = "" if output == "finished" else output.removesuffix("finished").strip() or "a command did not run"

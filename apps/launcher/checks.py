@@ -20,6 +20,16 @@ AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later. Allow the
   echo 'abi <abi/4.0>, profile sandgate-bwrap {program} flags=(unconfined) {{ userns, }}' \\
     | sudo tee /etc/apparmor.d/sandgate-bwrap
   sudo apparmor_parser -r /etc/apparmor.d/sandgate-bwrap"""
+HOST_APPARMOR_FIX = """\
+AppArmor on the container's host restricts user namespaces, as on Ubuntu 24.04 and later. On the host, run:
+  echo 'abi <abi/4.0>, profile sandgate-worker flags=(unconfined) { userns, }' \\
+    | sudo tee /etc/apparmor.d/sandgate-worker
+  sudo apparmor_parser -r /etc/apparmor.d/sandgate-worker
+Then put SANDGATE_APPARMOR_PROFILE=sandgate-worker in .env, and run `docker compose up` again."""
+NEWER_BUBBLEWRAP_FIX = """\
+Install bubblewrap 0.11 or later, and start Sandgate again. Debian 12 has it among its security updates.
+On Ubuntu 24.04, put micromamba on PATH and run `make setup`, or name a build of your own in SANDGATE_BWRAP."""
+OVERLAY_FIX = "Use Linux 5.11 or later, with the data folder on a local file system such as ext4, XFS or Btrfs."
 CGROUP_FIX = "Start it in a cgroup of its own: systemd-run --user --scope -p Delegate=yes sandgate up"
 CONTAINER_FIX = "A container needs --security-opt for seccomp, systempaths and apparmor, each set to unconfined."
 AGENT_TOOLS = (
@@ -29,7 +39,6 @@ AGENT_TOOLS = (
 )
 # A kernel setting, the value that blocks sandboxes, and its fix
 BLOCKING_SETTINGS = (
-    ("kernel/apparmor_restrict_unprivileged_userns", "1", APPARMOR_FIX),
     ("kernel/unprivileged_userns_clone", "0", "Run: sudo sysctl kernel.unprivileged_userns_clone=1"),
     ("user/max_user_namespaces", "0", "Run: sudo sysctl user.max_user_namespaces=15000"),
 )
@@ -54,7 +63,7 @@ def all_checks() -> Iterator[Check]:
     is_up = settings.DATA.is_served()
     yield from _postgres_checks(is_up)
     yield _redis_check(is_up)
-    yield sandbox_check()
+    yield from sandbox_checks()
     yield _disk_check()
     for name, package, use in AGENT_TOOLS:
         if shutil.which(name, path="/usr/local/bin:/usr/bin") is None:
@@ -62,7 +71,23 @@ def all_checks() -> Iterator[Check]:
     yield _model_check()
 
 
-def sandbox_check() -> Check:
+def sandbox_checks() -> Iterator[Check]:
+    sandbox = _sandbox_check()
+    yield sandbox
+    if sandbox.passed:
+        yield _rehearsal_check()
+
+
+def _rehearsal_check() -> Check:
+    lost = "reviewers will decide without seeing what a command would do"
+    if not programs.bubblewrap_with_overlays():
+        return Check("rehearsal", True, f"this bubblewrap has no overlays, so {lost}", NEWER_BUBBLEWRAP_FIX)
+    if problem := try_sandbox(as_rehearsal=True).problem:
+        return Check("rehearsal", True, f"none can be made here, so {lost}: {problem}", OVERLAY_FIX)
+    return Check("rehearsal", True, "a command ran on a throwaway copy, and left the real files alone")
+
+
+def _sandbox_check() -> Check:
     program = programs.bubblewrap()
     if program is None:
         fix = f"{embedded.SET_UP}. It needs the options {' and '.join(programs.BUBBLEWRAP_FLAGS)}."
@@ -81,11 +106,18 @@ def sandbox_check() -> Check:
 
 
 def sandbox_fix(program: str, kernel_settings: Path = Path("/proc/sys")) -> str:
+    if _setting(kernel_settings / "kernel/apparmor_restrict_unprivileged_userns") == "1":
+        if programs.is_in_container():
+            return HOST_APPARMOR_FIX
+        return APPARMOR_FIX.format(program=os.path.realpath(program))
     for name, blocking, fix in BLOCKING_SETTINGS:
-        setting = kernel_settings / name
-        if setting.exists() and setting.read_text().strip() == blocking:
-            return fix.format(program=os.path.realpath(program))
+        if _setting(kernel_settings / name) == blocking:
+            return fix
     return f"The kernel must allow unprivileged user namespaces and seccomp. {CONTAINER_FIX}"
+
+
+def _setting(path: Path) -> str:
+    return path.read_text().strip() if os.access(path, os.R_OK) else ""
 
 
 def _postgres_checks(is_up: bool) -> Iterator[Check]:

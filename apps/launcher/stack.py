@@ -16,7 +16,7 @@ from django.utils import timezone
 from apps.execution.host import local_host
 from apps.execution.models import answering_hosts
 from apps.launcher import embedded, front_door, schema
-from apps.launcher.checks import sandbox_check
+from apps.launcher.checks import sandbox_checks
 from apps.launcher.children import Child, stop_together
 from apps.operations.readiness import redis_answers
 from sandgate_sandbox import cgroups
@@ -67,7 +67,7 @@ class Stack:
         self._apps = _application_children(listener)
         for child in self._apps:
             child.start()
-        sandbox = sandbox_check()
+        sandbox, *others = sandbox_checks()
         self._wait("the worker", lambda: _worker_problem(started))
         self._wait("the web server", self._web_problem)
         self._say(f"Sandgate is running at {settings.PUBLIC_URL}")
@@ -75,6 +75,9 @@ class Stack:
         self._say(front_door.sign_in_advice())
         if not sandbox.passed:
             self._say(f"No command will run until this is fixed.\n{sandbox}")
+        for check in others:
+            if check.fix:
+                self._say(str(check))
         connection.close()
 
     def _start_stores(self) -> None:

@@ -9,7 +9,9 @@ from typing import Any
 
 import openai
 
+from apps.core.addresses import LOOPBACK
 from apps.core.loops import LoopThread
+from apps.core.programs import is_in_container
 from apps.core.text import shorten, well_formed_json
 from apps.llm.chat import ChatExchange
 from apps.llm.conversation import Delta, ModelError, Reply, Request, UserMessage, Watcher
@@ -165,7 +167,10 @@ def _as_model_error(error: openai.APIError) -> ModelError:
     if isinstance(error, openai.APITimeoutError):
         return ModelError("request_timeout", "did not answer in time", retryable=True)
     if isinstance(error, openai.APIConnectionError):
-        return ModelError("connection_failed", f"can't be reached: {_root_cause(error)}", retryable=True)
+        cause = _root_cause(error)
+        if error.request.url.host in LOOPBACK and is_in_container():
+            cause += ". In a container this address is the container itself, and the host is host.docker.internal"
+        return ModelError("connection_failed", f"can't be reached: {cause}", retryable=True)
     detail = well_formed_json(str(error.body.get("message")) if isinstance(error.body, dict) else error.message)
     if error.code == "context_length_exceeded":
         return ModelError("context_length_exceeded", f"refused the request: {detail}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from django.conf import settings
 
+from apps.core.programs import bubblewrap_with_overlays
 from apps.sandboxes.bubblewrap_sandbox import BubblewrapSandbox, bubblewrap_program, cgroup_of
 from apps.sandboxes.folder_backend import FolderBackend, as_sandbox_error
 from apps.sandboxes.programs import reachable
@@ -21,6 +22,8 @@ from sandgate_sandbox.untrusted_files import opened
 class BubblewrapBackend(FolderBackend):
     def offer(self) -> str:
         bubblewrap_program()
+        if not bubblewrap_with_overlays():
+            return f"{BubblewrapSandbox.isolation}, but without rehearsals, which need bubblewrap 0.11"
         return BubblewrapSandbox.isolation
 
     def start(self, spec: SandboxSpec) -> Sandbox:

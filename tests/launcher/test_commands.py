@@ -8,6 +8,7 @@ import httpx2
 import psycopg
 import pytest
 
+from apps.core import programs
 from apps.launcher.checks import sandbox_fix
 from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually, processes_with, scratch_folder
@@ -51,6 +52,7 @@ def test_commands_say_when_nothing_is_running_the_port_is_taken_or_a_setting_is_
 def test_doctor_passes_on_a_working_installation(server):
     report = server.cli("doctor")
     assert all(f"{name}: " in report for name in ("postgres", "redis", "worker")) and "a real sandbox ran" in report
+    assert "ok    rehearsal: a command ran on a throwaway copy" in report
     assert not list((server.data / "runs").glob("trial_*"))
 
 
@@ -62,12 +64,16 @@ def test_doctor_works_before_the_first_start_and_tries_the_model():
     assert "can't be reached" in result.stdout and result.stderr.strip().endswith("These need fixing: model.")
 
 
-def test_doctor_names_the_apparmor_fix_when_that_limit_is_on(tmp_path):
+@pytest.mark.parametrize(
+    ("is_in_container", "profile"), [(False, "profile sandgate-bwrap /opt/bwrap"), (True, "profile sandgate-worker")]
+)
+def test_doctor_names_the_apparmor_fix_when_that_limit_is_on(tmp_path, monkeypatch, is_in_container, profile):
+    monkeypatch.setattr(programs, "is_in_container", lambda: is_in_container)
     setting = tmp_path / "kernel/apparmor_restrict_unprivileged_userns"
     setting.parent.mkdir()
     for value in "01":
         setting.write_text(f"{value}\n")
-        assert ("profile sandgate-bwrap /opt/bwrap" in sandbox_fix("/opt/bwrap", tmp_path)) == (value == "1")
+        assert (profile in sandbox_fix("/opt/bwrap", tmp_path)) == (value == "1")
 
 
 def test_with_a_broken_sandbox_nothing_runs_and_everything_says_why():
