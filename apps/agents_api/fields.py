@@ -44,7 +44,7 @@ BY_TYPE = Discriminator(
 Unsupported = Annotated[Any, unsupported()]
 Metadata = Annotated[
     dict[Annotated[str, StringConstraints(min_length=1, max_length=64)], Annotated[str, Field(max_length=512)]],
-    Field(max_length=16),
+    Field(max_length=16, fail_fast=True),
 ]
 
 

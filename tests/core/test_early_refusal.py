@@ -13,7 +13,7 @@ from tests.support.memory import Peak
 from tests.support.oversized import BODIES
 
 FEW_TIMES = 6
-ANY_BODY_MB = 40  # parsing as many entries as are allowed, and what a process needs for its first such page
+ANY_BODY_MB = 70  # parsing and checking as many entries as are allowed, if each of them is wrong
 
 
 @pytest.mark.parametrize("name", BODIES)

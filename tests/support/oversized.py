@@ -42,7 +42,7 @@ def wrong_metadata(_):
 
 
 def long_trace_value(_):
-    return Body("/api/v1/traces", json.dumps({"value": "éb " * 2 * MIB}).encode(), "200 characters")
+    return Body("/api/v1/traces", json.dumps({"value": "éb " * 3 * MIB}, ensure_ascii=False).encode(), "200 characters")
 
 
 def spaces_inside_a_value(_):
@@ -75,12 +75,12 @@ def large_upload(_):
 
 
 def many_zip_members(project):
-    """One small zip whose directory lists its member 400,000 times."""
+    """One small zip whose directory lists its member a million times."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr("a", b"")
     small = buffer.getvalue()
     start = small.index(b"PK\x01\x02")
-    directory = small[start : small.index(b"PK\x05\x06")] * 400_000
+    directory = small[start : small.index(b"PK\x05\x06")] * 1_000_000
     end = struct.pack("<4s4H2LH", b"PK\x05\x06", 0, 0, 1, 1, len(directory), start, 0)
     fields = {"task": "true", "model": "playbook", "project": str(project)}
     return multipart("/runs/new/", fields, {"archive": ("a.zip", small[:start] + directory + end)}, "100,000 members")
