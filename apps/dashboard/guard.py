@@ -16,6 +16,7 @@ from django_htmx.middleware import HtmxDetails
 from apps.accounts.access import Access, access_of
 from apps.core.errors import BadRequest, SandgateError
 from apps.dashboard.errors import error_page
+from apps.dashboard.submissions.replies import attach_messages
 
 View = Callable[..., HttpResponseBase]
 
@@ -37,9 +38,11 @@ def page(*methods: str) -> Callable[[View], View]:
                 return go_to(request, redirect_to_login(request.get_full_path() if "GET" in methods else "/").url)
             request.access = access_of(request.user)
             try:
-                return view(request, **arguments)
+                response = view(request, **arguments)
             except SandgateError as error:
                 return error_page(request, error)
+            attach_messages(request, response)
+            return response
 
         return guarded
 

@@ -11,6 +11,7 @@ from django.utils.safestring import SafeString, mark_safe
 
 from apps.backends.catalog import KINDS, Kind
 from apps.core.text import is_hidden
+from apps.dashboard.submissions.new_secrets import NewSecret, secret_to_show
 from apps.policy.actions import Action
 
 register = template.Library()
@@ -61,6 +62,11 @@ PATCH_LINES = {"+": "added", "-": "removed", "*": "file", "@": "hunk"}
 @register.simple_tag
 def single_sign_on_name() -> str:
     return settings.OIDC_NAME if settings.OIDC_ISSUER else ""
+
+
+@register.simple_tag(takes_context=True)
+def new_secret(context: template.RequestContext) -> NewSecret | None:
+    return secret_to_show(context.request)
 
 
 @register.simple_tag

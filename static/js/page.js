@@ -1,10 +1,10 @@
 // What every page does: the pending count, times, dialogs and small form behaviours.
 
+import "./forms.js";
+import "./htmx_forms.js";
 import { notify } from "./notify.js";
 import { keepOpen } from "./socket.js";
 import { showTimes } from "./times.js";
-
-const UPLOAD_LIMITS = { uploads: 10, archive: 50 };
 
 function showPending(count) {
   const badge = document.getElementById("pending-count");
@@ -25,12 +25,6 @@ function showAlerts(count) {
     notify(count === 1 ? "An alert needs an operator." : `${count} alerts need an operator.`, "/operations/");
   }
   Object.assign(badge, { textContent: count, hidden: !count });
-}
-
-function toast(text) {
-  const message = Object.assign(document.createElement("p"), { className: "callout tone-bad toast", textContent: text });
-  document.getElementById("toasts").replaceChildren(message);
-  setTimeout(() => message.remove(), 8000);
 }
 
 function showChosenTemplate() {
@@ -78,36 +72,9 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-document.addEventListener("submit", (event) => {
-  const form = event.target;
-  for (const [name, mebibytes] of Object.entries(UPLOAD_LIMITS)) {
-    const bytes = [...(form.elements[name]?.files ?? [])].reduce((sum, file) => sum + file.size, 0);
-    if (bytes > mebibytes * 2 ** 20) {
-      event.preventDefault();
-      toast(`These files are over the limit of ${mebibytes} MiB in all.`);
-    }
-  }
-  if (event.defaultPrevented) return;
-  document.body.dataset.leaving = "yes";
-  if (form.dataset.busy && !event.submitter.name) {
-    Object.assign(event.submitter, { textContent: form.dataset.busy, disabled: true });
-  }
-});
-
-document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
-  if (!(target instanceof HTMLFormElement) || !("reset" in target.dataset)) return;
-  if (detail.xhr.status === 204) target.reset();
-  target.closest("dialog")?.close();
-});
-
-for (const failure of ["htmx:sendError", "htmx:responseError"]) {
-  document.addEventListener(failure, ({ detail }) => {
-    if (detail.requestConfig.verb === "post") toast("Sandgate didn't confirm that. Check the page, then try again.");
-  });
-}
-
 document.addEventListener("htmx:afterSwap", () => showTimes());
 document.addEventListener("change", showChosenTemplate);
+document.addEventListener("sandgate:replaced", showChosenTemplate);
 showChosenTemplate();
 showTimes();
 setInterval(showTimes, 15000);

@@ -1,0 +1,73 @@
+// Gives the forms and buttons that htmx posts what forms.js gives the plain ones.
+
+import { forgetId, headersFor, showRefusal, takeNewToken } from "./submission.js";
+import { clearToasts, keepToastsOff, showToast } from "./toasts.js";
+import { prepareReset } from "./typed.js";
+
+const busy = new WeakSet();
+const retried = new WeakSet();
+
+// Anything else that posts is a look-up, such as trying a command against the policy.
+function isSubmission({ verb, elt }) {
+  return verb === "post" && elt.matches("form, button");
+}
+
+function replyOf(xhr) {
+  return { status: xhr.status, text: xhr.responseText, header: (name) => xhr.getResponseHeader(name) };
+}
+
+// A view can also answer a refusal with a part of the page, which htmx swaps in.
+function isToastRefusal(reply) {
+  if (reply.status === 0 || reply.status >= 500 || reply.status === 401) return true;
+  return reply.status >= 400 && (reply.text.includes("data-refusal") || reply.header("Content-Type")?.includes("json"));
+}
+
+function showSuccess(reply) {
+  const messages = JSON.parse(reply.header("Sandgate-Messages") ?? "[]");
+  for (const { level, text } of messages) showToast(level, text);
+  if (!messages.length && reply.header("Sandgate-Repeat")) showToast("success", "That was done already, and not again.");
+}
+
+function finish({ elt, path, triggeringEvent }, reply, reset) {
+  if (reply.header("HX-Redirect")) return addEventListener("pageshow", () => busy.delete(elt), { once: true });
+  busy.delete(elt);
+  const wasRetry = retried.delete(elt);
+  if (takeNewToken(reply) && !wasRetry && elt.isConnected) {
+    retried.add(elt);
+    if (elt.matches("form")) elt.requestSubmit(triggeringEvent?.submitter);
+    else elt.click();
+  } else if (isToastRefusal(reply)) {
+    showRefusal(reply);
+  } else if (reply.status < 400) {
+    forgetId(path);
+    reset?.();
+    if (reset) elt.closest("dialog")?.close();
+    clearToasts();
+    showSuccess(reply);
+  }
+}
+
+// htmx would queue a second press, and send it after the first.
+document.addEventListener("htmx:confirm", (event) => busy.has(event.detail.elt) && event.preventDefault());
+
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  if (detail.verb !== "post") return;
+  const headers = headersFor(detail.path);
+  detail.formData.delete("csrfmiddlewaretoken"); // it goes in a header, which can be renewed
+  Object.assign(detail.headers, isSubmission(detail) ? headers : { "X-CSRFToken": headers["X-CSRFToken"] });
+});
+
+document.addEventListener("htmx:beforeSend", ({ detail: { requestConfig, xhr } }) => {
+  if (!isSubmission(requestConfig)) return;
+  const { elt } = requestConfig;
+  const reset = "reset" in elt.dataset ? prepareReset(elt) : null;
+  busy.add(elt);
+  keepToastsOff(elt);
+  clearToasts();
+  // On the request and not the element, which a live update may have removed by then.
+  xhr.addEventListener("loadend", () => finish(requestConfig, replyOf(xhr), reset));
+});
+
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (isSubmission(detail.requestConfig) && isToastRefusal(replyOf(detail.xhr))) detail.shouldSwap = false;
+});
