@@ -126,6 +126,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "apps.dashboard.submissions.middleware.handle_submissions",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "apps.core.form_limits.FormTextLimit",
@@ -263,7 +264,7 @@ try:
 except ValueError as error:
     raise ImproperlyConfigured(f"SANDGATE_PREVIEW_URL {error}.") from None
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
-CSRF_FAILURE_VIEW = "apps.dashboard.errors.csrf_failure"
+CSRF_FAILURE_VIEW = "apps.dashboard.submissions.replies.csrf_failure"
 CSRF_COOKIE_HTTPONLY = True
 CSRF_COOKIE_SECURE = SESSION_COOKIE_SECURE = _public.scheme == "https"
 SILENCED_SYSTEM_CHECKS = []

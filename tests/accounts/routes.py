@@ -193,6 +193,7 @@ ROUTES = {
     **{f"{method} projects/<slug>/compare/": STARTS_RUNS - {"outsider"} for method in ("GET", "POST")},
     "GET comparisons/<comparison>/": SEES_RUN,
     **dict.fromkeys(("POST runs/<run>/executor/", "POST api/v1/runs/<run>/executor/credential"), OWNER),
+    "GET runs/<run>/executor/": OWNER,
     "DELETE api/v1/runs/<run>/executor/credential": OWNER | OPERATES,
     f"DELETE {SESSION}/artifacts/<artifact>": DELETES,
     f"DELETE {SESSION}": DELETES,

@@ -26,7 +26,8 @@ def signed_out(cast):
 
 
 def shown_secret(reply):
-    return html.unescape(re.search(r'id="secret">([^<]+)', reply.text)[1])
+    page = httpx2.get(reply.next_request.url, headers={"Cookie": reply.request.headers["Cookie"]})
+    return html.unescape(re.search(r'id="secret">([^<]+)', page.text)[1])
 
 
 def manage(cast, person, **data):

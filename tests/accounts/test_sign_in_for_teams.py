@@ -79,9 +79,10 @@ def test_a_project_can_require_a_second_factor_which_no_way_in_skips(cast, serve
         page.get_by_label("New password").fill("another horse battery")
         page.get_by_role("button", name="Set password and sign in").click()
         for typed in ("000000", code):
-            assert page.request.get(f"{cast.url}/runs/", max_redirects=0).status == 302
             page.get_by_label("Code").fill(typed)
+            assert page.request.get(f"{cast.url}/runs/", max_redirects=0).status == 302
             page.get_by_role("button", name="Sign in").click()
+            expect(page.locator("form[aria-busy]")).to_have_count(0)
         expect(page.get_by_role("heading", name="Runs", exact=True)).to_be_visible()
 
     server.cli("reset_second_factor", reviewer.name)

@@ -20,6 +20,7 @@ def test_an_admin_waives_a_control_and_a_member_compares_environments(cast, visi
 
     page = visit(cast.owner, f"/projects/{cast.project}/compare/")
     page.get_by_label("Task").fill("shred x\nfalse\nfalse\ngrep -q /opt/env /proc/mounts && touch made")
+    page.get_by_label("Model", exact=True).fill("playbook")
     for name in ("Bubblewrap", "Executor with Codex's sandbox"):
         page.get_by_label(name).check()
     page.get_by_label("It succeeded if").fill("test -e made")
@@ -27,6 +28,7 @@ def test_an_admin_waives_a_control_and_a_member_compares_environments(cast, visi
     run_page = visit(cast.owner, page.get_by_role("link", name="Codex's sandbox").get_attribute("href"))
     expect(run_page.locator("#run-facts")).to_contain_text("Our laptops are Macs")
     run_page.locator("#connect-executor").click()
+    expect(run_page.locator("#secret")).to_be_visible()
     executor = Executor(
         RunHandle(cast.owner, run_page.url.split("/")[-3]),
         "--sandbox",

@@ -28,6 +28,7 @@ MODELS_WITHOUT_CONTENT = [
     "compliance.DeletionRequest",
     "compliance.Erasure",
     "compliance.OutsideCopy",
+    "dashboard.FormRecord",
     "environments.FolderRoot",
     "execution.Host",
     "llm.ProjectEndpoint",

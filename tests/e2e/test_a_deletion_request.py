@@ -118,6 +118,7 @@ def test_a_marker_is_traced_erased_and_then_nowhere(cast, server, model, upstrea
         assert cast.officer.post(f"/deletion-requests/{request_id}/close").status_code == 409
         page.get_by_label("What was done").first.fill("Confirmed in writing")
         page.get_by_role("button", name="Sign off").first.click()
+    expect(page.locator("#obstacle")).to_have_count(0)
     page.get_by_role("button", name="Close request").click()
     expect(page.get_by_text("The request is closed")).to_be_visible()
     assert marker not in page.content().lower() and not (server.data / "keys" / trace_url.split("/")[-2]).exists()

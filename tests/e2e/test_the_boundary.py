@@ -12,6 +12,7 @@ def test_a_held_request_is_approved_in_the_browser_and_only_the_host_sees_the_se
     admin = visit(cast.admin, f"/projects/{cast.project}/vaults/")
     admin.get_by_label("Name").fill("Deployment")
     admin.get_by_role("button", name="Create vault").click()
+    expect(admin.get_by_role("heading", name="New credential")).to_be_visible()
     for label, text in {
         "Name": "Deploy token",
         "Variable": "TOKEN",

@@ -6,10 +6,11 @@ from django.shortcuts import redirect, render
 from apps.accounts import members
 from apps.accounts.access import may_manage_account
 from apps.accounts.links import issue_link
-from apps.accounts.models import Membership, Project, Role
+from apps.accounts.models import Membership, Project, Role, User
 from apps.core.errors import BadRequest, Forbidden, NotFound
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.submissions.new_secrets import redirect_with_secret
 
 ROLES = [
     (Role.MEMBER, "member: starts runs and sees their own"),
@@ -39,18 +40,15 @@ class AddForm(RolesForm):
 def people(request: PageRequest, slug: str) -> HttpResponse:
     project = request.access.project(slug, Role.ADMIN)
     roles = request.GET.getlist("role") or [Role.MEMBER]
-    form, invitation = AddForm(request.POST or None, initial={"roles": roles}), None
+    form = AddForm(request.POST or None, initial={"roles": roles})
     if form.is_valid():
         with form.showing_errors():
-            invitation = _add(request, project, form)
-            if invitation is None:
-                return redirect("people", slug)
-            form = AddForm()
+            invited = _add(request, project, form)
+            return _show_new_link(request, invited) if invited else redirect("people", slug)
     context = {
         "project": project,
         "memberships": project.memberships.select_related("user").order_by("user__is_service", "user__username"),
         "form": form,
-        "invitation": invitation,
     }
     return render(request, "projects/people.html", context, status=form.status)
 
@@ -61,14 +59,14 @@ def member(request: PageRequest, slug: str, user_id: str) -> HttpResponse:
     membership = project.memberships.select_related("user").filter(user_id=user_id).first()
     if membership is None:
         raise NotFound("This project has no such member.")
-    action, invitation = request.POST.get("action"), None
+    action = request.POST.get("action")
     manages_account = may_manage_account(request.access, membership.user)
     if action in ("link", "deactivate", "reactivate") and not manages_account:
         raise Forbidden("This account is also in a project where you are not an admin.")
     form = RolesForm(request.POST if action == "roles" else None, initial={"roles": membership.roles})
     if action == "link":
-        invitation = (membership.user, issue_link(user=membership.user, issuer=request.access.user))
-    elif action and not form.errors:
+        return _show_new_link(request, membership.user)
+    if action and not form.errors:
         _change(request, membership, action, form)
         is_still_admin = membership.user != request.access.user or (
             action == "roles" and Role.ADMIN in form.cleaned_data["roles"]
@@ -79,12 +77,12 @@ def member(request: PageRequest, slug: str, user_id: str) -> HttpResponse:
         "member": membership.user,
         "form": form,
         "manages_account": manages_account,
-        "invitation": invitation,
     }
     return render(request, "projects/member.html", context, status=form.status)
 
 
-def _add(request: PageRequest, project: Project, form: AddForm) -> tuple[object, str] | None:
+def _add(request: PageRequest, project: Project, form: AddForm) -> User | None:
+    """Return the account if it needs a link to sign in."""
     given, actor = form.cleaned_data, request.access.user
     is_service = given["kind"] == "service"
     user = members.find_user(given["name"])
@@ -98,7 +96,13 @@ def _add(request: PageRequest, project: Project, form: AddForm) -> tuple[object,
     if is_service:
         messages.success(request, f"Added {user.username}. Make its token on the Tokens page.")
         return None
-    return user, issue_link(user=user, issuer=actor)
+    return user
+
+
+def _show_new_link(request: PageRequest, user: User) -> HttpResponse:
+    link = issue_link(user=user, issuer=request.access.user)
+    intro = f"Give this link to {user.username}. It sets their password, and works once within 3 days."
+    return redirect_with_secret(request, request.path, intro=intro, secret=link)
 
 
 def _change(request: PageRequest, membership: Membership, action: str, form: RolesForm) -> None:

@@ -11,6 +11,7 @@ from apps.accounts.tokens import issue_token, revoke_token
 from apps.core.errors import NotFound
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.submissions.new_secrets import redirect_with_secret
 
 
 class TokenForm(Form):
@@ -26,7 +27,7 @@ class TokenForm(Form):
 
 @page("GET", "POST")
 def tokens(request: PageRequest) -> HttpResponse:
-    access, secret = request.access, None
+    access = request.access
     # Never another person: a token would let an admin decide in their name.
     mine = Q(user=access.user) | Q(user__is_service=True, project_id__in=access.project_ids(Role.ADMIN))
     memberships = Membership.objects.filter(mine, user__is_active=True).select_related("user", "project")
@@ -39,7 +40,9 @@ def tokens(request: PageRequest) -> HttpResponse:
         secret = issue_token(
             user=holder.user, project=holder.project, label=given["label"], days=given["days"], actor=access.user
         )
-    context = {"form": form, "secret": secret, "tokens": _managed(access).order_by("-id"), "url": settings.PUBLIC_URL}
+        usage = f"For the openai package, set OPENAI_API_KEY to it, and OPENAI_BASE_URL to {settings.PUBLIC_URL}/v1."
+        return redirect_with_secret(request, request.path, intro="Copy this token now.", secret=secret, usage=usage)
+    context = {"form": form, "tokens": _managed(access).order_by("-id")}
     return render(request, "projects/tokens.html", context, status=form.status)
 
 
