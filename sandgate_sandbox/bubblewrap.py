@@ -104,7 +104,7 @@ def launch(
                 os.pwrite(file.fileno(), content, 0)
                 return hand_over(os.dup(file.fileno()))
 
-        info_fd, info_writer = os.pipe()
+        info_fd, info_writer = _unbreakable_pipe()
         ours_until_started.callback(os.close, info_fd)
         arguments = [*ISOLATION.split(), "--info-fd", hand_over(info_writer)]
         arguments += ["--seccomp", data(seccomp.program(platform.machine()))]
@@ -134,6 +134,21 @@ def launch(
         )
         ours_until_started.pop_all()
     return Launched(process, channel, handout, info_fd)
+
+
+def _unbreakable_pipe() -> tuple[int, int]:
+    """A pipe whose writing end is a reader too, so that a write succeeds even after we have died.
+
+    bubblewrap reports its child's id before it tells the child to go on. A broken pipe would kill it there, and leave
+    the child waiting for ever.
+    """
+    reader, writer = os.pipe()
+    try:
+        both = os.open(f"/proc/self/fd/{writer}", os.O_RDWR)
+    except OSError:  # not every kernel reopens a pipe, and `mount_tables.kill_orphans` finds such a child
+        return reader, writer
+    os.close(writer)
+    return reader, both
 
 
 def _becoming(user: User, devices: Sequence[str]) -> tuple[list[str], dict[str, Any]]:

@@ -13,8 +13,9 @@ from apps.control_api.schemas import Listing
 from apps.core.api import Body, refuse_other_filters
 from apps.core.errors import BadRequest
 from apps.execution.workspace.messages import ProcessEntry
-from apps.operations import alerts, fleet, processes, stops
+from apps.operations import alerts, fleet, halted_runs, processes, stops
 from apps.operations.models import Alert, Cause
+from apps.runs.halts import halts_of
 from apps.runs.selectors import get_run
 
 router = Router()
@@ -44,6 +45,25 @@ class StopsRequest(Body):
 
 class StopsOut(BaseModel):
     run_ids: list[str] = Field(description="Those that this stopped.")
+    unanswered_worker_ids: list[str] | None = Field(
+        None, description="For a project or everything: the workers that didn't say what they hold."
+    )
+
+
+class SwitchOut(BaseModel):
+    is_on: bool
+    run_ids: list[str] = Field(description="Those that it stopped the last time, and that nobody has resumed.")
+    is_nothing_left: bool = Field(description="It is on, each stop is confirmed, and each worker reports no process.")
+    unanswered_worker_ids: list[str] = Field(description="While it is on: the workers whose runs are unknown.")
+
+
+class ResumesRequest(Body):
+    run_ids: list[Name] = Field(max_length=1000)
+
+
+class ResumesOut(BaseModel):
+    run_ids: list[str] = Field(description="Those that this resumed.")
+    refused: dict[str, str] = Field(description="Why each of the others was not, by its id.")
 
 
 class DrainRequest(Body):
@@ -55,7 +75,7 @@ class WorkerOut(BaseModel):
     name: str
     version: str
     state: str = Field(description="serving, draining, lost or exited")
-    seen_at: datetime | None
+    seen_at: datetime | None = Field(description="When it last reported the four figures that follow.")
     slots: int
     busy_slots: int
     sandboxes: int
@@ -75,21 +95,42 @@ def acknowledge(request: TokenRequest, alert_id: str) -> AlertOut:
     return AlertOut.of(alerts.acknowledge(access=request.auth, alert_id=alert_id))
 
 
-@router.post("/stops", response=StopsOut)
+@router.post("/stops", response=StopsOut, exclude_none=True)
 def stop_many(request: TokenRequest, body: StopsRequest) -> StopsOut:
     access, reason = request.auth, body.reason
     if (body.run_ids is not None) + (body.project is not None) + body.everything != 1:
         raise BadRequest("Give exactly one of 'run_ids', 'project' and 'everything'.")
-    if body.everything:
-        return StopsOut(run_ids=stops.stop_everything(access=access, reason=reason))
+    if body.run_ids is not None:
+        return StopsOut(run_ids=stops.stop_selection(access=access, run_ids=body.run_ids, reason=reason).run_ids)
     if body.project is not None:
-        return StopsOut(run_ids=stops.stop_project(access=access, slug=body.project, reason=reason))
-    return StopsOut(run_ids=stops.stop_selection(access=access, run_ids=body.run_ids or [], reason=reason))
+        stopped = stops.stop_project(access=access, slug=body.project, reason=reason)
+    else:
+        stopped = stops.stop_everything(access=access, reason=reason)
+    return StopsOut(run_ids=stopped.run_ids, unanswered_worker_ids=[host.id for host in stopped.silent_workers])
+
+
+@router.get("/stops/everything", response=SwitchOut)
+def get_switch(request: TokenRequest) -> SwitchOut:
+    project_ids = alerts.operated_projects(request.auth)
+    status = halted_runs.switch_status(list(halts_of(*project_ids)), project_ids)
+    return SwitchOut(
+        is_on=status is not None,
+        run_ids=list(halted_runs.latest_halted(request.auth).values_list("id", flat=True)),
+        is_nothing_left=status is not None and status.is_nothing_left,
+        unanswered_worker_ids=[host.id for host in status.silent_workers] if status else [],
+    )
 
 
 @router.delete("/stops/everything", response={204: None})
 def lift(request: TokenRequest) -> None:
     stops.lift_switch(access=request.auth)
+
+
+@router.post("/resumes", response=ResumesOut)
+def resume_many(request: TokenRequest, body: ResumesRequest) -> ResumesOut:
+    alerts.operated_projects(request.auth)
+    resumed = halted_runs.resume_selection(access=request.auth, run_ids=body.run_ids)
+    return ResumesOut(run_ids=resumed.run_ids, refused=resumed.refused)
 
 
 @router.get("/runs/{run_id}/processes", response=Listing[ProcessEntry])

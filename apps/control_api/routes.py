@@ -22,7 +22,8 @@ from apps.control_api.schemas import ConnectionOut, Listing, RunOut, StopRequest
 from apps.core.api import make_api, refuse_other_filters
 from apps.egress.models import Connection
 from apps.execution.expiry import keep_alive
-from apps.execution.stopping import pause_run, request_stop, resume_run
+from apps.execution.pausing import pause_run
+from apps.execution.stopping import request_stop, resume_run
 from apps.harness.inputs import retry_turn
 from apps.operations.alerts import with_stuck_reason
 from apps.runs.models import RunState

@@ -9,7 +9,7 @@ from apps.core.api import Body
 from apps.egress.models import Cause, Connection, Details, Outcome
 from apps.operations.alerts import stuck_reason
 from apps.runs.content import Stop
-from apps.runs.models import CallStatus, Harness, Run, RunState, ToolCall
+from apps.runs.models import CallStatus, Harness, PausedProcesses, Run, RunState, ToolCall
 
 T = TypeVar("T")
 
@@ -34,7 +34,9 @@ class RunOut(BaseModel):
     stop: Stop | None
     policy_version: int | None = Field(description="The latest that judged it.")
     stuck_reason: str | None
-    is_frozen: bool = Field(description="Whether its worker has confirmed the pause.")
+    is_frozen: bool = Field(description="Whether its worker has confirmed the pause, and still holds what it froze.")
+    paused_processes: PausedProcesses | None = Field(description="Null unless a pause is confirmed.")
+    pause_cause: str | None = Field(description="Set if Sandgate itself paused it.")
     worker_id: str | None
     environment_state: str
     persistence: str | None
@@ -57,7 +59,9 @@ class RunOut(BaseModel):
             stop=run.stop,
             policy_version=run.policy_version,
             stuck_reason=stuck_reason(run),
-            is_frozen=run.is_frozen,
+            is_frozen=run.is_frozen and run.paused_processes in (PausedProcesses.FROZEN, PausedProcesses.NONE),
+            paused_processes=PausedProcesses(run.paused_processes) if run.is_frozen else None,
+            pause_cause=run.pause_cause or None,
             worker_id=run.host_id or None,
             environment_state=run.environment_state,
             persistence=run.persistence if run.has_sandbox else None,

@@ -11,6 +11,7 @@ from apps.accounts.models import Role
 from apps.approvals.selectors import count_awaiting
 from apps.dashboard.audiences import ACCESS_ENDED, Audience, Outcome, Viewer
 from apps.dashboard.steps import run_context, shown_items, steps_for
+from apps.dashboard.stop_banner import stop_banner_for
 from apps.operations.alerts import count_unacknowledged
 from apps.runs.models import Event, Run
 from apps.runs.selectors import find_run, may_see
@@ -25,7 +26,7 @@ class CountsViewer(Viewer):
 
 
 class ProjectsAudience(Audience):
-    """Tells a page the counts of requests and alerts, and that its list may have changed."""
+    """Sends a page its counts and the banner of Stop everything, and says that its list may have changed."""
 
     pause_seconds = 0.3
 
@@ -41,9 +42,11 @@ class ProjectsAudience(Audience):
 
 
 def _counts(access: Access) -> str:
-    counts = {"pending": count_awaiting(access)}
+    counts: dict[str, int | str] = {"pending": count_awaiting(access)}
     if access.project_ids(Role.OPERATOR):
         counts["alerts"] = count_unacknowledged(access)
+    if banner := stop_banner_for(access):
+        counts["stop_banner"] = render_to_string("operations/stop_banner.html", {"banner": banner})
     return json.dumps(counts)
 
 

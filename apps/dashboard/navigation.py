@@ -5,8 +5,8 @@ from django.http import HttpRequest
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.approvals.selectors import count_awaiting
+from apps.dashboard.stop_banner import stop_banner_for
 from apps.operations.alerts import count_unacknowledged
-from apps.runs.halts import halt_of
 from apps.runs.selectors import OVERSEERS
 
 
@@ -21,7 +21,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
             "pending": count_awaiting(access),
             "alerts": count_unacknowledged(access),
             "operated": access.project_ids(Role.OPERATOR),
-            "halt": halt_of(*access.project_ids()),
+            "stop_banner": stop_banner_for(access),
             "starts_runs": bool(access.project_ids(Role.MEMBER)),
             "audited": access.project_ids(Role.COMPLIANCE),
             "oversees": bool(access.project_ids(*OVERSEERS)),

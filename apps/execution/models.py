@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
@@ -32,6 +33,10 @@ class Host(models.Model):
     sandboxes = models.PositiveIntegerField(default=0)
     free_bytes = models.BigIntegerField(default=0)
     is_low_on_disk = models.BooleanField(default=False)
+    # The runs that have a sandbox or a process there. `apps.execution.census` keeps these three.
+    live_run_ids = ArrayField(models.CharField(max_length=40), default=list)
+    census_asked = models.BigIntegerField(default=0)
+    census_answered = models.BigIntegerField(default=0)
 
     objects = HostManager()
 

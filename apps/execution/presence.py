@@ -19,7 +19,9 @@ from apps.execution.host import LocalHost
 from apps.execution.keeper import save_files, unsaved_runs
 from apps.execution.models import SILENCE_LIMIT, Host
 from apps.execution.watch import requeue_abandoned
+from apps.sandboxes.run_folder import worker_tag
 from apps.sandboxes.tether import tether
+from sandgate_sandbox import mount_tables
 
 logger = logging.getLogger(__name__)
 CHECK_IN_SECONDS = min(1, settings.LEASE_SECONDS / 8)
@@ -35,6 +37,7 @@ class Presence:
         self._thread = threading.Thread(target=self._keep_in_touch, name="presence", daemon=True)
 
     def start(self) -> None:
+        Host.objects.filter(id=self._host.id).update(live_run_ids=[])  # its predecessor's
         self._check_in()
         connection.close()
         self._thread.start()
@@ -44,6 +47,7 @@ class Presence:
         host, left = self._host, 0
         for sandboxes in host.runs:
             left += host.halt(sandboxes.run_id)
+        mount_tables.kill_orphans(worker_tag())
         with surviving("saving workspaces"):
             requeue_abandoned(host)
             for run_id in unsaved_runs(host).values_list("id", flat=True):

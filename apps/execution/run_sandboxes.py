@@ -49,7 +49,7 @@ class RunSandboxes:
         self.changed = threading.Condition()
         self.processes: dict[int, Process] = {}  # by the session id that the model uses
         self.used_at = time.monotonic()
-        self.checked_at: object = None  # the newest policy and credential that its sandbox was checked against
+        self.checked_at: object = None  # the policy and credentials that its sandbox was checked against
         self.limits_by = self.isolation = ""
         self.protected: list[str] | None = None
         self._lock = threading.RLock()
@@ -89,6 +89,11 @@ class RunSandboxes:
     @property
     def live(self) -> list[Sandbox]:
         return [sandbox for sandbox in (self._main, *self._siblings) if sandbox and sandbox.is_alive]
+
+    @property
+    def has_sandbox_alive(self) -> bool:
+        """Unlike `live`, this also counts a rehearsal's sandbox and a harness's."""
+        return bool(self.live) or any(each and each.is_alive for each in (self._rehearsal, self._harness))
 
     def is_running(self, call_id: str) -> bool:
         return any(each.call_id == call_id and not each.has_ended for each in list(self.processes.values()))
@@ -185,13 +190,13 @@ class RunSandboxes:
             self.thaw(holder)
             return ""
 
-    def pause(self) -> None:
+    def pause(self) -> int:
+        """Return how many processes are frozen."""
         with self._lock:
             self.is_paused = True
             if self._rehearsal:
                 self._rehearsal.close()
-            for sandbox in self.live:
-                sandbox.pause()
+            return sum(sandbox.pause() for sandbox in self.live)
 
     def unpause(self) -> None:
         if self.is_paused:

@@ -115,7 +115,8 @@ class _Setup:
                 self._backend.mark_placed(lease.run.id, lease.run.placement)
         else:
             steps = calls_of(lease.run.id).filter(item__kind=ItemKind.SETUP, item__position__gt=lease.run.setup_from)
-            earlier = list(steps.order_by("item__position"))
+            # A step that a stop cancelled before it started is taken anew.
+            earlier = list(steps.exclude(status=CallStatus.CANCELLED, started_at=None).order_by("item__position"))
             if earlier and self._was_cut_off(last := earlier[-1]) and last.action and last.action.name:
                 _start_over(lease)
                 return self.run()
@@ -198,12 +199,13 @@ class _Setup:
 
     def _was_cut_off(self, call: ToolCall) -> bool:
         is_lost = call.status == CallStatus.RUNNING and call.item.position not in self._lease.sandboxes.processes
-        return is_lost or call.status == CallStatus.INTERRUPTED
+        return is_lost or call.status in (CallStatus.INTERRUPTED, CallStatus.CANCELLED)
 
     def _go_on_without(self, step: Step, call: ToolCall) -> bool:
-        if not call.is_answered:
+        was_stopped = call.status == CallStatus.CANCELLED
+        if was_stopped or not call.is_answered:
             with self._lease.writing() as writer:
-                calls.refuse(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
+                calls.refuse(writer, call, CallStatus.INTERRUPTED, call.note if was_stopped else SANDBOX_ENDED)
                 writer.add_note(INTERRUPTED.format(label=step.label))
         return True
 

@@ -1,4 +1,4 @@
-"""Stopping, pausing and resuming a run. Each is a row's change, which the run's host carries out and confirms."""
+"""Stopping and resuming a run. Each is a row's change, which the run's host carries out and confirms."""
 
 import time
 
@@ -11,20 +11,19 @@ from apps.approvals.models import ApprovalStatus
 from apps.audit.log import SYSTEM, Actor
 from apps.backends.models import Executor
 from apps.core.errors import BadRequest, Conflict
-from apps.core.hints import announce_on_commit
 from apps.egress import credentials
 from apps.egress.ledger import close_leftovers
-from apps.execution.endings import abandon_drafts, abandon_work, end_turn, rest
+from apps.execution.endings import abandon_work, end_turn, rest
 from apps.execution.host import LocalHost
 from apps.execution.metering import record_handling
+from apps.execution.pausing import FOR_DISK, clear_pause, end_pause
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.runs import calls
 from apps.runs.content import Stop, StopCheck
-from apps.runs.folder_locks import claim_folders
 from apps.runs.halts import require_not_halted
-from apps.runs.models import HALTED_STATES, CallStatus, EnvironmentState, EventKind, Run, RunState, TurnStatus
-from apps.runs.selectors import calls_of, get_run
-from apps.runs.turns import requeue
+from apps.runs.models import CallStatus, EnvironmentState, EventKind, Run, RunState, TurnStatus
+from apps.runs.selectors import calls_of, get_run, is_owner
+from apps.runs.turns import activate
 from apps.runs.writer import RunWriter, writing
 
 STOPPED = "An operator stopped the run."
@@ -52,8 +51,11 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
         return False
     writer.proceed_without_audit()
     may_be_connected = run.state == RunState.RUNNING and run.agent.servers
-    run.stop = Stop(actor=actor.username, reason=reason, requested_at=timezone.now())
-    run.placeholder_epoch, run.trouble, run.is_frozen = run.placeholder_epoch + 1, "", False
+    is_in_setup = run.environment_state == EnvironmentState.PREPARING
+    run.stop = Stop(actor=actor.username, reason=reason, requested_at=timezone.now(), interrupted_setup=is_in_setup)
+    run.placeholder_epoch += 1
+    run.trouble = ""
+    clear_pause(run)
     writer.audit("run.stop_requested", actor=actor, reason=reason)
     abandon_work(writer, actor, STOPPED, background_too=True)
     writer.flush()
@@ -123,44 +125,38 @@ def close_unchecked(writer: RunWriter, actor: Actor, why: str = "worker was remo
         _finish_stop(writer, actor)
 
 
-def pause_run(*, access: Access, run_id: str) -> Run:
-    access.require(get_run(access, run_id).project_id, Role.OPERATOR)
-    with writing(run_id) as writer:
-        run = writer.run
-        if run.state in HALTED_STATES:
-            raise Conflict(f"This run is {run.state}, so there is nothing to pause.")
-        if run.state != RunState.PAUSED:
-            writer.proceed_without_audit()
-            writer.audit("run.paused", actor=access.user)
-            abandon_drafts(writer)
-            run.fence, run.due_at, run.is_frozen = run.fence + 1, None, not (run.has_sandbox and run.host_id)
-            writer.set_state(RunState.PAUSED)
-            record_handling(run)
-            if run.host_id:
-                announce_on_commit(run.host_id)
-    return get_run(access, run_id)
-
-
 def resume_run(*, access: Access, run_id: str) -> Run:
-    access.require(get_run(access, run_id).project_id, Role.OPERATOR)
+    """An operator resumes any run. Its owner may end a pause for disk, since only they can have it free some."""
+    run = get_run(access, run_id)
     with writing(run_id) as writer:
-        run = writer.run
-        if run.state not in (RunState.STOPPED, RunState.PAUSED):
-            raise Conflict(f"Only a stopped or paused run can be resumed, and this one is {run.state}.")
-        require_not_halted(run.project_id)
-        was_paused, run.is_frozen, run.stop = run.state == RunState.PAUSED, False, None
-        writer.audit("run.resumed", actor=access.user)
-        is_unprepared = run.environment_state in (EnvironmentState.PENDING, EnvironmentState.PREPARING)
-        if not was_paused:
-            rest(writer)
-        elif run.active_turn_id or is_unprepared:
-            claim_folders(run)
-            requeue(writer)
-        else:
-            writer.set_state(RunState.IDLE)
-        if run.host_id:
-            announce_on_commit(run.host_id)
+        if not (writer.run.pause_cause == FOR_DISK and is_owner(access, run)):
+            access.require(run.project_id, Role.OPERATOR)
+        resume(writer, actor=access.user)
     return get_run(access, run_id)
+
+
+def resume(writer: RunWriter, *, actor: Actor) -> None:
+    if writer.run.state == RunState.PAUSED:
+        end_pause(writer, actor=actor)
+    elif writer.run.state == RunState.STOPPED:
+        _end_stop(writer, actor)
+    else:
+        raise Conflict(f"Only a stopped or paused run can be resumed, and this one is {writer.run.state}.")
+
+
+def _end_stop(writer: RunWriter, actor: Actor) -> None:
+    """The run becomes idle, after finishing its setup if the stop cut that short."""
+    run = writer.run
+    require_not_halted(run.project_id)
+    writer.audit("run.resumed", actor=actor)
+    if run.stop and run.stop.interrupted_setup and not run.is_expired:
+        run.environment_state = EnvironmentState.PREPARING
+        run.error = None
+    run.stop = None
+    run.halted_at = None
+    rest(writer)
+    if run.is_unprepared:
+        activate(writer)
 
 
 def _finish_stop(writer: RunWriter, actor: Actor) -> None:

@@ -2,8 +2,8 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from datetime import datetime
 from functools import partial
 
 from django.conf import settings
@@ -12,11 +12,13 @@ from django.db.models import Max
 from apps.backends.catalog import KINDS
 from apps.core.hints import hint_thread, listen
 from apps.core.prepared import Prepared, Slot
+from apps.execution.census import CensusReporter
 from apps.execution.duties import Errands, surviving
 from apps.execution.examiner import Examiner
 from apps.execution.gauges import Gauges
 from apps.execution.host import LocalHost
 from apps.execution.keeper import Keeper
+from apps.execution.pausing import PauseKeeper
 from apps.execution.reaper import Reaper
 from apps.execution.recording import record_unrecorded
 from apps.execution.run_sandboxes import RunSandboxes
@@ -25,7 +27,7 @@ from apps.execution.terms import Terms
 from apps.execution.trial import offer_of
 from apps.execution.workspace.answers import answer
 from apps.policy.models import PolicyVersion
-from apps.runs.models import CallStatus, EventKind, Run, RunState, ToolCall
+from apps.runs.models import CallStatus, Run, RunState, ToolCall
 from apps.runs.relay import Answerer
 from apps.runs.selectors import boundary_of
 from apps.runs.turns import requeue
@@ -35,30 +37,25 @@ from apps.vault.models import Credential
 POLL_SECONDS, SLOW_POLL_SECONDS = 1, 2
 RECORD_SECONDS = 0.1
 OFFER_SECONDS = 30
-_held = Prepared(
-    lambda: Run.objects.filter(host_id=Slot("host"), state__in=(RunState.STOPPING, RunState.PAUSED)).values_list(
-        "id", "state", "is_frozen"
-    )
-)
+_stopping = Prepared(lambda: Run.objects.filter(host_id=Slot("host"), state=RunState.STOPPING).values_list("id"))
 _running = Prepared(lambda: Run.objects.filter(host_id=Slot("host"), state=RunState.RUNNING).values_list("id", "fence"))
 
 
 class Watch:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
-        self._hinted, self._asked = threading.Event(), threading.Event()
-        self._stops, self._pauses = Errands("stopping"), Errands("pausing")
+        self._hinted, self._asked, self._census_asked = threading.Event(), threading.Event(), threading.Event()
+        self._stops = Errands("stopping")
         self._checks, self._narrowings = Errands("checking protected paths"), Errands("narrowing")
-        self._newest: object = None
-        self._policies: dict[str, int] = {}  # the newest of each project
-        self._credentials: dict[str, datetime] = {}
         self._ended: dict[str, RunSandboxes] = {}
 
     def start(self) -> None:
         hint_thread.submit(self._hear_hints())
         host, reaper, gauges = self._host, Reaper(self._host), Gauges(self._host)
-        urgent = (self._stop_and_pause, reaper.remove_deleted, self._kill_cancelled, self._tend_leases)
+        pauses = PauseKeeper(host)
+        urgent = (self._stop, pauses.tend_pauses, reaper.remove_deleted, self._kill_cancelled, self._tend_leases)
         self._repeat("watch", self._hinted, POLL_SECONDS, *urgent)
+        self._repeat("census", self._census_asked, POLL_SECONDS, CensusReporter(host).report_live_runs)
         tidying = (self._enforce_boundaries, host.end_resting_runs, self._end_idle_runs, self._resume_abandoned)
         self._repeat("tidy", threading.Event(), POLL_SECONDS, *tidying)
         self._repeat("keeper", threading.Event(), SLOW_POLL_SECONDS, Keeper(host).tend)
@@ -88,27 +85,11 @@ class Watch:
                 if await listener.wait(POLL_SECONDS):
                     self._hinted.set()
                     self._asked.set()
+                    self._census_asked.set()
 
-    def _stop_and_pause(self) -> None:
-        host, rows = self._host, _held.all(host=self._host.id)
-        self._stops.send(
-            partial(carry_out_stop, host, self._ended), [id for id, state, _ in rows if state == RunState.STOPPING]
-        )
-        paused = {id: is_frozen for id, state, is_frozen in rows if state == RunState.PAUSED}
-        unconfirmed = [id for id, is_frozen in paused.items() if not is_frozen]
-        resumed = [each.run_id for each in host.runs if each.is_paused and each.run_id not in paused]
-        self._pauses.send(self._freeze_if_paused, unconfirmed + resumed)
-
-    def _freeze_if_paused(self, run_id: str) -> None:
-        """Under the run's lock, so that it can't cross with a resume."""
-        with writing(run_id) as writer:
-            run, sandboxes = writer.run, self._host.find(run_id)
-            if run.state == RunState.PAUSED and run.host_id == self._host.id:
-                self._host.sandboxes_of(run).pause()
-                run.is_frozen = True
-                writer.emit(EventKind.RUN_CHANGED)
-            elif sandboxes and run.state != RunState.STOPPING:
-                sandboxes.unpause()
+    def _stop(self) -> None:
+        run_ids = [run_id for (run_id,) in _stopping.all(host=self._host.id)]
+        self._stops.send(partial(carry_out_stop, self._host, self._ended), run_ids)
 
     def _resume_abandoned(self) -> None:
         requeue_abandoned(self._host)
@@ -150,15 +131,8 @@ class Watch:
             return
         for sandboxes in (each for each in runs.values() if each.has_siblings):
             self._do(sandboxes, sandboxes.check_protection, self._checks)
-        newest = (PolicyVersion.objects.aggregate(id=Max("id")), Credential.objects.aggregate(at=Max("updated_at")))
-        if newest != self._newest:  # only then is it worth asking whose it is
-            policies = PolicyVersion.objects.values_list("project_id").annotate(Max("id"))
-            credentials = Credential.objects.values_list("vault__project_id").annotate(Max("updated_at"))
-            self._newest, self._policies, self._credentials = newest, dict(policies), dict(credentials)
-        terms = {
-            id: (self._policies.get(each.project_id), self._credentials.get(each.project_id))
-            for id, each in runs.items()
-        }
+        versions = _versions_of({each.project_id for each in runs.values()})
+        terms = {run_id: versions[each.project_id] for run_id, each in runs.items()}
         for run in Run.objects.filter(id__in=[id for id, each in runs.items() if each.checked_at != terms[id]]):
             narrow = partial(runs[run.id].narrow_to, Terms.of(run, boundary_of(run)), checked_at=terms[run.id])
             self._do(runs[run.id], narrow, self._narrowings)
@@ -186,6 +160,21 @@ class Watch:
                 with surviving("recording output"):
                     # A quick command is left to its turn, which records it without a commit of its own.
                     record_unrecorded(sandboxes, before=time.monotonic() - RECORD_SECONDS)
+
+
+def _versions_of(project_ids: set[str]) -> dict[str, object]:
+    """A value for each project that changes whenever its policy or one of its credentials does.
+
+    The newest id or time wouldn't do, because transactions can commit in another order than they took those in. A
+    policy's number is safe, since it is taken under its project's lock.
+    """
+    policies = PolicyVersion.objects.filter(project_id__in=project_ids).values_list("project_id")
+    numbers = dict(policies.annotate(Max("number")))
+    credentials = defaultdict(set)
+    rows = Credential.objects.filter(vault__project_id__in=project_ids)
+    for project_id, credential_id, updated_at in rows.values_list("vault__project_id", "id", "updated_at"):
+        credentials[project_id].add((credential_id, updated_at))
+    return {project_id: (numbers.get(project_id), credentials[project_id]) for project_id in project_ids}
 
 
 def requeue_abandoned(host: LocalHost) -> None:

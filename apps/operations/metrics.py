@@ -45,15 +45,16 @@ class Installation(Collector):
 
     def _fleet(self) -> Iterator[Metric]:
         hosts = [worker.host for worker in fleet.workers()]
-        for name, text, column in (
-            ("up", "Whether it answers", "answers"),
-            ("draining", "Whether an operator drains it", "is_draining"),
-            ("slots", "How many turns it can run at once", "slots"),
-            ("busy_slots", "How many turns it runs", "busy_slots"),
-            ("sandboxes", "Its live sandboxes", "sandboxes"),
-            ("free_disk_bytes", "Free space for its workspaces", "free_bytes"),
+        answering = [host for host in hosts if host.answers]  # the last figures of any other may no longer hold
+        for name, text, column, reporters in (
+            ("up", "Whether it answers", "answers", hosts),
+            ("draining", "Whether an operator drains it", "is_draining", hosts),
+            ("slots", "How many turns it can run at once", "slots", answering),
+            ("busy_slots", "How many turns it runs", "busy_slots", answering),
+            ("sandboxes", "Its live sandboxes", "sandboxes", answering),
+            ("free_disk_bytes", "Free space for its workspaces", "free_bytes", answering),
         ):
-            yield _gauge(f"worker_{name}", text, ["worker"], [(host.id, getattr(host, column)) for host in hosts])
+            yield _gauge(f"worker_{name}", text, ["worker"], [(host.id, getattr(host, column)) for host in reporters])
         yield _gauge(
             "queued_runs", "Runs in a queue", ["queue"], [(each.name, each.runs) for each in fleet.queues(hosts)]
         )

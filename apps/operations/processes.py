@@ -6,6 +6,7 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.core.errors import NotFound
 from apps.execution.metering import record_handling
+from apps.execution.pausing import confirm_pause_again
 from apps.execution.workspace.messages import ProcessEntry, Processes, Question
 from apps.runs import relay
 from apps.runs.models import Run
@@ -26,7 +27,10 @@ def kill_process(*, access: Access, run: Run, process_id: str) -> ProcessEntry:
         writer.proceed_without_audit()
         writer.audit("process.killed", actor=access.user, subject_id=listed.call_id or "", command=listed.command)
         record_handling(run)
-    return _ask(run, Question(about="kill", process_id=process_id, actor=access.user.username))[0]
+    killed = _ask(run, Question(about="kill", process_id=process_id, actor=access.user.username))[0]
+    with writing(run.id) as writer:
+        confirm_pause_again(writer)  # that may have been its last frozen process
+    return killed
 
 
 def _ask(run: Run, question: Question) -> list[ProcessEntry]:

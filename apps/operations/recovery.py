@@ -17,6 +17,7 @@ from apps.execution.duties import surviving
 from apps.execution.endings import fail_turn
 from apps.execution.expiry import expire
 from apps.execution.models import answering_hosts, serving_hosts
+from apps.execution.pausing import frozen_on_silent_hosts, record_silent_host
 from apps.execution.placement import find_host_for_files, host_of, leave_host, may_leave
 from apps.execution.stopping import close_unchecked, may_run_elsewhere, record_checks
 from apps.harness.client_inputs import release_if_deserted
@@ -75,6 +76,10 @@ def _settle_stops() -> None:
             record_checks(writer, processes_are_gone=True, connections_are_closed=True)
 
     _each(_on_absent_hosts().filter(state=RunState.STOPPING), settle)
+
+
+def record_silent_pauses() -> None:
+    _each(frozen_on_silent_hosts(), record_silent_host)
 
 
 def end_overlong_turns() -> None:

@@ -22,7 +22,7 @@ from apps.operations import recovery
 from apps.operations.alerts import delete_old_alerts, update_alerts
 from apps.operations.stops import enforce_halts
 from apps.operations.storage import measure_storage
-from apps.runs.models import UNSETTLED_STATES, Halt, Happening, Run
+from apps.runs.models import UNSETTLED_STATES, Halt, Happening, Run, RunState
 
 HOUSEKEEPING_SECONDS = 600
 _kept_house_at = -math.inf
@@ -30,6 +30,7 @@ _kept_house_at = -math.inf
 _halts = Lookout(Halt.objects.all)
 _requests = Lookout(lambda: Approval.objects.filter(status=ApprovalStatus.PENDING))
 _unsettled_runs = Lookout(lambda: Run.objects.filter(state__in=UNSETTLED_STATES))
+_paused_runs = Lookout(lambda: Run.objects.filter(state=RunState.PAUSED))
 _unused_runs = Lookout(recovery.unused_runs)
 _due_channels = Lookout(lambda: Channel.objects.filter(checkpoint_due_at__lte=Now()))
 _happenings = Lookout(Happening.objects.all)
@@ -40,6 +41,7 @@ DUTIES: dict[Callable[[], None], Lookout | None] = {
     recovery.expire_approvals: _requests,
     recovery.revive_stalled: _unsettled_runs,
     recovery.tend_stranded: _unsettled_runs,
+    recovery.record_silent_pauses: _paused_runs,
     recovery.end_overlong_turns: _unsettled_runs,
     recovery.release_deserted: _unsettled_runs,
     recovery.expire_unused: _unused_runs,

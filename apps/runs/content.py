@@ -106,3 +106,4 @@ class Stop(BaseModel):
     reason: str
     checks: list[StopCheck] = []
     requested_at: datetime | None = None
+    interrupted_setup: bool = False  # so a resume goes on with the setup

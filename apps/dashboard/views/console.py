@@ -1,22 +1,29 @@
 """The operator's console: alerts, stops and the runs that are live."""
 
 from datetime import timedelta
+from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Case, When
+from django.db.models import Case, Count, Q, QuerySet, When
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.accounts.access import Access
 from apps.accounts.models import Role
-from apps.dashboard.guard import PageRequest, done, page, valid
+from apps.dashboard.forms import Form
+from apps.dashboard.guard import PageRequest, done, go_to, page, valid
 from apps.dashboard.views.run_actions import StopForm
-from apps.operations import alerts, stops
-from apps.operations.models import Cause
+from apps.operations import alerts, halted_runs, stops
+from apps.operations.diagnosis import Finding, findings
+from apps.operations.live_runs import Reports
+from apps.operations.models import Alert, Cause
+from apps.runs.halts import halts_of
 from apps.runs.models import Run, RunState
 
+CONFIRM_SECONDS = 5
 SHOWN = 100
 STOPS_SHOWN_FOR = timedelta(days=1)
 
@@ -25,35 +32,62 @@ class StopManyForm(StopForm):
     target = forms.CharField()  # "selection", "everything", "project:SLUG" or "run:ID"
 
 
+class LiftedStopForm(Form):
+    halted_at = forms.DateTimeField()
+
+
 @page("GET")
 def console(request: PageRequest) -> HttpResponse:
     access = request.access
-    ours = Run.objects.filter(project_id__in=alerts.operated_projects(access)).select_related("owner", "project")
-    found = alerts.alerts_for(access).select_related("run__project", "run__owner")
-    urgency = Case(*(When(cause=cause, then=rank) for rank, cause in enumerate([Cause.STOP_UNCONFIRMED, *Cause])))
-    current = found.filter(resolved_at=None).order_by(urgency, "id")
-    live = alerts.with_stuck_reason(ours & stops.live_runs())
+    project_ids = alerts.operated_projects(access)
+    ours = Run.objects.filter(project_id__in=project_ids)
+    shown = ours.select_related("owner", "project")
+    reports = Reports.latest()
+    live = alerts.with_stuck_reason(reports.live(shown))
     is_idle = Case(When(state=RunState.IDLE, then=1), default=0)
-    stopped = ours.filter(state=RunState.STOPPED, state_since__gt=timezone.now() - STOPS_SHOWN_FOR)
+    is_recent = Q(state=RunState.STOPPED, state_since__gt=timezone.now() - STOPS_SHOWN_FOR)
+    recent_stops = shown.filter(Q(state=RunState.STOPPING) | is_recent)
     context = {
-        "new": current.filter(acknowledged_by="")[:SHOWN],
-        "acknowledged": current.exclude(acknowledged_by="")[:SHOWN],
-        "alert_count": current.count(),
-        "resolved": found.exclude(resolved_at=None).order_by("-resolved_at")[:10],
-        "stops": (ours.filter(state=RunState.STOPPING) | stopped).order_by("-state", "-state_since")[:SHOWN],
+        **_alerts(access, project_ids),
         "live": live.order_by("stuck_reason", is_idle, "-id")[:SHOWN],  # type: ignore[misc]
         "live_count": live.count(),
+        "silent_workers": reports.silent_about(ours),
+        "stops": recent_stops.order_by("-state", "-state_since")[:SHOWN],
+        "stop_counts": recent_stops.aggregate(all=Count("id"), unconfirmed=Count("id", Q(state=RunState.STOPPING))),
+        "lifted_stops": halted_runs.lifted_stops(project_ids),
         "projects": access.projects(Role.OPERATOR),
         "shown": SHOWN,
     }
     return render(request, "operations/console.html", context)
 
 
+def _alerts(access: Access, project_ids: list[str]) -> dict[str, Any]:
+    found = alerts.alerts_for(access).select_related("run__project", "run__owner")
+    urgency = Case(*(When(cause=cause, then=rank) for rank, cause in enumerate([Cause.STOP_UNCONFIRMED, *Cause])))
+    current = found.filter(resolved_at=None).order_by(urgency, "id")
+    new = list(current.filter(acknowledged_by="")[:SHOWN])
+    return {
+        "new": new,
+        "unraised": [] if new else _unraised(current, project_ids),
+        "acknowledged": current.exclude(acknowledged_by="")[:SHOWN],
+        "alert_count": current.count(),
+        "resolved": found.exclude(resolved_at=None).order_by("-resolved_at")[:10],
+    }
+
+
+def _unraised(current: QuerySet[Alert], project_ids: list[str]) -> list[Finding]:
+    """No alert can also mean that no sweep is running, so the page looks for itself before it says that all is well."""
+    raised = set(current.values_list("cause", "run_id", "subject_id"))
+    ours = (each for each in findings() if each.project_id in (None, *project_ids))
+    return [each for each in ours if (each.cause, each.run_id, each.subject_id) not in raised]
+
+
 @page("POST")
 def stop_many(request: PageRequest) -> HttpResponse:
     alerts.operated_projects(access := request.access)
     given = valid(StopManyForm(request.POST))
-    (kind, _, name), reason = given["target"].partition(":"), given["reason"]
+    kind, _, name = given["target"].partition(":")
+    reason = given["reason"]
     if kind == "everything":
         stopped = stops.stop_everything(access=access, reason=reason)
     elif kind == "project":
@@ -61,15 +95,39 @@ def stop_many(request: PageRequest) -> HttpResponse:
     else:
         run_ids = [name] if kind == "run" else [each for each in request.POST.getlist("run") if each.isidentifier()]
         stopped = stops.stop_selection(access=access, run_ids=run_ids, reason=reason)
-    count = f"{len(stopped):,} run{'s' * (len(stopped) != 1)}"
-    messages.success(request, f"Asked {count} to stop. The checks are under Stops." if stopped else "No run was live.")
+        if not stopped.run_ids:
+            messages.info(request, "Someone had stopped what you chose already.")
+            return redirect("console")
+    check = stops.check_stop(stopped, CONFIRM_SECONDS)
+    messages.add_message(request, messages.SUCCESS if check.is_nothing_left else messages.WARNING, check.summary)
     return redirect("console")
 
 
 @page("POST")
 def lift(request: PageRequest) -> HttpResponse:
     stops.lift_switch(access=request.access)
-    messages.success(request, "New runs can start. Those that were stopped stay so until they are resumed.")
+    if halts_of(*alerts.operated_projects(request.access)).exists():
+        messages.warning(request, "Your stop is lifted. Another, which covers every project, is still on.")
+    else:
+        messages.success(request, "New runs can start. Those that were stopped stay so until they are resumed.")
+    return go_to(request, reverse("console"))
+
+
+@page("POST")
+def resume_many(request: PageRequest) -> HttpResponse:
+    alerts.operated_projects(access := request.access)
+    halted_at = valid(LiftedStopForm(request.POST))["halted_at"]
+    if "leave" in request.POST:
+        halted_runs.leave_stopped(access=access, halted_at=halted_at)
+        messages.success(request, "They stay stopped. Each can still be resumed on its own page.")
+        return redirect("console")
+    resumed = halted_runs.resume_halted(access=access, halted_at=halted_at)
+    summary = f"Resumed {stops.counted_runs(len(resumed.run_ids))}."
+    if resumed.refused:
+        # A refusal can quote a folder's name or a reason, which don't belong in a cookie.
+        messages.warning(request, f"{summary} {len(resumed.refused):,} could not be. Resume one alone to see why.")
+    else:
+        messages.success(request, summary)
     return redirect("console")
 
 

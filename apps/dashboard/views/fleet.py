@@ -1,11 +1,12 @@
+from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.dashboard.guard import PageRequest, page
 from apps.operations import fleet as workers
 from apps.operations.alerts import operated_projects
-from apps.operations.stops import live_runs
-from apps.runs.models import EnvironmentState
+from apps.operations.live_runs import Reports
+from apps.runs.models import Run
 from apps.runs.turns import host_queue
 
 SHOWN = 200
@@ -19,18 +20,23 @@ def fleet(request: PageRequest) -> HttpResponse:
         host_id, action = request.POST.get("worker", "").replace("\0", ""), request.POST.get("action")
         if action == "remove":
             workers.remove_worker(access=access, host_id=host_id)
+            messages.success(request, "The worker is removed.")
         else:
             workers.set_draining(access=access, host_id=host_id, is_draining=action == "drain")
+            messages.success(request, "The drain has begun." if action == "drain" else "The drain has ended.")
         return redirect("fleet")
     found = workers.workers()
-    hosts = {each.host.id: each.host for each in found}
-    labels = {host_queue(host.id): host.label for host in hosts.values()}
-    has_files = (EnvironmentState.PREPARING, EnvironmentState.READY)
-    runs = live_runs().filter(project_id__in=project_ids, environment_state__in=has_files).select_related("project")
+    hosts = [each.host for each in found]
+    labels = {host_queue(host.id): host.label for host in hosts}
+    reports = Reports.of(hosts)
+    holders = reports.holders
+    held = reports.held(Run.objects.filter(project_id__in=project_ids))
     context = {
         "workers": found,
-        "queues": [(each, labels.get(each.name)) for each in workers.queues(list(hosts.values()))],
-        "sandboxes": [(run, hosts.get(run.host_id)) for run in runs.order_by("host_id", "-id")[:SHOWN]],
+        "queues": [(each, labels.get(each.name)) for each in workers.queues(hosts)],
+        "sandboxes": [(run, holders[run.id]) for run in held.order_by("host_id", "-id")[:SHOWN]],
+        "sandbox_count": held.count(),
+        "silent_workers": reports.silent,
         "shown": SHOWN,
     }
     return render(request, "operations/fleet.html", context)

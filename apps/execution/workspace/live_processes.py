@@ -1,12 +1,15 @@
 """A host's answers about a run's processes."""
 
+import time
 from collections.abc import Iterator
 
-from apps.core.errors import NotFound
+from apps.core.errors import Conflict, NotFound
 from apps.execution.process import Process
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.execution.workspace.messages import ProcessEntry, Processes, Question
 from apps.sandboxes.protocol import LiveProcess, Sandbox
+
+DYING_SECONDS = 10
 
 
 def answer_about_processes(sandboxes: RunSandboxes | None, question: Question) -> bytes:
@@ -18,10 +21,21 @@ def answer_about_processes(sandboxes: RunSandboxes | None, question: Question) -
         elif entry.id == question.process_id:
             if command:
                 command.killed_by = question.actor
-            entries += [entry] * sandbox.kill(live)
+            if sandbox.kill(live):
+                _wait_until_gone(sandbox, live)
+                entries.append(entry)
     if question.about == "kill" and not entries:
         raise NotFound("This process has ended already.")
     return Processes(data=entries).model_dump_json().encode()
+
+
+def _wait_until_gone(sandbox: Sandbox, process: LiveProcess) -> None:
+    """A signal takes a moment, and a large process longer. The list that follows a kill should be without it."""
+    deadline = time.monotonic() + DYING_SECONDS
+    while any((each.pid, each.started) == (process.pid, process.started) for each in sandbox.processes()):
+        if time.monotonic() > deadline:
+            raise Conflict(f"Process {process.pid} was sent SIGKILL, and has not ended yet. Look again in a moment.")
+        time.sleep(0.02)
 
 
 def _listed(sandboxes: RunSandboxes) -> Iterator[tuple[Sandbox, LiveProcess, Process | None, ProcessEntry]]:

@@ -17,6 +17,7 @@ from apps.runs.models.states import (
     ItemStatus,
     LinkState,
     Occasion,
+    PausedProcesses,
     RunState,
     TurnStatus,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "LinkState",
     "Metered",
     "Occasion",
+    "PausedProcesses",
     "Run",
     "RunPart",
     "RunState",

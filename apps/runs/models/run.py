@@ -17,6 +17,7 @@ from apps.runs.models.states import (
     EnvironmentState,
     Harness,
     LinkState,
+    PausedProcesses,
     RunState,
 )
 from apps.sealing.fields import Sealed
@@ -89,8 +90,12 @@ class Run(Identified, Metered):
     placement = models.PositiveIntegerField(default=1)
     persistence = models.CharField(max_length=20, default=Persistence.RESUMABLE.value)
     is_pinned = models.BooleanField(default=False)  # to its host, by a mounted folder
-    is_warm = models.BooleanField(default=False)  # the model believes that its sandbox is still there
+    # The model believes that its sandbox is still there. Whether it is, only its worker knows: `Host.live_run_ids`.
+    is_warm = models.BooleanField(default=False)
     is_frozen = models.BooleanField(default=False)  # its host has confirmed the pause
+    paused_processes = models.CharField(max_length=10, choices=PausedProcesses, default=PausedProcesses.NONE)
+    pause_cause = models.CharField(max_length=20, blank=True)  # empty if an operator paused it
+    halted_at = models.DateTimeField(null=True)  # when the switch that stopped it was thrown
     changes = models.PositiveIntegerField(default=0)  # how often something may have written to its files
     saved_changes = models.PositiveIntegerField(default=0)  # that number at the latest snapshot
     had_processes = models.BooleanField(default=False)  # at the latest snapshot, so they may have written since
@@ -158,6 +163,7 @@ class Run(Identified, Metered):
             models.Index(fields=["saved_agent_id"], condition=~models.Q(saved_agent_id=""), name="saved_agents_runs"),
             models.Index(fields=["state_since"], condition=models.Q(state="stopped"), name="stopped_runs"),
             models.Index(fields=["state_since"], condition=~models.Q(trouble=""), name="troubled_runs"),
+            models.Index(fields=["halted_at"], condition=models.Q(halted_at__isnull=False), name="halted_runs"),
             models.Index(
                 fields=["used_at"],
                 condition=models.Q(expiry_minutes__isnull=False, is_expired=False),
@@ -176,6 +182,10 @@ class Run(Identified, Metered):
     @property
     def has_sandbox(self) -> bool:
         return self.environment_state != EnvironmentState.NONE
+
+    @property
+    def is_unprepared(self) -> bool:
+        return self.environment_state in (EnvironmentState.PENDING, EnvironmentState.PREPARING)
 
     @property
     def is_self_hosted(self) -> bool:

@@ -14,6 +14,15 @@ class RunState(models.TextChoices):
     FAILED = "failed"
 
 
+class PausedProcesses(models.TextChoices):
+    """What has become of a paused run's processes."""
+
+    NONE = "none"  # it had none to freeze
+    FROZEN = "frozen"
+    UNKNOWN = "unknown"  # they were frozen, and their worker has stopped answering
+    LOST = "lost"  # their sandbox or their worker has ended
+
+
 class Harness(models.TextChoices):
     """What runs the agent's loop."""
 

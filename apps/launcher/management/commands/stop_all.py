@@ -1,11 +1,14 @@
 from typing import Any
 
-from django.core.management.base import CommandParser
+from django.core.management.base import CommandError, CommandParser
 
 from apps.audit.log import SYSTEM
 from apps.launcher.base_command import ServiceCommand
-from apps.operations.stops import lift, throw_switch
-from apps.runs.models import Halt
+from apps.operations.halted_runs import resume_each
+from apps.operations.stops import check_stop, counted_runs, lift, throw_switch
+from apps.runs.models import Halt, Run
+
+CONFIRM_SECONDS = 30
 
 
 class Command(ServiceCommand):
@@ -15,11 +18,25 @@ class Command(ServiceCommand):
         choice = parser.add_mutually_exclusive_group(required=True)
         choice.add_argument("--reason")
         choice.add_argument("--lift", action="store_true", dest="lifts")
+        parser.add_argument("--resume", action="store_true", dest="resumes", help="with --lift: the runs it stopped")
 
-    def handle(self, *, reason: str | None, lifts: bool, **_: Any) -> None:
-        if lifts:
-            lift(list(Halt.objects.all()), SYSTEM)
-            self.stdout.write("New runs can start. Those that were stopped stay stopped.")
-        else:
+    def handle(self, *, reason: str | None, lifts: bool, resumes: bool, **_: Any) -> None:
+        if resumes and not lifts:
+            raise CommandError("--resume goes with --lift.")
+        if not lifts:
             stopped = throw_switch(actor=SYSTEM, reason=reason or "")
-            self.stdout.write(f"Runs that are stopping: {len(stopped)}. The Operations page shows each one's checks.")
+            self.stdout.write(check_stop(stopped, CONFIRM_SECONDS).summary)
+            return
+        halts = list(Halt.objects.all())
+        lift(halts, SYSTEM)
+        if resumes:
+            self._resume_runs_of(halts)
+        else:
+            self.stdout.write("New runs can start. Those that were stopped stay stopped.")
+
+    def _resume_runs_of(self, halts: list[Halt]) -> None:
+        runs = Run.objects.filter(halted_at__in=[halt.created_at for halt in halts]).order_by("id")
+        resumed = resume_each(runs.values_list("id", flat=True), SYSTEM)
+        self.stdout.write(f"New runs can start. Resumed {counted_runs(len(resumed.run_ids))}.")
+        for run_id, why in resumed.refused.items():
+            self.stdout.write(f"{run_id} was not resumed. {why}")
