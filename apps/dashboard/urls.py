@@ -102,6 +102,7 @@ urlpatterns = [
     path("operations/", console.console, name="console"),
     path("operations/stop/", console.stop_many, name="stop_many"),
     path("operations/lift/", console.lift, name="lift"),
+    path("operations/resume/", console.resume_many, name="resume_many"),
     path("operations/alerts/<str:alert_id>/", console.acknowledge, name="acknowledge"),
     path("operations/fleet/", fleet.fleet, name="fleet"),
     path("operations/costs/", costs.costs, name="costs"),

@@ -137,7 +137,7 @@ ROUTES = {
     "POST approvals/<approval>/decision/": REVIEWS,
     "POST api/v1/approvals/<approval>/decision": REVIEWS,
     **{f"GET operations/{path}": OPERATES | {"outsider"} for path in ("", "fleet/", "costs/", "costs/csv/")},
-    **{f"GET api/v1/{path}": OPERATES | {"outsider"} for path in ("alerts", "workers")},
+    **{f"GET api/v1/{path}": OPERATES | {"outsider"} for path in ("alerts", "workers", "stops/everything")},
     **{f"GET api/v1/projects/<slug>/{path}": OPERATES for path in ("limits", "thresholds", "rates", "prices", "costs")},
     **{f"PUT api/v1/projects/<slug>/{path}": ADMIN for path in ("limits", "rates", "prices")},
     "PUT api/v1/projects/<slug>/thresholds": OPERATES,
@@ -162,7 +162,8 @@ ROUTES = {
         f"POST {path}": OPERATES
         for path in ("operations/alerts/<alert>/", "api/v1/alerts/<alert>/acknowledge", "api/v1/stops")
     },
-    **{f"POST operations/{path}/": OPERATES | {"outsider"} for path in ("stop", "lift", "fleet")},
+    **{f"POST operations/{path}/": OPERATES | {"outsider"} for path in ("stop", "lift", "resume", "fleet")},
+    "POST api/v1/resumes": OPERATES | {"outsider"},
     "POST api/v1/workers/<worker>/drain": OPERATES | {"outsider"},
     **{f"DELETE api/v1/{path}": OPERATES | {"outsider"} for path in ("workers/<worker>", "stops/everything")},
     **{

@@ -17,6 +17,8 @@ from urllib.parse import quote
 import httpx2
 import psycopg
 
+from tests.support.leftovers import require_no_sandbox_is_left
+
 SANDGATE = str(Path(sys.executable).with_name("sandgate"))
 
 
@@ -77,6 +79,7 @@ class Installation:
 
     def __exit__(self, *_):
         self.stop()
+        require_no_sandbox_is_left(self.data)
 
     def start(self):
         self._output = scratch_folder() / "up.txt"
@@ -172,6 +175,7 @@ class Worker:
 
     def __exit__(self, *_):
         self.stop()
+        require_no_sandbox_is_left(self.data)
 
     def launch(self):
         """Starts it without waiting."""
