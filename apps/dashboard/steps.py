@@ -121,7 +121,7 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         .values_list("item_id", flat=True)
         .first(),
         "stuck_reason": stuck_reason(run),
-        "at_once": Limits.of(run.project_id).concurrent_runs if run.state == RunState.QUEUED else None,
+        "at_once": _reached_limit_on_runs(run),
         "deadlines": deadlines_of(run),
         "cost": cost_of_run(run),
         "spend_limit_usd": run.spend_limit_cents and run.spend_limit_cents / 100,
@@ -131,3 +131,10 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         "may_delete": may_delete(access, run),
         "reads_audit": access.has(run.project_id, Role.COMPLIANCE),
     }
+
+
+def _reached_limit_on_runs(run: Run) -> int | None:
+    """The project's limit on runs at once, if that is what keeps this run in the queue."""
+    if run.state != RunState.QUEUED or not (most := Limits.of(run.project_id).concurrent_runs):
+        return None
+    return most if Run.objects.filter(project_id=run.project_id, state=RunState.RUNNING).count() >= most else None

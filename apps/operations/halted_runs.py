@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from django.db.models import Count, Min, QuerySet
+from django.db.models import Count, Min, QuerySet, Subquery
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
@@ -67,8 +67,9 @@ def latest_halted(access: Access) -> QuerySet[Run]:
     """The runs that the switch stopped the last time, in the person's projects, and that are still stopped."""
     project_ids = operated_projects(access)
     runs = Run.objects.filter(project_id__in=project_ids).exclude(halted_at=None)
-    times = [halt.created_at for halt in halts_of(*project_ids)]
-    return runs.filter(halted_at__in=times or runs.order_by("-halted_at").values("halted_at")[:1]).order_by("id")
+    if times := [halt.created_at for halt in halts_of(*project_ids)]:
+        return runs.filter(halted_at__in=times).order_by("id")
+    return runs.filter(halted_at=Subquery(runs.order_by("-halted_at").values("halted_at")[:1])).order_by("id")
 
 
 def lifted_stops(project_ids: Sequence[str]) -> list[LiftedStop]:

@@ -4,12 +4,13 @@ from django.db import connection
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
-from apps.core.errors import NotFound
+from apps.core.errors import NotFound, Unavailable
 from apps.execution.metering import record_handling
 from apps.execution.pausing import confirm_pause_again
+from apps.execution.stopping import may_run_elsewhere
 from apps.execution.workspace.messages import ProcessEntry, Processes, Question
 from apps.runs import relay
-from apps.runs.models import Run
+from apps.runs.models import LinkState, Run
 from apps.runs.writer import writing
 
 
@@ -34,7 +35,13 @@ def kill_process(*, access: Access, run: Run, process_id: str) -> ProcessEntry:
 
 
 def _ask(run: Run, question: Question) -> list[ProcessEntry]:
+    if run.link_state == LinkState.DISCONNECTED and may_run_elsewhere(run):
+        raise Unavailable("The run's executor is not connected, so its processes are unknown.")
     if not (run.has_sandbox and run.host_id):
         return []
     connection.close()
-    return Processes.model_validate_json(b"".join(relay.ask(run, question.model_dump_json().encode()))).data
+    try:
+        answer = b"".join(relay.ask(run, question.model_dump_json().encode()))
+    except Unavailable:
+        raise Unavailable("The run's worker doesn't answer, so its processes are unknown.") from None
+    return Processes.model_validate_json(answer).data

@@ -110,12 +110,14 @@ def test_a_stop_of_many_finds_the_processes_that_no_command_accounts_for(cast, m
 def test_a_stop_of_many_names_a_worker_that_does_not_answer_and_stops_what_it_may_hold(cast, server, model):
     handle = with_an_mcp_server(cast.owner, model)
     worker_id = handle.facts["worker_id"]
+    paused_elsewhere = pause(cast.outsider, with_a_daemon(cast.outsider))
     os.kill(worker := server.pid("worker"), signal.SIGSTOP)
     try:
         reply = cast.operator.post("/stops", everything=True, reason="An incident").json()
         console, fleet = (text_of(cast.operator.web, path) for path in ("/operations/", "/operations/fleet/"))
         metrics = httpx2.get(f"{server.url}/metrics", headers={"Authorization": "Bearer the-metrics-token"}).text
         assert processes_of(handle)
+        eventually(lambda: paused_elsewhere.facts["paused_processes"] == "unknown")
     finally:
         os.kill(worker, signal.SIGCONT)
     assert reply == {"run_ids": [handle.id], "unanswered_worker_ids": [worker_id]}
@@ -127,6 +129,8 @@ def test_a_stop_of_many_names_a_worker_that_does_not_answer_and_stops_what_it_ma
     assert f'sandgate_worker_sandboxes{{worker="{worker_id}"}}' not in metrics
     eventually(lambda: "nothing is left" in text_of(cast.operator.web, "/operations/"))
     assert processes_of(handle) == []
+    eventually(lambda: paused_elsewhere.facts["paused_processes"] == "frozen")
+    cast.outsider.post(f"/runs/{paused_elsewhere.id}/stop", reason="The test is over")
 
 
 def test_the_runs_that_the_switch_stopped_are_resumed_together(cast):
@@ -244,6 +248,7 @@ def test_a_half_started_bubblewrap_is_ended_by_its_runs_stop_and_by_the_worker_u
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_stop_everything_agrees_with_the_machine_after_pauses_kills_restarts_and_mcp_servers(model):
     with Installation(environment={"SANDGATE_MODEL_BASE_URL": model.url}) as sandgate:
         member = Caller.from_command_line(sandgate, "member", "member")

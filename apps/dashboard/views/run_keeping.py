@@ -5,17 +5,19 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
 from apps.accounts.models import Role
 from apps.core.errors import Forbidden, Unavailable
 from apps.core.paging import paginate
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.guard import PageRequest, done, page
 from apps.dashboard.steps import run_context
 from apps.execution.snapshots.index import get_snapshot, snapshots_of
 from apps.execution.workspace.remote import restore_file
 from apps.exports.snapshots import files_in
 from apps.operations.processes import kill_process, list_processes
 from apps.runs.opening import open_run
+from sandgate_sandbox.processes import MAX_LISTED
 
 PAGE_SIZE = 50
 
@@ -27,12 +29,12 @@ def processes(request: PageRequest, run_id: str) -> HttpResponse:
     if request.method == "POST":
         killed = kill_process(access=access, run=run, process_id=request.POST.get("kill", ""))
         messages.success(request, f"Killed process {killed.pid}, with all that it started.")
-        return redirect("processes", run.id)
-    context: dict[str, Any] = {}
+        return done(request, reverse("processes", args=[run.id]))
+    context: dict[str, Any] = {"most_listed": MAX_LISTED}
     try:
         context["processes"] = list_processes(access=access, run=run)
-    except Unavailable:
-        context["problem"] = "The run's worker doesn't answer, so its processes are unknown. This page keeps asking."
+    except Unavailable as error:
+        context["problem"] = f"{error.message} This page keeps asking."
     return render(request, "runs/processes.html", run_context(access, run) | context)
 
 

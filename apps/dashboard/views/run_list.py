@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils import timezone
 
 from apps.accounts.access import Access, people_with
 from apps.accounts.models import ApiToken, Role
@@ -104,12 +105,13 @@ def _checklist(access: Access) -> dict[str, Any]:
     project = access.projects(Role.ADMIN).first() or access.projects().first()
     if project is None:
         return {"project": None}
+    tokens = ApiToken.objects.filter(user=access.user, revoked_at=None)
     return {
         "project": project,
         "is_admin": access.has(project.id, Role.ADMIN),
         "took_tour": Run.objects.filter(owner=access.user, is_tour=True).exists(),
         "endpoint": endpoint_for(project.id),
         "has_reviewer": people_with(Role.REVIEWER, project.id).exclude(id=access.user.id).exists(),
-        "has_token": ApiToken.objects.filter(user=access.user, revoked_at=None).exists(),
+        "has_token": tokens.exclude(expires_at__lte=timezone.now()).exists(),
         "base_url": f"{settings.PUBLIC_URL}/v1",
     }

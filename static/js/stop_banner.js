@@ -1,0 +1,20 @@
+// Keeps the banner of Stop everything current, on every open page.
+
+import { rememberLayout } from "./live_lists.js";
+import { parse, replace } from "./swap.js";
+
+const EMPTY = '<div id="stop-banner" hidden></div>';
+let shown = null;
+
+export function showStopBanner(html = EMPTY) {
+  const banner = document.getElementById("stop-banner");
+  const isSame = html === EMPTY ? banner.hidden : html === shown && !banner.hidden;
+  if (isSame) return;
+  shown = html;
+  const fresh = parse(html);
+  if (fresh.hidden !== banner.hidden) {
+    document.getElementById("announcer").textContent = fresh.hidden ? "The stop is lifted." : "Everything is stopped.";
+  }
+  rememberLayout();
+  replace(banner, fresh);
+}
