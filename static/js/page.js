@@ -4,6 +4,7 @@ import "./forms.js";
 import "./htmx_forms.js";
 import { notify } from "./notify.js";
 import { keepOpen } from "./socket.js";
+import { showStopBanner } from "./stop_banner.js";
 import { showTimes } from "./times.js";
 
 function showPending(count) {
@@ -80,7 +81,8 @@ showTimes();
 setInterval(showTimes, 15000);
 
 if (document.querySelector("[data-live]")) {
-  keepOpen(() => "/ws/projects/", ({ pending, alerts }) => {
+  keepOpen(() => "/ws/projects/", ({ pending, alerts, stop_banner }) => {
+    showStopBanner(stop_banner);
     showAlerts(alerts);
     showPending(pending);
     document.body.dispatchEvent(new Event("sandgate:changed"));
