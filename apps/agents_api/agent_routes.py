@@ -8,8 +8,7 @@ from ninja import Query, Router
 
 from apps.accounts.access import Access
 from apps.accounts.tokens import TokenRequest
-from apps.agents_api import bodies, requests, resources
-from apps.agents_api.environment_bodies import HostedEnvironment, Network, Packages
+from apps.agents_api import bodies, default_environment, requests, resources
 from apps.agents_api.listing import OrderedQuery
 from apps.agents_api.resources import Json
 from apps.core.api import refuse_other_filters
@@ -50,7 +49,7 @@ def retrieve_agent(request: TokenRequest, agent_id: str) -> Json:
 @router.post(AGENT)
 def update_agent(request: TokenRequest, agent_id: str, body: bodies.SavedFields) -> Json:
     def change(before: Json) -> Json:
-        return _checked(request.auth, before | json.loads(request.body))
+        return _checked(request.auth, default_environment.after_update(before, json.loads(request.body)))
 
     return _agent(saved_agents.update_agent(access=request.auth, agent_id=agent_id, change=change))
 
@@ -74,21 +73,12 @@ def _checked(access: Access, fields: Json) -> Json:
 
 def _agent(row: SavedAgent) -> Json:
     saved = bodies.SavedFields.model_validate(row.fields)
-    environment: Json | None = {"type": "none"} if saved.default_environment else None
-    if isinstance(hosted := saved.default_environment, HostedEnvironment):
-        packages = hosted.packages or Packages()
-        environment = {
-            "type": "openai_hosted",
-            "container_size": hosted.container_size,
-            "network": (hosted.network or Network(access="disabled")).model_dump(),
-            "packages": {"python": packages.python or [], "npm": packages.npm or [], "system": []},
-        }
     return {
         "id": row.id,
         "object": "agent",
         "created_at": resources.seconds(row.created_at),
         "updated_at": resources.seconds(row.updated_at),
         "metadata": saved.metadata or {},
-        "default_environment": environment,
+        "default_environment": default_environment.as_shown(saved.default_environment),
         **resources.agent_fields(requests.agent_of(saved), with_headers=True),
     }

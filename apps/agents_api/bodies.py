@@ -136,7 +136,7 @@ class SessionAgent(Agent):
     created_at: int | None = None
     updated_at: int | None = None
     metadata: Metadata | None = None
-    default_environment: dict[str, Any] | None = None
+    default_environment: Environment | None = None
 
 
 class Options(Body):

@@ -135,5 +135,8 @@ def _template(template: Template) -> Json:
         "created_at": resources.seconds(template.created_at),
         "updated_at": resources.seconds(template.updated_at),
         **resources.environment_fields(template.environment),
-        "sandgate": {"workspace": resources.manifest(template.environment)},
+        "sandgate": {
+            "workspace": resources.manifest(template.environment),
+            "is_network_set": template.environment.is_network_set,
+        },
     }

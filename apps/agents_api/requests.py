@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from apps.accounts.access import Access
-from apps.agents_api import bodies
+from apps.agents_api import bodies, default_environment
 from apps.agents_api.environment_bodies import (
     EnvironmentFields,
     HostedEnvironment,
@@ -30,7 +30,8 @@ def new_run(access: Access, body: bodies.NewSession) -> NewRun:
     saved_id = body.agent_id or (body.agent and body.agent.id) or ""
     saved = bodies.SavedFields.model_validate(get_agent(access, saved_id).fields if saved_id else {})
     agent = agent_of(_overridden(saved, body.agent), param="agent.")
-    environment = environment_of(access, body.environment or saved.default_environment, options)
+    asked = default_environment.for_session(saved.default_environment, body)
+    environment = environment_of(access, asked, options)
     if options.harness == Harness.CLIENT and (messages or agent.tools or agent.servers or environment is None):
         raise BadRequest("The harness client needs a sandbox, and takes no input or tools.", param="sandgate.harness")
     if not messages and (body.stream or environment is None):
@@ -47,11 +48,11 @@ def new_run(access: Access, body: bodies.NewSession) -> NewRun:
         auto_review=body.review == "auto_review",
         sandbox_mode=options.sandbox_mode,
         approval_policy=options.approval_policy,
-        container_size=getattr(body.environment or saved.default_environment, "container_size", None),
+        container_size=getattr(asked, "container_size", None),
         persistence=options.persistence,
         backend=options.backend or "",
         image=options.image or "",
-        workspace_directory=getattr(body.environment or saved.default_environment, "workspace_directory", ""),
+        workspace_directory=getattr(asked, "workspace_directory", ""),
         spend_limit_cents=body.spend_control.limit if body.spend_control else None,
         expiry_minutes=body.expires_after.minutes if body.expires_after else None,
     )
@@ -100,8 +101,6 @@ def _overridden(saved: bodies.SavedFields, given: bodies.SessionAgent | None) ->
         if saved.model is None:
             raise BadRequest("'agent' or 'agent_id' is required.", param="agent")
         return saved
-    if given.default_environment and given.id is None:
-        raise BadRequest("Send the session's 'environment' instead.", param="agent.default_environment")
     return saved.model_copy(
         update={name: getattr(given, name) for name in given.model_fields_set & {*bodies.Agent.model_fields}}
     )
