@@ -70,15 +70,18 @@ class Lines(Text):
     def __init__(self, parse: Callable[[str], Any], *, commas: bool = False, **options: Any) -> None:
         super().__init__(**{"code": True, "required": False, "strip": False, **options})
         self._parse, self._commas = parse, commas
+        self.comments: list[tuple[int, str, bool]] = []  # the index of its entry, its text, and whether it is beside it
 
     def clean(self, value: Any) -> list[Any]:
         text = super().clean(value)
         separators = "\r\n," if self._commas else "\r\n"
         if sum(map(text.count, separators)) > MAX_LIST_ENTRIES:
             raise forms.ValidationError(f"No list takes over {MAX_LIST_ENTRIES:,} entries.")
-        entries = []
+        entries: list[Any] = []
+        self.comments = []
         for number, line in enumerate(re.split(r"[\r\n]", text), start=1):
             if trimmed(line).startswith("#"):
+                self.comments.append((len(entries), trimmed(line)[1:], False))
                 continue
             listed, _, comment = line.partition("#") if self._commas else (line, "", "")
             for entry in filter(None, map(trimmed, listed.split(",") if self._commas else [listed])):
@@ -86,6 +89,8 @@ class Lines(Text):
                     entries.append(self.entry(entry, comment))
                 except ValueError as error:
                     raise forms.ValidationError(f"Line {number}: {error}.") from error
+            if trimmed(comment):
+                self.comments.append((len(entries) - 1, comment, True))
         return entries
 
     def entry(self, text: str, comment: str) -> Any:

@@ -1,5 +1,6 @@
 """The fields of the policy's editor."""
 
+from collections import defaultdict
 from typing import Any
 
 from django import forms
@@ -8,12 +9,13 @@ from apps.core.errors import BadRequest
 from apps.core.hosts import clean_host, host_entry, is_address
 from apps.dashboard.forms import Form, Lines, Text
 from apps.policy import document
-from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
+from apps.policy.document import ApprovalPolicy, ListComment, Policy, SandboxMode
 from apps.policy.tools import EXAMPLE, parse_line
 from apps.policy.versions import check_rules
 
 EXAMPLE_RULE = 'prefix_rule(pattern=["git", "push"], decision="prompt", justification="It publishes.")'
 BOXES = ("artifact_review", "rehearsal", "require_second_factor", "require_second_admin")
+LISTS = ("protected_paths", "tools", "allow", "deny", "hosts")
 NETWORK_FIELDS = ("allow", "deny", "unlisted", "hosts")
 
 
@@ -106,7 +108,9 @@ class PolicyForm(Form):
         placeholder="api.example.com  # why it is needed",
         help_text="host (ports 80 and 443) or host:port. *.x covers subdomains, and **.x also x. After #, say why.",
     )
-    deny = Lines(host_entry, commas=True, label="Denied hosts", rows=4, help_text="No approval lifts a denial.")
+    deny = Lines(
+        host_entry, commas=True, label="Denied hosts", rows=4, help_text="No approval lifts a denial. After #, say why."
+    )
     unlisted = forms.ChoiceField(
         label="Other hosts",
         required=False,
@@ -141,6 +145,8 @@ class PolicyForm(Form):
         """What the request doesn't mention stays. A browser leaves out an unticked box, but sends `based_on`."""
         sent = {*self.data, *BOXES * ("based_on" in self.data)} - {"based_on"}
         given = {name: value for name, value in self.cleaned_data.items() if name in sent}
+        given["comments"] = [each for each in policy.comments if each.list_name not in given]
+        given["comments"] += [comment for name in LISTS if name in given for comment in self._comments_in(name)]
         if "allow" in given:
             given["host_notes"] = {entry: {"why": why} for entry, why in reversed(given["allow"])}
             given["allow"] = [entry for entry, _ in given["allow"]]
@@ -148,18 +154,44 @@ class PolicyForm(Form):
         network = policy.network.model_dump() | {name: given.pop(name) for name in NETWORK_FIELDS if name in given}
         return Policy.model_validate(policy.model_dump() | given | {"network": network})
 
+    def _comments_in(self, name: str) -> list[dict[str, Any]]:
+        field = self.fields[name]
+        assert isinstance(field, Lines)
+        entries = [each if isinstance(each, str) else each[0] for each in self.cleaned_data[name]] + [""]
+        return [
+            {"list_name": name, "entry": entries[index], "text": text, "is_beside": is_beside}
+            for index, text, is_beside in field.comments
+            if not (is_beside and name == "allow")  # that is the host's note
+        ]
+
 
 def as_typed(policy: Policy) -> dict[str, Any]:
     network, whys = policy.network, {entry: note.why for entry, note in policy.host_notes.items() if note.why}
     lists = {
-        "protected_paths": policy.protected_paths,
-        "allow": [f"{entry}  # {whys[entry]}" if entry in whys else entry for entry in network.allow],
-        "deny": network.deny,
-        "tools": [rule.as_line(name) for name, rule in sorted(policy.tools.items())],
-        "hosts": [f"{name} {address}" for name, address in network.hosts.items()],
+        "protected_paths": {path: path for path in policy.protected_paths},
+        "allow": {entry: f"{entry}  # {whys[entry]}" if entry in whys else entry for entry in network.allow},
+        "deny": {entry: entry for entry in network.deny},
+        "tools": {name: rule.as_line(name) for name, rule in sorted(policy.tools.items())},
+        "hosts": {name: f"{name} {address}" for name, address in network.hosts.items()},
     }
-    return {
-        **policy.model_dump(),
-        "unlisted": network.unlisted,
-        **{name: "\n".join(each) for name, each in lists.items()},
-    }
+    typed = policy.model_dump() | {"unlisted": network.unlisted}
+    for name, lines in lists.items():
+        typed[name] = _with_comments(lines, [each for each in policy.comments if each.list_name == name])
+    return typed
+
+
+def _with_comments(lines: dict[str, str], comments: list[ListComment]) -> str:
+    """`lines` are by entry. A comment whose entry is not among them goes at the end."""
+    above, beside = defaultdict(list), defaultdict(list)
+    for comment in comments:
+        if comment.entry not in lines:
+            above[""].append(f"# {comment.text}")
+        elif comment.is_beside and comment.list_name in ("deny", "hosts"):
+            beside[comment.entry].append(f"# {comment.text}")
+        else:
+            above[comment.entry].append(f"# {comment.text}")
+    typed = []
+    for entry, line in lines.items():
+        typed += above[entry]
+        typed.append("  ".join([line, *beside[entry]]))
+    return "\n".join(typed + above[""])

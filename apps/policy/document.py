@@ -85,6 +85,17 @@ class HostNote(BaseModel):
     who: str = Field("", description="Set by Sandgate.")
 
 
+class ListComment(BaseModel):
+    """A comment in one of the editor's lists. It changes no ruling."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    list_name: Literal["protected_paths", "tools", "allow", "deny", "hosts"]
+    entry: Annotated[Text, Field(max_length=1024)] = Field("", description="What it is above or beside, if anything.")
+    text: Annotated[Text, Field(max_length=500), AfterValidator(lambda text: " ".join(text.split()))]
+    is_beside: bool = False
+
+
 class Policy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -104,6 +115,7 @@ class Policy(BaseModel):
     require_second_factor: bool = False
     require_second_admin: bool = False
     host_notes: dict[HostEntry, HostNote] = Field({}, description="Why each entry of network.allow is there.")
+    comments: list[ListComment] = Field([], max_length=5000)
 
     @model_validator(mode="after")
     def _auto_review_has_a_model(self) -> Self:
@@ -117,7 +129,8 @@ class Policy(BaseModel):
         whys = {entry: f"  # {note.why}" for entry, note in self.host_notes.items() if note.why}
         # Not splitlines(): it also splits at characters that don't end a comment, and so would hide a change.
         rules = self.rules.removesuffix("\n").split("\n") if self.rules else []
-        settings = self.model_dump(mode="json", exclude={"rules", "network", "protected_paths", "host_notes", "tools"})
+        lists = {"rules", "network", "protected_paths", "host_notes", "tools", "comments"}
+        settings = self.model_dump(mode="json", exclude=lists)
         return [
             *(
                 f"{name}: {str(value).lower() if isinstance(value, bool) else value}"
@@ -130,6 +143,7 @@ class Policy(BaseModel):
             *(f"network.hosts: {name} {address}" for name, address in network.hosts.items()),
             *(f"tools: {rule.as_line(name)}" for name, rule in sorted(self.tools.items())),
             *(f"rules: {line}" for line in rules),
+            *(f"comment in {each.list_name}: {each.entry}  # {each.text}" for each in self.comments),
         ]
 
 
