@@ -82,6 +82,7 @@ class EnvironmentForm(Form):
             "repositories": [each.path for each in repositories] in ([], [WORKSPACE]),
             "folders": folders == [_folder(each.source, each.mode, bool(repositories)) for each in folders[:1]],
             "setup_commands": [each.cwd for each in commands] in ([], [WORKSPACE]),
+            "network": not environment.network.blocked_domains,
         }
         for name in (name for part, does in fits.items() if not does for name in PARTS[part]):
             self.fields[name].disabled = True
@@ -126,6 +127,10 @@ def _folder(source: str, mode: shapes.FolderMode, is_beside_repository: bool) ->
     return shapes.folder_at(source.rstrip("/").rpartition("/")[2] if is_beside_repository else None, source, mode)
 
 
+def _shows_network(environment: EnvironmentConfig) -> bool:
+    return environment.is_network_set and not environment.network.blocked_domains
+
+
 def as_typed(environment: EnvironmentConfig) -> dict[str, Any]:
     """As much of it as the fields can hold."""
     typed = {
@@ -133,7 +138,7 @@ def as_typed(environment: EnvironmentConfig) -> dict[str, Any]:
         "npm": "\n".join(environment.packages.npm),
         "system": "\n".join(environment.packages.system),
         "setup": "\n".join(each.command.removeprefix(STOP_AT_FAILURE) for each in environment.setup_commands).strip(),
-        "network": "" if environment.network.blocked_domains else environment.network.access,
+        "network": environment.network.access if _shows_network(environment) else "",
         "domains": "\n".join(environment.network.allowed_domains),
     }
     for repository in environment.repositories[:1]:

@@ -48,6 +48,7 @@ class NewEnvironment:
     setup_commands: Sequence[SetupCommand] = ()
     packages: Packages = field(default_factory=Packages)
     network: RunNetwork = field(default_factory=RunNetwork)
+    is_network_set: bool = True
     archives: Sequence[tuple[str, Content]] = ()
     repositories: Sequence[Repository] = ()
     folders: Sequence[Folder] = ()

@@ -94,6 +94,7 @@ class EnvironmentConfig(BaseModel):
     setup_commands: list[SetupCommand] = []
     packages: Packages = Packages()
     network: RunNetwork = RunNetwork()
+    is_network_set: bool = True  # if a template's is not, a run may choose any, and by default has none
     archives: list[InputFile] = []  # each is unpacked into its `path`
     repositories: list[Repository] = []
     folders: list[Folder] = []

@@ -1,5 +1,6 @@
 """Environments that are saved for many runs."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.core.errors import Forbidden, NotFound
 from apps.environments import manifest
+from apps.environments.additions import on_top_of
 from apps.environments.manifest import NewEnvironment
 from apps.environments.models import Template
 from apps.sealing import blobs
@@ -43,8 +45,8 @@ def based_on(template: Template | None, given: Given) -> NewEnvironment:
         return NewEnvironment(**given)
     base = NewEnvironment.like(template.environment)
     merged: Given = {"variables": base.variables | given.get("variables", {}), "template_id": template.id}
-    new = replace(base, **given | merged)
-    if not new.network.is_within(base.network):
+    new = replace(base, **given | merged, is_network_set=True)
+    if base.is_network_set and not new.network.is_within(base.network):
         problem = f"This network would widen the template's, which is {base.network}. A run can only narrow it."
         raise Forbidden(problem, param="environment.network")
     return new
@@ -61,10 +63,26 @@ def create_template(*, access: Access, project_id: str, name: str | None, new: N
 
 
 @transaction.atomic
-def update_template(*, access: Access, template_id: str, given: Given, **renaming: str | None) -> Template:
+def update_template(
+    *,
+    access: Access,
+    template_id: str,
+    given: Given,
+    added: Given | None = None,
+    removed_ids: Collection[str] = (),
+    **renaming: str | None,
+) -> Template:
+    """What is `given` replaces all of its kind. `added` and `removed_ids` leave the template's other files alone."""
     template = _locked(access, template_id)
     before = template.environment
-    new = manifest.checked(replace(NewEnvironment.like(before), **given), template.project_id)
+    kept = {
+        "files": [each for each in before.files if each.id not in removed_ids],
+        "archives": [each for each in before.archives if each.id not in removed_ids],
+    }
+    base = NewEnvironment.like(before.model_copy(update=kept))
+    if "network" in given:
+        base = replace(base, is_network_set=True)
+    new = manifest.checked(replace(base, **on_top_of(base, added or {}) | given), template.project_id)
     template.environment, template.updated_at = manifest.store(new, template.id), timezone.now()
     template.name = renaming.get("name", template.name)
     template.save()
@@ -89,5 +107,6 @@ def _locked(access: Access, template_id: str) -> Template:
 
 
 def _audit(action: str, access: Access, template: Template) -> None:
-    network = template.environment.network.model_dump()
+    environment = template.environment
+    network = environment.network.model_dump() if environment.is_network_set else None
     audit.record(action, actor=access.user, project_id=template.project_id, subject_id=template.id, network=network)

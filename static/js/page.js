@@ -34,6 +34,16 @@ function showChosenTemplate() {
   }
 }
 
+// New run suggests the model of the chosen project, unless the person has typed another.
+function suggestModel({ target }) {
+  if (!target.dataset.models) return;
+  const models = JSON.parse(target.dataset.models);
+  const field = target.form.elements.model;
+  if (field.value === "" || field.value === field.dataset.suggested) {
+    field.value = field.dataset.suggested = models[target.value];
+  }
+}
+
 // One dialog can serve many buttons, each of which says what it is about.
 function openDialog(dialog, { target, title, detail }) {
   if (target) {
@@ -75,6 +85,7 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("htmx:afterSwap", () => showTimes());
 document.addEventListener("change", showChosenTemplate);
+document.addEventListener("change", suggestModel);
 document.addEventListener("sandgate:replaced", showChosenTemplate);
 showChosenTemplate();
 showTimes();

@@ -60,6 +60,7 @@ def test_no_stored_key_goes_to_a_new_address(cast, model):
 def test_a_new_run_takes_files_and_setup_and_a_refusal_keeps_the_task(cast, visit):
     page = visit(cast.owner, "/runs/new/")
     page.get_by_label("Task").fill("cat copy\ntouch new")
+    page.get_by_label("Model", exact=True).fill("playbook")
     page.get_by_label("Setup commands").fill("cp notes.txt copy\necho done >> copy")
     page.get_by_text("a narrower boundary").click()
     page.get_by_label("Sandbox mode").select_option("danger-full-access")

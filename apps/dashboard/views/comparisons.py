@@ -7,9 +7,8 @@ from apps.backends.catalog import KINDS
 from apps.backends.selectors import backends_of
 from apps.dashboard.forms import Form, Text
 from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.model_choice import suggested_model
 from apps.environments.templates import based_on, visible_templates
-from apps.llm import playbook
-from apps.llm.endpoints import endpoint_for
 from apps.proving import comparisons
 
 NO_SANDBOX = "No sandbox"
@@ -34,10 +33,8 @@ class ComparisonForm(Form):
 @page("GET", "POST")
 def compare(request: PageRequest, slug: str) -> HttpResponse:
     project = request.access.project(slug, Role.MEMBER)
-    templates, endpoint = visible_templates(request.access).filter(project=project).in_bulk(), endpoint_for(project.id)
-    form = ComparisonForm(
-        request.POST or None, initial={"model": (endpoint and endpoint.default_model) or playbook.NAME}
-    )
+    templates = visible_templates(request.access).filter(project=project).in_bulk()
+    form = ComparisonForm(request.POST or None, initial={"model": suggested_model(project.id)})
     usable = [(name, each.kind.label) for name, each in backends_of(project.id).items() if each.is_on]
     form.offer("environments", [(comparisons.NONE, NO_SANDBOX), *usable])
     form.offer("template", [("", "None"), *((id, each.name or id) for id, each in templates.items())])

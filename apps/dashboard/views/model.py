@@ -13,6 +13,7 @@ from apps.core.addresses import is_web_address
 from apps.dashboard.document_form import ModelBackedForm
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.model_choice import TestedModel
 from apps.llm.conversation import ModelError
 from apps.llm.endpoints import (
     OPENAI_URL,
@@ -69,9 +70,11 @@ def model(request: PageRequest, slug: str) -> HttpResponse:
     project, actor = request.access.project(slug, Role.ADMIN), request.access.user
     if request.POST.get("action") == "disconnect":
         disconnect_endpoint(project=project, actor=actor)
+        messages.success(request, "Disconnected the endpoint, and destroyed its key.")
         return redirect("model", slug)
     if price_id := request.POST.get("remove_price"):
         remove_price(access=request.access, project_id=project.id, price_id=price_id)
+        messages.success(request, "Removed the price.")
         return redirect("model", slug)
     is_price = request.POST.get("action") == "price"
     price_form = ModelBackedForm(NewPrice, request.POST if is_price else None, prefix="price")
@@ -86,6 +89,7 @@ def model(request: PageRequest, slug: str) -> HttpResponse:
         endpoint = Endpoint(**form.cleaned_data)
         if default and not endpoint.base_url and not endpoint.api_key:
             if _answers(form, dataclasses.replace(default, default_model=endpoint.default_model)):
+                TestedModel(model=endpoint.default_model).save(access=request.access, project_id=project.id)
                 messages.success(request, f"{endpoint.default_model} answered at the server's default endpoint.")
                 return redirect("model", slug)
         elif _answers(form, endpoint := _completed(endpoint, own)):

@@ -1,27 +1,28 @@
+import json
 from typing import Any
 
 from django import forms
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.accounts.models import Role
+from apps.accounts.models import Project, Role
 from apps.backends.selectors import backends_of
 from apps.budgets.limits import ContainerSize, Persistence
 from apps.core.errors import BadRequest, Forbidden
 from apps.dashboard.environment_form import EnvironmentForm
 from apps.dashboard.forms import Dollars, Text, same
 from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.model_choice import suggested_model
+from apps.environments.additions import on_top_of
 from apps.environments.folders import roots_of
 from apps.environments.models import Template
 from apps.environments.templates import based_on, visible_templates
 from apps.execution.starting import start_run
 from apps.harness.tour import start_tour
-from apps.llm import playbook
-from apps.llm.endpoints import endpoint_for
 from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.content import AgentConfig, Part
 from apps.runs.creation import NewEnvironment, NewRun
-from apps.runs.models import Harness
+from apps.runs.models import Harness, Run
 from apps.vault.models import Vault
 from apps.vault.selectors import visible_vaults
 
@@ -44,7 +45,10 @@ class NewRunForm(EnvironmentForm):
     backend = forms.ChoiceField(
         required=False, help_text="Where its commands run. The project's Backends page compares them."
     )
-    template = forms.ChoiceField(required=False, help_text="What you leave empty below comes from it.")
+    template = forms.ChoiceField(
+        required=False,
+        help_text="The run gets all that it has. What you give below is added, and replaces only what has its name.",
+    )
     vaults = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
     auto_review = forms.BooleanField(required=False, label="Auto-review its requests, if the project allows that")
     title = forms.CharField(required=False, max_length=100, help_text="By default, the task's first line.")
@@ -68,15 +72,17 @@ def new_run(request: PageRequest) -> HttpResponse:
     templates = visible_templates(request.access).filter(project_id__in=ids).order_by("id").in_bulk()
     vaults = visible_vaults(request.access).filter(project_id__in=ids).order_by("id")
     chosen = templates.get(request.GET.get("template", ""))
-    endpoint = endpoint_for(chosen.project_id if chosen else ids[0])
-    initial = {"model": (endpoint and endpoint.default_model) or playbook.NAME}
-    initial |= {"template": chosen.id, "project": chosen.project.slug} if chosen else {}
+    in_view = chosen.project.slug if chosen else _project_in_view(request, projects)
+    models = {slug: suggested_model(project.id) for slug, project in projects.items()}
+    initial = {"project": in_view, "model": models[in_view], "template": chosen and chosen.id}
 
     def choice(row: Template | Vault) -> tuple[str, str]:
         return row.id, (row.name or row.id) + f" in {row.project.slug}" * (len(ids) > 1)
 
     form = NewRunForm(request.POST or None, request.FILES or None, initial=initial)
     form.offer("project", same(projects))
+    form.fields["project"].widget.attrs["data-models"] = json.dumps(models)
+    form.fields["model"].widget.attrs["data-suggested"] = models.get(form["project"].value(), "")
     usable = {name: each.kind.label for id in ids for name, each in backends_of(id).items() if each.is_on}
     form.offer("backend", [("", "The project's default"), *usable.items()])
     form.offer("template", [("", "None"), *map(choice, templates.values())])
@@ -87,7 +93,8 @@ def new_run(request: PageRequest) -> HttpResponse:
             attached = [vault for vault in vaults if vault.id in form.cleaned_data["vaults"]]
             if any(row and row.project_id != project.id for row in (template, *attached)):
                 raise BadRequest(f"The template and the vaults must be those of the project {project.slug}.")
-            new = _new_run(form.cleaned_data, based_on(template, form.given()))
+            given = on_top_of(NewEnvironment.like(template.environment), form.given()) if template else form.given()
+            new = _new_run(form.cleaned_data, based_on(template, given))
             return redirect("run", start_run(access=request.access, project_id=project.id, new=new).id)
     context = {
         "form": form,
@@ -101,6 +108,18 @@ def new_run(request: PageRequest) -> HttpResponse:
 def tour(request: PageRequest) -> HttpResponse:
     project = request.access.project(request.POST.get("project", ""))
     return redirect("run", start_tour(access=request.access, project_id=project.id).id)
+
+
+def _project_in_view(request: PageRequest, projects: dict[str, Project]) -> str:
+    """The project that the link names, or else that of the person's latest run."""
+    named = request.GET.get("project", "")
+    if named in projects:
+        return named
+    first = next(iter(projects))
+    if len(projects) == 1:
+        return first
+    own = Run.objects.filter(owner=request.access.user, project__in=projects.values()).order_by("-id")
+    return own.values_list("project__slug", flat=True).first() or first
 
 
 def _new_run(given: dict[str, Any], environment: NewEnvironment) -> NewRun:

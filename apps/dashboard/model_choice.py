@@ -1,0 +1,23 @@
+"""Which model a form suggests for a project's new runs."""
+
+from typing import ClassVar
+
+from apps.budgets.documents import Document
+from apps.llm import playbook
+from apps.llm.endpoints import endpoint_for
+
+
+class TestedModel(Document):
+    """The model that last answered the project's test at the server's default endpoint, which names none itself."""
+
+    name: ClassVar[str] = "tested_model"
+
+    model: str = ""
+
+
+def suggested_model(project_id: str) -> str:
+    """It is empty if an endpoint is connected but no model of it is known: `playbook` would run a task as commands."""
+    endpoint = endpoint_for(project_id)
+    if endpoint is None:
+        return playbook.NAME
+    return endpoint.default_model or TestedModel.of(project_id).model
