@@ -2,7 +2,7 @@
 
 import { forgetId, headersFor, showRefusal, takeNewToken } from "./submission.js";
 import { clearToasts, keepToastsOff, showToast } from "./toasts.js";
-import { prepareReset } from "./typed.js";
+import { hasUnsentInput, prepareReset } from "./typed.js";
 
 const busy = new WeakSet();
 const retried = new WeakSet();
@@ -71,3 +71,19 @@ document.addEventListener("htmx:beforeSend", ({ detail: { requestConfig, xhr } }
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   if (isSubmission(detail.requestConfig) && isToastRefusal(replyOf(detail.xhr))) detail.shouldSwap = false;
 });
+
+// A poll or a look-up must not take the page to the sign-in while something is typed on it.
+document.addEventListener("htmx:beforeOnLoad", (event) => {
+  if (isSubmission(event.detail.requestConfig)) return;
+  const reply = replyOf(event.detail.xhr);
+  const hasLapsed = reply.header("HX-Redirect")?.startsWith("/accounts/login/");
+  if (takeNewToken(reply) || (hasLapsed && hasUnsentInput())) event.preventDefault();
+});
+
+for (const failure of ["htmx:sendError", "htmx:responseError"]) {
+  document.addEventListener(failure, ({ detail: { requestConfig } }) => {
+    if (requestConfig.verb !== "post" || isSubmission(requestConfig)) return;
+    clearToasts();
+    showToast("warning", "Sandgate couldn't check that, so the answer on the page may be an old one.");
+  });
+}

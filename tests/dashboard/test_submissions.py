@@ -299,6 +299,17 @@ def test_a_lapsed_sign_in_loses_nothing_and_the_form_works_after_signing_in_else
     expect(page.locator("#transcript")).to_contain_text("echo typed with care")
 
 
+def test_trying_a_command_after_the_sign_in_lapsed_keeps_the_policy_being_edited(cast, visit):
+    page = visit(cast.admin, f"/projects/{cast.project}/policy/")
+    page.get_by_label("Denied hosts").fill("bad.host")
+    Session.objects.filter(session_key__in=cast.admin.cookies.values()).delete()
+    with page.expect_response(lambda response: "hx-redirect" in response.headers):
+        page.get_by_label("What would happen").fill("git push")
+    button(page, "Save policy").click()
+    expect_in_view(page, "so nothing was done")
+    expect(page.get_by_label("Denied hosts")).to_have_value("bad.host")
+
+
 def test_a_form_is_not_sent_in_the_name_of_whoever_signed_in_since(cast, visit):
     page = visit(cast.admin, "/accounts/password/set/")
     for field in page.locator("[type=password]").all():

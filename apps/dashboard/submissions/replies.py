@@ -50,10 +50,10 @@ def attach_messages(request: HttpRequest, response: HttpResponseBase) -> None:
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
     """A sign-in in another tab replaces the CSRF token, so the script is given the new one.
 
-    Another site can neither send the script's header nor read the answer.
+    Another site can neither send these headers nor read the answer.
     """
     response = errors.csrf_failure(request, reason)
-    if ID_HEADER in request.headers:
+    if ID_HEADER in request.headers or "HX-Request" in request.headers:
         response[TOKEN_HEADER] = get_token(request)
         response[USER_HEADER] = quote(request.user.get_username())
     return response

@@ -115,6 +115,7 @@ def vault(request: PageRequest, slug: str, vault_id: str) -> HttpResponse:
             given = form.changes()
             auth = Auth(variable=given.pop("variable"), hosts=given.pop("hosts"))
             services.create_credential(access=access, vault_id=vault_id, auth=auth, **given)
+            messages.success(request, "Added the credential.")
             return redirect("vault", slug, vault_id)
     return render(
         request, "vaults/vault.html", {"project": shown.project, "vault": shown, "form": form}, status=form.status
@@ -126,9 +127,10 @@ def credential(request: PageRequest, slug: str, vault_id: str, credential_id: st
     access, its_vault = request.access, _vault(request, slug, vault_id)
     shown, ids = get_credential(its_vault, credential_id), {"vault_id": vault_id, "credential_id": credential_id}
     if request.POST.get("action") == "revoke":
+        name = shown.name  # it is sealed under the key that the revocation destroys
         services.delete_credential(access=access, **ids)
         messages.success(
-            request, f"Revoked {shown.name}. Its placeholders are worth nothing now. The audit log keeps its uses."
+            request, f"Revoked {name}. Its placeholders are worth nothing now. The audit log keeps its uses."
         )
         return redirect("vault", slug, vault_id)
     attachers = attacher_names(shown)

@@ -1,0 +1,37 @@
+"""Every button that sends a form is pressed with valid input, so that one which always fails can't go unnoticed."""
+
+import traceback
+
+import pytest
+
+from tests.support.cast import Cast
+from tests.support.every_form import USES
+from tests.support.every_page import pages_of
+from tests.support.form_walk import FormWalk, labels_in_templates
+
+pytestmark = pytest.mark.slow
+UNKNOWN = "Say how to use these buttons in tests/support/every_form.py"
+
+
+@pytest.mark.timeout(1200)
+def test_every_form_works_and_shows_its_outcome_in_view(cast, model, server, upstream, visit):
+    walk = FormWalk(visit(cast.admin, "/start/"), cast.url)
+    for path in pages_of(cast, upstream):
+        walk.open(f"/{path}")
+    cast.stop_what_is_left()
+
+    failures = []
+    for use in USES:
+        people = Cast(cast.url)
+        walk.become(people.admin)
+        try:
+            use(walk=walk, cast=people, model=model, server=server)
+        except Exception:  # one broken form must not hide the next
+            failures.append(f"{use.__name__}: {traceback.format_exc(limit=3)}")
+        people.stop_what_is_left()
+    assert not failures, "\n".join(failures)
+
+    assert walk.seen - walk.pressed == set(), UNKNOWN
+    labels = {button.label for button in walk.pressed}
+    unpressed = [(name, piece) for name, piece in labels_in_templates() if not any(piece in each for each in labels)]
+    assert unpressed == [], UNKNOWN
