@@ -74,7 +74,7 @@ def test_an_owner_raises_a_limit_restores_a_file_and_forks(cast, model, visit):
     page.get_by_role("link", name="At the end of a turn").click()
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Restore").click()
-    expect(page.get_by_text("a.txt is restored")).to_be_visible()
+    expect(page.get_by_text("The file is restored")).to_be_visible()
     page.get_by_role("button", name="Retry the turn").click()
     eventually(lambda: handle.outputs[2:] == ["one\n"])
 

@@ -50,7 +50,7 @@ COUNTS = {
     "/projects/": 7,
     "/projects/*/backends/": 25,
     "/projects/*/backends/e2b/": 11,
-    "/projects/*/compare/": 10,
+    "/projects/*/compare/": 11,
     "/projects/*/data/": 12,
     "/projects/*/folders/": 9,
     "/projects/*/limits/": 10,
@@ -81,7 +81,7 @@ COUNTS = {
     "/runs/*/snapshots/": 19,
     "/runs/*/snapshots/*/": 27,
     "/runs/*/steps/*/": 12,
-    "/runs/new/": 12,
+    "/runs/new/": 13,
     "/start/": 11,
     "/tokens/": 8,
 }

@@ -173,10 +173,13 @@ def _act(request: PageRequest, where: dict[str, Any]) -> bool:
     """Returns False if it is the settings that were sent."""
     if "check" in request.POST:
         reports.request_check(**where)
+        messages.success(request, "The checks are queued.")
     elif control := request.POST.get("waive"):
         services.waive(**where, control=control, reason=request.POST.get("reason", ""))
+        messages.success(request, "The waiver is saved.")
     elif control := request.POST.get("withdraw"):
         services.withdraw_waiver(**where, control=control)
+        messages.success(request, "The waiver is withdrawn.")
     else:
         request.access.require(where["project_id"], Role.ADMIN)
         return False

@@ -39,6 +39,7 @@ def project_data(request: PageRequest, slug: str) -> HttpResponse:
     project = access.project(slug, Role.COMPLIANCE)
     if store_id := request.POST.get("remove"):
         remove_store(access=access, project_id=project.id, store_id=store_id)
+        messages.success(request, "Removed the store.")
         return redirect("project_data", slug)
     residency, kept = Residency.of(project.id), Retention.of(project.id)
     placing = ModelBackedForm(

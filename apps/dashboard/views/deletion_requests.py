@@ -60,6 +60,7 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
     _offer_owners(assignment, shown.project_ids)
     if action == "assign":
         requests.reassign_request(access=access, request_id=request_id, **valid(assignment))
+        messages.success(request, "The owner and the date are saved.")
         return redirect("deletion_request", request_id)
     closing = ClosingForm(request.POST if action == "close" else None)
     if closing.is_valid():

@@ -72,9 +72,11 @@ def receipt(request: PageRequest, erasure_id: str) -> HttpResponse:
     access = request.access
     if copy_id := request.POST.get("sign_off"):
         receipts.sign_off(access=access, erasure_id=erasure_id, copy_id=copy_id, note=request.POST.get("note", ""))
+        messages.success(request, "The copy is signed off.")
         return _back(request, reverse("erasure", args=[erasure_id]))
     if request.method == "POST":
         erasing.retry_now(access=access, erasure_id=erasure_id)
+        messages.success(request, "Sandgate tries again now.")
         return redirect("erasure", erasure_id)
     shown = casework.get_erasure(access, erasure_id)
     context = {

@@ -29,6 +29,7 @@ def folders(request: PageRequest, slug: str) -> HttpResponse:
             raise Forbidden("Listing a folder of the server needs the role admin in every project.")
         with form.showing_errors():
             add_root(project=project, path=form.cleaned_data["path"], actor=access.user)
+            messages.success(request, "Listed the folder.")
             return redirect("folders", slug)
     context = {"project": project, "roots": project.folder_roots.order_by("path"), "form": form if may_add else None}
     return render(request, "projects/folders.html", context, status=form.status)

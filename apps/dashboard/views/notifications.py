@@ -36,6 +36,7 @@ def notifications(request: PageRequest, slug: str) -> HttpResponse:
     project, actor = request.access.project(slug, Role.ADMIN), request.access.user
     if channel_id := request.POST.get("remove"):
         remove_channel(channel=get_channel(project, channel_id), actor=actor)
+        messages.success(request, "Removed the channel.")
         return redirect("notifications", slug)
     if channel_id := request.POST.get("test"):
         get_channel(project, channel_id).notices.create(topic=Topic.TEST)
@@ -45,6 +46,7 @@ def notifications(request: PageRequest, slug: str) -> HttpResponse:
     if form.is_valid():
         with form.showing_errors():
             add_channel(project=project, actor=actor, **form.cleaned_data)
+            messages.success(request, "Added the channel.")
             return redirect("notifications", slug)
     context = {
         "project": project,

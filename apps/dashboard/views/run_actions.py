@@ -1,4 +1,5 @@
 from django import forms
+from django.contrib import messages
 from django.http import HttpResponse
 from django.urls import reverse
 
@@ -60,18 +61,21 @@ def pause(request: PageRequest, run_id: str) -> HttpResponse:
 @page("POST")
 def retry(request: PageRequest, run_id: str) -> HttpResponse:
     retry_turn(access=request.access, run_id=run_id)
+    messages.success(request, "The turn is tried again.")
     return done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def ask_again(request: PageRequest, run_id: str) -> HttpResponse:
     ask_model_again(access=request.access, run_id=run_id)
+    messages.success(request, "The model is asked again.")
     return done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def keepalive(request: PageRequest, run_id: str) -> HttpResponse:
     keep_alive(access=request.access, run_id=run_id)
+    messages.success(request, "The run's idle time starts again.")
     return done(request, reverse("run", args=[run_id]))
 
 
@@ -80,6 +84,7 @@ def spend_limit(request: PageRequest, run_id: str) -> HttpResponse:
     dollars = valid(SpendForm(request.POST))["limit"]
     limits = {"spend_limit_cents": int(dollars * 100) if dollars else None}
     update_run(access=request.access, run_id=run_id, metadata=None, agent={}, limits=limits)
+    messages.success(request, "The spend limit is saved.")
     return done(request, reverse("run", args=[run_id]))
 
 

@@ -49,8 +49,9 @@ def snapshots(request: PageRequest, run_id: str) -> HttpResponse:
 def snapshot(request: PageRequest, run_id: str, snapshot_id: str) -> HttpResponse:
     access, run = request.access, open_run(request.access, run_id)
     if request.method == "POST":
-        restore_file(access=access, run=run, snapshot_id=snapshot_id, path=(path := request.POST.get("path", "")))
-        messages.success(request, f"{path} is restored, and the agent will be told.")
+        restore_file(access=access, run=run, snapshot_id=snapshot_id, path=request.POST.get("path", ""))
+        # Without its path, which is the run's content and would go in a cookie.
+        messages.success(request, "The file is restored, and the agent will be told.")
         return redirect("snapshot", run.id, snapshot_id)
     context: dict[str, Any] = {"snapshot": get_snapshot(run.id, snapshot_id), "words": request.GET.get("q", "").strip()}
     try:

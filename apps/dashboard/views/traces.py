@@ -2,6 +2,7 @@ from collections import defaultdict
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -83,6 +84,7 @@ def trace(request: PageRequest, trace_id: str) -> HttpResponse:
     shown = casework.get(Trace, request.access, trace_id)
     if request.method == "POST":
         traces.forget([shown], actor=request.access.user)
+        messages.success(request, "What this trace looked for is destroyed.")
         return redirect("trace", trace_id)
     hits, gaps = traces.hits_of(shown), traces.findings_of([shown]).exclude(gap_count=0)
     with_hits = Run.objects.filter(id__in=hits.values("run_id")).select_related("owner", "project")
