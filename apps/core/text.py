@@ -2,12 +2,13 @@
 
 import codecs
 import re
-import unicodedata
 from typing import Any
 
+import regex
+
 _SURROGATES = re.compile("[\ud800-\udfff]")
-# Letters and marks by category, which still draw nothing
-_BLANK_GLYPHS = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
+# Controls, separators, what Unicode tells a renderer to draw as nothing, and the blank Braille pattern
+HIDDEN_CHARACTER = regex.compile(r"[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \t\n]]", regex.VERSION1)
 
 
 def well_formed(text: str) -> str:
@@ -50,7 +51,7 @@ def whole_characters(data: bytes) -> bytes:
 
 def is_hidden(char: str) -> bool:
     """Whether it could make a text read differently from how it runs."""
-    return char not in " \t\n" and (unicodedata.category(char)[0] in "CZ" or bool(_BLANK_GLYPHS.match(char)))
+    return bool(HIDDEN_CHARACTER.match(char))
 
 
 def shorten(text: str, limit: int) -> str:

@@ -2,7 +2,7 @@
 
 import colorsys
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from django.utils.html import escape
@@ -25,8 +25,8 @@ class Style:
     background: int | None = None
     flags: frozenset[str] = frozenset()
 
-    def wrap(self, text: str) -> str:
-        html = escape(text.translate(CONTROL_PICTURES))
+    def wrap(self, text: str, show: Callable[[str], str]) -> str:
+        html = show(text.translate(CONTROL_PICTURES))
         colours = (("fg", self.foreground), ("bg", self.background))
         names = [*(f"{layer}-{colour}" for layer, colour in colours if colour is not None), *sorted(self.flags)]
         return f'<span class="{" ".join(f"ansi-{name}" for name in names)}">{html}</span>' if names else html
@@ -40,7 +40,8 @@ def plain(text: str) -> str:
     return ESCAPE.sub("", text)
 
 
-def html_lines(lines: list[str]) -> list[SafeString]:
+def html_lines(lines: list[str], *, show: Callable[[str], str] = escape) -> list[SafeString]:
+    """`show` turns a piece of plain text into HTML."""
     style, rendered = Style(), []
     for line in lines:
         parts: list[str] = []
@@ -52,7 +53,7 @@ def html_lines(lines: list[str]) -> list[SafeString]:
                     # A progress bar returns to the line's start and draws again. Keep its last state.
                     if returned:
                         parts, returned = [], False
-                    parts.append(style.wrap(segment))
+                    parts.append(style.wrap(segment, show))
             if arguments is not None:
                 style = _restyled(style, arguments)
         rendered.append(mark_safe("".join(parts)))

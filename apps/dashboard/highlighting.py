@@ -11,7 +11,7 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from apps.dashboard.presentation import revealed
+from apps.dashboard.revealing import blank_lines_mark, fold_blank_lines, has_wide_space, revealed
 
 # An agent wrote the text, so only well-worn lexers see it, and only short lines.
 LANGUAGES = {
@@ -52,26 +52,32 @@ class Row:
     new: int | None = None
 
 
+@dataclass(frozen=True)
+class Line:
+    number: int
+    html: SafeString
+
+
 class Highlighter:
     """One for a page. When its time is up, the rest is plain."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + SECONDS
 
-    def file(self, path: str, text: str) -> list[SafeString]:
-        lines, lexer = text.removesuffix("\n").split("\n"), _lexer(path)
-        pieces = (lines[start : start + PIECE_LINES] for start in range(0, len(lines), PIECE_LINES))
-        return [html for piece in pieces for html in self._lines(lexer, piece)]
+    def file(self, path: str, text: str) -> list[Line]:
+        return self._numbered(_lexer(path), text.removesuffix("\n").split("\n"))
 
     def command(self, text: str) -> SafeString:
-        """Every character of it, exactly."""
+        """Every character of it shows, or is counted in a mark."""
         if "\r" in text or text.count("\n") > PIECE_LINES:
             return revealed(text)
-        return mark_safe("\n".join(self._lines(_lexer("sh"), text.split("\n"))))
+        return mark_safe("\n".join(line.html for line in self._numbered(_lexer("sh"), text.split("\n"))))
 
     def diff(self, text: str, *, with_names: bool = False) -> Iterator[Row]:
         lexer, old, new, in_hunk = None, 0, 0, False
-        for line in text.removesuffix("\n").split("\n"):
+        lines = text.removesuffix("\n").split("\n")
+        for start, count in fold_blank_lines(lines, signs="+-"):
+            line = lines[start]
             if line.startswith("diff --git "):
                 lexer, in_hunk = _lexer(line.rstrip('"')), False
                 yield from [Row("file", revealed(line.removeprefix("diff --git ")))] * with_names
@@ -79,11 +85,23 @@ class Highlighter:
                 old, new, in_hunk = int(hunk[1]), int(hunk[2]), True
                 yield Row("hunk", revealed(line))
             elif in_hunk and (kind := KINDS.get(line[:1])):
-                [html] = self._lines(lexer, [line[1:]])
+                html = self._lines(lexer, [line[1:]])[0] if count == 1 else blank_lines_mark(count).html
                 yield Row(kind, html, None if kind == "added" else old, None if kind == "removed" else new)
-                old, new = old + (kind != "added"), new + (kind != "removed")
+                if kind != "added":
+                    old += count
+                if kind != "removed":
+                    new += count
             elif line and not line.startswith(("index ", "--- ", "+++ ", "new file mode 100644", "deleted file mode")):
                 yield Row("hunk", revealed(line))
+
+    def _numbered(self, lexer: Lexer | None, lines: list[str]) -> list[Line]:
+        html = []
+        for start in range(0, len(lines), PIECE_LINES):
+            html += self._lines(lexer, lines[start : start + PIECE_LINES])
+        return [
+            Line(start + 1, html[start] if count == 1 else blank_lines_mark(count).html)
+            for start, count in fold_blank_lines(lines)
+        ]
 
     def _lines(self, lexer: Lexer | None, lines: list[str]) -> list[SafeString]:
         lines = [line.removesuffix("\r") for line in lines]
@@ -100,7 +118,11 @@ class Highlighter:
             html += "\n".join(
                 format_html('<span class="code-{}">{}</span>', colour, part) if colour else part for part in parts
             )
-        return list(map(mark_safe, html.split("\n")[:-1]))
+        # A lexer can split a run of spaces among tokens, where it would not be counted.
+        return [
+            revealed(line) if has_wide_space(line) else mark_safe(coloured)
+            for line, coloured in zip(lines, html.split("\n")[:-1], strict=True)
+        ]
 
 
 def _lexer(path: str) -> Lexer | None:
