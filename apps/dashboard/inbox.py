@@ -52,7 +52,7 @@ class Filters(RunFilters):
 
 @dataclass
 class Row:
-    """Requests for the same action in one project. It keeps its key, and so its place, as they come and go."""
+    """Requests for the same action on the same pinned files, in one project. Its key stays as they come and go."""
 
     key: str
     requests: list[Request] = field(default_factory=list)
@@ -66,6 +66,10 @@ class Row:
         return [each for each in self.pending if not each.refusal]
 
     @property
+    def has_risk(self) -> bool:
+        return any(each.approval.risks for each in self.pending)
+
+    @property
     def shown(self) -> Request:
         return (self.decidable or self.pending or self.requests[::-1])[0]
 
@@ -74,9 +78,7 @@ def folded(requests: Sequence[Request]) -> list[Row]:
     rows: dict[str, Row] = {}
     for request in requests:
         approval = request.approval
-        sameness = approval.run.project_id + approval.action.model_dump_json(
-            exclude={"justification", "pins", "session_id"}
-        )
+        sameness = approval.run.project_id + approval.action.model_dump_json(exclude={"justification", "session_id"})
         key = Signer(salt="inbox").signature(sameness)[:16]
         rows.setdefault(key, Row(key)).requests.append(request)
     return list(rows.values())

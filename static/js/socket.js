@@ -1,21 +1,31 @@
 // A WebSocket that reconnects by itself, and says so while it is down.
 
+import { hasUnsentInput } from "./typed.js";
+
 const ACCESS_ENDED = 4403;
 const down = new Set();
 
-function showConnection(text) {
+function showConnection(...content) {
   const banner = document.getElementById("connection");
-  banner.textContent = text;
-  banner.hidden = !text;
+  banner.replaceChildren(...content);
+  banner.hidden = !content.length;
+}
+
+function askToSignIn() {
+  if (document.querySelector("#connection a")) return;
+  const link = Object.assign(document.createElement("a"), { href: "/accounts/login/", target: "_blank" });
+  link.textContent = "Sign in in a new tab";
+  showConnection("Your sign-in has lapsed, so this page is out of date. What you typed is kept. ", link, ", then go on here.");
 }
 
 // A refused handshake looks like any other failure, so ask whether this page is still ours to see.
-async function accessHasEnded() {
+async function checkAccess() {
   try {
     const response = await fetch(location.href, { redirect: "manual" });
-    return response.type === "opaqueredirect" || [403, 404].includes(response.status);
+    if (response.type === "opaqueredirect") return "signed out";
+    return [403, 404].includes(response.status) ? "refused" : "allowed";
   } catch {
-    return false;
+    return "unknown";
   }
 }
 
@@ -25,17 +35,22 @@ export function keepOpen(path, onMessage, failures = 0) {
   socket.onopen = () => {
     failures = 0;
     down.delete(path);
-    if (!down.size) showConnection("");
+    if (!down.size) showConnection();
   };
   socket.onmessage = (event) => onMessage(JSON.parse(event.data));
   socket.onclose = async (event) => {
-    if (event.code === ACCESS_ENDED || (failures && (await accessHasEnded()))) {
+    const hasEnded = event.code === ACCESS_ENDED;
+    const access = hasEnded || failures ? await checkAccess() : "unknown";
+    // A reload would lose what was typed. Signing in again in another tab also ends this socket's access.
+    const stays = access !== "refused" && hasUnsentInput();
+    if (!stays && (hasEnded || access === "signed out" || access === "refused")) {
       // A reload would cancel a navigation that is under way, such as the one that deletes this run.
       if (!document.body.dataset.leaving) location.reload();
       return;
     }
     down.add(path);
-    if (failures) showConnection("Disconnected. Reconnecting; this page will catch up by itself.");
+    if (access === "signed out") askToSignIn();
+    else if (failures) showConnection("Disconnected. Reconnecting; this page will catch up by itself.");
     setTimeout(() => keepOpen(path, onMessage, failures + 1), Math.min(250 * 2 ** failures, 5000));
   };
 }

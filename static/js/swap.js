@@ -2,7 +2,7 @@
 
 import { showTimes } from "./times.js";
 
-const SETTLE_MILLISECONDS = 500;
+const REASON = ".verdict textarea";
 
 export function parse(html) {
   const template = document.createElement("template");
@@ -15,32 +15,66 @@ export function activate(element) {
   showTimes(element);
 }
 
-function digestIn(root) {
-  return root.querySelector("[name=digest]")?.value;
+// What the reader opened, chose, typed or focused stays as it was.
+export function replace(old, fresh) {
+  const focused = old.contains(document.activeElement) ? document.activeElement : null;
+  const twin = focused && twinOf(focused, old, fresh);
+  keepFolds(old, fresh);
+  keepReason(old, fresh);
+  if (isSameRequest(old, fresh)) keepChoices(old, fresh);
+  old.replaceWith(fresh);
+  (focused?.isConnected ? focused : twin)?.focus({ preventScroll: true });
+  activate(fresh);
 }
 
-// What the reader opened, chose, typed or focused stays as it was, unless another request has taken its place.
-export function replace(old, fresh) {
-  const isAnother = digestIn(old) !== digestIn(fresh) && digestIn(fresh);
-  const focused = old.contains(document.activeElement) && document.activeElement;
-  let heir = null;
-  if (!isAnother) {
-    const label = (fold) => fold.firstElementChild.textContent.replace(/\d+/g, "");
-    const open = new Set([...old.querySelectorAll("details[open]")].map(label));
-    for (const fold of fresh.querySelectorAll("details")) fold.open ||= open.has(label(fold));
-    for (const control of old.querySelectorAll(".decide [name]:not([type=hidden])")) {
-      const isButton = control.matches("button");
-      const twin = fresh.querySelector(`.decide [name=${control.name}]${isButton ? `[value=${control.value}]` : ""}`);
-      if (twin && !isButton) twin.value = control.value;
-      if (control === focused) heir = twin;
-    }
+// A step of a run gets another request when its first goes stale.
+function isSameRequest(old, fresh) {
+  const [before, now] = [old, fresh].map((root) => root.querySelector(".decide")?.dataset.decides);
+  return before === now;
+}
+
+function twinOf(control, old, fresh) {
+  if (control.id) return fresh.querySelector(`#${CSS.escape(control.id)}`);
+  if (!control.matches(".decide [name]") || !isSameRequest(old, fresh)) return null;
+  const value = control.matches("button") ? `[value=${control.value}]` : "";
+  return fresh.querySelector(`.decide [name=${control.name}]${value}`);
+}
+
+function keepFolds(old, fresh) {
+  const label = (fold) => fold.firstElementChild.textContent.replace(/\d+/g, "");
+  const open = new Set([...old.querySelectorAll("details[open]")].map(label));
+  for (const fold of fresh.querySelectorAll("details")) fold.open ||= open.has(label(fold));
+}
+
+function keepChoices(old, fresh) {
+  for (const select of old.querySelectorAll(".decide select")) {
+    const twin = fresh.querySelector(`.decide [name=${select.name}]`);
+    if (twin) twin.value = select.value;
   }
-  old.replaceWith(fresh);
-  if (focused) (heir ?? document.getElementById(focused.id))?.focus({ preventScroll: true });
-  activate(fresh);
-  // A click or key that was meant for the last request must not land on this one.
-  for (const button of isAnother ? fresh.querySelectorAll(".decide button") : []) {
-    button.disabled = true;
-    setTimeout(() => (button.disabled = false), SETTLE_MILLISECONDS);
+}
+
+// The field itself moves, with its caret. It stays when its form goes, or the next letters would land on the page.
+function keepReason(old, fresh) {
+  const field = old.querySelector(REASON);
+  if (field && (field.value || field === document.activeElement)) placeReason(field, fresh);
+}
+
+export function placeReason(field, root) {
+  const twin = root.querySelector(REASON);
+  const verdict = root.querySelector(".verdict");
+  if (twin) {
+    field.ariaLabel = twin.ariaLabel;
+    twin.replaceWith(field);
+  } else if (verdict && !wasSent(field, verdict)) {
+    const label = Object.assign(document.createElement("label"), { className: "unsent" });
+    field.ariaLabel = null;
+    field.placeholder = "";
+    label.append("Your reason, which was not sent", field);
+    verdict.append(label);
   }
+}
+
+function wasSent(field, verdict) {
+  const words = (text) => text.trim().split(/\s+/).join(" ");
+  return [...verdict.querySelectorAll("q")].some((quote) => words(quote.textContent) === words(field.value));
 }

@@ -1,14 +1,19 @@
 // Keeps a run's page current. The server sends whole steps, and each replaces its earlier self.
 
+import "./holds.js";
+import { fetchPart, keepCurrent } from "./refresh.js";
 import { keepOpen } from "./socket.js";
 import { activate, parse, replace } from "./swap.js";
 
 const FOLLOW_WITHIN_PIXELS = 160;
 const run = document.querySelector("[data-run]").dataset;
 const transcript = document.getElementById("transcript"); // on that tab only
+const postponed = new Map(); // by id: steps whose decision is under way, since its answer needs the form
 
 function place(step) {
   const old = document.getElementById(step.id);
+  if (old?.querySelector(".decide.htmx-request")) return postponed.set(step.id, step);
+  postponed.delete(step.id);
   if (old) return replace(old, step);
   const position = Number(step.dataset.position);
   let previous = transcript.lastElementChild;
@@ -23,9 +28,15 @@ function state() {
   return document.getElementById("run-header").dataset.state;
 }
 
+// The page doesn't scroll away from buttons that the person may be aiming at.
+function showsDecision() {
+  const boxes = [...document.querySelectorAll(".decide")].map((form) => form.getBoundingClientRect());
+  return boxes.some((box) => box.bottom > 0 && box.top < innerHeight);
+}
+
 function update({ after, steps, regions }) {
   const distanceToEnd = () => transcript?.parentElement.getBoundingClientRect().bottom - innerHeight;
-  const wasAtEnd = distanceToEnd() < FOLLOW_WITHIN_PIXELS;
+  const follows = distanceToEnd() < FOLLOW_WITHIN_PIXELS && !showsDecision();
   const before = state();
   if (transcript) steps.map(parse).forEach(place);
   for (const [id, html] of Object.entries(regions)) {
@@ -34,7 +45,20 @@ function update({ after, steps, regions }) {
   }
   run.after = after;
   if (state() !== before) document.getElementById("announcer").textContent = `The run is ${state()}.`;
-  if (wasAtEnd && distanceToEnd() > 0) scrollBy(0, distanceToEnd() + 24);
+  if (follows && distanceToEnd() > 0) scrollBy(0, distanceToEnd() + 24);
 }
+
+document.body.addEventListener("htmx:beforeSend", ({ detail }) => {
+  detail.xhr.addEventListener("loadend", () => [...postponed.values()].forEach(place));
+});
+
+// Who can decide a request, and how many must, changes with the project and makes no event of the run.
+keepCurrent(async () => {
+  for (const card of document.querySelectorAll("#transcript .request")) {
+    const { request, version } = card.dataset;
+    const { part } = await fetchPart(`/approvals/${request}/pane/?part=request&version=${version}`);
+    if (part && card.isConnected && !card.querySelector(".decide.htmx-request")) replace(card, part);
+  }
+});
 
 keepOpen(() => `/ws/runs/${run.run}/?after=${run.after}`, update);

@@ -1,0 +1,46 @@
+// Fetching parts of a page again, whenever the project may have changed.
+
+import { parse } from "./swap.js";
+
+// Not all that a page shows is announced: a new reviewer isn't, nor the bytes that a connection has sent.
+const POLL_MILLISECONDS = 15000;
+let work = Promise.resolve();
+
+export function inOrder(task) {
+  work = work.then(task).catch((error) => {
+    if (!(error instanceof FetchFailed)) reportError(error);
+  });
+}
+
+// The connection's banner says when the server is away or the sign-in has lapsed.
+class FetchFailed extends Error {}
+
+export async function fetchText(url) {
+  try {
+    const response = await fetch(url, { redirect: "error" });
+    return { status: response.status, text: await response.text() };
+  } catch {
+    throw new FetchFailed();
+  }
+}
+
+export async function fetchPart(url) {
+  const { status, text } = await fetchText(url);
+  return { status, part: status === 200 ? parse(text) : null };
+}
+
+// Returns a function that asks for a refresh now. Those that are asked for while one waits become one.
+export function keepCurrent(task) {
+  let isDue = false;
+  function refresh() {
+    if (isDue) return;
+    isDue = true;
+    inOrder(() => {
+      isDue = false;
+      return task();
+    });
+  }
+  document.body.addEventListener("sandgate:changed", refresh);
+  setInterval(() => document.hidden || refresh(), POLL_MILLISECONDS);
+  return refresh;
+}
