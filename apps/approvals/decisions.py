@@ -3,7 +3,8 @@
 import contextlib
 from dataclasses import dataclass, field
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from apps.accounts.access import Access
@@ -11,7 +12,8 @@ from apps.approvals import closing, grants
 from apps.approvals.deciders import approvals_needed, approvals_that_count, own_run_exception, refusal
 from apps.approvals.grants import Wish
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Grant, Scope
-from apps.approvals.selectors import get_approval, run_id_of
+from apps.approvals.selectors import get_approval, run_id_of, with_decisions
+from apps.approvals.shown import require_unchanged
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.policy.actions import ActionKind
@@ -30,6 +32,7 @@ class Answer:
     wish: Wish = field(default_factory=Wish)
     is_question: bool = False
     ends_turn: bool = False
+    shown: str | None = None  # from a page: `name_shown()` of the request as the page drew it
 
 
 def decide(*, access: Access, approval_id: str, answer: Answer) -> Approval:
@@ -48,11 +51,49 @@ def decide(*, access: Access, approval_id: str, answer: Answer) -> Approval:
         elif len(decisions) < approvals_needed(writer.run):
             closing.announce(writer, approval, "approval.partly_approved", access.user, **details)
         else:
-            closing.answer(writer, approval, ApprovalStatus.APPROVED, access.user, **details)
-            grant = grants.create(writer, approval, decisions)
+            grant = _approve(
+                writer,
+                approval,
+                decisions,
+                access.user,
+                reason=answer.reason,
+                exception=exception,
+                chosen_scope=answer.wish.scope,
+            )
     if grant:
         _answer_those_covered(grant)
     return get_approval(access, approval_id)
+
+
+def partly_approved() -> QuerySet[Approval]:
+    has_decision = Exists(Decision.objects.filter(approval=OuterRef("pk")))
+    return Approval.objects.filter(has_decision, status=ApprovalStatus.PENDING, expires_at__gt=Now())
+
+
+def approve_those_with_enough() -> None:
+    """Approve each request whose approvals have become enough, as when the policy now needs fewer people."""
+    for candidate in with_decisions(partly_approved().select_related("run")):
+        if len(approvals_that_count(candidate)) >= approvals_needed(candidate.run):
+            with contextlib.suppress(NotFound):  # its run was deleted meanwhile
+                _approve_if_enough(candidate.run_id, candidate.id)
+
+
+def _approve_if_enough(run_id: str, approval_id: str) -> None:
+    with writing(run_id) as writer:
+        approval = with_decisions(partly_approved().filter(id=approval_id)).first()
+        decisions = approvals_that_count(approval) if approval else []
+        if approval is None or len(decisions) < approvals_needed(writer.run):
+            return
+        grant = _approve(writer, approval, decisions, SYSTEM, cause="its approvals are now enough for the policy")
+    if grant:
+        _answer_those_covered(grant)
+
+
+def _approve(
+    writer: RunWriter, approval: Approval, decisions: list[Decision], actor: Actor, **details: str
+) -> Grant | None:
+    closing.answer(writer, approval, ApprovalStatus.APPROVED, actor, scope=grants.narrowest_scope(decisions), **details)
+    return grants.create(writer, approval, decisions)
 
 
 def expire_overdue(writer: RunWriter) -> None:
@@ -68,6 +109,8 @@ def cancel_pending(writer: RunWriter, *, actor: Actor, only: Q | None = None) ->
 def _check(approval: Approval, answer: Answer) -> None:
     if answer.digest != approval.digest:
         raise Conflict("The digest differs from this request's, so you decided on another action.")
+    if answer.choice == Choice.APPROVE and answer.shown is not None:
+        require_unchanged(approval, answer.shown)
     if answer.choice == Choice.APPROVE and (answer.is_question or answer.ends_turn):
         raise BadRequest("A question, or ending the turn, goes only with a denial.", param="decision")
     if answer.choice == Choice.DENY and answer.wish != Wish():

@@ -17,6 +17,7 @@ from apps.approvals.models import Approval, Decision, Grant, Scope
 from apps.approvals.shapes import Cover
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM, Actor
+from apps.audit.models import Entry
 from apps.core.errors import BadRequest, NotFound
 from apps.core.hints import announce_on_commit
 from apps.core.paths import WORKSPACE
@@ -24,8 +25,8 @@ from apps.policy import prefixes
 from apps.policy.actions import Action, ActionKind, Pin
 from apps.policy.decide import Ruling, Verdict
 from apps.policy.shell.named_files import named_paths
-from apps.runs.models import Run
-from apps.runs.selectors import OVERSEERS, boundary_of
+from apps.runs.models import Run, ToolCall
+from apps.runs.selectors import OVERSEERS, boundary_of, visible_runs
 from apps.runs.writer import RunWriter
 from apps.sealing.keys import KeyGone
 from apps.sealing.owners import under_new_key
@@ -71,9 +72,13 @@ def check_wish(approval: Approval, wish: Wish) -> None:
         raise BadRequest("That prefix would grant a shell, an interpreter or any command at all.", param="prefix")
 
 
+def narrowest_scope(decisions: Sequence[Decision]) -> Scope:
+    return min((Scope(each.scope) for each in decisions), key=list(Scope).index)
+
+
 def create(writer: RunWriter, approval: Approval, decisions: Sequence[Decision]) -> Grant | None:
     """It is the narrowest of what the approvers asked for, so each of them has agreed to all of it."""
-    scope = min((Scope(each.scope) for each in decisions), key=list(Scope).index)
+    scope = narrowest_scope(decisions)
     if scope == Scope.ONCE:
         return None
     asked = [each.prefix or [] for each in decisions]
@@ -134,12 +139,6 @@ def record_use(writer: RunWriter, grant_id: str, subject_id: str) -> None:
     )
 
 
-def is_dormant(grant: Grant) -> bool:
-    """It hasn't ended, but too few of those who made it could approve its request today."""
-    run = Run.objects.filter(id=grant.run_id).first()
-    return grant.state == "active" and run is not None and not _has_standing(grant, run)
-
-
 def visible_grants(access: Access) -> QuerySet[Grant]:
     return Grant.objects.filter(project_id__in=access.project_ids(*OVERSEERS)).select_related("owner", "project")
 
@@ -148,6 +147,33 @@ def get_grant(access: Access, grant_id: str) -> Grant:
     if grant := visible_grants(access).filter(id=grant_id).first():
         return grant
     raise NotFound(f"There is no grant '{grant_id}'.")
+
+
+def get_grant_to_read(access: Access, grant_id: str) -> Grant:
+    """A member can also read a grant that was made in a run of theirs, or that answered for one."""
+    grant = Grant.objects.filter(id=grant_id).select_related("owner", "project").first()
+    if grant and (access.has(grant.project_id, *OVERSEERS) or _concerns_visible_run(access, grant)):
+        return grant
+    raise NotFound(f"There is no grant '{grant_id}'.")
+
+
+def uses_of(access: Access, grant_id: str) -> QuerySet[Entry]:
+    """Return the grant's uses in the runs that this person can see."""
+    overseen = Q(project_id__in=access.project_ids(*OVERSEERS))
+    own = Q(run_id__in=visible_runs(access).filter(owner=access.user).values("id"))
+    return Entry.objects.filter(overseen | own, subject_id=grant_id, action="grant.used")
+
+
+def _concerns_visible_run(access: Access, grant: Grant) -> bool:
+    runs = visible_runs(access).filter(project_id=grant.project_id)
+    # A call or a request names its grant before the use is recorded.
+    mentions = (
+        runs.filter(id=grant.run_id),
+        uses_of(access, grant.id),
+        ToolCall.objects.filter(run__in=runs, grant_id=grant.id),
+        Approval.objects.filter(run__in=runs, grant_id=grant.id),
+    )
+    return any(each.exists() for each in mentions)
 
 
 @transaction.atomic

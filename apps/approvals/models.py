@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.accounts.models import Project, User
 from apps.approvals.shapes import Cover, Opinion, PinnedFiles, Rehearsal
+from apps.core.text import spoken_seconds
 from apps.policy.actions import Action
 from apps.runs.models import Item, RunPart
 from apps.sealing.fields import Sealed
@@ -115,6 +116,15 @@ class Decision(RunPart):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["approval", "reviewer"], name="one_decision_each")]
+
+    @property
+    def prefix_text(self) -> str:
+        return shlex.join(self.prefix or [])
+
+    @property
+    def grant_duration(self) -> str:
+        days, rest = divmod(self.grant_seconds, 86400)
+        return f"{days} days" if days > 1 and not rest else spoken_seconds(self.grant_seconds)
 
 
 class Grant(KeyOwner):

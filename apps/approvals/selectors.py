@@ -1,10 +1,11 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
 from apps.accounts.access import Access, people
 from apps.accounts.models import Role
-from apps.approvals.models import Approval, ApprovalStatus, Decision
+from apps.approvals.models import Approval, ApprovalStatus, Decision, Grant, Scope
 from apps.core.errors import NotFound
 from apps.core.prepared import Prepared, Slot, Slots, count_of
 from apps.runs.selectors import may_see, visible_to
@@ -44,6 +45,19 @@ def _by_id() -> QuerySet[Approval]:
     return Approval.objects.filter(id=Slot("id"), run__is_erased=False).select_related(
         "run__owner", "run__project", "item"
     )
+
+
+def grants_made_by(approvals: Sequence[Approval]) -> dict[str, Grant]:
+    """Return the grants by the id of the approval that made each. The approvals must have their decisions loaded."""
+    candidates = [
+        approval
+        for approval in approvals
+        if not approval.is_pending and any(each.scope != Scope.ONCE for each in approval.decisions.all())
+    ]
+    grants = Grant.objects.filter(
+        run_id__in={each.run_id for each in candidates}, approval_id__in=[each.id for each in candidates]
+    )
+    return {grant.approval_id: grant for grant in grants}
 
 
 def count_awaiting(access: Access) -> int:

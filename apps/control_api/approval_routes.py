@@ -8,7 +8,7 @@ from apps.approvals import grants
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import get_approval, visible_approvals
 from apps.control_api.approval_schemas import ApprovalOut, DecisionRequest, GrantOut
-from apps.control_api.listing import ControlQuery, listing
+from apps.control_api.listing import ControlQuery
 from apps.control_api.schemas import Listing
 from apps.core.api import refuse_other_filters
 from apps.core.paging import paginate
@@ -55,7 +55,8 @@ def list_grants(request: TokenRequest, query: Query[ControlQuery], run: str | No
     """Oldest first. `run` is where they were made."""
     refuse_other_filters(request.GET, "run")
     visible = grants.visible_grants(request.auth)
-    return listing(visible.filter(run_id=run) if run else visible, query, GrantOut.of)
+    page = paginate(visible.filter(run_id=run) if run else visible, limit=query.limit, after=query.after)
+    return Listing(data=GrantOut.all(page.rows), has_more=page.has_more)
 
 
 @router.get("/grants/{grant_id}", response=GrantOut)

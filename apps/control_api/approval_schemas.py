@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from apps.accounts.access import Access
 from apps.approvals.deciders import Facts, why_undecidable
 from apps.approvals.decisions import MAX_REASON_LENGTH, Answer
+from apps.approvals.dormancy import dormant_ids
 from apps.approvals.grants import MAX_SECONDS, Wish
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Evidence, Grant, RehearsalState, Scope
 from apps.approvals.shapes import Change, Opinion, Rehearsal
@@ -36,7 +37,7 @@ class DecisionOut(BaseModel):
     reviewer: str
     decision: Choice
     reason: str
-    scope: Scope
+    scope: Scope = Field(description="What this person chose. Of several approvals, the narrowest applies.")
     time: datetime
 
 
@@ -109,6 +110,7 @@ class ApprovalOut(BaseModel):
 class GrantOut(BaseModel):
     id: str
     state: str = Field(description="`active`, `expired` or `revoked`.")
+    is_dormant: bool = Field(description="It is active, but answers nothing: too few of its makers can approve now.")
     scope: Scope
     run_id: str
     approval_id: str
@@ -120,8 +122,22 @@ class GrantOut(BaseModel):
     expires_at: datetime
 
     @classmethod
+    def all(cls, grants: Sequence[Grant]) -> list["GrantOut"]:
+        dormant = dormant_ids(grants)
+        return [cls._of(grant, is_dormant=grant.id in dormant) for grant in grants]
+
+    @classmethod
     def of(cls, grant: Grant) -> "GrantOut":
-        special = {"owner": grant.owner.username, "action": grant.cover.action.as_json(), "prefix": grant.cover.prefix}
+        return cls.all([grant])[0]
+
+    @classmethod
+    def _of(cls, grant: Grant, *, is_dormant: bool) -> "GrantOut":
+        special = {
+            "owner": grant.owner.username,
+            "action": grant.cover.action.as_json(),
+            "prefix": grant.cover.prefix,
+            "is_dormant": is_dormant,
+        }
         return cls.model_validate({name: getattr(grant, name) for name in cls.model_fields.keys() - special} | special)
 
 

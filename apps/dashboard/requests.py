@@ -20,10 +20,12 @@ from apps.approvals.deciders import (
     why_undecidable,
 )
 from apps.approvals.grants import why_not_grantable
-from apps.approvals.models import Approval, Decision, Evidence
+from apps.approvals.models import Approval, ApprovalStatus, Decision, Evidence, Grant
+from apps.approvals.selectors import grants_made_by
 from apps.approvals.shapes import Change
-from apps.dashboard.ansi import html_lines, split_lines
-from apps.dashboard.highlighting import Highlighter, Row
+from apps.approvals.shown import name_shown
+from apps.dashboard.highlighting import Highlighter, Line, Row
+from apps.dashboard.revealing import output_lines
 from apps.exports.evidence import evidence_for
 from apps.policy.actions import Pin
 from apps.policy.prefixes import prefixes_of
@@ -42,18 +44,40 @@ class Request:
     is_own: bool = False
     needed: int = 1
     evidence: Evidence | None = None
+    made_grant: Grant | None = None
     _highlighter: Highlighter = field(default_factory=Highlighter)
+
+    @cached_property
+    def shown(self) -> str:
+        return name_shown(self.approval, self.evidence)
 
     @property
     def version(self) -> str:
-        """Changes whenever the request must be drawn again."""
-        approval, rehearsal = self.approval, bytes(self.evidence.sealed_rehearsal)[:80] if self.evidence else b""
-        facts = (approval.status, len(self.counted), approval.rehearsal_state, rehearsal, approval.opinion)
-        return str(
-            zlib.crc32(
-                repr((*facts, approval.examination_due, self.refusal, self.nobody_can_decide, self.needed)).encode()
-            )
+        """The version changes whenever the request must be drawn again."""
+        approval = self.approval
+        return checksum(
+            approval.status,
+            approval.rehearsal_state,
+            approval.opinion,
+            self.awaits_opinion,
+            self.shown,
+            [each.id for each in self.counted],
+            self.needed,
+            self.refusal,
+            self.nobody_can_decide,
         )
+
+    @property
+    def awaits_opinion(self) -> bool:
+        return self.approval.examination_due is not None and self.approval.run.auto_review
+
+    @property
+    def was_narrowed(self) -> bool:
+        """Whether it was approved with less reach than one of its approvers chose."""
+        if self.approval.status != ApprovalStatus.APPROVED or self.approval.grant_id:
+            return False
+        choices = {(each.scope, tuple(each.prefix or ()), each.grant_seconds) for each in self.approval.decisions.all()}
+        return len(choices) > 1
 
     @property
     def needs_second_factor(self) -> bool:
@@ -76,7 +100,7 @@ class Request:
         return list(map(shlex.join, prefixes_of(self.approval.action.script)))
 
     @property
-    def pins(self) -> list[tuple[Pin, list[SafeString] | None]]:
+    def pins(self) -> list[tuple[Pin, list[Line] | None]]:
         texts = self.evidence.files.texts if self.evidence else {}
         shown = (self.approval.action.pins or [])[:MAX_SHOWN_PINS]
         return [
@@ -97,7 +121,7 @@ class Request:
         ]
         return {
             "result": rehearsal,
-            "lines": html_lines(split_lines(rehearsal.output)),
+            "lines": output_lines(rehearsal.output),
             "counts": [(kind, count) for kind, count in counts if count],
             "changes": self._with_rows([each for each in rehearsal.changes if not _is_gits_own(each)]),
             "gits_own": list(filter(_is_gits_own, rehearsal.changes)),
@@ -107,13 +131,23 @@ class Request:
         return [(each, list(self._highlighter.diff(each.diff))) for each in changes]
 
 
+def checksum(*facts: object) -> str:
+    return str(zlib.crc32(repr(facts).encode()))
+
+
 def requests_for(
     access: Access, approvals: Sequence[Approval], *, with_evidence: Sequence[Approval] = ()
 ) -> list[Request]:
     """Each approval must have its run loaded."""
     evidence = evidence_for(access, with_evidence, facts := Facts())
+    made_grants = grants_made_by(approvals)
     return [
-        Request(each, evidence=evidence.get(each.id), **(_standing(access, each, facts) if each.is_pending else {}))
+        Request(
+            each,
+            evidence=evidence.get(each.id),
+            made_grant=made_grants.get(each.id),
+            **(_standing(access, each, facts) if each.is_pending else {}),
+        )
         for each in approvals
     ]
 
@@ -121,7 +155,7 @@ def requests_for(
 def _standing(access: Access, approval: Approval, facts: Facts) -> dict[str, Any]:
     run, has_approved = approval.run, any(each.reviewer_id == access.user.id for each in approval.decisions.all())
     return {
-        "refusal": HAS_APPROVED if has_approved else refusal(access, run, facts) or "",
+        "refusal": refusal(access, run, facts) or (HAS_APPROVED if has_approved else ""),
         "nobody_can_decide": why_undecidable(run, facts),
         "needed": approvals_needed(run, facts),
         "is_own": run.owner_id == access.user.id and bool(own_run_exception(run, facts)),

@@ -41,7 +41,7 @@ def daily_figures(project_id: str, days: int) -> tuple[Figures, dict[date, Figur
     for day, count in runs.values_list("created_at__date").annotate(Count("id")):
         daily[day].runs, total.runs = count, total.runs + count
     approvals = Approval.objects.filter(run__in=runs).annotate(
-        by_people=Exists(Decision.objects.filter(approval=OuterRef("pk")))
+        by_people=Exists(Decision.objects.filter(approval=OuterRef("pk"), approval__grant_id=""))
     )
     for day, status, asked, closed, by_people in approvals.values_list(
         "run__created_at__date", "status", "created_at", "closed_at", "by_people"

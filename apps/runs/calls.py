@@ -39,6 +39,7 @@ def _start(writer: RunWriter, call: ToolCall, status: CallStatus, event: EventKi
     call.heard_at = call.started_at
     writer.save(call)
     writer.emit(event, call.item)
+    _tell_reviewers(writer, call)
     assert call.action is not None
     digest = action_digest(call.action.as_json())
     writer.audit("tool_call.started", actor=SYSTEM, subject_id=call.id, action_digest=digest)
@@ -60,6 +61,7 @@ def end(writer: RunWriter, call: ToolCall, status: CallStatus, note: str = "") -
     writer.save(call)
     writer.finish_item(call.item, ItemStatus.COMPLETED)
     writer.audit(f"tool_call.{status}", actor=SYSTEM, subject_id=call.id, exit_code=call.exit_code)
+    _tell_reviewers(writer, call)
     _tell_program(writer)
 
 
@@ -68,6 +70,12 @@ def refuse(writer: RunWriter, call: ToolCall, status: CallStatus, reason: str) -
     end(writer, call, status, reason)
     if not call.is_answered:
         answer(writer, call, reason)
+
+
+def _tell_reviewers(writer: RunWriter, call: ToolCall) -> None:
+    """The list of decided requests shows what each call then did, and listens to the project."""
+    if call.approval_id:
+        writer.announce(writer.run.project_id)
 
 
 def _tell_program(writer: RunWriter) -> None:

@@ -7,23 +7,24 @@ from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
 from apps.approvals.decisions import MAX_REASON_LENGTH, Answer
-from apps.approvals.grants import MAX_SECONDS, Wish, visible_grants
+from apps.approvals.grants import MAX_SECONDS, Wish
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Scope
 from apps.approvals.selectors import get_approval, visible_approvals
-from apps.core.errors import Conflict
+from apps.core.errors import BadRequest, Conflict
 from apps.core.paging import Page, paginate
 from apps.dashboard.forms import Form, Parsed, Text, same
 from apps.dashboard.guard import PageRequest, done, page, valid
 from apps.dashboard.highlighting import Highlighter
 from apps.dashboard.inbox import Filters, folded, results_of
-from apps.dashboard.requests import Request, requests_for
-from apps.dashboard.steps import shown_items, steps_for
+from apps.dashboard.requests import Request, checksum, requests_for
+from apps.dashboard.steps import CALL_KINDS, shown_items, steps_for
 from apps.execution.verdicts import deny_all, send_answer
 from apps.exports.artifacts import preview_for_review, response_for_review
 from apps.policy.actions import ActionKind
-from apps.runs.models import ItemKind
+from apps.runs.models import Item, ItemKind
 
 PENDING_PAGE, DECIDED_PAGE = 200, 50
+MAX_TICKED = 2 * PENDING_PAGE
 SCAN_LIMIT = 5000
 STEPS_BEFORE = 6
 DENIALS = ("deny", "question", "end_turn")
@@ -32,6 +33,7 @@ DENIALS = ("deny", "question", "end_turn")
 class DecisionForm(Form):
     decision = forms.ChoiceField(choices=same([Choice.APPROVE, *DENIALS]))
     digest = forms.CharField()
+    shown = forms.CharField(required=False)  # without it, an approval is refused
     reason = Text(required=False, max_length=MAX_REASON_LENGTH)
     scope = forms.ChoiceField(required=False, choices=Scope.choices)
     seconds = forms.IntegerField(required=False, min_value=1, max_value=MAX_SECONDS)
@@ -65,7 +67,11 @@ def queue(request: PageRequest) -> HttpResponse:
 
 @page("POST")
 def deny_many(request: PageRequest) -> HttpResponse:
-    ids = [id for ticked in request.POST.getlist("ids") for id in ticked.split() if id.isidentifier()][:PENDING_PAGE]
+    ids = [id for ticked in request.POST.getlist("ids") for id in ticked.split() if id.isidentifier()]
+    if not ids:
+        raise BadRequest("Nothing is ticked, so nothing was denied.")
+    if len(ids) > MAX_TICKED:
+        raise BadRequest(f"Nothing was denied: {len(ids):,} requests are ticked, and the most at once is {MAX_TICKED}.")
     if problems := deny_all(access=request.access, approval_ids=ids, reason=valid(DenialsForm(request.POST))["reason"]):
         raise Conflict(f"{len(ids) - len(problems)} of {len(ids)} were denied. {' '.join(dict.fromkeys(problems))}")
     return done(request, "/approvals/")
@@ -80,9 +86,14 @@ def detail(request: PageRequest, approval_id: str) -> HttpResponse:
 
 @page("GET")
 def pane(request: PageRequest, approval_id: str) -> HttpResponse:
-    """Empty if the page already has this `?version=`."""
+    """The answer is empty if the page already has this `?version=`. A run's page asks for `?part=request`."""
     asked = _asked(request, get_approval(request.access, approval_id))
-    if request.GET.get("version") == asked.version:
+    version = request.GET.get("version")
+    if request.GET.get("part") == "request":
+        if version == asked.version or not asked.approval.is_pending:  # the run's socket brings a closed one
+            return HttpResponse(status=204)
+        return render(request, "approvals/request.html", {"asked": asked})
+    if version and version == _pane_version(asked, _items_before(asked.approval)):
         return HttpResponse(status=204)
     return render(request, "approvals/pane.html", _pane(request, asked))
 
@@ -109,6 +120,7 @@ def decision(request: PageRequest, approval_id: str) -> HttpResponse:
         wish=Wish(scope, given["seconds"], shlex.split(given["starts_with"]) or None) if is_grant else Wish(),
         is_question=given["decision"] == "question",
         ends_turn=given["decision"] == "end_turn",
+        shown=given["shown"],
     )
     approval = send_answer(access=request.access, approval_id=approval_id, answer=answer)
     if not request.htmx:
@@ -136,22 +148,33 @@ def _asked(request: PageRequest, approval: Approval) -> Request:
     return requests_for(request.access, [approval], with_evidence=[approval])[0]
 
 
-def _pane(request: PageRequest, asked: Request) -> dict[str, Any]:
-    approval, run = asked.approval, asked.approval.run
+def _items_before(approval: Approval) -> list[Item]:
+    """Return the task, and the last steps before the request."""
     earlier = (
-        shown_items(run)
+        shown_items(approval.run)
         .filter(position__lt=approval.item.position)
         .exclude(kind=ItemKind.REQUEST)
         .order_by("-position")
     )
     latest = [*earlier.exclude(kind=ItemKind.USER)[:STEPS_BEFORE], *earlier.filter(kind=ItemKind.USER)[:1]]
+    return sorted(latest, key=lambda item: item.position)
+
+
+def _pane_version(asked: Request, items: list[Item]) -> str:
+    states = [(item.status, item.call.status if item.kind in CALL_KINDS else "") for item in items]
+    return checksum(asked.version, states)
+
+
+def _pane(request: PageRequest, asked: Request) -> dict[str, Any]:
+    approval, run = asked.approval, asked.approval.run
+    items = _items_before(approval)
     context = {
         "run": run,
         "asked": asked,
-        "steps": steps_for(request.access, run, sorted(latest, key=lambda item: item.position)),
+        "pane_version": _pane_version(asked, items),
+        "steps": steps_for(request.access, run, items),
         "is_context": True,
         "replacement": run.approval_set.filter(replaces_id=approval.id).first(),
-        "made_grant": visible_grants(request.access).filter(run_id=run.id, approval_id=approval.id).first(),
     }
     return context | (_preview(request, approval) if approval.kind == ActionKind.EXPORT else {})
 

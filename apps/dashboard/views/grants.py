@@ -4,10 +4,11 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 
 from apps.accounts.models import Role, User
-from apps.approvals.grants import get_grant, is_dormant, revoke, visible_grants
-from apps.audit.models import Entry
+from apps.approvals.dormancy import dormant_ids
+from apps.approvals.grants import get_grant_to_read, revoke, uses_of, visible_grants
 from apps.core.paging import paginate
 from apps.dashboard.guard import PageRequest, page
+from apps.runs.selectors import OVERSEERS
 
 PAGE_SIZE = 50
 
@@ -16,8 +17,10 @@ PAGE_SIZE = 50
 def grant_list(request: PageRequest) -> HttpResponse:
     shows_ended, grants = request.GET.get("show") == "ended", visible_grants(request.access)
     grants = (grants.exclude if shows_ended else grants.filter)(Q(revoked_at=None, expires_at__gt=timezone.now()))
+    found = paginate(grants, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True)
     context = {
-        "page": paginate(grants, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True),
+        "page": found,
+        "dormant_ids": dormant_ids(found.rows),
         "shows_ended": shows_ended,
         "reviewed": request.access.project_ids(Role.REVIEWER),
     }
@@ -28,11 +31,12 @@ def grant_list(request: PageRequest) -> HttpResponse:
 def grant(request: PageRequest, grant_id: str) -> HttpResponse:
     if request.method == "POST":
         return redirect("grant", revoke(access=request.access, grant_id=grant_id).id)
-    found = get_grant(request.access, grant_id)
-    uses = Entry.objects.filter(project_id=found.project_id, subject_id=found.id, action="grant.used")
+    found = get_grant_to_read(request.access, grant_id)
+    uses = uses_of(request.access, found.id)
     context = {
         "grant": found,
-        "is_dormant": is_dormant(found),
+        "is_dormant": bool(dormant_ids([found])),
+        "sees_all_runs": request.access.has(found.project_id, *OVERSEERS),
         "approvers": User.objects.filter(id__in=found.approver_ids).order_by("username"),
         "page": paginate(uses, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True),
         "reviewed": request.access.project_ids(Role.REVIEWER),
