@@ -6,15 +6,17 @@ from decimal import Decimal
 
 from django import template
 from django.conf import settings
-from django.utils.html import escape, format_html
-from django.utils.safestring import SafeString, mark_safe
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
 from apps.backends.catalog import KINDS, Kind
-from apps.core.text import is_hidden
+from apps.dashboard.revealing import patch_lines, revealed
 from apps.dashboard.submissions.new_secrets import NewSecret, secret_to_show
 from apps.policy.actions import Action
 
 register = template.Library()
+register.filter(revealed)
+register.filter(patch_lines)
 
 # The colour and icon of each state, whether it is a run's, a turn's, a call's or an approval's
 STATES = {
@@ -36,6 +38,7 @@ STATES = {
     "failed": ("bad", "cross"),
     "denied": ("bad", "slash"),
     "active": ("good", "check"),
+    "dormant": ("attention", "pause"),
     "revoked": ("neutral", "slash"),
     "allowed": ("good", "check"),
     "held": ("attention", "pause"),
@@ -56,7 +59,6 @@ STATES = {
     "could not run": ("attention", "alert"),
     "unchecked": ("neutral", "slash"),
 }
-PATCH_LINES = {"+": "added", "-": "removed", "*": "file", "@": "hunk"}
 
 
 @register.simple_tag
@@ -118,28 +120,9 @@ def usd(dollars: float | Decimal) -> str:
 
 
 @register.filter
-def revealed(text: str) -> SafeString:
-    """Shows the characters that could make a command read differently from how it runs."""
-    if text.isascii() and text.isprintable():
-        return escape(text)
-    return mark_safe("".join(_reveal(char) if is_hidden(char) else escape(char) for char in text))
-
-
-@register.filter
 def legible(text: str) -> str:
     """For a piece of what may be a binary file."""
     return "".join(char if char.isprintable() and char != "\ufffd" else " " if char.isspace() else "·" for char in text)
-
-
-@register.filter
-def patch_lines(patch: str) -> SafeString:
-    lines = patch.strip().split("\n")
-    return mark_safe(
-        "".join(
-            format_html('<span class="line {}">{}\n</span>', PATCH_LINES.get(line[:1], ""), revealed(line))
-            for line in lines
-        )
-    )
 
 
 @register.filter
@@ -149,7 +132,7 @@ def as_lines(lines: list[str]) -> str:
 
 @register.filter
 def line_count(text: str) -> int:
-    return text.strip().count("\n") + 1
+    return text.rstrip().count("\n") + 1
 
 
 @register.filter
@@ -164,7 +147,3 @@ def labelled_arguments(action: Action) -> list[tuple[str, str, str]]:
         (name, (action.labels or {}).get(name, ""), value if isinstance(value, str) and value else as_json(value))
         for name, value in (action.arguments or {}).items()
     ]
-
-
-def _reveal(char: str) -> str:
-    return f'<span class="hidden-character">U+{ord(char):04X}</span>'

@@ -9,6 +9,7 @@ from django.contrib.sessions.models import Session
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from apps.approvals.decisions import approve_those_with_enough, partly_approved
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.core.prepared import Lookout
 from apps.environments.models import Upload
@@ -29,6 +30,7 @@ _kept_house_at = -math.inf
 
 _halts = Lookout(Halt.objects.all)
 _requests = Lookout(lambda: Approval.objects.filter(status=ApprovalStatus.PENDING))
+_partly_approved = Lookout(partly_approved)
 _unsettled_runs = Lookout(lambda: Run.objects.filter(state__in=UNSETTLED_STATES))
 _paused_runs = Lookout(lambda: Run.objects.filter(state=RunState.PAUSED))
 _unused_runs = Lookout(recovery.unused_runs)
@@ -39,6 +41,7 @@ _expired_uploads = Lookout(lambda: Upload.objects.filter(expires_at__lte=Now()))
 DUTIES: dict[Callable[[], None], Lookout | None] = {
     enforce_halts: _halts,
     recovery.expire_approvals: _requests,
+    approve_those_with_enough: _partly_approved,
     recovery.revive_stalled: _unsettled_runs,
     recovery.tend_stranded: _unsettled_runs,
     recovery.record_silent_pauses: _paused_runs,

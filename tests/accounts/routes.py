@@ -64,7 +64,8 @@ ROUTES = {
     **{f"{method} projects/<slug>/templates/<template>/": OWNER | ADMIN for method in ("GET", "POST")},
     **{f"GET v1/files/<file>{path}": DELETES for path in ("", "/content")},
     **{f"GET {path}": ANYONE for path in ("approvals/queue/", "approvals/grants/", "api/v1/grants")},
-    **{f"GET {path}": OVERSEES for path in ("approvals/grants/<grant>/", "api/v1/grants/<grant>")},
+    "GET approvals/grants/<grant>/": SEES_RUN,
+    "GET api/v1/grants/<grant>": OVERSEES,
     **{
         f"{method} projects/<slug>/{path}": ADMIN
         for method in ("GET", "POST")
