@@ -132,6 +132,9 @@ class Supervisor:
     def answer(self, request: dict) -> object:
         if request["to"] == "freeze":
             self.freezer.freeze()
+            if self.paused_at is not None:  # the end of the pause must now leave them frozen
+                self.pauser.leave_to(self.freezer)
+                self.pauser.freeze()
             return len(self.freezer.frozen)
         if request["to"] == "pause":
             self.paused_at = self.paused_at or time.monotonic()

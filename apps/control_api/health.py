@@ -1,8 +1,8 @@
 from django.http import HttpRequest, JsonResponse
 
-from apps.operations.readiness import readiness
+from apps.operations.readiness import is_ready, readiness
 
 
 def readyz(request: HttpRequest) -> JsonResponse:
-    parts = readiness()
-    return JsonResponse(parts, status=200 if all(parts.values()) else 503)
+    report = readiness()
+    return JsonResponse(report, status=200 if is_ready(report) else 503)

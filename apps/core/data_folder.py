@@ -86,7 +86,7 @@ class DataFolder:
         return path.read_text() if path.exists() else "http://127.0.0.1:8000"
 
     def record_served_url(self, url: str) -> None:
-        (self.state / "url").write_text(url)
+        replace_durably(self.state / "url", url.encode())  # a full disk must not leave it empty
 
     @contextlib.contextmanager
     def holding(self, role: str) -> Iterator[int | None]:

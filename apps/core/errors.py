@@ -66,3 +66,13 @@ class ServerError(SandgateError):
 class Unavailable(SandgateError):
     status = 503
     code = "service_unavailable"
+
+
+class DiskFull(SandgateError):
+    """A write was refused because it would reach the disk's reserve."""
+
+    status = 507
+    code = "disk_full"
+
+    def __init__(self) -> None:
+        super().__init__("The server's disk has too little room for this. Try again once some has been freed.")

@@ -1,11 +1,15 @@
+import sys
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.template.loader import render_to_string
 from django.views import defaults
 from django_htmx.http import reswap, retarget
 
 from apps.core.api import API_PREFIXES, error_response
 from apps.core.errors import Forbidden, NotFound, SandgateError
 from apps.core.form_limits import form_refusal
+from apps.core.outages import outage_behind
 
 HEADINGS = {403: "You can't do that", 404: "Not found"}
 
@@ -30,6 +34,16 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     refusal = form_refusal(exception)
     return error_page(request, refusal) if refusal else defaults.bad_request(request, exception)
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    """Name the outage, if one is the cause. The page is made without the request, whose context needs Postgres."""
+    outage = outage_behind(sys.exception())
+    if outage is None:
+        return defaults.server_error(request)
+    if request.path.startswith(API_PREFIXES):
+        return error_response(outage)
+    return HttpResponse(render_to_string("500.html", {"message": outage.message}), status=outage.status)
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:

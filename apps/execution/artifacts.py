@@ -1,14 +1,17 @@
 """Publishing the files under /workspace/outputs at the end of a turn."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 
 from apps.approvals import exports, gate
+from apps.core.errors import DiskFull
 from apps.core.text import shorten
 from apps.execution.lease import Lease
+from apps.execution.staging import Staged, Staging, staging
 from apps.execution.workspace.outputs import OutputFile, outputs_in
 from apps.policy.decide import Verdict
 from apps.runs.models import Artifact, EventKind, Run, Turn
@@ -21,43 +24,81 @@ MAX_FILE_BYTES = 200 * 2**20
 MAX_TURN_BYTES = 500 * 2**20
 MAX_TURN_FILES = 1000
 MAX_LISTED = 20
+NO_ROOM = "does not fit on the server's disk. The next turn tries again."
 
 
-@transaction.atomic
 def publish_artifacts(lease: Lease, *, is_last_chance: bool = False) -> None:
-    """Publishes what is new or was written since an earlier turn. The run's lock is taken only at the end.
+    """Publish what is new or was written since an earlier turn. All of it is fetched before the transaction begins.
 
     Before the files are deleted for good, a turn's limits are lifted, and it raises rather than leave one out.
     """
-    run = lease.run
-    published = {each for pair in run.artifact_set.values_list("version", "content_version") for each in pair}
-    fresh: list[Artifact] = []
-    skipped: list[str] = []
-    backend = lease.sandboxes.backend
-    for file in outputs_in(backend.workspace(run.id, ()).tree.unrestricted, backend.outputs_since(run.id)):
-        lease.check()
+    try:
+        with staging() as stage:
+            outputs = _NewOutputs(lease, stage, is_last_chance)
+            outputs.fetch()
+            if outputs.staged or (outputs.skipped and lease.run.active_turn_id):
+                with transaction.atomic():
+                    for artifact, staged in outputs.staged.items():
+                        blobs.store(artifact.id, stage.read(staged), key_id=lease.run.id)
+                    _record(lease, list(outputs.staged), outputs.skipped)
+    except DiskFull:
+        if is_last_chance:
+            raise
+        _record(lease, [], [f"The new output {NO_ROOM}"])
+
+
+class _NewOutputs:
+    """The files that are to become artifacts, and a line about each that is left out."""
+
+    def __init__(self, lease: Lease, stage: Staging, is_last_chance: bool) -> None:
+        self.staged: dict[Artifact, Staged] = {}
+        self.skipped: list[str] = []
+        self._lease = lease
+        self._stage = stage
+        self._is_last_chance = is_last_chance
+        versions = lease.run.artifact_set.values_list("version", "content_version")
+        self._published = {each for pair in versions for each in pair}
+
+    def fetch(self) -> None:
+        run, backend = self._lease.run, self._lease.sandboxes.backend
+        files = outputs_in(backend.workspace(run.id, ()).tree.unrestricted, backend.outputs_since(run.id))
+        with contextlib.closing(files):  # or an error would leave the current file open
+            for file in files:
+                self._lease.check()
+                try:
+                    self._add(file)
+                except DiskFull:
+                    if self._is_last_chance:
+                        raise
+                    self._skip(file, NO_ROOM)
+                if len(self.skipped) == MAX_LISTED:
+                    self.skipped.append("Files after these were not looked at.")
+                    break
+
+    def _add(self, file: OutputFile) -> None:
+        run = self._lease.run
         version = keys.load(run.id).digest(f"{file.path}\0{file.version}".encode())
-        if version in published:
-            continue
-        is_readable = file.size <= (settings.SNAPSHOT_BYTES if is_last_chance else MAX_FILE_BYTES) and file.content
-        if is_readable and (content_version := _content_version(run, file)) in published:
-            continue  # it is the same file, restored from a snapshot
-        if is_last_chance and sum(artifact.size for artifact in fresh) + file.size > settings.SNAPSHOT_BYTES:
+        if version in self._published:
+            return
+        connection.close()  # back to the pool: a download may follow
+        is_readable = (
+            file.size <= (settings.SNAPSHOT_BYTES if self._is_last_chance else MAX_FILE_BYTES) and file.content
+        )
+        if is_readable and (content_version := _content_version(run, file)) in self._published:
+            return  # it is the same file, restored from a snapshot
+        if self._is_last_chance and self._stage.size + file.size > settings.SNAPSHOT_BYTES:
             raise SandboxError(f"the outputs of {run.id} are too large to store, so its workspace is kept")
-        if problem := not is_last_chance and _problem(file, fresh):
-            skipped.append(f"{shorten(file.path, 200)} {problem}")
-            if len(skipped) == MAX_LISTED:
-                skipped.append("Files after these were not looked at.")
-                break
+        if not self._is_last_chance and (problem := _problem(file, list(self.staged))):
+            self._skip(file, problem)
         elif file.content:
+            staged = self._stage.add(_masked(self._lease, blobs.chunks_of(file.content, file.size)))
             artifact = Artifact(run_id=run.id, turn_id=_turn_id(run), version=version, content_version=content_version)
             artifact.path = file.path
-            artifact.size = blobs.store(
-                artifact.id, _masked(lease, blobs.chunks_of(file.content, file.size)), key_id=run.id
-            )
-            fresh.append(artifact)
-    if fresh or (skipped and run.active_turn_id):
-        _record(lease, fresh, skipped)
+            artifact.size = staged.size
+            self.staged[artifact] = staged
+
+    def _skip(self, file: OutputFile, problem: str) -> None:
+        self.skipped.append(f"{shorten(file.path, 200)} {problem}")
 
 
 def confirm_stored(run: Run) -> None:

@@ -7,6 +7,7 @@ from django.db import models, transaction
 
 from apps.accounts.access import Access
 from apps.budgets.limits import Persistence
+from apps.core import disk
 from apps.core.errors import Conflict, NotFound
 from apps.core.ids import new_id
 from apps.environments.manifest import NewEnvironment
@@ -59,6 +60,8 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
     if (end := turn.items.filter(kind=ItemKind.TURN_END).first()) is None:
         raise Conflict("This turn hasn't ended yet.")
     snapshot = _snapshot_after(source, turn, end) if source.has_sandbox else None
+    file_bytes = blobs.stored_bytes([snapshot.id, *snapshot.pack_ids]) if snapshot else 0
+    disk.require_room(disk.in_database(source.stored_output_bytes + file_bytes))
     with transaction.atomic():
         fork = start_run(access=access, project_id=source.project_id, new=_like(source))
         try:

@@ -1,8 +1,9 @@
 """Workspaces that no turn is using: saving them, and putting them away when they idle, expire or must move."""
 
 import contextlib
+import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
@@ -11,7 +12,8 @@ from django.utils import timezone
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
 from apps.budgets.limits import Limits, Persistence
-from apps.core.errors import NotFound
+from apps.core import disk
+from apps.core.errors import DiskFull, NotFound
 from apps.core.prepared import Lookout, Slot
 from apps.execution.artifacts import confirm_stored, publish_artifacts
 from apps.execution.duties import Errands
@@ -22,11 +24,12 @@ from apps.execution.models import serving_hosts
 from apps.execution.placement import PROCESSES_LOST, leave_host, tell_of_reset
 from apps.execution.snapshots.index import latest_with_files
 from apps.execution.snapshots.restoring import ensure_files, verify
-from apps.execution.snapshots.saving import take_snapshot
+from apps.execution.snapshots.saving import take_snapshot, waiting_for_room
 from apps.runs.models import RESTING_STATES, EnvironmentState, EventKind, Occasion, Run, RunState
 from apps.runs.turns import requeue, wake
 from apps.runs.writer import RunWriter, writing
 
+logger = logging.getLogger(__name__)
 AT_ONCE = 4
 RETRY_SECONDS = 60
 MOVABLE_STATES = (*RESTING_STATES, RunState.WAITING, RunState.QUEUED)
@@ -60,8 +63,15 @@ class Keeper:
         self._failed_at = {run_id: at for run_id, at in self._failed_at.items() if now - at < RETRY_SECONDS}
         unused = (*RESTING_STATES, RunState.WAITING, RunState.PAUSED)
         unsaved = unsaved_runs(self._host).filter(state__in=unused).exclude(changes=F("saved_changes"))
-        for work, run_ids in ((self._put_away, self._due()), (self._save, unsaved.values_list("id", flat=True))):
+        to_save = [*unsaved.values_list("id", flat=True), *self._fitting_again(unused)]
+        for work, run_ids in ((self._put_away, self._due()), (self._save, to_save)):
             self._errands.send(work, [run_id for run_id in run_ids if run_id not in self._failed_at])
+
+    def _fitting_again(self, states: Sequence[RunState]) -> list[str]:
+        """Return the runs whose snapshot the disk refused, and for which it now has room."""
+        refused = waiting_for_room(Run.objects.filter(host_id=self._host.id, state__in=states))
+        sizes = refused.values_list("id", "unsaved_bytes")  # type: ignore[misc]
+        return [run_id for run_id, size in sizes if size + disk.in_database(size) < disk.room().spare]
 
     def _due(self, **only: str) -> list[str]:
         host, now = self._host, timezone.now()
@@ -73,6 +83,7 @@ class Keeper:
         soonest = now - timedelta(seconds=min(each.idle_seconds for each in (Limits(), *limits.values())))
         idle = idle.filter(Q(used_at__lte=soonest, link_state="") | Q(expiry_minutes__isnull=False))
         fields = ("id", "project_id", "used_at", "expiry_minutes", "snapshot_failed", "is_warm", "link_state")
+        live = {each.run_id for each in host.runs if each.live}  # an MCP server alone doesn't set `is_warm`
         due = [
             run_id
             for run_id, project_id, used_at, minutes, is_unsaveable, is_warm, is_self_hosted in idle.values_list(
@@ -81,7 +92,7 @@ class Keeper:
             if _is_over(used_at, (minutes or 0) * 60, now)
             or (
                 _is_over(used_at, limits[project_id].idle_seconds, now)
-                and (is_warm or not is_unsaveable)
+                and (is_warm or run_id in live or not is_unsaveable)
                 and not is_self_hosted
             )
         ]
@@ -96,6 +107,8 @@ class Keeper:
             with _borrowed(self._host, run_id) as lease:
                 ensure_files(lease.sandboxes)
             save_files(self._host, run_id)
+            if waiting_for_room(Run.objects.filter(id=run_id)).exists():  # it may be Postgres's own disk that is full
+                self._failed_at[run_id] = time.monotonic()
 
     def _put_away(self, run_id: str) -> None:
         with self._trying(run_id), _borrowed(self._host, run_id) as lease:
@@ -119,6 +132,9 @@ class Keeper:
             yield
         except (NotFound, LeaseLost):
             raise
+        except DiskFull:
+            logger.warning("The disk has no room to store the files of %s, so its workspace is kept", run_id)
+            self._failed_at[run_id] = time.monotonic()
         except Exception:
             self._failed_at[run_id] = time.monotonic()
             raise

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from apps.core.disk import database_has_spare_room
 from apps.core.masking import Masker, Secrets
 from apps.core.text import cut_mark, whole_characters
 from apps.policy.actions import Action
@@ -123,6 +124,11 @@ class Process:
                 total = stored + len(head)
             return Progress(head, self._kept.tail, total, self.exit_code, self.timed_out, self.is_closed)
 
+    @property
+    def rewrites_its_tail(self) -> bool:
+        """Whether more output will only replace the end that is stored."""
+        return not self.has_ended and not self._kept.head_room
+
     def mark_unrecorded(self) -> None:
         self.unrecorded_since = self.unrecorded_since or time.monotonic()
 
@@ -159,6 +165,8 @@ class Process:
 
     def _add(self, data: bytes, skipped: int = 0) -> None:
         if data or skipped:
+            if self._kept.head_room and self._kept.total > TAIL_BYTES and not database_has_spare_room():
+                self._kept.head_room = 0  # from here on only the end is kept, and the cut is marked
             self._kept.add(data, skipped)
             self._unread.add(data, skipped)
             self.mark_unrecorded()

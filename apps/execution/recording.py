@@ -4,6 +4,7 @@ import math
 
 from django.utils import timezone
 
+from apps.core.disk import database_has_spare_room
 from apps.core.errors import NotFound
 from apps.core.text import whole_characters
 from apps.execution.process import Process
@@ -50,6 +51,8 @@ def record_progress(writer: RunWriter, process: Process) -> ToolCall:
 def record_unrecorded(sandboxes: RunSandboxes, *, before: float = math.inf) -> None:
     """Record each process whose news is older than `before`, in a commit of its own."""
     for process in list(sandboxes.processes.values()):
+        if process.rewrites_its_tail and not database_has_spare_room():
+            continue  # each rewrite leaves a dead row on the disk, so it waits for the command's end
         if (since := process.unrecorded_since) and since <= before:
             try:
                 with writing(sandboxes.run_id) as writer:

@@ -8,6 +8,7 @@ from django.db import connection
 
 from apps.budgets.limits import Limits
 from apps.core.errors import NotFound
+from apps.execution.deferred_stops.enforcing import stop_enforcer
 from apps.execution.endings import abandon_drafts
 from apps.execution.host import LocalHost
 from apps.execution.lease import Lease
@@ -24,6 +25,8 @@ def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
     """A run that it leaves queued is sent again by the sweep."""
     run = writer.run
     if run.state != RunState.QUEUED or not host.has_lease or halt_of(run.project_id):  # a wake can come twice
+        return None
+    if stop_enforcer(host).forbids(run):
         return None
     is_ours = run.has_sandbox and run.host_id == host.id
     if (host.is_closing or host.is_draining) and not is_ours:

@@ -15,11 +15,13 @@ from typing import Any
 
 from django.conf import settings
 
+from apps.core import disk
+
 PR_SET_PDEATHSIG = 1
 STOP_SECONDS = 10
 MAX_BACKOFF_SECONDS = 15
 STEADY_SECONDS = 30
-MAX_LOG_BYTES = 20 * 2**20
+LOGS_IN_RESERVE = 32  # so five children's two files each take under a third of the disk's reserve
 _libc = ctypes.CDLL(None)
 
 
@@ -50,8 +52,7 @@ class Child:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
 
     def start(self) -> None:
-        if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
-            self.log.replace(self.log.with_suffix(".log.1"))
+        self.cut_log()
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 self.command,
@@ -66,9 +67,22 @@ class Child:
                 **as_user(self.user),
             )
         self._started_at = time.monotonic()
-        (settings.DATA.state / f"{self.name}.pid").write_text(str(self.process.pid))
+        with contextlib.suppress(OSError):  # a full disk must not end the process that restarts the others
+            (settings.DATA.state / f"{self.name}.pid").write_text(str(self.process.pid))
+
+    def cut_log(self) -> None:
+        """Move the end of a long log to `.log.1`. The child keeps its file open, so that is emptied and not renamed."""
+        most = disk.room().reserve // LOGS_IN_RESERVE
+        with contextlib.suppress(OSError):
+            if self.log.stat().st_size > most:
+                with self.log.open("r+b") as log:
+                    log.seek(-most, os.SEEK_END)
+                    end = log.read()[-most:]
+                    log.truncate(0)
+                self.log.with_suffix(".log.1").write_bytes(end)
 
     def keep_running(self, say: Callable[[str], None]) -> None:
+        self.cut_log()
         now = time.monotonic()
         if self.process is None:
             if now >= self._restart_at:

@@ -13,7 +13,7 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
 
-from apps.core import programs
+from apps.core import disk, programs
 from apps.launcher.children import Child, as_user
 
 START_SECONDS = 90
@@ -44,7 +44,9 @@ def postgres_child() -> Child:
     if not (data.postgres / "PG_VERSION").exists():
         _create_cluster(binaries, user)
     command = [str(binaries / "postgres"), "-D", str(data.postgres), "-k", f'"{data.postgres_sockets}"']
-    command += [word for setting in POSTGRES_SETTINGS for word in ("-c", setting)]
+    # By default the write-ahead log grows to 1 GB, which is more than the disk's reserve.
+    wal = (f"max_wal_size={disk.room().most_wal_bytes >> 20}MB", "min_wal_size=32MB", "checkpoint_warning=0")
+    command += [word for setting in (*POSTGRES_SETTINGS, *wal) for word in ("-c", setting)]
     fast_shutdown = signal.SIGINT
     return Child("postgres", command, user, fast_shutdown, fast_shutdown, PLAIN_ENVIRONMENT)
 

@@ -13,6 +13,7 @@ from django.core.management import CommandError
 from django.db import connection
 from django.utils import timezone
 
+from apps.core import disk
 from apps.execution.host import local_host
 from apps.execution.models import answering_hosts
 from apps.launcher import embedded, front_door, schema
@@ -58,6 +59,8 @@ class Stack:
     def _start(self) -> None:
         if problem := embedded.closed_parent_problem():
             raise CommandError(problem)
+        if disk.room().is_full:
+            raise CommandError(f"The disk of {settings.DATA.root} is full. Free some space, and start again.")
         cgroups.delegate()
         listener = front_door.listen(self._host, self._port)
         self._host, self._port = front_door.reachable(self._host), listener.getsockname()[1]

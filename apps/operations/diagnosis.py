@@ -15,6 +15,8 @@ from apps.budgets.limits import Limits
 from apps.core.prepared import Prepared, Slot
 from apps.core.text import spoken_seconds
 from apps.execution.models import Host
+from apps.execution.pausing import FOR_DISK
+from apps.execution.snapshots.saving import waiting_for_room
 from apps.llm.residency import Residency
 from apps.operations.models import Cause
 from apps.operations.thresholds import Thresholds
@@ -40,6 +42,11 @@ _troubled = Prepared(
     )
 )
 
+_paused_for_disk = Prepared(
+    lambda: Run.objects.filter(state=RunState.PAUSED, pause_cause=FOR_DISK).values_list("id", "project_id")
+)
+_unsaved = Prepared(lambda: waiting_for_room(Run.objects.exclude(pause_cause=FOR_DISK)).values_list("id", "project_id"))
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -64,6 +71,14 @@ def findings() -> Iterator[Finding]:
         cause = Cause.BUDGET if code in BUDGETS else Cause.TURN_FAILED
         message = BUDGETS.get(code) or f"Its last turn failed: {code.replace('_', ' ')}."
         yield Finding(cause, message, "", run_id, project_id)
+    for run_id, project_id in _paused_for_disk.all():
+        message = (
+            "It was filling its worker's disk, and is paused. Free some space, or resume it to have it delete files."
+        )
+        yield Finding(Cause.DISK_FULL, message, "", run_id, project_id)
+    for run_id, project_id in _unsaved.all():
+        message = "Its files are not saved, because the disk has too little room for a snapshot. Free some space."
+        yield Finding(Cause.DISK_FULL, message, "", run_id, project_id)
 
 
 class _Examination:

@@ -18,9 +18,10 @@ class Cause(models.TextChoices):
     BUDGET = "budget", "Budget reached"
     TURN_FAILED = "turn_failed", "Turn failed"
     LOW_DISK = "low_disk", "Low disk"
+    DISK_FULL = "disk_full", "Disk full"
 
 
-NOT_STUCK = (Cause.BUDGET, Cause.TURN_FAILED, Cause.LOW_DISK)
+NOT_STUCK = (Cause.BUDGET, Cause.TURN_FAILED, Cause.LOW_DISK, Cause.DISK_FULL)
 
 
 class Alert(Identified):

@@ -1,17 +1,14 @@
+"""Whether Sandgate can do its work, and if not, why."""
+
 from collections.abc import Callable
+from typing import Any
 
 import redis
 from django.conf import settings
 from django.db import Error as DatabaseError
-from django.db import connection
 
+from apps.core import outages
 from apps.execution.models import answering_hosts
-
-
-def _database() -> bool:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT 1")
-    return True
 
 
 def _redis() -> bool:
@@ -30,6 +27,17 @@ def redis_answers() -> bool:
     return _answers(_redis)
 
 
-def readiness() -> dict[str, bool]:
-    database = _answers(_database)
-    return {"database": database, "redis": redis_answers(), "worker": database and _answers(answering_hosts().exists)}
+def readiness() -> dict[str, Any]:
+    """Return whether each part works. If the disk or Postgres has a problem, `problems` names it."""
+    database = outages.database_problem()
+    worker = database != "database_down" and _answers(answering_hosts().exists)
+    report: dict[str, Any] = {"database": database is None, "redis": redis_answers(), "worker": worker}
+    if codes := [code for code in (outages.disk_problem(), database) if code]:
+        report["problems"] = [{"code": code, "message": outages.MESSAGES[code]} for code in codes]
+    return report
+
+
+def is_ready(report: dict[str, Any]) -> bool:
+    """A disk that is only low leaves Sandgate ready, or one run could have a load balancer shut everyone out."""
+    is_disk_full = any(problem["code"] == "disk_full" for problem in report.get("problems", ()))
+    return report["database"] and report["redis"] and report["worker"] and not is_disk_full

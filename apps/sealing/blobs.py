@@ -4,7 +4,10 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from apps.core import prepared
+from django.db.models import Sum
+from django.db.models.functions import Length
+
+from apps.core import disk, prepared
 from apps.core.prepared import Prepared, Slot
 from apps.sealing.models import BlobChunk
 from apps.sealing.values import BrokenSeal, seal, unseal
@@ -26,8 +29,12 @@ def chunks_of(source: BinaryIO, size: int) -> Iterator[bytes]:
 
 
 def store(blob_id: str, pieces: Iterable[bytes], *, key_id: str) -> int:
-    """Returns the size."""
+    """Return the size. Raise DiskFull rather than let Postgres reach the disk's reserve."""
     indexes, pending, size = itertools.count(), bytearray(), 0
+    if isinstance(pieces, list):  # refusing it halfway would leave dead rows on the disk
+        disk.require_room(disk.in_database(sum(map(len, pieces))))
+    if disk.database_is_local():
+        pieces = disk.Allowance().checked(pieces)
 
     def save(*, is_last: bool) -> None:
         chunk = BlobChunk(blob_id=blob_id, index=next(indexes), key_id=key_id, is_last=is_last)
@@ -58,6 +65,11 @@ def read(blob_id: str) -> Iterator[bytes]:
         yield data
         if is_last:
             return
+
+
+def stored_bytes(blob_ids: Iterable[str]) -> int:
+    chunks = BlobChunk.objects.filter(blob_id__in=blob_ids)
+    return chunks.aggregate(size=Sum(Length("sealed_data"), default=0))["size"]
 
 
 def delete(blob_id: str) -> None:

@@ -15,11 +15,14 @@ from typing import IO, Any
 
 from django.conf import settings
 
+from apps.core.disk import Allowance
+from apps.core.errors import DiskFull
 from apps.core.search.matching import Matcher
 from apps.core.search.results import Gap, Progress, Result
 from apps.core.text import decode, shorten, well_formed
 
 CHUNK_BYTES = 2**20
+IN_MEMORY_BYTES = 4 * CHUNK_BYTES
 MAX_READ_BYTES = 8 * 2**20
 MAX_DEPTH = 6
 MAX_UNPACKED_BYTES = 8 * 2**30  # from one file
@@ -59,6 +62,11 @@ def search_file(matcher: Matcher, where: str, chunks: Iterable[bytes]) -> Iterat
     except _TooMuch:
         yield Gap(where=well_formed(where), why="An archive unpacks to too much, and only its start was searched")
 
+    except DiskFull:
+        yield Gap(
+            where=well_formed(where), why="The server's disk has no room to unpack an archive, so search again later"
+        )
+
 
 def search_text(matcher: Matcher, where: str, text: str) -> Iterator[Result]:
     return matcher.search(well_formed(where), [well_formed(text).encode()])
@@ -67,6 +75,7 @@ def search_text(matcher: Matcher, where: str, text: str) -> Iterator[Result]:
 class _Unpacker:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher, self._budget = matcher, MAX_UNPACKED_BYTES
+        self._allowance = Allowance()
 
     def search(self, where: str, chunks: Iterator[bytes], depth: int) -> Iterator[Result]:
         start = b""
@@ -86,8 +95,10 @@ class _Unpacker:
         self, where: str, chunks: Iterator[bytes], members: Callable[[Any], Iterator[Member]], depth: int
     ) -> Iterator[Result]:
         # Past its size it goes to a file that has no name.
-        with tempfile.SpooledTemporaryFile(4 * CHUNK_BYTES, dir=str(settings.DATA.temporary)) as file:
+        with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(settings.DATA.temporary)) as file:
             for chunk in chunks:
+                if file.tell() + len(chunk) > IN_MEMORY_BYTES:
+                    self._allowance.spend(len(chunk))
                 file.write(chunk)
                 yield Progress(searched_bytes=0)
             file.seek(0)

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from django.db import connection
 
 from apps.audit.log import SYSTEM
-from apps.core.errors import NotFound
+from apps.backends.catalog import KINDS, Place
+from apps.core import disk
+from apps.core.errors import DiskFull, NotFound
 from apps.execution.placement import record_lost_files
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.execution.snapshots.index import Entry, PackReader, latest_with_files, read_index
@@ -32,11 +34,16 @@ def ensure_files(sandboxes: RunSandboxes) -> bool:
         is_kept = run.is_self_hosted and run.environment_state in (EnvironmentState.READY, EnvironmentState.SUSPENDED)
         if (snapshot := latest_with_files(run.id)) is None and not is_kept:
             return False
+        if snapshot and KINDS[run.backend].place is Place.WORKER:
+            disk.require_room(snapshot.size)
         _record(writer, snapshot)
     with sandboxes.filling():
         if not sandboxes.is_placed:
             try:
                 _unpack(sandboxes, run, snapshot)
+            except DiskFull:
+                sandboxes.backend.remove_workspace(run.id)  # half of it would only take up room
+                raise
             except OSError as error:
                 raise SandboxError(f"its snapshot could not be restored: {cause_of(error)}") from error
     connection.close()

@@ -1,24 +1,30 @@
 """Taking a snapshot. It stores only the files that the one before it lacks."""
 
+import contextlib
 import hashlib
 import os
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import replace
+from functools import partial
 
 from django.db import connection, transaction
+from django.db.models import Case, OuterRef, QuerySet, Subquery, When
 
+from apps.core.errors import DiskFull
 from apps.core.ids import new_id
 from apps.core.text import shorten, well_formed
 from apps.execution.lease import Lease
 from apps.execution.snapshots.index import Content, Index, latest_with_files, read_index, write_index
 from apps.execution.snapshots.scanning import Scan, TooLarge, scan
-from apps.runs.models import EventKind, Occasion, Snapshot
+from apps.execution.staging import staging
+from apps.runs.models import EnvironmentState, EventKind, Occasion, Run, Snapshot
 from apps.sealing import blobs
 from sandgate_sandbox.tree import Tree
 
-# Each holds a connection to Postgres while it compresses.
+NO_ROOM = "The run's files were not saved, because the server's disk has too little room. They will be once it has."
+# Each holds a connection to Postgres while it writes.
 _writers = threading.Semaphore(6)
 
 
@@ -30,43 +36,79 @@ def take_snapshot(lease: Lease, occasion: Occasion) -> None:
     earlier = read_index(previous) if previous else {}
     connection.close()
     areas = {name: tree.unrestricted for name, tree in sandboxes.backend.areas(run.id).items()}
-    snapshot = Snapshot(run_id=run.id, occasion=occasion, pack_ids=list(previous.pack_ids) if previous else [])
+    record = partial(_record, lease, run.changes, had_processes)
+    refused = Snapshot(run_id=run.id, occasion=occasion, has_files=False)
+    found = Scan()
     try:
         found = scan(areas, earlier, sandboxes.digests, lease.check)
         sandboxes.digests = {} if had_processes else found.digests  # a write through a mapping can leave no trace
+        if found.index != earlier or found.unreadable or run.snapshot_failed:
+            snapshot = Snapshot(run_id=run.id, occasion=occasion, pack_ids=list(previous.pack_ids) if previous else [])
+            _store(snapshot, areas, found, lease.check, record)
+        else:
+            record(None)
     except TooLarge as error:
-        found, snapshot.has_files, snapshot.pack_ids = Scan(), False, []
-        snapshot.problem = f"The run's files were not saved, because {error}."
-    is_new = found.index != earlier or bool(found.unreadable) or not snapshot.has_files or run.snapshot_failed
-
-    with _writers, transaction.atomic():
-        if is_new and snapshot.has_files:
-            _store(snapshot, areas, found, lease.check)
-        with lease.writing() as writer:
-            if snapshot.problem and not writer.run.snapshot_failed:
-                writer.add_notice(f"{snapshot.problem} The run stays on its worker, and a crash can lose files.")
-            if is_new:
-                snapshot.position = writer.run.last_event
-                writer.save(snapshot)
-                writer.emit(EventKind.RUN_CHANGED)
-            writer.run.saved_changes, writer.run.had_processes = run.changes, had_processes
-            writer.run.snapshot_failed = bool(snapshot.problem)
+        refused.problem = f"The run's files were not saved, because {error}."
+        record(refused)
+    except DiskFull:
+        refused.problem = NO_ROOM
+        refused.size = max(found.fresh_size, 1)
+        record(refused)
     connection.close()
 
 
-def _store(snapshot: Snapshot, areas: dict[str, Tree], found: Scan, keep_going: Callable[[], None]) -> None:
-    if found.fresh:
-        snapshot.pack_ids.append(pack_id := new_id("pack"))
-        pieces = _pack(areas, found, len(snapshot.pack_ids) - 1, keep_going)
-        snapshot.added_bytes = blobs.store(pack_id, pieces, key_id=snapshot.run_id)
-    snapshot.added_bytes += write_index(snapshot, found.index)
-    snapshot.file_count, snapshot.size = _visible_files(found.index)
-    if unreadable := found.unreadable:
-        example = shorten(well_formed(unreadable[0]), 100)
-        snapshot.problem = f"The snapshot lacks what couldn't be read at {len(unreadable):,} paths, such as {example}."
+def waiting_for_room(runs: QuerySet[Run]) -> QuerySet[Run]:
+    """Select the runs whose latest snapshot didn't fit on the disk. Each gets the `unsaved_bytes` that it lacks."""
+    latest = Snapshot.objects.filter(run=OuterRef("pk")).order_by("-position", "-id")
+    unsaved = latest.annotate(unsaved=Case(When(has_files=False, then="size"))).values("unsaved")[:1]
+    failed = runs.filter(environment_state=EnvironmentState.READY, snapshot_failed=True)
+    return failed.annotate(unsaved_bytes=Subquery(unsaved)).filter(unsaved_bytes__gt=0)
 
 
-def _pack(areas: dict[str, Tree], found: Scan, number: int, keep_going: Callable[[], None]) -> Iterator[bytes]:
+def _store(
+    snapshot: Snapshot,
+    areas: dict[str, Tree],
+    found: Scan,
+    keep_going: Callable[[], None],
+    record: Callable[[Snapshot], None],
+) -> None:
+    with staging() as stage:
+        # Closing the generator closes the file that it was reading, whose space could otherwise not be freed.
+        with contextlib.closing(_pack(areas, found, len(snapshot.pack_ids), keep_going)) as pieces:
+            pack = stage.add(pieces)
+        snapshot.file_count, snapshot.size = _visible_files(found.index)
+        if unreadable := found.unreadable:
+            example = shorten(well_formed(unreadable[0]), 100)
+            count = len(unreadable)
+            snapshot.problem = f"The snapshot lacks what couldn't be read at {count:,} paths, such as {example}."
+        with _writers, transaction.atomic():
+            if found.fresh:
+                snapshot.pack_ids.append(pack_id := new_id("pack"))
+                snapshot.added_bytes = blobs.store(pack_id, stage.read(pack), key_id=snapshot.run_id)
+            snapshot.added_bytes += write_index(snapshot, found.index)
+            record(snapshot)
+
+
+def _record(lease: Lease, changes: int, had_processes: bool, snapshot: Snapshot | None) -> None:
+    """`snapshot` is None if the files are as the latest one has them."""
+    problem = snapshot.problem if snapshot else ""
+    with lease.writing() as writer:
+        if problem and not writer.run.snapshot_failed:
+            writer.add_notice(f"{problem} The run stays on its worker, and a crash can lose files.")
+            if problem == NO_ROOM:
+                writer.add_note(f"{problem} Delete the large files that you no longer need.")
+        if snapshot:
+            snapshot.position = writer.run.last_event
+            writer.save(snapshot)
+            writer.emit(EventKind.RUN_CHANGED)
+        writer.run.saved_changes = changes
+        writer.run.had_processes = had_processes
+        writer.run.snapshot_failed = bool(problem)
+
+
+def _pack(
+    areas: dict[str, Tree], found: Scan, number: int, keep_going: Callable[[], None]
+) -> Generator[bytes, None, None]:
     """Also fills in each fresh file's content. Its digest is that of the bytes that were really stored."""
     offset = 0
     for path in found.fresh:

@@ -26,6 +26,7 @@ class Scan:
     unreadable: list[str] = field(default_factory=list)
     digests: Digests = field(default_factory=dict)
     size: int = 0
+    fresh_size: int = 0
 
 
 def scan(areas: dict[str, Tree], earlier: Index, digests: Digests, keep_going: Callable[[], None]) -> Scan:
@@ -51,7 +52,9 @@ def scan(areas: dict[str, Tree], earlier: Index, digests: Digests, keep_going: C
             before = earlier[path].content if path in earlier else None
             content = before if before and before.digest == digest else stored.get(digest)
             found.index[path] = Entry("file", status.st_mode & 0o777, status.st_mtime_ns, content=content)
-            found.fresh += [] if digest in stored else [path]
+            if digest not in stored:
+                found.fresh.append(path)
+                found.fresh_size += status.st_size
 
     for area, tree in areas.items():
         unreadable: list[str] = []

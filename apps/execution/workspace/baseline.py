@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 
+from apps.core.disk import Allowance
 from apps.execution.workspace.ignoring import Ignored
 from apps.sandboxes.protocol import Workspace
 from sandgate_sandbox.tree import Node, Tree
@@ -58,6 +59,7 @@ def record(workspace: Workspace, left_out: list[str], roots: list[str], keep_goi
             ignored.learn(node.path)
         return is_ignored
 
+    allowance = Allowance()
     workspace.baseline.mkdir(mode=0o700, exist_ok=True)
     with (workspace.baseline / "content").open("wb") as copy, contextlib.suppress(TooManyFiles):
         for node in _nodes(tree, skip):
@@ -65,7 +67,9 @@ def record(workspace: Workspace, left_out: list[str], roots: list[str], keep_goi
             version = version_of(tree, node)
             content = version.content or b""
             offset = None if version.content is None or copy.tell() > MAX_COPY_BYTES else copy.tell()
-            copy.write(b"" if offset is None else content)
+            if offset is not None:
+                allowance.spend(len(content))
+                copy.write(content)
             is_settled = version.content is None or node.status.st_ctime_ns < time.time_ns() - CLOCK_STEP_NS
             kept = _Record(version.mode, _stamp(node), is_settled, _digest(version), offset, len(content))
             records[node.path] = astuple(kept)

@@ -1,7 +1,7 @@
 """The files under /workspace/outputs."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import cached_property
 from typing import BinaryIO
 
@@ -25,7 +25,7 @@ class OutputFile:
         return None
 
 
-def outputs_in(tree: Tree, since_ns: int) -> Iterator[OutputFile]:
+def outputs_in(tree: Tree, since_ns: int) -> Generator[OutputFile, None, None]:
     top = tree.node("outputs")
     for node in _below(tree, top) if top else ():
         if max(node.status.st_mtime_ns, node.status.st_ctime_ns) >= since_ns:

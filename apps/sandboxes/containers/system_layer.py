@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from django.conf import settings
 
+from apps.core.disk import Allowance
 from apps.sandboxes.containers import engine
 from apps.sandboxes.protocol import SandboxError
 from apps.sandboxes.run_folder import RunFolder
@@ -26,11 +27,13 @@ def save(run_id: str, container_id: str) -> None:
     with engine.asking() as api, tempfile.TemporaryFile(dir=settings.DATA.temporary) as whole:
         changed = {PurePosixPath(each["Path"]) for each in api.diff(container_id) or () if each["Kind"] != DELETED}
         changed = {path for path in changed if not any(map(path.is_relative_to, MOUNTED))}
-        whole.writelines(api.export(container_id))
+        allowance = Allowance()
+        whole.writelines(allowance.checked(api.export(container_id)))
         whole.seek(0)
         with tarfile.open(fileobj=whole, mode="r|") as source, tarfile.open(draft, "w") as layer:
             for member in source:
                 if PurePosixPath("/", member.name) in changed:
+                    allowance.spend(member.size)
                     layer.addfile(member, source.extractfile(member) if member.isfile() else None)
     draft.replace(draft.with_name(LAYER))
 

@@ -1,0 +1,100 @@
+"""The room on the data folder's disk, and the reserve that is kept for Postgres and for stopping runs."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from apps.core.errors import DiskFull
+
+MIB = 2**20
+LEAST_RESERVE = 64 * MIB  # four files of Postgres's write-ahead log
+MOST_RESERVE = 512 * MIB
+LEAST_INODE_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Room:
+    """One measurement of the disk. Inodes can run out too, so they are converted to bytes."""
+
+    free: int
+    reserve: int
+    inode_bytes: int = 0  # what one file counts for, if inodes are scarcer than bytes
+
+    @property
+    def is_low(self) -> bool:
+        return self.free < self.reserve
+
+    @property
+    def is_full(self) -> bool:
+        return self.free < self.reserve // 4
+
+    @property
+    def spare(self) -> int:
+        """What Sandgate may write for runs. It stops short of the reserve, so that it gets no run paused."""
+        return self.free - self.reserve * 5 // 4
+
+    @property
+    def small_write(self) -> int:
+        """What one job may write in any case, so that runs which need little go on while the disk is low."""
+        return 0 if self.is_full else self.free // 64
+
+    @property
+    def most_wal_bytes(self) -> int:
+        """The size to which the embedded Postgres keeps its write-ahead log."""
+        return self.reserve // 2
+
+    def fits(self, size: int) -> bool:
+        return size <= max(self.spare, self.small_write)
+
+
+def room() -> Room:
+    status = os.statvfs(settings.DATA.runs)
+    total = status.f_blocks * status.f_frsize
+    free = status.f_bavail * status.f_frsize
+    reserve = min(max(total // 20, LEAST_RESERVE), MOST_RESERVE)
+    if status.f_files:  # some file systems make inodes as they need them
+        inode_bytes = max(total // status.f_files, LEAST_INODE_BYTES)
+        if status.f_favail * inode_bytes < min(free, 2 * reserve):
+            return Room(status.f_favail * inode_bytes, reserve, inode_bytes)
+    return Room(free, reserve)
+
+
+def database_is_local() -> bool:
+    """Whether Postgres is on this machine, where it is taken to share the data folder's disk."""
+    host = str(settings.DATABASES["default"]["HOST"])
+    return host.startswith("/") or host in ("", "localhost", "127.0.0.1", "::1")
+
+
+def in_database(size: int) -> int:
+    """Return how much of this disk Postgres needs to store `size` bytes, which it also writes to its log."""
+    return size + min(size, room().most_wal_bytes) if database_is_local() else 0
+
+
+def database_has_spare_room() -> bool:
+    return not database_is_local() or room().spare > 0
+
+
+def require_room(size: int) -> None:
+    if not room().fits(size):
+        raise DiskFull
+
+
+class Allowance:
+    """Checks the room before each write of one job, such as unpacking an archive."""
+
+    def __init__(self) -> None:
+        self._written = 0
+
+    def spend(self, size: int) -> None:
+        now = room()
+        size = max(size, now.inode_bytes)
+        self._written += size
+        if size > now.spare and self._written > now.small_write:
+            raise DiskFull
+
+    def checked(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self.spend(len(chunk))
+            yield chunk
