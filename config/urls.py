@@ -15,3 +15,4 @@ urlpatterns = [
 
 handler400 = "apps.dashboard.errors.bad_request"
 handler404 = "apps.dashboard.errors.not_found"
+handler500 = "apps.dashboard.errors.server_error"

@@ -1,3 +1,4 @@
+import contextlib
 import hashlib
 import secrets
 from datetime import timedelta
@@ -13,6 +14,7 @@ from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Unauthorized
 from apps.core.hints import announce_on_commit
+from apps.core.outages import DATABASE_FAILURES
 from apps.core.prepared import Prepared, Slot
 
 LAST_USE_PRECISION = timedelta(minutes=1)
@@ -60,7 +62,8 @@ def authenticate_token(secret: str) -> Access:
         raise Unauthorized("This API token's owner no longer has access to its project.")
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
-        ApiToken.objects.filter(id=token.id).update(last_used_at=now)
+        with contextlib.suppress(*DATABASE_FAILURES):  # a stop must get through while Postgres can't write
+            ApiToken.objects.filter(id=token.id).update(last_used_at=now)
     return access
 
 

@@ -23,6 +23,7 @@ from apps.core.errors import (
 from apps.core.form_limits import form_refusal
 from apps.core.ids import ID_BODY
 from apps.core.json_bodies import parse_object
+from apps.core.outages import outage_behind
 from apps.core.text import shorten
 
 logger = logging.getLogger(__name__)
@@ -118,7 +119,7 @@ def _explain(error: Exception) -> SandgateError:
     if isinstance(error, HttpError):
         return BadRequest(f"The request body is not valid JSON: {error.__cause__}.")
     logger.error("An API request failed", exc_info=error)
-    return ServerError("Sandgate failed to handle the request. The web log has the details.")
+    return outage_behind(error) or ServerError("Sandgate failed to handle the request. The web log has the details.")
 
 
 def _invalid_field(problem: Mapping[str, Any]) -> BadRequest:

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect
@@ -17,6 +19,7 @@ from apps.accounts.access import Access, access_of
 from apps.core.errors import BadRequest, SandgateError
 from apps.dashboard.errors import error_page
 from apps.dashboard.submissions.replies import attach_messages
+from apps.execution.deferred_stops.deferring import StopDeferred
 
 View = Callable[..., HttpResponseBase]
 
@@ -39,6 +42,9 @@ def page(*methods: str) -> Callable[[View], View]:
             request.access = access_of(request.user)
             try:
                 response = view(request, **arguments)
+            except StopDeferred as deferred:  # the stop has worked, so this is no refusal
+                messages.warning(request, deferred.message)
+                response = done(request, reverse("console"))
             except SandgateError as error:
                 return error_page(request, error)
             attach_messages(request, response)

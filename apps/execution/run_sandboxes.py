@@ -43,6 +43,7 @@ class RunSandboxes:
         self._after, self.is_default = after, run.backend == DEFAULT
         self.run_id, self.project_id, self.placement = run.id, run.project_id, run.placement
         self.has_direct_folder = run.has_direct_folder
+        self.direct_sources = [each.source for each in run.environment.mounted] if run.has_direct_folder else []
         self.backend = backend
         self.gateway = Gateway(run.id, run.project_id)
         self.secrets = Secrets()
@@ -59,6 +60,7 @@ class RunSandboxes:
         self._main_spec: SandboxSpec | None = None
         self._siblings: list[Sandbox] = []
         self._rehearsal: Sandbox | None = None
+        self._rehearsal_ended_for = ""
         self._rehearsing = threading.Lock()
         self._harness: Sandbox | None = None
         self.kept: dict[str, Any] = {}  # what talks to a process here, and so outlasts a task
@@ -66,6 +68,7 @@ class RunSandboxes:
         self._frozen_around: Process | None = None
         self.frozen_count = 0
         self.is_paused = False
+        self.ends_when_resumed = False  # its processes would go on filling the disk
         self.placeholders: set[str] = set()  # all that its commands were given
         self.digests: dict[str, str] = {}  # for the next snapshot
         self.clock = SandboxClock()
@@ -94,6 +97,11 @@ class RunSandboxes:
     def has_sandbox_alive(self) -> bool:
         """Unlike `live`, this also counts a rehearsal's sandbox and a harness's."""
         return bool(self.live) or any(each and each.is_alive for each in (self._rehearsal, self._harness))
+
+    @property
+    def rehearsal(self) -> Sandbox | None:
+        """The sandbox of the rehearsal that is under way. It may have ended, with its overlay still to be read."""
+        return self._rehearsal if self._rehearsing.locked() else None
 
     def is_running(self, call_id: str) -> bool:
         return any(each.call_id == call_id and not each.has_ended for each in list(self.processes.values()))
@@ -160,11 +168,19 @@ class RunSandboxes:
             try:
                 with self._lock:
                     self._require_unpaused()
+                    self._rehearsal_ended_for = ""
                     self._rehearsal = self.backend.start(spec)
                 with contextlib.closing(self._rehearsal):
                     yield self._rehearsal
+                if self._rehearsal_ended_for:
+                    raise SandboxError(self._rehearsal_ended_for)
             finally:
                 self.backend.discard_rehearsal(self.run_id)
+
+    def end_rehearsal(self, why: str) -> None:
+        if rehearsal := self.rehearsal:
+            self._rehearsal_ended_for = why
+            rehearsal.close()
 
     def freeze(self, holder: object) -> None:
         with self._lock:
@@ -201,7 +217,9 @@ class RunSandboxes:
     def unpause(self) -> None:
         if self.is_paused:
             with self._lock:
-                self.is_paused = False
+                if self.ends_when_resumed:
+                    self.end_all()
+                self.is_paused = self.ends_when_resumed = False
                 for sandbox in self.live:
                     sandbox.unpause()
 

@@ -11,6 +11,7 @@ from apps.approvals import gate
 from apps.approvals.decisions import cancel_pending
 from apps.audit.log import SYSTEM
 from apps.backends.catalog import KINDS, Place
+from apps.core.errors import DiskFull
 from apps.core.paths import relative_path
 from apps.core.text import well_formed
 from apps.environments.archives import BadArchive
@@ -141,6 +142,11 @@ class _Setup:
                 yield
         except Away:
             raise
+        except DiskFull as error:
+            if KINDS[self._backend.name].place is Place.WORKER:  # half a workspace would only take up room
+                self._lease.sandboxes.end_all()
+                self._backend.remove_workspace(self._lease.run.id)
+            raise SetupFailed(f"{label} failed. {error.message}") from error
         except OSError as error:
             raise SetupFailed(f"{label} failed: {cause_of(error)}.") from error
         except (SandboxError, BadArchive, CannotFill) as error:

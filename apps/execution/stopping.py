@@ -13,6 +13,8 @@ from apps.backends.models import Executor
 from apps.core.errors import BadRequest, Conflict
 from apps.egress import credentials
 from apps.egress.ledger import close_leftovers
+from apps.execution.deferred_stops.deferring import deferring_if_unwritable
+from apps.execution.deferred_stops.store import DeferredStop
 from apps.execution.endings import abandon_work, end_turn, rest
 from apps.execution.host import LocalHost
 from apps.execution.metering import record_handling
@@ -38,7 +40,7 @@ def require_reason(reason: str) -> None:
 def request_stop(*, access: Access, run_id: str, reason: str) -> Run:
     access.require(get_run(access, run_id).project_id, Role.OPERATOR)
     require_reason(reason)
-    with writing(run_id) as writer:
+    with deferring_if_unwritable(DeferredStop(run_ids=[run_id]), access.user, reason), writing(run_id) as writer:
         if begin_stop(writer, actor=access.user, reason=reason):
             record_handling(writer.run)
     return get_run(access, run_id)

@@ -13,6 +13,8 @@ from apps.backends.catalog import KINDS
 from apps.core.hints import hint_thread, listen
 from apps.core.prepared import Prepared, Slot
 from apps.execution.census import CensusReporter
+from apps.execution.deferred_stops.enforcing import stop_enforcer
+from apps.execution.disk_guard.guard import DiskGuard
 from apps.execution.duties import Errands, surviving
 from apps.execution.examiner import Examiner
 from apps.execution.gauges import Gauges
@@ -35,6 +37,7 @@ from apps.runs.writer import writing
 from apps.vault.models import Credential
 
 POLL_SECONDS, SLOW_POLL_SECONDS = 1, 2
+DISK_POLL_SECONDS = 0.02
 RECORD_SECONDS = 0.1
 OFFER_SECONDS = 30
 _stopping = Prepared(lambda: Run.objects.filter(host_id=Slot("host"), state=RunState.STOPPING).values_list("id"))
@@ -63,6 +66,11 @@ class Watch:
         self._repeat("providers", threading.Event(), SLOW_POLL_SECONDS, reaper.delete_at_providers)
         self._repeat("offers", threading.Event(), OFFER_SECONDS, self._try_backends)
         self._repeat("gauges", threading.Event(), SLOW_POLL_SECONDS, gauges.record_time, gauges.measure_disk)
+        self._repeat("disk", threading.Event(), DISK_POLL_SECONDS, (guard := DiskGuard(host)).guard_disk)
+        disk_pauses = (guard.pauses.record_pauses, guard.pauses.resume_once_there_is_room)
+        self._repeat("disk-pauses", guard.pauses.added, POLL_SECONDS, *disk_pauses)
+        self._repeat("disk-sizes", threading.Event(), SLOW_POLL_SECONDS, guard.sample_sizes)
+        self._repeat("deferred-stops", threading.Event(), 0, stop_enforcer(host).enforce_deferred_stops)
         self._repeat("recorder", threading.Event(), RECORD_SECONDS / 2, self._record_output)
         self._repeat("examine", self._asked, POLL_SECONDS, Examiner(self._host, self._asked).examine_requests)
         answerer = Answerer(self._host.id, partial(answer, self._host))

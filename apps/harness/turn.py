@@ -3,7 +3,7 @@
 import logging
 
 from apps.audit.log import AuditFailed
-from apps.core.errors import NotFound
+from apps.core.errors import DiskFull, NotFound
 from apps.execution.duties import OUTAGES
 from apps.execution.endings import fail_setup, fail_turn
 from apps.execution.executors.waiting import Away, await_executor
@@ -63,6 +63,8 @@ def _drive_or_fail(lease: Lease) -> None:
     except Refused as error:
         lease.sandboxes.end_all()
         code, message = "sandbox_error", str(error)
+    except DiskFull as error:
+        code, message = "sandbox_error", error.message
     except SandboxError as error:
         code, message = "sandbox_error", f"There is no working sandbox, so nothing ran: {error}."
     except OUTAGES:

@@ -9,7 +9,7 @@ from pathlib import Path
 from django.conf import settings
 from django.core.management import CommandError
 
-from apps.core import programs
+from apps.core import disk, programs
 from apps.execution.trial import try_sandbox
 from apps.launcher import embedded
 from apps.llm.endpoints import server_endpoint
@@ -148,7 +148,7 @@ def _redis_check(is_up: bool) -> Check:
 
 def _disk_check() -> Check:
     free = shutil.disk_usage(settings.DATA.runs).free
-    finding = f"{free >> 20:,} MiB free; a project's disk limit is measured every few seconds, and is not a quota"
+    finding = f"{free >> 20:,} MiB free; runs are kept out of the last {disk.room().reserve >> 20} MiB"
     return Check("disk", True, finding, "Free some space, or drain this worker." * (free < settings.LOW_DISK_BYTES))
 
 

@@ -18,6 +18,8 @@ from apps.budgets.meter import meter
 from apps.core.errors import BadRequest, Conflict, Forbidden, ServerError
 from apps.core.hints import announce_on_commit
 from apps.execution.census import take_census
+from apps.execution.deferred_stops.deferring import deferring_if_unwritable
+from apps.execution.deferred_stops.store import DeferredStop
 from apps.execution.duties import surviving
 from apps.execution.metering import record_handling
 from apps.execution.models import Host
@@ -81,7 +83,8 @@ def stop_selection(*, access: Access, run_ids: Sequence[str], reason: str) -> St
     runs = {run_id: get_run(access, run_id) for run_id in run_ids}
     for run in runs.values():
         access.require(run.project_id, Role.OPERATOR)
-    stopped = stop_each(runs, access.user, reason)
+    with deferring_if_unwritable(DeferredStop(run_ids=list(runs)), access.user, reason):
+        stopped = stop_each(runs, access.user, reason)
     with surviving("counting a stop"):
         for run_id in stopped:
             record_handling(runs[run_id])
@@ -89,7 +92,10 @@ def stop_selection(*, access: Access, run_ids: Sequence[str], reason: str) -> St
 
 
 def stop_project(*, access: Access, slug: str, reason: str) -> Stopped:
-    return stop_projects([access.project(slug, Role.OPERATOR).id], access.user, reason)
+    project_ids = [access.project(slug, Role.OPERATOR).id]
+    require_reason(reason)
+    with deferring_if_unwritable(DeferredStop(project_ids=project_ids), access.user, reason):
+        return stop_projects(project_ids, access.user, reason)
 
 
 def stop_projects(project_ids: Sequence[str], actor: Actor, reason: str) -> Stopped:
@@ -101,7 +107,8 @@ def stop_projects(project_ids: Sequence[str], actor: Actor, reason: str) -> Stop
 def stop_everything(*, access: Access, reason: str) -> Stopped:
     """This reaches the projects that the person operates. If those are all, it covers future ones too."""
     project_ids = None if _operates_all(access) else operated_projects(access)
-    return throw_switch(actor=access.user, reason=reason, project_ids=project_ids)
+    with deferring_if_unwritable(DeferredStop(project_ids=project_ids, is_switch=True), access.user, reason):
+        return throw_switch(actor=access.user, reason=reason, project_ids=project_ids)
 
 
 def throw_switch(*, actor: Actor, reason: str, project_ids: list[str] | None = None) -> Stopped:

@@ -21,6 +21,7 @@ from apps.notifications.models import Channel
 from apps.notifications.outbox import queue_checkpoints, queue_notices
 from apps.operations import recovery
 from apps.operations.alerts import delete_old_alerts, update_alerts
+from apps.operations.deferred_stops import record_deferred_stops
 from apps.operations.stops import enforce_halts
 from apps.operations.storage import measure_storage
 from apps.runs.models import UNSETTLED_STATES, Halt, Happening, Run, RunState
@@ -39,6 +40,7 @@ _happenings = Lookout(Happening.objects.all)
 _expired_uploads = Lookout(lambda: Upload.objects.filter(expires_at__lte=Now()))
 # In order, each with the rows without which it has nothing to do
 DUTIES: dict[Callable[[], None], Lookout | None] = {
+    record_deferred_stops: None,
     enforce_halts: _halts,
     recovery.expire_approvals: _requests,
     approve_those_with_enough: _partly_approved,

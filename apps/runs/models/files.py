@@ -36,7 +36,7 @@ class Snapshot(RunPart):
     occasion = models.CharField(max_length=20, choices=Occasion)
     pack_ids = ArrayField(models.CharField(max_length=40), default=list)
     file_count = models.PositiveIntegerField(default=0)
-    size = models.BigIntegerField(default=0)  # of its files
+    size = models.BigIntegerField(default=0)  # of its files; or, if the disk had no room, of those that are unsaved
     added_bytes = models.BigIntegerField(default=0)  # in Postgres, beyond what earlier ones hold
     has_files = models.BooleanField(default=True)  # without any, it only records that none could be saved
     sealed_problem = models.BinaryField()

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 from django.conf import settings
 from pydantic import InstanceOf, TypeAdapter
 
+from apps.core.disk import Allowance
 from apps.sandboxes.protocol import SandboxError
 from apps.sandboxes.remote.link import ANYTHING, StationLink
 from sandgate_sandbox import frames
@@ -38,9 +39,11 @@ class RemoteTree(Tree):
 
     @contextlib.contextmanager
     def reading(self, path: str) -> Iterator[BinaryIO]:
+        allowance = Allowance()
         with tempfile.TemporaryFile(dir=settings.DATA.temporary) as copy:
             with self._link.open(self._request("reading", path)) as stream:
                 while "piece" in (frame := self._link.next_frame(stream))[0]:
+                    allowance.spend(len(frame[1]))
                     if copy.write(frame[1]) and copy.tell() > settings.SNAPSHOT_BYTES:
                         raise OSError(errno.EFBIG, "File too large")
             copy.seek(0)

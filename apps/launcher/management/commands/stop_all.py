@@ -1,9 +1,15 @@
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 
 from apps.audit.log import SYSTEM
+from apps.core.errors import Unavailable
+from apps.core.outages import DATABASE_FAILURES
+from apps.execution.deferred_stops.deferring import defer
+from apps.execution.deferred_stops.store import DeferredStop
 from apps.launcher.base_command import ServiceCommand
+from apps.launcher.embedded import database_problem
 from apps.operations.halted_runs import resume_each
 from apps.operations.stops import check_stop, counted_runs, lift, throw_switch
 from apps.runs.models import Halt, Run
@@ -20,12 +26,21 @@ class Command(ServiceCommand):
         choice.add_argument("--lift", action="store_true", dest="lifts")
         parser.add_argument("--resume", action="store_true", dest="resumes", help="with --lift: the runs it stopped")
 
+    def execute(self, *args: Any, **options: Any) -> Any:
+        """Unlike other commands, a stop goes ahead while Postgres is down."""
+        is_running = settings.EXTERNAL_DATABASE_URL or settings.DATA.is_served()
+        if not ((options["reason"] or "").strip() and is_running and database_problem()):
+            return super().execute(*args, **options)
+        try:
+            return self.stdout.write(defer(_everything(), SYSTEM, options["reason"]).message)
+        except Unavailable as error:
+            raise CommandError(error.message) from error
+
     def handle(self, *, reason: str | None, lifts: bool, resumes: bool, **_: Any) -> None:
         if resumes and not lifts:
             raise CommandError("--resume goes with --lift.")
         if not lifts:
-            stopped = throw_switch(actor=SYSTEM, reason=reason or "")
-            self.stdout.write(check_stop(stopped, CONFIRM_SECONDS).summary)
+            self.stdout.write(_stop_everything(reason or ""))
             return
         halts = list(Halt.objects.all())
         lift(halts, SYSTEM)
@@ -40,3 +55,15 @@ class Command(ServiceCommand):
         self.stdout.write(f"New runs can start. Resumed {counted_runs(len(resumed.run_ids))}.")
         for run_id, why in resumed.refused.items():
             self.stdout.write(f"{run_id} was not resumed. {why}")
+
+
+def _stop_everything(reason: str) -> str:
+    try:
+        stopped = throw_switch(actor=SYSTEM, reason=reason)
+    except DATABASE_FAILURES:
+        return defer(_everything(), SYSTEM, reason).message
+    return check_stop(stopped, CONFIRM_SECONDS).summary
+
+
+def _everything() -> DeferredStop:
+    return DeferredStop(project_ids=None, is_switch=True)
