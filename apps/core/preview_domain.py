@@ -3,7 +3,8 @@
 import re
 from urllib.parse import urlsplit
 
-SECOND_LEVELS = ("ac", "co", "com", "edu", "go", "gov", "ne", "net", "or", "org")
+from publicsuffixlist import PublicSuffixList
+
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -19,12 +20,16 @@ def preview_url(given: str, public_url: str) -> str:
         )
     ):
         raise ValueError("must look like https://*.example-previews.net")
-    if match[1] != "localhost" and _site(match[1]) == _site(public.hostname or ""):
+    if match[1] != "localhost" and _shares_site(match[1], public.hostname or ""):
         raise ValueError("must be under another domain than the dashboard, or a preview could set and use its cookies")
     return url
 
 
-def _site(host: str) -> list[str]:
-    """The registered domain, as far as that can be told without the public suffix list."""
-    labels = host.split(".")
-    return labels[-3:] if len(labels[-1]) == 2 and len(labels) > 2 and labels[-2] in SECOND_LEVELS else labels[-2:]
+def _shares_site(preview_domain: str, dashboard: str) -> bool:
+    """Browsers share cookies within a registered domain, which they find with the public suffix list."""
+    dashboard = dashboard.rstrip(".").encode("idna").decode()
+    if dashboard.endswith(f".{preview_domain}") or f".{preview_domain}".endswith(f".{dashboard}"):
+        return True
+    suffixes = PublicSuffixList()
+    site = suffixes.privatesuffix(dashboard)
+    return site is not None and site == suffixes.privatesuffix(preview_domain)
