@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
-from apps.accounts.models import CHECKS, Membership, Project, Role, User
+from apps.accounts.models import CHECKS, Membership, Project, Role, SignInLink, User
 from apps.audit.models import Entry
 from apps.core.errors import Forbidden, NotFound
 from apps.core.prepared import Prepared, Slot
@@ -18,6 +18,7 @@ _memberships = Prepared(
 class Access:
     user: User
     roles: dict[str, frozenset[str]]  # by project id
+    bypasses_second_factor: bool = False  # true for a token that was not made behind one
 
     def has(self, project_id: str, *any_of: Role) -> bool:
         return not self.roles.get(project_id, frozenset()).isdisjoint((*any_of, Role.ADMIN))
@@ -52,7 +53,18 @@ def real_projects() -> QuerySet[Project]:
 
 
 def people() -> QuerySet[User]:
-    return User.objects.filter(is_service=False, is_active=True)
+    """Return the active people. Someone who is in no project counts for nothing."""
+    return User.objects.filter(_is_in_a_project(), is_service=False, is_active=True)
+
+
+def removed_from(project_id: str) -> QuerySet[User]:
+    """Return the accounts that were removed from this project, and are now in none."""
+    removals = Entry.objects.filter(project_id=project_id, action="member.removed")
+    return User.objects.filter(~_is_in_a_project(), id__in=removals.values("subject_id"))
+
+
+def _is_in_a_project() -> Exists:
+    return Exists(Membership.objects.filter(user=OuterRef("pk")))
 
 
 def people_with(role: Role, project_id: str) -> QuerySet[User]:
@@ -63,6 +75,15 @@ def may_manage_account(admin: Access, user: User) -> bool:
     """A reset link takes over an account everywhere, so it needs an admin of all the user's projects."""
     projects = list(user.memberships.values_list("project_id", flat=True))
     return bool(projects) and all(admin.has(project_id, Role.ADMIN) for project_id in projects)
+
+
+def link_holds(link: SignInLink) -> bool:
+    if link.user is None:  # the first admin's link may linger in a log
+        return not people().filter(memberships__roles__contains=[Role.ADMIN]).exists()
+    if not people().filter(id=link.user_id).exists():
+        return False
+    # An issuer who kept a link must not gain by it after losing their role, or after its user gains one.
+    return link.issuer is None or may_manage_account(access_of(link.issuer), link.user)
 
 
 def readable_audit(access: Access) -> QuerySet[Entry]:

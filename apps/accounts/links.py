@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.access import access_of, may_manage_account, people
+from apps.accounts.access import link_holds, people
 from apps.accounts.members import DEFAULT_PROJECT, create_user, ensure_project, record_for_user
 from apps.accounts.models import Role, SignInLink, User
 from apps.accounts.tokens import hash_secret
@@ -20,8 +20,8 @@ LINK_LIFETIME = timedelta(days=3)
 @transaction.atomic
 def issue_link(*, user: User | None, issuer: User | None) -> str:
     """The new link replaces the user's earlier ones."""
-    if user and (user.is_service or not user.is_active):
-        raise BadRequest(f"{user.username} is a service account or deactivated, and can't sign in.")
+    if user and not people().filter(id=user.id).exists():
+        raise BadRequest(f"{user.username} is a service account, deactivated or in no project, and can't sign in.")
     secret = secrets.token_urlsafe(32)
     SignInLink.objects.filter(user=user).delete()
     SignInLink.objects.create(
@@ -35,16 +35,9 @@ def issue_link(*, user: User | None, issuer: User | None) -> str:
 
 def find_link(secret: str) -> SignInLink:
     link = SignInLink.objects.filter(secret_hash=hash_secret(secret), expires_at__gt=timezone.now()).first()
-    if link is None or not _still_holds(link):
+    if link is None or not link_holds(link):
         raise NotFound("This link was already used, or has lapsed. Ask an admin, or run `sandgate login_link NAME`.")
     return link
-
-
-def _still_holds(link: SignInLink) -> bool:
-    if link.user is None:  # the first admin's link may linger in a log
-        return not people().filter(memberships__roles__contains=[Role.ADMIN]).exists()
-    # An issuer who kept a link must not gain by it after losing their role, or after its user gains one.
-    return link.issuer is None or may_manage_account(access_of(link.issuer), link.user)
 
 
 @transaction.atomic
@@ -63,4 +56,5 @@ def redeem_link(*, secret: str, password: str, name: str) -> User:
 def set_password(*, user: User, password: str, actor: Actor) -> None:
     user.set_password(password)
     user.save(update_fields=["password"])
+    user.links.all().delete()
     record_for_user("user.password_set", user, actor=actor)

@@ -4,17 +4,20 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
+from django.db.models import Q
 from django.utils import timezone
 
-from apps.accounts.access import people_with
-from apps.accounts.models import Membership, Project, Role, User
+from apps.accounts.access import link_holds, people, people_with
+from apps.accounts.models import Membership, Project, Role, SignInLink, User
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM, Actor
+from apps.audit.models import Entry
 from apps.core.errors import BadRequest, Conflict
 from apps.core.hints import announce_on_commit
 
 DEFAULT_PROJECT = "default"
+LEAVING_LOCK = 0x5A7D1EA7
 
 
 @transaction.atomic
@@ -58,8 +61,10 @@ def set_roles(*, user: User, project: Project, roles: Collection[str], actor: Ac
     if user.is_service and {Role.REVIEWER, Role.ADMIN} & set(roles):
         raise BadRequest("A service account never decides, so it can't be a reviewer or an admin.")
     if Role.ADMIN not in roles:
-        _keep_an_admin(project.id, without=user)
+        _keep_enough_admins(project.id, without=user)
+    _delete_dead_links(user)
     ordered = [role for role in Role.values if role in roles]
+    user.memberships.filter(project=project).exclude(roles__contained_by=ordered).update(access_since=timezone.now())
     Membership.objects.update_or_create(project=project, user=user, defaults={"roles": ordered})
     _record_change("member.roles_set", user, [project.id], actor, roles=ordered)
 
@@ -71,7 +76,11 @@ def add_roles(*, user: User, project: Project, roles: Collection[str], actor: Ac
 
 @transaction.atomic
 def remove_member(*, user: User, project: Project, actor: Actor) -> None:
-    _keep_an_admin(project.id, without=user)
+    _let_one_leave_at_a_time()
+    _keep_enough_admins(project.id, without=user)
+    _delete_dead_links(user)
+    if not user.memberships.exclude(project=project).exists():
+        _end_access(user, [project.id], actor)
     Membership.objects.filter(project=project, user=user).delete()
     user.tokens.filter(project=project, revoked_at=None).update(revoked_at=timezone.now())
     _record_change("member.removed", user, [project.id], actor)
@@ -79,21 +88,34 @@ def remove_member(*, user: User, project: Project, actor: Actor) -> None:
 
 @transaction.atomic
 def set_active(*, user: User, active: bool, actor: Actor) -> None:
-    project_ids = sorted(user.memberships.values_list("project_id", flat=True))
+    _let_one_leave_at_a_time()
+    _delete_dead_links(user)
     if not active:
+        project_ids = sorted(user.memberships.values_list("project_id", flat=True))
         for project_id in project_ids:
-            _keep_an_admin(project_id, without=user)
-        user.sign_in_epoch += 1
-        user.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
-        user.links.all().delete()
+            _keep_enough_admins(project_id, without=user)
+        _end_access(user, project_ids, actor)
     user.is_active = active
-    user.save(update_fields=["is_active", "sign_in_epoch"])
-    _record_change("user.reactivated" if active else "user.deactivated", user, project_ids, actor)
+    user.save(update_fields=["is_active"])
+    record_for_user("user.reactivated" if active else "user.deactivated", user, actor=actor)
+
+
+def left_alone_without(user: User) -> User | None:
+    """Return whoever would be the only person if this one left, and so could decide for their own runs."""
+    everyone = list(people()[:3])
+    if len(everyone) != 2 or user not in everyone:
+        return None
+    everyone.remove(user)
+    return everyone[0]
 
 
 def record_for_user(action: str, user: User, *, actor: Actor) -> None:
-    """An account belongs to no one project, so each of its projects gets the entry."""
-    _record_change(action, user, list(user.memberships.values_list("project_id", flat=True)), actor)
+    """An account belongs to no one project, so each of its projects gets the entry, or else each that it was in."""
+    project_ids = set(user.memberships.values_list("project_id", flat=True))
+    if not project_ids:
+        removals = Entry.objects.filter(action="member.removed", subject_id=user.id)
+        project_ids = set(removals.values_list("project_id", flat=True))
+    _record_change(action, user, sorted(project_ids), actor)
 
 
 def _record_change(action: str, user: User, project_ids: list[str], actor: Actor, **details: Any) -> None:
@@ -102,7 +124,43 @@ def _record_change(action: str, user: User, project_ids: list[str], actor: Actor
     announce_on_commit(user.id)  # open sockets and streams check their access again
 
 
-def _keep_an_admin(project_id: str, *, without: User) -> None:
-    project = Project.objects.select_for_update(no_key=True).get(id=project_id)
-    if list(people_with(Role.ADMIN, project_id)) == [without]:
+def _end_access(user: User, project_ids: list[str], actor: Actor) -> None:
+    """End the account's sign-ins, tokens and links for good. Call this while it still counts as a person."""
+    if alone := left_alone_without(user):
+        affected = {*project_ids, *alone.memberships.values_list("project_id", flat=True)}
+        details = {"exception": "self_approval.now_possible", "who_left": user.username}
+        _record_change("user.left_alone", alone, sorted(affected), actor, **details)
+    user.sign_in_epoch += 1
+    user.save(update_fields=["sign_in_epoch"])
+    user.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
+    user.links.all().delete()
+    user.memberships.update(access_since=timezone.now())
+
+
+def _delete_dead_links(user: User) -> None:
+    """Call this before changing someone's access, or the change could bring a dead link back to life."""
+    for link in SignInLink.objects.filter(Q(user=user) | Q(issuer=user)):
+        if not link_holds(link):
+            link.delete()
+
+
+def _let_one_leave_at_a_time() -> None:
+    """Two removals at once could leave one person alone, and neither would record it."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [LEAVING_LOCK])
+
+
+def _keep_enough_admins(project_id: str, *, without: User) -> None:
+    project = Project.objects.select_for_update(no_key=True).get(id=project_id)  # a change of policy locks it too
+    admins = list(people_with(Role.ADMIN, project_id))
+    if without not in admins:
+        return
+    if len(admins) == 1:
         raise Conflict(f"{without.username} is the last admin of '{project.slug}'. Add another admin first.")
+    # The policy app is above this one, so its document is read through the relation.
+    policy = project.policy_versions.order_by("-number").values_list("document", flat=True).first() or {}
+    if len(admins) == 2 and policy.get("require_second_admin"):
+        raise Conflict(
+            f"The policy of '{project.slug}' requires a second admin to approve each change, and without "
+            f"{without.username} no change could pass. Add another admin first, or turn that setting off together."
+        )

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from allauth.mfa.models import Authenticator
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -55,6 +56,8 @@ class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     roles = ArrayField(models.CharField(max_length=20, choices=Role))
+    # Set anew when a role is taken away or the account is deactivated, which ends the person's links to previews.
+    access_since = models.DateTimeField(default=timezone.now)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_membership")]
@@ -72,6 +75,8 @@ class ApiToken(Identified):
     expires_at = models.DateTimeField(null=True)
     last_used_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
+    # The second factor that its owner had signed in with to make it. It is emptied if that factor is removed.
+    second_factor = models.ForeignKey(Authenticator, models.SET_NULL, null=True, related_name="+")
 
     @property
     def is_expired(self) -> bool:

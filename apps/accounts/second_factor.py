@@ -33,6 +33,12 @@ def has_second_factor(user: User) -> bool:
     return Authenticator.objects.filter(user=user, type=Authenticator.Type.TOTP).exists()
 
 
+def second_factor_passed_by(signed_in: User) -> Authenticator | None:
+    """Return the factor that this sign-in passed. Adding one raises the epoch, which ends every earlier sign-in."""
+    factors = Authenticator.objects.filter(user=signed_in, type=Authenticator.Type.TOTP)
+    return factors.filter(user__sign_in_epoch=signed_in.sign_in_epoch).first()
+
+
 def with_second_factor(users: QuerySet[User]) -> QuerySet[User]:
     return users.filter(id__in=Authenticator.objects.filter(type=Authenticator.Type.TOTP).values("user_id"))
 

@@ -2,17 +2,23 @@ from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
 from django.db import transaction
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 
 from apps.accounts.links import set_password
 from apps.accounts.members import find_user, record_for_user
 from apps.accounts.models import User
+from apps.accounts.single_sign_on import refuse
 from apps.audit.log import SYSTEM
 
 
 class AccountAdapter(DefaultAccountAdapter):
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return False
+
+    def pre_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse | None:
+        if user.is_active and not user.memberships.exists():
+            refuse(request, "This account is in no project. Ask an admin to add you to one.")
+        return super().pre_login(request, user, **options)
 
     def login(self, request: HttpRequest, user: User) -> None:
         with transaction.atomic():

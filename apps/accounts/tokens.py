@@ -1,8 +1,10 @@
 import contextlib
 import hashlib
 import secrets
+from dataclasses import replace
 from datetime import timedelta
 
+from allauth.mfa.models import Authenticator
 from django.db import transaction
 from django.http import HttpRequest
 from django.utils import timezone
@@ -17,6 +19,10 @@ from apps.core.hints import announce_on_commit
 from apps.core.outages import DATABASE_FAILURES
 from apps.core.prepared import Prepared, Slot
 
+TOKEN_BYPASSES_SECOND_FACTOR = (
+    "This project requires a second factor, and this token was not made behind its owner's present one. "
+    "Make a new one on the Tokens page, after signing in with a second factor."
+)
 LAST_USE_PRECISION = timedelta(minutes=1)
 _token = Prepared(lambda: ApiToken.objects.select_related("user").filter(secret_hash=Slot("hash")))
 
@@ -27,7 +33,16 @@ def hash_secret(secret: str) -> str:
 
 
 @transaction.atomic
-def issue_token(*, user: User, project: Project, label: str, days: int | None, actor: Actor) -> str:
+def issue_token(
+    *,
+    user: User,
+    project: Project,
+    label: str,
+    days: int | None,
+    actor: Actor,
+    second_factor: Authenticator | None = None,
+) -> str:
+    """`second_factor` is the one that the token's owner has passed to make it."""
     if project.id not in access_of(user).roles:
         raise BadRequest(f"{user.username} is not an active member of '{project.slug}'.")
     secret = "sg_" + secrets.token_urlsafe(32)
@@ -38,6 +53,7 @@ def issue_token(*, user: User, project: Project, label: str, days: int | None, a
         secret_hash=hash_secret(secret),
         secret_end=secret[-4:],
         expires_at=timezone.now() + timedelta(days=days) if days else None,
+        second_factor=second_factor,
     )
     audit.record("token.created", actor=actor, project_id=project.id, subject_id=token.id, owner=user.username)
     return secret
@@ -64,7 +80,7 @@ def authenticate_token(secret: str) -> Access:
     if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
         with contextlib.suppress(*DATABASE_FAILURES):  # a stop must get through while Postgres can't write
             ApiToken.objects.filter(id=token.id).update(last_used_at=now)
-    return access
+    return replace(access, bypasses_second_factor=token.second_factor_id is None)
 
 
 class BearerToken(HttpBearer):

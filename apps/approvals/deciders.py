@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from apps.accounts.access import Access, people, people_with
 from apps.accounts.models import Role, User
 from apps.accounts.second_factor import has_second_factor, with_second_factor
+from apps.accounts.tokens import TOKEN_BYPASSES_SECOND_FACTOR
 from apps.approvals.models import Approval, Decision
 from apps.policy.versions import current_policy
 from apps.runs.models import Run
@@ -49,6 +50,8 @@ def refusal(access: Access, run: Run, facts: Facts | None = None) -> str | None:
     needs_second_factor = not run.is_tour and facts.policy(run.project_id).require_second_factor
     if needs_second_factor and not facts.has_second_factor(access.user):
         return NEEDS_SECOND_FACTOR
+    if needs_second_factor and access.bypasses_second_factor:
+        return TOKEN_BYPASSES_SECOND_FACTOR
     return None
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.accounts.access import people_with
@@ -15,6 +16,7 @@ from apps.compliance.documents import Owners, Retention
 from apps.compliance.models import Hold
 from apps.core.ids import first_id_at
 from apps.operations.alerts import open_alerts
+from apps.policy.rules import compile_rules
 from apps.policy.versions import current_policy
 from apps.vault.models import Credential
 
@@ -66,9 +68,10 @@ def members_of(project: Project) -> dict[str, list[str]]:
 
 
 def worksheet_of(project: Project) -> Worksheet:
-    owners, members, controls, rows = Owners.of(project.id), members_of(project), _controls(project), []
+    owners, members, rows = Owners.of(project.id), members_of(project), []
     since = first_id_at(Entry.id_prefix, timezone.now() - timedelta(days=EVIDENCE_DAYS))
     recent = Entry.objects.filter(project_id=project.id, id__gt=since).order_by("-id")
+    controls = _controls(project, recent)
     for duty, (role, actions) in DUTIES.items():
         owner, title = getattr(owners, duty), Owners.model_fields[duty].title or duty
         latest = recent.filter(action__startswith=actions).first()
@@ -84,18 +87,22 @@ def _flag(owner: str, role: Role | None, members: dict[str, list[str]]) -> str:
     return f"{owner} lacks the role {role}." if role and {role, Role.ADMIN}.isdisjoint(members[owner]) else ""
 
 
-def _controls(project: Project) -> dict[str, str]:
+def _controls(project: Project, recent: QuerySet[Entry]) -> dict[str, str]:
     (version, policy), limits = current_policy(project.id), Limits.of(project.id)
     network = policy.network
     starters = project.memberships.filter(roles__overlap=[Role.MEMBER, Role.ADMIN], user__is_active=True).count()
     reviewers, operators = (people_with(role, project.id).count() for role in (Role.REVIEWER, Role.OPERATOR))
     backends = ", ".join(name for name, each in backends_of(project.id).items() if each.is_on)
     waivers = Waiver.objects.filter(project=project).count()
+    rule_count = len(compile_rules(policy.rules).prefixes)
+    own_approvals = recent.filter(action="approval.approved", exception="self_approval.only_person").count()
     return {
         "starting_runs": f"Accounts that may: {starters}. Runs at once: {limits.concurrent_runs or 'no limit'}.",
-        "tools": f"Approval policy: {policy.approval_policy}. Command rules: {policy.rules.count('prefix_rule(')}.",
+        "tools": f"Approval policy: {policy.approval_policy}. Command rules: {rule_count}.",
         "approvals": (
-            f"Approvals needed: {policy.approvals_required}. Reviewers: {reviewers}. Auto-review: {policy.auto_review}."
+            f"Approvals needed: {policy.approvals_required}. Reviewers: {reviewers}. "
+            f"Auto-review: {policy.auto_review}. "
+            f"Approved by the run's own owner in {EVIDENCE_DAYS} days: {own_approvals}."
         ),
         "network_and_secrets": (
             f"Allowed hosts: {len(network.allow)}. Denied: {len(network.deny)}. Any other: {network.unlisted}. "

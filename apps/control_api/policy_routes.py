@@ -17,7 +17,7 @@ from apps.core.errors import BadRequest
 from apps.insights.replay import Replay, replay
 from apps.policy.decide import try_command
 from apps.policy.document import Policy
-from apps.policy.proposals import change_policy, decide_proposal
+from apps.policy.proposals import change_policy, decide_proposal, require_may_change
 from apps.policy.versions import current_policy
 
 router = Router()
@@ -39,6 +39,7 @@ def replace_policy(request: TokenRequest, response: HttpResponse, slug: str, bod
     if not re.fullmatch(r"[0-9]{0,9}", seen):
         raise BadRequest("If-Match takes the ETag of the policy.", param="If-Match")
     based_on = int(seen) if seen else None
+    require_may_change(request.auth, project, body)
     if proposal := change_policy(project=project, policy=body, actor=request.auth.user, based_on=based_on):
         return Status(202, ProposalOut.of(proposal))
     return retrieve_policy(request, response, slug)

@@ -4,6 +4,7 @@ from django.db import transaction
 
 from apps.accounts.access import Access, people_with
 from apps.accounts.models import Project, Role, User
+from apps.accounts.tokens import TOKEN_BYPASSES_SECOND_FACTOR
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
@@ -35,6 +36,13 @@ def change_policy(*, project: Project, policy: Policy, actor: Actor, based_on: i
     return proposal
 
 
+def require_may_change(access: Access, project: Project, policy: Policy) -> None:
+    """A token that can't decide for lack of a second factor must not simply turn that requirement off."""
+    lifts_requirement = current_policy(project.id)[1].require_second_factor and not policy.require_second_factor
+    if lifts_requirement and access.bypasses_second_factor:
+        raise Forbidden(f"This would turn require_second_factor off. {TOKEN_BYPASSES_SECOND_FACTOR}")
+
+
 def get_proposal(project: Project, proposal_id: str) -> Proposal:
     if proposal := project.proposals.filter(id=proposal_id).first():
         return proposal
@@ -53,9 +61,11 @@ def decide_proposal(*, access: Access, project: Project, proposal_id: str, appro
         if proposal.author_id == access.user.id:
             raise Forbidden("Another admin has to approve your change.")
         author: Actor = User.objects.filter(id=proposal.author_id).first() or SYSTEM
-        number, _ = save_policy(
-            project=project, policy=Policy.model_validate(proposal.document), actor=author, based_on=proposal.based_on
-        )
+        if author is not SYSTEM and not people_with(Role.ADMIN, project.id).filter(id=author.id).exists():
+            raise Conflict(f"{author.username} is no longer an admin. Deny this proposal, and make a new one.")
+        policy = Policy.model_validate(proposal.document)
+        require_may_change(access, project, policy)
+        number, _ = save_policy(project=project, policy=policy, actor=author, based_on=proposal.based_on)
         project.policy_versions.filter(number=number).update(seconded_by=access.user.username)
     proposal.status = ProposalStatus.APPROVED if approves else ProposalStatus.DENIED
     proposal.decided_by = access.user.username

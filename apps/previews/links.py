@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db import transaction
 
 from apps.accounts.access import Access, access_of
-from apps.accounts.models import User
+from apps.accounts.models import Membership, User
 from apps.approvals.models import Preview
 from apps.audit import log as audit
 from apps.audit.models import Entry
@@ -54,6 +54,7 @@ def admit(preview_id: str, token: str) -> Visit:
     if (
         not preview
         or preview.state != "open"
+        or not user_id.isidentifier()
         or not hmac.compare_digest(token.encode(), _token(preview, user_id).encode())
     ):
         raise Forbidden(NOT_OPEN)
@@ -70,4 +71,8 @@ def admit(preview_id: str, token: str) -> Visit:
 
 
 def _token(preview: Preview, user_id: str) -> str:
-    return f"{user_id}.{keys.load(preview.run_id).digest(f'preview {preview.id} {user_id}'.encode())}"
+    """It covers the time since which the person has had their access, so that regaining access revives no link."""
+    membership = Membership.objects.filter(user_id=user_id, project__runs=preview.run_id)
+    since = membership.values_list("access_since", flat=True).first()
+    signed = f"preview {preview.id} {user_id} {since}"
+    return f"{user_id}.{keys.load(preview.run_id).digest(signed.encode())}"

@@ -1,12 +1,15 @@
 from django import forms
 from django.contrib import messages
+from django.db.models import Exists, OuterRef
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 
 from apps.accounts import members
-from apps.accounts.access import may_manage_account
+from apps.accounts.access import may_manage_account, removed_from
+from apps.accounts.access import people as all_people
 from apps.accounts.links import issue_link
-from apps.accounts.models import Membership, Project, Role, User
+from apps.accounts.models import Project, Role, SignInLink, User
 from apps.core.errors import BadRequest, Forbidden, NotFound
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
@@ -45,9 +48,13 @@ def people(request: PageRequest, slug: str) -> HttpResponse:
         with form.showing_errors():
             invited = _add(request, project, form)
             return _show_new_link(request, invited) if invited else redirect("people", slug)
+    open_links = SignInLink.objects.filter(user=OuterRef("user"), expires_at__gt=timezone.now())
+    memberships = project.memberships.select_related("user").annotate(is_invited=Exists(open_links))
     context = {
         "project": project,
-        "memberships": project.memberships.select_related("user").order_by("user__is_service", "user__username"),
+        "memberships": memberships.order_by("user__is_service", "user__username"),
+        "removed": removed_from(project.id).order_by("username"),
+        "is_alone": not all_people().exclude(id=request.access.user.id).exists(),
         "form": form,
     }
     return render(request, "projects/people.html", context, status=form.status)
@@ -58,7 +65,7 @@ def member(request: PageRequest, slug: str, user_id: str) -> HttpResponse:
     project = request.access.project(slug, Role.ADMIN)
     membership = project.memberships.select_related("user").filter(user_id=user_id).first()
     if membership is None:
-        raise NotFound("This project has no such member.")
+        return _removed_member(request, project, user_id)
     action = request.POST.get("action")
     manages_account = may_manage_account(request.access, membership.user)
     if action in ("link", "deactivate", "reactivate") and not manages_account:
@@ -67,7 +74,7 @@ def member(request: PageRequest, slug: str, user_id: str) -> HttpResponse:
     if action == "link":
         return _show_new_link(request, membership.user)
     if action and not form.errors:
-        _change(request, membership, action, form)
+        _change(request, membership.user, project, action, form)
         is_still_admin = membership.user != request.access.user or (
             action == "roles" and Role.ADMIN in form.cleaned_data["roles"]
         )
@@ -77,8 +84,22 @@ def member(request: PageRequest, slug: str, user_id: str) -> HttpResponse:
         "member": membership.user,
         "form": form,
         "manages_account": manages_account,
+        "left_alone": members.left_alone_without(membership.user),
     }
     return render(request, "projects/member.html", context, status=form.status)
+
+
+def _removed_member(request: PageRequest, project: Project, user_id: str) -> HttpResponse:
+    user = removed_from(project.id).filter(id=user_id).first()
+    if user is None:
+        raise NotFound("This project has no such member.")
+    if request.method == "GET":
+        return render(request, "projects/removed_member.html", {"project": project, "member": user})
+    action = request.POST.get("action", "")
+    if action not in ("deactivate", "reactivate"):
+        raise BadRequest(f"{user.username} is no longer in {project.slug}. Add them again on its People page.")
+    _set_active(request, user, action)
+    return redirect("people", project.slug)
 
 
 def _add(request: PageRequest, project: Project, form: AddForm) -> User | None:
@@ -87,9 +108,9 @@ def _add(request: PageRequest, project: Project, form: AddForm) -> User | None:
     is_service = given["kind"] == "service"
     user = members.find_user(given["name"])
     if user and not user.is_service and not is_service:
-        members.add_roles(user=user, project=project, roles=given["roles"], actor=actor)
-        messages.success(request, f"{user.username} already has an account, and is now in {project.slug}.")
-        return None
+        return _add_existing(request, project, user, given["roles"])
+    if user and user.is_service and is_service and removed_from(project.id).contains(user):
+        return _add_existing(request, project, user, given["roles"])
     user = members.create_user(
         name=given["name"], project=project, roles=given["roles"], actor=actor, is_service=is_service
     )
@@ -105,8 +126,22 @@ def _show_new_link(request: PageRequest, user: User) -> HttpResponse:
     return redirect_with_secret(request, request.path, intro=intro, secret=link)
 
 
-def _change(request: PageRequest, membership: Membership, action: str, form: RolesForm) -> None:
-    user, project, actor = membership.user, membership.project, request.access.user
+def _add_existing(request: PageRequest, project: Project, user: User, roles: list[str]) -> User | None:
+    actor = request.access.user
+    # Removing someone ends their invitation. If they never used it, they need a new one.
+    needs_link = not user.has_usable_password() and not user.last_login and not user.memberships.exists()
+    members.add_roles(user=user, project=project, roles=roles, actor=actor)
+    if not user.is_active:
+        messages.warning(request, f"{user.username} is now in {project.slug}, but the account is deactivated.")
+    elif needs_link and not user.is_service:
+        return user
+    else:
+        messages.success(request, f"{user.username} already has an account, and is now in {project.slug}.")
+    return None
+
+
+def _change(request: PageRequest, user: User, project: Project, action: str, form: RolesForm) -> None:
+    actor = request.access.user
     if action == "roles":
         members.set_roles(user=user, project=project, roles=form.cleaned_data["roles"], actor=actor)
         messages.success(request, f"Saved the roles of {user.username}.")
@@ -114,7 +149,11 @@ def _change(request: PageRequest, membership: Membership, action: str, form: Rol
         members.remove_member(user=user, project=project, actor=actor)
         messages.success(request, f"Removed {user.username} from {project.slug}.")
     elif action in ("deactivate", "reactivate"):
-        members.set_active(user=user, active=action == "reactivate", actor=actor)
-        messages.success(request, f"{user.username} is {action}d.")
+        _set_active(request, user, action)
     else:
         raise BadRequest("There is no such action.")
+
+
+def _set_active(request: PageRequest, user: User, action: str) -> None:
+    members.set_active(user=user, active=action == "reactivate", actor=request.access.user)
+    messages.success(request, f"{user.username} is {action}d.")

@@ -7,11 +7,13 @@ from django.shortcuts import redirect, render
 
 from apps.accounts.access import Access
 from apps.accounts.models import ApiToken, Membership, Role
+from apps.accounts.second_factor import second_factor_passed_by
 from apps.accounts.tokens import issue_token, revoke_token
 from apps.core.errors import NotFound
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.submissions.new_secrets import redirect_with_secret
+from apps.policy.versions import current_policy
 
 
 class TokenForm(Form):
@@ -38,11 +40,22 @@ def tokens(request: PageRequest) -> HttpResponse:
         given = form.cleaned_data
         holder = holders[given["holder"]]
         secret = issue_token(
-            user=holder.user, project=holder.project, label=given["label"], days=given["days"], actor=access.user
+            user=holder.user,
+            project=holder.project,
+            label=given["label"],
+            days=given["days"],
+            actor=access.user,
+            second_factor=second_factor_passed_by(access.user) if holder.user == access.user else None,
         )
         usage = f"For the openai package, set OPENAI_API_KEY to it, and OPENAI_BASE_URL to {settings.PUBLIC_URL}/v1."
         return redirect_with_secret(request, request.path, intro="Copy this token now.", secret=secret, usage=usage)
-    context = {"form": form, "tokens": _managed(access).order_by("-id")}
+    listed = list(_managed(access).order_by("-id"))
+    project_ids = {token.project_id for token in listed}
+    context = {
+        "form": form,
+        "tokens": listed,
+        "requiring_second_factor": {id for id in project_ids if current_policy(id)[1].require_second_factor},
+    }
     return render(request, "projects/tokens.html", context, status=form.status)
 
 

@@ -7,6 +7,7 @@ from apps.accounts.members import DEFAULT_PROJECT
 from apps.accounts.tokens import issue_token
 from apps.audit.log import SYSTEM
 from apps.launcher.base_command import ServiceCommand
+from apps.policy.versions import current_policy
 
 
 class Command(ServiceCommand):
@@ -27,3 +28,8 @@ class Command(ServiceCommand):
             known = ", ".join(projects) or "none"
             raise CommandError(f"{user.username} is not an active member of '{slug}'. Their projects: {known}.")
         self.stdout.write(issue_token(user=user, project=projects[slug], label="command line", days=days, actor=SYSTEM))
+        if not user.is_service and current_policy(projects[slug].id)[1].require_second_factor:
+            self.stderr.write(
+                f"This token can't decide requests, because '{slug}' requires a second factor. "
+                f"For one that can, {user.username} signs in with theirs and uses the Tokens page."
+            )
