@@ -1,4 +1,5 @@
 import json
+import uuid
 
 import pgtrigger
 from django.db import models
@@ -110,3 +111,14 @@ class Checkpoint(models.Model):
 
     class Meta:
         triggers = [_append_only()]
+
+
+class DatabaseIdentity(models.Model):
+    """The one row by which a worker tells its database from any other. A restored database gets a new one."""
+
+    id = models.PositiveSmallIntegerField(primary_key=True, default=1)
+    value = models.UUIDField(default=uuid.uuid4)
+
+    @classmethod
+    def current(cls) -> str:
+        return str(cls.objects.get_or_create(id=1)[0].value)

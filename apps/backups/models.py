@@ -1,8 +1,10 @@
 from datetime import datetime
+from pathlib import Path
 
 from django.db import models
 from django.utils import timezone
 
+from apps.backups import key_file
 from apps.core.ids import Identified
 
 
@@ -17,6 +19,12 @@ class KeyBackup(Identified):
     is_written = models.BooleanField(default=True)  # once it is, it lacks the keys that were erased meanwhile
     checked_at = models.DateTimeField(null=True)  # when pruning last looked for its file
     pruned_at = models.DateTimeField(null=True)  # empty if that file was moved or out of reach
+    # A restore sets this, since the folder may belong to an installation that still runs. A backup into it clears it.
+    is_left_alone = models.BooleanField(default=False)
+
+    @property
+    def key_path(self) -> Path:
+        return Path(self.folder, self.stem + key_file.SUFFIX)
 
     @property
     def stem(self) -> str:
@@ -24,8 +32,13 @@ class KeyBackup(Identified):
         return f"sandgate-{self.created_at:%Y%m%d-%H%M%S}-{self.id[-6:]}"
 
 
+def managed_backups() -> models.QuerySet[KeyBackup]:
+    """Return the key backups that erasures change, and that pruning may destroy."""
+    return KeyBackup.objects.filter(pruned_at=None, is_left_alone=False)
+
+
 def last_expiry(before: datetime | None = None) -> datetime | None:
-    """Of the key backups that may still exist, which include expired ones that could not be pruned."""
+    """Of the key backups that may still exist, which include expired ones that were not pruned."""
     return KeyBackup.objects.filter(pruned_at=None, created_at__lte=before or timezone.now()).aggregate(
         last=models.Max("expires_at")
     )["last"]

@@ -1,5 +1,6 @@
-"""Destroying key backups at the end of their lifetime, which is what makes an erasure reach old data backups."""
+"""Destroying key backups at the end of their lifetime. The newest stays, or a broken schedule would leave none."""
 
+import contextlib
 import logging
 from datetime import timedelta
 from pathlib import Path
@@ -10,7 +11,8 @@ from django.utils import timezone
 
 from apps.audit import log as audit
 from apps.backups import key_file
-from apps.backups.models import KeyBackup
+from apps.backups.errors import BackupError
+from apps.backups.models import KeyBackup, managed_backups
 from apps.backups.scrubbing import changing_key_files
 
 logger = logging.getLogger(__name__)
@@ -18,27 +20,43 @@ RETRY_AFTER = timedelta(hours=1)
 
 
 def due_backups() -> QuerySet[KeyBackup]:
-    now = timezone.now()
-    is_untried = Q(checked_at=None) | Q(checked_at__lte=now - RETRY_AFTER)
-    return KeyBackup.objects.filter(is_untried, pruned_at=None, expires_at__lte=now)
+    is_untried = Q(checked_at=None) | Q(checked_at__lte=timezone.now() - RETRY_AFTER)
+    return _expired_backups().filter(is_untried)
 
 
 def prune(*also: Path) -> list[Path]:
     """Goes by the files' own dates, so it also finds backups that a restored database never heard of."""
-    due = list(due_backups())
-    KeyBackup.objects.filter(id__in=[row.id for row in due]).update(checked_at=timezone.now())
-    folders = {*also, *(Path(row.folder) for row in due)}
+    expired = list(_expired_backups())
+    newest_id = _newest_whole_backup_id()
+    folders = {*also, *(Path(row.folder) for row in expired)}
     files = [path for folder in folders for path in key_file.files_in(folder)]
-    pruned = [path for path in files if _prune_if_expired(path)]
-    for row in KeyBackup.objects.filter(id__in=[row.id for row in due if not row.checked_at], pruned_at=None):
+    pruned = [path for path in files if _prune_if_replaced(path, newest_id)]
+    looked_at = KeyBackup.objects.filter(id__in=[row.id for row in expired])
+    for row in looked_at.filter(pruned_at=None, checked_at=None, id__lt=newest_id):
         logger.warning("The keys of %s have expired, but could not be pruned from %s", row.id, row.folder)
+    looked_at.update(checked_at=timezone.now())
     return pruned
 
 
-def _prune_if_expired(path: Path) -> bool:
+def _expired_backups() -> QuerySet[KeyBackup]:
+    return managed_backups().filter(expires_at__lte=timezone.now())
+
+
+def _newest_whole_backup_id() -> str:
+    """A backup that is unfinished, or whose keys are damaged or out of reach, replaces no older one."""
+    for row in managed_backups().filter(is_written=True).order_by("-id"):
+        with contextlib.suppress(OSError, BackupError):
+            key_file.read(row.key_path)
+            return row.id
+    return ""
+
+
+def _prune_if_replaced(path: Path, newest_id: str) -> bool:
     try:
         header = key_file.read_header(path)
         if header is None or header.expires_at > timezone.now():
+            return False
+        if header.backup_id >= newest_id:  # ids sort by time
             return False
         with changing_key_files():
             key_file.destroy(path)

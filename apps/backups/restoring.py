@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 from django.conf import settings
@@ -12,6 +11,7 @@ from django.db.migrations.loader import MigrationLoader
 
 from apps.audit import log as audit
 from apps.audit.log import Actor
+from apps.audit.models import DatabaseIdentity
 from apps.backups import data_file, erasure_list, key_file
 from apps.backups.errors import BackupError
 from apps.backups.models import KeyBackup
@@ -26,7 +26,6 @@ class Source:
     data: Path
     manifest: data_file.Manifest
     secrets: dict[str, bytes]
-    keys_expire_at: datetime
     erasures: list[erasure_list.Erased]
     key_folder: Path
 
@@ -56,7 +55,7 @@ def open_source(data: Path, key_path: Path, erasure_lists: Sequence[Path] = ()) 
     erasures = list({each.model_dump_json(): each for path in lists for each in erasure_list.read(path)}.values())
     erased = {key_id for each in erasures for key_id in each.key_ids}
     kept = {key_id: secret for key_id, secret in secrets.items() if key_id not in erased}
-    return Source(data, manifest, kept, header.expires_at, erasures, key_path.resolve().parent)
+    return Source(data, manifest, kept, erasures, key_path.resolve().parent)
 
 
 def require_empty_folder(source: Source) -> None:
@@ -93,9 +92,11 @@ def _fill(source: Source, actor: Actor) -> None:
     data_file.load(source.data, source.manifest)
     connection.check_constraints()
     _migrate()
-    # So that a trial, from a copy of the key folder, never erases from the real one
     its_folder = KeyBackup.objects.filter(id=source.manifest.backup_id).values("folder")
     KeyBackup.objects.filter(folder__in=its_folder).update(folder=str(source.key_folder), is_written=True)
+    # This may be a trial, beside an installation that still needs its backups and its workers' folders.
+    KeyBackup.objects.update(is_left_alone=True)
+    DatabaseIdentity.objects.all().delete()
     audit.record("backup.restored", actor=actor, project_id="", subject_id=source.manifest.backup_id)
 
 

@@ -9,7 +9,7 @@ from django.conf import settings
 
 from apps.backups import erasure_list, key_file
 from apps.backups.errors import BackupError
-from apps.backups.models import KeyBackup
+from apps.backups.models import KeyBackup, managed_backups
 
 
 @contextlib.contextmanager
@@ -33,7 +33,7 @@ def scrub(folder: Path, key_ids: Collection[str] | None = None) -> None:
 
 
 def scrub_everywhere(key_ids: Collection[str]) -> None:
-    for folder in map(Path, set(KeyBackup.objects.filter(pruned_at=None).values_list("folder", flat=True))):
+    for folder in map(Path, set(managed_backups().values_list("folder", flat=True))):
         with contextlib.suppress(FileNotFoundError):  # it isn't mounted, which `may_hold` reports
             scrub(folder, key_ids)
 
@@ -41,7 +41,7 @@ def scrub_everywhere(key_ids: Collection[str]) -> None:
 def may_hold(backup: KeyBackup, key_ids: Collection[str]) -> bool:
     """True also if its file is out of reach."""
     with contextlib.suppress(OSError):
-        return _names_any(Path(backup.folder, backup.stem + key_file.SUFFIX), key_ids)
+        return _names_any(backup.key_path, key_ids)
     return backup.is_written
 
 

@@ -51,9 +51,11 @@ def take_backup(*, data_folder: Path, key_folder: Path, key_days: int, actor: Ac
         header = key_file.Header(kind="sandgate keys", backup_id=row.id, expires_at=row.expires_at, data_sha256=digest)
         key_file.write(backup.keys, header, secrets)
         scrub(key_folder)  # of what was erased meanwhile
-        KeyBackup.objects.filter(id=row.id).update(is_written=True)
         draft.rename(backup.data)
         sync_folder(data_folder)
+        with transaction.atomic():
+            KeyBackup.objects.filter(id=row.id).update(is_written=True)
+            KeyBackup.objects.filter(folder=row.folder).update(is_left_alone=False)
     except BaseException:
         draft.unlink(missing_ok=True)
         backup.data.unlink(missing_ok=True)

@@ -26,7 +26,10 @@ from apps.core.errors import Conflict, NotFound
 def note_outside_copies(erasure: Erasure, copies: Iterable[tuple[str, Store, Copy]]) -> None:
     """Each with the id of its run, if it has one. Those that read the same become one."""
     rows: dict[tuple[str, ...], OutsideCopy] = {}
+    noted = set(erasure.outside_copies.values_list("store", "label"))
     for run_id, store, copy in copies:
+        if (store.name, copy.label) in noted:
+            continue
         words = {"store": store.name, "label": copy.label, "owner": copy.owner, "advice": copy.advice}
         row = rows.setdefault(tuple(words.values()), OutsideCopy(erasure=erasure, **words))
         row.run_ids += [run_id] if run_id and run_id not in row.run_ids else []

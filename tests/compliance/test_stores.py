@@ -15,6 +15,7 @@ MODELS_WITHOUT_CONTENT = [
     "accounts.ApiToken",
     "accounts.SignInLink",
     "audit.Unsequenced",
+    "audit.DatabaseIdentity",
     "audit.Leaf",
     "audit.Checkpoint",
     "backends.Comparison",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 import shutil
 import threading
@@ -177,14 +178,19 @@ def test_the_data_backup_holds_no_key_content_or_cookie_and_both_files_are_priva
     assert modes == [0o600, 0o600, 0o700, 0o700]
 
 
-def test_a_run_that_is_erased_just_after_the_snapshot_leaves_no_key_in_the_backup(cast, tmp_path, monkeypatch):
+def test_a_run_that_is_erased_just_after_the_snapshot_leaves_no_key_in_the_backup(cast, server, tmp_path, monkeypatch):
     handle, read_keys = cast.owner.finish("true"), keys.all_stored
     deleting = threading.Thread(target=cast.owner.sessions.delete, args=[handle.id])
+
+    def is_waiting_for_us():
+        """Other installations on this machine have locks too, so it goes by the lock's file."""
+        inode = (server.data / "state/keys.lock").stat().st_ino
+        return re.search(rf"-> FLOCK +ADVISORY +READ .*:{inode} ", Path("/proc/locks").read_text())
 
     def delete_and_then_read():
         deleting.start()
         eventually(lambda: cast.owner.http.get(f"/api/v1/runs/{handle.id}").status_code == 404)
-        eventually(lambda: "-> FLOCK  ADVISORY  READ" in Path("/proc/locks").read_text())  # it waits for us
+        eventually(is_waiting_for_us)
         return read_keys()
 
     monkeypatch.setattr(keys, "all_stored", delete_and_then_read)
@@ -287,10 +293,12 @@ def test_a_key_backup_that_was_moved_is_not_reported_as_pruned_or_as_erased(cast
     handle, backup = cast.owner.start(None), backup_into(tmp_path)
     row = KeyBackup.objects.filter(id=key_file.read_header(backup.keys).backup_id)
     backup.keys.parent.rename(tmp_path / "moved")
+    backup_into(tmp_path / "newer")
     row.update(expires_at=timezone.now())
     assert prune() == [] and row.get().checked_at and row.get().pruned_at is None
     inside, *outside = (each for each in cast.officer.erase(handle)["receipt"]["stores"] if each["store"] == "backups")
-    assert inside["result"] == "partly out of reach" and backup.keys.stem in outside[-1]["copy"]
+    assert inside["result"] == "partly out of reach"
+    assert any(backup.keys.stem in each["copy"] for each in outside)
 
 
 def test_a_forgotten_traces_key_leaves_the_backups(cast, tmp_path):

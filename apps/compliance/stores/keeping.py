@@ -51,14 +51,17 @@ class Backups(Store):
 
     def copies(self, run: Run) -> Iterator[Copy]:
         if taken := list(_since(run.created_at)):
-            until = f"Their keys expire by {max(each.expires_at for each in taken):%Y-%m-%d}"
-            yield Copy(detail=f"Backups since it started: {len(taken):,}", region=NOT_DECLARED, retention=until)
+            if ours := [each for each in taken if not each.is_left_alone]:
+                last = max(each.expires_at for each in ours)
+                until = f"Their keys expire by {last:%Y-%m-%d}, but the newest backup is always kept"
+                yield Copy(detail=f"Backups since it started: {len(ours):,}", region=NOT_DECLARED, retention=until)
             yield Copy(
                 "Any copies that were made of the key backups",
                 "Replace them with the files in the key backups' folder, or confirm that there are none.",
                 region=NOT_DECLARED,
                 retention="Not known",
             )
+            yield from _folders_left_alone(taken, [run.id])
 
     def erase(self, erasure: Erasure) -> None:
         list_erasure(erasure)
@@ -68,8 +71,10 @@ class Backups(Store):
         return "It is not yet on the list of erasures that a restore repeats." * (not erasure.is_listed)
 
     def unreached(self, erasure: Erasure) -> Iterator[Copy]:
-        for each in _since(erasure.oldest_at).filter(created_at__lte=erasure.created_at, pruned_at=None):
-            if may_hold(each, erasure.key_ids):
+        taken = list(_since(erasure.oldest_at).filter(created_at__lte=erasure.created_at, pruned_at=None))
+        yield from _folders_left_alone(taken, erasure.key_ids)
+        for each in taken:
+            if not each.is_left_alone and may_hold(each, erasure.key_ids):
                 yield Copy(
                     f"The key backup {each.stem}, which is out of reach in {each.folder}",
                     f"It still opens its data backup. Destroy it, at the latest on {each.expires_at:%Y-%m-%d}.",
@@ -82,6 +87,18 @@ def list_erasure(erasure: Erasure) -> None:
         erasure_list.append(erasure_list.own_path(), [entry])
         erasure.is_listed = True
         erasure.save(update_fields=["is_listed"])
+
+
+def _folders_left_alone(backups: list[KeyBackup], key_ids: list[str]) -> Iterator[Copy]:
+    left_alone = [each for each in backups if each.is_left_alone and not each.pruned_at]
+    for folder in sorted({each.folder for each in left_alone if may_hold(each, key_ids)}):
+        yield Copy(
+            f"The key backups in {folder}, which date from before the restore",
+            "They still open their data backups. Take a backup into that folder, which carries this erasure there, "
+            "or destroy them. If this installation is a trial, erase it in the real one.",
+            region=NOT_DECLARED,
+            retention="Not known",
+        )
 
 
 def _since(moment: datetime) -> QuerySet[KeyBackup]:

@@ -34,7 +34,8 @@ class Command(ServiceCommand):
         self.say(f"Data: {backup.data}")
         self.say(f"Keys: {backup.keys}")
         self.say(
-            f"The keys are pruned at {backup.keys_expire_at:%Y-%m-%d %H:%M} UTC. The data is unreadable after that."
+            f"The keys are pruned after {backup.keys_expire_at:%Y-%m-%d %H:%M} UTC, once there is a newer backup. "
+            "The data is unreadable from then on."
         )
         for path in prune(backup.keys.parent):
             self.say(f"Pruned: {path}")

@@ -6,7 +6,6 @@ import psycopg
 from django.conf import settings
 from django.core.management import CommandError, CommandParser
 from django.db import Error as DatabaseError
-from django.utils import timezone
 
 from apps.audit.log import SYSTEM
 from apps.backups.errors import BackupError
@@ -46,5 +45,4 @@ class Command(PlainCommand):
         self.say("What the list of erasures names stays erased.")
         self.say("Retention is off, because later legal holds are lost. Place those again, and then set it again.")
         self.say("Whatever else was deleted or revoked after the backup is back. Do that again once Sandgate runs.")
-        if source.keys_expire_at <= timezone.now():
-            self.say("These keys have expired, and the sweep will prune their file. Take a new backup.")
+        self.say(f"Erasures and pruning leave {source.key_folder} alone until you take a backup into it.")

@@ -3,7 +3,9 @@ from typing import Any
 from celery import signals
 from django.conf import settings
 from django.core.management import CommandError
+from django.db import connection
 
+from apps.execution.own_database import WrongDatabase, bind_folder_to_database
 from apps.launcher.base_command import PlainCommand
 from apps.launcher.celery_worker import become_worker
 from apps.launcher.embedded import closed_parent_problem
@@ -26,5 +28,10 @@ class Command(PlainCommand):
                 )
             cgroups.delegate()
             wait_for_installation()
+            try:
+                bind_folder_to_database()
+            except WrongDatabase as error:
+                raise CommandError(error.message) from error
+            connection.close()
             signals.worker_ready.connect(lambda **_: start_pulse(), weak=False)
             become_worker(name="worker", queue=SHARED_QUEUE, threads=settings.WORKER_THREADS)
