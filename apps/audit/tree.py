@@ -3,10 +3,12 @@
 import contextlib
 import fcntl
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from django.conf import settings
 from django.db import transaction
+from django.utils import timezone
 
 from apps.audit import merkle
 from apps.audit.models import Checkpoint, Entry, Leaf, Unsequenced
@@ -15,6 +17,7 @@ from apps.core.data_folder import replace_durably
 from apps.sealing import keys
 
 BATCH = 2000
+SIGNED_WITHIN = timedelta(minutes=1)  # it usually takes two seconds
 
 
 def signer() -> Signer:
@@ -33,6 +36,13 @@ def anchor() -> Path:
 
 def newest_checkpoint() -> Checkpoint | None:
     return Checkpoint.objects.order_by("-size").first()
+
+
+def unsigned_since() -> datetime | None:
+    """Return the time of the first entry that waits for a checkpoint, if it has waited for too long."""
+    waiting = Unsequenced.objects.order_by("id").values("entry_id")[:BATCH]
+    overdue = Entry.objects.filter(id__in=waiting, time__lt=timezone.now() - SIGNED_WITHIN)
+    return overdue.order_by("time").values_list("time", flat=True).first()
 
 
 def sequence() -> None:

@@ -90,6 +90,15 @@ class Report(Identified):
     checks = models.JSONField(default=list)  # each with its `name`, `title`, `outcome` and `findings`
     isolation = models.CharField(max_length=200, blank=True)
     start_ms = models.PositiveIntegerField(null=True)
+    options = models.JSONField(null=True)  # the backend's settings as they were checked, if that is known
+
+    @property
+    def not_run(self) -> int:
+        return sum(check["outcome"] == "could not run" for check in self.checks)
+
+    @property
+    def failed(self) -> int:
+        return sum(check["outcome"] == "failed" for check in self.checks)
 
     @property
     def passed(self) -> int:

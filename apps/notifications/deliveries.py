@@ -71,8 +71,10 @@ def deliver_next() -> bool:
     Webhook.objects.filter(id=webhook.id).update(sealed_failure=webhook.sealed_failure, **outcome)
     if failure and delivery.attempts + 1 < MAX_ATTEMPTS:
         row.update(due_at=now + min(FIRST_RETRY * 3**delivery.attempts, LONGEST_RETRY))
-    else:
-        row.delete()
+        return True
+    if failure:
+        Webhook.objects.filter(id=webhook.id).update(given_up=F("given_up") + 1)
+    row.delete()
     return True
 
 

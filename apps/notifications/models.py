@@ -23,6 +23,7 @@ class Channel(KeyOwner):
     checkpoint_size = models.BigIntegerField(default=0)
     delivered_at = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)  # of the latest attempt, if that failed
+    given_up = models.PositiveIntegerField(default=0)  # how many notices failed their last attempt
     sealed_url = models.BinaryField()
 
     url = Sealed[str](str)
@@ -56,6 +57,7 @@ class Webhook(KeyOwner):
     former_secret_until = models.DateTimeField(null=True)
     delivered_at = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)  # of the latest attempt, if that failed
+    given_up = models.PositiveIntegerField(default=0)  # how many events failed their last attempt
     sealed_url = models.BinaryField()
     sealed_secrets = models.BinaryField()
     sealed_failure = models.BinaryField()

@@ -77,6 +77,7 @@ def send_next() -> bool:
     if (waiting or first.topic == Topic.TEST) and not _send(first.channel, *_wording(first, waiting)):
         notices.update(due_at=timezone.now() + min(FIRST_RETRY * 3**first.attempts, LONGEST_RETRY))
         notices = notices.filter(attempts__gte=MAX_ATTEMPTS)
+        Channel.objects.filter(id=first.channel_id).update(given_up=F("given_up") + notices.count())
     notices.delete()
     return True
 

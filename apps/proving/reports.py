@@ -51,6 +51,7 @@ def carry_out(report_id: str) -> None:
         if (report := Report.objects.filter(id=report_id, finished_at=None).first()) is None:
             return
         backend, report.checks = get_backend(report.project_id, report.backend), []
+        report.options = backend.options
         checks = Checks(backend, undo)
         for name, title in TITLES.items():
             report.checks.append({"name": name, "title": title, **_outcome(backend, getattr(checks, name))})

@@ -12,6 +12,7 @@ from apps.dashboard.forms import Day, Form, Text, same
 from apps.dashboard.guard import PageRequest, page, valid
 from apps.exports import audit_log
 from apps.exports.audit_filters import AuditFilters
+from apps.runs.models import Tombstone
 
 PAGE_SIZE = 100
 
@@ -45,7 +46,15 @@ def log(request: PageRequest) -> HttpResponse:
     found = paginate(entries, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True)
     slugs = dict(request.access.projects().values_list("id", "slug"))
     rows = [(entry, slugs[entry.project_id], entry.details) for entry in found.rows]
-    return render(request, "audit/log.html", {"filters": filters, "page": found, "rows": rows})
+    unreadable = {entry.run_id for entry, _, details in rows if details is None}
+    context = {
+        "filters": filters,
+        "page": found,
+        "rows": rows,
+        "erased_run_ids": set(Tombstone.objects.filter(run_id__in=unreadable).values_list("run_id", flat=True)),
+        "unsigned_since": tree.unsigned_since(),
+    }
+    return render(request, "audit/log.html", context)
 
 
 @page("GET")

@@ -126,8 +126,10 @@ def backends(request: PageRequest, slug: str) -> HttpResponse:
         answers = dict(questions.cleaned_data)
         advice = advise(found, must_persist=answers.pop("state") == "yes", **answers)
     rows = [(each, _cells(each, waivers), hourly_dollars(each), latest.get(name)) for name, each in found.items()]
+    hosts = list(answering_hosts())
     context = {
         "project": project,
+        "unavailable": {name for name, each in found.items() if each.is_on and all(host.lacks(name) for host in hosts)},
         "controls": [(control, MEANINGS[control]) for control in Control],
         "default": default_among(found),
         "places": [(title, [row for row in rows if row[0].kind.place is place]) for place, title in PLACES.items()],

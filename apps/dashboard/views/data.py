@@ -7,6 +7,8 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
+from apps.backends import catalog
+from apps.backends.selectors import backends_of
 from apps.compliance import retention
 from apps.compliance.data_map import data_map
 from apps.compliance.documents import Owners, Retention
@@ -72,6 +74,9 @@ def project_data(request: PageRequest, slug: str) -> HttpResponse:
         "worker_regions": sorted(
             {each or "not declared" for each in answering_hosts().values_list("region", flat=True)}
         ),
+        "remote_backends": [
+            each for each in backends_of(project.id).values() if each.is_on and each.kind.place != catalog.Place.WORKER
+        ],
         "endpoint": endpoint,
         "endpoint_retention": endpoint and spoken_retention(endpoint.retention_days),
         "refusal": residency.refusal(endpoint),

@@ -42,11 +42,12 @@ def request_list(request: PageRequest) -> HttpResponse:
         with form.showing_errors():
             return redirect("deletion_request", requests.create_request(access=access, **form.cleaned_data).id)
     ours = casework.visible(DeletionRequest, access).select_related("owner")
+    incomplete = casework.visible(Erasure, access).filter(status=ErasureStatus.INCOMPLETE).order_by("id")
     context = {
         "form": form,
         "open": ours.filter(closed_at=None).order_by("due_on", "id"),
         "page": paginate(ours.exclude(closed_at=None), limit=25, after=request.GET.get("after"), newest_first=True),
-        "incomplete": casework.visible(Erasure, access).filter(status=ErasureStatus.INCOMPLETE).order_by("id")[:10],
+        "incomplete": list(incomplete.only("created_at")),
     }
     return render(request, "compliance/requests.html", context, status=form.status)
 

@@ -1,9 +1,12 @@
+import os
+
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
+from apps.backups.exposure import require_no_key_backups_in
 from apps.core.errors import Forbidden
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
@@ -28,8 +31,10 @@ def folders(request: PageRequest, slug: str) -> HttpResponse:
         if not may_add:
             raise Forbidden("Listing a folder of the server needs the role admin in every project.")
         with form.showing_errors():
+            require_no_key_backups_in(form.cleaned_data["path"])
             add_root(project=project, path=form.cleaned_data["path"], actor=access.user)
             messages.success(request, "Listed the folder.")
             return redirect("folders", slug)
-    context = {"project": project, "roots": project.folder_roots.order_by("path"), "form": form if may_add else None}
+    roots = [(root, os.path.isdir(root.path)) for root in project.folder_roots.order_by("path")]
+    context = {"project": project, "roots": roots, "form": form if may_add else None}
     return render(request, "projects/folders.html", context, status=form.status)

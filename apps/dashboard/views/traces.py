@@ -1,9 +1,9 @@
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Q, QuerySet, Sum
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
@@ -95,7 +95,7 @@ def trace(request: PageRequest, trace_id: str) -> HttpResponse:
         context |= {
             "page": found,
             "groups": _grouped(hits.filter(run__in=found.rows).select_related("run__owner", "run__project")),
-            "shared": _grouped(shared[: RUNS_SHOWN * HITS_SHOWN]),
+            "shared": _grouped(shared),
             "gaps": [(BY_NAME[each.store].label, each) for each in gaps.select_related("run")[:GAPS_SHOWN]],
             "gap_count": gaps.count(),
             "hits_shown": HITS_SHOWN,
@@ -104,7 +104,9 @@ def trace(request: PageRequest, trace_id: str) -> HttpResponse:
 
 
 def with_counts(rows: QuerySet[Trace]) -> QuerySet[Trace]:
-    return rows.annotate(hit_count=Count("findings", filter=Q(findings__gap_count=0))).select_related("request")
+    hit_count = Count("findings", filter=Q(findings__gap_count=0))
+    unsearched = Sum("findings__gap_count", default=0)
+    return rows.annotate(hit_count=hit_count, unsearched=unsearched).select_related("request")
 
 
 def _checked_columns(request: PageRequest) -> list[Column]:
@@ -115,6 +117,10 @@ def _checked_columns(request: PageRequest) -> list[Column]:
 def _grouped(hits: QuerySet[Hit]) -> list[tuple[Any, list[tuple[str, Hit]], int]]:
     """What they are in, its first hits with their stores' names, and how many it has."""
     groups: dict[Any, list[tuple[str, Hit]]] = defaultdict(list)
-    for hit in hits:
-        groups[hit.run or hit.upload or hit.template].append((BY_NAME[hit.store].label, hit))
-    return [(holder, each[:HITS_SHOWN], len(each)) for holder, each in groups.items()]
+    counts: Counter[Any] = Counter()
+    for hit in hits.iterator():
+        holder = hit.run or hit.upload or hit.template
+        counts[holder] += 1
+        if counts[holder] <= HITS_SHOWN:
+            groups[holder].append((BY_NAME[hit.store].label, hit))
+    return [(holder, first, counts[holder]) for holder, first in groups.items()]
