@@ -10,6 +10,7 @@ from apps.core.prepared import Prepared, Slot
 from apps.execution.duties import Errands
 from apps.execution.host import LocalHost
 from apps.execution.models import Leftover
+from apps.execution.own_database import require_own_database
 from apps.execution.stopping import close_unchecked
 from apps.runs.models import Run, Tombstone
 from apps.runs.writer import writing
@@ -35,7 +36,9 @@ class Reaper:
 
     def remove_left_behind(self) -> None:
         host = self._host
-        leftovers = [each for each in _leftovers.all(host=host.id) if host.discard(each.run_id, each.placement)]
+        if listed := _leftovers.all(host=host.id):
+            require_own_database()  # it may have been replaced while this worker ran
+        leftovers = [each for each in listed if host.discard(each.run_id, each.placement)]
         if is_due := time.monotonic() - self._searched_at > SEARCH_SECONDS:
             self._searched_at = time.monotonic()
             self._discard_orphans()
@@ -55,6 +58,7 @@ class Reaper:
                 Tombstone.objects.filter(run_id=run_id).update(workspace_removed=True)
 
     def _discard_orphans(self) -> None:
+        require_own_database()
         present = present_runs()
         runs = Run.objects.only("host_id", "placement").in_bulk(present)
         awaited = Tombstone.objects.filter(run_id__in=present, host_id=self._host.id, workspace_removed=False)

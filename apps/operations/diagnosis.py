@@ -11,6 +11,7 @@ from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 
 from apps.approvals.models import Approval, ApprovalStatus
+from apps.backups.staleness import staleness_warning
 from apps.budgets.limits import Limits
 from apps.core.prepared import Prepared, Slot
 from apps.core.text import spoken_seconds
@@ -65,6 +66,8 @@ def findings() -> Iterator[Finding]:
         elif host.answers and host.is_low_on_disk:
             free = filesizeformat(host.free_bytes)
             yield Finding(Cause.LOW_DISK, f"The worker {host.label} has {free} of disk left.", host.id)
+    if warning := staleness_warning():
+        yield Finding(Cause.BACKUP_STALE, warning)
     if runs := _unsettled.all():
         yield from _Examination(runs, hosts).findings()
     for run_id, project_id, code in _troubled.all(since=timezone.now() - TROUBLE_LASTS):

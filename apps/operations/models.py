@@ -19,9 +19,10 @@ class Cause(models.TextChoices):
     TURN_FAILED = "turn_failed", "Turn failed"
     LOW_DISK = "low_disk", "Low disk"
     DISK_FULL = "disk_full", "Disk full"
+    BACKUP_STALE = "backup_stale", "Backup stale"
 
 
-NOT_STUCK = (Cause.BUDGET, Cause.TURN_FAILED, Cause.LOW_DISK, Cause.DISK_FULL)
+NOT_STUCK = (Cause.BUDGET, Cause.TURN_FAILED, Cause.LOW_DISK, Cause.DISK_FULL, Cause.BACKUP_STALE)
 
 
 class Alert(Identified):

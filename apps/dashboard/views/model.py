@@ -24,6 +24,7 @@ from apps.llm.endpoints import (
     server_endpoint,
 )
 from apps.llm.models import Api
+from apps.llm.residency import Residency
 
 
 def _web_address(url: str) -> None:
@@ -97,6 +98,7 @@ def model(request: PageRequest, slug: str) -> HttpResponse:
             messages.success(request, f"{endpoint.default_model} answered. The endpoint is connected.")
             return redirect("model", slug)
     context = {"project": project, "form": form, "own": own, "default": default}
+    context["refusal"] = Residency.of(project.id).refusal(own or default)
     context |= {"price_form": price_form, "prices": project.prices.order_by("model")}
     return render(request, "projects/model.html", context, status=max(form.status, price_form.status))
 
