@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sandgate_sandbox.bubblewrap import User
-from sandgate_sandbox.tree import Node, Tree, names_in
+from sandgate_sandbox.errors import UnprotectablePath
+from sandgate_sandbox.tree import Node, RepositorySearch, Tree, names_in
 from sandgate_sandbox.untrusted_files import FOLDER, HANDLE, NO_LINKS, opened
 
 
@@ -69,6 +70,14 @@ class LocalTree(Tree):
                 return Node(path, os.lstat(name, dir_fd=folder))
         except OSError:
             return None
+
+    def repositories(self, path: str) -> list[str]:
+        """This runs before each command in a real folder, so it asks for no file's status."""
+        search = RepositorySearch()
+        for top in [path, *self._grafts] if path == "." else [path]:
+            with LocalTree(self._root, None, self._grafts).folder(top) as fd:
+                _search_below(fd, top, search)
+        return search.found
 
     def is_opaque(self, folder: str) -> bool:
         with contextlib.suppress(OSError), self.folder(folder) as fd:
@@ -168,3 +177,27 @@ class LocalTree(Tree):
             needed = (0o5 if stat.S_ISDIR(status.st_mode) else 0o4) << (3 if status.st_gid == user.gid else 0)
             if status.st_mode & needed != needed:
                 raise PermissionError(errno.EACCES, "Permission denied")
+
+
+def _search_below(fd: int, folder: str, search: RepositorySearch) -> None:
+    search.enter(folder)
+    with os.scandir(fd) as entries:
+        names = [
+            each.name for each in entries if not search.is_git(folder, each.name) and each.is_dir(follow_symlinks=False)
+        ]
+    for name in names:
+        path = name if folder == "." else f"{folder}/{name}"
+        try:
+            with opened(name, FOLDER, fd) as child:
+                _search_below(child, path, search)
+        except PermissionError:
+            # An agent can unlock a folder of its user's, and go through one that it may enter but not list.
+            if not os.access(".", os.X_OK, dir_fd=fd) or _is_within_reach(fd, name):
+                raise UnprotectablePath("a folder in it is locked") from None
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):  # it was removed or replaced meanwhile
+                raise
+
+
+def _is_within_reach(parent: int, name: str) -> bool:
+    return os.lstat(name, dir_fd=parent).st_uid == os.geteuid() or os.access(name, os.X_OK, dir_fd=parent)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -12,7 +13,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import BinaryIO, NamedTuple
 
+from sandgate_sandbox.errors import UnprotectablePath
+
 MAX_DEPTH = 100
+MAX_REPOSITORIES = 100
+SEARCH_SECONDS = 10
 
 
 class Status(NamedTuple):
@@ -47,6 +52,28 @@ class Node:
     @property
     def is_executable(self) -> bool:
         return bool(self.status.st_mode & stat.S_IXUSR)
+
+
+class RepositorySearch:
+    """The bounds of one search for `.git`. Past any of them it raises, so that no answer leaves one out."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+        self._deadline = time.monotonic() + SEARCH_SECONDS
+
+    def enter(self, folder: str) -> None:
+        if folder.count("/") >= MAX_DEPTH:
+            raise UnprotectablePath(f"it is over {MAX_DEPTH} folders deep")
+        if time.monotonic() > self._deadline:
+            raise UnprotectablePath(f"it is too large to search in {SEARCH_SECONDS} seconds")
+
+    def is_git(self, folder: str, name: str) -> bool:
+        if name.lower() != ".git":  # on macOS and Windows, git takes either case
+            return False
+        self.found.append(folder)
+        if len(self.found) > MAX_REPOSITORIES:
+            raise UnprotectablePath(f"it has over {MAX_REPOSITORIES} repositories")
+        return True
 
 
 class Tree(ABC):
@@ -85,6 +112,21 @@ class Tree(ABC):
     def is_opaque(self, folder: str) -> bool:
         """In an overlay's upper layer: whether it was removed and made again, which hides all that is below it."""
         return False
+
+    def repositories(self, path: str) -> list[str]:
+        """The folders at or below `path` that hold a `.git`. Raises UnprotectablePath if it can't find them all."""
+        search = RepositorySearch()
+        pending = [path]
+        while pending:
+            search.enter(folder := pending.pop())
+            try:
+                nodes = self.children(folder)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                raise UnprotectablePath(f"a folder in it can't be listed ({cause_of(error)})") from error
+            pending += [node.path for node in nodes if not search.is_git(folder, node.name) and node.is_folder]
+        return search.found
 
     def scan(self, path: str = ".", skip: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
         """All below `path` but folders, in order. A folder among the results is one that can't be read."""

@@ -11,6 +11,7 @@ from apps.approvals import gate
 from apps.core.text import decode
 from apps.execution.lease import Lease
 from apps.execution.process import Process
+from apps.execution.real_repositories import terms_for_launch
 from apps.execution.recording import record_progress
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.execution.terms import Terms
@@ -73,6 +74,11 @@ def launch(lease: Lease, call: ToolCall, terms: Terms, patience: Patience) -> Fl
     action = call.action
     assert action is not None
     lease.check()
+    try:
+        terms = terms_for_launch(lease, action, terms)
+    except UnprotectablePath as error:
+        return Flight(call, patience, time.monotonic(), refusal=f"Not run: {error}")
+    lease.check()  # that search can take seconds
     if action.kind is ActionKind.STDIN:
         lease.sandboxes.narrow_to(terms)
         process = lease.sandboxes.processes.get(action.session_id or 0)

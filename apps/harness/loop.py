@@ -8,6 +8,7 @@ from apps.execution.artifacts import publish_artifacts
 from apps.execution.endings import complete_turn, fail_turn
 from apps.execution.lease import Lease
 from apps.execution.placement import PROCESSES_LOST, tell_of_reset
+from apps.execution.real_repositories import look_for_repositories
 from apps.execution.snapshots.saving import take_snapshot
 from apps.harness.budget import Budget
 from apps.harness.step_calls import StepCalls
@@ -68,6 +69,7 @@ class Loop:
         if run.has_direct_folder:  # the folder is free, and as its owner had it, by the time the turn ends
             sandboxes.end_all()
             sandboxes.backend.kill_all(run.id)
+        look_for_repositories(self._lease)  # so that whoever follows the turn hears of a new one before it ends
         if run.needs_snapshot or (run.has_snapshots and run.had_processes):
             take_snapshot(self._lease, Occasion.TURN)
         if run.has_sandbox:

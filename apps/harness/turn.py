@@ -9,6 +9,7 @@ from apps.execution.endings import fail_setup, fail_turn
 from apps.execution.executors.waiting import Away, await_executor
 from apps.execution.host import LocalHost
 from apps.execution.lease import Lease, LeaseLost
+from apps.execution.real_repositories import watching_repositories
 from apps.execution.running import SandboxError
 from apps.execution.setup import SetupFailed, prepare_environment
 from apps.execution.starting import Refused
@@ -46,7 +47,8 @@ def drive(host: LocalHost, run_id: str) -> None:
 def _drive_or_fail(lease: Lease) -> None:
     try:
         if prepare_environment(lease):
-            LOOPS[lease.run.harness](lease).run()
+            with watching_repositories(lease):
+                LOOPS[lease.run.harness](lease).run()
         return
     except LeaseLost:
         raise

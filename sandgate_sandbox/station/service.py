@@ -20,7 +20,7 @@ from sandgate_sandbox.porter import Porter
 from sandgate_sandbox.station.confinement import Confinement
 from sandgate_sandbox.tree import Node, Status
 
-PLAIN_CALLS = ("target_of", "make_folder", "set_status", "link", "is_opaque")
+PLAIN_CALLS = ("target_of", "make_folder", "set_status", "link", "is_opaque", "repositories")
 
 
 class Station:

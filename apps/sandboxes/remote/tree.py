@@ -11,15 +11,16 @@ from django.conf import settings
 from pydantic import InstanceOf, TypeAdapter
 
 from apps.core.disk import Allowance
-from apps.sandboxes.protocol import SandboxError
+from apps.sandboxes.protocol import Away, SandboxError, UnprotectablePath
 from apps.sandboxes.remote.link import ANYTHING, StationLink
 from sandgate_sandbox import frames
-from sandgate_sandbox.tree import Node, Status, Tree
+from sandgate_sandbox.tree import Node, Status, Tree, names_in
 
 Name = InstanceOf[str]  # it may hold bytes that aren't UTF-8
 NODE = TypeAdapter[tuple[str, Status] | None](tuple[Name, Status] | None)
 NODES = TypeAdapter[list[tuple[str, Status]]](list[tuple[Name, Status]])
 TEXT, FLAG = TypeAdapter[str](Name), TypeAdapter(bool)
+NAMES = TypeAdapter[list[str]](list[Name])
 T = TypeVar("T")
 
 
@@ -70,6 +71,18 @@ class RemoteTree(Tree):
 
     def is_opaque(self, folder: str) -> bool:
         return self._call(FLAG, "is_opaque", folder)
+
+    def repositories(self, path: str) -> list[str]:
+        """A station that gives no answer, as one of an earlier release, is asked for each folder in turn."""
+        try:
+            found = self._call(NAMES, "repositories", path)
+        except (Away, UnprotectablePath):
+            raise
+        except SandboxError:
+            return super().repositories(path)
+        for folder in found:
+            names_in(folder)
+        return found
 
     def _call(self, shape: TypeAdapter[T], call: str, *arguments: object) -> T:
         return self._link.ask(shape, **self._request(call, *arguments))
