@@ -1,7 +1,8 @@
+import operator
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from apps.core.hosts import Destination
 
@@ -22,7 +23,7 @@ TOOL_KINDS = (ActionKind.FUNCTION, ActionKind.MCP)
 
 
 class Pin(BaseModel):
-    """A workspace file that a command names, as it was when the command asked."""
+    """A file that a command names or would run, as it was when the command asked."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -30,6 +31,9 @@ class Pin(BaseModel):
     fingerprint: str
     size: int = 0
     target: str = ""  # where it leads, if that is through a link
+    # These are left out when empty, so that an action which was stored without them keeps its digest.
+    via: str = Field("", exclude_if=operator.not_)  # what leads to it, if that isn't the command's own words
+    gap: str = Field("", exclude_if=operator.not_)  # why something that `path` runs could not be pinned
 
 
 class Action(BaseModel):
@@ -71,6 +75,15 @@ class Action(BaseModel):
     size: int | None = None
     sha256: str | None = None
     findings: list[str] | None = None
+    changed_counts: dict[str, int] | None = None  # for a patch: its files, by `deleted`, `modified` and `added`
+
+    @property
+    def pinned(self) -> list[Pin]:
+        return [pin for pin in self.pins or [] if not pin.gap]
+
+    @property
+    def unpinned(self) -> list[Pin]:
+        return [pin for pin in self.pins or [] if pin.gap]
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in self.model_dump(mode="json").items() if value is not None}

@@ -18,6 +18,8 @@ from apps.policy.shell.wrappers import STANDARD_INPUT
 
 DELETES, FORCE_PUSH, DOWNLOAD = "Deletes files", "Force-pushes", "Runs a download"
 CREDENTIALS, HIDDEN, UNPARSED = "Touches credential files", "Has hidden characters", "Can't be fully parsed"
+UNCHECKED = "Too long to check for risks"
+REHEARSED_DELETE = "Deletes files in its rehearsal"
 SECRET_FOLDERS = re.compile(r"(^|/)\.(ssh|aws|gnupg|kube|docker|npmrc)(/|$)|\.(pem|key)$")
 SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 FOREIGN_HOST = re.compile(r"(?:://|@)([^\s/:@'\"?#]+)")
@@ -25,12 +27,21 @@ MAX_SCRIPT_CHARS = 50_000
 
 
 def risks_of(action: Action, pinned: Mapping[str, str]) -> list[str]:
-    """`pinned` has the text of the files that it names, by path."""
+    """`pinned` has the text of its pinned files, by path."""
     found = [*_of_script(action.script), *_of_other(action)]
-    for path, text in pinned.items():
-        if len(text) <= MAX_SCRIPT_CHARS and (path.endswith((".sh", ".bash")) or SHELL_SCRIPT.match(text)):
-            found += (f"{risk}, in {path}" for risk in _of_script(text) if risk != UNPARSED)
+    for pin in action.pins or []:
+        text = pinned.get(pin.path)
+        if pin.gap or not _is_shell_script(pin.path, text or ""):
+            continue
+        if text is not None and len(text) <= MAX_SCRIPT_CHARS:
+            found += (f"{risk}, in {pin.path}" for risk in _of_script(text) if risk != UNPARSED)
+        elif pin.size:
+            found.append(f"{UNCHECKED}, in {pin.path}")
     return list(dict.fromkeys(found))
+
+
+def _is_shell_script(path: str, text: str) -> bool:
+    return path.endswith((".sh", ".bash")) or bool(SHELL_SCRIPT.match(text))
 
 
 def _of_other(action: Action) -> Iterator[str]:
@@ -39,6 +50,8 @@ def _of_other(action: Action) -> Iterator[str]:
         yield from [CREDENTIALS] * any(map(_is_credential, action.paths or []))
         yield from ["Writes bytes that can't be shown"] * bool(action.size)
         yield from [HIDDEN] * any(map(is_hidden, (action.patch or "").replace("\r\n", "\n")))
+    if "deleted" in (action.changed_counts or {}):
+        yield DELETES
     if action.arguments:
         yield from [HIDDEN] * any(map(is_hidden, json.dumps(action.arguments, ensure_ascii=False)))
     yield from ["Can't be undone"] * (action.is_reversible is False)
