@@ -1,9 +1,13 @@
 """Requests to let an artifact out."""
 
 import hashlib
+from dataclasses import dataclass
 
 from apps.approvals import gate
 from apps.approvals.models import Approval
+from apps.approvals.patch_contents import changes_in
+from apps.approvals.ranking import counts_of, most_harmful
+from apps.approvals.shapes import Change, PinnedFiles
 from apps.core.secret_shapes import findings_in, is_secret_name
 from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Ruling
@@ -11,27 +15,43 @@ from apps.runs.models import Artifact, ItemKind
 from apps.runs.writer import RunWriter
 from apps.sealing import blobs
 
+MAX_LISTED_FILES = 500
+
+
+@dataclass(frozen=True)
+class Examined:
+    """An export, with all that a reviewer is told. The names of a patch's files are only for reviewers."""
+
+    action: Action
+    files: PinnedFiles | None
+
 
 def export_of(artifact: Artifact) -> Action:
     return Action(kind=ActionKind.EXPORT, paths=[artifact.path], name="the changes" if artifact.is_patch else None)
 
 
-def examined(artifact: Artifact) -> Action:
-    """The export, with all that a reviewer is told. This reads the whole file, so call it outside the run's lock."""
+def examined(artifact: Artifact) -> Examined:
+    """This reads the whole file, so call it outside the run's lock."""
     digest = hashlib.sha256()
     for chunk in blobs.read(artifact.id):
         digest.update(chunk)
     findings = ["Its name is that of a file of secrets."] * is_secret_name(artifact.path)
-    facts = {
+    facts: dict[str, object] = {
         "size": artifact.size,
         "sha256": digest.hexdigest(),
         "findings": findings + findings_in(blobs.read(artifact.id)),
     }
-    return export_of(artifact).model_copy(update=facts)
+    files = None
+    if artifact.is_patch:
+        changes = changes_in(blobs.read(artifact.id))
+        facts["changed_counts"] = counts_of(changes)
+        listed = most_harmful(changes, MAX_LISTED_FILES)
+        files = PinnedFiles(patched=[Change(path=path, change=kind) for path, kind in listed])
+    return Examined(export_of(artifact).model_copy(update=facts), files)
 
 
-def hold(writer: RunWriter, artifact: Artifact, action: Action, ruling: Ruling) -> Approval:
-    approval = gate.ask(writer, writer.add_marker(ItemKind.REQUEST), artifact.id, action, ruling)
+def hold(writer: RunWriter, artifact: Artifact, export: Examined, ruling: Ruling) -> Approval:
+    approval = gate.ask(writer, writer.add_marker(ItemKind.REQUEST), artifact.id, export.action, ruling, export.files)
     artifact.approval_id = approval.id
     writer.save(artifact)
     return approval

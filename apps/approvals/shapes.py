@@ -1,5 +1,6 @@
 """What is kept with a request or a grant. These shapes are stored, so a change must still open older values."""
 
+from collections import Counter
 from typing import Literal
 
 from pydantic import BaseModel
@@ -7,10 +8,13 @@ from pydantic import BaseModel
 from apps.policy.actions import Action
 from apps.policy.document import SandboxMode
 
+ChangeKind = Literal["added", "modified", "deleted"]
+CHANGE_KINDS: tuple[ChangeKind, ...] = ("deleted", "modified", "added")  # the most harmful first
+
 
 class Change(BaseModel):
     path: str
-    change: Literal["added", "modified", "deleted"]
+    change: ChangeKind
     diff: str = ""
     added_lines: int = 0
     removed_lines: int = 0
@@ -20,6 +24,7 @@ class Change(BaseModel):
 class PinnedFiles(BaseModel):
     texts: dict[str, str] = {}  # by path, for those that are text and small enough
     changes: list[Change] = []  # since the request that this one replaces
+    patched: list[Change] = []  # for a patch under review, the files that it changes, without their diffs
 
 
 class Rehearsal(BaseModel):
@@ -27,7 +32,18 @@ class Rehearsal(BaseModel):
     output: str = ""
     changes: list[Change] = []
     has_more_changes: bool = False
+    counts: dict[ChangeKind, int] = {}  # of all its changes, listed or not. Empty if only the listed were counted
     partial: list[str] = []  # why the real run may go further
+
+    @property
+    def totals(self) -> list[tuple[ChangeKind, int]]:
+        counts = self.counts or Counter(each.change for each in self.changes)
+        return [(kind, counts[kind]) for kind in CHANGE_KINDS if counts.get(kind)]
+
+    @property
+    def unlisted(self) -> dict[ChangeKind, int]:
+        listed = Counter(each.change for each in self.changes)
+        return {kind: count - listed[kind] for kind, count in self.totals if count > listed[kind]}
 
 
 class Opinion(BaseModel):

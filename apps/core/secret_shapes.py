@@ -1,7 +1,7 @@
 """Recognizing what looks like a secret, without knowing its value."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 PRIVATE_KEY = re.compile(
@@ -30,22 +30,41 @@ SAMPLE_ENDINGS = (".example", ".sample", ".template", ".dist")
 
 
 def findings_in(chunks: Iterable[bytes]) -> list[str]:
-    """Where each is and what it looks like, but never its text."""
-    found: dict[tuple[int, str], None] = {}
-    tail, first_line = b"", 1
+    """Says where each is and what it looks like, but never its text. Every shape that was found is listed."""
+    first_lines: dict[str, list[int]] = {label: [] for label in SHAPES}
+    last_line = dict.fromkeys(SHAPES, 0)
+    total = 0
+    for line, label in _matches(chunks):
+        if line > last_line[label]:  # windows overlap, and a line counts once
+            last_line[label] = line
+            total += 1
+            if len(first_lines[label]) < MAX_FINDINGS:
+                first_lines[label].append(line)
+    listed = [
+        f"Line {lines[turn]}: {label}"
+        for turn in range(MAX_FINDINGS)
+        for label, lines in first_lines.items()
+        if turn < len(lines)
+    ][:MAX_FINDINGS]
+    if total > len(listed):
+        listed.append(f"And {total - len(listed):,} more.")
+    return listed
+
+
+def _matches(chunks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
+    tail = b""
+    first_line = 1
     for chunk in chunks:
         window = tail + chunk
         for label, shape in SHAPES.items():
+            line = first_line
+            position = 0
             for match in shape.finditer(window):
-                found[first_line + window.count(b"\n", 0, match.start()), label] = None
-                if len(found) > MAX_FINDINGS:
-                    break
-        if len(found) > MAX_FINDINGS:
-            break
+                line += window.count(b"\n", position, match.start())
+                position = match.start()
+                yield line, label
         tail = window[-OVERLAP_BYTES:]
         first_line += window.count(b"\n") - tail.count(b"\n")
-    listed = [f"Line {line}: {label}" for line, label in sorted(found)]
-    return listed[:MAX_FINDINGS] + ["There are more."] * (len(listed) > MAX_FINDINGS)
 
 
 def is_secret_name(path: str) -> bool:

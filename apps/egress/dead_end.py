@@ -15,13 +15,19 @@ from apps.egress.peer import Peer
 from apps.egress.targets import destination_of
 from apps.egress.wire import HANG_UPS, Wire, first_of
 
-MAX_NOTED = 5
+MAX_NAMED = 50
 
 
 class DeadEnd:
     def __init__(self, listener: socket.socket, ended: Future[None]) -> None:
-        self.wanted: list[str] = []
+        self.wanted: dict[str, None] = {}  # each destination once, in order
         egress_thread.submit(self._serve(listener, ended))
+
+    @property
+    def summary(self) -> str:
+        wanted = list(self.wanted)
+        named = ", ".join(wanted[:MAX_NAMED])
+        return named if len(wanted) <= MAX_NAMED else f"{named} and {len(wanted) - MAX_NAMED:,} more"
 
     async def _serve(self, listener: socket.socket, ended: Future[None]) -> None:
         with contextlib.closing(listener):
@@ -38,5 +44,5 @@ class DeadEnd:
                 client = Peer(wire, h11.SERVER)
                 async with asyncio.timeout(1):
                     if isinstance(request := await client.next(), h11.Request):
-                        self.wanted = list(dict.fromkeys([*self.wanted, str(destination_of(request))]))[:MAX_NOTED]
+                        self.wanted[str(destination_of(request))] = None
                     await client.refuse(Blocked(Cause.POLICY, "A rehearsal has no network."))

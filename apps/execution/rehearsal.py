@@ -7,16 +7,18 @@ from dataclasses import replace
 
 from django.conf import settings
 
-from apps.approvals.shapes import Rehearsal
+from apps.approvals.ranking import ChangedPath, counts_of, most_harmful
+from apps.approvals.shapes import Change, Rehearsal
 from apps.backends.catalog import KINDS, Control
+from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE
 from apps.core.text import decode
 from apps.egress.dead_end import DeadEnd
 from apps.execution.process import Process
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.execution.terms import Terms
-from apps.execution.workspace import overlays
 from apps.execution.workspace.changes import describe, masked
+from apps.execution.workspace.overlays import Overlays
 from apps.policy.actions import Action
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run
@@ -24,7 +26,8 @@ from apps.sandboxes.protocol import Command, SandboxError, SandboxSpec, shell
 
 OUTPUT_BYTES = 16 * 1024
 MAX_CHANGES = 500
-MAX_DIFF_BYTES = 200_000
+MAX_DIFF_BYTES = 150_000
+MAX_ALL_DIFF_BYTES = 3 * MAX_DIFF_BYTES
 CHECK_SECONDS = 0.05
 
 
@@ -52,21 +55,35 @@ def rehearse(
             while is_wanted() and not process.has_ended:
                 changed.wait(CHECK_SECONDS)
         sandbox.close()
-        real, layers = backend.workspace(run.id, mounted).tree, backend.rehearsal_layers(run.id, mounted)
-        found = (each for place, upper in layers.items() for each in overlays.differences(real, place, upper))
-        wanted = itertools.takewhile(lambda _: is_wanted(), masked(found, terms.secrets))
-        changes = describe(itertools.islice(wanted, MAX_CHANGES + 1), MAX_DIFF_BYTES)
-    partial = [
-        f"It wanted the network ({', '.join(network.wanted)}), which a rehearsal doesn't have." * bool(network.wanted),
-        f"It was still running after {seconds} seconds, and was ended there." * process.timed_out,
-        "Its sandbox ended first." * (process.exit_code is None),
-        "It names a credential, which a rehearsal doesn't get."
-        * any(name in action.script for name in terms.placeholders if not name.startswith("GIT_CONFIG")),
-    ]
+        overlays = Overlays(backend.workspace(run.id, mounted).tree, backend.rehearsal_layers(run.id, mounted))
+        found = list(itertools.takewhile(lambda _: is_wanted(), overlays.changes()))
+        changes = _described(overlays, most_harmful(found, MAX_CHANGES), terms.secrets)
+    partial = []
+    if network.wanted:
+        partial.append(f"It wanted the network ({network.summary}), which a rehearsal doesn't have.")
+    if process.timed_out:
+        partial.append(f"It was still running after {seconds} seconds, and was ended there.")
+    if process.exit_code is None:
+        partial.append("Its sandbox ended first.")
+    if any(name in action.script for name in terms.placeholders if not name.startswith("GIT_CONFIG")):
+        partial.append("It names a credential, which a rehearsal doesn't get.")
+    if overlays.has_closed_folders:
+        partial.append("It changed a folder that is locked or too deep, so the files in there are not counted.")
     return Rehearsal(
         exit_code=None if process.timed_out else process.exit_code,
         output=decode(process.take_unread(OUTPUT_BYTES)),
-        changes=changes[:MAX_CHANGES],
-        has_more_changes=len(changes) > MAX_CHANGES,
-        partial=list(filter(None, partial)),
+        changes=changes,
+        has_more_changes=len(found) > MAX_CHANGES,
+        counts=counts_of(found),
+        partial=partial,
     )
+
+
+def _described(overlays: Overlays, listed: list[ChangedPath], secrets: Secrets) -> list[Change]:
+    """Each kind of change has its own room for diffs, so that long deleted files don't crowd out an edit."""
+    changes: list[Change] = []
+    for _, group in itertools.groupby(listed, key=lambda each: each[1]):
+        differences = itertools.starmap(overlays.difference, group)
+        room = max(0, min(MAX_DIFF_BYTES, MAX_ALL_DIFF_BYTES - sum(len(each.diff) for each in changes)))
+        changes += describe(masked(differences, secrets), room)
+    return changes

@@ -43,7 +43,7 @@ def request_review(artifact: Artifact) -> Approval:
     standing = Approval.objects.filter(status__in=(ApprovalStatus.PENDING, *FINAL))
     if approval := standing.filter(id=artifact.approval_id).first():
         return approval
-    action = exports.examined(artifact)
+    export = exports.examined(artifact)
     with writing(artifact.run_id) as writer:
         artifact.refresh_from_db()
         if artifact.is_deleted:
@@ -51,7 +51,7 @@ def request_review(artifact: Artifact) -> Approval:
         if approval := standing.filter(id=artifact.approval_id).first():
             return approval
         writer.emit(EventKind.RUN_CHANGED)
-        return exports.hold(writer, artifact, action, gate.judge(writer, action, subject_id=artifact.id))
+        return exports.hold(writer, artifact, export, gate.judge(writer, export.action, subject_id=artifact.id))
 
 
 def preview_for_review(*, access: Access, approval: Approval) -> Preview | None:

@@ -85,6 +85,7 @@ def changes(request: PageRequest, run_id: str) -> HttpResponse:
         context |= {
             "changes": [(each, list(highlighter.diff(each.diff))) for each in found.changes],
             "has_more": found.has_more,
+            "counts": found.counts.items(),
         }
         roots = {root for root in roots if any(is_within(each.path, root) for each in found.changes)}
     except SandgateError as error:

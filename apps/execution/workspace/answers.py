@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from django.db import connection
 from django.utils import timezone
 
+from apps.approvals.ranking import counts_of, most_harmful
 from apps.core.errors import BadRequest, Conflict, NotFound, Unavailable
 from apps.core.masking import Secrets
 from apps.core.paths import WORKSPACE, is_within, relative_path
@@ -21,7 +22,7 @@ from apps.execution.snapshots.index import get_snapshot
 from apps.execution.snapshots.restoring import ensure_files, restore_file
 from apps.execution.workspace import baseline, ports
 from apps.execution.workspace.baseline import Difference, TooManyFiles
-from apps.execution.workspace.changes import MASKED, NOT_COMPARED, describe, is_whole, masked
+from apps.execution.workspace.changes import MASKED, NOT_COMPARED, describe, is_whole, kind_of, masked
 from apps.execution.workspace.live_processes import answer_about_processes
 from apps.execution.workspace.messages import Changes, Entry, Listing, Question
 from apps.execution.workspace.patches import file_patch
@@ -150,8 +151,16 @@ class _Answers:
         yield b""
 
     def changes(self) -> Iterator[bytes]:
-        found = describe(itertools.islice(self._differences(), MAX_LISTED + 1))
-        yield Changes(changes=found[:MAX_LISTED], has_more=len(found) > MAX_LISTED).model_dump_json().encode()
+        """Only a list that is cut needs a second pass, which puts the most harmful first."""
+        differences = self._differences()
+        listed = describe(itertools.islice(differences, MAX_LISTED))
+        found = [(each.path, each.change) for each in listed]
+        found += [(well_formed(each.path), kind_of(each)) for each in differences]
+        if has_more := len(found) > MAX_LISTED:
+            order = {path: number for number, (path, _) in enumerate(most_harmful(found, MAX_LISTED))}
+            listed = describe(each for each in self._differences() if well_formed(each.path) in order)
+            listed.sort(key=lambda each: order[each.path])
+        yield Changes(changes=listed, has_more=has_more, counts=counts_of(found)).model_dump_json().encode()
 
     def patch(self) -> Iterator[bytes]:
         self._tree.children(self._question.path)  # it must be a folder

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from apps.approvals.shapes import Change
+from apps.approvals.shapes import Change, ChangeKind
 from apps.core.masking import Secrets
 from apps.core.text import decode, well_formed
 from apps.execution.workspace.baseline import MAX_FILE_BYTES, Difference, Version
@@ -37,11 +37,15 @@ def is_whole(difference: Difference) -> bool:
     return all(version is None or version.content is not None for version in (difference.before, difference.after))
 
 
+def kind_of(difference: Difference) -> ChangeKind:
+    if difference.after is None:
+        return "deleted"
+    return "modified" if difference.before else "added"
+
+
 def _change(difference: Difference, room: int) -> Change:
     before, after = difference.before, difference.after
-    change = Change(
-        path=well_formed(difference.path), change="modified" if before and after else "added" if after else "deleted"
-    )
+    change = Change(path=well_formed(difference.path), change=kind_of(difference))
     if not is_whole(difference):
         return change.model_copy(update={"note": NOT_COMPARED})
     if any(version and b"\0" in (version.content or b"") for version in (before, after)):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from apps.approvals.shapes import Change
+from apps.approvals.shapes import Change, ChangeKind
 
 # How a file of each of a run's folders is named to people
 AREA_PATHS = {
@@ -66,6 +66,7 @@ class Listing(BaseModel):
 class Changes(BaseModel):
     changes: list[Change]
     has_more: bool = False
+    counts: dict[ChangeKind, int] = {}  # of all changes, listed or not
 
 
 class ProcessEntry(BaseModel):
