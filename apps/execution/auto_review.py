@@ -16,7 +16,7 @@ from apps.approvals.shapes import Opinion
 from apps.budgets.prices import price_of
 from apps.core.text import shorten
 from apps.execution.metering import record_usage
-from apps.llm.conversation import ModelError, Request, Text, UserMessage
+from apps.llm.conversation import ModelError, Reply, Request, Text, Usage, UserMessage
 from apps.llm.endpoints import endpoint_for
 from apps.llm.residency import clear_for_sending
 from apps.runs.content import AgentConfig, Part
@@ -40,34 +40,50 @@ class _Answer(BaseModel):
     rationale: str
 
 
+@dataclass
+class Review:
+    opinion: Opinion
+    unrecorded_usage: Usage | None = None
+
+
 @dataclass(frozen=True)
 class _ModelActor:
     username: str
     id: str = "model"
 
 
-def opinion_on(approval: Approval, model: str) -> Opinion:
+def ask_for_opinion(approval: Approval, model: str) -> Review:
+    """Nothing is stored after the model's reply, so no failure here can lose a reply that was paid for."""
     from apps.llm.remote import ask_once  # the openai package is large, and only a host needs it
 
-    endpoint, brief = endpoint_for(approval.run.project_id), _brief(approval)
-    if endpoint is None or len(brief) > MAX_BRIEF_CHARS:  # cutting it could hide what matters
-        return Opinion(
-            model=model, rationale="The request is too long for it." if endpoint else "No model endpoint is connected."
-        )
+    endpoint = endpoint_for(approval.run.project_id)
+    if endpoint is None:
+        return Review(Opinion(model=model, rationale="No model endpoint is connected."))
+    if len(brief := _brief(approval)) > MAX_BRIEF_CHARS:  # cutting it could hide what matters
+        return Review(Opinion(model=model, rationale="The request is too long for it."))
     with writing(approval.run_id) as writer:
         if why_not := clear_for_sending(writer.run, endpoint):
-            return Opinion(model=model, rationale=why_not)
+            return Review(Opinion(model=model, rationale=why_not))
     connection.close()
+    request = Request(AgentConfig(model=model), INSTRUCTIONS, [], [UserMessage([Part(text=brief)])])
     try:
-        request = Request(AgentConfig(model=model), INSTRUCTIONS, [], [UserMessage([Part(text=brief)])])
         reply = ask_once(endpoint, request, settings.AUTO_REVIEW_SECONDS)
-        with writing(approval.run_id) as writer:
-            record_usage(writer, price_of(writer.run.project_id, model), reply.usage)
-        outputs = reply.outputs.values()
-        text = "".join(each.text for each in outputs if isinstance(each, Text) and not each.is_reasoning)
-        answer = _Answer.model_validate_json(re.sub(r"^```(json)?|```$", "", text.strip()))
     except ModelError as error:
-        return Opinion(model=model, rationale=error.message)
+        return Review(Opinion(model=model, rationale=error.message))
+    return Review(_opinion_in(reply, model), reply.usage)
+
+
+def record_cost(run_id: str, review: Review) -> None:
+    if review.unrecorded_usage:
+        with writing(run_id) as writer:
+            record_usage(writer, price_of(writer.run.project_id, review.opinion.model), review.unrecorded_usage)
+        review.unrecorded_usage = None
+
+
+def _opinion_in(reply: Reply, model: str) -> Opinion:
+    text = "".join(each.text for each in reply.outputs.values() if isinstance(each, Text) and not each.is_reasoning)
+    try:
+        answer = _Answer.model_validate_json(re.sub(r"^```(json)?|```$", "", text.strip()))
     except ValidationError:
         return Opinion(model=model, rationale="Its answer was not the JSON that was asked for.")
     return Opinion(model=model, decision=answer.decision, risk=answer.risk, rationale=shorten(answer.rationale, 2000))
@@ -78,7 +94,7 @@ def record_opinion(writer: RunWriter, approval: Approval, opinion: Opinion) -> N
     run, policy, actor = writer.run, writer.boundary.policy, _ModelActor(shorten(f"model:{opinion.model}", 150))
     may_decide = run.auto_review and (policy.auto_review, policy.auto_review_model) == ("decide", opinion.model)
     needs_people = (
-        _names_unread_files(approval) or approval.risks or approval.action.credential or approvals_needed(run) > 1
+        _was_shown_only_part(approval) or approval.risks or approval.action.credential or approvals_needed(run) > 1
     )
     approves = opinion.decision == "approve" and opinion.risk != "high" and not needs_people
     has_decided = may_decide and (approves or opinion.decision == "deny")
@@ -93,10 +109,12 @@ def record_opinion(writer: RunWriter, approval: Approval, opinion: Opinion) -> N
         closing.announce(writer, approval, "approval.advised", actor, **details)
 
 
-def _names_unread_files(approval: Approval) -> bool:
-    """One that is too large, isn't text or lies outside the workspace was not shown to the model."""
-    evidence = Evidence.objects.filter(approval=approval).first()
-    return any(not evidence or pin.path not in evidence.files.texts for pin in approval.action.pins or [])
+def _was_shown_only_part(approval: Approval) -> bool:
+    """The model saw no file that is too large, isn't text or couldn't be pinned, nor a rehearsal's unlisted edits."""
+    evidence = Evidence.objects.filter(approval=approval).first() or Evidence()
+    if evidence.rehearsal and "modified" in evidence.rehearsal.unlisted:
+        return True
+    return any(pin.gap or pin.path not in evidence.files.texts for pin in approval.action.pins or [])
 
 
 def _brief(approval: Approval) -> str:

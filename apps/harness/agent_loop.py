@@ -11,6 +11,7 @@ from apps.harness.billing import Bill
 from apps.harness.compaction import CONTEXT_EXCEEDED
 from apps.harness.history import History
 from apps.harness.loop import ModelLoop, Move
+from apps.harness.lost_replies import counting_lost_replies
 from apps.harness.prompt import instructions_for
 from apps.harness.replies import ReplyRecorder, SilentRecorder
 from apps.harness.step_calls import StepCalls
@@ -73,7 +74,7 @@ class AgentLoop(ModelLoop):
         input_tokens = max(history.estimated_tokens, len(self._instructions) // 4)
         bill = Bill(self._lease, self._budget.price, recorder, input_tokens)
         try:
-            with bill.also_if_abandoned():
+            with counting_lost_replies(self._lease), bill.also_if_abandoned():
                 return self._take(self._model.reply(request, recorder), recorder, bill)
         except ModelError as error:
             if error.code == CONTEXT_EXCEEDED and may_compact:
@@ -92,6 +93,12 @@ class AgentLoop(ModelLoop):
             return self._plan(writer)
 
     def _compact(self, context_tokens: int) -> Move:
+        with counting_lost_replies(self._lease):
+            self._replace_history(context_tokens)
+        self._has_compacted = True
+        return self._ask_model
+
+    def _replace_history(self, context_tokens: int) -> None:
         summary, usage = compaction.summarize(
             self._model, self._model_name, self._history.entries, context_tokens, SilentRecorder(self._lease)
         )
@@ -102,8 +109,6 @@ class AgentLoop(ModelLoop):
             item.status, run.last_step, run.model_heard_at = ItemStatus.COMPLETED, run.last_step + 2, timezone.now()
             record_usage(writer, self._budget.price, usage)
         self._history.add([item])
-        self._has_compacted = True
-        return self._ask_model
 
     def _run_calls(self) -> Move | None:
         self._calls.work()

@@ -10,6 +10,7 @@ from apps.harness.codex.connection import CodexEnded, Json
 from apps.harness.codex.session import TICK_SECONDS, Session
 from apps.harness.compaction import CHARS_PER_TOKEN
 from apps.harness.loop import ModelLoop, Move
+from apps.harness.lost_replies import counting_lost_replies
 from apps.harness.replies import ReplyRecorder, SilentRecorder
 from apps.harness.step_calls import StepCalls
 from apps.llm.choice import model_for
@@ -169,7 +170,7 @@ class CodexLoop(ModelLoop):
         request = Request(run.agent, "", [], [], body=(body := self._vetted(asked.body)), headers=headers)
         recorder = (SilentRecorder if asked.is_compaction else ReplyRecorder)(self._lease)
         bill = Bill(self._lease, self._budget.price, recorder, len(str(body)) // CHARS_PER_TOKEN)
-        with bill.also_if_abandoned():
+        with counting_lost_replies(self._lease), bill.also_if_abandoned():
             reply = self._model.reply(request, recorder)
             with self._lease.writing() as writer:
                 bill.settle(writer, reply)
