@@ -49,10 +49,16 @@ class _Examination:
     next_try: float = 0.0
     due: datetime | None = None  # the request's `examination_due`, for which the results were made
     rehearsed: tuple[RehearsalState, Rehearsal | None] | None = None
+    is_rehearsal_stored: bool = False
     review: Review | None = None
+
+    def owes_rehearsal(self, approval: Approval) -> bool:
+        is_wanted = approval.rehearsal_state in (RehearsalState.PENDING, RehearsalState.READY)
+        return is_wanted and not self.is_rehearsal_stored
 
     def forget_results(self) -> None:
         self.rehearsed = None
+        self.is_rehearsal_stored = False
         self.review = None
 
 
@@ -110,7 +116,7 @@ class Examiner:
             examination.due = approval.examination_due
             examination.forget_results()
 
-        if approval.rehearsal_state in (RehearsalState.PENDING, RehearsalState.READY):
+        if examination.owes_rehearsal(approval):
             if not policy.rehearsal or is_forbidden:
                 examination.rehearsed = (RehearsalState.OFF, None)
             examination.rehearsed = examination.rehearsed or _rehearse(sandboxes, run, approval, terms, is_moot)
@@ -120,6 +126,7 @@ class Examiner:
                 if now := _pending(approval.id):
                     _store_rehearsal(writer, now, *examination.rehearsed)
                     approval.risks = now.risks
+            examination.is_rehearsal_stored = True
         if is_moot.is_set():
             return False
 
@@ -154,9 +161,7 @@ def _give_up(examination: _Examination) -> bool:
     with writing(examination.run_id) as writer:
         if approval := _pending(examination.approval_id):
             approval.examination_due = None
-            if approval.rehearsal_state == RehearsalState.PENDING or (
-                approval.rehearsal_state == RehearsalState.READY and not examination.review
-            ):
+            if examination.owes_rehearsal(approval):
                 approval.rehearsal_state = RehearsalState.UNAVAILABLE
                 _mark_deletes(approval, examination.rehearsed[1] if examination.rehearsed else None)
             if examination.review:

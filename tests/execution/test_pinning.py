@@ -179,3 +179,11 @@ def test_a_config_is_read_as_git_reads_it(tmp_path):
 def test_a_pin_that_was_stored_without_the_newer_fields_keeps_its_digest():
     stored = {"path": "a", "fingerprint": "sha256:0", "size": 1, "target": ""}
     assert Pin(**stored).model_dump() == stored
+
+
+def test_a_folder_that_can_be_entered_but_not_listed_is_a_gap(tmp_path):
+    (tmp_path / "locked").mkdir(0o111)
+    action = Action(kind=ActionKind.COMMAND, command="make -C locked")
+    pins, _ = pins_of(action, SandboxFiles({"/workspace": LocalTree(tmp_path)}, 2**26), BASE_VARIABLES)
+    (tmp_path / "locked").chmod(0o700)
+    assert [pin.gap for pin in pins] == ["It uses a folder that can't be listed."]

@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import hashlib
 import posixpath
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ LINK_OUT = "a link out of the workspace"
 class Found:
     path: str  # with every link resolved
     node: Node | None  # None if nothing is there, or it is outside the areas
+    is_locked_away: bool = False  # it may be there, in a folder that a command can enter but not list
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ class SandboxFiles:
             if any(f"{area}/".startswith(f"{here.rstrip('/')}/") for area in self._areas):
                 continue  # it is an area, or lies above one
             if not self.covers(here) or (node := self._node(here)) is None:
-                return Found(posixpath.normpath(posixpath.join(here, *ahead[::-1])), None)
+                parent = self._nodes.get(posixpath.dirname(here))
+                is_locked = bool(parent and parent.is_folder and not parent.status.st_mode & stat.S_IRUSR)
+                return Found(posixpath.normpath(posixpath.join(here, *ahead[::-1])), None, is_locked)
             if node.is_link:
                 tree, inside = self._split(here)
                 with contextlib.suppress(OSError):

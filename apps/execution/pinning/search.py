@@ -129,6 +129,8 @@ class Search:
     def pin(self, path: str, via: str) -> bool:
         """Returns whether there is a file to follow."""
         path = self.files.plain(path)
+        if self.files.find(path).is_locked_away:
+            self.gap("", LOCKED)
         if not (pin := self.files.pin(path, via)):
             return False
         if path not in self.pins or (via and not self.pins[path].via):
