@@ -55,6 +55,8 @@ def why_not_grantable(approval: Approval) -> str:
         return "Only a command or a connection can be granted."
     if prefixes.runs_bare_interpreter(action.script):
         return "A bare shell or interpreter runs whatever it is given, so it is never granted."
+    if action.unpinned:
+        return "Not all that it runs could be pinned, so it can only be approved once."
     return ""
 
 
@@ -202,10 +204,10 @@ def _record_revocation(grant: Grant, actor: Actor) -> None:
 
 def _covers(cover: Cover, action: Action, risks: Sequence[str]) -> bool:
     granted = cover.action
-    if granted.model_dump(include=CONTEXT) != action.model_dump(include=CONTEXT):
+    if action.unpinned or granted.model_dump(include=CONTEXT) != action.model_dump(include=CONTEXT):
         return False
     if cover.prefix is None:
-        return (granted.command, granted.tty, granted.pins) == (action.command, action.tty, action.pins)
+        return (granted.command, granted.tty, set(granted.pinned)) == (action.command, action.tty, set(action.pinned))
     return (
         prefixes.starts_with(action.script, cover.prefix)
         and _pins_of_prefix(cover.prefix, granted) == _pins_of_prefix(cover.prefix, action)
@@ -222,9 +224,10 @@ def _reaches_no_further(cover: Cover, run: Run) -> bool:
     return not is_wider and set(run.environment.direct_sources) <= set(cover.direct_sources)
 
 
-def _pins_of_prefix(prefix: list[str], action: Action) -> list[Pin]:
+def _pins_of_prefix(prefix: list[str], action: Action) -> set[Pin]:
+    """A prefix binds the files that it names, and all that the command runs without naming them."""
     named = named_paths(shlex.join(prefix), action.workdir or WORKSPACE)
-    return [pin for pin in action.pins or [] if pin.path in named]
+    return {pin for pin in action.pinned if pin.via or pin.path in named}
 
 
 def _has_standing(grant: Grant, run: Run) -> bool:

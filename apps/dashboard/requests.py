@@ -21,6 +21,7 @@ from apps.approvals.deciders import (
 )
 from apps.approvals.grants import why_not_grantable
 from apps.approvals.models import Approval, ApprovalStatus, Decision, Evidence, Grant
+from apps.approvals.ranking import is_gits_own
 from apps.approvals.selectors import grants_made_by
 from apps.approvals.shapes import Change
 from apps.approvals.shown import name_shown
@@ -32,8 +33,6 @@ from apps.policy.prefixes import prefixes_of
 
 MAX_SHOWN_PINS = 50
 HAS_APPROVED = "You have approved this. It waits for another reviewer."
-# Unlike the rest of .git, these change what git will run.
-GIT_SETTINGS = ("hooks/", "config", "info/", "commondir")
 
 
 @dataclass
@@ -102,9 +101,11 @@ class Request:
     @property
     def pins(self) -> list[tuple[Pin, list[Line] | None]]:
         texts = self.evidence.files.texts if self.evidence else {}
-        shown = (self.approval.action.pins or [])[:MAX_SHOWN_PINS]
+        order = {path: number for number, path in enumerate(texts)}  # what it runs comes first
+        shown = set(list(texts)[:MAX_SHOWN_PINS])
         return [
-            (pin, self._highlighter.file(pin.path, texts[pin.path]) if pin.path in texts else None) for pin in shown
+            (pin, self._highlighter.file(pin.path, texts[pin.path]) if pin.path in shown else None)
+            for pin in sorted(self.approval.action.pinned, key=lambda pin: order.get(pin.path, len(order)))
         ]
 
     @property
@@ -116,13 +117,9 @@ class Request:
         rehearsal = self.evidence and self.evidence.rehearsal
         if not rehearsal:
             return {}
-        counts = [
-            (kind, sum(each.change == kind for each in rehearsal.changes)) for kind in ("deleted", "modified", "added")
-        ]
         return {
             "result": rehearsal,
             "lines": output_lines(rehearsal.output),
-            "counts": [(kind, count) for kind, count in counts if count],
             "changes": self._with_rows([each for each in rehearsal.changes if not _is_gits_own(each)]),
             "gits_own": list(filter(_is_gits_own, rehearsal.changes)),
         }
@@ -163,5 +160,4 @@ def _standing(access: Access, approval: Approval, facts: Facts) -> dict[str, Any
 
 
 def _is_gits_own(change: Change) -> bool:
-    _, git, inside = f"/{change.path}".partition("/.git/")
-    return bool(git) and change.change != "deleted" and not any(name in inside for name in GIT_SETTINGS)
+    return is_gits_own(change.path, change.change)

@@ -18,6 +18,7 @@ from apps.environments.archives import BadArchive
 from apps.execution.inspector import WorkspaceInspector
 from apps.execution.lease import Lease
 from apps.execution.placement import end_what_ran, record_lost_files
+from apps.execution.real_repositories import real_repositories
 from apps.execution.recording import SANDBOX_ENDED
 from apps.execution.running import Flight, Patience, land, launch, outcome, wait_for_any
 from apps.execution.setup_steps import Step, command_steps, entry_steps
@@ -36,9 +37,8 @@ from apps.runs.selectors import calls_of
 from apps.runs.writer import RunWriter
 from apps.sandboxes.protocol import Away, SandboxError, Workspace
 from apps.sealing import blobs
-from sandgate_sandbox.tree import Node, Tree, cause_of
+from sandgate_sandbox.tree import MAX_REPOSITORIES, Node, Tree, cause_of
 
-MAX_REPOSITORIES = 50
 REPOSITORY_DEPTH = 3
 REBUILT = (
     "This run's files are gone, and there is no snapshot of them. The workspace was made anew from the files, "
@@ -265,8 +265,8 @@ class _Setup:
         return _has_turn(self._lease)
 
     def _protected_roots(self, tree: Tree) -> list[str]:
-        """The manifest's entries, and the folders near the top that hold a `.git`."""
-        found = set()
+        """The manifest's entries, and the folders that hold a `.git`: near the top, or anywhere in a real folder."""
+        found = set(real_repositories(self._lease.run, tree))
 
         def skip(node: Node) -> bool:
             if node.name == ".git" and well_formed(node.path) == node.path:
