@@ -29,12 +29,13 @@ class StopDeferred(SandgateError):
         is_unconfirmed = len(reports) < listeners or any(each.unconfirmed for each in reports)
         self.is_confirmed = bool(reports) and not is_unconfirmed
         if self.is_confirmed:
-            workers = "The 1 worker" if len(reports) == 1 else f"The {len(reports)} workers"
+            workers = "The worker" if len(reports) == 1 else f"The {len(reports)} workers"
             runs = "1 run" if len(self.run_ids) == 1 else f"{len(self.run_ids):,} runs"
             outcome = f"{workers} that Redis reaches ended {runs}, and found no process left."
         else:
             outcome = "Not every worker has confirmed that the processes have ended, and Sandgate keeps trying."
-        super().__init__(f"Postgres can't write, so the stop will be recorded once it can. {outcome}")
+        delay = "Postgres can't write, so the stop will be recorded, and shown on pages, once it can."
+        super().__init__(f"{delay} {outcome}")
 
     def envelope(self) -> dict[str, Any]:
         return {
