@@ -13,25 +13,26 @@ pytestmark = pytest.mark.slow
 UNKNOWN = "Say how to use these buttons in tests/support/every_form.py"
 
 
-@pytest.mark.timeout(1200)
+@pytest.mark.timeout(1800)
 def test_every_form_works_and_shows_its_outcome_in_view(cast, model, server, upstream, visit):
     walk = FormWalk(visit(cast.admin, "/start/"), cast.url)
     for path in pages_of(cast, upstream):
         walk.open(f"/{path}")
     cast.stop_what_is_left()
 
-    failures = []
+    failed = []
     for use in USES:
         people = Cast(cast.url)
         walk.become(people.admin)
         try:
             use(walk=walk, cast=people, model=model, server=server)
         except Exception:  # one broken form must not hide the next
-            failures.append(f"{use.__name__}: {traceback.format_exc(limit=3)}")
+            traceback.print_exc(limit=3)
+            failed.append(use.__name__)
         people.stop_what_is_left()
-    assert not failures, "\n".join(failures)
 
-    assert walk.seen - walk.pressed == set(), UNKNOWN
     labels = {button.label for button in walk.pressed}
     unpressed = [(name, piece) for name, piece in labels_in_templates() if not any(piece in each for each in labels)]
+    unpressed += sorted(walk.seen - walk.pressed)
+    assert failed == [], f"Their errors are in the captured output. These buttons were not pressed: {unpressed}"
     assert unpressed == [], UNKNOWN

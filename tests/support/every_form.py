@@ -12,6 +12,7 @@ from apps.accounts.access import real_projects
 from apps.accounts.links import issue_link
 from apps.accounts.models import Membership
 from apps.execution.models import Host
+from apps.execution.pausing import FOR_DISK
 from apps.runs.models import Run
 from tests.support.installation import eventually, scratch_folder
 from tests.support.model_server import Refuse, Stall, run, say
@@ -70,6 +71,8 @@ def people_projects_and_tokens(walk, cast, **_):
         ("Deactivate", None, "is deactivated"),
         ("Reactivate", None, "is reactivated"),
         ("Remove from project", None, f"Removed {cast.teammate.name}"),
+        ("Deactivate", None, "is deactivated"),  # on the page of someone who is in no project
+        ("Reactivate", None, "is reactivated"),
     ):
         walk.open(member)
         walk.press(name, typed, shows=shows)
@@ -233,10 +236,14 @@ def spend_limit(walk, cast, model, **_):
 
 @use
 def a_runs_header(walk, cast, **_):
-    handle = cast.admin.start("echo started; sleep 600").wait_for_output("started")
+    handle = cast.admin.start("echo started; sleep 600\nsleep 600").wait_for_output("started")
     walk.open(f"/runs/{handle.id}/")
     walk.press("Pause", shows="Resume")
     walk.press("Resume", shows="Pause")
+    cast.admin.post(f"/runs/{handle.id}/pause").raise_for_status()
+    Run.objects.filter(id=handle.id).update(pause_cause=FOR_DISK)  # instead of filling a disk
+    walk.open(f"/runs/{handle.id}/")
+    walk.press("End its processes and resume", shows="Running")
     walk.press("Cancel turn", shows="Idle")
     walk.open_dialog("Stop")
     walk.press("Stop run", {"Reason for stopping": "Enough"}, shows="Resume")

@@ -23,6 +23,7 @@ DESCRIBE = """(element) => {
         method: isPosted || form.matches("[hx-post], [method=post]") ? "POST" : "GET",
         url: new URL(target, location).href,
         id: element.id,
+        isInLiveList: Boolean(element.closest("[data-live-list]")),
         label: element.textContent.trim() || element.ariaLabel,
     };
 }"""
@@ -77,8 +78,9 @@ class FormWalk:
             return is_same_path and response.request.method == found["method"]
 
         with self.page.expect_response(is_answer) as answer:
-            if found["method"] == "GET":
-                sender.press("Enter")  # some of these buttons are only for keyboards
+            # Some filters' buttons are only for keyboards, and a live list ignores a click just after it has moved.
+            if found["method"] == "GET" or found["isInLiveList"]:
+                sender.press("Enter")
             else:
                 sender.click()
         assert answer.value.status < 400, f"{name} got the status {answer.value.status}"

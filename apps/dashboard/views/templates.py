@@ -88,7 +88,7 @@ def _save(access: Access, project_id: str, old: Template | None, form: TemplateF
     if old is None:
         templates.create_template(access=access, project_id=project_id, name=name, new=NewEnvironment(**given))
         return
-    added = {part: given.pop(part) for part in ("files", "archives") if part in given}
+    added: templates.Given = {part: given.pop(part) for part in ("files", "archives") if part in given}
     removed_ids = form.cleaned_data["removed"]
     templates.update_template(
         access=access, template_id=old.id, given=given, added=added, removed_ids=removed_ids, name=name
