@@ -19,7 +19,7 @@ from tests.support.installation import eventually
 # Six of each page's are for the session, the person, their roles and the navigation.
 COUNTS = {
     "/accounts/2fa/": 4,
-    "/accounts/inactive/": 0,
+    "/accounts/inactive/": 2,
     "/accounts/login/": 0,
     "/accounts/logout/": 2,
     "/accounts/password/change/": 2,
