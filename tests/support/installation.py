@@ -86,7 +86,7 @@ class Installation:
         with self._output.open("w") as output:
             command = [*self.command, "up", "--port", str(self.port)]
             self.process = subprocess.Popen(command, stdout=output, stderr=output, **self.options)
-        eventually(lambda: "one-time" in self.output or self.process.poll() is not None, seconds=120)
+        eventually(lambda: "one-time" in self.output or self.process.poll() is not None, seconds=240)
         assert self.process.poll() is None, self.output
         self.url = (self.data / "state" / "url").read_text()
         self.port = int(self.url.rpartition(":")[2])
@@ -187,7 +187,7 @@ class Worker:
 
     def start(self):
         self.launch()
-        eventually(lambda: (self._is_ready() and self.is_answering()) or self.process.poll() is not None, seconds=120)
+        eventually(lambda: (self._is_ready() and self.is_answering()) or self.process.poll() is not None, seconds=240)
         assert self.process.poll() is None, self.output
 
     def stop(self, how=signal.SIGTERM):

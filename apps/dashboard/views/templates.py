@@ -1,5 +1,6 @@
 """Environment templates."""
 
+
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
