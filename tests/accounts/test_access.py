@@ -105,6 +105,7 @@ def status_of(person, route, names):
     body = {
         "fork": {"turn_id" if path.startswith("api/") else "turn": names["turn"]},
         "stops": {"reason": "A test", "run_ids": [names["run"]]},
+        "resumes": {"run_ids": [names["run"]]},
         "fleet": {"worker": names["worker"]},
         "erase": {"id": names["held"]},
         "erasures": {"run_ids": [names["held"]], "reason": "A test"},
