@@ -164,7 +164,7 @@ ROUTES = {
         for path in ("operations/alerts/<alert>/", "api/v1/alerts/<alert>/acknowledge", "api/v1/stops")
     },
     **{f"POST operations/{path}/": OPERATES | {"outsider"} for path in ("stop", "lift", "resume", "fleet")},
-    "POST api/v1/resumes": OPERATES | {"outsider"},
+    "POST api/v1/resumes": OPERATES,
     "POST api/v1/workers/<worker>/drain": OPERATES | {"outsider"},
     **{f"DELETE api/v1/{path}": OPERATES | {"outsider"} for path in ("workers/<worker>", "stops/everything")},
     **{
