@@ -148,6 +148,7 @@ def play_round(chance, world, reviewer, rival, action, event):
     world.note_decisions()
 
 
+@pytest.mark.timeout(900)
 def test_every_decision_is_one_that_its_reviewer_aimed_at(cast, visit):
     cast.set_policy(rehearsal=False)
     chance = random.Random(SEED)
