@@ -3,6 +3,8 @@
 import html
 import json
 
+import pytest
+
 from apps.core.secret_shapes import findings_in
 from tests.approvals.test_auto_review import verdict
 from tests.support.installation import eventually
@@ -61,11 +63,12 @@ def test_every_host_that_a_rehearsal_tried_is_counted(cast):
     assert "and 10 more" in reason
 
 
-def test_the_changes_of_a_run_put_a_delete_before_bulk_and_count_all(cast):
-    handle = cast.owner.finish("mkdir bulk; (cd bulk; seq 2100 | xargs touch); rm data/app.db", files=FILES)
+@pytest.mark.parametrize("count", [40, 2100])
+def test_the_changes_of_a_run_put_a_delete_before_bulk_and_count_all(cast, count):
+    handle = cast.owner.finish(f"mkdir bulk; (cd bulk; seq {count} | xargs touch); rm data/app.db", files=FILES)
     page = cast.owner.web.get(f"/runs/{handle.id}/changes/").text
     assert page.index("data/app.db") < page.index("bulk/")
-    assert "1 file deleted, 2,100 files added" in page
+    assert f"1 file deleted, {count:,} files added" in page
 
 
 def test_a_patch_under_review_names_a_delete_that_lies_past_its_preview(cast):

@@ -117,7 +117,7 @@ def test_logins_in_settings_are_pinned_but_not_shown(cast):
 def test_many_named_files_hide_neither_a_script_nor_its_risk(cast):
     large = [f"a{number}" for number in range(5)]
     empty = [f"b{number}" for number in range(55)]
-    setup = [f"yes | head -c 100000 | tee {' '.join(large)} > /dev/null; touch {' '.join(empty)}"]
+    setup = [f"yes $(printf %099d) | head -c 100000 | tee {' '.join(large)} > /dev/null; touch {' '.join(empty)}"]
     files = {"z.sh": "rm -rf precious\n", "long.sh": "# padding\n" * 6000 + "rm -rf data\n"}
     command = f"!wc {' '.join(large + empty)}; sh z.sh; sh long.sh"
     approval = cast.owner.start(command, files=files, setup=setup).pending()

@@ -3,7 +3,7 @@ import pytest
 
 from apps.audit.log import SYSTEM
 from apps.compliance.worksheet import DUTIES
-from apps.execution.auto_review import opinion_on
+from apps.execution.auto_review import ask_for_opinion
 from apps.llm.endpoints import Endpoint, connect_endpoint
 from apps.runs.models import Run
 from tests.support.model_server import escalate, say
@@ -44,7 +44,10 @@ def test_a_run_that_keeps_to_it_works_until_the_endpoint_changes_under_it(cast, 
     assert "is in 'us'" in handle.wait().turn.error.message and len(script.requests) == 1
 
     run = Run.objects.get(id=handle.id)
-    assert "was not sent" in opinion_on(run.approval_set.get(), reviewer.name).rationale and reviewer.requests == []
+    assert (
+        "was not sent" in ask_for_opinion(run.approval_set.get(), reviewer.name).opinion.rationale
+        and reviewer.requests == []
+    )
     assert [each["region"] for each in run.model_recipients] == ["EU"]
 
 

@@ -187,3 +187,11 @@ def test_a_folder_that_can_be_entered_but_not_listed_is_a_gap(tmp_path):
     pins, _ = pins_of(action, SandboxFiles({"/workspace": LocalTree(tmp_path)}, 2**26), BASE_VARIABLES)
     (tmp_path / "locked").chmod(0o700)
     assert [pin.gap for pin in pins] == ["It uses a folder that can't be listed."]
+
+
+def test_a_file_of_very_many_lines_is_pinned_without_its_text(tmp_path):
+    write_files(tmp_path, {"many": "y\n" * 50_000, "few": "y\n"})
+    action = Action(kind=ActionKind.COMMAND, command="wc many few")
+    pins, texts = pins_of(action, SandboxFiles({"/workspace": LocalTree(tmp_path)}, 2**26), BASE_VARIABLES)
+    assert [pin.path for pin in pins] == ["few", "many"]
+    assert list(texts) == ["few"]

@@ -100,7 +100,7 @@ class _Makefiles:
             if whole.startswith("\t") and recipe is not None:
                 recipe.append(whole)
             elif assignment := ASSIGNMENT.fullmatch(line):
-                self._assign(*assignment.groups(), source=source)
+                self._assign(assignment[1], assignment[2], assignment[3], source)
             elif included := INCLUDE.fullmatch(line):
                 self._include_all(included[1], source)
             elif rule := RULE.fullmatch(_without_colons_in_references(line)):

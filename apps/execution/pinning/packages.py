@@ -91,7 +91,7 @@ def _may_run_in_workspaces(words: list[str]) -> bool:
 
 
 def _members(search: Search, manifests: dict[str, dict[str, Any]]) -> list[str]:
-    found = []
+    found: list[str] = []
     for root, manifest in manifests.items():
         listed = manifest.get("workspaces") or []
         patterns = listed.get("packages", []) if isinstance(listed, dict) else listed

@@ -13,6 +13,7 @@ from apps.policy.actions import Action, Pin
 from apps.policy.shell.named_files import named_paths
 
 MAX_ALL_TEXT_BYTES = 500_000
+MAX_ALL_TEXT_LINES = 20_000  # a page takes long to draw very many short ones
 SETTINGS = (git.CONFIG, packages.VIA)  # how the pins of files that can hold logins are described
 FOLLOWERS: dict[str, Follower] = {
     "git": git.follow,
@@ -39,12 +40,14 @@ def pins_of(action: Action, files: SandboxFiles, environment: Mapping[str, str])
     pins = {path: pin for path, pin in (search.pins | others).items() if pin}
 
     texts = {}
-    room = MAX_ALL_TEXT_BYTES
+    bytes_left = MAX_ALL_TEXT_BYTES
+    lines_left = MAX_ALL_TEXT_LINES
     for path, pin in pins.items():
         text = _shown_text(path, pin, files)
-        if text is not None and len(text) <= room:
+        if text is not None and len(text) <= bytes_left and text.count(b"\n") <= lines_left:
             texts[pin.path] = text
-            room -= len(text)
+            bytes_left -= len(text)
+            lines_left -= text.count(b"\n")
     return sorted([*pins.values(), *search.gaps], key=lambda pin: (pin.path, pin.gap)), texts
 
 

@@ -37,6 +37,7 @@ from apps.vault.selectors import known_secrets
 from sandgate_sandbox.tree import Node, cause_of
 
 MAX_LISTED = 2000
+SHORT_LIST = 30
 NOT_CONNECTED = "This run's files are on its executor, which is not connected."
 
 
@@ -151,12 +152,13 @@ class _Answers:
         yield b""
 
     def changes(self) -> Iterator[bytes]:
-        """Only a list that is cut needs a second pass, which puts the most harmful first."""
+        """A short list is in the order of its paths. A long one takes a second pass, to put harm first."""
         differences = self._differences()
-        listed = describe(itertools.islice(differences, MAX_LISTED))
+        listed = describe(itertools.islice(differences, SHORT_LIST))
         found = [(each.path, each.change) for each in listed]
         found += [(well_formed(each.path), kind_of(each)) for each in differences]
-        if has_more := len(found) > MAX_LISTED:
+        has_more = len(found) > MAX_LISTED
+        if len(found) > SHORT_LIST:
             order = {path: number for number, (path, _) in enumerate(most_harmful(found, MAX_LISTED))}
             listed = describe(each for each in self._differences() if well_formed(each.path) in order)
             listed.sort(key=lambda each: order[each.path])
