@@ -29,3 +29,11 @@ export function keepToastsOff(element) {
 
 // A dialog's `close` event comes late, so what was shown since it closed is outside it by then, and stays.
 document.addEventListener("close", (event) => event.target.contains(toasts) && clearToasts(), { capture: true });
+
+// The messages that come with a page stay in view at first. Later they would only cover a run's Stop button.
+function unpinMessagesLater() {
+  const messages = document.querySelector(".messages");
+  setTimeout(() => messages?.classList.add("unpinned"), SUCCESS_MILLISECONDS);
+}
+document.addEventListener("sandgate:replaced", unpinMessagesLater);
+unpinMessagesLater();
