@@ -338,7 +338,7 @@ def stopping_many(walk, cast, **_):
         walk.press(name, shows=shows)
         if name.startswith("Resume"):
             handle.send("echo again; sleep 600").wait_for_output("again")
-    walk.press("Resume", shows="Idle", within="#stops")
+    walk.press("Resume", shows="The run is resumed.", within="#stops")
 
 
 @use
