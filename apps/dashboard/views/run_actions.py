@@ -49,6 +49,7 @@ def stop(request: PageRequest, run_id: str) -> HttpResponse:
 @page("POST")
 def resume(request: PageRequest, run_id: str) -> HttpResponse:
     resume_run(access=request.access, run_id=run_id)
+    messages.success(request, "The run is resumed.")
     return done(request, reverse("run", args=[run_id]))
 
 
