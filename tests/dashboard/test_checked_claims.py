@@ -14,10 +14,10 @@ from apps.audit.log import SYSTEM
 from apps.backends.models import Report
 from apps.compliance.models import Erasure, Trace
 from apps.environments.folders import add_root, roots_of
+from apps.llm.endpoints import Endpoint, connect_endpoint
 from apps.notifications.models import Notice, Topic
 from apps.notifications.outbox import MAX_ATTEMPTS
 from apps.sealing import keys
-from tests.compliance.test_residency import declare
 from tests.deployment.test_backups import backup_into
 from tests.notifications.test_outbox import Hook, add, serving
 from tests.support.installation import eventually, scratch_folder
@@ -111,7 +111,7 @@ def test_the_data_page_names_each_other_place_where_sandboxes_may_run(cast):
 
 
 def test_the_model_page_says_when_residency_refuses_its_endpoint(cast, model):
-    declare(cast, model, region="us")
+    connect_endpoint(project=cast.project, endpoint=Endpoint(model.url, "responses", "key", region="us"), actor=SYSTEM)
     assert "Model requests go to" in project_page(cast, "model")
     cast.set("residency", regions="eu")
     page = project_page(cast, "model")
