@@ -1,6 +1,5 @@
 """Environment templates."""
 
-
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
