@@ -86,6 +86,7 @@ class Installation:
         with self._output.open("w") as output:
             command = [*self.command, "up", "--port", str(self.port)]
             self.process = subprocess.Popen(command, stdout=output, stderr=output, **self.options)
+        atexit.register(self.process.kill)  # if it never gets ready, nothing else would end it
         eventually(lambda: "one-time" in self.output or self.process.poll() is not None, seconds=240)
         assert self.process.poll() is None, self.output
         self.url = (self.data / "state" / "url").read_text()
