@@ -58,6 +58,7 @@ def test_a_run_starts_from_a_template_with_an_upload_and_a_folder(cast, upstream
     page.get_by_role("button", name="Save template").click()
     page.get_by_role("link", name="Edit").click()
     page.get_by_label("Setup commands").fill("greet > greeting")
+    page.get_by_label("Network after setup").select_option("disabled")
     page.get_by_role("button", name="Save template").click()
     page.get_by_role("link", name="Start a run").click()
     expect(page.get_by_text("pip: greeter")).to_be_visible()
