@@ -1,6 +1,7 @@
 """The gate. Every action gets a ruling of allow, ask or deny, and passes `record` with it."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 from typing import Protocol
 
@@ -68,8 +69,11 @@ def admit(
     ruling, files, call.grant_id = _ruling(writer, call, action), PinnedFiles(), ""
     if ruling.verdict is Verdict.ASK:
         action, files = inspector.pin(action, replaced)
-        if grant := grants.covering(writer.run, action, risks_of(action, files.texts)):
+        risks = risks_of(action, files.texts)
+        if grant := grants.covering(writer.run, action, risks):
             ruling, call.grant_id = grants.ruling_of(grant), grant.id
+        elif why_not := grants.why_not_covered(writer.run, action, risks):
+            ruling = replace(ruling, because=f"{why_not} {ruling.because}")
     call.action, call.policy_version, call.status = action, writer.boundary.policy_version, CallStatus.QUEUED
     record(writer, action, ruling, subject_id=call.id)
     if ruling.verdict is Verdict.DENY:

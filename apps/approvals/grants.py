@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -21,6 +21,7 @@ from apps.audit.models import Entry
 from apps.core.errors import BadRequest, NotFound
 from apps.core.hints import announce_on_commit
 from apps.core.paths import WORKSPACE
+from apps.core.text import shorten
 from apps.policy import prefixes
 from apps.policy.actions import Action, ActionKind, Pin
 from apps.policy.decide import Ruling, Verdict
@@ -111,6 +112,22 @@ def create(writer: RunWriter, approval: Approval, decisions: Sequence[Decision])
 
 def covering(run: Run, action: Action, risks: Sequence[str] = ()) -> Grant | None:
     """Call this only for an action that would ask, so that no grant beats a denial."""
+    return next((grant for grant in _in_force(run, action, risks) if _has_same_pins(grant.cover, action)), None)
+
+
+def why_not_covered(run: Run, action: Action, risks: Sequence[str]) -> str:
+    """Name the files that keep a grant from covering this action. Return "" if that is not the cause."""
+    if not action.pins or not (grants := list(_in_force(run, action, risks))):
+        return ""
+    granted = set(grants[-1].cover.action.pinned)
+    changed = [pin.path for pin in action.pinned if pin not in granted]
+    if not changed:
+        return "A grant covered this command, but a file that it pinned is gone."
+    return f"A grant covered this command, but these files have changed since: {shorten(', '.join(changed), 300)}."
+
+
+def _in_force(run: Run, action: Action, risks: Sequence[str]) -> Iterator[Grant]:
+    """Yield the grants that cover the action, if its pinned files are left aside."""
     in_scope = Q(scope=Scope.PROJECT) | Q(run_id=run.id)
     active = Grant.objects.filter(in_scope, project_id=run.project_id, revoked_at=None, expires_at__gt=timezone.now())
     for grant in active.select_related("owner").order_by("id"):
@@ -120,8 +137,7 @@ def covering(run: Run, action: Action, risks: Sequence[str] = ()) -> Grant | Non
                 and _reaches_no_further(grant.cover, run)
                 and _has_standing(grant, run)
             ):
-                return grant
-    return None
+                yield grant
 
 
 def ruling_of(grant: Grant) -> Ruling:
@@ -207,12 +223,15 @@ def _covers(cover: Cover, action: Action, risks: Sequence[str]) -> bool:
     if action.unpinned or granted.model_dump(include=CONTEXT) != action.model_dump(include=CONTEXT):
         return False
     if cover.prefix is None:
-        return (granted.command, granted.tty, set(granted.pinned)) == (action.command, action.tty, set(action.pinned))
-    return (
-        prefixes.starts_with(action.script, cover.prefix)
-        and _pins_of_prefix(cover.prefix, granted) == _pins_of_prefix(cover.prefix, action)
-        and set(risks) <= set(cover.risks)  # `git push` doesn't cover `git push --force`
-    )
+        return (granted.command, granted.tty) == (action.command, action.tty)
+    has_no_new_risk = set(risks) <= set(cover.risks)  # `git push` doesn't cover `git push --force`
+    return prefixes.starts_with(action.script, cover.prefix) and has_no_new_risk
+
+
+def _has_same_pins(cover: Cover, action: Action) -> bool:
+    if cover.prefix is None:
+        return set(cover.action.pinned) == set(action.pinned)
+    return _pins_of_prefix(cover.prefix, cover.action) == _pins_of_prefix(cover.prefix, action)
 
 
 def _reaches_no_further(cover: Cover, run: Run) -> bool:

@@ -2,6 +2,7 @@
 
 import { holdAll } from "./holds.js";
 import { listenForKeys } from "./keys.js";
+import { showNote } from "./note.js";
 import { queue, refreshQueue, rows, tickedBoxes, tickedForm, untick } from "./queue.js";
 import { fetchPart, inOrder, keepCurrent } from "./refresh.js";
 import { activate, parse, placeReason, replace } from "./swap.js";
@@ -81,6 +82,13 @@ const refresh = keepCurrent(async () => {
   await refreshPane();
 });
 
+// The next request takes the place of the decided one, which would leave no sign of what was done.
+function confirmationOf(form, decision) {
+  if (decision !== "approve") return "Your denial is recorded.";
+  const reach = form.elements.scope?.selectedOptions[0].text.toLowerCase();
+  return reach ? `Your approval is recorded. You chose: ${reach}.` : "Your approval is recorded.";
+}
+
 function afterDecision(xhr, id) {
   // An approval that reaches less far than someone chose stays in view, to say so.
   if (id === wanted) wantsNext = xhr.status >= 200 && xhr.status < 300 && !xhr.responseText.includes(" data-narrowed>");
@@ -95,10 +103,12 @@ function afterDenyingTicked(xhr, boxes) {
   holdAll(); // `d` now means the request that is shown, so a doubled press must not reach it
 }
 
-document.body.addEventListener("htmx:beforeSend", ({ detail: { elt, xhr } }) => {
+document.body.addEventListener("htmx:beforeSend", ({ detail: { elt, xhr, requestConfig } }) => {
   if (!elt.dataset.decides) return;
   const boxes = tickedBoxes();
+  const confirmation = confirmationOf(elt, requestConfig.parameters.decision);
   xhr.addEventListener("loadend", () => {
+    if (xhr.status >= 200 && xhr.status < 300) showNote(confirmation, "good");
     if (elt === tickedForm) afterDenyingTicked(xhr, boxes);
     else afterDecision(xhr, elt.dataset.decides);
     refresh();

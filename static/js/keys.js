@@ -1,10 +1,13 @@
 // Deciding by keyboard.
 
 import { mayDecide } from "./holds.js";
+import { actWhenQuiet, cancelWaitingKeys, waitingKey } from "./lone_keys.js";
 import { clearNote, showNote } from "./note.js";
 
 const OFF = "sandgate-keys-off";
-const FIELDS = "textarea, select, input:not([type=checkbox])";
+const AFTER_SCOPE = ["s", "a", "y"]; // choosing a scope and approving can be one quick sequence
+// In a decision's own menus the keys keep their meaning. The browser would use a letter to pick a wider grant.
+const FIELDS = "textarea, select:not(.decide select), input:not([type=checkbox])";
 
 // Whether the person is writing words, in a field or not. Only they can end that: a field that vanishes doesn't.
 let isWriting = false;
@@ -14,26 +17,45 @@ function stopWriting() {
   clearNote();
 }
 
+function cautionsOf(request) {
+  const cautions = [...request.querySelectorAll(".risks li")].map((mark) => mark.textContent);
+  if (request.querySelector("[data-rehearsing]")) cautions.push("Its rehearsal has not finished");
+  return cautions;
+}
+
 function actionsOn(desk) {
-  function submit(form, decision, event) {
+  // `findForm` is asked again after the wait. Nothing is done unless it still gives what the key was aimed at.
+  function onFormWhenQuiet(findForm, event, act) {
+    const aimed = findForm();
+    if (!aimed || !mayDecide(aimed, event)) return;
+    const { decides, version } = aimed.dataset;
+    actWhenQuiet(event.key, () => {
+      const form = findForm();
+      if (form?.dataset.decides === decides && form.dataset.version === version) act(form);
+      else showNote("That did nothing, because the page had just changed. Look again, then decide.");
+    });
+  }
+
+  function submit(findForm, decision, event) {
     // htmx sends a button's value only if it was clicked.
-    if (form && mayDecide(form, event)) form.querySelector(`button[value=${decision}]`).click();
+    onFormWhenQuiet(findForm, event, (form) => form.querySelector(`button[value=${decision}]`).click());
   }
 
   function approve(event) {
     const form = desk.form();
-    const risks = [...(form?.closest(".request").querySelectorAll(".risks li") ?? [])].map((mark) => mark.textContent);
-    if (!risks.length) return submit(form, "approve", event);
+    if (!form) return;
+    const cautions = cautionsOf(form.closest(".request"));
+    if (!cautions.length) return submit(desk.form, "approve", event);
     if (!mayDecide(form, event)) return;
     const warning = form.querySelector(".confirm");
-    warning.textContent = `${risks.join(", ")}. Press y to approve it, or n not to.`;
+    warning.textContent = `${cautions.join(", ")}. Press y to approve it, or n not to.`;
     warning.hidden = false;
     warning.scrollIntoView({ block: "nearest" });
   }
 
-  function switchScope(event) {
-    const scope = desk.form()?.elements.scope;
-    if (!scope || !mayDecide(scope.form, event)) return;
+  function switchScope(form) {
+    const { scope } = form.elements;
+    if (!scope) return;
     scope.selectedIndex = (scope.selectedIndex + 1) % scope.length;
     scope.scrollIntoView({ block: "nearest" });
     document.getElementById("announcer").textContent = scope.selectedOptions[0].text;
@@ -52,12 +74,12 @@ function actionsOn(desk) {
       k: () => desk.move(-1),
       x: desk.tick,
       a: approve,
-      d: (event) => submit(desk.ticked() ?? desk.form(), "deny", event),
+      d: (event) => submit(() => desk.ticked() ?? desk.form(), "deny", event),
       r: writeReason,
-      s: switchScope,
+      s: (event) => onFormWhenQuiet(desk.form, event, switchScope),
       "?": () => document.getElementById("keys").showModal(),
     },
-    confirming: { y: (event) => submit(desk.form(), "approve", event), n: () => {} },
+    confirming: { y: (event) => submit(desk.form, "approve", event), n: () => {} },
   };
 }
 
@@ -69,6 +91,7 @@ export function listenForKeys(desk) {
 
   document.addEventListener("pointerdown", (event) => {
     stopWriting();
+    cancelWaitingKeys();
     isWriting = event.target.matches(FIELDS);
   });
   document.addEventListener("focusin", (event) => (isWriting ||= event.target.matches(FIELDS)));
@@ -76,6 +99,11 @@ export function listenForKeys(desk) {
   document.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
     if (event.key === "Escape" || event.key === "Tab") stopWriting();
+    if (waitingKey() && !(waitingKey() === "s" && AFTER_SCOPE.includes(event.key))) {
+      if (event.key === waitingKey()) return event.preventDefault(); // a doubled key decides once
+      cancelWaitingKeys();
+      isWriting ||= event.key.length === 1;
+    }
     if (event.target.matches(FIELDS)) {
       if (event.key === "Escape") event.target.blur();
       return;

@@ -73,7 +73,9 @@ def deny_many(request: PageRequest) -> HttpResponse:
     if len(ids) > MAX_TICKED:
         raise BadRequest(f"Nothing was denied: {len(ids):,} requests are ticked, and the most at once is {MAX_TICKED}.")
     if problems := deny_all(access=request.access, approval_ids=ids, reason=valid(DenialsForm(request.POST))["reason"]):
-        raise Conflict(f"{len(ids) - len(problems)} of {len(ids)} were denied. {' '.join(dict.fromkeys(problems))}")
+        denied = len(ids) - len(problems)
+        outcome = f"{denied} of {len(ids)} were denied." if denied else "Nothing was denied."
+        raise Conflict(" ".join([outcome, *dict.fromkeys(problems)]))
     return done(request, "/approvals/")
 
 

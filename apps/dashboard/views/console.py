@@ -127,7 +127,7 @@ def resume_many(request: PageRequest) -> HttpResponse:
         # A refusal can quote a folder's name or a reason, which don't belong in a cookie.
         messages.warning(request, f"{summary} {len(resumed.refused):,} could not be. Resume one alone to see why.")
     else:
-        messages.success(request, summary)
+        messages.success(request, f"{summary} A resumed run is idle until its owner sends a message.")
     return redirect("console")
 
 

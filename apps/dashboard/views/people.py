@@ -10,7 +10,7 @@ from apps.accounts.access import may_manage_account, removed_from
 from apps.accounts.access import people as all_people
 from apps.accounts.links import issue_link
 from apps.accounts.models import Project, Role, SignInLink, User
-from apps.core.errors import BadRequest, Forbidden, NotFound
+from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.submissions.new_secrets import redirect_with_secret
@@ -128,6 +128,10 @@ def _show_new_link(request: PageRequest, user: User) -> HttpResponse:
 
 def _add_existing(request: PageRequest, project: Project, user: User, roles: list[str]) -> User | None:
     actor = request.access.user
+    if user.memberships.filter(project=project).exists():
+        raise Conflict(
+            f"{user.username} is in {project.slug} already. To change their roles, press Manage in their row."
+        )
     # Removing someone ends their invitation. If they never used it, they need a new one.
     needs_link = not user.has_usable_password() and not user.last_login and not user.memberships.exists()
     members.add_roles(user=user, project=project, roles=roles, actor=actor)
