@@ -276,7 +276,7 @@ def reviewing_changes(walk, cast, **_):
     walk.become(cast.owner)
     walk.open(f"{page}changes/")
     walk.press("Ask for a review of the diff", shows="Release the changes")
-    walk.open(f"{page}snapshots/{handle.snapshots[0]['id']}/")
+    walk.open(f"{page}snapshots/{handle.snapshots[-1]['id']}/")
     walk.press("Restore", {"Path of a file to restore": "b.txt"}, shows="is restored")
 
 
