@@ -12,6 +12,7 @@ from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import Listing
 from apps.core.api import Body, refuse_other_filters
 from apps.core.errors import BadRequest
+from apps.execution.deferred_stops.deferring import DeferredStopOut
 from apps.execution.workspace.messages import ProcessEntry
 from apps.operations import alerts, fleet, halted_runs, processes, stops
 from apps.operations.models import Alert, Cause
@@ -95,7 +96,7 @@ def acknowledge(request: TokenRequest, alert_id: str) -> AlertOut:
     return AlertOut.of(alerts.acknowledge(access=request.auth, alert_id=alert_id))
 
 
-@router.post("/stops", response=StopsOut, exclude_none=True)
+@router.post("/stops", response={200: StopsOut, 202: DeferredStopOut}, exclude_none=True)
 def stop_many(request: TokenRequest, body: StopsRequest) -> StopsOut:
     access, reason = request.auth, body.reason
     if (body.run_ids is not None) + (body.project is not None) + body.everything != 1:

@@ -21,6 +21,7 @@ from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import ConnectionOut, Listing, RunOut, StopRequest
 from apps.core.api import make_api, refuse_other_filters
 from apps.egress.models import Connection
+from apps.execution.deferred_stops.deferring import DeferredStopOut
 from apps.execution.expiry import keep_alive
 from apps.execution.pausing import pause_run
 from apps.execution.stopping import request_stop, resume_run
@@ -61,7 +62,7 @@ def retrieve_run(request: TokenRequest, run_id: str) -> RunOut:
     return RunOut.of(open_run(request.auth, run_id, unless_own=True))
 
 
-@api.post("/runs/{run_id}/stop", response=RunOut)
+@api.post("/runs/{run_id}/stop", response={200: RunOut, 202: DeferredStopOut})
 def stop(request: TokenRequest, run_id: str, body: StopRequest) -> RunOut:
     """The state is `stopping` until the run's host has checked that no process is left."""
     return RunOut.of(request_stop(access=request.auth, run_id=run_id, reason=body.reason))

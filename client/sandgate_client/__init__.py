@@ -1,4 +1,4 @@
 from sandgate_client.control import Sandgate
-from sandgate_client.errors import SandgateError
+from sandgate_client.errors import SandgateError, StopDeferred
 
-__all__ = ["Sandgate", "SandgateError"]
+__all__ = ["Sandgate", "SandgateError", "StopDeferred"]

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, TypeVar
 
 import httpx2
 
-from sandgate_client.errors import checked, unreachable
+from sandgate_client.errors import StopDeferred, checked, unreachable
 from sandgate_client.models import Approval, AuditEntry, Erasure, Preview, Resource, Run, ToolCall, Trace
 from sandgate_client.settings import http_options
 
@@ -42,7 +42,12 @@ class Sandgate:
         return self._get(Run, f"/runs/{run_id}")
 
     def stop(self, run_id: str, reason: str) -> Run:
-        return self._post(Run, f"/runs/{run_id}/stop", reason=reason)
+        """While the server's database can't write, the stop still works, and this raises StopDeferred."""
+        response = self.request("POST", f"/runs/{run_id}/stop", json={"reason": reason})
+        if response.status_code == httpx2.codes.ACCEPTED:
+            answer = response.json()
+            raise StopDeferred(answer["message"], is_confirmed=answer["is_confirmed"])
+        return Run.model_validate_json(response.content)
 
     def pause(self, run_id: str) -> Run:
         return self._post(Run, f"/runs/{run_id}/pause")

@@ -13,6 +13,14 @@ class SandgateError(Exception):
         return self.status is None or self.status >= 500
 
 
+class StopDeferred(SandgateError):
+    """The stop is in force, but the server can't record it yet, so there is no stopped run to return."""
+
+    def __init__(self, message: str, *, is_confirmed: bool) -> None:
+        super().__init__(message, status=202)
+        self.is_confirmed = is_confirmed
+
+
 def checked(response: httpx2.Response) -> httpx2.Response:
     if response.is_success:
         return response

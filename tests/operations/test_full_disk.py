@@ -13,6 +13,7 @@ import psycopg
 import pytest
 from playwright.sync_api import expect
 
+from sandgate_client import Sandgate, StopDeferred
 from tests.support.browser import use_link
 from tests.support.clients import Caller, RunHandle
 from tests.support.installation import Installation, eventually, processes_with
@@ -251,7 +252,9 @@ def assert_stopped(sandgate, handle, actor, reason):
 def test_each_stop_ends_processes_while_postgres_cannot_write_and_is_recorded_later(sandgate, visit):
     by_page, single, selected, spared = (start_sleeper(sandgate, number) for number in range(90961, 90965))
     resting = sandgate.member.finish("setsid sleep 90965 &")
-    unused_token = Caller(sandgate.url, sandgate.cli("add_token", "admin"))  # its first use would be written
+    by_client = start_sleeper(sandgate, 90960)
+    token = sandgate.cli("add_token", "admin")
+    unused_token = Caller(sandgate.url, token)  # its first use would be written
     page = signed_in(sandgate, visit, "admin")
     with read_only(sandgate):
         assert sandgate.member.post(f"/runs/{spared.id}/stop", reason="No operator").status_code == 403
@@ -259,6 +262,11 @@ def test_each_stop_ends_processes_while_postgres_cannot_write_and_is_recorded_la
         assert reply.status_code == 202
         assert processes_with("sleep 90962") == []
         assert reply.json()["run_ids"] == [single.id]
+
+        with Sandgate(sandgate.url, token) as client, pytest.raises(StopDeferred, match="will be recorded") as deferred:
+            client.stop(by_client.id, "By the client")
+        assert deferred.value.is_confirmed
+        assert processes_with("sleep 90960") == []
 
         assert sandgate.admin.post("/stops", run_ids=[selected.id], reason="Some").status_code == 202
         assert processes_with("sleep 90963") == []
@@ -286,6 +294,7 @@ def test_each_stop_ends_processes_while_postgres_cannot_write_and_is_recorded_la
         assert processes_with("sleep 90964") + processes_with("sleep 90965") == []
 
     assert_stopped(sandgate, single, "admin", "One")
+    assert_stopped(sandgate, by_client, "admin", "By the client")
     assert_stopped(sandgate, selected, "admin", "Some")
     assert_stopped(sandgate, by_page, "admin", "From its page")
     assert_stopped(sandgate, spared, "admin", "The project")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import redis
+from pydantic import BaseModel, Field
 
 from apps.audit.log import Actor
 from apps.core.errors import SandgateError, Unavailable
@@ -17,6 +18,15 @@ from apps.execution.deferred_stops.store import DeferredStop, Report
 logger = logging.getLogger(__name__)
 CONFIRM_SECONDS = 20
 POLL_SECONDS = 0.1
+
+
+class DeferredStopOut(BaseModel):
+    """Postgres can't write, so the stop went straight to the workers, and is recorded later."""
+
+    is_deferred: bool
+    is_confirmed: bool = Field(description="Each worker that Redis reaches looked again, and found no process left.")
+    run_ids: list[str] = Field(description="Those whose processes were ended.")
+    message: str
 
 
 class StopDeferred(SandgateError):
@@ -38,12 +48,10 @@ class StopDeferred(SandgateError):
         super().__init__(f"{delay} {outcome}")
 
     def envelope(self) -> dict[str, Any]:
-        return {
-            "is_deferred": True,
-            "is_confirmed": self.is_confirmed,
-            "run_ids": self.run_ids,
-            "message": self.message,
-        }
+        answer = DeferredStopOut(
+            is_deferred=True, is_confirmed=self.is_confirmed, run_ids=self.run_ids, message=self.message
+        )
+        return answer.model_dump()
 
 
 @contextlib.contextmanager
