@@ -45,7 +45,7 @@ def test_a_held_request_is_approved_in_the_browser_and_only_the_host_sees_the_se
     for tab, shows in (
         ("Network", f"Approved by {cast.reviewer.name}"),
         ("Files", "everything"),
-        ("Changes", "1 file changed"),
+        ("Changes", "1 file added"),
     ):
         owner.get_by_role("link", name=tab, exact=True).click()
         expect(owner.locator("main")).to_contain_text(shows)
