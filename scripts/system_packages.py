@@ -58,7 +58,7 @@ GIT = Need(_in_usr("git"), "git")
 PIP = Need(_has_pip, "python3-pip", other_names={"pacman": "python-pip"})
 CURL = Need(_in_usr("curl"), "curl")
 NPM = Need(_in_usr("npm"), "npm")
-CHROMIUM = Need(programs.chromium, "chromium")
+CHROMIUM = Need(programs.chromium, "chromium", other_names={"apt-get": "chromium-headless-shell"})
 
 
 def install_missing(*, for_tests: bool, python: Path) -> None:
@@ -76,7 +76,7 @@ def install_missing(*, for_tests: bool, python: Path) -> None:
             "manager, or put micromamba on PATH, and run this again."
         )
     if for_tests and _unmet([CHROMIUM]):
-        install_from_system([CHROMIUM.package])
+        install_from_system([CHROMIUM.other_names.get(manager, CHROMIUM.package)])
         if _unmet([CHROMIUM]):  # conda-forge has none
             print("Installing Playwright's build of Chromium", flush=True)
             subprocess.run([python, "-m", "playwright", "install", "chromium"], check=True)

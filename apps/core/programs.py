@@ -28,7 +28,8 @@ def redis() -> str | None:
 
 
 def chromium() -> str | None:
-    return find("chromium", "chromium-browser", "google-chrome")
+    """The build without a window comes first, since it needs about half the processor time."""
+    return find("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 
 def bubblewrap() -> str | None:
