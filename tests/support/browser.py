@@ -1,6 +1,6 @@
 import contextlib
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from apps.core import programs
 
@@ -43,6 +43,10 @@ class Windows:
 
     def close(self):
         for context in self._contexts:
+            for page in context.pages:
+                # Chromium can hang on closing a page that is reloading, as a run's page does once the run is deleted.
+                with contextlib.suppress(Error):
+                    page.goto("about:blank")
             context.close()
 
 

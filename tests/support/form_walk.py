@@ -70,6 +70,8 @@ class FormWalk:
         for label, value in (typed or {}).items():
             self._fill(label, value, within)
         sender = self._find(name, within)
+        # A click that has to wait for a held button scrolls it to one of the window's edges, which no person would.
+        expect(sender).to_be_enabled()
         found = sender.evaluate(DESCRIBE)
         self._look()
 
