@@ -1,5 +1,7 @@
 """Where a second factor is required, only a token that was made behind it decides."""
 
+import pytest
+
 from tests.accounts.test_people import PASSWORD, shown_secret
 from tests.releases.pages import Pages
 from tests.support.clients import Caller
@@ -18,6 +20,7 @@ def token_from(pages, cast, person):
     return Caller(cast.url, shown_secret(pages.http.post("/tokens/", data=form, headers=headers)))
 
 
+@pytest.mark.slow
 def test_only_a_token_that_was_made_behind_the_present_second_factor_decides(cast, server):
     cast.set_policy(require_second_factor=True)
     reviewer, handle = cast.reviewer, cast.owner.start("!true")

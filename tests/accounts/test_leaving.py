@@ -58,6 +58,7 @@ def test_removing_the_only_other_person_lets_the_admin_decide_alone_and_leaves_a
         assert "Approved by the run&#x27;s own owner in 90 days: 1." in pages.http.get("/projects/default/owners/").text
 
 
+@pytest.mark.slow
 def test_someone_in_no_project_cannot_sign_in_and_can_be_seen_and_deactivated(cast, visit):
     person = cast.teammate
     set_password(user=person.user, password=PASSWORD, actor=SYSTEM)

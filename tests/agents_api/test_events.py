@@ -72,6 +72,7 @@ def test_a_stream_resumes_from_any_event_without_a_gap_or_a_repeat(cast):
         assert read_until_idle(cast.owner, handle.id, frame["event_id"]) == whole[index + 1 :]
 
 
+@pytest.mark.slow
 def test_a_held_session_stays_in_progress_says_why_and_repeats_that(cast):
     stream = cast.owner.sessions.create(agent={"model": "playbook"}, environment=HOSTED, input="!echo ok", stream=True)
     stream.with_result_collection()

@@ -3,12 +3,15 @@
 import contextlib
 import secrets
 
+import pytest
 from django.db import connection
 
 from apps.approvals.models import Approval
 from tests.approvals.test_auto_review import verdict
 from tests.support.installation import eventually
 from tests.support.model_server import run, say
+
+pytestmark = pytest.mark.slow
 
 
 @contextlib.contextmanager

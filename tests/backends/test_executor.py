@@ -21,6 +21,7 @@ from tests.support.executor import Executor
 from tests.support.installation import eventually, processes_with, scratch_folder
 from tests.support.model_server import escalate, patch, run, say, type_in
 
+pytestmark = pytest.mark.slow
 KEYCHAIN = """
 import json, pathlib, keyring.backend
 FILE = pathlib.Path(__file__).with_name("kept.json")

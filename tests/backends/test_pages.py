@@ -1,9 +1,11 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.clients import RunHandle
 from tests.support.executor import Executor
 
 
+@pytest.mark.slow
 def test_an_admin_waives_a_control_and_a_member_compares_environments(cast, visit):
     cast.set_policy(rules='prefix_rule(pattern=["shred"], decision="forbidden")')
     cast.use("bubblewrap", hourly_dollars=36000)

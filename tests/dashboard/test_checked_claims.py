@@ -4,6 +4,7 @@ import fcntl
 import html
 from datetime import timedelta
 
+import pytest
 from django.db import transaction
 from django.utils import timezone
 
@@ -22,6 +23,7 @@ from tests.deployment.test_backups import backup_into
 from tests.notifications.test_outbox import Hook, add, serving
 from tests.support.installation import eventually, scratch_folder
 
+pytestmark = pytest.mark.slow
 PICTURE = b"\x89PNG\r\n\x1a\n" + bytes(100)
 
 

@@ -6,6 +6,8 @@ from apps.llm.endpoints import project_endpoint
 from tests.support.clients import RunHandle
 from tests.support.model_server import say
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_empty_page_offers_a_tour_whose_owner_decides_but_cannot_change_it(cast, visit):
     page = visit(cast.owner, "/runs/")

@@ -21,6 +21,7 @@ from tests.support.cast import CSRF_SECRET
 from tests.support.clients import RunHandle
 from tests.support.installation import eventually
 
+pytestmark = pytest.mark.slow
 PASSWORD = "correct horse battery"
 
 

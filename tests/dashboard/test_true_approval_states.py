@@ -11,6 +11,8 @@ from tests.support.desk import approve_button, asking, delete, expire
 from tests.support.installation import eventually
 from tests.support.model_server import escalate, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def without_rehearsals(cast):
@@ -58,7 +60,6 @@ def test_an_approval_from_a_page_must_name_the_risks_and_the_rehearsal_that_are_
     assert handle.wait().exit_codes == [0]
 
 
-@pytest.mark.slow
 def test_decided_shows_the_exit_code_of_a_command_that_fails_in_the_middle_of_a_turn(cast, server, model, visit):
     failing = escalate("until [ -e go ]; do sleep 0.1; done; exit 3", yield_time_ms=30_000)
     handle = cast.owner.start(model=model.script(failing, *[run("sleep 600", yield_time_ms=30_000)] * 3))

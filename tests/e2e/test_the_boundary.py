@@ -1,8 +1,10 @@
 import base64
 import secrets
 
+import pytest
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
 EVERYWHERE = "{ env; cat /proc/[0-9]*/environ; grep -rI '' /etc /run /opt /home /workspace; } > /tmp/all"
 
 

@@ -10,6 +10,7 @@ def verdicts(handle):
     return [(each["host"], each["verdict"], each["cause"]) for each in handle.connections]
 
 
+@pytest.mark.slow
 def test_curl_pip_npm_git_and_fetch_reach_an_allowed_host_with_verification_on(cast, upstream):
     hosts = ("api.test", "pypi.test", "npm.test", "git.test")
     cast.set_policy(network=upstream.network(*hosts))

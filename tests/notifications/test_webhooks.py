@@ -50,6 +50,7 @@ def test_signed_events_tell_of_runs_and_approvals_without_their_content(cast, up
         webhooks.verify_signature(trial.body, dict(trial.headers), secret=former.signing_secret)
 
 
+@pytest.mark.slow
 def test_a_private_address_is_refused_and_a_failed_delivery_is_tried_again(cast, upstream):
     webhooks = cast.admin.sdk.webhooks
     endpoint = webhooks.create(name="Bot", url=f"http://localhost:{upstream.plain_port}/late", event_types=TYPES[:1])

@@ -17,6 +17,7 @@ from tests.support.installation import Installation, eventually, logged_errors, 
 from tests.support.leftovers import half_started_bubblewrap, sandbox_processes
 from tests.support.model_server import say
 
+pytestmark = pytest.mark.slow
 MCP_SERVER = """
 import json, sys
 for line in sys.stdin:
@@ -247,7 +248,6 @@ def test_a_half_started_bubblewrap_is_ended_by_its_runs_stop_and_by_the_worker_u
     assert processes_named("sleep 90971", bystander)
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_stop_everything_agrees_with_the_machine_after_pauses_kills_restarts_and_mcp_servers(model):
     with Installation(environment={"SANDGATE_MODEL_BASE_URL": model.url}) as sandgate:

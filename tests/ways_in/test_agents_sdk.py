@@ -46,6 +46,7 @@ def only_run(cast):
     return RunHandle(cast.owner, cast.owner.get("/runs")["data"][-1]["id"])
 
 
+@pytest.mark.slow
 def test_the_pages_example_is_approved_from_the_dashboard_pauses_and_resumes_in_a_new_process(
     cast, model, server, visit
 ):

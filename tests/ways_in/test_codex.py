@@ -15,6 +15,7 @@ from tests.support.examples import Program, example
 from tests.support.installation import eventually, processes_with
 from tests.support.model_server import Stall, call, escalate, freeform, run, say, type_in
 
+pytestmark = pytest.mark.slow
 CODEX = {"harness": "codex"}
 # Codex gives these their own tools: a free-form patch, and code mode.
 PATCHING_MODEL, CODE_MODE_MODEL = "gpt-5.5", "gpt-6-sol"
