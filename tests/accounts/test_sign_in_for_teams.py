@@ -13,6 +13,7 @@ from apps.accounts.members import create_user, set_active, set_roles
 from apps.audit.log import SYSTEM
 from tests.support.accessibility import serious_faults
 from tests.support.browser import use_link
+from tests.support.desk import settled_button
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +72,7 @@ def test_a_project_can_require_a_second_factor_which_no_way_in_skips(cast, serve
     recovery_code = page.locator("#codes").text_content().split()[0]
     assert serious_faults(page) == [] and reviewer.web.get("/runs/").status_code == 302  # the earlier sign-in ended
     page.goto(approval["url"])
-    page.get_by_role("button", name="Approve").click()
+    settled_button(page).click()
     expect(page.locator("#request .verdict")).to_contain_text(f"by {reviewer.name}")
 
     for code in (totp.generate(time.time() + 30).decode(), recovery_code):

@@ -1,5 +1,6 @@
 from playwright.sync_api import expect
 
+from tests.support.desk import settled_button
 from tests.support.model_server import escalate
 
 PHONE = {"width": 390, "height": 800}
@@ -30,6 +31,7 @@ def test_a_request_is_approved_by_keyboard_on_its_own_page_and_others_see_that(c
     expect(page.locator(".transcript")).to_contain_text("before1")
     expect(owners.get_by_text("needs the role reviewer")).to_be_visible()
     expect(owners.get_by_role("button", name="Approve")).to_have_count(0)
+    settled_button(page)
     page.get_by_label("Reason").focus()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")

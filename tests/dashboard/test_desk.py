@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.desk import settled_button
 from tests.support.installation import eventually
 from tests.support.model_server import escalate
 
@@ -48,11 +49,11 @@ def test_a_stale_script_comes_back_with_the_difference(cast, server, visit):
     expect(page.locator(".pins .source")).to_have_text("echo safe")
     expect(page.get_by_text("What other programs load by themselves")).to_be_visible()
     (server.workspace(handle.id) / "deploy.sh").write_text("echo swapped\n")
-    page.get_by_role("button", name="Approve").click()
+    settled_button(page).click()
     expect(page.get_by_text("which went stale")).to_be_visible()
     expect(page.locator(".callout .diff-added")).to_contain_text("echo swapped")
     assert handle.exit_codes == [None]
-    page.get_by_role("button", name="Approve").click()
+    settled_button(page).click()
     assert handle.wait().outputs == ["swapped\n"]
 
 
@@ -63,11 +64,11 @@ def test_two_people_approve_and_make_a_grant_that_can_be_revoked(cast, visit):
     for page in (first, second):
         page.get_by_label("How far an approval reaches").select_option("run")
         page.get_by_label("What it covers").select_option("git init")
-    first.get_by_role("button", name="Approve").click()
+    settled_button(first).click()
     expect(first.get_by_text("You have approved this")).to_be_visible()
     expect(second.get_by_text("1 of 2 approvals")).to_be_visible()
     assert handle.state == "waiting"
-    second.get_by_role("button", name="Approve").click()
+    settled_button(second).click()
     assert handle.wait().exit_codes == [0, 0] and len(handle.approvals) == 1
 
     first.get_by_role("link", name="Grants").click()
@@ -83,8 +84,8 @@ def test_of_two_racing_reviewers_the_later_is_told_who_decided(cast, visit):
     winner, watcher, loser = (visit(person, "/approvals/") for person in (cast.reviewer, cast.admin, cast.admin))
     held = []
     loser.route("**/decision/", lambda route: held.append(route))
-    loser.get_by_role("button", name="Deny").click()
-    winner.get_by_role("button", name="Approve").click()
+    settled_button(loser, "Deny").click()
+    settled_button(winner).click()
     expect(watcher.locator("#request .verdict")).to_contain_text(f"by {cast.reviewer.name}")
     expect(winner.locator(".subject")).to_have_text("echo next")
     held[0].continue_()
@@ -98,7 +99,7 @@ def test_a_refused_decision_and_a_missing_choice_of_grant_are_explained(cast, vi
     page = visit(cast.reviewer, "/approvals/")
     expect(page.locator(".decide")).to_contain_text("so it is never granted")
     assert "\u202e" not in page.locator("#queue").inner_text() + page.locator("#request").inner_text()
-    page.get_by_role("button", name="Ask the agent").click()
+    settled_button(page, "Ask the agent").click()
     expect(page.locator("#toasts")).to_contain_text("Write the question as the reason")
 
 

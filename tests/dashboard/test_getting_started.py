@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from apps.llm.endpoints import project_endpoint
 from tests.support.clients import RunHandle
+from tests.support.desk import settled_button
 from tests.support.model_server import say
 
 pytestmark = pytest.mark.slow
@@ -19,7 +20,7 @@ def test_the_empty_page_offers_a_tour_whose_owner_decides_but_cannot_change_it(c
     with pytest.raises(openai.ConflictError, match="fixed script"):
         cast.owner.sessions.update(tour.id, agent={"model": "another"})
 
-    page.get_by_role("button", name="Approve").click()
+    settled_button(page).click()
     expect(page.get_by_role("link", name="history.txt")).to_be_visible()
     assert tour.wait().exit_codes == [1, 0, 128, 0, 0]
     assert [entry["exception"] for entry in cast.audit(tour) if entry["exception"]] == ["self_approval.tour"]

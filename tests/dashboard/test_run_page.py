@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.desk import settled_button
 from tests.support.installation import processes_with
 from tests.support.model_server import escalate, patch, run, say, think
 
@@ -53,7 +54,7 @@ def test_a_page_whose_socket_drops_ends_up_equal_to_a_fresh_load(cast, server, v
     expect(page.locator(".output")).to_have_text("1\n2\n3\n")
 
     page.evaluate("window.isCut = false")
-    page.get_by_role("button", name="Approve").click()
+    settled_button(page).click()
     expect(page.get_by_text("Turn completed")).to_be_visible()
     expect(page.get_by_text("Disconnected")).to_be_hidden()
     expect(page.locator(".output")).to_have_text(["1\n2\n3\n4\n5\n6\n", "missed\n", "approved\n"])

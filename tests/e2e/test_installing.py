@@ -16,6 +16,7 @@ from playwright.sync_api import expect
 from apps.core import programs
 from tests.support.browser import use_link
 from tests.support.clients import Caller, RunHandle
+from tests.support.desk import settled_button
 from tests.support.installation import Installation, processes_with, scratch_folder
 
 pytestmark = pytest.mark.slow
@@ -103,7 +104,7 @@ def take_the_tour(sandgate, visit):
     use_link(page)
     assert page.evaluate("getComputedStyle(document.querySelector('.topbar')).display") == "flex"
     page.get_by_role("button", name="Start the tour").click()
-    page.get_by_role("button", name="Approve").click()
+    settled_button(page).click()
     with page.expect_download() as download:
         page.get_by_role("link", name="history.txt").click()
     assert "Fix the greeting" in download.value.path().read_text()
@@ -137,7 +138,7 @@ def test_the_only_person_takes_the_tour_runs_the_readmes_example_and_may_approve
     ) as program:
         try:
             page.get_by_role("link", name="Approvals").click()
-            page.get_by_role("button", name="Approve").click()
+            settled_button(page).click()
             printed = program.communicate(timeout=60)[0]
         finally:
             program.kill()

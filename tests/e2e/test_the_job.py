@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import use_link
 from tests.support.clients import inline
+from tests.support.desk import settled_button
 from tests.support.installation import Installation
 from tests.support.model_server import escalate, patch, run, say, think
 
@@ -82,7 +83,7 @@ def test_an_agent_fixes_a_real_package_and_a_reviewer_approves_its_commit(model,
         assert "Encode tabs" not in (workspace / ".git/logs/HEAD").read_text()
         assert not running.done()
 
-        page.get_by_role("button", name="Approve").click()
+        settled_button(page).click()
         result, streamed, artifact = running.result(60)
 
         expect(page.locator("#transcript")).to_contain_text("Fixed and committed.")

@@ -43,6 +43,15 @@ def wait_until_ready(page, command):
     expect(approve_button(page)).to_be_enabled()
 
 
+def settled_button(page, name="Approve"):
+    """Wait until the button can decide. The end of a rehearsal holds it, and a click in that moment does nothing."""
+    button = page.get_by_role("button", name=name, exact=True)
+    expect(button).to_be_visible()
+    expect(page.locator("[data-rehearsing]")).to_have_count(0)
+    expect(button).to_be_enabled()
+    return button
+
+
 def centre_of(locator):
     locator.scroll_into_view_if_needed()
     box = locator.bounding_box()

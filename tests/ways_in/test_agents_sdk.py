@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.clients import RunHandle
+from tests.support.desk import settled_button
 from tests.support.examples import CHECKOUT, Program, example
 from tests.support.installation import eventually, processes_with, scratch_folder
 from tests.support.model_server import call, escalate, freeform, run, say
@@ -66,7 +67,7 @@ def test_the_pages_example_is_approved_from_the_dashboard_pauses_and_resumes_in_
     page = visit(cast.reviewer, f"/approvals/{first.asks(cast.reviewer)['id']}/")
     for words in ("To tag it.", "Release version 1.1, and announce it."):
         expect(page.get_by_text(words).last).to_be_visible()
-    page.get_by_role("button", name="Approve", exact=True).click()
+    settled_button(page).click()
     assert first.finish() == "Paused. Run this again to go on.\n"
     assert "exited with code 126" in script.results[1] and "Leave those." in script.results[1]
 

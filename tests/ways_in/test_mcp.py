@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from apps.audit.log import SYSTEM
 from apps.environments.folders import add_root
 from tests.support.clients import RunHandle
+from tests.support.desk import settled_button
 from tests.support.examples import NODE_MODULES, Program, example
 from tests.support.installation import eventually, processes_with, scratch_folder
 from tests.support.model_server import call, run, say
@@ -53,7 +54,7 @@ def test_the_pages_example_reads_freely_and_sends_once_a_reviewer_has_seen_the_a
         "to Who gets it a@example.com body Paid."
     )
     expect(page.get_by_text("It can't be undone,")).to_be_visible()
-    page.get_by_role("button", name="Approve", exact=True).click()
+    settled_button(page).click()
     assert program.finish().endswith("Answered.\n") and mail.sent == [("a@example.com", "Paid.")]
     assert [tool["name"] for tool in script.requests[0]["tools"]] == ["mcp__mail__search", "mcp__mail__send"]
     assert script.results == ["1 mail about invoice", "Sent."]
