@@ -35,6 +35,20 @@ def test_filters(cast):
     assert "Enter a valid date" in cast.operator.web.get("/runs/?since=soon").text
 
 
+def test_a_refresh_while_a_filter_is_on_its_way_does_not_undo_it(cast, visit):
+    cast.owner.finish("# unrelated")
+    cast.owner.finish("# wanted")
+    page, held = visit(cast.operator, "/runs/"), []
+    page.route(re.compile("q=wanted"), lambda route: held.append(route), times=1)
+    with page.expect_request(re.compile("q=wanted")):
+        page.get_by_label("Title or id").fill("wanted")
+    page.locator("body").dispatch_event("sandgate:changed")
+    expect(page.locator("#run-list.htmx-request")).to_have_count(0)
+    held[0].continue_()
+    expect(page).to_have_url(re.compile("q=wanted"))
+    expect(page.locator("tbody a")).to_have_text(["# wanted"])
+
+
 def test_the_list_is_live_keeps_its_filter_in_the_url_and_jumps_to_a_pasted_id(cast, visit):
     cast.owner.finish("# unrelated")
     page = visit(cast.operator, "/runs/")
