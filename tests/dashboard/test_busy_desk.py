@@ -136,7 +136,7 @@ def play_round(chance, world, reviewer, rival, action, event):
             rival.page.locator(f'#queue [data-request="{reviewer.request_id}"] a').click()
             expect(rival.page.locator("#pane")).to_have_attribute("data-request", reviewer.request_id)
             rival.aim("approve", request_ids=[reviewer.request_id])
-            desk.approve_button(rival.page).click()
+            desk.settled_button(rival.page).click()
             eventually(lambda: reviewer.request_id not in world.waiting())
         else:
             getattr(world, event)(reviewer.request_id)

@@ -14,6 +14,7 @@ from tests.support.desk import (
     decisions_sent,
     delete,
     expire,
+    settled_button,
     stop,
     wait_until_ready,
 )
@@ -107,7 +108,7 @@ def test_a_reason_stays_with_its_request_in_the_inbox_and_on_the_runs_page(cast,
 
     run_page.get_by_label("Reason").fill("Not yet")
     run_page.keyboard.press("Home")
-    inbox.get_by_role("button", name="Deny", exact=True).click()
+    settled_button(inbox, "Deny").click()
     expect(run_page.get_by_text("Turn completed")).to_be_visible()
     run_page.keyboard.type("No. ")
     expect(run_page.get_by_label("was not sent")).to_have_value("No. Not yet")
@@ -170,7 +171,7 @@ def test_a_click_on_a_button_that_has_just_moved_decides_nothing(cast, model, vi
     eventually(lambda: page.evaluate("window.hasClicked"))
     expect(page.locator("#transcript")).to_contain_text("exit 0")
     assert sent == []
-    approve_button(page).click()
+    settled_button(page).click()
     assert handle.wait().exit_codes == [0, 0]
 
 
@@ -193,7 +194,7 @@ def test_deciding_after_the_sign_in_lapsed_says_so_and_keeps_the_reason(cast, vi
     page.get_by_label("Reason").fill("Use a branch")
     Session.objects.filter(session_key__in=cast.reviewer.cookies.values()).delete()
     expect(page.locator("#connection")).to_contain_text("Sign in")
-    page.get_by_role("button", name="Deny", exact=True).click()
+    settled_button(page, "Deny").click()
     expect(page.locator("#toasts")).to_contain_text(re.compile("sign", re.IGNORECASE))
     expect(page.get_by_label("Reason")).to_have_value("Use a branch")
     assert handle.pending()["decisions"] == []
@@ -203,5 +204,5 @@ def test_deciding_after_the_sign_in_lapsed_says_so_and_keeps_the_reason(cast, vi
         [{"name": name, "value": value, "url": cast.url} for name, value in cast.reviewer.cookies.items()]
     )
     expect(page.locator("#connection")).to_be_hidden()
-    page.get_by_role("button", name="Deny", exact=True).click()
+    settled_button(page, "Deny").click()
     assert handle.wait().approvals[0]["decisions"][0]["reason"] == "Use a branch"

@@ -317,13 +317,14 @@ def test_stop_everything_outlasts_a_restart_while_postgres_cannot_write(sandgate
 
 
 def has_crashed(sandgate, disk):
-    """Postgres gives up once it can't make the next file of its write-ahead log."""
+    """Postgres crashes once it can't make the next file of its write-ahead log.
+
+    Its recovery can free room, and succeed. It stays down only once it has exited, with no room for its lock file.
+    """
     disk.fill()
-    try:
+    with contextlib.suppress(psycopg.OperationalError):
         sandgate.sql("SELECT pg_logical_emit_message(true, 'test', repeat('x', 20000000))")
-    except psycopg.OperationalError:
-        return eventually(disk.fill)
-    return False
+    return disk.fill() and not (sandgate.data / "postgres/postmaster.pid").exists() and disk.fill()
 
 
 def test_a_disk_that_another_program_fills_is_named_and_all_recovers(sandgate, disk, visit):

@@ -43,17 +43,24 @@ def wait_until_ready(page, command):
     expect(approve_button(page)).to_be_enabled()
 
 
+def scroll_to(locator):
+    """The page hears of a scroll only with its next frame. Until then, it takes a button to have moved by itself."""
+    locator.evaluate("element => element.scrollIntoViewIfNeeded()")
+    locator.page.evaluate("new Promise(requestAnimationFrame)")
+
+
 def settled_button(page, name="Approve"):
     """Wait until the button can decide. The end of a rehearsal holds it, and a click in that moment does nothing."""
     button = page.get_by_role("button", name=name, exact=True)
     expect(button).to_be_visible()
     expect(page.locator("[data-rehearsing]")).to_have_count(0)
+    scroll_to(button)
     expect(button).to_be_enabled()
     return button
 
 
 def centre_of(locator):
-    locator.scroll_into_view_if_needed()
+    scroll_to(locator)
     box = locator.bounding_box()
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 

@@ -10,6 +10,7 @@ from django.urls import resolve
 from playwright.sync_api import expect
 
 from apps.core.ids import ID_BODY
+from tests.support.desk import scroll_to
 
 # A form without a button is sent from its field.
 SENDERS = "button, form:not(:has(button)) input[type=search]"
@@ -70,6 +71,7 @@ class FormWalk:
         for label, value in (typed or {}).items():
             self._fill(label, value, within)
         sender = self._find(name, within)
+        scroll_to(sender)
         # A click that has to wait for a held button scrolls it to one of the window's edges, which no person would.
         expect(sender).to_be_enabled()
         found = sender.evaluate(DESCRIBE)
