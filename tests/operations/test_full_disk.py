@@ -319,12 +319,16 @@ def test_stop_everything_outlasts_a_restart_while_postgres_cannot_write(sandgate
 def has_crashed(sandgate, disk):
     """Postgres crashes once it can't make the next file of its write-ahead log.
 
-    Its recovery can free room, and succeed. It stays down only once it has exited, with no room for its lock file.
+    Its recovery frees room, so it may come back. It stays down once it has exited, or has recovered and has no room
+    for the file that a first connection writes.
     """
     disk.fill()
-    with contextlib.suppress(psycopg.OperationalError):
+    try:
         sandgate.sql("SELECT pg_logical_emit_message(true, 'test', repeat('x', 20000000))")
-    return disk.fill() and not (sandgate.data / "postgres/postmaster.pid").exists() and disk.fill()
+    except psycopg.OperationalError as error:
+        has_exited = not (sandgate.data / "postgres/postmaster.pid").exists()
+        return (has_exited or "could not write init file" in str(error)) and disk.fill()
+    return False
 
 
 def test_a_disk_that_another_program_fills_is_named_and_all_recovers(sandgate, disk, visit):
