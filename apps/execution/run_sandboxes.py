@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -109,7 +109,19 @@ class RunSandboxes:
     def list_processes(self) -> list[tuple[Sandbox, LiveProcess]]:
         return [(sandbox, process) for sandbox in self.live for process in sandbox.processes()]
 
-    def start(self, run: Run, call: ToolCall, terms: Terms) -> Process:
+    def process_of(self, call: ToolCall) -> Process | None:
+        """Waits for a start that is under way, so that a command which is about to run isn't taken for lost."""
+        with self._lock:
+            return self.processes.get(call.item.position)
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """Check the lease and start the command in this block. Then a later task either finds it or prevents it."""
+        with self._lock:
+            yield
+
+    def start(self, run: Run, call: ToolCall, terms: Terms, require_wanted: Callable[[], None]) -> Process:
+        """`require_wanted` is called once the sandbox is ready, and raises if the command must no longer start."""
         action = call.action
         assert action is not None
         command = command_for(run, call, action, terms)
@@ -123,6 +135,12 @@ class RunSandboxes:
             sandbox = self._sibling(run) if action.escalated else self._main_for(run, action, terms)
             self.limits_by, self.isolation = sandbox.limits_by, sandbox.isolation
             self.require_open()  # a machine can take long to start
+            try:
+                require_wanted()
+            except Exception:
+                if action.escalated:
+                    sandbox.close()  # it would wait for ever for its one command
+                raise
             process.start_in(sandbox)
             self._frozen_around = process if self._frozen_for else None
             self._forget_old_sessions()

@@ -9,13 +9,13 @@ from django.conf import settings
 
 from apps.approvals import gate
 from apps.core.text import decode
-from apps.execution.lease import Lease
+from apps.execution.lease import Lease, LeaseLost
 from apps.execution.process import Process
 from apps.execution.real_repositories import terms_for_launch
 from apps.execution.recording import record_progress
 from apps.execution.run_sandboxes import RunSandboxes
 from apps.execution.terms import Terms
-from apps.policy.actions import ActionKind
+from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import CTRL_C
 from apps.runs import calls
 from apps.runs.content import Part
@@ -78,24 +78,38 @@ def launch(lease: Lease, call: ToolCall, terms: Terms, patience: Patience) -> Fl
         terms = terms_for_launch(lease, action, terms)
     except UnprotectablePath as error:
         return Flight(call, patience, time.monotonic(), refusal=f"Not run: {error}")
-    lease.check()  # that search can take seconds
-    if action.kind is ActionKind.STDIN:
-        lease.sandboxes.narrow_to(terms)
-        process = lease.sandboxes.processes.get(action.session_id or 0)
-        if process is None or (action.chars and process.has_ended):
-            return Flight(call, patience, time.monotonic(), refusal="Nothing was typed: the command has ended.")
-        if action.chars not in ("", CTRL_C) and process.typed != (action.typed_before or ""):
-            return Flight(
-                call, patience, time.monotonic(), refusal="Nothing was typed: it was judged as part of another line."
-            )
-        if action.chars:
-            process.type(action.chars)
-    else:
+    with lease.sandboxes.starting():
+        lease.check()  # that search can take seconds
+        if action.kind is ActionKind.STDIN:
+            return _type(lease, call, action, terms, patience)
         try:
-            process = lease.sandboxes.start(lease.run, call, terms)
+            process = lease.sandboxes.start(lease.run, call, terms, lambda: _require_wanted(lease, call))
         except UnprotectablePath as error:
             return Flight(call, patience, time.monotonic(), refusal=f"Not run: {error}")
     return Flight(call, patience, time.monotonic(), process)
+
+
+def _type(lease: Lease, call: ToolCall, action: Action, terms: Terms, patience: Patience) -> Flight:
+    lease.sandboxes.narrow_to(terms)
+    process = lease.sandboxes.processes.get(action.session_id or 0)
+    if process is None or (action.chars and process.has_ended):
+        return Flight(call, patience, time.monotonic(), refusal="Nothing was typed: the command has ended.")
+    if action.chars not in ("", CTRL_C) and process.typed != (action.typed_before or ""):
+        return Flight(
+            call, patience, time.monotonic(), refusal="Nothing was typed: it was judged as part of another line."
+        )
+    if action.chars:
+        process.type(action.chars)
+    return Flight(call, patience, time.monotonic(), process)
+
+
+def _require_wanted(lease: Lease, call: ToolCall) -> None:
+    """The lease can be lost while the sandbox starts. If the call is still running, the next task will take it over."""
+    try:
+        lease.check()
+    except LeaseLost:
+        if not ToolCall.objects.filter(id=call.id, status=CallStatus.RUNNING).exists():
+            raise
 
 
 def wait_for_any(lease: Lease, flights: Sequence[Flight], *, until: float = float("inf")) -> None:

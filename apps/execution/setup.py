@@ -204,7 +204,7 @@ class _Setup:
         return self._require_success(step, call)
 
     def _was_cut_off(self, call: ToolCall) -> bool:
-        is_lost = call.status == CallStatus.RUNNING and call.item.position not in self._lease.sandboxes.processes
+        is_lost = call.status == CallStatus.RUNNING and self._lease.sandboxes.process_of(call) is None
         return is_lost or call.status in (CallStatus.INTERRUPTED, CallStatus.CANCELLED)
 
     def _go_on_without(self, step: Step, call: ToolCall) -> bool:

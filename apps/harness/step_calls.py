@@ -95,7 +95,7 @@ class StepCalls:
                 gate.ask_again_if_stale(writer, call, self._inspector)
                 self._has_news |= call.approval_id != approval_id
                 continue
-            process = self._lease.sandboxes.processes.get(call.item.position)
+            process = self._lease.sandboxes.process_of(call)
             if process and not process.has_ended:
                 self._flights.append(Flight(call, self._patience(call), time.monotonic(), process))
             elif call.status not in (CallStatus.QUEUED, CallStatus.WAITING):
