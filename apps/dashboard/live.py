@@ -13,7 +13,7 @@ from apps.dashboard.audiences import ACCESS_ENDED, Audience, Outcome, Viewer
 from apps.dashboard.steps import run_context, shown_items, steps_for
 from apps.dashboard.stop_banner import stop_banner_for
 from apps.operations.alerts import count_unacknowledged
-from apps.runs.models import Event, Run
+from apps.runs.models import CallStatus, Event, Run, ToolCall
 from apps.runs.selectors import find_run, may_see
 
 EVENT_BATCH = 1000
@@ -72,6 +72,14 @@ class RunAudience(Audience):
         return outcomes
 
 
+def _changed_item_ids(run: Run, after: int, last: int) -> set[str]:
+    events = Event.objects.filter(run=run, number__gt=after, number__lte=last)
+    item_ids = set(events.values_list("item_id", flat=True))
+    if "" in item_ids:  # an event of the whole run, such as a pause, changes how its running calls are shown
+        item_ids.update(ToolCall.objects.filter(run=run, status=CallStatus.RUNNING).values_list("item_id", flat=True))
+    return item_ids
+
+
 class _Renderings:
     """People with the same roles share each, unless it holds a pending request or a preview's link."""
 
@@ -100,7 +108,7 @@ class _Renderings:
 
     def _steps(self, access: Access, after: int, last: int) -> Rendered:
         run = self._run
-        changed = Event.objects.filter(run=run, number__gt=after, number__lte=last).values("item_id")
+        changed = _changed_item_ids(run, after, last)
         steps = steps_for(access, run, list(shown_items(run).filter(id__in=changed).order_by("position")))
         html = tuple(render_to_string("runs/step.html", {"run": run, "step": step}) for step in steps)
         return html, any(step.request and step.request.approval.is_pending for step in steps)

@@ -32,6 +32,7 @@ STATES = {
     "serving": ("good", "check"),
     "draining": ("attention", "clock"),
     "lost": ("bad", "alert"),
+    "unknown": ("attention", "alert"),
     "exited": ("neutral", "stop"),
     "stopping": ("bad", "spinner"),
     "stopped": ("bad", "stop"),

@@ -34,6 +34,22 @@ def test_output_streams_in_colour_and_a_follow_up_starts_a_turn(cast, server, vi
     assert handle.wait().outputs[1:] == ["one1\n", "two2\n"]
 
 
+def test_a_command_in_a_paused_run_says_what_became_of_it(cast, visit):
+    handle = cast.owner.start("echo started; sleep 600").wait_for_output("started")
+    page = visit(cast.operator, f"/runs/{handle.id}/")
+    badge = page.locator(".call-outcome .badge")
+    expect(badge).to_have_text("Running")
+    for action, shown in (("pause", "Paused"), ("resume", "Running"), ("pause", "Paused")):
+        cast.operator.post(f"/runs/{handle.id}/{action}").raise_for_status()
+        expect(badge).to_have_text(shown)
+    page.reload()
+    expect(badge).to_have_text("Paused")
+
+    cast.set_policy(sandbox_mode="read-only")  # which ends the frozen sandbox
+    expect(page.locator("#run-banner")).to_contain_text("Its processes were lost")
+    expect(badge).to_have_text("Interrupted")
+
+
 def test_a_page_whose_socket_drops_ends_up_equal_to_a_fresh_load(cast, server, visit):
     handle = cast.owner.start("seq 3; until [ -e go ]; do sleep 0.05; done; seq 4 6\necho missed\n!echo approved")
     page = visit(cast.reviewer, "/runs/")

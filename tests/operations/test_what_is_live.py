@@ -111,7 +111,7 @@ def test_a_stop_of_many_finds_the_processes_that_no_command_accounts_for(cast, m
 def test_a_stop_of_many_names_a_worker_that_does_not_answer_and_stops_what_it_may_hold(cast, server, model):
     handle = with_an_mcp_server(cast.owner, model)
     worker_id = handle.facts["worker_id"]
-    paused_elsewhere = pause(cast.outsider, with_a_daemon(cast.outsider))
+    paused_elsewhere = pause(cast.outsider, cast.outsider.start("echo up; sleep 90974").wait_for_output("up"))
     os.kill(worker := server.pid("worker"), signal.SIGSTOP)
     try:
         reply = cast.operator.post("/stops", everything=True, reason="An incident").json()
@@ -119,6 +119,7 @@ def test_a_stop_of_many_names_a_worker_that_does_not_answer_and_stops_what_it_ma
         metrics = httpx2.get(f"{server.url}/metrics", headers={"Authorization": "Bearer the-metrics-token"}).text
         assert processes_of(handle)
         eventually(lambda: paused_elsewhere.facts["paused_processes"] == "unknown")
+        assert "Unknown</span>" in paused_elsewhere.page  # its command's badge
     finally:
         os.kill(worker, signal.SIGCONT)
     assert reply == {"run_ids": [handle.id], "unanswered_worker_ids": [worker_id]}
