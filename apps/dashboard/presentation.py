@@ -10,9 +10,11 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from apps.backends.catalog import KINDS, Kind
+from apps.dashboard.call_states import call_state
 from apps.dashboard.revealing import patch_lines, revealed
 from apps.dashboard.submissions.new_secrets import NewSecret, secret_to_show
 from apps.policy.actions import Action
+from apps.runs.models import Run, ToolCall
 
 register = template.Library()
 register.filter(revealed)
@@ -81,6 +83,12 @@ def icon(name: str) -> SafeString:
 def badge(state: str, label: str = "") -> SafeString:
     tone, icon_name = STATES[state]
     return format_html('<span class="badge tone-{}">{}{}</span>', tone, icon(icon_name), label or state.capitalize())
+
+
+@register.simple_tag
+def call_badge(call: ToolCall, run: Run) -> SafeString:
+    label = "" if call.exit_code is None else f"exit {call.exit_code}"
+    return badge(call_state(call, run), label)
 
 
 @register.filter

@@ -26,7 +26,7 @@ from apps.insights.costs import cost_of_run
 from apps.operations.alerts import stuck_reason
 from apps.policy.document import PROTECTED_NAMES
 from apps.previews.links import link_for
-from apps.runs.models import CallStatus, Harness, Item, ItemKind, PausedProcesses, Run, RunState, ToolCall
+from apps.runs.models import Harness, Item, ItemKind, Run, RunState, ToolCall
 from apps.runs.output import excerpts
 from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
 from apps.vault.models import Vault
@@ -36,20 +36,12 @@ CALL_KINDS = (ItemKind.CALL, ItemKind.SETUP)
 UNSHOWN_KINDS = (ItemKind.APPROVAL_NOTICE, ItemKind.FUNCTION_RESULT)
 UNFOLDED_LINES = 12
 FOLDED_LINES = 300
-# A call stays on record as running while its run is paused, so the page goes by what the worker reported.
-STATE_WHILE_PAUSED: dict[str, str] = {
-    PausedProcesses.FROZEN: "paused",
-    PausedProcesses.NONE: "paused",
-    PausedProcesses.UNKNOWN: "unknown",
-    PausedProcesses.LOST: "lost",
-}
 
 
 @dataclass
 class Step:
     summary_length: ClassVar[int] = 400
 
-    run: Run
     item: Item
     call: ToolCall | None = None
     request: Request | None = None
@@ -57,13 +49,6 @@ class Step:
     may_fork: bool = False
     folded: list[SafeString] = field(default_factory=list)
     lines: list[SafeString] = field(default_factory=list)
-
-    @property
-    def state(self) -> str:
-        assert self.call is not None
-        if self.call.status == CallStatus.RUNNING and self.run.is_frozen:
-            return STATE_WHILE_PAUSED[self.run.paused_processes]
-        return CallStatus.FAILED if self.call.exit_code else self.call.status
 
     @property
     def is_denied_by_review(self) -> bool:
@@ -76,7 +61,7 @@ def shown_items(run: Run) -> QuerySet[Item]:
 
 
 def steps_for(access: Access, run: Run, items: Sequence[Item]) -> list[Step]:
-    steps = [Step(run, item, item.call if item.kind in CALL_KINDS else None) for item in items]
+    steps = [Step(item, item.call if item.kind in CALL_KINDS else None) for item in items]
     calls = [step.call for step in steps if step.call]
     of_calls = Q(id__in=[call.approval_id for call in calls])
     standalone = Q(item_id__in=[item.id for item in items if item.kind == ItemKind.REQUEST])

@@ -72,6 +72,18 @@ def test_decided_shows_the_exit_code_of_a_command_that_fails_in_the_middle_of_a_
     assert handle.state == "running"
 
 
+def test_decided_follows_an_approved_command_through_a_pause(cast, visit):
+    cast.set_policy(rehearsal=False)
+    handle = cast.owner.start("!echo started; sleep 600")
+    cast.reviewer.decide(handle.pending())
+    handle.wait_for_output("started")
+    page = visit(cast.reviewer, "/approvals/?show=closed")
+    page.wait_for_load_state("networkidle")
+    for action, shown in (("pause", "Paused"), ("resume", "Running")):
+        cast.operator.post(f"/runs/{handle.id}/{action}").raise_for_status()
+        expect(page.locator(".cause .badge")).to_have_text(shown)
+
+
 @pytest.mark.parametrize("remove", [delete, lambda cast, handle: cast.officer.erase(handle, until="running")])
 def test_the_request_of_a_deleted_run_leaves_the_pages_that_show_it(cast, visit, remove):
     [handle] = asking(cast, "echo private")

@@ -12,6 +12,7 @@ from apps.approvals.models import Approval, ApprovalStatus, Choice, Scope
 from apps.approvals.selectors import get_approval, visible_approvals
 from apps.core.errors import BadRequest, Conflict
 from apps.core.paging import Page, paginate
+from apps.dashboard.call_states import call_state
 from apps.dashboard.forms import Form, Parsed, Text, same
 from apps.dashboard.guard import PageRequest, done, page, valid
 from apps.dashboard.highlighting import Highlighter
@@ -163,7 +164,8 @@ def _items_before(approval: Approval) -> list[Item]:
 
 
 def _pane_version(asked: Request, items: list[Item]) -> str:
-    states = [(item.status, item.call.status if item.kind in CALL_KINDS else "") for item in items]
+    run = asked.approval.run
+    states = [(item.status, call_state(item.call, run) if item.kind in CALL_KINDS else "") for item in items]
     return checksum(asked.version, states)
 
 
