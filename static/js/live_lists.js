@@ -88,4 +88,5 @@ document.addEventListener("sandgate:changed", () => (isStale = true), { capture:
 document.addEventListener("htmx:beforeRequest", ({ detail }) => {
   if (isRefresh(detail)) isStale = false;
 });
-document.addEventListener("htmx:afterSettle", () => isStale && refresh());
+// The timeout lets htmx finish the request that brought this refresh, or it would drop the next one.
+document.addEventListener("htmx:afterSettle", () => setTimeout(() => isStale && refresh()));

@@ -76,6 +76,21 @@ def test_a_click_does_not_land_on_a_run_that_has_just_slid_under_the_pointer(cas
     expect(page).to_have_url(f"{cast.url}/runs/{newcomer.id}/")
 
 
+def test_a_button_works_from_the_moment_that_a_refresh_has_put_it_on_the_page(cast, visit):
+    handle = cast.owner.start("echo started; sleep 500").wait_for_output("started")
+    page = visit(cast.operator, "/operations/")
+    press_after_the_next_refresh = """(id) => new MutationObserver((_changes, observer) => {
+        observer.disconnect();
+        document.getElementById(id).click();
+    }).observe(document.getElementById("console").parentElement, { childList: true })"""
+    page.evaluate(press_after_the_next_refresh, f"hold-{handle.id}")
+
+    cast.owner.start("true")
+
+    expect(page.locator(f"#hold-{handle.id}")).to_have_text("Resume")
+    assert handle.state == "paused"
+
+
 def test_a_kill_and_saved_rates_show_their_outcome_in_view(cast, visit):
     handle = cast.owner.finish("setsid sleep 90982 &")
     page = visit(cast.admin, f"/runs/{handle.id}/processes/", viewport={"width": 1000, "height": 500})
