@@ -20,11 +20,15 @@ class Room:
 
     free: int
     reserve: int
-    inode_bytes: int = 0  # what one file counts for, if inodes are scarcer than bytes
+    inode_bytes: int = 0  # what one file counts for, if this is the room in inodes
 
     @property
     def is_low(self) -> bool:
         return self.free < self.reserve
+
+    @property
+    def is_nearly_full(self) -> bool:
+        return self.free < self.reserve // 3
 
     @property
     def is_full(self) -> bool:
@@ -50,15 +54,26 @@ class Room:
 
 
 def room() -> Room:
+    return scarcer(*rooms())
+
+
+def rooms() -> tuple[Room, Room]:
+    """Return the room in bytes, and the room in inodes."""
     status = os.statvfs(settings.DATA.runs)
     total = status.f_blocks * status.f_frsize
-    free = status.f_bavail * status.f_frsize
     reserve = min(max(total // 20, LEAST_RESERVE), MOST_RESERVE)
-    if status.f_files:  # some file systems make inodes as they need them
-        inode_bytes = max(total // status.f_files, LEAST_INODE_BYTES)
-        if status.f_favail * inode_bytes < min(free, 2 * reserve):
-            return Room(status.f_favail * inode_bytes, reserve, inode_bytes)
-    return Room(free, reserve)
+    in_bytes = Room(status.f_bavail * status.f_frsize, reserve)
+    if not status.f_files:  # some file systems make inodes as they need them
+        return in_bytes, in_bytes
+    inode_bytes = max(total // status.f_files, LEAST_INODE_BYTES)
+    return in_bytes, Room(status.f_favail * inode_bytes, reserve, inode_bytes)
+
+
+def scarcer(in_bytes: Room, in_inodes: Room) -> Room:
+    """Inodes only count once they near the reserve, since a large file needs just one."""
+    if in_inodes.free < min(in_bytes.free, 2 * in_inodes.reserve):
+        return in_inodes
+    return in_bytes
 
 
 def database_is_local() -> bool:

@@ -49,7 +49,7 @@ def database_problem() -> str | None:
             if database.execute("SHOW transaction_read_only").fetchone() == ("on",):
                 return "database_read_only"
             database.execute(WRITE_PROBE, prepare=False)
-    except psycopg.errors.DiskFull:
+    except (psycopg.errors.DiskFull, psycopg.errors.InternalError_):  # the second, if no inode is left for its file
         return "database_full"
     except psycopg.OperationalError:
         return "database_down"

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import shutil
+import signal
 import tarfile
 from pathlib import Path
 
@@ -46,13 +47,15 @@ def installation(disk, model):
 def sandgate(installation, disk):
     yield installation
     disk.make_room()
-    eventually(installation.is_ready)
+    # It may not be ready before the runs are deleted, since a test that failed leaves their files on the disk.
+    eventually(lambda: readyz(installation).json()["database"])
     for each in installation.admin.get("/runs", limit=100)["data"]:
         installation.admin.post(f"/runs/{each['id']}/stop", reason="Its test is over")
         eventually(lambda each=each: installation.admin.get(f"/runs/{each['id']}")["state"] in ("stopped", "failed"))
         installation.member.sessions.delete(each["id"])
     eventually(lambda: not list((installation.data / "runs").glob("run_*")))
     installation.sql("VACUUM FULL sealing_blobchunk")
+    eventually(installation.is_ready)
 
 
 def readyz(sandgate):
@@ -126,6 +129,39 @@ def test_a_run_that_fills_the_disk_is_frozen_while_its_neighbour_finishes(sandga
     assert processes_with("sleep 90951") == []
     eventually(lambda: not problems(sandgate))
     eventually(lambda: handle.id not in alerts(sandgate))
+
+
+@contextlib.contextmanager
+def stalled_worker(sandgate):
+    pid = sandgate.pid("worker")
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize(
+    "eater",
+    ["cat /dev/zero > big", "mkdir big; seq -f big/%g 30000 | xargs touch"],
+    ids=["bytes", "inodes"],
+)
+def test_room_is_given_back_when_a_run_takes_all_of_it_between_two_looks(sandgate, disk, model, eater):
+    command = f"touch hungry; echo up; until [ -e go ]; do sleep 0.05; done; ({eater}) 2>&-; mv hungry fed; sleep 90952"
+    script = model.script(run(command, **PATIENT), run("rm -rf big", **PATIENT), say("Tidied."))
+    handle = sandgate.member.start("Go", script).wait_for_output("up")
+    workspace = sandgate.workspace(handle.id)
+    with stalled_worker(sandgate):
+        (workspace / "go").touch()
+        eventually((workspace / "fed").exists)
+        assert "disk_full" in problems(sandgate)
+
+    handle.wait("paused")
+    eventually(lambda: problems(sandgate) == {"disk_low"})
+    assert sandgate.member.finish("echo new").outputs == ["new\n"]
+    assert sandgate.member.post(f"/runs/{handle.id}/resume").status_code == 200
+    assert handle.wait().turn.status == "completed"
+    eventually(lambda: not problems(sandgate))
 
 
 def test_a_frozen_run_tells_its_owner_and_goes_on_by_itself_once_there_is_room(sandgate, disk, visit):

@@ -1,41 +1,84 @@
-"""Space that the worker holds back, for when something fills the disk faster than any poll can notice."""
+"""Room that the worker holds back, for when something fills the disk faster than any poll can notice."""
 
 import contextlib
 import os
+import shutil
 import tempfile
+from abc import ABC, abstractmethod
 
 from django.conf import settings
 
 from apps.core.disk import MIB, Room
 
 GROWTH_BYTES = 16 * MIB  # at a time, so that the guard is soon back at its poll
+PLENTY_OF_INODES = 16  # in reserves: using up that many takes long enough for the ballast to grow meanwhile
 
 
-class Ballast:
-    """A file as large as the reserve. It has no name, so its space is also freed when the worker ends."""
+class Ballast(ABC):
+    """Holds as much as the reserve. Each method takes the room in what this ballast holds: bytes, or inodes."""
 
     def __init__(self) -> None:
-        self._fd: int | None = None
         self._size = 0
 
     def grow(self, room: Room) -> bool:
-        """Take more of the space that the disk can spare. Return True if the ballast is whole and some is left."""
+        """Take more of the room that the disk can spare. Return True if it can spare all that is still missing."""
         spare = room.free - room.reserve * 3 // 2
-        wanted = min(room.reserve - self._size, spare, GROWTH_BYTES)
-        if wanted > 0:
+        missing = room.reserve - self._size
+        step = min(missing, spare, GROWTH_BYTES)
+        if step > 0:
             with contextlib.suppress(OSError):  # the next poll tries again
-                os.posix_fallocate(self._opened(), self._size, wanted)
-                self._size += wanted
-        return spare >= room.reserve - self._size + max(wanted, 0)
+                self._resize(self._size + step, room)
+                self._size += step
+        return spare >= missing
 
-    def release_some(self, room: Room) -> None:
+    def release_if_short(self, room: Room) -> None:
         """Free half, and keep the rest in case the disk is filled again."""
-        if self._size:
+        if self._size and room.is_nearly_full:
             self._size = max(0, self._size - max(self._size // 2, room.reserve // 4))
-            os.ftruncate(self._opened(), self._size)
+            self._resize(self._size, room)
 
-    def _opened(self) -> int:
+    @abstractmethod
+    def _resize(self, size: int, room: Room) -> None: ...
+
+
+class ByteBallast(Ballast):
+    """One large file. It has no name, so its space is also freed when the worker ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fd: int | None = None
+
+    def _resize(self, size: int, room: Room) -> None:
         if self._fd is None:
             self._fd, path = tempfile.mkstemp(prefix="ballast-", dir=settings.DATA.temporary)
             os.unlink(path)
-        return self._fd
+        if size > self._size:
+            os.posix_fallocate(self._fd, self._size, size - self._size)
+        else:
+            os.ftruncate(self._fd, size)
+
+
+class InodeBallast(Ballast):
+    """Empty files. They are only made on a disk that is short of inodes, so most data folders have none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._count = 0
+        self._folder = settings.DATA.temporary / "ballast"
+        shutil.rmtree(self._folder, ignore_errors=True)  # an earlier worker's
+
+    def grow(self, room: Room) -> bool:
+        if not room.inode_bytes or room.free > PLENTY_OF_INODES * room.reserve:
+            return True
+        return super().grow(room)
+
+    def _resize(self, size: int, room: Room) -> None:
+        wanted = size // room.inode_bytes
+        while self._count > wanted:
+            self._count -= 1
+            (self._folder / str(self._count)).unlink(missing_ok=True)
+        if self._count < wanted:
+            self._folder.mkdir(exist_ok=True)
+        while self._count < wanted:
+            (self._folder / str(self._count)).touch()
+            self._count += 1

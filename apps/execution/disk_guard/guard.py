@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from apps.backends.catalog import KINDS, Place
 from apps.core import disk
 from apps.core.disk import MIB, Room
-from apps.execution.disk_guard.ballast import Ballast
+from apps.execution.disk_guard.ballast import ByteBallast, InodeBallast
 from apps.execution.disk_guard.pauses import DiskPauses
 from apps.execution.disk_guard.usage import Meter, Usage
 from apps.execution.host import LocalHost
@@ -49,14 +49,18 @@ class DiskGuard:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
         self.pauses = DiskPauses(host)
-        self._ballast = Ballast()
+        self._byte_ballast = ByteBallast()
+        self._inode_ballast = InodeBallast()
         self._histories: WeakKeyDictionary[RunSandboxes, _History] = WeakKeyDictionary()
         self._had_room_at_ns = time.time_ns()
         self._free_when_searched = math.inf
 
     def guard_disk(self) -> None:
-        room = disk.room()
-        self.pauses.has_room = self._ballast.grow(room)
+        in_bytes, in_inodes = disk.rooms()
+        has_bytes = self._byte_ballast.grow(in_bytes)
+        # Empty files take bytes too, and XFS and ZFS report few inodes just when bytes are short.
+        self.pauses.has_room = has_bytes and self._inode_ballast.grow(in_inodes)
+        room = disk.scarcer(in_bytes, in_inodes)
         self._free_when_searched = max(self._free_when_searched, room.free)
         if not room.is_low:
             self._had_room_at_ns = time.time_ns()
@@ -89,11 +93,11 @@ class DiskGuard:
             with ThreadPoolExecutor(HOLDS_AT_ONCE) as threads:
                 for sandbox in (sandbox for each in held.values() for sandbox in each):
                     threads.submit(sandbox.pause)
+            in_bytes, in_inodes = disk.rooms()
+            is_urgent = disk.scarcer(in_bytes, in_inodes).is_nearly_full
+            self._byte_ballast.release_if_short(in_bytes)
+            self._inode_ballast.release_if_short(in_inodes)
             room = disk.room()
-            is_urgent = room.free < room.reserve // 3
-            if is_urgent:
-                self._ballast.release_some(room)
-                room = disk.room()
             self._free_when_searched = room.free
             suspects = list(self._measure(held, room))
             for suspect in _choose(suspects, _notable_bytes(room), is_urgent):
