@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import shutil
 import signal
 import tarfile
@@ -162,6 +163,15 @@ def test_room_is_given_back_when_a_run_takes_all_of_it_between_two_looks(sandgat
     assert sandgate.member.post(f"/runs/{handle.id}/resume").status_code == 200
     assert handle.wait().turn.status == "completed"
     eventually(lambda: not problems(sandgate))
+
+
+def test_a_run_that_takes_the_inodes_is_told_its_true_size_and_how_many_files_it_has(sandgate):
+    handle = sandgate.member.start("mkdir big; seq -f big/%g 30000 | xargs touch; sleep 90953").wait("paused")
+    told = re.search(r"It has ([\d,]+) files and folders", said(handle))
+    assert told, said(handle)
+    made = len(list((sandgate.workspace(handle.id) / "big").iterdir()))
+    assert made <= int(told[1].replace(",", "")) < made + 100
+    assert sandgate.sql("SELECT disk_bytes FROM runs_run WHERE id = %s", handle.id)[0][0] < MIB
 
 
 def test_a_frozen_run_tells_its_owner_and_goes_on_by_itself_once_there_is_room(sandgate, disk, visit):

@@ -30,7 +30,7 @@ REHEARSAL_ENDED = "It was filling the server's disk, and was ended."
 
 @dataclass
 class _History:
-    sizes: list[int] = field(default_factory=list)  # the two latest, from before the disk was low
+    weights: list[int] = field(default_factory=list)  # the two latest, from before the disk was low
     sampled_at: float = -math.inf
     frozen_at_ns: int = 0
 
@@ -75,8 +75,8 @@ class DiskGuard:
             is_due = time.monotonic() - history.sampled_at > SAMPLE_SECONDS and sandboxes.used_at > history.sampled_at
             if is_due and not room.is_low:
                 history.sampled_at = time.monotonic()
-                size = Meter(0, room.inode_bytes).of_run(sandboxes).size
-                history.sizes = [*history.sizes[-1:], size]
+                weight = Meter(0, room.inode_bytes).of_run(sandboxes).weight
+                history.weights = [*history.weights[-1:], weight]
 
     def _is_newly_full(self, room: Room) -> bool:
         return room.is_full and self._free_when_searched >= room.reserve // 4
@@ -115,10 +115,10 @@ class DiskGuard:
             history = self._histories.setdefault(sandboxes, _History())
             meter = Meter(max(self._had_room_at_ns - LOOK_BACK_NS, history.frozen_at_ns), room.inode_bytes)
             usage = meter.of_run(sandboxes, pids.get(sandboxes.run_id, ()))
-            yield _Suspect(sandboxes, usage, min(usage.changed, usage.size - min(history.sizes, default=0)))
+            yield _Suspect(sandboxes, usage, min(usage.changed, usage.weight - min(history.weights, default=0)))
             if sandboxes.rehearsal:
                 usage = meter.of_rehearsal(sandboxes)
-                yield _Suspect(sandboxes, usage, usage.size, is_rehearsal=True)
+                yield _Suspect(sandboxes, usage, usage.weight, is_rehearsal=True)
 
     def _halt(self, suspect: _Suspect) -> None:
         sandboxes = suspect.sandboxes
@@ -128,7 +128,7 @@ class DiskGuard:
         else:
             logger.warning("%s was filling the disk, and is frozen", sandboxes.run_id)
             self._histories[sandboxes] = _History(frozen_at_ns=time.time_ns())
-            self.pauses.add(sandboxes, suspect.usage.size)
+            self.pauses.add(sandboxes, suspect.usage)
 
 
 def _notable_bytes(room: Room) -> int:

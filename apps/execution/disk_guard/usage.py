@@ -18,13 +18,15 @@ MAX_DEPTH = 100
 
 @dataclass
 class Usage:
+    files: int = 0  # folders and links too
     size: int = 0
-    changed: int = 0  # the size of the files that were written lately
+    weight: int = 0  # like the size, but while inodes are scarce an empty file counts too
+    changed: int = 0  # the weight of the files that were written lately
     is_partial: bool = False  # a folder was locked or too deep
 
 
 class Meter:
-    """Counts the files that changed after `since_ns`. Each takes at least `inode_bytes`."""
+    """Counts the files that changed after `since_ns`. Each weighs at least `inode_bytes`."""
 
     def __init__(self, since_ns: int, inode_bytes: int) -> None:
         self._since_ns = since_ns
@@ -48,10 +50,13 @@ class Meter:
         for status in (status for source in sources for status in source):
             if status.st_dev == self._device and status.st_ino not in seen:
                 seen.add(status.st_ino)
-                size = max(status.st_blocks * 512, self._inode_bytes)
+                size = status.st_blocks * 512
+                weight = max(size, self._inode_bytes)
+                usage.files += 1
                 usage.size += size
+                usage.weight += weight
                 if status.st_ctime_ns >= self._since_ns:
-                    usage.changed += size
+                    usage.changed += weight
         return usage
 
     def _walk(self, parent: int | None, name: str | Path, depth: int, usage: Usage) -> Iterator[os.stat_result]:

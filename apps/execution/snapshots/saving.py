@@ -96,7 +96,7 @@ def _record(lease: Lease, changes: int, had_processes: bool, snapshot: Snapshot 
         if problem and not writer.run.snapshot_failed:
             writer.add_notice(f"{problem} The run stays on its worker, and a crash can lose files.")
             if problem == NO_ROOM:
-                writer.add_note(f"{problem} Delete the large files that you no longer need.")
+                writer.add_note(f"{problem} Delete the files that you no longer need.")
         if snapshot:
             snapshot.position = writer.run.last_event
             writer.save(snapshot)
