@@ -59,6 +59,12 @@ def sandgate(installation, disk):
     eventually(installation.is_ready)
 
 
+def fill(sandgate, disk, leaving):
+    """A checkpoint removes old files of the write-ahead log. Without this one, that could free room during a test."""
+    sandgate.sql("CHECKPOINT")
+    disk.fill(leaving)
+
+
 def readyz(sandgate):
     return httpx2.get(f"{sandgate.url}/readyz", timeout=60)
 
@@ -175,7 +181,7 @@ def test_a_run_that_takes_the_inodes_is_told_its_true_size_and_how_many_files_it
 
 
 def test_a_frozen_run_tells_its_owner_and_goes_on_by_itself_once_there_is_room(sandgate, disk, visit):
-    disk.fill(leaving=RESERVE + 10 * MIB)
+    fill(sandgate, disk, leaving=RESERVE + 10 * MIB)
     handle = sandgate.member.start("head -c 30M /dev/zero > big; until [ -e go ]; do sleep 0.1; done; echo survived")
     handle.wait("paused")
     page = signed_in(sandgate, visit, "member")
@@ -198,7 +204,7 @@ def test_a_rehearsal_that_fills_the_disk_is_ended_and_its_run_is_not_paused(sand
 
 
 def test_a_snapshot_that_does_not_fit_is_refused_and_taken_once_there_is_room(sandgate, disk, model):
-    disk.fill(leaving=RESERVE + 50 * MIB)
+    fill(sandgate, disk, leaving=RESERVE + 50 * MIB)
     script = model.script(run("head -c 25M /dev/urandom > big", **PATIENT), say("Written."), say("Read."))
     stored = sandgate.sql("SELECT pg_total_relation_size('sealing_blobchunk')")[0][0]
     handle = sandgate.member.finish("Go", script)
@@ -219,7 +225,7 @@ def test_a_snapshot_that_does_not_fit_is_refused_and_taken_once_there_is_room(sa
 
 
 def test_an_artifact_that_does_not_fit_is_left_for_a_later_turn(sandgate, disk):
-    disk.fill(leaving=RESERVE + 40 * MIB)
+    fill(sandgate, disk, leaving=RESERVE + 40 * MIB)
     commands = "head -c 20M /dev/urandom > outputs/a-large; echo small > outputs/b-small"
     handle = sandgate.member.finish(commands, options={"persistence": "ephemeral"})
     artifacts = sandgate.member.sessions.artifacts
@@ -242,6 +248,7 @@ def archive_of_zeros(size):
 
 def test_nothing_that_sandgate_writes_for_a_run_reaches_the_reserve(sandgate, disk):
     member = sandgate.member
+    worker = sandgate.pid("worker")
     source = member.finish("head -c 12M /dev/urandom > big")
     fork = f"/runs/{source.id}/fork"
     suspended = RunHandle(member, member.post(fork, turn_id=source.turn.id).json()["id"]).wait()
@@ -249,7 +256,7 @@ def test_nothing_that_sandgate_writes_for_a_run_reaches_the_reserve(sandgate, di
     eventually(lambda: suspended.facts["environment_state"] == "suspended")
     eventually(lambda: len(list((sandgate.data / "runs").iterdir())) == 1)
     archive = member.sdk.files.create(file=("zeros.tar.gz", archive_of_zeros(30 * MIB)), purpose="user_data")
-    disk.fill(leaving=RESERVE + 8 * MIB)
+    fill(sandgate, disk, leaving=RESERVE + 8 * MIB)
 
     with pytest.raises(openai.APIStatusError, match="disk"):
         member.sdk.with_options(max_retries=0).files.create(file=("big", os.urandom(12 * MIB)), purpose="user_data")
@@ -257,8 +264,11 @@ def test_nothing_that_sandgate_writes_for_a_run_reaches_the_reserve(sandgate, di
     assert "disk" in suspended.send("wc -c < big").wait().turn.error.message
     unpacked = member.finish("true", workspace=[{"type": "archive", "file_id": archive.id, "path": "zeros"}])
     assert "disk" in unpacked.turn.error.message
-    assert "disk" in str(sandgate.admin.trace("a needle"))
-    disk.fill(leaving=RESERVE - 8 * MIB)
+    trace = sandgate.admin.trace("a needle")
+    assert sandgate.pid("worker") == worker, "A worker that ends frees the room that it held back"
+    assert disk.free < RESERVE + 16 * MIB, "Room came back after the disk was filled"
+    assert "disk" in str(trace)
+    fill(sandgate, disk, leaving=RESERVE - 8 * MIB)
     loud = member.finish("head -c 6M /dev/urandom | base64; echo the end")
     assert loud.outputs[0].endswith("the end\n")
     assert len(loud.outputs[0]) < MIB
