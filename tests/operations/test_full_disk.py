@@ -60,8 +60,12 @@ def sandgate(installation, disk):
 
 
 def fill(sandgate, disk, leaving):
-    """A checkpoint removes old files of the write-ahead log. Without this one, that could free room during a test."""
+    """Keep Postgres from freeing room in the middle of a test.
+
+    A checkpoint deletes old files of the write-ahead log, but an idle connection holds one open until it next writes.
+    """
     sandgate.sql("CHECKPOINT")
+    disk.keep_deleted_files(sandgate.data / "postgres/pg_wal")
     disk.fill(leaving)
 
 

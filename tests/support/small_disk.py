@@ -1,6 +1,7 @@
 """A real file system that is small enough to fill."""
 
 import contextlib
+import glob
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ class SmallDisk:
     def __init__(self, path):
         self.path = path
         self._filler = path / "someone-elses-file"
+        self._kept_open = []
 
     @property
     def free(self):
@@ -26,7 +28,17 @@ class SmallDisk:
             os.posix_fallocate(file.fileno(), file.tell(), excess)
         return excess <= 0
 
+    def keep_deleted_files(self, folder):
+        """Open the files of `folder` that are deleted but still in use, so that their space stays taken."""
+        for link in glob.glob("/proc/[0-9]*/fd/*"):
+            with contextlib.suppress(OSError):  # it was closed meanwhile
+                target = os.readlink(link)
+                if target.startswith(f"{folder}/") and target.endswith(" (deleted)"):
+                    self._kept_open.append(os.open(link, os.O_RDONLY))
+
     def make_room(self):
+        while self._kept_open:
+            os.close(self._kept_open.pop())
         self._filler.unlink(missing_ok=True)
 
 
