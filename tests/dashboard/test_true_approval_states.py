@@ -89,10 +89,26 @@ def test_the_request_of_a_deleted_run_leaves_the_pages_that_show_it(cast, visit,
     [handle] = asking(cast, "echo private")
     pages = [visit(cast.reviewer, path) for path in ("/approvals/", f"/approvals/{handle.pending()['id']}/")]
     remove(cast, handle)
+    expect(pages[0].locator("#queue li")).to_have_text("No longer listed")  # it is fetched apart from the request
     for page in pages:
         expect(page.get_by_text("This request is gone")).to_be_visible()
         expect(approve_button(page)).to_have_count(0)
         assert "private" not in page.content()
+
+
+def test_a_run_that_is_deleted_in_the_middle_of_a_refresh_leaves_the_queue_too(cast, visit):
+    [handle] = asking(cast, "echo private")
+    page = visit(cast.reviewer, "/approvals/")
+    held = []
+    page.route("**/pane/*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/pane/*"):  # by then, this refresh has fetched the queue
+        asking(cast, "true")
+    delete(cast, handle)
+    expect(page.locator("#queue")).to_contain_text("echo private")
+    held[0].continue_()
+    expect(page.locator("#queue li").first).to_have_text("No longer listed")
+    expect(page.get_by_text("This request is gone")).to_be_visible()
+    assert "private" not in page.content()
 
 
 def test_two_approvals_of_different_reach_are_explained_and_recorded_as_the_narrower(cast, visit):
