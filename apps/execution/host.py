@@ -28,6 +28,7 @@ from apps.sandboxes.run_folder import this_host_id
 from apps.sandboxes.tether import tether
 
 MAX_IDLE_RUNS = 256
+FOLDER_POLL_SECONDS = 0.1
 OPEN_FILES = 16384  # each sandbox takes four, each connection two, and the usual soft limit is 1024
 
 
@@ -40,6 +41,7 @@ class LocalHost:
         self.in_touch_since = math.inf  # with Postgres, without a gap
         self._runs: dict[str, RunSandboxes] = {}
         self._endings: dict[str, threading.Event] = {}
+        self._leaving_folders: set[RunSandboxes] = set()  # those with a direct mount that are being ended
         self._leases: set[Lease] = set()
         self._lock = threading.RLock()
 
@@ -166,8 +168,21 @@ class LocalHost:
 
     def end_resting_runs(self) -> None:
         """Those that failed, and those that have let go of a direct mount by ending their turn or being deleted."""
+        self._end_unclaimed()
+
+    def free_direct_folders(self) -> None:
+        """Return once every run that has let go of a direct mount has left it.
+
+        A run that left late would remove the placeholders that protect `.git` and the like from under the next one.
+        """
+        while any(each.has_direct_folder for each in self._end_unclaimed()) or self._leaving_folders:
+            time.sleep(FOLDER_POLL_SECONDS)
+
+    def _end_unclaimed(self) -> list[RunSandboxes]:
+        """End the sandboxes of resting runs, and return those that a lease still keeps."""
+        kept: list[RunSandboxes] = []
         if not (here := self.runs):
-            return
+            return kept
         direct = [sandboxes.run_id for sandboxes in here if sandboxes.has_direct_folder]
         failed = Q(id__in=[sandboxes.run_id for sandboxes in here], host_id=self.id, state=RunState.FAILED)
         resting = Q(id__in=direct) & ~Q(state__in=ACTIVE_STATES) | failed
@@ -178,14 +193,22 @@ class LocalHost:
                 is_claimed = any(
                     lease.run.id == run_id and lease.fence >= fence + (lease.run.is_active) for lease in self.leases
                 )
-                if is_claimed or not (sandboxes := self._runs.get(run_id)):
+                if not (sandboxes := self._runs.get(run_id)):
+                    continue
+                if is_claimed:
+                    kept.append(sandboxes)
                     continue
                 ending = self._take_out(run_id)
             _end(sandboxes, ending)
+        return kept
 
     def _take_out(self, run_id: str) -> contextlib.AbstractContextManager[None]:
         """Call this under the lock, and end them in its block without it. Their successors wait for that."""
-        sandboxes, earlier = self._runs.pop(run_id, None), self._endings.get(run_id)
+        sandboxes = self._runs.get(run_id)
+        if sandboxes and sandboxes.has_direct_folder:
+            self._leaving_folders.add(sandboxes)  # first, so that it is always in one of the two
+        self._runs.pop(run_id, None)
+        earlier = self._endings.get(run_id)
         self._endings[run_id] = ended = threading.Event()
 
         @contextlib.contextmanager
@@ -198,6 +221,7 @@ class LocalHost:
                 yield
             finally:
                 ended.set()
+                self._leaving_folders.discard(sandboxes)
                 with self._lock:
                     if self._endings.get(run_id) is ended:
                         del self._endings[run_id]

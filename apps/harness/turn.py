@@ -33,7 +33,7 @@ def drive(host: LocalHost, run_id: str) -> None:
             lease = claim(host, writer)
         if lease:
             if lease.run.has_direct_folder:
-                host.end_resting_runs()  # a run whose turn was just cancelled may still be in them
+                host.free_direct_folders()  # a run whose turn was just cancelled may still be in them
             _drive_or_fail(lease)
     except (NotFound, LeaseLost):
         pass
