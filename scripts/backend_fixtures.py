@@ -59,7 +59,7 @@ def main() -> None:
     if missing := [package for program, package in TOOLS.items() if not shutil.which(program)]:
         system_packages.install_from_system(missing)
     jobs = [
-        (FIXTURES / "guest", build_guest, "apps/sandboxes/microvm/guest_image.py"),
+        (FIXTURES / "guest", build_guest, "apps/worker/sandboxes/microvm/guest_image.py"),
         (FIXTURES / "engine", unpack_engine, "scripts/backend_fixtures.py"),
         (VENV / "providers", install_providers, "requirements/providers.lock"),
     ]

@@ -91,3 +91,9 @@ def readable_audit(access: Access) -> QuerySet[Entry]:
     if not project_ids:
         raise Forbidden("Reading the audit log needs the role compliance.")
     return Entry.objects.filter(project_id__in=project_ids)
+
+
+def operated_projects(access: Access) -> list[str]:
+    if project_ids := access.project_ids(Role.OPERATOR):
+        return project_ids
+    raise Forbidden("This needs the role operator.")

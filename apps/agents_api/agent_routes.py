@@ -13,7 +13,7 @@ from apps.agents_api.listing import OrderedQuery
 from apps.agents_api.resources import Json
 from apps.core.api import refuse_other_filters
 from apps.core.errors import BadRequest
-from apps.harness.inputs import check_tools
+from apps.lifecycle.inputs import check_tools
 from apps.runs import saved_agents
 from apps.runs.models import SavedAgent
 

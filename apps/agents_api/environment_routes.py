@@ -19,8 +19,8 @@ from apps.core.paths import WORKSPACE
 from apps.environments import templates
 from apps.environments.manifest import NewEnvironment
 from apps.environments.models import Template
-from apps.execution.workspace.remote import write_file
 from apps.exports import workspace
+from apps.lifecycle.ask_host.files import write_file
 from apps.runs.models import EnvironmentState, Run
 from apps.runs.selectors import visible_runs
 

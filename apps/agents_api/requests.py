@@ -15,7 +15,7 @@ from apps.agents_api.environment_bodies import (
 from apps.agents_api.tool_bodies import meaning_of
 from apps.core.errors import BadRequest
 from apps.environments.templates import based_on, get_template
-from apps.harness.inputs import Cancel, FunctionResult, Input, Message, check_tools
+from apps.lifecycle.inputs import Cancel, FunctionResult, Input, Message, check_tools
 from apps.runs.content import AgentConfig, Part
 from apps.runs.creation import NewEnvironment, NewRun
 from apps.runs.models import Harness

@@ -7,7 +7,7 @@ from typing import Any
 from apps.budgets.prices import MICROS_IN_A_CENT
 from apps.core.text import decode
 from apps.environments.shapes import EnvironmentConfig, InputFile
-from apps.execution.executors.credentials import remote_url
+from apps.lifecycle.executors.credentials import remote_url
 from apps.policy.actions import ActionKind
 from apps.runs.content import AgentConfig, McpServer, Part, text_of
 from apps.runs.models import Artifact, CallStatus, Item, ItemKind, Metered, Run, RunState, ToolCall, Turn, TurnStatus

@@ -25,9 +25,9 @@ from apps.agents_api.streams import Subscription, stream_response, subscription_
 from apps.compliance.erasure import delete_run
 from apps.core.api import make_api
 from apps.core.errors import BadRequest, NotFound
-from apps.execution.starting import start_run
 from apps.exports import artifacts
-from apps.harness.inputs import submit, update_run
+from apps.lifecycle.inputs import submit, update_run
+from apps.lifecycle.start import start_run
 from apps.runs.models import PAGE_ONLY_KINDS, Item, Run, Turn
 from apps.runs.opening import open_run
 from apps.runs.selectors import artifacts_of, get_artifact, visible_runs

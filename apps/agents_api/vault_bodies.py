@@ -94,7 +94,7 @@ class OAuth(OAuthChanges):
     refresh: Refresh | None = None
 
 
-class Terms(Body):
+class CommandContext(Body):
     """Sandgate's own."""
 
     attachable_by: list[Annotated[str, Field(max_length=150)]] | None = Field(None, max_length=200)
@@ -115,7 +115,7 @@ class CredentialChanges(Body):
         ]
         | None
     ) = None
-    sandgate: Terms = Terms()
+    sandgate: CommandContext = CommandContext()
 
 
 class NewCredential(CredentialChanges):

@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.accounts.access import Access
 from apps.approvals import closing, grants
 from apps.approvals.deciders import approvals_needed, approvals_that_count, own_run_exception, refusal
-from apps.approvals.grants import Wish
+from apps.approvals.grants import GrantRequest
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Grant, Scope
 from apps.approvals.selectors import get_approval, run_id_of, with_decisions
 from apps.approvals.shown import require_unchanged
@@ -29,7 +29,7 @@ class Answer:
     choice: Choice
     digest: str
     reason: str = ""
-    wish: Wish = field(default_factory=Wish)
+    wish: GrantRequest = field(default_factory=GrantRequest)
     is_question: bool = False
     ends_turn: bool = False
     shown: str | None = None  # from a page: `name_shown()` of the request as the page drew it
@@ -113,7 +113,7 @@ def _check(approval: Approval, answer: Answer) -> None:
         require_unchanged(approval, answer.shown)
     if answer.choice == Choice.APPROVE and (answer.is_question or answer.ends_turn):
         raise BadRequest("A question, or ending the turn, goes only with a denial.", param="decision")
-    if answer.choice == Choice.DENY and answer.wish != Wish():
+    if answer.choice == Choice.DENY and answer.wish != GrantRequest():
         raise BadRequest("Only an approval can reach further than once.", param="scope")
     if approval.kind in (ActionKind.EXPORT, ActionKind.PORT) and (answer.is_question or answer.ends_turn):
         raise BadRequest("No agent waits for this request, so there is no turn to end and nobody to ask.")

@@ -14,7 +14,7 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.approvals.deciders import able_to_approve, approvals_needed, own_run_exception
 from apps.approvals.models import Approval, Decision, Grant, Scope
-from apps.approvals.shapes import Cover
+from apps.approvals.shapes import GrantMatch
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM, Actor
 from apps.audit.models import Entry
@@ -40,7 +40,7 @@ CONTEXT = {"kind", "workdir", "escalated", "host", "port", "in_setup", "credenti
 
 
 @dataclass(frozen=True)
-class Wish:
+class GrantRequest:
     """How far a reviewer wants an approval to reach."""
 
     scope: Scope = Scope.ONCE
@@ -61,7 +61,7 @@ def why_not_grantable(approval: Approval) -> str:
     return ""
 
 
-def check_wish(approval: Approval, wish: Wish) -> None:
+def check_wish(approval: Approval, wish: GrantRequest) -> None:
     if wish.scope == Scope.ONCE:
         if wish.seconds or wish.prefix is not None:
             raise BadRequest("An expiry or a prefix needs the scope 'run' or 'project'.", param="scope")
@@ -96,7 +96,7 @@ def create(writer: RunWriter, approval: Approval, decisions: Sequence[Decision])
     )
     with under_new_key(grant.id):
         action = approval.action.model_copy(update={"justification": None})
-        grant.cover = Cover(
+        grant.cover = GrantMatch(
             action=action,
             prefix=max(asked, key=len) if all(asked) else None,
             risks=approval.risks,
@@ -218,7 +218,7 @@ def _record_revocation(grant: Grant, actor: Actor) -> None:
     announce_on_commit(grant.project_id)
 
 
-def _covers(cover: Cover, action: Action, risks: Sequence[str]) -> bool:
+def _covers(cover: GrantMatch, action: Action, risks: Sequence[str]) -> bool:
     granted = cover.action
     if action.unpinned or granted.model_dump(include=CONTEXT) != action.model_dump(include=CONTEXT):
         return False
@@ -228,13 +228,13 @@ def _covers(cover: Cover, action: Action, risks: Sequence[str]) -> bool:
     return prefixes.starts_with(action.script, cover.prefix) and has_no_new_risk
 
 
-def _has_same_pins(cover: Cover, action: Action) -> bool:
+def _has_same_pins(cover: GrantMatch, action: Action) -> bool:
     if cover.prefix is None:
         return set(cover.action.pinned) == set(action.pinned)
     return _pins_of_prefix(cover.prefix, cover.action) == _pins_of_prefix(cover.prefix, action)
 
 
-def _reaches_no_further(cover: Cover, run: Run) -> bool:
+def _reaches_no_further(cover: GrantMatch, run: Run) -> bool:
     """The same words do more in a wider mode, or in a workspace that holds the server's real folders."""
     if cover.action.kind not in COMMANDS:
         return True

@@ -7,7 +7,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.accounts.models import Project, User
-from apps.approvals.shapes import Cover, Opinion, PinnedFiles, Rehearsal
+from apps.approvals.shapes import GrantMatch, Opinion, PinnedFiles, Rehearsal
 from apps.core.text import spoken_seconds
 from apps.policy.actions import Action
 from apps.runs.models import Item, RunPart
@@ -145,7 +145,7 @@ class Grant(KeyOwner):
     use_count = models.PositiveIntegerField(default=0)
     sealed_cover = models.BinaryField()
 
-    cover = Sealed[Cover](Cover)
+    cover = Sealed[GrantMatch](GrantMatch)
 
     @property
     def state(self) -> str:

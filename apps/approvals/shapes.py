@@ -56,7 +56,7 @@ class Opinion(BaseModel):
     has_decided: bool = False
 
 
-class Cover(BaseModel):
+class GrantMatch(BaseModel):
     """What a grant covers: the action that was approved, or any command that starts with `prefix`."""
 
     action: Action

@@ -5,10 +5,10 @@ from datetime import datetime
 from django.db.models import Q
 
 from apps.audit.log import Actor
-from apps.execution.endings import abandon_work, cancel_turn, end_turn, rest
-from apps.execution.models import Host
-from apps.execution.placement import leave_host
-from apps.execution.stopping import close_unchecked
+from apps.lifecycle.end_turn import abandon_work, cancel_turn, end_turn, rest
+from apps.lifecycle.models import Host
+from apps.lifecycle.placement import leave_host
+from apps.lifecycle.stop import close_unchecked
 from apps.runs.models import ACTIVE_STATES, Run, RunState, TurnStatus
 from apps.runs.writer import RunWriter, writing
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from django.conf import settings
 from pydantic import Field
 
-from apps.budgets.documents import Count, Document
+from apps.project_settings.documents import Count, Document
 
 
 class Persistence(StrEnum):

@@ -4,15 +4,6 @@ from apps.accounts.models import Project
 from apps.core.ids import Identified
 
 
-class ProjectDocument(models.Model):
-    """One of a project's groups of settings. Whatever it leaves out has its default."""
-
-    pk = models.CompositePrimaryKey("project_id", "name")
-    project = models.ForeignKey(Project, models.CASCADE, related_name="+", db_index=False)
-    name = models.CharField(max_length=20)
-    content = models.JSONField()
-
-
 class ModelPrice(Identified):
     """In US dollars for a million tokens, which is also millionths of a dollar for one."""
 

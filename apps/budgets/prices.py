@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.audit import log as audit
-from apps.budgets.documents import Document
 from apps.budgets.models import ModelPrice
 from apps.core.errors import NotFound
 from apps.core.prepared import Prepared, Slot
+from apps.project_settings.documents import Document
 
 FREE_MODEL = "playbook"
 MICROS_IN_A_CENT = 10_000

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from apps.accounts.models import Role
-from apps.budgets.documents import Document
+from apps.project_settings.documents import Document
 
 
 class Retention(Document):

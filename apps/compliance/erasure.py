@@ -26,7 +26,7 @@ from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest, NotFound
 from apps.core.hints import announce_on_commit
 from apps.environments.models import Upload
-from apps.execution.stopping import begin_stop
+from apps.lifecycle.stop import begin_stop
 from apps.runs.models import Run, RunState, Tombstone
 from apps.runs.selectors import get_run, require_may_delete, require_not_held
 from apps.runs.writer import writing

@@ -5,9 +5,9 @@ from django.utils import timezone
 from apps.accounts.access import Access
 from apps.accounts.models import Project, Role, User
 from apps.audit.models import INSTALLATION_KEY
+from apps.compliance.search.results import Found, Gap
 from apps.core.errors import Forbidden
 from apps.core.ids import Identified
-from apps.core.search.results import Found, Gap
 from apps.environments.models import Template, Upload
 from apps.runs.models import Run, RunPart
 from apps.sealing.fields import Sealed

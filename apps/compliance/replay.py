@@ -2,12 +2,12 @@
 
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM
-from apps.budgets.models import ProjectDocument
 from apps.compliance import erasure as erasures
 from apps.compliance import traces
 from apps.compliance.documents import Retention
 from apps.compliance.models import Hold, Trace
 from apps.environments.models import Upload
+from apps.project_settings.models import ProjectDocument
 from apps.runs.models import Run
 from apps.sealing import keys
 

@@ -14,12 +14,12 @@ from apps.compliance import erasing, retention, traces, tracing
 from apps.compliance.documents import Retention
 from apps.compliance.models import Erasure, Trace
 from apps.core.prepared import Prepared, Slot
-from apps.execution.duties import Errands, surviving
+from apps.core.threads import KeyedThreads, log_and_continue
 
 logger = logging.getLogger(__name__)
 RETENTION_SECONDS = 10
-_log, _retention = Errands("signing the audit log"), Errands("applying retention")
-_erasures, _traces = Errands("erasing"), Errands("tracing", at_once=3)
+_log, _retention = KeyedThreads("signing the audit log"), KeyedThreads("applying retention")
+_erasures, _traces = KeyedThreads("erasing"), KeyedThreads("tracing", at_once=3)
 _retained_at = -math.inf
 _is_log_broken = False
 _unsequenced = Prepared(lambda: Unsequenced.objects.order_by("-id").values_list("id")[:1])
@@ -30,13 +30,13 @@ _running = Prepared(lambda: Trace.objects.filter(finished_at=None).order_by("id"
 @shared_task(name="comply")
 def comply() -> None:
     global _retained_at
-    with surviving("compliance"):
-        _log.send(_sequence, ["all"] if _unsequenced.first() else [])
-        _erasures.send(_erase, ["all"] if _due_erasures() else [])
-        _traces.send(tracing.carry_out, [id for (id,) in _running.all()])
+    with log_and_continue("compliance"):
+        _log.start(_sequence, ["all"] if _unsequenced.first() else [])
+        _erasures.start(_erase, ["all"] if _due_erasures() else [])
+        _traces.start(tracing.carry_out, [id for (id,) in _running.all()])
         if time.monotonic() - _retained_at > RETENTION_SECONDS:
             _retained_at = time.monotonic()
-            _retention.send(_retain, ["all"])
+            _retention.start(_retain, ["all"])
 
 
 def _sequence(_: str) -> None:
@@ -53,14 +53,14 @@ def _sequence(_: str) -> None:
 def _retain(_: str) -> None:
     traces.forget_old()
     for project_id in Retention.of_all():
-        with surviving("applying retention"):
+        with log_and_continue("applying retention"):
             while retention.erase_due(project_id):
                 continue
 
 
 def _erase(_: str) -> None:
     for erasure_id in _due_erasures():
-        with surviving("erasing"):
+        with log_and_continue("erasing"):
             erasing.carry_out(erasure_id)
 
 

@@ -15,12 +15,12 @@ from apps.backups import erasure_list
 from apps.backups.scrubbing import scrub_everywhere
 from apps.compliance import casework
 from apps.compliance.models import Hit, Trace, officers_projects
+from apps.compliance.search.matching import Matcher, fold
+from apps.compliance.search.results import Found
 from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest
 from apps.core.hosts import trimmed
 from apps.core.masking import Secrets
-from apps.core.search.matching import Matcher, fold
-from apps.core.search.results import Found
 from apps.core.text import shorten
 from apps.runs.models import Run
 from apps.sealing import keys

@@ -12,20 +12,19 @@ from django.utils import timezone
 from apps.audit.log import SYSTEM
 from apps.compliance import casework
 from apps.compliance.models import Hit, Trace
+from apps.compliance.search.matching import Matcher, fold
+from apps.compliance.search.results import Found, Gap, Result
 from apps.compliance.stores.files import search_inputs, search_named
 from apps.compliance.stores.interface import Finding
 from apps.compliance.stores.registry import STORES
 from apps.compliance.stores.rows import search_row
 from apps.core.errors import NotFound
 from apps.core.paging import batches
-from apps.core.search.matching import Matcher, fold
-from apps.core.search.results import Found, Gap, Result
 from apps.environments.models import Template, Upload
-from apps.execution.duties import OUTAGES
 from apps.runs.models import Run
 from apps.runs.writer import writing
 from apps.sealing import blobs
-from apps.sealing.errors import KeyGone
+from apps.sealing.errors import OUTAGES, KeyGone
 from apps.vault.selectors import known_secrets
 
 logger = logging.getLogger(__name__)

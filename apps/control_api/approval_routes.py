@@ -12,8 +12,8 @@ from apps.control_api.listing import ControlQuery
 from apps.control_api.schemas import Listing
 from apps.core.api import refuse_other_filters
 from apps.core.paging import paginate
-from apps.execution.verdicts import send_answer
 from apps.exports.artifacts import response_for_review
+from apps.lifecycle.decide import send_answer
 
 router = Router()
 

@@ -9,7 +9,7 @@ from apps.accounts.access import Access
 from apps.approvals.deciders import Facts, why_undecidable
 from apps.approvals.decisions import MAX_REASON_LENGTH, Answer
 from apps.approvals.dormancy import dormant_ids
-from apps.approvals.grants import MAX_SECONDS, Wish
+from apps.approvals.grants import MAX_SECONDS, GrantRequest
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Evidence, Grant, RehearsalState, Scope
 from apps.approvals.shapes import Change, Opinion, Rehearsal
 from apps.core.api import Body
@@ -29,7 +29,7 @@ class DecisionRequest(Body):
     end_turn: bool = Field(False, description="With a denial.")
 
     def as_answer(self) -> Answer:
-        wish = Wish(self.scope, self.expires_in_seconds, self.prefix)
+        wish = GrantRequest(self.scope, self.expires_in_seconds, self.prefix)
         return Answer(self.decision, self.digest, self.reason or "", wish, self.question, self.end_turn)
 
 

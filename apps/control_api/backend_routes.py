@@ -14,7 +14,7 @@ from apps.backends.selectors import backends_of, default_among, latest_reports
 from apps.budgets.prices import Amount
 from apps.control_api.listing import Listing
 from apps.core.api import Body
-from apps.execution.executors import credentials
+from apps.lifecycle.executors import credentials
 from apps.proving import reports
 
 router = Router()

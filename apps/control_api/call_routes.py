@@ -11,10 +11,9 @@ from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import Listing, RunOut, ToolCallOut
 from apps.core.api import Body, refuse_other_filters
 from apps.core.hints import wait_until
-from apps.execution.running import OUTPUT_FOLLOWS
 from apps.exports.transcript import output_response
-from apps.harness import client_inputs
-from apps.runs.calls import outcomes_topic
+from apps.lifecycle import client_inputs
+from apps.runs.calls import OUTPUT_FOLLOWS, outcomes_topic
 from apps.runs.content import text_of
 from apps.runs.models import ItemKind, Run, ToolCall
 from apps.runs.opening import open_run

@@ -9,9 +9,9 @@ from apps.compliance.data_map import Holding
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Hit, Hold, OutsideCopy, Trace
 from apps.compliance.outside_stores import NewStore
 from apps.compliance.requests import erasures_of, standing_of
+from apps.compliance.search.results import Found
 from apps.compliance.stores.interface import Copy
 from apps.core.api import Body
-from apps.core.search.results import Found
 from apps.sealing.errors import KeyGone
 
 MAX_INLINE = 1000

@@ -4,12 +4,12 @@ from ninja import Router
 
 from apps.accounts.models import Role
 from apps.accounts.tokens import TokenRequest
-from apps.budgets.documents import Document
 from apps.budgets.limits import Limits
 from apps.budgets.prices import Rates
 from apps.compliance.documents import Owners, Retention
 from apps.llm.residency import Residency
 from apps.operations.thresholds import Thresholds
+from apps.project_settings.documents import Document
 
 router = Router()
 

@@ -14,8 +14,8 @@ from apps.core.database import query
 from apps.core.errors import Forbidden, SandgateError
 from apps.core.json_bodies import parse_object
 from apps.egress.wire import HANG_UPS, first_of
-from apps.execution.executors.visits import Hello, Order, Visit
-from apps.runs.duplex import FRAME_BYTES, Duplex
+from apps.lifecycle.ask_host.duplex import FRAME_BYTES, Duplex
+from apps.lifecycle.executors.connections import Hello, Order, Visit
 from sandgate_sandbox.line import SILENCE_SECONDS
 
 logger = logging.getLogger(__name__)

@@ -12,9 +12,10 @@ from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import Listing
 from apps.core.api import Body, refuse_other_filters
 from apps.core.errors import BadRequest
-from apps.execution.deferred_stops.deferring import DeferredStopOut
-from apps.execution.workspace.messages import ProcessEntry
-from apps.operations import alerts, fleet, halted_runs, processes, stops
+from apps.lifecycle import bulk_resume, bulk_stop
+from apps.lifecycle.ask_host.messages import ProcessEntry
+from apps.lifecycle.deferred_stops.deferring import DeferredStopOut
+from apps.operations import alerts, fleet, processes
 from apps.operations.models import Alert, Cause
 from apps.runs.halts import halts_of
 from apps.runs.selectors import get_run
@@ -102,21 +103,21 @@ def stop_many(request: TokenRequest, body: StopsRequest) -> StopsOut:
     if (body.run_ids is not None) + (body.project is not None) + body.everything != 1:
         raise BadRequest("Give exactly one of 'run_ids', 'project' and 'everything'.")
     if body.run_ids is not None:
-        return StopsOut(run_ids=stops.stop_selection(access=access, run_ids=body.run_ids, reason=reason).run_ids)
+        return StopsOut(run_ids=bulk_stop.stop_selection(access=access, run_ids=body.run_ids, reason=reason).run_ids)
     if body.project is not None:
-        stopped = stops.stop_project(access=access, slug=body.project, reason=reason)
+        stopped = bulk_stop.stop_project(access=access, slug=body.project, reason=reason)
     else:
-        stopped = stops.stop_everything(access=access, reason=reason)
+        stopped = bulk_stop.stop_everything(access=access, reason=reason)
     return StopsOut(run_ids=stopped.run_ids, unanswered_worker_ids=[host.id for host in stopped.silent_workers])
 
 
 @router.get("/stops/everything", response=SwitchOut)
 def get_switch(request: TokenRequest) -> SwitchOut:
     project_ids = alerts.operated_projects(request.auth)
-    status = halted_runs.switch_status(list(halts_of(*project_ids)), project_ids)
+    status = bulk_resume.switch_status(list(halts_of(*project_ids)), project_ids)
     return SwitchOut(
         is_on=status is not None,
-        run_ids=list(halted_runs.latest_halted(request.auth).values_list("id", flat=True)),
+        run_ids=list(bulk_resume.latest_halted(request.auth).values_list("id", flat=True)),
         is_nothing_left=status is not None and status.is_nothing_left,
         unanswered_worker_ids=[host.id for host in status.silent_workers] if status else [],
     )
@@ -124,13 +125,13 @@ def get_switch(request: TokenRequest) -> SwitchOut:
 
 @router.delete("/stops/everything", response={204: None})
 def lift(request: TokenRequest) -> None:
-    stops.lift_switch(access=request.auth)
+    bulk_stop.lift_switch(access=request.auth)
 
 
 @router.post("/resumes", response=ResumesOut)
 def resume_many(request: TokenRequest, body: ResumesRequest) -> ResumesOut:
     alerts.operated_projects(request.auth)
-    resumed = halted_runs.resume_selection(access=request.auth, run_ids=body.run_ids)
+    resumed = bulk_resume.resume_selection(access=request.auth, run_ids=body.run_ids)
     return ResumesOut(run_ids=resumed.run_ids, refused=resumed.refused)
 
 

@@ -21,11 +21,11 @@ from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import ConnectionOut, Listing, RunOut, StopRequest
 from apps.core.api import make_api, refuse_other_filters
 from apps.egress.models import Connection
-from apps.execution.deferred_stops.deferring import DeferredStopOut
-from apps.execution.expiry import keep_alive
-from apps.execution.pausing import pause_run
-from apps.execution.stopping import request_stop, resume_run
-from apps.harness.inputs import retry_turn
+from apps.lifecycle.deferred_stops.deferring import DeferredStopOut
+from apps.lifecycle.expiry import keep_alive
+from apps.lifecycle.inputs import retry_turn
+from apps.lifecycle.pause import pause_run
+from apps.lifecycle.stop import request_stop, resume_run
 from apps.operations.alerts import with_stuck_reason
 from apps.runs.models import RunState
 from apps.runs.opening import open_run

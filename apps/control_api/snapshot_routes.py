@@ -9,11 +9,11 @@ from apps.accounts.tokens import TokenRequest
 from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import Listing, RunOut
 from apps.core.api import Body, refuse_other_filters
-from apps.execution.forking import fork_run
-from apps.execution.snapshots.index import snapshots_of
-from apps.execution.workspace.remote import restore_file
+from apps.lifecycle.ask_host.files import restore_file
+from apps.lifecycle.fork import fork_run
 from apps.runs.models import Occasion, Snapshot
 from apps.runs.selectors import get_run
+from apps.runs.snapshots import snapshots_of
 
 router = Router()
 

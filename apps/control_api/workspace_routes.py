@@ -6,8 +6,8 @@ from ninja import Router
 from apps.accounts.tokens import TokenRequest
 from apps.approvals.selectors import get_approval
 from apps.control_api.approval_schemas import ApprovalOut, SubmittedChanges
-from apps.execution.workspace.messages import Changes, Listing
 from apps.exports import workspace
+from apps.lifecycle.ask_host.messages import Changes, Listing
 from apps.runs.selectors import get_run
 
 router = Router()

@@ -1,6 +1,7 @@
 """Finding the programs that Sandgate starts. Standard library only: set-up uses it before the venv exists."""
 
 import functools
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -70,3 +71,9 @@ def _postgres_version(folder: Path) -> int:
 @functools.cache
 def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
+def codex_folder() -> Path | None:
+    """Where the optional extra `codex` has put its programs."""
+    package = importlib.util.find_spec("codex_cli_bin")
+    return Path(package.origin).parent if package and package.origin else None

@@ -19,7 +19,7 @@ from apps.accounts.access import Access, access_of
 from apps.core.errors import BadRequest, SandgateError
 from apps.dashboard.errors import error_page
 from apps.dashboard.submissions.replies import attach_messages
-from apps.execution.deferred_stops.deferring import StopDeferred
+from apps.lifecycle.deferred_stops.deferring import StopDeferred
 
 View = Callable[..., HttpResponseBase]
 

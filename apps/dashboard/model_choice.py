@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from apps.budgets.documents import Document
 from apps.llm import playbook
 from apps.llm.endpoints import endpoint_for
+from apps.project_settings.documents import Document
 
 
 class TestedModel(Document):

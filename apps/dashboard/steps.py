@@ -18,11 +18,11 @@ from apps.budgets.limits import Limits
 from apps.core.text import decode
 from apps.dashboard.ansi import html_lines, split_lines
 from apps.dashboard.requests import Request, requests_for
-from apps.execution.executors.credentials import has_credential
-from apps.execution.expiry import deadlines_of
-from apps.execution.placement import host_of
 from apps.exports.artifacts import review_states
 from apps.insights.costs import cost_of_run
+from apps.lifecycle.executors.credentials import has_credential
+from apps.lifecycle.expiry import deadlines_of
+from apps.lifecycle.placement import host_of
 from apps.operations.alerts import stuck_reason
 from apps.policy.document import PROTECTED_NAMES
 from apps.previews.links import link_for

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
-from apps.operations.halted_runs import SwitchStatus, switch_status
+from apps.lifecycle.bulk_resume import SwitchStatus, switch_status
 from apps.runs.halts import halt_of, halts_of
 from apps.runs.models import Halt
 

@@ -4,10 +4,10 @@ from itertools import islice
 
 from apps.accounts.access import Access
 from apps.core.text import well_formed
-from apps.execution.snapshots.index import read_index
-from apps.execution.workspace.messages import Entry, Listing
 from apps.exports.workspace import pass_the_gate
+from apps.lifecycle.ask_host.messages import Entry, Listing
 from apps.runs.models import Run, Snapshot
+from apps.runs.snapshots import read_index
 from apps.vault.selectors import known_secrets
 
 MAX_LISTED = 200

@@ -12,10 +12,10 @@ from apps.approvals.models import Approval
 from apps.core.downloads import download
 from apps.core.errors import BadRequest, Conflict, Forbidden, TooLarge
 from apps.core.paths import relative_path
-from apps.execution.workspace import remote
-from apps.execution.workspace.messages import Changes, Listing, Question
 from apps.exports.artifacts import request_review
 from apps.exports.previews import PREVIEW_BYTES, Preview, preview_of
+from apps.lifecycle.ask_host.files import after_setup, ask_about_files
+from apps.lifecycle.ask_host.messages import Changes, Listing, Question
 from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Ruling, Verdict, decide
 from apps.runs.models import Artifact, Run
@@ -38,7 +38,7 @@ def folder(*, access: Access, run: Run, path: str) -> Listing:
 
 def files(*, access: Access, run: Run, path: str, after: str | None, limit: int, is_descending: bool) -> Listing:
     question = Question(about="files", path=path, after=after, limit=limit, is_descending=is_descending)
-    return Listing.model_validate_json(b"".join(_export(access, remote.after_setup(run), question)))
+    return Listing.model_validate_json(b"".join(_export(access, after_setup(run), question)))
 
 
 def preview(*, access: Access, run: Run, path: str) -> Preview:
@@ -54,7 +54,7 @@ def file_response(*, access: Access, run: Run, path: str) -> StreamingHttpRespon
 
 
 def archive_response(*, access: Access, run: Run) -> StreamingHttpResponse:
-    return download(f"{run.id}.tar", _export(access, remote.after_setup(run), Question(about="archive")))
+    return download(f"{run.id}.tar", _export(access, after_setup(run), Question(about="archive")))
 
 
 def changes(*, access: Access, run: Run) -> Changes:
@@ -73,7 +73,7 @@ def submit_changes(*, access: Access, run: Run, root: str) -> Approval:
     if not boundary_of(run).policy.artifact_review:
         raise Conflict("Artifact review is off, so the patch can simply be downloaded.")
     patch = bytearray()
-    for piece in remote.ask(run, Question(about="patch", path=_inside(root))):
+    for piece in ask_about_files(run, Question(about="patch", path=_inside(root))):
         patch += piece
         if len(patch) > MAX_REVIEWED_PATCH_BYTES:
             raise TooLarge(f"The patch is over {MAX_REVIEWED_PATCH_BYTES >> 20} MiB, too large to review as a whole.")
@@ -96,7 +96,7 @@ def submitted_patches(run: Run) -> QuerySet[Artifact]:
 def _export(access: Access, run: Run, question: Question) -> Iterator[bytes]:
     question.path = _inside(question.path)
     pass_the_gate(access, run, f"the workspace's {question.about}", question.path)
-    return remote.ask(run, question)
+    return ask_about_files(run, question)
 
 
 def pass_the_gate(access: Access, run: Run, name: str, path: str) -> None:

@@ -10,10 +10,10 @@ from django.conf import settings
 from django.core.management import CommandError
 
 from apps.core import disk, programs
-from apps.execution.trial import try_sandbox
 from apps.launcher import embedded
 from apps.llm.endpoints import server_endpoint
 from apps.operations.readiness import readiness, redis_answers
+from apps.worker.sandboxes.trial import try_sandbox
 
 APPARMOR_FIX = """\
 AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later. Allow them for bubblewrap alone:

@@ -7,8 +7,8 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from apps.execution.host import local_host
-from apps.execution.models import answering_hosts
+from apps.lifecycle.models import answering_hosts
+from apps.worker.host.local_host import local_host
 
 SECONDS = 5
 

@@ -14,12 +14,12 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.core import disk
-from apps.execution.host import local_host
-from apps.execution.models import answering_hosts
 from apps.launcher import embedded, front_door, schema
 from apps.launcher.checks import sandbox_checks
 from apps.launcher.children import Child, stop_together
+from apps.lifecycle.models import answering_hosts
 from apps.operations.readiness import redis_answers
+from apps.worker.host.local_host import local_host
 from sandgate_sandbox import cgroups
 
 SNAPSHOT_SECONDS = 30

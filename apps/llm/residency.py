@@ -6,10 +6,10 @@ from django.conf import settings
 from pydantic import BaseModel, Field
 
 from apps.accounts.models import Role
-from apps.budgets.documents import Document
 from apps.core.errors import Forbidden
 from apps.llm import playbook
 from apps.llm.endpoints import Endpoint, endpoint_for
+from apps.project_settings.documents import Document
 from apps.runs.models import Run
 
 

@@ -8,13 +8,13 @@ from django.db import connection, transaction
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
-from apps.accounts.access import Access
+from apps.accounts.access import Access, operated_projects
 from apps.accounts.models import Role
 from apps.audit import log as audit
-from apps.core.errors import Forbidden, NotFound
+from apps.core.errors import NotFound
 from apps.core.hints import announce_on_commit
 from apps.core.prepared import Prepared, Slots, count_of
-from apps.execution.duties import surviving
+from apps.core.threads import log_and_continue
 from apps.notifications.outbox import queue_alert
 from apps.operations.diagnosis import Finding, findings
 from apps.operations.models import NOT_STUCK, Alert
@@ -33,12 +33,6 @@ _open = Prepared(open_alerts)
 _unacknowledged = Prepared(
     lambda: count_of(open_alerts().filter(Q(project=None) | Q(project_id__in=Slots("projects")), acknowledged_by=""))
 )
-
-
-def operated_projects(access: Access) -> list[str]:
-    if project_ids := access.project_ids(Role.OPERATOR):
-        return project_ids
-    raise Forbidden("This needs the role operator.")
 
 
 def alerts_for(access: Access) -> QuerySet[Alert]:
@@ -82,7 +76,7 @@ def update_alerts() -> None:
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", [ADVISORY_LOCK])  # two sweeps would each open one
         changed = list(_reconcile(findings()))
     for run_id in set(filter(None, (alert.run_id for alert in changed))):
-        with surviving("announcing an alert"), writing(run_id, skip_locked=True) as writer:
+        with log_and_continue("announcing an alert"), writing(run_id, skip_locked=True) as writer:
             writer.emit(EventKind.RUN_CHANGED)
     for project_id in set(filter(None, (alert.project_id for alert in changed))):
         announce_on_commit(project_id)

@@ -15,14 +15,14 @@ from apps.backups.staleness import staleness_warning
 from apps.budgets.limits import Limits
 from apps.core.prepared import Prepared, Slot
 from apps.core.text import spoken_seconds
-from apps.execution.models import Host
-from apps.execution.pausing import FOR_DISK
-from apps.execution.snapshots.saving import waiting_for_room
+from apps.lifecycle.models import Host
+from apps.lifecycle.pause import FOR_DISK
 from apps.llm.residency import Residency
 from apps.operations.models import Cause
 from apps.operations.thresholds import Thresholds
 from apps.policy.actions import ActionKind
 from apps.runs.models import RESTING_STATES, UNSETTLED_STATES, CallStatus, Run, RunState, ToolCall
+from apps.runs.snapshots import waiting_for_room
 
 TROUBLE_LASTS = timedelta(days=1)
 COLUMNS = (

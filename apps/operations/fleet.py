@@ -9,12 +9,11 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Count, Min, Q
 
-from apps.accounts.access import Access
+from apps.accounts.access import Access, operated_projects
 from apps.audit import log as audit
 from apps.core.errors import Conflict, NotFound
-from apps.execution.models import Host
-from apps.execution.stopping import close_unchecked
-from apps.operations.alerts import operated_projects
+from apps.lifecycle.models import Host
+from apps.lifecycle.stop import close_unchecked
 from apps.runs.models import EnvironmentState, Run, RunState
 from apps.runs.turns import SHARED_QUEUE, host_queue
 from apps.runs.writer import writing

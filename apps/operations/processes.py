@@ -5,11 +5,11 @@ from django.db import connection
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.core.errors import NotFound, Unavailable
-from apps.execution.metering import record_handling
-from apps.execution.pausing import confirm_pause_again
-from apps.execution.stopping import may_run_elsewhere
-from apps.execution.workspace.messages import ProcessEntry, Processes, Question
-from apps.runs import relay
+from apps.lifecycle.ask_host import relay
+from apps.lifecycle.ask_host.messages import ProcessEntry, Processes, Question
+from apps.lifecycle.handling import record_handling
+from apps.lifecycle.pause import confirm_pause_again
+from apps.lifecycle.stop import may_run_elsewhere
 from apps.runs.models import LinkState, Run
 from apps.runs.writer import writing
 

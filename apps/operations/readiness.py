@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from apps.core import outages
-from apps.execution.models import answering_hosts
+from apps.lifecycle.models import answering_hosts
 
 
 def _redis() -> bool:

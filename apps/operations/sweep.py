@@ -12,17 +12,17 @@ from django.utils import timezone
 from apps.approvals.decisions import approve_those_with_enough, partly_approved
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.core.prepared import Lookout
+from apps.core.threads import log_and_continue
 from apps.environments.models import Upload
 from apps.environments.uploads import delete_expired_uploads
-from apps.execution.duties import surviving
-from apps.execution.executors.waiting import give_up_on_executors
+from apps.lifecycle import recovery
+from apps.lifecycle.bulk_stop import enforce_halts
+from apps.lifecycle.deferred_stops.recording import record_deferred_stops
+from apps.lifecycle.executors.waiting import give_up_on_executors
 from apps.notifications.deliveries import queue_deliveries
 from apps.notifications.models import Channel
 from apps.notifications.outbox import queue_checkpoints, queue_notices
-from apps.operations import recovery
 from apps.operations.alerts import delete_old_alerts, update_alerts
-from apps.operations.deferred_stops import record_deferred_stops
-from apps.operations.stops import enforce_halts
 from apps.operations.storage import measure_storage
 from apps.runs.models import UNSETTLED_STATES, Halt, Happening, Run, RunState
 
@@ -66,7 +66,7 @@ def sweep() -> None:
         _kept_house_at = time.monotonic()
         duties += [measure_storage, delete_old_alerts, _delete_expired_sessions]
     for duty in duties:
-        with surviving(duty.__name__):
+        with log_and_continue(duty.__name__):
             if (lookout := DUTIES.get(duty)) is None or has_work(lookout):
                 duty()
 

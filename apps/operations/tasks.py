@@ -6,7 +6,7 @@ from django.conf import settings
 
 from apps.backups.pruning import due_backups, prune
 from apps.core.prepared import Lookout
-from apps.execution.duties import surviving
+from apps.core.threads import log_and_continue
 from apps.notifications.deliveries import deliver_next, due_deliveries
 from apps.notifications.outbox import due_notices, send_next
 from apps.operations.sweep import sweep
@@ -19,7 +19,7 @@ _outboxes = ((Lookout(due_notices), send_next), (Lookout(due_deliveries), delive
 
 @shared_task(name="sweep")
 def sweep_task() -> None:
-    with surviving("sweeping"):  # Celery would log the exception's text
+    with log_and_continue("sweeping"):  # Celery would log the exception's text
         sweep()
         settings.DATA.pulse("beat")
         if due_backups().exists() and _pruner.acquire(blocking=False):
@@ -30,13 +30,13 @@ def sweep_task() -> None:
 
 
 def _empty_outbox(send_one: Callable[[], bool]) -> None:
-    with surviving("emptying the outbox"):
+    with log_and_continue("emptying the outbox"):
         while send_one():
             continue
     _senders.release()
 
 
 def _prune_key_backups() -> None:
-    with surviving("pruning key backups"):
+    with log_and_continue("pruning key backups"):
         prune()
     _pruner.release()

@@ -1,7 +1,7 @@
 from pydantic import Field
 
 from apps.accounts.models import Role
-from apps.budgets.documents import Count, Document
+from apps.project_settings.documents import Count, Document
 
 
 class Thresholds(Document):

@@ -15,11 +15,11 @@ from apps.core.ids import new_id
 from apps.core.request_limits import Application, Receive, Scope, Send
 from apps.egress.exchanges import Headers, value_of, without
 from apps.egress.wire import HANG_UPS, first_of
-from apps.execution.workspace.messages import Question
+from apps.lifecycle.ask_host import relay
+from apps.lifecycle.ask_host.duplex import Duplex
+from apps.lifecycle.ask_host.messages import Question
 from apps.previews import links
 from apps.previews.carrying import BadGateway, carry_request, carry_socket
-from apps.runs import relay
-from apps.runs.duplex import Duplex
 from apps.sealing.errors import KeyGone
 
 CHECK_SECONDS = 2

@@ -22,9 +22,9 @@ from apps.backends.models import ProjectBackend, Waiver
 from apps.compliance import erasure
 from apps.compliance.models import Erasure, ErasureStatus
 from apps.core.text import decode
-from apps.execution.executors.credentials import issue_credential, remote_url
-from apps.execution.starting import start_run
-from apps.harness.inputs import Message, submit
+from apps.lifecycle.executors.credentials import issue_credential, remote_url
+from apps.lifecycle.inputs import Message, submit
+from apps.lifecycle.start import start_run
 from apps.llm import playbook
 from apps.policy.document import Policy
 from apps.policy.versions import save_policy

@@ -16,8 +16,8 @@ from apps.backends.models import ProjectBackend
 from apps.compliance import traces
 from apps.compliance.models import Trace
 from apps.egress.models import Connection, Outcome
-from apps.execution.stopping import request_stop, resume_run
-from apps.harness.inputs import FunctionResult, submit
+from apps.lifecycle.inputs import FunctionResult, submit
+from apps.lifecycle.stop import request_stop, resume_run
 from apps.llm import playbook
 from apps.policy.document import Policy, SandboxMode
 from apps.policy.network import RunNetwork

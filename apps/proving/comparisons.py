@@ -12,11 +12,11 @@ from apps.backends.models import Comparison, Contestant, ProjectBackend
 from apps.backends.selectors import get_backend
 from apps.budgets.prices import Rates
 from apps.core.errors import BadRequest, NotFound, SandgateError
+from apps.core.threads import log_and_continue
 from apps.egress.models import Connection, Outcome
-from apps.execution.duties import surviving
-from apps.execution.starting import start_run
-from apps.harness.inputs import Message, submit, update_run
 from apps.insights.costs import cost_of_run
+from apps.lifecycle.inputs import Message, submit, update_run
+from apps.lifecycle.start import start_run
 from apps.llm import playbook
 from apps.runs.content import AgentConfig, Part
 from apps.runs.creation import NewEnvironment, NewRun
@@ -133,7 +133,7 @@ def undecided() -> QuerySet[Contestant]:
 
 def advance() -> None:
     for contestant in undecided().select_related("run__owner"):
-        with surviving("checking a task's success"), transaction.atomic():
+        with log_and_continue("checking a task's success"), transaction.atomic():
             contestant.outcome = _outcome(contestant)
             contestant.save(update_fields=["outcome", "check_turn_id"])
 

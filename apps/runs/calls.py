@@ -81,3 +81,9 @@ def _tell_reviewers(writer: RunWriter, call: ToolCall) -> None:
 def _tell_program(writer: RunWriter) -> None:
     if writer.run.harness == Harness.CLIENT:
         writer.announce(outcomes_topic(writer.run.id))
+
+
+OUTPUT_FOLLOWS = "\nOutput:\n"
+
+
+SANDBOX_ENDED = "The sandbox ended while this was running, so its outcome is unknown. It was not run again."

@@ -50,7 +50,7 @@ class NewRun:
 
 
 def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
-    """Call this through `apps.execution.starting`, which checks the role and the residency."""
+    """Call this through `apps.lifecycle.start`, which checks the role and the residency."""
     require_not_halted(project_id)
     (version, policy), limits = current_policy(project_id), Limits.of(project_id)
     mode, approvals = _narrowed(policy, new)

@@ -6,7 +6,7 @@ from apps.core.errors import Conflict, Forbidden, NotFound
 from apps.core.prepared import Prepared, Slot
 from apps.policy.actions import ActionKind
 from apps.policy.decide import Boundary
-from apps.policy.document import ApprovalPolicy, SandboxMode
+from apps.policy.document import ApprovalPolicy, SandboxMode, protected_paths
 from apps.policy.versions import current_policy
 from apps.runs.models import Artifact, CallStatus, ItemKind, Run, ToolCall
 
@@ -121,3 +121,7 @@ def get_artifact(run: Run, artifact_id: str) -> Artifact:
     if artifact is None:
         raise NotFound(f"There is no artifact '{artifact_id}'.")
     return artifact
+
+
+def protected_in(run: Run, boundary: Boundary) -> list[str]:
+    return protected_paths(run.repositories, boundary.policy.protected_paths)

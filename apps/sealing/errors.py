@@ -1,5 +1,12 @@
-class KeyGone(Exception):
-    pass
+from django.db import InterfaceError, OperationalError
+
+from apps.core.threads import Overtaken
+
+
+class KeyGone(Overtaken):
+    """A key was destroyed, so what was sealed under it can't be read."""
+
+    deserves_a_warning = True
 
 
 class KeysUnavailable(Exception):
@@ -8,3 +15,7 @@ class KeysUnavailable(Exception):
 
 class TokenRefused(KeysUnavailable):
     """The web process has another worker token."""
+
+
+# Errors that say nothing about the work that met them. It can be tried again later.
+OUTAGES = (OperationalError, InterfaceError, KeysUnavailable)

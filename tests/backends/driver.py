@@ -13,7 +13,7 @@ import socket
 import sys
 
 from apps.backends.provider_options import OPTIONS
-from apps.sandboxes.providers.interface import Account
+from apps.worker.sandboxes.providers.interface import Account
 from tests.support.namespaces import bring_up_loopback
 
 
@@ -41,7 +41,7 @@ class Driver:
             self.hosts.add(arguments[1][0])
 
     async def open(self, name, url, account):
-        self.provider = importlib.import_module(f"apps.sandboxes.providers.{name}").provider(Account(**account))
+        self.provider = importlib.import_module(f"apps.worker.sandboxes.providers.{name}").provider(Account(**account))
         await point_at(name, url)
 
     async def hosts_reached(self):

@@ -7,7 +7,7 @@ import docker
 from agents.sandbox.sandboxes.docker import DockerSandboxClient, DockerSandboxClientOptions
 from docker.errors import NotFound
 
-from apps.sandboxes.providers.bridge import Bridge
+from apps.worker.sandboxes.providers.bridge import Bridge
 
 
 class Docker(Bridge):

@@ -7,8 +7,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from apps.policy.document import SandboxMode
-from apps.sandboxes.containers.pins import Pins
-from apps.sandboxes.protocol import SandboxSpec
+from apps.worker.sandboxes.containers.pins import Pins
+from apps.worker.sandboxes.protocol import SandboxSpec
 from tests.support.engine import IMAGE
 from tests.support.installation import eventually, scratch_folder
 from tests.support.upstream import write_files

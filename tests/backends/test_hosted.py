@@ -5,9 +5,9 @@ import json
 import pytest
 
 from apps.backends.catalog import KINDS
-from apps.sandboxes.remote.bridge import Bridge
-from apps.sandboxes.remote.link import ANYTHING
-from apps.sandboxes.remote.tree import RemoteTree
+from apps.worker.sandboxes.remote.bridge import Bridge
+from apps.worker.sandboxes.remote.link import ANYTHING
+from apps.worker.sandboxes.remote.tree import RemoteTree
 from tests.backends.stand_ins import STAND_INS
 from tests.support.engine import IMAGE
 from tests.support.model_server import escalate, patch, run, say

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from apps.backends.provider_options import CONFIRMS_DELETION, MODULES, NETWORK_OFF, OPTIONS
-from apps.sandboxes.providers.framing import Frame
+from apps.worker.sandboxes.providers.framing import Frame
 from tests.backends.stand_ins import STAND_INS
 from tests.support.namespaces import OFFLINE
 

@@ -13,7 +13,7 @@ from apps.approvals.models import Decision
 from apps.audit.models import Entry
 from apps.budgets.models import DailyUsage
 from apps.runs.models import Event, Item, ToolCall, Turn
-from apps.sandboxes.run_folder import this_host_id
+from apps.worker.sandboxes.run_folder import this_host_id
 from tests.support.bulk import unchecked
 from tests.support.cast import Cast
 from tests.support.history import SUSPENDED, History

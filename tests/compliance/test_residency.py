@@ -3,9 +3,9 @@ import pytest
 
 from apps.audit.log import SYSTEM
 from apps.compliance.worksheet import DUTIES
-from apps.execution.auto_review import ask_for_opinion
 from apps.llm.endpoints import Endpoint, connect_endpoint
 from apps.runs.models import Run
+from apps.worker.review.auto_review import ask_for_opinion
 from tests.support.model_server import escalate, say
 
 

@@ -14,11 +14,11 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
+from apps.compliance.search import matching, unpacking
+from apps.compliance.search.matching import Matcher
+from apps.compliance.search.results import Found, Gap
+from apps.compliance.search.unpacking import search_file
 from apps.core.masking import Secrets
-from apps.core.search import matching, unpacking
-from apps.core.search.matching import Matcher
-from apps.core.search.results import Found, Gap
-from apps.core.search.unpacking import search_file
 
 VALUE = "Zoë Straße+1@example.com"
 

@@ -21,7 +21,7 @@ from tests.support.installation import Installation, processes_with, scratch_fol
 
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[2]
-NEED_AN_EXTRA = ("apps.sandboxes.providers.",)
+NEED_AN_EXTRA = ("apps.worker.sandboxes.providers.",)
 
 
 def link_or_copy(source, target):

@@ -8,8 +8,8 @@ from django.db import connection
 
 from apps.audit.log import SYSTEM
 from apps.environments.folders import add_root
-from apps.execution.host import LocalHost
 from apps.runs.writer import writing
+from apps.worker.host.local_host import LocalHost
 from tests.environments.test_workspaces import entry
 from tests.support.installation import scratch_folder
 from tests.support.upstream import write_files

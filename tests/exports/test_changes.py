@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from apps.execution.workspace.baseline import FILE, Version
-from apps.execution.workspace.patches import file_patch
+from apps.worker.workspace.baseline import FILE, Version
+from apps.worker.workspace.patches import file_patch
 from tests.environments.test_archives import archive
 from tests.support.installation import scratch_folder
 from tests.support.upstream import git, write_files, zip_of

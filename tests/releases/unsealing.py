@@ -7,13 +7,13 @@ from collections import Counter
 from django.apps import apps
 
 from apps.backups import erasure_list
-from apps.execution.snapshots.index import PackReader, read_index
-from apps.execution.snapshots.restoring import verify
 from apps.launcher.stores import borrowed_stores
 from apps.runs.models import Snapshot
+from apps.runs.snapshots import PackReader, read_index
 from apps.sealing import blobs
 from apps.sealing.fields import Sealed
 from apps.sealing.models import BlobChunk
+from apps.worker.workspace.snapshots.restoring import verify
 
 
 def contents():

@@ -13,7 +13,7 @@ from apps.accounts.members import create_project, create_user
 from apps.accounts.tokens import issue_token
 from apps.audit.log import SYSTEM
 from apps.core.errors import NotFound
-from apps.execution.stopping import begin_stop
+from apps.lifecycle.stop import begin_stop
 from apps.policy.document import Policy
 from apps.policy.versions import save_policy
 from apps.runs.models import Run

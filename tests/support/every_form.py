@@ -11,8 +11,8 @@ from django.utils import timezone
 from apps.accounts.access import real_projects
 from apps.accounts.links import issue_link
 from apps.accounts.models import Membership
-from apps.execution.models import Host
-from apps.execution.pausing import FOR_DISK
+from apps.lifecycle.models import Host
+from apps.lifecycle.pause import FOR_DISK
 from apps.runs.models import Run
 from tests.support.installation import eventually, scratch_folder
 from tests.support.model_server import Refuse, Stall, run, say

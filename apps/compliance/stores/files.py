@@ -8,21 +8,21 @@ from django.db.models import Model, QuerySet
 
 from apps.budgets.limits import Limits
 from apps.compliance.models import Erasure
+from apps.compliance.search.matching import Matcher
+from apps.compliance.search.results import Gap, Result
+from apps.compliance.search.unpacking import search_file, search_text
+from apps.compliance.search.workspaces import search_workspace
 from apps.compliance.stores.interface import NOT_DECLARED, Copy, Finding, Place, Store
 from apps.compliance.stores.rows import RowStore
 from apps.core.errors import Unavailable
-from apps.core.search.matching import Matcher
-from apps.core.search.results import Gap, Result
-from apps.core.search.unpacking import search_file, search_text
 from apps.core.text import spoken_seconds
 from apps.environments.models import Template, Upload
 from apps.environments.shapes import EnvironmentConfig
-from apps.execution.models import Host, Leftover
-from apps.execution.placement import host_of
-from apps.execution.snapshots.index import Content, PackReader, latest_with_files, read_index, snapshots_of
-from apps.execution.workspace.messages import AREA_PATHS
-from apps.execution.workspace.searching import search_workspace
+from apps.lifecycle.ask_host.messages import AREA_PATHS
+from apps.lifecycle.models import Host, Leftover
+from apps.lifecycle.placement import host_of
 from apps.runs.models import Artifact, Run, Snapshot, Tombstone
+from apps.runs.snapshots import Content, PackReader, latest_with_files, read_index, snapshots_of
 from apps.sealing import blobs
 from apps.sealing.models import BlobChunk
 

@@ -8,8 +8,8 @@ from typing import ClassVar
 from django.db.models import Model
 
 from apps.compliance.models import Erasure
-from apps.core.search.matching import Matcher
-from apps.core.search.results import Result
+from apps.compliance.search.matching import Matcher
+from apps.compliance.search.results import Result
 from apps.runs.models import Run
 
 NOT_DECLARED = "Not declared"

@@ -11,10 +11,10 @@ from django.db.models import Q, Sum
 from apps.audit.log import SYSTEM
 from apps.audit.models import Entry
 from apps.compliance.models import OutsideStore
+from apps.compliance.search.matching import Matcher
+from apps.compliance.search.results import Gap
 from apps.compliance.stores.interface import NOT_DECLARED, Copy, Finding, Place, Store
 from apps.core.ids import first_id_at
-from apps.core.search.matching import Matcher
-from apps.core.search.results import Gap
 from apps.core.text import shorten
 from apps.egress.models import Connection, Outcome
 from apps.environments.models import FolderRoot

@@ -9,10 +9,10 @@ from django.db.models import Model, QuerySet
 from apps.approvals.models import Approval, Decision, Evidence, Grant, Preview
 from apps.audit.models import Entry
 from apps.compliance.models import Erasure, Hit, Hold, Trace
+from apps.compliance.search.matching import Matcher
 from apps.compliance.stores.interface import Copy, Finding, Store
 from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, sealed_size, search_value
 from apps.core.paging import batches
-from apps.core.search.matching import Matcher
 from apps.egress.models import Connection, CredentialUse
 from apps.operations.models import Alert
 from apps.runs.models import CodexHistory, Event, EventKind, Item, ItemKind, Run, Submission, ToolCall, Turn

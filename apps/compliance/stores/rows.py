@@ -9,11 +9,11 @@ from django.db.models.functions import Length
 from pydantic import BaseModel
 
 from apps.compliance.models import Erasure
+from apps.compliance.search.matching import Matcher
+from apps.compliance.search.results import Gap, Result
+from apps.compliance.search.unpacking import search_text
 from apps.compliance.stores.interface import Copy, Finding, Store
 from apps.core.paging import batches
-from apps.core.search.matching import Matcher
-from apps.core.search.results import Gap, Result
-from apps.core.search.unpacking import search_text
 from apps.sealing.models import BlobChunk
 
 ROWS_AT_ONCE = 20  # each can hold megabytes

@@ -7,7 +7,7 @@ from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
 from apps.approvals.decisions import MAX_REASON_LENGTH, Answer
-from apps.approvals.grants import MAX_SECONDS, Wish
+from apps.approvals.grants import MAX_SECONDS, GrantRequest
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Scope
 from apps.approvals.selectors import get_approval, visible_approvals
 from apps.core.errors import BadRequest, Conflict
@@ -19,8 +19,8 @@ from apps.dashboard.highlighting import Highlighter
 from apps.dashboard.inbox import Filters, folded, results_of
 from apps.dashboard.requests import Request, checksum, requests_for
 from apps.dashboard.steps import CALL_KINDS, shown_items, steps_for
-from apps.execution.verdicts import deny_all, send_answer
 from apps.exports.artifacts import preview_for_review, response_for_review
+from apps.lifecycle.decide import deny_all, send_answer
 from apps.policy.actions import ActionKind
 from apps.runs.models import Item, ItemKind
 
@@ -120,7 +120,9 @@ def decision(request: PageRequest, approval_id: str) -> HttpResponse:
         choice=choice,
         digest=given["digest"],
         reason=given["reason"],
-        wish=Wish(scope, given["seconds"], shlex.split(given["starts_with"]) or None) if is_grant else Wish(),
+        wish=GrantRequest(scope, given["seconds"], shlex.split(given["starts_with"]) or None)
+        if is_grant
+        else GrantRequest(),
         is_question=given["decision"] == "question",
         ends_turn=given["decision"] == "end_turn",
         shown=given["shown"],

@@ -15,7 +15,7 @@ from apps.backends.models import ProjectBackend, Report, Waiver
 from apps.backends.selectors import backends_of, default_among, get_backend, latest_reports
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, page
-from apps.execution.models import answering_hosts
+from apps.lifecycle.models import answering_hosts
 from apps.proving import reports
 from apps.proving.advice import advise
 from apps.proving.checks import TITLES

@@ -16,9 +16,10 @@ from apps.accounts.models import Role
 from apps.dashboard.forms import Form
 from apps.dashboard.guard import PageRequest, done, go_to, page, valid
 from apps.dashboard.views.run_actions import StopForm
-from apps.operations import alerts, halted_runs, stops
+from apps.lifecycle import bulk_resume, bulk_stop
+from apps.lifecycle.live_runs import Reports
+from apps.operations import alerts
 from apps.operations.diagnosis import Finding, findings
-from apps.operations.live_runs import Reports
 from apps.operations.models import Alert, Cause
 from apps.runs.halts import halts_of
 from apps.runs.models import Run, RunState
@@ -54,7 +55,7 @@ def console(request: PageRequest) -> HttpResponse:
         "silent_workers": reports.silent_about(ours),
         "stops": recent_stops.order_by("-state", "-state_since")[:SHOWN],
         "stop_counts": recent_stops.aggregate(all=Count("id"), unconfirmed=Count("id", Q(state=RunState.STOPPING))),
-        "lifted_stops": halted_runs.lifted_stops(project_ids),
+        "lifted_stops": bulk_resume.lifted_stops(project_ids),
         "projects": access.projects(Role.OPERATOR),
         "shown": SHOWN,
     }
@@ -89,23 +90,23 @@ def stop_many(request: PageRequest) -> HttpResponse:
     kind, _, name = given["target"].partition(":")
     reason = given["reason"]
     if kind == "everything":
-        stopped = stops.stop_everything(access=access, reason=reason)
+        stopped = bulk_stop.stop_everything(access=access, reason=reason)
     elif kind == "project":
-        stopped = stops.stop_project(access=access, slug=name, reason=reason)
+        stopped = bulk_stop.stop_project(access=access, slug=name, reason=reason)
     else:
         run_ids = [name] if kind == "run" else [each for each in request.POST.getlist("run") if each.isidentifier()]
-        stopped = stops.stop_selection(access=access, run_ids=run_ids, reason=reason)
+        stopped = bulk_stop.stop_selection(access=access, run_ids=run_ids, reason=reason)
         if not stopped.run_ids:
             messages.info(request, "Someone had stopped what you chose already.")
             return redirect("console")
-    check = stops.check_stop(stopped, CONFIRM_SECONDS)
+    check = bulk_stop.check_stop(stopped, CONFIRM_SECONDS)
     messages.add_message(request, messages.SUCCESS if check.is_nothing_left else messages.WARNING, check.summary)
     return redirect("console")
 
 
 @page("POST")
 def lift(request: PageRequest) -> HttpResponse:
-    stops.lift_switch(access=request.access)
+    bulk_stop.lift_switch(access=request.access)
     if halts_of(*alerts.operated_projects(request.access)).exists():
         messages.warning(request, "Your stop is lifted. Another, which covers every project, is still on.")
     else:
@@ -118,11 +119,11 @@ def resume_many(request: PageRequest) -> HttpResponse:
     alerts.operated_projects(access := request.access)
     halted_at = valid(LiftedStopForm(request.POST))["halted_at"]
     if "leave" in request.POST:
-        halted_runs.leave_stopped(access=access, halted_at=halted_at)
+        bulk_resume.leave_stopped(access=access, halted_at=halted_at)
         messages.success(request, "They stay stopped. Each can still be resumed on its own page.")
         return redirect("console")
-    resumed = halted_runs.resume_halted(access=access, halted_at=halted_at)
-    summary = f"Resumed {stops.counted_runs(len(resumed.run_ids))}."
+    resumed = bulk_resume.resume_halted(access=access, halted_at=halted_at)
+    summary = f"Resumed {bulk_stop.counted_runs(len(resumed.run_ids))}."
     if resumed.refused:
         # A refusal can quote a folder's name or a reason, which don't belong in a cookie.
         messages.warning(request, f"{summary} {len(resumed.refused):,} could not be. Resume one alone to see why.")

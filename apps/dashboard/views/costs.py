@@ -3,6 +3,7 @@ from datetime import date, timedelta
 from django.http import HttpResponse
 from django.shortcuts import render
 
+from apps.accounts.access import operated_projects
 from apps.accounts.models import Project, Role
 from apps.budgets.limits import Limits
 from apps.core.downloads import attachment_headers
@@ -10,7 +11,6 @@ from apps.dashboard.charts import chart
 from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.presentation import usd
 from apps.insights.costs import as_csv, cost_of_month, dearest_runs, first_day_of
-from apps.operations.alerts import operated_projects
 from apps.runs.models import Run
 
 SHOWN_RUNS = 25

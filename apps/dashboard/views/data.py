@@ -19,7 +19,7 @@ from apps.dashboard.document_form import ModelBackedForm
 from apps.dashboard.forms import Form, same
 from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.steps import run_context
-from apps.execution.models import answering_hosts
+from apps.lifecycle.models import answering_hosts
 from apps.llm.endpoints import endpoint_for
 from apps.llm.residency import Residency, spoken_retention
 from apps.runs.opening import open_run

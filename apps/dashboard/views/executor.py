@@ -4,7 +4,7 @@ from django.shortcuts import redirect, render
 
 from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.submissions.new_secrets import PARAMETER, redirect_with_secret
-from apps.execution.executors import credentials
+from apps.lifecycle.executors import credentials
 from apps.runs.selectors import get_run, require_owner
 
 CREDENTIAL_INTRO = (

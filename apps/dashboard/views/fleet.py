@@ -2,10 +2,10 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
+from apps.accounts.access import operated_projects
 from apps.dashboard.guard import PageRequest, page
+from apps.lifecycle.live_runs import Reports
 from apps.operations import fleet as workers
-from apps.operations.alerts import operated_projects
-from apps.operations.live_runs import Reports
 from apps.runs.models import Run
 from apps.runs.turns import host_queue
 

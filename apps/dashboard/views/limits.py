@@ -3,12 +3,12 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
-from apps.budgets.documents import Document
 from apps.budgets.limits import Limits
 from apps.budgets.prices import Rates
 from apps.dashboard.document_form import ModelBackedForm
 from apps.dashboard.guard import PageRequest, page
 from apps.operations.thresholds import Thresholds
+from apps.project_settings.documents import Document
 
 SECTIONS: tuple[tuple[type[Document], str], ...] = (
     (Limits, "An empty field means no limit. A turn that reaches one fails, says which, and can be retried."),

@@ -17,8 +17,8 @@ from apps.environments.additions import on_top_of
 from apps.environments.folders import roots_of
 from apps.environments.models import Template
 from apps.environments.templates import based_on, visible_templates
-from apps.execution.starting import start_run
-from apps.harness.tour import start_tour
+from apps.lifecycle.start import start_run
+from apps.lifecycle.tour import start_tour
 from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.content import AgentConfig, Part
 from apps.runs.creation import NewEnvironment, NewRun

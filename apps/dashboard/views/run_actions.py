@@ -7,11 +7,11 @@ from apps.approvals.decisions import MAX_REASON_LENGTH
 from apps.compliance.erasure import delete_run
 from apps.dashboard.forms import Dollars, Form, Text
 from apps.dashboard.guard import PageRequest, done, go_to, page, valid
-from apps.execution.expiry import keep_alive
-from apps.execution.forking import fork_run
-from apps.execution.pausing import pause_run
-from apps.execution.stopping import request_stop, resume_run
-from apps.harness.inputs import Cancel, Message, ask_model_again, retry_turn, submit, update_run
+from apps.lifecycle.expiry import keep_alive
+from apps.lifecycle.fork import fork_run
+from apps.lifecycle.inputs import Cancel, Message, ask_model_again, retry_turn, submit, update_run
+from apps.lifecycle.pause import pause_run
+from apps.lifecycle.stop import request_stop, resume_run
 from apps.runs.content import Part
 
 

@@ -12,11 +12,11 @@ from apps.core.errors import Forbidden, Unavailable
 from apps.core.paging import paginate
 from apps.dashboard.guard import PageRequest, done, page
 from apps.dashboard.steps import run_context
-from apps.execution.snapshots.index import get_snapshot, snapshots_of
-from apps.execution.workspace.remote import restore_file
 from apps.exports.snapshots import files_in
+from apps.lifecycle.ask_host.files import restore_file
 from apps.operations.processes import kill_process, list_processes
 from apps.runs.opening import open_run
+from apps.runs.snapshots import get_snapshot, snapshots_of
 from sandgate_sandbox.processes import MAX_LISTED
 
 PAGE_SIZE = 50

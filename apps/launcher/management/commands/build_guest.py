@@ -4,8 +4,8 @@ from typing import Any
 from django.core.management import CommandError
 
 from apps.core.errors import SandgateError
-from apps.execution.guests import build_guest
 from apps.launcher.base_command import PlainCommand
+from apps.worker.sandboxes.guests import build_guest
 
 
 class Command(PlainCommand):

@@ -6,12 +6,12 @@ from django.core.management.base import CommandError, CommandParser
 from apps.audit.log import SYSTEM
 from apps.core.errors import Unavailable
 from apps.core.outages import DATABASE_FAILURES
-from apps.execution.deferred_stops.deferring import defer
-from apps.execution.deferred_stops.store import DeferredStop
 from apps.launcher.base_command import ServiceCommand
 from apps.launcher.embedded import database_problem
-from apps.operations.halted_runs import resume_each
-from apps.operations.stops import check_stop, counted_runs, lift, throw_switch
+from apps.lifecycle.bulk_resume import resume_each
+from apps.lifecycle.bulk_stop import check_stop, counted_runs, lift, throw_switch
+from apps.lifecycle.deferred_stops.deferring import defer
+from apps.lifecycle.deferred_stops.store import DeferredStop
 from apps.runs.models import Halt, Run
 
 CONFIRM_SECONDS = 30

@@ -5,13 +5,13 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
 
-from apps.execution.own_database import WrongDatabase, bind_folder_to_database
 from apps.launcher.base_command import PlainCommand
 from apps.launcher.celery_worker import become_worker
 from apps.launcher.embedded import closed_parent_problem
 from apps.launcher.pulse import start_pulse
 from apps.launcher.waiting import wait_for_installation
 from apps.runs.turns import SHARED_QUEUE
+from apps.worker.host.own_database import WrongDatabase, bind_folder_to_database
 from sandgate_sandbox import cgroups
 
 

@@ -1,0 +1,228 @@
+"""What a run's owner can send it: messages, cancellations, function results and new settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.utils import timezone
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.budgets.limits import Limits
+from apps.budgets.meter import meter
+from apps.core import prepared
+from apps.core.errors import BadRequest, Conflict, Forbidden
+from apps.core.hints import announce_on_commit
+from apps.core.prepared import Prepared, Slot
+from apps.core.schemas import fault_of
+from apps.lifecycle.end_turn import cancel_turn, rest
+from apps.lifecycle.start import check_harness
+from apps.runs import allowances, calls
+from apps.runs.content import AgentConfig, ItemContent, Part
+from apps.runs.creation import attach_vaults, set_auto_review
+from apps.runs.models import (
+    CallStatus,
+    EventKind,
+    Harness,
+    ItemKind,
+    ItemStatus,
+    Run,
+    RunState,
+    Submission,
+    Turn,
+    TurnStatus,
+)
+from apps.runs.selectors import get_run, is_owner, pending_function_calls, require_owner
+from apps.runs.tool_names import MCP_PREFIX, MCP_PREFIX_IN_CODEX, SANDBOX_TOOL_NAMES
+from apps.runs.turns import add_message, requeue, resume_if_waiting, start_turn
+from apps.runs.writer import RunWriter, writing
+from apps.sealing import keys
+
+
+@dataclass(frozen=True)
+class Message:
+    parts: list[Part]
+
+
+@dataclass(frozen=True)
+class Cancel:
+    pass
+
+
+@dataclass(frozen=True)
+class FunctionResult:
+    turn_id: str
+    call_id: str
+    output: list[Part]
+    error: str | None
+
+
+Input = Message | Cancel | FunctionResult
+_submission = Prepared(lambda: Submission.objects.filter(run_id=Slot("run_id"), key_digest=Slot("digest")))
+
+
+def submit(*, access: Access, run_id: str, inputs: Sequence[Input], idempotency_key: str = "") -> None:
+    """All of the inputs are taken, or none."""
+    require_owner(access, get_run(access, run_id))
+    with writing(run_id) as writer:
+        if idempotency_key and not submission_for(writer.run, idempotency_key, repr(inputs))[1]:
+            return
+        for each in inputs:
+            if isinstance(each, Message):
+                require_open(writer.run)
+                _require_own_agent(writer.run)
+                add_message(writer, each.parts)
+                writer.audit("run.message_sent", actor=access.user)
+            elif isinstance(each, Cancel):
+                cancel_turn(writer, actor=access.user)
+            else:
+                _take_result(writer, access, each)
+
+
+def update_run(
+    *,
+    access: Access,
+    run_id: str,
+    metadata: dict[str, str] | None,
+    agent: dict[str, object],
+    vault_ids: Sequence[str] | None = None,
+    auto_review: bool | None = None,
+    limits: dict[str, int | None] | None = None,
+) -> Run:
+    """`agent` holds the AgentConfig fields to replace, and `limits` its `spend_limit_cents` or `expiry_minutes`."""
+    require_owner(access, get_run(access, run_id))
+    with writing(run_id) as writer:
+        run = writer.run
+        if metadata is not None:
+            run.metadata = metadata
+        if auto_review is not None:
+            set_auto_review(run, writer.boundary.policy, auto_review)
+        if vault_ids is not None:
+            _require_not_tour(run)
+            attach_vaults(access, run, run.environment, vault_ids)
+        if agent:
+            _require_not_tour(run)
+            _require_own_agent(run)
+            run.agent = run.agent.model_copy(update=agent)
+            check_tools(run.agent, has_sandbox=run.has_sandbox)
+            check_harness(Harness(run.harness), run.project_id, run.agent.model, has_sandbox=run.has_sandbox)
+        if limits or "model" in agent:
+            _set_limits(writer, limits or {})
+        writer.emit(EventKind.RUN_CHANGED)
+        writer.audit(
+            "run.updated",
+            actor=access.user,
+            metadata=metadata is not None,
+            agent=sorted(agent),
+            vault_ids=vault_ids,
+            auto_review=auto_review,
+            limits=limits,
+        )
+        announce_on_commit(run.project_id)
+    return get_run(access, run_id)
+
+
+def retry_turn(*, access: Access, run_id: str) -> Run:
+    """A new turn goes on from the failed one's history, so nothing that it ran is run again."""
+    run = get_run(access, run_id)
+    if not is_owner(access, run) and not access.has(run.project_id, Role.OPERATOR):
+        raise Forbidden("Only a run's owner or an operator can retry a turn.")
+    with writing(run_id) as writer:
+        run, last = writer.run, Turn.objects.filter(run_id=run_id).order_by("id").last()
+        require_open(run)
+        _require_own_agent(run)
+        if run.active_turn_id or last is None or last.status != TurnStatus.FAILED:
+            raise Conflict("Only a run whose last turn failed can be retried.")
+        start_turn(writer)
+        writer.add_note(f"{access.user.username} retried the last turn. Go on with its task. It failed: {last.error}")
+        writer.audit("turn.retried", actor=access.user, subject_id=last.id)
+        meter(run.project_id, run.id, retries=1, handlings=1)
+    return get_run(access, run_id)
+
+
+def ask_model_again(*, access: Access, run_id: str) -> None:
+    """Abandons the open request. No command is affected."""
+    access.require(get_run(access, run_id).project_id, Role.OPERATOR)
+    with writing(run_id) as writer:
+        if writer.run.model_heard_at is None:
+            raise Conflict("This run isn't waiting for its model any more.")
+        writer.audit("turn.requeued", actor=access.user, subject_id=writer.run.active_turn_id, cause="a silent model")
+        meter(writer.run.project_id, run_id, retries=1, handlings=1)
+        requeue(writer)
+
+
+def check_tools(agent: AgentConfig, *, has_sandbox: bool) -> None:
+    taken = set(SANDBOX_TOOL_NAMES) if has_sandbox else set()
+    for index, tool in enumerate(agent.tools):
+        if tool.name in taken or tool.name.startswith((MCP_PREFIX, MCP_PREFIX_IN_CODEX)):
+            raise BadRequest(f"There is already a tool '{tool.name}'.", param=f"agent.tools[{index}].name")
+        if fault := fault_of(tool.parameters):
+            raise BadRequest(f"The parameters of '{tool.name}' are not a JSON Schema: {fault}.", param="agent.tools")
+        taken.add(tool.name)
+    labels = [server.label for server in agent.servers]
+    for server in agent.servers:
+        if labels.count(server.label) > 1:
+            raise BadRequest(f"Two MCP servers have the label '{server.label}'.", param="agent.tools")
+        if (server.command or server.is_from_environment) and not has_sandbox:
+            raise BadRequest(
+                f"The MCP server '{server.label}' needs a sandbox, and this run has none.", param="agent.tools"
+            )
+
+
+def _set_limits(writer: RunWriter, limits: dict[str, int | None]) -> None:
+    run, had_reached = writer.run, writer.run.has_reached_budget
+    run.spend_limit_cents = limits.get("spend_limit_cents", run.spend_limit_cents)
+    run.expiry_minutes, run.used_at = limits.get("expiry_minutes", run.expiry_minutes), timezone.now()
+    allowances.check_spend_limit(run, Limits.of(run.project_id), run.agent.model)
+    if run.state == RunState.IDLE and run.has_reached_budget != had_reached:
+        run.trouble = ""
+        rest(writer)
+
+
+def require_open(run: Run) -> None:
+    _require_not_tour(run)
+    if run.state == RunState.FAILED:
+        raise Conflict(f"This run has failed and takes no input. {run.error}")
+    if run.state in (RunState.STOPPING, RunState.STOPPED):
+        raise Conflict("An operator stopped this run. It takes no input until an operator resumes it.")
+    if run.has_reached_budget and not run.active_turn_id:
+        raise Conflict("This run has reached its spend limit. Raise or remove the limit first.")
+
+
+def _require_own_agent(run: Run) -> None:
+    if run.harness == Harness.CLIENT:
+        raise Conflict("This run's agent is in its owner's program, which Sandgate can't send anything.")
+
+
+def _require_not_tour(run: Run) -> None:
+    # Its owner may approve its requests, which is safe only while it follows its fixed script.
+    if run.is_tour:
+        raise Conflict("The tour follows a fixed script. Start a run of your own to go on.")
+
+
+def submission_for(run: Run, key: str, body: str, call_id: str = "") -> tuple[Submission, bool]:
+    """Call this under the run's lock. Also returns whether the key is new."""
+    digest = keys.load(run.id).digest
+    key_digest, body_digest = digest(key.encode()), digest(body.encode())
+    if (earlier := _submission.first(run_id=run.id, digest=key_digest)) is None:
+        prepared.insert(
+            [new := Submission(run_id=run.id, key_digest=key_digest, body_digest=body_digest, call_id=call_id)]
+        )
+        return new, True
+    if earlier.body_digest != body_digest:
+        raise Conflict("This Idempotency-Key was already used with other input.", param="Idempotency-Key")
+    return earlier, False
+
+
+def _take_result(writer: RunWriter, access: Access, result: FunctionResult) -> None:
+    writer.flush()
+    pending = {(call.item.turn_id, call.invocation.call_id): call for call in pending_function_calls(writer.run.id)}
+    call = pending.get((result.turn_id, result.call_id))
+    if call is None:
+        raise BadRequest(f"Unknown pending tool call: {result.call_id}")  # the SDK matches these words
+    failed = result.error is not None
+    calls.answer(writer, call, f"The function failed: {result.error}" if failed else result.output)
+    calls.end(writer, call, CallStatus.FAILED if failed else CallStatus.COMPLETED, result.error or "")
+    content = ItemContent(parts=result.output, call_id=result.call_id, error=result.error)
+    writer.add_item(ItemKind.FUNCTION_RESULT, content).status = ItemStatus.COMPLETED
+    writer.audit("run.result_sent", actor=access.user, subject_id=call.id)
+    resume_if_waiting(writer)

@@ -1,0 +1,93 @@
+"""Pausing a run, and keeping true what its page says of its processes meanwhile."""
+
+from django.db.models import QuerySet
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.audit.log import Actor
+from apps.core.errors import Conflict
+from apps.core.hints import announce_on_commit
+from apps.lifecycle.end_turn import abandon_drafts
+from apps.lifecycle.handling import record_handling
+from apps.lifecycle.models import answering_hosts
+from apps.lifecycle.placement import host_of
+from apps.runs.folder_locks import claim_folders
+from apps.runs.halts import require_not_halted
+from apps.runs.models import HALTED_STATES, EventKind, PausedProcesses, Run, RunState
+from apps.runs.selectors import get_run
+from apps.runs.turns import requeue
+from apps.runs.writer import RunWriter, writing
+
+FOR_DISK = "disk"  # the cause of a pause that keeps a run from filling the disk
+MAY_BE_FROZEN = (PausedProcesses.FROZEN, PausedProcesses.UNKNOWN)
+
+
+def pause_run(*, access: Access, run_id: str) -> Run:
+    access.require(get_run(access, run_id).project_id, Role.OPERATOR)
+    with writing(run_id) as writer:
+        if writer.run.state in HALTED_STATES:
+            raise Conflict(f"This run is {writer.run.state}, so there is nothing to pause.")
+        if begin_pause(writer, actor=access.user):
+            record_handling(writer.run)
+    return get_run(access, run_id)
+
+
+def begin_pause(writer: RunWriter, *, actor: Actor, cause: str = "") -> bool:
+    """Ask the run's host to freeze it. Return False if the run is paused or halted already."""
+    run = writer.run
+    if run.state in (*HALTED_STATES, RunState.PAUSED):
+        return False
+    writer.proceed_without_audit()
+    writer.audit("run.paused", actor=actor, **({"cause": cause} if cause else {}))
+    abandon_drafts(writer)
+    run.fence += 1
+    run.due_at = None
+    run.is_frozen = not (run.has_sandbox and run.host_id)
+    run.pause_cause = cause
+    writer.set_state(RunState.PAUSED)
+    if run.host_id:
+        announce_on_commit(run.host_id)
+    return True
+
+
+def end_pause(writer: RunWriter, *, actor: Actor) -> None:
+    """Let a paused run go on."""
+    run = writer.run
+    require_not_halted(run.project_id)
+    writer.audit("run.resumed", actor=actor)
+    clear_pause(run)
+    if run.active_turn_id or run.is_unprepared:
+        claim_folders(run)
+        requeue(writer)
+    else:
+        writer.set_state(RunState.IDLE)
+    if run.host_id:
+        announce_on_commit(run.host_id)
+
+
+def clear_pause(run: Run) -> None:
+    run.is_frozen = False
+    run.paused_processes = PausedProcesses.NONE
+    run.pause_cause = ""
+
+
+def confirm_pause_again(writer: RunWriter) -> None:
+    """Have the host of a paused run count its processes anew."""
+    if writer.run.state == RunState.PAUSED and writer.run.host_id:
+        writer.run.is_frozen = False
+        announce_on_commit(writer.run.host_id)
+
+
+def frozen_on_silent_hosts() -> QuerySet[Run]:
+    frozen = Run.objects.filter(state=RunState.PAUSED, paused_processes__in=MAY_BE_FROZEN)
+    return frozen.exclude(host_id__in=answering_hosts().values("id"))
+
+
+def record_silent_host(writer: RunWriter) -> None:
+    """A paused run's processes are unknown while its host is silent, and lost once the host's lease is over."""
+    host = host_of(writer.run)
+    is_lost = host is None or host.has_exited or host.is_gone
+    found = PausedProcesses.LOST if is_lost else PausedProcesses.UNKNOWN
+    if writer.run.paused_processes != found:
+        writer.run.paused_processes = found
+        writer.emit(EventKind.RUN_CHANGED)

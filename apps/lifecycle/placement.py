@@ -1,0 +1,96 @@
+"""Which host a run is on, when it may leave, and what it loses by that."""
+
+from django.db.models import Q
+
+from apps.approvals.closing import close
+from apps.approvals.models import Approval, ApprovalStatus
+from apps.audit.log import SYSTEM
+from apps.core.errors import Unavailable
+from apps.core.hints import announce_on_commit
+from apps.egress.ledger import close_leftovers
+from apps.lifecycle.models import Host, Leftover, serving_hosts
+from apps.llm.residency import Residency
+from apps.policy.actions import TOOL_KINDS
+from apps.runs import calls
+from apps.runs.calls import SANDBOX_ENDED
+from apps.runs.models import CallStatus, EventKind, Run, RunState
+from apps.runs.selectors import calls_of
+from apps.runs.turns import resume_if_waiting
+from apps.runs.writer import RunWriter
+
+PROCESSES_LOST = "The sandbox was restarted. Its background processes and /tmp are gone, and all other files are there."
+
+
+def host_of(run: Run) -> Host | None:
+    return Host.objects.timed().filter(id=run.host_id).first()
+
+
+def permitted_hosts(run: Run) -> list[Host]:
+    """Those that serve, in a region that its project allows, those with its backend and the least busy first."""
+    residency = Residency.of(run.project_id)
+    hosts = [host for host in serving_hosts().order_by("sandboxes") if residency.allows(host.region)]
+    return sorted(hosts, key=lambda host: host.lacks(run.backend))
+
+
+def may_leave(run: Run, host: Host | None) -> bool:
+    """After an orderly exit it waits only if it would lose files, because the worker may just be restarting."""
+    if run.is_pinned or (host and run.is_held and run.may_have_unsaved_files):
+        return False
+    return host is None or host.is_gone or (host.has_exited and not run.may_have_unsaved_files)
+
+
+def leave_host(writer: RunWriter) -> None:
+    """Call this once none of its processes can be alive there."""
+    run = writer.run
+    end_what_ran(writer)
+    if run.host_id:  # even a removed one: its disk is a copy that a receipt must name
+        Leftover.objects.get_or_create(host_id=run.host_id, run_id=run.id, placement=run.placement)
+        announce_on_commit(run.host_id)
+    run.placement += 1
+    run.host_id = run.host_id if run.is_pinned else ""
+
+
+def move_to(writer: RunWriter, host_id: str) -> None:
+    if writer.run.host_id:
+        writer.audit("run.moved", actor=SYSTEM, source=writer.run.host_id, destination=host_id)
+        leave_host(writer)
+    writer.run.host_id = host_id
+
+
+def find_host_for_files(writer: RunWriter) -> None:
+    """Gives saved files a host that answers, without starting a turn."""
+    run = writer.run
+    if run.host_id and (run.may_have_unsaved_files or not may_leave(run, host_of(run))):
+        return
+    if run.state != RunState.RUNNING and (run.state != RunState.STOPPING or run.is_self_hosted):
+        if (host := next(iter(permitted_hosts(run)), None)) is None:
+            raise Unavailable("No worker is running that could open this run's files. Try again in a moment.")
+        move_to(writer, host.id)
+
+
+def end_what_ran(writer: RunWriter) -> None:
+    writer.flush()
+    for call in calls_of(writer.run.id).filter(status=CallStatus.RUNNING):
+        calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
+    writer.flush()
+    close_leftovers(run_id=writer.run.id)
+
+
+def tell_of_reset(writer: RunWriter, text: str) -> None:
+    run = writer.run
+    run.is_warm, run.reset_count = False, run.reset_count + 1
+    writer.add_note(text)
+    writer.emit(EventKind.ENVIRONMENT_RESET, data=str(run.reset_count).encode())
+
+
+def record_lost_files(writer: RunWriter, text: str) -> None:
+    """Whoever approved, or is about to, judged the action against files that are gone."""
+    tell_of_reset(writer, text)
+    writer.audit("workspace.reset", actor=SYSTEM)
+    undecided_or_unused = Q(status=ApprovalStatus.PENDING) | Q(status=ApprovalStatus.APPROVED, used_at=None)
+    open_calls = Q(item__call__status__in=[CallStatus.WAITING, CallStatus.QUEUED])
+    approvals = Approval.objects.filter(undecided_or_unused, open_calls, run=writer.run)
+    for approval in approvals.exclude(kind__in=TOOL_KINDS).select_related("item"):
+        close(writer, approval, ApprovalStatus.STALE, SYSTEM, cause="files were lost")
+    writer.flush()
+    resume_if_waiting(writer)

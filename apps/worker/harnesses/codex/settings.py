@@ -1,0 +1,91 @@
+"""How Codex is set up. It believes that it has a sandbox of its own kind, and so asks when it wants an escalation."""
+
+import json
+import shlex
+from typing import Any
+
+from apps.core.paths import WORKSPACE
+from apps.policy.decide import Boundary
+from apps.policy.document import SandboxMode
+from apps.runs.content import FunctionTool
+from apps.runs.models import Run
+from apps.worker.harnesses.compaction import FULL_SHARE
+from apps.worker.harnesses.prompt import rules_for
+from sandgate_sandbox.places import PROXY_ADDRESS
+
+# Each needs a network, a person at Codex's own screen, or more than one agent.
+FEATURES_OFF = (
+    *("apps", "browser_use", "computer_use", "daemon_auto_start", "enable_request_compression", "goals", "hooks"),
+    *("image_generation", "memories", "multi_agent_v2", "plugins", "remote_plugin", "shell_snapshot", "tool_suggest"),
+    "unbounded_connection_retries",
+)
+CONFIG = """\
+model_provider = "sandgate"
+web_search = "disabled"
+check_for_update_on_startup = false
+allow_login_shell = false
+analytics.enabled = false
+agents.enabled = false
+skills.bundled.enabled = false
+sandbox_workspace_write.network_access = {is_online}
+{context}
+[model_providers.sandgate]
+name = "Sandgate"
+base_url = "http://{host}:{port}"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+stream_idle_timeout_ms = 31536000000
+
+[features]
+{features}
+"""
+CONTEXT = "model_context_window = {}\nmodel_auto_compact_token_limit = {}"
+# Its exec server is us, at the only address that it can reach.
+ENVIRONMENTS = """\
+default = "sandgate"
+include_local = false
+
+[[environments]]
+id = "sandgate"
+program = "/bin/bash"
+args = ["-c", "exec 3<>/dev/tcp/{host}/{port}; /bin/cat <&3 & exec /bin/cat >&3"]
+"""
+
+
+def home_files(run: Run, context_tokens: int | None) -> dict[str, str]:
+    host, port = PROXY_ADDRESS
+    config = CONFIG.format(
+        host=host,
+        port=port,
+        is_online=json.dumps(run.environment.network.access != "disabled"),
+        context=CONTEXT.format(context_tokens, int(context_tokens * FULL_SHARE)) if context_tokens else "",
+        features="\n".join(f"{name} = false" for name in FEATURES_OFF),
+    )
+    return {"config.toml": config, "environments.toml": ENVIRONMENTS.format(host=host, port=port)}
+
+
+def thread_options(run: Run, boundary: Boundary, tools: list[FunctionTool], outages: list[str]) -> dict[str, Any]:
+    return {
+        "model": run.agent.model,
+        "cwd": WORKSPACE,
+        "ephemeral": True,
+        "approvalPolicy": "on-request",
+        "sandbox": "read-only" if boundary.mode is SandboxMode.READ_ONLY else "workspace-write",
+        "developerInstructions": "\n\n".join([rules_for(run, boundary), *outages]),
+        "dynamicTools": [
+            {"type": "function", "name": tool.name, "description": tool.description, "inputSchema": tool.parameters}
+            for tool in tools
+        ],
+    }
+
+
+def turn_options(run: Run) -> dict[str, Any]:
+    agent = run.agent
+    return {"effort": agent.reasoning_effort, "summary": agent.reasoning_summary, "outputSchema": agent.output_schema}
+
+
+def script_of(argv: list[str]) -> str:
+    """The gate's rules read shell text, so the shell that Codex wraps it in is taken off."""
+    is_wrapped = len(argv) == 3 and argv[0].rpartition("/")[2] == "bash" and argv[1] in ("-c", "-lc")
+    return argv[2] if is_wrapped else shlex.join(argv)

@@ -1,0 +1,115 @@
+"""One running bubblewrap, with its supervisor and its limits."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+from collections.abc import Sequence
+
+from django.conf import settings
+
+from apps.core import programs
+from apps.core.text import decode
+from apps.worker.sandboxes.protocol import SandboxError, SandboxSpec
+from apps.worker.sandboxes.run_folder import RunFolder, worker_tag
+from apps.worker.sandboxes.supervised import host_thread
+from apps.worker.sandboxes.supervised_sandbox import KILL_SECONDS, SupervisedSandbox
+from sandgate_sandbox import bubblewrap
+from sandgate_sandbox.bubblewrap import Launched, Mount, User
+from sandgate_sandbox.cgroups import Cgroup
+from sandgate_sandbox.mounts import are_in_place, protected_among
+
+START_SECONDS = 20
+
+
+class BubblewrapSandbox(SupervisedSandbox):
+    isolation = "bubblewrap, seccomp"
+
+    def __init__(self, spec: SandboxSpec, mounts: list[Mount], user: User | None, devices: Sequence[str]) -> None:
+        super().__init__(spec)
+        self.protected = protected_among(mounts)
+        self._pid = 0  # of the supervisor, once it is ready
+        self._gone = threading.Event()
+        self._complaint = ""
+        launched = host_thread.submit(self._launch(mounts, user, devices)).result()
+        with open(launched.info_fd, "rb"):
+            if pid := bubblewrap.first_pid(launched.info_fd, START_SECONDS):
+                self._apply_limits(pid)  # the kernel is slow to move a process, so this overlaps its start
+            if not pid or not self._link.settled.wait(START_SECONDS) or not self._link.is_alive:
+                self.close()
+                raise SandboxError(f"bubblewrap could not start: {self._complaint or 'it gave no reason'}")
+        self._pid = pid
+        self.listener = self._take_socket()
+
+    def protects_its_paths(self) -> bool:
+        return are_in_place(RunFolder(self._spec.run_id, self._spec.folders), self._spec.plan, self._pid)
+
+    def close(self) -> None:
+        self._kill()
+        self._gone.wait(KILL_SECONDS)
+
+    def _take_socket(self) -> socket.socket:
+        try:
+            taken = socket.socket(fileno=socket.recv_fds(self._handout, 1, 1)[1][0])
+        except (OSError, IndexError):
+            self.close()  # or one that came late would be taken for the next
+            raise SandboxError("the sandbox ended, or handed over no socket") from None
+        taken.set_inheritable(False)
+        return taken
+
+    async def _launch(self, mounts: list[Mount], user: User | None, devices: Sequence[str]) -> Launched:
+        launched = bubblewrap.launch(
+            program=bubblewrap_program(),
+            mounts=mounts,
+            files=self._spec.files,
+            user=user,
+            devices=devices,
+            silence_limit=settings.LEASE_SECONDS,
+        )
+        self._process, self._handout = launched.process, launched.handout
+        self._handout.settimeout(self.answer_seconds)
+        await self._attach(launched.channel)
+        return launched
+
+    def _apply_limits(self, pid: int) -> None:
+        """No command has started yet, so each will inherit these."""
+        memory, processes = self._spec.size.memory_bytes, settings.SANDBOX_PROCESSES
+        cgroup = cgroup_of(self._spec.run_id, self._spec.is_rehearsal)
+        self.limits_by = "rlimit"
+        with contextlib.suppress(OSError):
+            if cgroup.create(memory_bytes=memory, processes=processes):
+                cgroup.add(pid)
+                self.limits_by = "cgroup" if cgroup.limit_cpu(self._spec.size.cpus, pid) else "cgroup without cpu"
+        if self.limits_by == "rlimit":
+            self._rlimits["RLIMIT_DATA"] = memory  # RLIMIT_AS would crash Node
+
+    def _kill(self) -> None:
+        # Killing the first process makes the kernel kill the rest, and lets bubblewrap reap it.
+        with contextlib.suppress(ProcessLookupError):
+            if not self._pid:
+                self._process.kill()
+            elif self._process.poll() is None:  # or the id is no longer the supervisor's
+                os.kill(self._pid, signal.SIGKILL)
+
+    def _end(self) -> None:
+        self._kill()
+        self.ended.set_result(None)
+        threading.Thread(target=self._reap, name="reaper", daemon=True).start()
+
+    def _reap(self) -> None:
+        self._complaint = decode(self._process.communicate()[1]).strip()[-500:]
+        self._gone.set()
+        with self._handing:
+            self._handout.close()
+
+
+def bubblewrap_program() -> str:
+    if (program := programs.bubblewrap()) is None:
+        raise SandboxError("bubblewrap is not installed, or is too old; `sandgate doctor` names the fix")
+    return program
+
+
+def cgroup_of(run_id: str, is_rehearsal: bool = False) -> Cgroup:
+    """A rehearsal has its own, so that it can't starve the agent's processes."""
+    return Cgroup(f"sandgate-{run_id}-{worker_tag()}" + "-rehearsal" * is_rehearsal)

@@ -1,0 +1,41 @@
+"""A long-lived program in a sandbox that the host talks to, such as an MCP server."""
+
+import signal
+import socket
+from dataclasses import dataclass
+
+from apps.core.text import decode
+from apps.worker.sandboxes.protocol import Sandbox
+
+LIFETIME_SECONDS = 366 * 86400  # it ends with its sandbox
+COMPLAINT_BYTES = 1000
+
+
+@dataclass(frozen=True)
+class Linked:
+    sandbox: Sandbox
+    handle: int
+    socket: socket.socket  # its standard input and output
+
+    def kill(self) -> None:
+        self.sandbox.signal(self.handle, signal.SIGKILL)
+
+
+class StderrTail:
+    """Keeps the end of what it writes to standard error."""
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self._tail = b""
+
+    def __str__(self) -> str:
+        return decode(self._tail).strip()
+
+    def on_output(self, data: bytes, skipped: int) -> None:
+        self._tail = (self._tail + data)[-COMPLAINT_BYTES:]
+
+    def on_exit(self, code: int, timed_out: bool) -> None:
+        self.has_ended = True
+
+    def on_closed(self) -> None:
+        self.has_ended = True

@@ -1,0 +1,54 @@
+"""What executors and hosted providers share: the run's files and processes are on a station's machine."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import NonNegativeInt, TypeAdapter
+
+from apps.backends.catalog import KINDS, Control
+from apps.environments.shapes import Folder
+from apps.runs.models import EnvironmentState, Run
+from apps.worker.sandboxes.folder_backend import FolderBackend, as_sandbox_error
+from apps.worker.sandboxes.protocol import Sandbox, SandboxSpec, Workspace
+from apps.worker.sandboxes.remote.link import ANYTHING, StationLink
+from apps.worker.sandboxes.remote.sandbox import StationSandbox
+from apps.worker.sandboxes.remote.tree import RemoteTree
+from apps.worker.sandboxes.run_folder import RunFolder
+from sandgate_sandbox.tree import Tree
+
+LEFT = TypeAdapter[int](NonNegativeInt)
+
+
+class StationBackend(FolderBackend):
+    @abstractmethod
+    def _link(self, run_id: str) -> StationLink: ...
+
+    def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
+        """The folder on the worker stays empty. A harness's sandbox needs its owner."""
+        super().create_workspace(run_id, ())
+        is_in_use = Run.objects.filter(id=run_id, environment_state=EnvironmentState.READY).exists()
+        with as_sandbox_error():
+            self._link(run_id).ask(ANYTHING, op="prepare", afresh=not is_in_use)
+
+    def outputs_since(self, run_id: str) -> int:
+        with as_sandbox_error():
+            return self._link(run_id).ask(LEFT, op="began")
+
+    def areas(self, run_id: str) -> dict[str, Tree]:
+        return {area: RemoteTree(self._link(run_id), area) for area in ("workspace", "home", "env")}
+
+    def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace:
+        return Workspace(RemoteTree(self._link(run_id), "workspace"), RunFolder(run_id).baseline)
+
+    def start(self, spec: SandboxSpec) -> Sandbox:
+        with as_sandbox_error():
+            spec = spec if KINDS[self.name].enforces(Control.PROTECTED_PATHS) else replace(spec, protected=())
+            return StationSandbox(spec, self._link(spec.run_id), KINDS[self.name].isolation)
+
+    def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:
+        return {".": RemoteTree(self._link(run_id), "rehearsal")}
+
+    def discard_rehearsal(self, run_id: str) -> None:
+        with as_sandbox_error():
+            self._link(run_id).ask(ANYTHING, op="discard_rehearsal")

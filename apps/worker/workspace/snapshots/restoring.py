@@ -1,0 +1,114 @@
+"""Bringing a run's files onto this host, from its latest snapshot."""
+
+import hashlib
+from collections.abc import Callable
+
+from django.db import connection
+
+from apps.audit.log import SYSTEM
+from apps.backends.catalog import KINDS, Place
+from apps.core import disk
+from apps.core.errors import DiskFull, NotFound
+from apps.lifecycle.placement import record_lost_files
+from apps.runs.models import EnvironmentState, EventKind, Run, Snapshot
+from apps.runs.snapshots import Entry, PackReader, latest_with_files, read_index
+from apps.runs.writer import RunWriter, writing
+from apps.worker.sandboxes.protocol import SandboxError
+from apps.worker.sandboxes.run_sandboxes import RunSandboxes
+from sandgate_sandbox.tree import Tree, cause_of
+
+ROLLED_BACK = (
+    "This run's files were lost with their worker, and were restored from the snapshot of {time:%Y-%m-%d %H:%M:%S} "
+    "UTC. Whatever was written after that is gone, as are all processes. Check the files before you go on."
+)
+
+
+def ensure_files(sandboxes: RunSandboxes) -> bool:
+    """Returns False if they are not here and there is no snapshot. It is safe to repeat, also after a crash."""
+    if sandboxes.is_placed:
+        return True
+    with writing(sandboxes.run_id) as writer:
+        run = writer.run
+        if run.placement != sandboxes.placement:
+            raise SandboxError("the run has moved to another worker")
+        is_kept = run.is_self_hosted and run.environment_state in (EnvironmentState.READY, EnvironmentState.SUSPENDED)
+        if (snapshot := latest_with_files(run.id)) is None and not is_kept:
+            return False
+        if snapshot and KINDS[run.backend].place is Place.WORKER:
+            disk.require_room(snapshot.size)
+        _record(writer, snapshot)
+    with sandboxes.filling():
+        if not sandboxes.is_placed:
+            try:
+                _unpack(sandboxes, run, snapshot)
+            except DiskFull:
+                sandboxes.backend.remove_workspace(run.id)  # half of it would only take up room
+                raise
+            except OSError as error:
+                raise SandboxError(f"its snapshot could not be restored: {cause_of(error)}") from error
+    connection.close()
+    return True
+
+
+def restore_file(tree: Tree, snapshot: Snapshot, path: str) -> None:
+    entry = read_index(snapshot).get(f"workspace/{path}")
+    if entry is None or entry.content is None:
+        raise NotFound(f"This snapshot has no file at /workspace/{path}.")
+    tree.write(path, PackReader(snapshot).read(entry.content))
+    tree.set_status(path, entry.mode)
+
+
+def verify(snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
+    """Reads every file back from Postgres."""
+    reader, contents = PackReader(snapshot), {entry.content for entry in read_index(snapshot).values()}
+    for content in sorted(filter(None, contents), key=lambda each: (each.pack, each.offset)):
+        keep_going()
+        digest = hashlib.sha256()
+        for chunk in reader.read(content):
+            digest.update(chunk)
+        if digest.hexdigest() != content.digest:
+            raise SandboxError(f"{snapshot.id} doesn't read back as it was written")
+
+
+def _record(writer: RunWriter, snapshot: Snapshot | None) -> None:
+    run = writer.run
+    if snapshot and run.may_have_unsaved_files:
+        record_lost_files(writer, ROLLED_BACK.format(time=snapshot.created_at))
+    run.saved_changes, run.had_processes, run.snapshot_failed = run.changes, False, False
+    if run.environment_state != EnvironmentState.READY:
+        run.environment_state = EnvironmentState.READY
+        writer.audit("workspace.restored", actor=SYSTEM, subject_id=snapshot.id if snapshot else "")
+        writer.emit(EventKind.ENVIRONMENT_CONNECTED)
+
+
+def _unpack(sandboxes: RunSandboxes, run: Run, snapshot: Snapshot | None) -> None:
+    """Without a snapshot, the files are on the run's executor already."""
+    backend = sandboxes.backend
+    backend.kill_all(run.id)
+    backend.create_workspace(run.id, run.environment.mounted)
+    if snapshot:
+        _fill(backend.areas(run.id), snapshot, sandboxes.require_open)
+    backend.mark_placed(run.id, run.placement)
+
+
+def _fill(areas: dict[str, Tree], snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
+    reader = PackReader(snapshot)
+    entries = [
+        (areas[path.partition("/")[0]], path.partition("/")[2], each) for path, each in read_index(snapshot).items()
+    ]
+    for tree, path, entry in sorted(entries, key=lambda each: _place(each[2])):
+        keep_going()
+        if entry.content:
+            tree.write(path, reader.read(entry.content))
+            tree.set_status(path, entry.mode, entry.modified_ns)
+        elif entry.kind == "link":
+            tree.link(path, entry.target)
+        else:
+            tree.make_folder(path)
+    for tree, path, entry in reversed(entries):  # last, since a folder can be read-only
+        if entry.kind == "folder":
+            tree.set_status(path, entry.mode)
+
+
+def _place(entry: Entry) -> tuple[int, int]:
+    return (entry.content.pack, entry.content.offset) if entry.content else (-1, 0)
