@@ -14,7 +14,7 @@ from apps.audit import log as audit
 from apps.audit.log import SYSTEM, Actor
 from apps.audit.models import Entry
 from apps.core.errors import BadRequest, Conflict
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 
 DEFAULT_PROJECT = "default"
 LEAVING_LOCK = 0x5A7D1EA7
@@ -121,7 +121,7 @@ def record_for_user(action: str, user: User, *, actor: Actor) -> None:
 def _record_change(action: str, user: User, project_ids: list[str], actor: Actor, **details: Any) -> None:
     for project_id in project_ids or [""]:
         audit.record(action, actor=actor, project_id=project_id, subject_id=user.id, name=user.username, **details)
-    announce_on_commit(user.id)  # open sockets and streams check their access again
+    send_hint(Hint.ACCESS_CHANGED, user.id)  # open sockets and streams check their access again
 
 
 def _end_access(user: User, project_ids: list[str], actor: Actor) -> None:

@@ -15,7 +15,7 @@ from apps.accounts.models import ApiToken, Project, User
 from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Unauthorized
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.outages import DATABASE_FAILURES
 from apps.core.prepared import Prepared, Slot
 
@@ -63,7 +63,7 @@ def issue_token(
 def revoke_token(*, token: ApiToken, actor: Actor) -> None:
     if ApiToken.objects.filter(id=token.id, revoked_at=None).update(revoked_at=timezone.now()):
         audit.record("token.revoked", actor=actor, project_id=token.project_id, subject_id=token.id)
-        announce_on_commit(token.user_id)
+        send_hint(Hint.ACCESS_CHANGED, token.user_id)
 
 
 def authenticate_token(secret: str) -> Access:

@@ -23,7 +23,7 @@ from apps.agents_api.events import PREFIX, Translator
 from apps.agents_api.resources import Json
 from apps.core.database import query
 from apps.core.errors import BadRequest, SandgateError
-from apps.core.hints import listen
+from apps.core.hints import Hint, listen
 from apps.core.prepared import Prepared, Slot
 from apps.core.request_limits import Application, Receive, Scope, Send
 from apps.runs.models import Event, EventKind, Run
@@ -110,7 +110,9 @@ class _Stream:
 
     async def serve(self, send: Send) -> None:
         last_write_at = float("-inf")
-        async with listen(self._subscription.run_id, self._subscription.user_id) as listener:
+        new_events = Hint.NEW_EVENTS.about(self._subscription.run_id)
+        access_changed = Hint.ACCESS_CHANGED.about(self._subscription.user_id)
+        async with listen(new_events, access_changed) as listener:
             while not self._is_over:
                 text = await query(self._read)
                 if text or time.monotonic() - last_write_at > KEEP_ALIVE_SECONDS:

@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.audit.log import Actor
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.runs import happenings
 from apps.runs.models import EventKind, ItemKind
 from apps.runs.turns import resume_if_waiting
@@ -17,7 +17,7 @@ def close(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: 
         approval.rehearsal_state = RehearsalState.SKIPPED
     if approval.examination_due:
         approval.examination_due = None
-        announce_on_commit(writer.run.host_id)  # it ends the rehearsal
+        send_hint(Hint.EXAMINATION_CHANGED, writer.run.host_id)  # it ends the rehearsal
     writer.save(approval)
     writer.save(happenings.of_approval(writer.run, status, approval.id, approval.kind))
     announce(writer, approval, f"approval.{status}", actor, **details)
@@ -33,4 +33,4 @@ def answer(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor:
 def announce(writer: RunWriter, approval: Approval, action: str, actor: Actor, **details: str) -> None:
     writer.emit(EventKind.ITEM_CHANGED, approval.item)
     writer.audit(action, actor=actor, subject_id=approval.id, digest=approval.digest, **details)
-    announce_on_commit(writer.run.project_id)
+    send_hint(Hint.PROJECT_CHANGED, writer.run.project_id)

@@ -13,7 +13,7 @@ from apps.approvals.deciders import why_undecidable
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, RehearsalState
 from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slot
 from apps.core.text import shorten
 from apps.policy.actions import Action, ActionKind
@@ -187,7 +187,7 @@ def ask(
         approval.rehearsal_state = RehearsalState.PENDING if writer.boundary.policy.rehearsal else RehearsalState.OFF
     elif run.auto_review and action.kind is ActionKind.NETWORK:  # a call's turn comes once those before it have run
         approval.examination_due = timezone.now()
-        announce_on_commit(run.host_id)
+        send_hint(Hint.EXAMINATION_CHANGED, run.host_id)
     writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest, by=subject_id)
     writer.save(happenings.of_approval(run, "requested", approval.id, approval.kind))
     if run.active_turn_id and action.kind not in (ActionKind.EXPORT, ActionKind.PORT):
@@ -196,7 +196,7 @@ def ask(
         if problem := why_undecidable(run):
             notice += f"\n{problem}"
         writer.add_notice(notice, ItemKind.APPROVAL_NOTICE)
-    announce_on_commit(run.project_id)
+    send_hint(Hint.PROJECT_CHANGED, run.project_id)
     return approval
 
 

@@ -19,7 +19,7 @@ from apps.audit import log as audit
 from apps.audit.log import SYSTEM, Actor
 from apps.audit.models import Entry
 from apps.core.errors import BadRequest, NotFound
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.paths import WORKSPACE
 from apps.core.text import shorten
 from apps.policy import prefixes
@@ -215,7 +215,7 @@ def erase_made_in(run_id: str, *, actor: Actor) -> None:
 
 def _record_revocation(grant: Grant, actor: Actor) -> None:
     audit.record("grant.revoked", actor=actor, project_id=grant.project_id, subject_id=grant.id)
-    announce_on_commit(grant.project_id)
+    send_hint(Hint.PROJECT_CHANGED, grant.project_id)
 
 
 def _covers(cover: GrantMatch, action: Action, risks: Sequence[str]) -> bool:

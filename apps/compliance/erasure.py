@@ -24,7 +24,7 @@ from apps.compliance.stores.interface import Copy, Store
 from apps.compliance.stores.registry import WORKSPACE
 from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest, NotFound
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.environments.models import Upload
 from apps.lifecycle.stop import begin_stop
 from apps.runs.models import Run, RunState, Tombstone
@@ -141,8 +141,9 @@ def hide(run: Run, actor: Actor) -> list[str]:
     host_id = run.host_id if run.has_sandbox else ""
     Tombstone.objects.create(run_id=run.id, project_id=run.project_id, host_id=host_id, workspace_removed=not host_id)
     run.alerts.all().delete()
-    for topic in filter(None, (run.id, run.project_id, run.host_id)):
-        announce_on_commit(topic)
+    send_hint(Hint.NEW_EVENTS, run.id)
+    send_hint(Hint.PROJECT_CHANGED, run.project_id)
+    send_hint(Hint.RUN_INTERRUPTED, run.host_id)
     grant_ids = list(Grant.objects.filter(run_id=run.id).values_list("id", flat=True))
     grants.erase_made_in(run.id, actor=actor)
     return grant_ids

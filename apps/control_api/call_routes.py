@@ -10,10 +10,10 @@ from apps.accounts.tokens import TokenRequest
 from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import Listing, RunOut, ToolCallOut
 from apps.core.api import Body, refuse_other_filters
-from apps.core.hints import wait_until
+from apps.core.hints import Hint, wait_until
 from apps.exports.transcript import output_response
 from apps.lifecycle import client_inputs
-from apps.runs.calls import OUTPUT_FOLLOWS, outcomes_topic
+from apps.runs.calls import OUTPUT_FOLLOWS
 from apps.runs.content import text_of
 from apps.runs.models import ItemKind, Run, ToolCall
 from apps.runs.opening import open_run
@@ -136,7 +136,7 @@ def release(request: TokenRequest, run_id: str, patience: Query[Patience]) -> Ru
     """Ends the turn and its processes, saves the files and publishes the outputs. The next call starts a new turn."""
     client_inputs.release_run(access=request.auth, run_id=run_id)
     unfinished = Run.objects.filter(id=run_id, is_released=True).exclude(active_turn_id="")
-    wait_until(run_id, lambda: not unfinished.exists(), patience.wait)
+    wait_until(Hint.NEW_EVENTS.about(run_id), lambda: not unfinished.exists(), patience.wait)
     return RunOut.of(get_run(request.auth, run_id))
 
 
@@ -152,5 +152,5 @@ def _awaited(run_id: str, call_id: str, patience: Patience) -> CallProgress:
         call = client_inputs.get_call(run_id, call_id)
         return _is_settled(call) and not (patience.until == "ended" and call.is_open)
 
-    wait_until(outcomes_topic(run_id), is_ready, patience.wait)
+    wait_until(Hint.CALL_SETTLED.about(run_id), is_ready, patience.wait)
     return CallProgress.now(call)

@@ -14,7 +14,7 @@ from apps.core.database import query
 from apps.core.errors import Forbidden, SandgateError
 from apps.core.json_bodies import parse_object
 from apps.egress.wire import HANG_UPS, first_of
-from apps.lifecycle.ask_host.duplex import FRAME_BYTES, Duplex
+from apps.lifecycle.ask_host.stream import FRAME_BYTES, Stream
 from apps.lifecycle.executors.connections import Hello, Order, Visit
 from sandgate_sandbox.line import SILENCE_SECONDS
 
@@ -25,7 +25,7 @@ POLL_SECONDS, PARTING_SECONDS = 1, 60
 class ExecutorSocket(AsyncWebsocketConsumer):
     channel_layer_alias = None
     task: asyncio.Task[None] | None = None
-    host: Duplex | None = None
+    host: Stream | None = None
 
     async def connect(self) -> None:
         credential = dict(self.scope["headers"]).get(b"authorization", b"").decode("latin-1").removeprefix("Bearer ")
@@ -87,7 +87,7 @@ class ExecutorSocket(AsyncWebsocketConsumer):
         directory = await query(self.visit.workspace_directory)
         await self._say(op="welcome", workspace_directory=directory, patience=settings.REMOTE_SECONDS)
         hello = Hello.model_validate(await asyncio.wait_for(self.hello, SILENCE_SECONDS))
-        self.host = Duplex(self.visit.run_id, await query(self.visit.admit, hello), is_host=False)
+        self.host = await self.visit.connect_to_worker(hello)
         await self._say(op="ready")
 
     async def _relay(self) -> None:

@@ -18,7 +18,7 @@ from apps.accounts.access import Access, access_of
 from apps.accounts.models import User
 from apps.core.database import query
 from apps.core.errors import Forbidden, SandgateError
-from apps.core.hints import Listener, calling
+from apps.core.hints import Hint, Listener, calling
 from apps.core.prepared import Prepared, Slot, Slots
 from apps.sealing.keys import KeyGone
 
@@ -71,11 +71,12 @@ class Viewer:
 class Audience:
     """It checks every sign-in and its roles again before each message."""
 
+    hint: ClassVar[Hint]  # that says its subjects have changed
     pause_seconds = 0.1
     _all: ClassVar[dict[tuple[object, ...], "Audience"]] = {}
 
-    def __init__(self, topics: Sequence[str]) -> None:
-        self.topics = topics
+    def __init__(self, subject_ids: Sequence[str]) -> None:
+        self.subject_ids = subject_ids
         self._was_hinted = False
         self._viewers: set[Viewer] = set()
         self._listener = Listener()
@@ -87,12 +88,12 @@ class Audience:
 
     @classmethod
     @contextlib.contextmanager
-    def joined(cls, viewer: Viewer, topics: Sequence[str]) -> Iterator["Audience"]:
-        key = (cls, *topics)
-        audience = cls._all[key] = cls._all.get(key) or cls(topics)
+    def joined(cls, viewer: Viewer, subject_ids: Sequence[str]) -> Iterator["Audience"]:
+        key = (cls, *subject_ids)
+        audience = cls._all[key] = cls._all.get(key) or cls(subject_ids)
         audience._viewers.add(viewer)
         try:
-            with calling(audience._listener.heard.set, viewer.access.user.id):
+            with calling(audience._listener.heard.set, Hint.ACCESS_CHANGED.about(viewer.access.user.id)):
                 yield audience
         finally:
             audience._viewers.remove(viewer)
@@ -110,7 +111,7 @@ class Audience:
         self._listener.heard.set()
 
     async def _serve(self) -> None:
-        with calling(self._hear, *self.topics):
+        with calling(self._hear, *map(self.hint.about, self.subject_ids)):
             while True:
                 await self._listener.wait(POLL_SECONDS)
                 if await self._round():

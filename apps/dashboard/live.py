@@ -9,6 +9,7 @@ from django.template.loader import render_to_string
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.approvals.selectors import count_awaiting
+from apps.core.hints import Hint
 from apps.dashboard.audiences import ACCESS_ENDED, Audience, Outcome, Viewer
 from apps.dashboard.steps import run_context, shown_items, steps_for
 from apps.dashboard.stop_banner import stop_banner_for
@@ -28,6 +29,7 @@ class CountsViewer(Viewer):
 class ProjectsAudience(Audience):
     """Sends a page its counts and the banner of Stop everything, and says that its list may have changed."""
 
+    hint = Hint.PROJECT_CHANGED
     pause_seconds = 0.3
 
     def read(self, viewers: list[CountsViewer]) -> dict[Viewer, Outcome]:
@@ -58,9 +60,11 @@ class RunViewer(Viewer):
 class RunAudience(Audience):
     """Sends every step that changed after a viewer's last event."""
 
+    hint = Hint.NEW_EVENTS
+
     def read(self, viewers: list[RunViewer]) -> dict[Viewer, Outcome]:
         outcomes: dict[Viewer, Outcome] = {}
-        if (run := find_run(self.topics[0])) is None:
+        if (run := find_run(self.subject_ids[0])) is None:
             return dict.fromkeys(viewers, ACCESS_ENDED)
         renderings = _Renderings(run)
         for viewer in viewers:

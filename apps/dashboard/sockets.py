@@ -33,12 +33,12 @@ class LiveSocket(AsyncWebsocketConsumer):
         session_key = self.scope["cookies"].get(settings.SESSION_COOKIE_NAME)
         try:
             self._check_origin()
-            viewer, topics = await query(lambda: self.admit(session_key, access_by_session(session_key)))
+            viewer, subject_ids = await query(lambda: self.admit(session_key, access_by_session(session_key)))
         except SandgateError:
             await self.close()
             return
         await self.accept()
-        self.pump = asyncio.create_task(self._pump(viewer, topics))
+        self.pump = asyncio.create_task(self._pump(viewer, subject_ids))
 
     async def receive(self, *args: Any, **kwargs: Any) -> None:
         """Pages act through HTTP, where CSRF is checked. Whatever they send here is ignored."""
@@ -47,10 +47,10 @@ class LiveSocket(AsyncWebsocketConsumer):
         if self.pump:
             self.pump.cancel()
 
-    async def _pump(self, viewer: Viewer, topics: list[str]) -> None:
+    async def _pump(self, viewer: Viewer, subject_ids: list[str]) -> None:
         with (
             contextlib.suppress(OSError, RuntimeError),
-            self.audience.joined(viewer, topics) as audience,
+            self.audience.joined(viewer, subject_ids) as audience,
         ):  # it has left
             while isinstance(outcome := await audience.next_for(viewer), str):
                 await self.send(outcome)

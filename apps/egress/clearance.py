@@ -12,7 +12,7 @@ from django.db import InterfaceError, OperationalError
 
 from apps.core.database import query
 from apps.core.errors import NotFound
-from apps.core.hints import listen
+from apps.core.hints import Hint, listen
 from apps.egress.blocked import Blocked
 from apps.egress.ledger import Ledger, Ticket
 from apps.egress.models import Cause, Connection
@@ -126,7 +126,7 @@ class Clearance:
             self._stakes.discard(stake)
 
     async def _watch(self) -> None:
-        async with listen(self._project_id) as listener:
+        async with listen(Hint.PROJECT_CHANGED.about(self._project_id)) as listener:
             while self._stakes:
                 await asyncio.sleep(REST_SECONDS)
                 await listener.wait(POLL_SECONDS)

@@ -11,6 +11,7 @@ from apps.accounts.access import Access, operated_projects
 from apps.accounts.models import Role
 from apps.audit.log import Actor
 from apps.core.errors import BadRequest, NotFound, SandgateError
+from apps.core.hints import Hint
 from apps.lifecycle.live_runs import Reports
 from apps.lifecycle.models import Host
 from apps.lifecycle.stop import resume
@@ -90,7 +91,7 @@ def leave_stopped(*, access: Access, halted_at: datetime) -> None:
     for run_id in _resumable(operated_projects(access)).filter(halted_at=halted_at).values_list("id", flat=True):
         with contextlib.suppress(NotFound), writing(run_id) as writer:
             writer.run.halted_at = None
-            writer.announce(writer.run.project_id)
+            writer.send_hint(Hint.PROJECT_CHANGED, writer.run.project_id)
 
 
 def resume_selection(*, access: Access, run_ids: Sequence[str]) -> Resumed:

@@ -16,7 +16,7 @@ from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.budgets.meter import meter
 from apps.core.errors import BadRequest, Conflict, Forbidden, ServerError
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.threads import log_and_continue
 from apps.lifecycle.census import take_census
 from apps.lifecycle.deferred_stops.deferring import deferring_if_unwritable
@@ -230,4 +230,4 @@ def _operates_all(access: Access) -> bool:
 def _record(action: str, actor: Actor, project_ids: list[str] | None, **details: str) -> None:
     for project_id in project_ids or Project.objects.values_list("id", flat=True):
         audit.record(action, actor=actor, project_id=project_id, **details)
-        announce_on_commit(project_id)
+        send_hint(Hint.PROJECT_CHANGED, project_id)

@@ -10,7 +10,7 @@ import time
 from django.db import connection
 from django.db.models import F
 
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.lifecycle.models import Host, answering_hosts
 
 ANSWER_SECONDS = 15  # a worker that has stopped checking in is given up on sooner
@@ -25,7 +25,7 @@ def take_census() -> tuple[list[Host], list[Host]]:
     answering_hosts().update(census_asked=F("census_asked") + 1)
     asked = dict(answering_hosts().values_list("id", "census_asked"))
     for host_id in asked:
-        announce_on_commit(host_id)
+        send_hint(Hint.CENSUS_ASKED, host_id)
     deadline = time.monotonic() + ANSWER_SECONDS
     while True:
         hosts = list(Host.objects.timed().filter(has_exited=False).order_by("name", "id"))

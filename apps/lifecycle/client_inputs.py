@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.accounts.access import Access
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import Conflict, NotFound
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.ids import new_id
 from apps.core.text import shorten
 from apps.lifecycle.end_turn import abandon_work
@@ -52,10 +52,6 @@ class Entry:
     text: str
 
 
-def inputs_topic(run_id: str) -> str:
-    return f"{run_id}.inputs"
-
-
 def send_call(*, access: Access, run_id: str, new: NewCall) -> ToolCall:
     with _driving(access, run_id) as writer:
         run = writer.run
@@ -72,7 +68,7 @@ def send_call(*, access: Access, run_id: str, new: NewCall) -> ToolCall:
         call = calls.add_call(writer, writer.add_item(ItemKind.CALL, event=EventKind.ITEM_CHANGED), invocation, call_id)
         run.last_step, run.has_unread_input, run.is_released = max(run.last_step, new.step), True, False
         resume_if_waiting(writer)
-        announce_on_commit(inputs_topic(run_id))
+        send_hint(Hint.CALL_SENT, run_id)
     return call
 
 
@@ -108,7 +104,7 @@ def kill_call(*, access: Access, run_id: str, call_id: str) -> None:
     with _driving(access, run_id) as writer:
         if (call := get_call(run_id, call_id)).status == CallStatus.RUNNING and call.is_answered:
             calls.end(writer, call, CallStatus.CANCELLED, "Its program ended it.")
-            announce_on_commit(writer.run.host_id)
+            send_hint(Hint.RUN_INTERRUPTED, writer.run.host_id)
 
 
 def add_entries(*, access: Access, run_id: str, entries: Sequence[Entry], key: str) -> None:

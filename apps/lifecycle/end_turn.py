@@ -6,7 +6,7 @@ from django.utils import timezone
 from apps.approvals import connections
 from apps.approvals.decisions import cancel_pending
 from apps.audit.log import SYSTEM, Actor
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slot
 from apps.policy.actions import TOOL_KINDS, ActionKind
 from apps.runs import calls
@@ -86,7 +86,7 @@ def abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: b
         run.environment_state, run.error = EnvironmentState.FAILED, run.error or SETUP_INTERRUPTED
         writer.emit(EventKind.ENVIRONMENT_FAILED)
     if run.host_id:
-        announce_on_commit(run.host_id)  # the host kills the commands of cancelled calls
+        send_hint(Hint.RUN_INTERRUPTED, run.host_id)  # the host kills the commands of cancelled calls
 
 
 def end_turn(writer: RunWriter, status: TurnStatus, actor: Actor, code: str = "", error: str = "") -> None:

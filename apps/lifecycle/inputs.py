@@ -11,7 +11,7 @@ from apps.budgets.limits import Limits
 from apps.budgets.meter import meter
 from apps.core import prepared
 from apps.core.errors import BadRequest, Conflict, Forbidden
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slot
 from apps.core.schemas import fault_of
 from apps.lifecycle.end_turn import cancel_turn, rest
@@ -117,7 +117,7 @@ def update_run(
             auto_review=auto_review,
             limits=limits,
         )
-        announce_on_commit(run.project_id)
+        send_hint(Hint.PROJECT_CHANGED, run.project_id)
     return get_run(access, run_id)
 
 

@@ -6,7 +6,7 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.audit.log import Actor
 from apps.core.errors import Conflict
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.lifecycle.end_turn import abandon_drafts
 from apps.lifecycle.handling import record_handling
 from apps.lifecycle.models import answering_hosts
@@ -46,7 +46,7 @@ def begin_pause(writer: RunWriter, *, actor: Actor, cause: str = "") -> bool:
     run.pause_cause = cause
     writer.set_state(RunState.PAUSED)
     if run.host_id:
-        announce_on_commit(run.host_id)
+        send_hint(Hint.RUN_INTERRUPTED, run.host_id)
     return True
 
 
@@ -62,7 +62,7 @@ def end_pause(writer: RunWriter, *, actor: Actor) -> None:
     else:
         writer.set_state(RunState.IDLE)
     if run.host_id:
-        announce_on_commit(run.host_id)
+        send_hint(Hint.RUN_INTERRUPTED, run.host_id)
 
 
 def clear_pause(run: Run) -> None:
@@ -75,7 +75,7 @@ def confirm_pause_again(writer: RunWriter) -> None:
     """Have the host of a paused run count its processes anew."""
     if writer.run.state == RunState.PAUSED and writer.run.host_id:
         writer.run.is_frozen = False
-        announce_on_commit(writer.run.host_id)
+        send_hint(Hint.RUN_INTERRUPTED, writer.run.host_id)
 
 
 def frozen_on_silent_hosts() -> QuerySet[Run]:

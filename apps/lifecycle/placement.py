@@ -6,7 +6,7 @@ from apps.approvals.closing import close
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
 from apps.core.errors import Unavailable
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.egress.ledger import close_leftovers
 from apps.lifecycle.models import Host, Leftover, serving_hosts
 from apps.llm.residency import Residency
@@ -45,7 +45,7 @@ def leave_host(writer: RunWriter) -> None:
     end_what_ran(writer)
     if run.host_id:  # even a removed one: its disk is a copy that a receipt must name
         Leftover.objects.get_or_create(host_id=run.host_id, run_id=run.id, placement=run.placement)
-        announce_on_commit(run.host_id)
+        send_hint(Hint.RUN_INTERRUPTED, run.host_id)
     run.placement += 1
     run.host_id = run.host_id if run.is_pinned else ""
 

@@ -12,7 +12,7 @@ from apps.accounts.access import Access, operated_projects
 from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.core.errors import NotFound
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slots, count_of
 from apps.core.threads import log_and_continue
 from apps.notifications.outbox import queue_alert
@@ -67,7 +67,7 @@ def acknowledge(*, access: Access, alert_id: str) -> Alert:
         for project_id in [alert.project_id] if alert.project_id else operated_projects(access):
             subject = {"project_id": project_id, "run_id": alert.run_id or "", "subject_id": alert.id}
             audit.record("alert.acknowledged", actor=access.user, cause=alert.cause, **subject)
-            announce_on_commit(project_id)
+            send_hint(Hint.PROJECT_CHANGED, project_id)
     return alert
 
 
@@ -79,7 +79,7 @@ def update_alerts() -> None:
         with log_and_continue("announcing an alert"), writing(run_id, skip_locked=True) as writer:
             writer.emit(EventKind.RUN_CHANGED)
     for project_id in set(filter(None, (alert.project_id for alert in changed))):
-        announce_on_commit(project_id)
+        send_hint(Hint.PROJECT_CHANGED, project_id)
 
 
 def delete_old_alerts() -> None:

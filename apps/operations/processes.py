@@ -5,8 +5,8 @@ from django.db import connection
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.core.errors import NotFound, Unavailable
-from apps.lifecycle.ask_host import relay
 from apps.lifecycle.ask_host.messages import ProcessEntry, Processes, Question
+from apps.lifecycle.ask_host.stream import ask
 from apps.lifecycle.handling import record_handling
 from apps.lifecycle.pause import confirm_pause_again
 from apps.lifecycle.stop import may_run_elsewhere
@@ -41,7 +41,7 @@ def _ask(run: Run, question: Question) -> list[ProcessEntry]:
         return []
     connection.close()
     try:
-        answer = b"".join(relay.ask(run, question.model_dump_json().encode()))
+        answer = b"".join(ask(run, question))
     except Unavailable:
         raise Unavailable("The run's worker doesn't answer, so its processes are unknown.") from None
     return Processes.model_validate_json(answer).data

@@ -8,7 +8,7 @@ from apps.accounts.tokens import TOKEN_BYPASSES_SECOND_FACTOR
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.policy.document import Policy
 from apps.policy.models import Proposal, ProposalStatus
 from apps.policy.versions import check_rules, current_policy, save_policy
@@ -32,7 +32,7 @@ def change_policy(*, project: Project, policy: Policy, actor: Actor, based_on: i
             based_on=latest, document=document, author_id=actor.id, author=actor.username
         )
         audit.record("policy.proposed", actor=actor, project_id=project.id, subject_id=proposal.id, policy=document)
-        announce_on_commit(project.id)
+        send_hint(Hint.PROJECT_CHANGED, project.id)
     return proposal
 
 

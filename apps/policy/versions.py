@@ -4,7 +4,7 @@ from apps.accounts.models import Project
 from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Conflict, NotFound
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slot
 from apps.policy.document import HostNote, Policy
 from apps.policy.models import PolicyVersion, ProposalStatus
@@ -50,7 +50,7 @@ def save_policy(*, project: Project, policy: Policy, actor: Actor, based_on: int
         PolicyVersion.objects.create(project=project, number=latest + 1, document=document, author=actor.username)
         audit.record("policy.saved", actor=actor, project_id=project.id, version=latest + 1, policy=document)
         project.proposals.filter(status=ProposalStatus.PENDING).update(status=ProposalStatus.STALE)
-        announce_on_commit(project.id)
+        send_hint(Hint.PROJECT_CHANGED, project.id)
     return latest + 1, policy
 
 

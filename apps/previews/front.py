@@ -4,20 +4,17 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from django.conf import settings
 
 from apps.core.database import query
 from apps.core.errors import Conflict, SandgateError
-from apps.core.ids import new_id
 from apps.core.request_limits import Application, Receive, Scope, Send
 from apps.egress.exchanges import Headers, value_of, without
 from apps.egress.wire import HANG_UPS, first_of
-from apps.lifecycle.ask_host import relay
-from apps.lifecycle.ask_host.duplex import Duplex
 from apps.lifecycle.ask_host.messages import Question
+from apps.lifecycle.ask_host.stream import Stream, connect
 from apps.previews import links
 from apps.previews.carrying import BadGateway, carry_request, carry_socket
 from apps.sealing.errors import KeyGone
@@ -28,7 +25,6 @@ IN_QUERY = re.compile(rb"(?:^|&)" + OURS + rb"=([\w.]*)(?=&|$)")
 # Over HTTPS, the prefix keeps another preview from setting it for the whole domain.
 COOKIE = b"__Host-" + OURS if settings.PREVIEW_URL.startswith("https") else OURS
 COOKIE_TERMS = b"; Path=/; HttpOnly; SameSite=Lax" + b"; Secure" * settings.PREVIEW_URL.startswith("https")
-_connecting = ThreadPoolExecutor(8, "preview")  # of their own, so that a silent host holds up no live page
 
 
 class Previews:
@@ -54,11 +50,10 @@ class _Request:
 
     async def serve(self) -> None:
         try:
-            visit, stream_id = await query(self._admit), new_id("stream")
+            visit = await query(self._admit)
             if self._by_link and value_of(self._scope["headers"], b"sec-fetch-dest") == b"document":
                 return await self._hide_token(visit)
-            await asyncio.get_running_loop().run_in_executor(_connecting, _connect, visit, stream_id)
-            async with Duplex(visit.run.id, stream_id, is_host=False) as stream:
+            async with await _connect(visit) as stream:
                 carry = carry_socket if self._scope["type"] == "websocket" else carry_request
                 await first_of(carry(self._inward(visit), stream, self._receive, self._outward), self._closing())
         except SandgateError as error:
@@ -121,8 +116,7 @@ class _Request:
             await self._send({"type": "http.response.body", "body": f"Sandgate: {message}\n".encode()})
 
 
-def _connect(visit: links.Visit, stream_id: str) -> None:
+async def _connect(visit: links.Visit) -> Stream:
     if not visit.run.host_id:
         raise Conflict("The run's sandbox is not running.")
-    question = Question(about="connect", port=visit.port, stream_id=stream_id)
-    list(relay.ask(visit.run, question.model_dump_json().encode()))
+    return await connect(visit.run, Question(about="connect", port=visit.port))

@@ -4,15 +4,11 @@ from django.utils import timezone
 
 from apps.audit.log import SYSTEM
 from apps.audit.offline import action_digest
+from apps.core.hints import Hint
 from apps.core.ids import new_id
 from apps.runs.content import Invocation, Part
 from apps.runs.models import CallStatus, EventKind, Harness, Item, ItemStatus, ToolCall
 from apps.runs.writer import RunWriter
-
-
-def outcomes_topic(run_id: str) -> str:
-    """A program that waits for a call hears only this, and not of each event."""
-    return f"{run_id}.outcomes"
 
 
 def add_call(writer: RunWriter, item: Item, invocation: Invocation, call_id: str = "") -> ToolCall:
@@ -75,12 +71,12 @@ def refuse(writer: RunWriter, call: ToolCall, status: CallStatus, reason: str) -
 def _tell_reviewers(writer: RunWriter, call: ToolCall) -> None:
     """The list of decided requests shows what each call then did, and listens to the project."""
     if call.approval_id:
-        writer.announce(writer.run.project_id)
+        writer.send_hint(Hint.PROJECT_CHANGED, writer.run.project_id)
 
 
 def _tell_program(writer: RunWriter) -> None:
     if writer.run.harness == Harness.CLIENT:
-        writer.announce(outcomes_topic(writer.run.id))
+        writer.send_hint(Hint.CALL_SETTLED, writer.run.id)
 
 
 OUTPUT_FOLLOWS = "\nOutput:\n"

@@ -7,7 +7,7 @@ from typing import Any
 from apps.accounts.access import Access
 from apps.budgets.limits import ContainerSize, Limits, Persistence
 from apps.core.errors import Forbidden
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.environments import manifest
 from apps.environments.manifest import NewEnvironment as NewEnvironment
 from apps.environments.shapes import EnvironmentConfig
@@ -125,7 +125,7 @@ def _store(run: Run, new: NewRun, environment: EnvironmentConfig) -> None:
     if run.has_sandbox and not run.is_active:
         activate(writer)
     writer.flush()
-    announce_on_commit(run.project_id)
+    send_hint(Hint.PROJECT_CHANGED, run.project_id)
 
 
 def _narrowed(policy: Policy, new: NewRun) -> tuple[SandboxMode, ApprovalPolicy]:

@@ -13,7 +13,7 @@ from apps.audit import log as audit
 from apps.audit.log import Actor, AuditFailed
 from apps.core import prepared
 from apps.core.errors import NotFound
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slot
 from apps.policy.decide import Boundary
 from apps.runs import happenings
@@ -38,7 +38,7 @@ class RunWriter:
         self._needs_audit = True
         self._events: list[Event] = []
         self._rows: dict[str, models.Model] = {}
-        self._announced: set[str] = set()
+        self._hints: set[tuple[Hint, str]] = set()
 
     @cached_property
     def boundary(self) -> Boundary:
@@ -58,10 +58,11 @@ class RunWriter:
         if kind in happenings.OF_EVENTS:
             self.save(happenings.of_event(self.run, kind))
 
-    def announce(self, topic: str) -> None:
-        if topic not in self._announced:
-            self._announced.add(topic)
-            announce_on_commit(topic)
+    def send_hint(self, hint: Hint, subject_id: str) -> None:
+        """Send the hint after the commit, and only once however often this is called."""
+        if (hint, subject_id) not in self._hints:
+            self._hints.add((hint, subject_id))
+            send_hint(hint, subject_id)
 
     def audit(self, action: str, *, actor: Actor, **details: Any) -> None:
         try:
@@ -87,7 +88,7 @@ class RunWriter:
             self.save(happenings.of_event(run, EventKind.TURN_CREATED))
         run.needs_results, run.awaits_executor = event is EventKind.RUN_NEEDS_RESULTS, False
         self.emit(event)
-        self.announce(self.run.project_id)
+        self.send_hint(Hint.PROJECT_CHANGED, self.run.project_id)
 
     def add_item(
         self,
@@ -140,7 +141,7 @@ class RunWriter:
             prepared.insert(self._events)
             self._events = []
             self.run.active_at = timezone.now()
-            self.announce(self.run.id)
+            self.send_hint(Hint.NEW_EVENTS, self.run.id)
         columns = self._columns()
         if changed := {name: value for name, value in columns.items() if value != self._stored[name]}:
             prepared.update(Run, self.run.id, changed)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pydantic import TypeAdapter
 
 from apps.compliance.search.results import Result
-from apps.lifecycle.ask_host import relay
 from apps.lifecycle.ask_host.messages import Question
+from apps.lifecycle.ask_host.stream import ask
 from apps.runs.models import Run
 
 RESULT: TypeAdapter[Result] = TypeAdapter(Result)
@@ -15,4 +15,4 @@ RESULT: TypeAdapter[Result] = TypeAdapter(Result)
 def search_workspace(run: Run, values: Sequence[str]) -> Iterator[Result]:
     """From another process. Raises Unavailable if the host doesn't answer."""
     question = Question(about="search", values=list(values))
-    return map(RESULT.validate_json, relay.ask(run, question.model_dump_json().encode()))
+    return map(RESULT.validate_json, ask(run, question))

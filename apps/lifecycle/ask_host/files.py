@@ -13,8 +13,8 @@ from apps.core.paths import is_within, relative_path, workspace_path
 from apps.environments import manifest
 from apps.environments.manifest import Content
 from apps.environments.shapes import InputFile
-from apps.lifecycle.ask_host import relay
 from apps.lifecycle.ask_host.messages import Question
+from apps.lifecycle.ask_host.stream import ask
 from apps.lifecycle.placement import find_host_for_files
 from apps.runs.models import HALTED_STATES, EnvironmentState, Run
 from apps.runs.selectors import protected_in, require_owner
@@ -44,7 +44,7 @@ def ask_about_files(run: Run, question: Question) -> Iterator[bytes]:
         run = writer.run
     if not connection.in_atomic_block:
         connection.close()  # back to the pool: a wait follows
-    return relay.ask(run, question.model_dump_json().encode())
+    return ask(run, question)
 
 
 def after_setup(run: Run) -> Run:

@@ -38,7 +38,6 @@ class Question(BaseModel):
     process_id: str = ""  # what to kill
     actor: str = ""
     port: int = 0  # what to connect to
-    stream_id: str = ""
     connection: int = 0  # of the executor to attach
     values: list[str] = []  # what to search for
     # For "files": one page of all that is below the path

@@ -12,11 +12,11 @@ from apps.accounts.models import Role
 from apps.audit.log import SYSTEM
 from apps.backends.models import Executor
 from apps.backends.selectors import get_backend
+from apps.core.database import query
 from apps.core.errors import Forbidden
-from apps.core.ids import new_id
 from apps.core.threads import log_and_continue
-from apps.lifecycle.ask_host import relay
 from apps.lifecycle.ask_host.messages import Question
+from apps.lifecycle.ask_host.stream import Stream, connect
 from apps.lifecycle.executors.credentials import executor_with
 from apps.lifecycle.executors.waiting import mark_disconnected
 from apps.lifecycle.placement import find_host_for_files
@@ -60,8 +60,11 @@ class Visit:
     def workspace_directory(self) -> str:
         return Run.objects.get(id=self.run_id).environment.workspace_directory
 
-    def admit(self, hello: Hello) -> str:
-        """Hands the connection to the run's host, and returns the id of the stream to it."""
+    async def connect_to_worker(self, hello: Hello) -> Stream:
+        run = await query(self._admit, hello)
+        return await connect(run, Question(about="attach", connection=self._number))
+
+    def _admit(self, hello: Hello) -> Run:
         with writing(self.run_id) as writer:
             executor = Executor.objects.get(run_id=self.run_id)
             if not executor.workspace_id:
@@ -74,10 +77,7 @@ class Visit:
             self._number = executor.connection + 1
             Executor.objects.filter(run_id=self.run_id).update(connection=F("connection") + 1, may_have_processes=True)
             find_host_for_files(writer)
-            run = writer.run
-        question = Question(about="attach", stream_id=new_id("stream"), connection=self._number)
-        list(relay.ask(run, question.model_dump_json().encode()))
-        return question.stream_id
+        return writer.run
 
     def record_parting(self, *, is_quiet: bool, has_erased: bool, workspace_id: str) -> None:
         """It counts only from the machine that has the files, which the first half of the id names."""

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.approvals import gate
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.text import decode
 from apps.policy.actions import ActionKind
 from apps.runs import calls
@@ -164,7 +164,7 @@ class StepCalls:
         if not writer.run.auto_review:
             due = due.filter(rehearsal_state__in=[RehearsalState.PENDING, RehearsalState.READY])
         if due.update(examination_due=timezone.now()):
-            announce_on_commit(writer.run.host_id)
+            send_hint(Hint.EXAMINATION_CHANGED, writer.run.host_id)
         if self._next_queued():  # a grant, or a wider policy, covers what replaced one
             self.advance(writer)
 

@@ -4,8 +4,7 @@ import time
 
 from django.db import connection
 
-from apps.core.hints import hearing
-from apps.lifecycle.client_inputs import inputs_topic
+from apps.core.hints import Hint, listen_from_thread
 from apps.runs.models import Run
 from apps.runs.selectors import unanswered_calls
 from apps.runs.turns import park, requeue
@@ -23,7 +22,7 @@ class ClientLoop(Loop):
 
     def run(self) -> None:
         self._lingers_until = time.monotonic() + LINGERING_TASK_SECONDS
-        with hearing(inputs_topic(self._lease.run.id)) as self._heard:
+        with listen_from_thread(Hint.CALL_SENT.about(self._lease.run.id)) as self._heard:
             super().run()
 
     def _recover(self, writer: RunWriter) -> None:

@@ -3,7 +3,7 @@
 import math
 import time
 
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slot
 from apps.lifecycle.models import Host
 from apps.runs.models import Run
@@ -37,7 +37,7 @@ class CensusReporter:
         Host.objects.filter(id=self._host.id).update(census_answered=asked, live_run_ids=live)
         changed = Run.objects.filter(id__in=set(live) ^ set(reported))
         for project_id in changed.values_list("project_id", flat=True).distinct():
-            announce_on_commit(project_id)
+            send_hint(Hint.PROJECT_CHANGED, project_id)
 
     def _known(self) -> set[str]:
         return {each.run_id for each in self._host.runs if each.has_sandbox_alive}

@@ -10,10 +10,9 @@ from django.conf import settings
 from django.db.models import Max
 
 from apps.backends.catalog import KINDS
-from apps.core.hints import hint_thread, listen
+from apps.core.hints import Hint, hint_thread, listen
 from apps.core.prepared import Prepared, Slot
 from apps.core.threads import KeyedThreads, log_and_continue
-from apps.lifecycle.ask_host.relay import Answerer
 from apps.policy.models import PolicyVersion
 from apps.runs.models import CallStatus, Run, RunState, ToolCall
 from apps.runs.selectors import boundary_of
@@ -29,11 +28,11 @@ from apps.worker.host.disk_guard.guard import DiskGuard
 from apps.worker.host.gauges import Gauges
 from apps.worker.host.local_host import LocalHost
 from apps.worker.host.pauses import PauseKeeper
+from apps.worker.host.questions import Answerer
 from apps.worker.host.stops import carry_out_stop
 from apps.worker.review.examiner import Examiner
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
 from apps.worker.sandboxes.trial import offer_of
-from apps.worker.workspace.answers import answer
 from apps.worker.workspace.idle import IdleWorkspaces
 
 POLL_SECONDS, SLOW_POLL_SECONDS = 1, 2
@@ -73,8 +72,8 @@ class Watch:
         self._repeat("deferred-stops", threading.Event(), 0, stop_enforcer(host).enforce_deferred_stops)
         self._repeat("recorder", threading.Event(), RECORD_SECONDS / 2, self._record_output)
         self._repeat("examine", self._asked, POLL_SECONDS, Examiner(self._host, self._asked).examine_requests)
-        answerer = Answerer(self._host.id, partial(answer, self._host))
-        self._repeat("relay", threading.Event(), RECORD_SECONDS / 2, answerer.take_requests)
+        answerer = Answerer(self._host)
+        self._repeat("relay", threading.Event(), RECORD_SECONDS / 2, answerer.take_questions)
 
     def _repeat(self, name: str, wake: threading.Event, seconds: float, *duties: Callable[[], None]) -> None:
         def repeat() -> None:
@@ -88,7 +87,9 @@ class Watch:
         threading.Thread(target=repeat, name=name, daemon=True).start()
 
     async def _hear_hints(self) -> None:
-        async with listen(self._host.id) as listener:
+        async with listen(
+            *(hint.about(self._host.id) for hint in (Hint.RUN_INTERRUPTED, Hint.EXAMINATION_CHANGED, Hint.CENSUS_ASKED))
+        ) as listener:
             while True:
                 if await listener.wait(POLL_SECONDS):
                     self._hinted.set()

@@ -10,7 +10,7 @@ from django.db import connection
 
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.approvals.shapes import Opinion, Rehearsal
-from apps.core.hints import announce_on_commit
+from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slot
 from apps.core.threads import log_and_continue
 from apps.policy.decide import Verdict, decide
@@ -168,7 +168,7 @@ def _give_up(examination: _Examination) -> bool:
                 approval.opinion = Opinion(model=examination.review.opinion.model, rationale=NOT_STORED)
             writer.save(approval)
             writer.emit(EventKind.ITEM_CHANGED, approval.item)
-            announce_on_commit(writer.run.project_id)
+            send_hint(Hint.PROJECT_CHANGED, writer.run.project_id)
     return True
 
 
@@ -185,7 +185,7 @@ def _store_rehearsal(writer: RunWriter, approval: Approval, state: RehearsalStat
     writer.save(approval)
     writer.save(approval.evidence)
     writer.emit(EventKind.ITEM_CHANGED, approval.item)
-    announce_on_commit(writer.run.project_id)
+    send_hint(Hint.PROJECT_CHANGED, writer.run.project_id)
 
 
 def _mark_deletes(approval: Approval, result: Rehearsal | None) -> None:

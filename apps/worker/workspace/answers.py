@@ -17,17 +17,16 @@ from apps.core.paths import WORKSPACE, is_within, relative_path
 from apps.core.text import well_formed
 from apps.environments.folders import permitted_folder
 from apps.lifecycle.ask_host.messages import Changes, Entry, Listing, Question
-from apps.lifecycle.ask_host.relay import AWAY
+from apps.lifecycle.ask_host.stream import WORKER_AWAY
 from apps.runs.models import EnvironmentState, Run
 from apps.runs.snapshots import get_snapshot
 from apps.runs.writer import writing
 from apps.sealing import blobs
 from apps.vault.selectors import known_secrets
-from apps.worker.host.executor_connection import attach
 from apps.worker.host.local_host import LocalHost
 from apps.worker.sandboxes.protocol import Away, SandboxError, Workspace
 from apps.worker.sandboxes.registry import backend_of
-from apps.worker.workspace import baseline, ports
+from apps.worker.workspace import baseline
 from apps.worker.workspace.baseline import Difference, TooManyFiles
 from apps.worker.workspace.changes import MASKED, NOT_COMPARED, describe, is_whole, kind_of, masked
 from apps.worker.workspace.live_processes import answer_about_processes
@@ -41,16 +40,9 @@ SHORT_LIST = 30
 NOT_CONNECTED = "This run's files are on its executor, which is not connected."
 
 
-def answer(host: LocalHost, run_id: str, request: bytes) -> Iterator[bytes]:
-    question = Question.model_validate_json(request)
+def answer(host: LocalHost, run_id: str, question: Question) -> Iterator[bytes]:
     if question.about in ("processes", "kill"):
         yield answer_about_processes(host.find(run_id), question)
-        return
-    if question.about == "connect":
-        ports.connect(host.find(run_id), question.port, question.stream_id)
-        return
-    if question.about == "attach":
-        attach(host, run_id, question.stream_id, question.connection)
         return
     if question.about == "search":
         yield from answer_search(run_id, question.values)
@@ -85,7 +77,7 @@ def _with_its_files(host: LocalHost, run_id: str) -> Run:
     with writing(run_id) as writer:
         run = writer.run
         if run.host_id != host.id:
-            raise Unavailable(AWAY)
+            raise Unavailable(WORKER_AWAY)
         if backend_of(run_id).placement_of(run_id) == run.placement:
             return run
         run.used_at, sandboxes = timezone.now(), host.sandboxes_of(run)
