@@ -8,5 +8,4 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 app = Celery("sandgate")
 app.config_from_object("django.conf:settings", namespace="CELERY")
-app.autodiscover_tasks(["apps.worker", "apps.operations", "apps.compliance", "apps.proving"])
 app.set_default()

@@ -7,11 +7,6 @@ from django.db.models import Exists, OuterRef, QuerySet
 from apps.accounts.models import CHECKS, Membership, Project, Role, SignInLink, User
 from apps.audit.models import Entry
 from apps.core.errors import Forbidden, NotFound
-from apps.core.prepared import Prepared, Slot
-
-_memberships = Prepared(
-    lambda: Membership.objects.filter(user_id=Slot("id"), user__is_active=True).values_list("project_id", "roles")
-)
 
 
 @dataclass(frozen=True)
@@ -43,9 +38,9 @@ class Access:
         return project
 
 
-def access_of(user: User, *, only_project_id: str | None = None) -> Access:
-    held = _memberships.all(id=user.id)
-    return Access(user, {id: frozenset(roles) for id, roles in held if not only_project_id or id == only_project_id})
+def access_of(user: User) -> Access:
+    memberships = Membership.objects.filter(user_id=user.id, user__is_active=True).values_list("project_id", "roles")
+    return Access(user, {project_id: frozenset(roles) for project_id, roles in memberships})
 
 
 def real_projects() -> QuerySet[Project]:

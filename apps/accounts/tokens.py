@@ -1,7 +1,6 @@
 import contextlib
 import hashlib
 import secrets
-from dataclasses import replace
 from datetime import timedelta
 
 from allauth.mfa.models import Authenticator
@@ -11,7 +10,7 @@ from django.utils import timezone
 from ninja.security import HttpBearer
 
 from apps.accounts.access import Access, access_of
-from apps.accounts.models import ApiToken, Project, User
+from apps.accounts.models import ApiToken, Membership, Project, User
 from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Unauthorized
@@ -24,7 +23,11 @@ TOKEN_BYPASSES_SECOND_FACTOR = (
     "Make a new one on the Tokens page, after signing in with a second factor."
 )
 LAST_USE_PRECISION = timedelta(minutes=1)
+# A stream checks its token again at each step of the turn that it follows.
 _token = Prepared(lambda: ApiToken.objects.select_related("user").filter(secret_hash=Slot("hash")))
+_membership = Prepared(
+    lambda: Membership.objects.filter(user_id=Slot("user_id"), project_id=Slot("project_id"), user__is_active=True)
+)
 
 
 def hash_secret(secret: str) -> str:
@@ -73,14 +76,18 @@ def authenticate_token(secret: str) -> Access:
         raise Unauthorized("This is not a Sandgate API token. Make one on the Tokens page.")
     if token.revoked_at or token.is_expired:
         raise Unauthorized(f"This API token {'was revoked' if token.revoked_at else 'has expired'}.")
-    access = access_of(token.user, only_project_id=token.project_id)
-    if not access.roles:
+    membership = _membership.first(user_id=token.user_id, project_id=token.project_id)
+    if membership is None:
         raise Unauthorized("This API token's owner no longer has access to its project.")
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
         with contextlib.suppress(*DATABASE_FAILURES):  # a stop must get through while Postgres can't write
             ApiToken.objects.filter(id=token.id).update(last_used_at=now)
-    return replace(access, bypasses_second_factor=token.second_factor_id is None)
+    return Access(
+        token.user,
+        {token.project_id: frozenset(membership.roles)},
+        bypasses_second_factor=token.second_factor_id is None,
+    )
 
 
 class BearerToken(HttpBearer):

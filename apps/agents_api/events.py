@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from apps.agents_api import resources
 from apps.agents_api.resources import Json
-from apps.core.prepared import Prepared, Slots
 from apps.core.text import decode
-from apps.runs.models import PAGE_ONLY_KINDS, Event, EventKind, Item, ItemKind, ItemStatus, Run, Turn
+from apps.runs.models import Event, EventKind, Item, ItemKind, ItemStatus, Run, Turn
+from apps.runs.step_queries import api_items
 
 PREFIX = "agent.session."
 SESSION_EVENTS: dict[str, tuple[str, str | None]] = {
@@ -29,9 +29,6 @@ ENVIRONMENT_EVENTS = (
 TURN_EVENTS = (EventKind.TURN_CREATED, EventKind.TURN_STARTED, EventKind.TURN_ENDED)
 WHOLE_ITEM_EVENTS = (EventKind.ITEM_ADDED, EventKind.CALL_HANDED_OVER, EventKind.ITEM_DONE)
 ITEM_EVENTS = (*WHOLE_ITEM_EVENTS, EventKind.TEXT, EventKind.OUTPUT)
-_items = Prepared(
-    lambda: Item.objects.filter(id__in=Slots("ids")).exclude(kind__in=PAGE_ONLY_KINDS).select_related("call")
-)
 
 
 class Translator:
@@ -41,7 +38,7 @@ class Translator:
         self._run = run
         self._turns = Turn.objects.in_bulk({event.turn_id for event in events if event.kind in TURN_EVENTS})
         named = {event.item_id for event in events if event.kind in ITEM_EVENTS}
-        self._items = {item.id: item for item in _items.all(ids=list(named))} if named else {}
+        self._items = {item.id: item for item in api_items(named)}
         whole = {event.item_id for event in events if event.kind in WHOLE_ITEM_EVENTS}
         shapes = resources.items([item for item in self._items.values() if item.id in whole])
         self._shapes = {shape["id"]: shape for shape in shapes}

@@ -24,25 +24,19 @@ from apps.agents_api.resources import Json
 from apps.core.database import query
 from apps.core.errors import BadRequest, SandgateError
 from apps.core.hints import Hint, listen
-from apps.core.prepared import Prepared, Slot
 from apps.core.request_limits import Application, Receive, Scope, Send
-from apps.runs.models import Event, EventKind, Run
+from apps.runs.models import EventKind, Run
 from apps.runs.selectors import get_run
+from apps.runs.step_queries import events_between
 from apps.sealing.keys import KeyGone
 
 HANDOVER_HEADER = b"x-sandgate-stream"
 HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 AFTER_A_TURN = (EventKind.RUN_IDLE, EventKind.RUN_HALTED, EventKind.RUN_BUDGET_REACHED)
-BATCH = 100
 POLL_SECONDS = 2
 KEEP_ALIVE_SECONDS = 10
 # One of OpenAI's examples gives up after 60 s without an event, and a reviewer can take longer.
 REMINDER_SECONDS = 20
-_events = Prepared(
-    lambda: Event.objects.filter(run_id=Slot("run_id"), number__gt=Slot("after"), number__lte=Slot("last")).order_by(
-        "number"
-    )[:BATCH]
-)
 
 
 @dataclass
@@ -142,8 +136,7 @@ class _Stream:
 
     def _new_frames(self, run: Run) -> str:
         subscription = self._subscription
-        is_behind = run.last_event > subscription.after
-        events = _events.all(run_id=run.id, after=subscription.after, last=run.last_event) if is_behind else []
+        events = events_between(run.id, after=subscription.after, last=run.last_event)
         translator, frames = Translator(run, events), []
         for event in events:
             shapes = list(enumerate(translator.translate(event)))[subscription.seen_frames :]

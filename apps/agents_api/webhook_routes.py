@@ -14,8 +14,8 @@ from apps.core.errors import BadRequest
 from apps.egress.blocked import Blocked
 from apps.notifications import deliveries, webhooks
 from apps.notifications.models import Webhook
-from apps.runs.happenings import TYPES
 from apps.runs.models import Happening
+from apps.runs.webhook_events import TYPES
 
 router = Router()
 ENDPOINTS = "/webhook_endpoints"

@@ -5,7 +5,7 @@ from django.utils import timezone
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.audit.log import Actor
 from apps.core.hints import Hint, send_hint
-from apps.runs import happenings
+from apps.runs import webhook_events
 from apps.runs.models import EventKind, ItemKind
 from apps.runs.turns import resume_if_waiting
 from apps.runs.writer import RunWriter
@@ -19,7 +19,7 @@ def close(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: 
         approval.examination_due = None
         send_hint(Hint.EXAMINATION_CHANGED, writer.run.host_id)  # it ends the rehearsal
     writer.save(approval)
-    writer.save(happenings.of_approval(writer.run, status, approval.id, approval.kind))
+    writer.save(webhook_events.of_approval(writer.run, status, approval.id, approval.kind))
     announce(writer, approval, f"approval.{status}", actor, **details)
 
 

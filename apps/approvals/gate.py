@@ -14,19 +14,16 @@ from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Ev
 from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import Hint, send_hint
-from apps.core.prepared import Prepared, Slot
 from apps.core.text import shorten
 from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Ruling, Verdict, decide
 from apps.policy.risks import risks_of
-from apps.runs import calls, happenings
+from apps.runs import calls, webhook_events
 from apps.runs.models import CallStatus, Item, ItemKind, ToolCall
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 
 AUDIT_ACTIONS = {Verdict.ALLOW: "action.allowed", Verdict.ASK: "action.asked", Verdict.DENY: "action.denied"}
-_approval = Prepared(lambda: Approval.objects.filter(id=Slot("id")))
-_decisions = Prepared(lambda: Decision.objects.filter(approval_id=Slot("id")).order_by("id"))
 
 
 class Inspector(Protocol):
@@ -77,7 +74,7 @@ def admit(
     call.action, call.policy_version, call.status = action, writer.boundary.policy_version, CallStatus.QUEUED
     record(writer, action, ruling, subject_id=call.id)
     if ruling.verdict is Verdict.DENY:
-        calls.refuse(writer, call, CallStatus.DENIED, f"Denied by policy, and not run. {ruling.because}")
+        calls.end_and_explain(writer, call, CallStatus.DENIED, f"Denied by policy, and not run. {ruling.because}")
     elif ruling.verdict is Verdict.ASK:
         approval = ask(writer, call.item, call.id, action, ruling, files)
         call.status, call.approval_id, approval.replaces_id = (
@@ -88,22 +85,22 @@ def admit(
     writer.save(call)
 
 
-def settle(writer: RunWriter, call: ToolCall) -> None:
+def apply_decision(writer: RunWriter, call: ToolCall) -> None:
     """Apply the outcome of a waiting call's approval, if it has one yet."""
-    [approval] = _approval.all(id=call.approval_id)
+    approval = Approval.objects.get(id=call.approval_id)
     if approval.status == ApprovalStatus.APPROVED:
         call.status = CallStatus.QUEUED
         writer.save(call)
     elif not approval.is_pending:
-        calls.refuse(writer, call, CallStatus.DENIED, denial(approval, ", and not run"))
+        calls.end_and_explain(writer, call, CallStatus.DENIED, denial(approval, ", and not run"))
 
 
-def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
+def check_again(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
     """The last check before a queued call runs. It spends the call's approval or grant, or judges the call anew."""
     action = call.action
     assert action is not None
     verdict = (ruling := _ruling(writer, call, action)).verdict
-    approval = _approval.first(id=call.approval_id) if call.approval_id else None
+    approval = Approval.objects.filter(id=call.approval_id).first() if call.approval_id else None
     approval = None if approval and approval.grant_id else approval
     if verdict is Verdict.ALLOW and not approval:
         if call.approval_id or call.grant_id:  # the policy has widened since a grant answered for it
@@ -123,11 +120,14 @@ def release(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
     return False
 
 
-def ask_again_if_stale(writer: RunWriter, call: ToolCall, inspector: Inspector) -> None:
-    """For a request that went stale because the run's files were lost."""
-    if (approval := _approval.first(id=call.approval_id)) and approval.status == ApprovalStatus.STALE:
-        call.approval_id = ""
-        admit(writer, call, approval.action, inspector, replaced=approval)
+def ask_again_if_stale(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:
+    """Judge the call anew if its request went stale because the run's files were lost. Return whether it did."""
+    approval = Approval.objects.filter(id=call.approval_id, status=ApprovalStatus.STALE).first()
+    if approval is None:
+        return False
+    call.approval_id = ""
+    admit(writer, call, approval.action, inspector, replaced=approval)
+    return True
 
 
 def replace_if_stale(writer: RunWriter, call: ToolCall, approval: Approval, inspector: Inspector) -> bool:
@@ -152,13 +152,13 @@ def _spend(writer: RunWriter, call: ToolCall, approval: Approval) -> bool:
     if is_spent := bool(unspent.update(used_at=timezone.now())):
         writer.audit("approval.used", actor=SYSTEM, subject_id=approval.id)
     else:
-        calls.refuse(writer, call, CallStatus.DENIED, "Not run: no unused approval matches this action.")
+        calls.end_and_explain(writer, call, CallStatus.DENIED, "Not run: no unused approval matches this action.")
     return is_spent
 
 
 def reviewer_remark(call: ToolCall) -> str:
     """The reason that came with an approval, for the model."""
-    decisions = _decisions.all(id=call.approval_id) if call.approval_id else ()
+    decisions = list(Decision.objects.filter(approval_id=call.approval_id).order_by("id")) if call.approval_id else ()
     return "\n".join(f"A reviewer approved this, and said: {each.reason}" for each in decisions if each.reason)
 
 
@@ -189,7 +189,7 @@ def ask(
         approval.examination_due = timezone.now()
         send_hint(Hint.EXAMINATION_CHANGED, run.host_id)
     writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest, by=subject_id)
-    writer.save(happenings.of_approval(run, "requested", approval.id, approval.kind))
+    writer.save(webhook_events.of_approval(run, "requested", approval.id, approval.kind))
     if run.active_turn_id and action.kind not in (ActionKind.EXPORT, ActionKind.PORT):
         subject = "a setup command" if action.kind is ActionKind.SETUP else shorten(action.summary, 200)
         notice = f"Waiting for a reviewer to decide on: {subject}\n{approval.url}"

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from typing import Any
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
@@ -7,7 +6,6 @@ from apps.accounts.access import Access, people
 from apps.accounts.models import Role
 from apps.approvals.models import Approval, ApprovalStatus, Decision, Grant, Scope
 from apps.core.errors import NotFound
-from apps.core.prepared import Prepared, Slot, Slots, count_of
 from apps.runs.selectors import may_see, visible_to
 
 
@@ -34,17 +32,11 @@ def run_id_of(access: Access, approval_id: str) -> str:
 
 
 def _visible(access: Access, approval_id: str) -> Approval:
-    approval = _by_id.first(id=approval_id) if approval_id.isidentifier() else None
+    approvals = Approval.objects.filter(run__is_erased=False).select_related("run__owner", "run__project", "item")
+    approval = approvals.filter(id=approval_id).first() if approval_id.isidentifier() else None
     if approval is None or not may_see(access, approval.run):
         raise NotFound(f"There is no approval '{approval_id}'.")
     return approval
-
-
-@Prepared
-def _by_id() -> QuerySet[Approval]:
-    return Approval.objects.filter(id=Slot("id"), run__is_erased=False).select_related(
-        "run__owner", "run__project", "item"
-    )
 
 
 def grants_made_by(approvals: Sequence[Approval]) -> dict[str, Grant]:
@@ -62,14 +54,10 @@ def grants_made_by(approvals: Sequence[Approval]) -> dict[str, Grant]:
 
 def count_awaiting(access: Access) -> int:
     """The pending requests that this person can decide."""
-    projects = {"reviewed": access.project_ids(Role.REVIEWER), "joined": access.project_ids()}
-    return _awaiting.all(user=access.user.id, **projects)[0][0]
-
-
-@Prepared
-def _awaiting() -> QuerySet[Approval, Any]:
-    is_own, is_alone = Q(run__owner_id=Slot("user")), ~Exists(people().exclude(id=Slot("user")))
-    reviewed = Q(run__project_id__in=Slots("reviewed")) & (~is_own | is_alone)
-    own_tour = is_own & Q(run__is_tour=True, run__project_id__in=Slots("joined"))
-    has_decided = Exists(Decision.objects.filter(approval=OuterRef("pk"), reviewer_id=Slot("user")))
-    return count_of(Approval.objects.filter(reviewed | own_tour, ~has_decided, status=ApprovalStatus.PENDING))
+    user_id = access.user.id
+    is_own = Q(run__owner_id=user_id)
+    is_alone = ~Exists(people().exclude(id=user_id))
+    reviewed = Q(run__project_id__in=access.project_ids(Role.REVIEWER)) & (~is_own | is_alone)
+    own_tour = is_own & Q(run__is_tour=True, run__project_id__in=access.project_ids())
+    has_decided = Exists(Decision.objects.filter(approval=OuterRef("pk"), reviewer_id=user_id))
+    return Approval.objects.filter(reviewed | own_tour, ~has_decided, status=ApprovalStatus.PENDING).count()

@@ -10,14 +10,12 @@ from django.utils import timezone
 
 from apps.backends.catalog import Control
 from apps.backends.models import CopyState, RemoteCopy
-from apps.core.prepared import Lookout
 from apps.runs.models import Run
 from apps.sealing.keys import KeyGone
 from apps.vault.models import Credential
 
 MAX_ATTEMPTS = 3
 CLAIM = timedelta(minutes=6)  # longer than an attempt can take
-_unsettled = Lookout(lambda: RemoteCopy.objects.filter(state__in=[CopyState.LIVE, CopyState.DOOMED]))
 
 
 def key_of(options: dict[str, Any]) -> str | None:
@@ -39,7 +37,7 @@ def doom(**which: Any) -> None:
 
 def claim_doomed(most: int) -> list[RemoteCopy]:
     """Also those whose run was erased or has moved, since their own worker may never come back."""
-    if not _unsettled.sees_any():
+    if not RemoteCopy.objects.filter(state__in=[CopyState.LIVE, CopyState.DOOMED]).exists():
         return []
     in_use = Run.objects.filter(id=OuterRef("run_id"), host_id=OuterRef("host_id"))
     RemoteCopy.objects.filter(~Exists(in_use), state=CopyState.LIVE).update(state=CopyState.DOOMED)

@@ -66,3 +66,8 @@ def _prune_if_replaced(path: Path, newest_id: str) -> bool:
         KeyBackup.objects.filter(id=header.backup_id).update(pruned_at=timezone.now())
         audit.record("backup.keys_pruned", actor=audit.SYSTEM, project_id="", subject_id=header.backup_id[:40])
     return True
+
+
+def prune_if_due() -> None:
+    if due_backups().exists():
+        prune()

@@ -5,11 +5,15 @@ from datetime import datetime
 from django.db.models import Q
 
 from apps.audit.log import Actor
-from apps.lifecycle.end_turn import abandon_work, cancel_turn, end_turn, rest
+from apps.lifecycle.end_turn import cancel_turn, cancel_work
 from apps.lifecycle.models import Host
 from apps.lifecycle.placement import leave_host
 from apps.lifecycle.stop import close_unchecked
-from apps.runs.models import ACTIVE_STATES, Run, RunState, TurnStatus
+from apps.runs.models import ACTIVE_STATES, Run, RunState
+from apps.runs.states import (
+    PlaceMove,
+    move_place,
+)
 from apps.runs.writer import RunWriter, writing
 
 NOTICE = (
@@ -27,8 +31,9 @@ def settle_runs(*, taken_at: datetime, actor: Actor) -> int:
             cancelled += _cancel_work(writer, NOTICE.format(taken_at), actor)
             close_unchecked(writer, actor)
             leave_host(writer)
-            # Even a run with a mounted folder, or it would wait for ever for a worker that is gone.
-            writer.run.host_id, writer.run.is_frozen = "", writer.run.state == RunState.PAUSED
+            if writer.run.host_id:  # it has a mounted folder, and would wait for ever for a worker that is gone
+                move_place(writer.run, PlaceMove.FORGET_WORKER)
+            writer.run.is_frozen = writer.run.state == RunState.PAUSED
     return cancelled
 
 
@@ -39,9 +44,7 @@ def _cancel_work(writer: RunWriter, notice: str, actor: Actor) -> bool:
         cancel_turn(writer, actor=actor)
     elif run.is_active and run.state != RunState.PAUSED:  # setup needs no turn
         writer.add_notice(notice)
-        abandon_work(writer, actor, notice, background_too=True)
-        end_turn(writer, TurnStatus.CANCELLED, actor)
-        rest(writer)
+        cancel_work(writer, actor, notice)
     else:
         return False
     return True

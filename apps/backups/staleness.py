@@ -6,22 +6,18 @@ from itertools import pairwise
 from django.utils import timezone
 
 from apps.backups.models import KeyBackup
-from apps.core.prepared import Prepared
 
 RECENT, FEWEST_FOR_A_SCHEDULE = 10, 4
 SHORTEST_WAIT = timedelta(days=2)
-_recent = Prepared(
-    lambda: (
-        KeyBackup.objects.filter(is_written=True)
-        .order_by("-created_at")
-        .values_list("created_at", "expires_at")[:RECENT]
-    )
-)
 
 
 def staleness_warning() -> str:
     """Return what operators should hear, or "" if the newest backup is fresh or none was ever taken."""
-    recent = _recent.all()
+    recent = list(
+        KeyBackup.objects.filter(is_written=True)
+        .order_by("-created_at")
+        .values_list("created_at", "expires_at")[:RECENT]
+    )
     if not recent:
         return ""
     taken_at, stale_at = recent[0]

@@ -11,13 +11,11 @@ from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.budgets.models import ModelPrice
 from apps.core.errors import NotFound
-from apps.core.prepared import Prepared, Slot
 from apps.project_settings.documents import Document
 
 FREE_MODEL = "playbook"
 MICROS_IN_A_CENT = 10_000
 Amount = Annotated[Decimal, Field(ge=0, lt=10**8, decimal_places=4)]
-_price = Prepared(lambda: ModelPrice.objects.filter(project_id=Slot("id"), model=Slot("model")))
 
 
 class Rates(Document):
@@ -45,7 +43,7 @@ class NewPrice(BaseModel):
 
 
 def price_of(project_id: str, model: str) -> ModelPrice | None:
-    listed = _price.first(id=project_id, model=model) if "\0" not in model else None
+    listed = ModelPrice.objects.filter(project_id=project_id, model=model).first() if "\0" not in model else None
     return listed or (ModelPrice(model=model, input=0, cached_input=0, output=0) if model == FREE_MODEL else None)
 
 

@@ -27,9 +27,13 @@ from apps.core.errors import BadRequest, NotFound
 from apps.core.hints import Hint, send_hint
 from apps.environments.models import Upload
 from apps.lifecycle.stop import begin_stop
-from apps.runs.models import Run, RunState, Tombstone
+from apps.runs.models import Run, Tombstone
 from apps.runs.selectors import get_run, require_may_delete, require_not_held
-from apps.runs.writer import writing
+from apps.runs.states import (
+    RunMove,
+    move_run,
+)
+from apps.runs.writer import RunWriter, writing
 from apps.sealing import keys
 
 MAX_AT_ONCE = 500
@@ -137,7 +141,11 @@ def new_erasure(selection: Selection, actor: Actor) -> Erasure:
 
 def hide(run: Run, actor: Actor) -> list[str]:
     """It needs no key. Returns the ids of the grants that go with the run."""
-    Run.objects.filter(id=run.id).update(is_erased=True, state=RunState.STOPPED, trouble="", fence=run.fence + 1)
+    writer = RunWriter(run)  # the caller holds the run's lock, or is restoring a backup
+    move_run(run, RunMove.ERASE)
+    run.is_erased = True
+    run.trouble = ""
+    writer.flush()
     host_id = run.host_id if run.has_sandbox else ""
     Tombstone.objects.create(run_id=run.id, project_id=run.project_id, host_id=host_id, workspace_removed=not host_id)
     run.alerts.all().delete()

@@ -9,6 +9,7 @@ from apps.compliance.models import Hold, Trace
 from apps.environments.models import Upload
 from apps.project_settings.models import ProjectDocument
 from apps.runs.models import Run
+from apps.runs.states import PlaceMove, move_place
 from apps.sealing import keys
 
 REASON = "Repeated after a restore: it was erased after the backup was taken. The first receipt lists outside copies."
@@ -38,7 +39,8 @@ def _repeat(selection: erasures.Selection) -> None:
         audit.record(audit.ERASED, actor=SYSTEM, project_id=run.project_id, run_id=run.id, subject_id=erasure.id)
         Hold.objects.filter(run=run).delete()  # it must have been released before the erasure
         run.approval_set.filter(status="pending").update(status="cancelled")
-        run.host_id = ""  # the first erasure dealt with that
+        if run.host_id:  # the first erasure dealt with its workspace
+            move_place(run, PlaceMove.FORGET_WORKER)
         erasure.key_ids += erasures.hide(run, SYSTEM)
     erasures.store(erasure, SYSTEM)
 

@@ -99,9 +99,9 @@ async def listen(*topics: Topic) -> AsyncIterator[Listener]:
 
 
 @contextlib.contextmanager
-def listen_from_thread(*topics: Topic) -> Iterator[threading.Event]:
+def listen_from_thread(*topics: Topic, heard: threading.Event | None = None) -> Iterator[threading.Event]:
     """Give an event that each hint sets. Clear it before each look at Postgres."""
-    heard = threading.Event()
+    heard = heard or threading.Event()
     subscribed = contextlib.ExitStack()
     hint_thread.loop.call_soon_threadsafe(subscribed.enter_context, calling(heard.set, *topics))
     try:

@@ -19,7 +19,6 @@ from apps.accounts.models import User
 from apps.core.database import query
 from apps.core.errors import Forbidden, SandgateError
 from apps.core.hints import Hint, Listener, calling
-from apps.core.prepared import Prepared, Slot, Slots
 from apps.sealing.keys import KeyGone
 
 logger = logging.getLogger(__name__)
@@ -27,18 +26,6 @@ ACCESS_ENDED = 4403
 FAILED = 1000  # with any other code than ACCESS_ENDED, the page reconnects
 POLL_SECONDS = 3
 Outcome = str | int  # a message, or the code to close with
-_sessions = Prepared(
-    lambda: Session.objects.filter(session_key__in=Slots("keys"), expire_date__gt=Slot("now")).values_list(
-        "session_key", "session_data"
-    )
-)
-_people = Prepared(
-    lambda: (
-        User.objects.filter(id__in=Slots("ids"))
-        .order_by("memberships__project_id")
-        .values_list("id", "password", "is_active", "memberships__project_id", "memberships__roles")
-    )
-)
 
 
 def access_by_session(session_key: str | None) -> Access:
@@ -134,9 +121,19 @@ class Audience:
         return bool(outcomes)
 
     def _check_and_read(self, viewers: list[Viewer]) -> dict[Viewer, Outcome]:
-        sessions = dict(_sessions.all(keys=[each.session_key for each in viewers], now=timezone.now()))
+        sessions = dict(
+            list(
+                Session.objects.filter(
+                    session_key__in=[each.session_key for each in viewers], expire_date__gt=timezone.now()
+                ).values_list("session_key", "session_data")
+            )
+        )
         people, ended = defaultdict(list), dict[Viewer, Outcome]()
-        for user_id, *facts in _people.all(ids=list({each.access.user.id for each in viewers})):
+        for user_id, *facts in list(
+            User.objects.filter(id__in=list({each.access.user.id for each in viewers}))
+            .order_by("memberships__project_id")
+            .values_list("id", "password", "is_active", "memberships__project_id", "memberships__roles")
+        ):
             people[user_id].append(facts)
         for viewer in viewers:
             try:

@@ -15,7 +15,8 @@ from apps.dashboard.steps import run_context, shown_items, steps_for
 from apps.dashboard.stop_banner import stop_banner_for
 from apps.operations.alerts import count_unacknowledged
 from apps.runs.models import CallStatus, Event, Run, ToolCall
-from apps.runs.selectors import find_run, may_see
+from apps.runs.selectors import may_see
+from apps.runs.step_queries import find_run
 
 EVENT_BATCH = 1000
 RUN_REGIONS = ("header", "banner", "facts")

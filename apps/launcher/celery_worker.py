@@ -1,7 +1,8 @@
 import os
 import tempfile
+import warnings
 
-from celery import current_app
+from celery import current_app, signals
 from django.conf import settings
 
 from apps.core.logs import log_uncaught_errors
@@ -12,6 +13,9 @@ OPTIONS = ("--pool=threads", "--without-gossip", "--without-mingle", "--without-
 def become_worker(*, name: str, queue: str, threads: int) -> None:
     """This very process, so that a signal to its id reaches Celery."""
     log_uncaught_errors()
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # with a receiver, Celery keeps our log format
+    # Root is what lets a worker give each run a uid of its own.
+    warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
     os.environ["TMPDIR"] = tempfile.tempdir = str(settings.DATA.temporary)
     chosen = [f"--hostname={name}@%h", f"--queues={queue}", f"--concurrency={threads}"]
     current_app.start(["--quiet", "worker", *OPTIONS, *chosen])

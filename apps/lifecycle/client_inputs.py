@@ -14,7 +14,6 @@ from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import Conflict, NotFound
 from apps.core.hints import Hint, send_hint
 from apps.core.ids import new_id
-from apps.core.text import shorten
 from apps.lifecycle.end_turn import abandon_work
 from apps.lifecycle.inputs import require_open, submission_for
 from apps.runs import calls
@@ -31,9 +30,10 @@ from apps.runs.models import (
     Turn,
     TurnStatus,
 )
-from apps.runs.selectors import find_call, get_run, is_owner, pending_function_calls, require_owner
+from apps.runs.selectors import get_run, is_owner, pending_function_calls, require_owner
+from apps.runs.step_queries import find_call
 from apps.runs.tool_names import OWN_FUNCTION
-from apps.runs.turns import TITLE_LENGTH, requeue, resume_if_waiting, start_turn
+from apps.runs.turns import requeue, resume_if_waiting, start_turn, title_from
 from apps.runs.writer import RunWriter, writing
 
 
@@ -120,7 +120,7 @@ def add_entries(*, access: Access, run_id: str, entries: Sequence[Entry], key: s
             item = writer.add_item(entry.kind, ItemContent(parts=[Part(text=entry.text)]))
             writer.finish_item(item)
             if entry.kind == ItemKind.USER and not writer.run.title:
-                writer.run.title = shorten(entry.text.strip().partition("\n")[0], TITLE_LENGTH)
+                writer.run.title = title_from(entry.text)
         writer.audit("run.entries_added", actor=access.user, count=len(entries))
 
 

@@ -29,7 +29,7 @@ def _deny_and_end_turn(*, access: Access, approval_id: str, answer: Answer) -> A
         approval = decisions.decide(access=access, approval_id=approval_id, answer=answer)
         with writing(approval.run_id) as writer:
             for call in calls_of(approval.run_id).filter(approval_id=approval.id):
-                gate.settle(writer, call)
+                gate.apply_decision(writer, call)
             if writer.run.active_turn_id:
                 writer.add_notice(
                     f"{access.user.username} denied a request and ended the turn. {answer.reason}".strip()

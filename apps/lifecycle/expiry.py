@@ -14,6 +14,13 @@ from apps.core.errors import Conflict, Forbidden
 from apps.runs.models import EnvironmentState, EventKind, Run, RunState
 from apps.runs.selectors import get_run, is_owner
 from apps.runs.snapshots import delete_snapshots
+from apps.runs.states import (
+    EnvironmentMove,
+    PlaceMove,
+    RunMove,
+    move_environment,
+    move_place,
+)
 from apps.runs.writer import RunWriter, writing
 
 
@@ -48,11 +55,17 @@ def keep_alive(*, access: Access, run_id: str) -> Run:
 def expire(writer: RunWriter) -> None:
     """Call this once no host holds its files."""
     run, minutes = writer.run, writer.run.expiry_minutes
-    run.is_expired, run.trouble, run.host_id = True, "", ""
+    run.is_expired = True
+    run.trouble = ""
+    if run.host_id:
+        move_place(run, PlaceMove.FORGET_WORKER)
     run.error = f"The run expired, because nobody used it for {minutes} minute{'s' * (minutes != 1)}."
     writer.audit("run.expired", actor=SYSTEM)
     if run.has_sandbox:
         delete_snapshots(run.id)
-        run.environment_state = EnvironmentState.EXPIRED
+        move_environment(run, EnvironmentMove.DELETE_FILES)
         writer.emit(EventKind.ENVIRONMENT_EXPIRED)
-    writer.set_state(RunState.FAILED if run.state == RunState.IDLE else RunState(run.state), EventKind.RUN_EXPIRED)
+    if run.state == RunState.IDLE:
+        writer.move(RunMove.FAIL, EventKind.RUN_EXPIRED)
+    else:
+        writer.stay(EventKind.RUN_EXPIRED)

@@ -16,6 +16,7 @@ from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.calls import SANDBOX_ENDED
 from apps.runs.creation import NewRun
 from apps.runs.models import (
+    OUTPUT_KINDS,
     CallStatus,
     CodexHistory,
     EnvironmentState,
@@ -32,9 +33,12 @@ from apps.runs.models import (
     Turn,
     TurnStatus,
 )
-from apps.runs.output import OUTPUT_KINDS
 from apps.runs.selectors import boundary_of, get_run, require_owner
 from apps.runs.snapshots import snapshots_of
+from apps.runs.states import (
+    EnvironmentMove,
+    move_environment,
+)
 from apps.runs.writer import RunWriter, writing
 from apps.sealing import blobs, keys
 from apps.sealing.fields import Sealed
@@ -167,7 +171,9 @@ def _copy_files(writer: RunWriter, source: Run, snapshot: Snapshot) -> None:
     for original, blob_id in zip((snapshot.id, *snapshot.pack_ids), (copy.id, *pack_ids), strict=True):
         copy.added_bytes += blobs.store(blob_id, blobs.read(original), key_id=run.id)
     writer.save(copy)
-    run.environment_state, run.repositories, run.hidden = EnvironmentState.SUSPENDED, source.repositories, source.hidden
+    move_environment(run, EnvironmentMove.COPY_SNAPSHOT)
+    run.repositories = source.repositories
+    run.hidden = source.hidden
 
 
 def _copy(row: M, run: Run, **changes: object) -> M:

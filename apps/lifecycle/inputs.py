@@ -9,12 +9,10 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.budgets.limits import Limits
 from apps.budgets.meter import meter
-from apps.core import prepared
 from apps.core.errors import BadRequest, Conflict, Forbidden
 from apps.core.hints import Hint, send_hint
-from apps.core.prepared import Prepared, Slot
 from apps.core.schemas import fault_of
-from apps.lifecycle.end_turn import cancel_turn, rest
+from apps.lifecycle.end_turn import cancel_turn, come_to_rest
 from apps.lifecycle.start import check_harness
 from apps.runs import allowances, calls
 from apps.runs.content import AgentConfig, ItemContent, Part
@@ -57,7 +55,6 @@ class FunctionResult:
 
 
 Input = Message | Cancel | FunctionResult
-_submission = Prepared(lambda: Submission.objects.filter(run_id=Slot("run_id"), key_digest=Slot("digest")))
 
 
 def submit(*, access: Access, run_id: str, inputs: Sequence[Input], idempotency_key: str = "") -> None:
@@ -175,7 +172,7 @@ def _set_limits(writer: RunWriter, limits: dict[str, int | None]) -> None:
     allowances.check_spend_limit(run, Limits.of(run.project_id), run.agent.model)
     if run.state == RunState.IDLE and run.has_reached_budget != had_reached:
         run.trouble = ""
-        rest(writer)
+        come_to_rest(writer)
 
 
 def require_open(run: Run) -> None:
@@ -203,10 +200,8 @@ def submission_for(run: Run, key: str, body: str, call_id: str = "") -> tuple[Su
     """Call this under the run's lock. Also returns whether the key is new."""
     digest = keys.load(run.id).digest
     key_digest, body_digest = digest(key.encode()), digest(body.encode())
-    if (earlier := _submission.first(run_id=run.id, digest=key_digest)) is None:
-        prepared.insert(
-            [new := Submission(run_id=run.id, key_digest=key_digest, body_digest=body_digest, call_id=call_id)]
-        )
+    if (earlier := Submission.objects.filter(run_id=run.id, key_digest=key_digest).first()) is None:
+        new = Submission.objects.create(run_id=run.id, key_digest=key_digest, body_digest=body_digest, call_id=call_id)
         return new, True
     if earlier.body_digest != body_digest:
         raise Conflict("This Idempotency-Key was already used with other input.", param="Idempotency-Key")

@@ -15,6 +15,9 @@ from apps.runs.folder_locks import claim_folders
 from apps.runs.halts import require_not_halted
 from apps.runs.models import HALTED_STATES, EventKind, PausedProcesses, Run, RunState
 from apps.runs.selectors import get_run
+from apps.runs.states import (
+    RunMove,
+)
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter, writing
 
@@ -40,13 +43,10 @@ def begin_pause(writer: RunWriter, *, actor: Actor, cause: str = "") -> bool:
     writer.proceed_without_audit()
     writer.audit("run.paused", actor=actor, **({"cause": cause} if cause else {}))
     abandon_drafts(writer)
-    run.fence += 1
-    run.due_at = None
+    writer.move(RunMove.PAUSE)
     run.is_frozen = not (run.has_sandbox and run.host_id)
     run.pause_cause = cause
-    writer.set_state(RunState.PAUSED)
-    if run.host_id:
-        send_hint(Hint.RUN_INTERRUPTED, run.host_id)
+    writer.send_hint(Hint.RUN_INTERRUPTED, run.host_id)
     return True
 
 
@@ -55,20 +55,12 @@ def end_pause(writer: RunWriter, *, actor: Actor) -> None:
     run = writer.run
     require_not_halted(run.project_id)
     writer.audit("run.resumed", actor=actor)
-    clear_pause(run)
     if run.active_turn_id or run.is_unprepared:
         claim_folders(run)
-        requeue(writer)
+        requeue(writer, move=RunMove.RESUME_WORK)
     else:
-        writer.set_state(RunState.IDLE)
-    if run.host_id:
-        send_hint(Hint.RUN_INTERRUPTED, run.host_id)
-
-
-def clear_pause(run: Run) -> None:
-    run.is_frozen = False
-    run.paused_processes = PausedProcesses.NONE
-    run.pause_cause = ""
+        writer.move(RunMove.RESUME_IDLE)
+    writer.send_hint(Hint.RUN_INTERRUPTED, run.host_id)
 
 
 def confirm_pause_again(writer: RunWriter) -> None:

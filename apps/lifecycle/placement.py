@@ -6,7 +6,7 @@ from apps.approvals.closing import close
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
 from apps.core.errors import Unavailable
-from apps.core.hints import Hint, send_hint
+from apps.core.hints import Hint
 from apps.egress.ledger import close_leftovers
 from apps.lifecycle.models import Host, Leftover, serving_hosts
 from apps.llm.residency import Residency
@@ -15,6 +15,10 @@ from apps.runs import calls
 from apps.runs.calls import SANDBOX_ENDED
 from apps.runs.models import CallStatus, EventKind, Run, RunState
 from apps.runs.selectors import calls_of
+from apps.runs.states import (
+    PlaceMove,
+    move_place,
+)
 from apps.runs.turns import resume_if_waiting
 from apps.runs.writer import RunWriter
 
@@ -45,16 +49,18 @@ def leave_host(writer: RunWriter) -> None:
     end_what_ran(writer)
     if run.host_id:  # even a removed one: its disk is a copy that a receipt must name
         Leftover.objects.get_or_create(host_id=run.host_id, run_id=run.id, placement=run.placement)
-        send_hint(Hint.RUN_INTERRUPTED, run.host_id)
-    run.placement += 1
-    run.host_id = run.host_id if run.is_pinned else ""
+        writer.send_hint(Hint.RUN_INTERRUPTED, run.host_id)
+        move_place(run, PlaceMove.LEAVE_FOLDER if run.is_pinned else PlaceMove.LEAVE)
 
 
 def move_to(writer: RunWriter, host_id: str) -> None:
-    if writer.run.host_id:
-        writer.audit("run.moved", actor=SYSTEM, source=writer.run.host_id, destination=host_id)
+    run = writer.run
+    if run.host_id and run.has_sandbox:
+        writer.audit("run.moved", actor=SYSTEM, source=run.host_id, destination=host_id)
         leave_host(writer)
-    writer.run.host_id = host_id
+    elif run.host_id:  # it has nothing there, and each of its tasks goes to any worker
+        move_place(run, PlaceMove.FORGET_WORKER)
+    move_place(run, PlaceMove.ARRIVE, host_id)
 
 
 def find_host_for_files(writer: RunWriter) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 
+from django.conf import settings
 from django.db.models import DurationField, Exists, ExpressionWrapper, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
@@ -21,8 +22,8 @@ from apps.lifecycle.models import answering_hosts, serving_hosts
 from apps.lifecycle.pause import frozen_on_silent_hosts, record_silent_host
 from apps.lifecycle.placement import find_host_for_files, host_of, leave_host, may_leave
 from apps.lifecycle.stop import close_unchecked, may_run_elsewhere, record_checks
-from apps.runs.models import RESTING_STATES, EnvironmentState, Harness, Run, RunState
-from apps.runs.turns import requeue, wake
+from apps.runs.models import RESTING_STATES, EnvironmentState, Harness, Run, RunState, WaitsFor
+from apps.runs.turns import SHARED_QUEUE, requeue, wake
 from apps.runs.writer import RunWriter, writing
 
 
@@ -31,7 +32,9 @@ def expire_approvals() -> None:
     _each(Run.objects.filter(id__in=overdue.values("run_id")), expire_overdue)
 
 
-def revive_stalled() -> None:
+def wake_stalled_runs() -> None:
+    """Send a task again for each run whose task was lost, or whose lease ran out."""
+
     def revive(writer: RunWriter) -> None:
         run = writer.run
         if run.state == RunState.RUNNING:
@@ -43,28 +46,22 @@ def revive_stalled() -> None:
     _each(Run.objects.filter(state__in=[RunState.QUEUED, RunState.RUNNING], due_at__lte=timezone.now()), revive)
 
 
-def tend_stranded() -> None:
-    if _on_absent_hosts().filter(state__in=[RunState.QUEUED, RunState.WAITING, RunState.STOPPING]).count():
-        _offer_stranded()
-        _settle_stops()
-
-
-def _offer_stranded() -> None:
-    """To the other hosts. One that waits and would lose files stays for now, in case its host returns."""
+def move_runs_off_absent_workers() -> None:
+    """Offer their runs to the other workers. One that waits and would lose files stays, in case its own returns."""
 
     def offer(writer: RunWriter) -> None:
         run = writer.run
         if may_leave(run, host_of(run)) and (run.state == RunState.QUEUED or not run.may_have_unsaved_files):
             if run.state == RunState.WAITING:
                 requeue(writer)
-            wake(writer, anywhere=True)
+            wake(writer, SHARED_QUEUE)
 
     if serving_hosts().exists():
         is_saved = Q(state=RunState.WAITING, changes=F("saved_changes"), had_processes=False)
         _each(_on_absent_hosts().filter(Q(state=RunState.QUEUED) | is_saved, is_pinned=False), offer)
 
 
-def _settle_stops() -> None:
+def settle_stops_on_absent_workers() -> None:
     """A host that exited in order has checked that it left no process."""
 
     def settle(writer: RunWriter) -> None:
@@ -78,7 +75,7 @@ def _settle_stops() -> None:
     _each(_on_absent_hosts().filter(state=RunState.STOPPING), settle)
 
 
-def record_silent_pauses() -> None:
+def record_pauses_on_silent_workers() -> None:
     _each(frozen_on_silent_hosts(), record_silent_host)
 
 
@@ -89,7 +86,7 @@ def end_overlong_turns() -> None:
             _each(running.filter(project_id=project_id), partial(_end_if_over, seconds))
 
 
-def release_deserted() -> None:
+def release_deserted_runs() -> None:
     """A program that crashed never says that it is done."""
     asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
     waiting = Run.objects.filter(~Exists(asking), harness=Harness.CLIENT, state=RunState.WAITING)
@@ -99,7 +96,7 @@ def release_deserted() -> None:
         _each(deserted, release_if_deserted)
 
 
-def expire_unused() -> None:
+def expire_unused_runs() -> None:
     """A host that holds a run's files expires it itself, once it has stored the outputs."""
 
     def expire_or_pass_on(writer: RunWriter) -> None:
@@ -116,6 +113,13 @@ def expire_unused() -> None:
                 find_host_for_files(writer)
 
     _each(unused_runs(), expire_or_pass_on)
+
+
+def give_up_on_executors() -> None:
+    since = timezone.now() - timedelta(seconds=settings.REMOTE_SECONDS)
+    overdue = Run.objects.filter(state=RunState.WAITING, waits_for=WaitsFor.EXECUTOR, state_since__lt=since)
+    message = f"No executor connected in {settings.REMOTE_SECONDS} seconds. Connect one, and try again."
+    _each(overdue, partial(fail_turn, code="sandbox_error", message=message))
 
 
 def unused_runs() -> QuerySet[Run]:

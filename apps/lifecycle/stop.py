@@ -12,14 +12,20 @@ from apps.core.errors import BadRequest, Conflict
 from apps.egress.ledger import close_leftovers
 from apps.lifecycle.deferred_stops.deferring import deferring_if_unwritable
 from apps.lifecycle.deferred_stops.store import DeferredStop
-from apps.lifecycle.end_turn import abandon_work, end_turn, rest
+from apps.lifecycle.end_turn import abandon_work, close_turn, come_to_rest
 from apps.lifecycle.handling import record_handling
-from apps.lifecycle.pause import FOR_DISK, clear_pause, end_pause
+from apps.lifecycle.pause import FOR_DISK, end_pause
 from apps.runs import calls
 from apps.runs.content import Stop, StopCheck
 from apps.runs.halts import require_not_halted
-from apps.runs.models import CallStatus, EnvironmentState, EventKind, Run, RunState, TurnStatus
+from apps.runs.models import CallStatus, EnvironmentState, EventKind, Run, RunState
 from apps.runs.selectors import calls_of, get_run, is_owner
+from apps.runs.states import (
+    EnvironmentMove,
+    RunMove,
+    TurnMove,
+    move_environment,
+)
 from apps.runs.turns import activate
 from apps.runs.writer import RunWriter, writing
 
@@ -51,13 +57,12 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
     run.stop = Stop(actor=actor.username, reason=reason, requested_at=timezone.now(), interrupted_setup=is_in_setup)
     run.placeholder_epoch += 1
     run.trouble = ""
-    clear_pause(run)
     writer.audit("run.stop_requested", actor=actor, reason=reason)
     abandon_work(writer, actor, STOPPED, background_too=True)
     writer.flush()
     cancel_pending(writer, actor=actor)
-    end_turn(writer, TurnStatus.CANCELLED, actor)
-    writer.set_state(RunState.STOPPING)
+    close_turn(writer, TurnMove.CANCEL, actor)
+    writer.move(RunMove.REQUEST_STOP)
     is_nowhere = not ((run.has_sandbox or may_be_connected) and run.host_id)
     record_checks(
         writer, processes_are_gone=is_nowhere and not may_run_elsewhere(run), connections_are_closed=is_nowhere
@@ -125,11 +130,11 @@ def _end_stop(writer: RunWriter, actor: Actor) -> None:
     require_not_halted(run.project_id)
     writer.audit("run.resumed", actor=actor)
     if run.stop and run.stop.interrupted_setup and not run.is_expired:
-        run.environment_state = EnvironmentState.PREPARING
+        move_environment(run, EnvironmentMove.RESUME_SETUP)
         run.error = None
     run.stop = None
     run.halted_at = None
-    rest(writer)
+    come_to_rest(writer)
     if run.is_unprepared:
         activate(writer)
 
@@ -138,9 +143,9 @@ def _finish_stop(writer: RunWriter, actor: Actor) -> None:
     run = writer.run
     assert run.stop is not None
     for call in calls_of(run.id).filter(status=CallStatus.RUNNING):  # an earlier turn's background commands
-        calls.refuse(writer, call, CallStatus.CANCELLED, STOPPED)
+        calls.end_and_explain(writer, call, CallStatus.CANCELLED, STOPPED)
     close_leftovers(run_id=run.id)
     if run.had_processes:  # they may have written since the last snapshot
         run.changes += 1
     writer.audit("run.stopped", actor=actor, checks=[check.label for check in run.stop.checks if check.passed])
-    writer.set_state(RunState.STOPPED, EventKind.RUN_HALTED)
+    writer.move(RunMove.CONFIRM_STOP, EventKind.RUN_HALTED)

@@ -9,13 +9,10 @@ from django.db import transaction
 from apps.accounts.models import Project
 from apps.audit import log as audit
 from apps.audit.log import Actor
-from apps.core.prepared import Prepared, Slot
 from apps.llm.models import ProjectEndpoint
 from apps.sealing import keys
 
 OPENAI_URL = "https://api.openai.com/v1"
-
-_endpoint = Prepared(lambda: ProjectEndpoint.objects.filter(project_id=Slot("id")))
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ def server_endpoint() -> Endpoint | None:
 
 
 def project_endpoint(project_id: str) -> Endpoint | None:
-    own = _endpoint.first(id=project_id)
+    own = ProjectEndpoint.objects.filter(project_id=project_id).first()
     return (
         Endpoint(own.base_url, own.api, own.api_key, own.default_model, own.region, own.retention_days) if own else None
     )

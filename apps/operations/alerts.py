@@ -13,7 +13,6 @@ from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.core.errors import NotFound
 from apps.core.hints import Hint, send_hint
-from apps.core.prepared import Prepared, Slots, count_of
 from apps.core.threads import log_and_continue
 from apps.notifications.outbox import queue_alert
 from apps.operations.diagnosis import Finding, findings
@@ -29,19 +28,15 @@ def open_alerts() -> QuerySet[Alert]:
     return Alert.objects.filter(resolved_at=None)
 
 
-_open = Prepared(open_alerts)
-_unacknowledged = Prepared(
-    lambda: count_of(open_alerts().filter(Q(project=None) | Q(project_id__in=Slots("projects")), acknowledged_by=""))
-)
-
-
 def alerts_for(access: Access) -> QuerySet[Alert]:
     return Alert.objects.filter(Q(project=None) | Q(project_id__in=operated_projects(access)))
 
 
 def count_unacknowledged(access: Access) -> int:
     operated = access.project_ids(Role.OPERATOR)
-    return _unacknowledged.all(projects=operated)[0][0] if operated else 0
+    if not operated:
+        return 0
+    return open_alerts().filter(Q(project=None) | Q(project_id__in=operated), acknowledged_by="").count()
 
 
 def with_stuck_reason(runs: QuerySet[Run]) -> QuerySet[Run]:
@@ -88,7 +83,7 @@ def delete_old_alerts() -> None:
 
 def _reconcile(found: Iterable[Finding]) -> Iterable[Alert]:
     """Yields the alerts that have changed."""
-    gone = {(alert.cause, alert.run_id, alert.subject_id): alert for alert in _open.all()}
+    gone = {(alert.cause, alert.run_id, alert.subject_id): alert for alert in list(open_alerts())}
     for finding in found:
         alert = gone.pop((finding.cause, finding.run_id, finding.subject_id), None)
         if alert is None:

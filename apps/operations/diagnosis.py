@@ -13,7 +13,6 @@ from django.utils import timezone
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.backups.staleness import staleness_warning
 from apps.budgets.limits import Limits
-from apps.core.prepared import Prepared, Slot
 from apps.core.text import spoken_seconds
 from apps.lifecycle.models import Host
 from apps.lifecycle.pause import FOR_DISK
@@ -21,32 +20,19 @@ from apps.llm.residency import Residency
 from apps.operations.models import Cause
 from apps.operations.thresholds import Thresholds
 from apps.policy.actions import ActionKind
-from apps.runs.models import RESTING_STATES, UNSETTLED_STATES, CallStatus, Run, RunState, ToolCall
+from apps.runs.models import RESTING_STATES, UNSETTLED_STATES, CallStatus, Run, RunState, ToolCall, WaitsFor
 from apps.runs.snapshots import waiting_for_room
 
 TROUBLE_LASTS = timedelta(days=1)
 COLUMNS = (
     *("project_id", "state", "state_since", "environment_state", "host_id", "is_pinned", "is_held", "is_frozen"),
-    *("active_turn_id", "model_heard_at", "awaited_call_id", "repeats", "needs_results", "awaits_executor"),
+    *("active_turn_id", "model_heard_at", "awaited_call_id", "repeats", "waits_for"),
 )
 BUDGETS = {
     "session_budget_exceeded": "It has reached its own spend limit.",
     "project_spend_limit_exceeded": "It has reached one of the project's spend limits.",
     "usage_limit_exceeded": "It has reached the project's limit on steps, time or disk.",
 }
-_unsettled = Prepared(lambda: Run.objects.filter(state__in=UNSETTLED_STATES).only(*COLUMNS))
-_troubled = Prepared(
-    lambda: (
-        Run.objects.exclude(trouble="")
-        .filter(state__in=RESTING_STATES, state_since__gt=Slot("since"))
-        .values_list("id", "project_id", "trouble")
-    )
-)
-
-_paused_for_disk = Prepared(
-    lambda: Run.objects.filter(state=RunState.PAUSED, pause_cause=FOR_DISK).values_list("id", "project_id")
-)
-_unsaved = Prepared(lambda: waiting_for_room(Run.objects.exclude(pause_cause=FOR_DISK)).values_list("id", "project_id"))
 
 
 @dataclass(frozen=True)
@@ -68,18 +54,26 @@ def findings() -> Iterator[Finding]:
             yield Finding(Cause.LOW_DISK, f"The worker {host.label} has {free} of disk left.", host.id)
     if warning := staleness_warning():
         yield Finding(Cause.BACKUP_STALE, warning)
-    if runs := _unsettled.all():
+    if runs := list(Run.objects.filter(state__in=UNSETTLED_STATES).only(*COLUMNS)):
         yield from _Examination(runs, hosts).findings()
-    for run_id, project_id, code in _troubled.all(since=timezone.now() - TROUBLE_LASTS):
+    for run_id, project_id, code in list(
+        Run.objects.exclude(trouble="")
+        .filter(state__in=RESTING_STATES, state_since__gt=timezone.now() - TROUBLE_LASTS)
+        .values_list("id", "project_id", "trouble")
+    ):
         cause = Cause.BUDGET if code in BUDGETS else Cause.TURN_FAILED
         message = BUDGETS.get(code) or f"Its last turn failed: {code.replace('_', ' ')}."
         yield Finding(cause, message, "", run_id, project_id)
-    for run_id, project_id in _paused_for_disk.all():
+    for run_id, project_id in list(
+        Run.objects.filter(state=RunState.PAUSED, pause_cause=FOR_DISK).values_list("id", "project_id")
+    ):
         message = (
             "It was filling its worker's disk, and is paused. Free some space, or resume it to have it delete files."
         )
         yield Finding(Cause.DISK_FULL, message, "", run_id, project_id)
-    for run_id, project_id in _unsaved.all():
+    for run_id, project_id in list(
+        waiting_for_room(Run.objects.exclude(pause_cause=FOR_DISK)).values_list("id", "project_id")
+    ):
         message = "Its files are not saved, because the disk has too little room for a snapshot. Free some space."
         yield Finding(Cause.DISK_FULL, message, "", run_id, project_id)
 
@@ -136,7 +130,7 @@ class _Examination:
         if self._is_over(asked_at, most.approval_seconds):
             message = f"An approval has waited for {_over(most.approval_seconds)}."
             yield Finding(Cause.APPROVAL_OVERDUE, message, approval_id)
-        if run.needs_results and not run.awaits_executor and self._is_over(run.state_since, most.result_seconds):
+        if run.waits_for == WaitsFor.RESULTS and self._is_over(run.state_since, most.result_seconds):
             message = f"The application has owed a function's result for {_over(most.result_seconds)}."
             yield Finding(Cause.RESULT_OVERDUE, message)
 

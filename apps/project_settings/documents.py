@@ -9,13 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.audit import log as audit
-from apps.core.prepared import Prepared, Slot
 from apps.project_settings.models import ProjectDocument
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
-_content = Prepared(
-    lambda: ProjectDocument.objects.filter(project_id=Slot("id"), name=Slot("name")).values_list("content")
-)
 
 
 class Document(BaseModel):
@@ -28,7 +24,9 @@ class Document(BaseModel):
 
     @classmethod
     def of(cls, project_id: str) -> Self:
-        [content] = _content.first(id=project_id, name=cls.name) or [{}]
+        [content] = ProjectDocument.objects.filter(project_id=project_id, name=cls.name).values_list(
+            "content"
+        ).first() or [{}]
         return cls.model_validate(content)
 
     @classmethod

@@ -17,10 +17,12 @@ from apps.backends.catalog import Place
 from apps.backends.models import ProjectBackend, Report
 from apps.backends.selectors import get_backend
 from apps.core.errors import NotFound, SandgateError
+from apps.core.threads import KeyedThreads
 from apps.proving.bench import CannotRun
 from apps.proving.checks import TITLES, Checks, Finding
 
 logger = logging.getLogger(__name__)
+_check_threads = KeyedThreads("checking a backend", at_once=1)
 PASSED, FAILED, NOT_RUN = "passed", "failed", "could not run"
 
 
@@ -97,3 +99,8 @@ def _one_at_a_time() -> Iterator[None]:
     with own.Database.connect(**own.get_connection_params(), autocommit=True) as session:  # type: ignore[attr-defined]
         session.execute("SELECT pg_advisory_lock(%s)", [zlib.crc32(b"checks")])
         yield
+
+
+def start_due_checks() -> None:
+    unfinished = Report.objects.filter(finished_at=None)
+    _check_threads.start(carry_out, unfinished.values_list("id", flat=True))

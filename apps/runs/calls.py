@@ -61,7 +61,7 @@ def end(writer: RunWriter, call: ToolCall, status: CallStatus, note: str = "") -
     _tell_program(writer)
 
 
-def refuse(writer: RunWriter, call: ToolCall, status: CallStatus, reason: str) -> None:
+def end_and_explain(writer: RunWriter, call: ToolCall, status: CallStatus, reason: str) -> None:
     """End a call without a result of its own, and tell the model why."""
     end(writer, call, status, reason)
     if not call.is_answered:

@@ -3,10 +3,7 @@
 from django.db.models import Q, QuerySet
 
 from apps.core.errors import Conflict
-from apps.core.prepared import Prepared, Slots
 from apps.runs.models import Halt
-
-_halt = Prepared(lambda: Halt.objects.filter(Q(project=None) | Q(project_id__in=Slots("ids"))).order_by("id"))
 
 
 def halts_of(*project_ids: str) -> QuerySet[Halt]:
@@ -14,7 +11,7 @@ def halts_of(*project_ids: str) -> QuerySet[Halt]:
 
 
 def halt_of(*project_ids: str) -> Halt | None:
-    return _halt.first(ids=list(project_ids))
+    return halts_of(*project_ids).first()
 
 
 def require_not_halted(project_id: str) -> None:

@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 from django.db.models import F, Q, QuerySet, Sum, Window
 from django.db.models.functions import Length
 
-from apps.core.prepared import Prepared, Slots
 from apps.core.text import cut_mark
-from apps.runs.models import Event, EventKind, ToolCall
+from apps.runs.models import OUTPUT_KINDS, Event, ToolCall
+from apps.runs.step_queries import output_events
 from apps.sealing.values import overhead
 
-OUTPUT_KINDS = (EventKind.OUTPUT, EventKind.LATE_OUTPUT)
 EXCERPT_BYTES = 32 * 1024
-_all_chunks = Prepared(lambda: Event.objects.filter(kind__in=OUTPUT_KINDS, item_id__in=Slots("ids")).order_by("number"))
 
 
 def stored_output(call: ToolCall) -> bytes:
@@ -28,7 +26,7 @@ def excerpts(calls: Sequence[ToolCall]) -> dict[str, bytes]:
     if with_output := [call for call in calls if call.head_bytes]:
         is_short = all(call.head_bytes <= EXCERPT_BYTES for call in with_output)
         item_ids = [call.item_id for call in with_output]
-        for event in _all_chunks.all(ids=item_ids) if is_short else _end_chunks(with_output):
+        for event in output_events(item_ids) if is_short else _end_chunks(with_output):
             ends[event.item_id].append(event)
     return {call.id: _excerpt(call, ends[call.item_id]) for call in calls}
 

@@ -3,23 +3,14 @@ from django.db.models import Q, QuerySet
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.core.errors import Conflict, Forbidden, NotFound
-from apps.core.prepared import Prepared, Slot
 from apps.policy.actions import ActionKind
 from apps.policy.decide import Boundary
 from apps.policy.document import ApprovalPolicy, SandboxMode, protected_paths
 from apps.policy.versions import current_policy
 from apps.runs.models import Artifact, CallStatus, ItemKind, Run, ToolCall
+from apps.runs.step_queries import find_run
 
 OVERSEERS = (Role.REVIEWER, Role.OPERATOR, Role.COMPLIANCE)
-_run = Prepared(lambda: Run.objects.filter(id=Slot("id")).select_related("owner", "project"))
-_call = Prepared(lambda: ToolCall.objects.filter(id=Slot("id"), run_id=Slot("run_id")).select_related("item"))
-_unanswered = Prepared(
-    lambda: (
-        ToolCall.objects.filter(run_id=Slot("run_id"), item__kind=ItemKind.CALL, is_answered=False)
-        .select_related("item")
-        .order_by("item__position")
-    )
-)
 
 
 def visible_to(access: Access, path: str = "") -> Q:
@@ -33,10 +24,6 @@ def visible_to(access: Access, path: str = "") -> Q:
 
 def visible_runs(access: Access) -> QuerySet[Run]:
     return Run.objects.filter(visible_to(access)).select_related("owner", "project")
-
-
-def find_run(run_id: str) -> Run | None:
-    return _run.first(id=run_id) if run_id.isidentifier() else None
 
 
 def get_run(access: Access, run_id: str) -> Run:
@@ -86,21 +73,6 @@ def calls_of(run_id: str) -> QuerySet[ToolCall]:
 
 def model_calls_of(run_id: str) -> QuerySet[ToolCall]:
     return calls_of(run_id).filter(item__kind=ItemKind.CALL)
-
-
-def find_call(run_id: str, call_id: str) -> ToolCall | None:
-    return _call.first(id=call_id, run_id=run_id) if call_id.isidentifier() else None
-
-
-def call_of(run_id: str, call_id: str) -> ToolCall:
-    """One that must exist."""
-    if call := find_call(run_id, call_id):
-        return call
-    raise ToolCall.DoesNotExist
-
-
-def unanswered_calls(run_id: str) -> list[ToolCall]:
-    return _unanswered.all(run_id=run_id)
 
 
 def is_function_call(call: ToolCall) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from django.db import models, transaction
@@ -16,79 +16,107 @@ from apps.core.errors import NotFound
 from apps.core.hints import Hint, send_hint
 from apps.core.prepared import Prepared, Slot
 from apps.policy.decide import Boundary
-from apps.runs import happenings
+from apps.runs import states, webhook_events
 from apps.runs.content import ItemContent, Part
-from apps.runs.models import PAGE_ONLY_KINDS, Event, EventKind, Item, ItemKind, ItemStatus, Run, RunState
+from apps.runs.models import PAGE_ONLY_KINDS, Event, EventKind, Item, ItemKind, ItemStatus, Run, Turn
 from apps.runs.selectors import boundary_of
+from apps.runs.states import RunMove
 
 logger = logging.getLogger(__name__)
+# The Agents API numbers a turn's output items, and these are not among them.
 UNINDEXED_KINDS = (ItemKind.USER, ItemKind.FUNCTION_RESULT, *PAGE_ONLY_KINDS)
-_lock = Prepared(lambda: Run.objects.select_for_update(no_key=True).filter(id=Slot("id")))
-_lock_unless_locked = Prepared(
-    lambda: Run.objects.select_for_update(no_key=True, skip_locked=True).filter(id=Slot("id"))
-)
+_locked_run = Prepared(lambda: Run.objects.select_for_update(no_key=True).filter(id=Slot("id")))
+
+
+@contextlib.contextmanager
+def writing(run_id: str, *, skip_locked: bool = False) -> Iterator["RunWriter"]:
+    """Lock the run, and commit the block's changes together. Raise NotFound if there is no such run.
+
+    The run's lock is always taken first, so its other rows need none and nothing deadlocks. With `skip_locked`, a run
+    that someone else is changing counts as missing.
+    """
+    with transaction.atomic():
+        if skip_locked:
+            run = Run.objects.select_for_update(no_key=True, skip_locked=True).filter(id=run_id).first()
+        else:
+            run = _locked_run.first(id=run_id)
+        if run is None:
+            raise NotFound(f"There is no run '{run_id}'.")
+        writer = RunWriter(run)
+        yield writer
+        writer.flush()
 
 
 class RunWriter:
-    """Collects changes and writes each row once, since every query adds to the time of a step."""
+    """Collects the changes to one run, and writes each row once, since every query adds to the time of a step.
+
+    Only `boundary`, `audit`, `count_tokens` and `flush` reach the database.
+    """
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._stored = self._columns()
+        # What the next flush will write or send
+        self.events: list[Event] = []
+        self.rows: dict[str, models.Model] = {}
+        self.hints: set[tuple[Hint, str]] = set()
+        self._sent_hints: set[tuple[Hint, str]] = set()
+        self._stored_columns = self._columns()
         self._needs_audit = True
-        self._events: list[Event] = []
-        self._rows: dict[str, models.Model] = {}
-        self._hints: set[tuple[Hint, str]] = set()
 
     @cached_property
     def boundary(self) -> Boundary:
         return boundary_of(self.run)
 
+    def move(self, move: RunMove, event: EventKind = EventKind.RUN_CHANGED) -> None:
+        """Change the run's state, and tell its pages, streams and lists."""
+        if self.run.needs_results and event is EventKind.RUN_WORKING:
+            self.save(webhook_events.of_event(self.run, EventKind.TURN_CREATED))  # it is "in progress" again
+        states.move_run(self.run, move)
+        self._announce_state(event)
+
+    def stay(self, event: EventKind) -> None:
+        """Announce something that leaves the run in its state, such as the end of a paused run's turn."""
+        states.restart_clocks(self.run)
+        self._announce_state(event)
+
     def save(self, row: models.Model) -> None:
-        self._rows[row.pk] = row
+        self.rows[row.pk] = row
 
     def emit(self, kind: EventKind, item: Item | None = None, data: bytes = b"") -> None:
         self.run.last_event += 1
         event = Event(run_id=self.run.id, number=self.run.last_event, kind=kind)
-        event.turn_id = (item.turn_id or "") if item else self.run.active_turn_id
-        event.item_id = item.id if item else ""
+        if item:
+            event.turn_id = item.turn_id or ""
+            event.item_id = item.id
+        else:
+            event.turn_id = self.run.active_turn_id
         if data:
             event.data = data
-        self._events.append(event)
-        if kind in happenings.OF_EVENTS:
-            self.save(happenings.of_event(self.run, kind))
+        self.events.append(event)
+        self.send_hint(Hint.NEW_EVENTS, self.run.id)
+        if kind in webhook_events.OF_EVENTS:
+            self.save(webhook_events.of_event(self.run, kind))
 
     def send_hint(self, hint: Hint, subject_id: str) -> None:
         """Send the hint after the commit, and only once however often this is called."""
-        if (hint, subject_id) not in self._hints:
-            self._hints.add((hint, subject_id))
-            send_hint(hint, subject_id)
+        self.hints.add((hint, subject_id))
 
     def audit(self, action: str, *, actor: Actor, **details: Any) -> None:
+        record = partial(
+            audit.record, action, actor=actor, project_id=self.run.project_id, run_id=self.run.id, **details
+        )
+        if self._needs_audit:
+            record()
+            return
         try:
-            with contextlib.nullcontext() if self._needs_audit else transaction.atomic():
-                audit.record(action, actor=actor, project_id=self.run.project_id, run_id=self.run.id, **details)
+            with transaction.atomic():  # a savepoint, so that a refusal doesn't spoil the whole transaction
+                record()
         except AuditFailed:
-            if self._needs_audit:
-                raise
             logger.exception("The audit log lacks %s by %s for %s", action, actor.id, self.run.id)
 
     def proceed_without_audit(self) -> None:
         """For a change that only ends things. A log that refuses entries must not keep a run from stopping."""
         self._needs_audit = False
-
-    def set_state(self, state: RunState, event: EventKind = EventKind.RUN_CHANGED) -> None:
-        run, now = self.run, timezone.now()
-        if run.state == RunState.RUNNING:
-            run.turn_seconds += (now - run.state_since).total_seconds()
-        if run.state != state:
-            transaction.on_commit(lambda: logger.info("%s of %s is %s", run.id, run.project_id, state))
-        run.state, run.state_since, run.used_at, run.model_heard_at = state, now, now, None
-        if run.needs_results and event is EventKind.RUN_WORKING:
-            self.save(happenings.of_event(run, EventKind.TURN_CREATED))
-        run.needs_results, run.awaits_executor = event is EventKind.RUN_NEEDS_RESULTS, False
-        self.emit(event)
-        self.send_hint(Hint.PROJECT_CHANGED, self.run.project_id)
 
     def add_item(
         self,
@@ -117,50 +145,59 @@ class RunWriter:
         self.emit(EventKind.ITEM_DONE, item)
 
     def add_marker(self, kind: ItemKind) -> Item:
+        """Add an item without content, which marks a place in the transcript."""
         item = self.add_item(kind)
         item.status = ItemStatus.COMPLETED
         return item
 
     def add_notice(self, text: str, kind: ItemKind = ItemKind.NOTICE) -> None:
-        kind = kind if self.run.active_turn_id else ItemKind.ASIDE
+        """Tell the people and programs that follow the run. The model doesn't see a notice."""
+        if not self.run.active_turn_id:
+            kind = ItemKind.ASIDE
         item = self.add_item(kind, ItemContent(parts=[Part(text=text)], phase="commentary"))
         self.emit(EventKind.TEXT, item, text.encode())
         self.finish_item(item)
 
     def add_note(self, text: str) -> None:
-        """For the model's next request, and for the page."""
-        self.add_item(ItemKind.NOTE, ItemContent(parts=[Part(text=text)])).status = ItemStatus.COMPLETED
+        """Tell the model, in its next request. The run's page shows a note too."""
+        item = self.add_item(ItemKind.NOTE, ItemContent(parts=[Part(text=text)]))
+        item.status = ItemStatus.COMPLETED
         self.run.has_unread_note = True
 
+    def count_tokens(self, counts: dict[str, int]) -> None:
+        """Add to the token counts of the run and of its active turn. `counts` is by the name of their column."""
+        for name, count in counts.items():
+            setattr(self.run, name, getattr(self.run, name) + count)
+        sums = ", ".join(f"{name} = {name} + %s" for name in counts)
+        values = [*counts.values(), self.run.active_turn_id]
+        prepared.execute(f"UPDATE {Turn._meta.db_table} SET {sums} WHERE id = %s", values)
+
+    def changed_columns(self) -> dict[str, Any]:
+        """The run's own columns that differ from its stored row."""
+        return {name: value for name, value in self._columns().items() if value != self._stored_columns[name]}
+
     def flush(self) -> None:
-        """Call this before querying for rows that this writer has changed."""
-        for row in self._rows.values():
+        """Write what was collected. `writing` does this at its end; call it sooner to query for changed rows."""
+        for row in self.rows.values():
             prepared.save(row)
-        self._rows.clear()
-        if self._events:
-            prepared.insert(self._events)
-            self._events = []
+        self.rows.clear()
+        if self.events:
+            prepared.insert(self.events)
+            self.events = []
             self.run.active_at = timezone.now()
-            self.send_hint(Hint.NEW_EVENTS, self.run.id)
-        columns = self._columns()
-        if changed := {name: value for name, value in columns.items() if value != self._stored[name]}:
+        if changed := self.changed_columns():
             prepared.update(Run, self.run.id, changed)
-        self._stored = columns
+            self._stored_columns |= changed
+        if "state" in changed:
+            log = partial(logger.info, "%s of %s is %s", self.run.id, self.run.project_id, self.run.state)
+            transaction.on_commit(log)
+        for hint, subject_id in self.hints - self._sent_hints:
+            send_hint(hint, subject_id)
+        self._sent_hints |= self.hints
+
+    def _announce_state(self, event: EventKind) -> None:
+        self.emit(event)
+        self.send_hint(Hint.PROJECT_CHANGED, self.run.project_id)
 
     def _columns(self) -> dict[str, Any]:
         return {field.attname: getattr(self.run, field.attname) for field in Run._meta.concrete_fields}
-
-
-@contextlib.contextmanager
-def writing(run_id: str, *, skip_locked: bool = False) -> Iterator[RunWriter]:
-    """The run's lock is always taken first, so its other rows need none and nothing deadlocks.
-
-    With `skip_locked`, a run that someone else is changing counts as missing.
-    """
-    with transaction.atomic():
-        run = (_lock_unless_locked if skip_locked else _lock).first(id=run_id)
-        if run is None:
-            raise NotFound(f"There is no run '{run_id}'.")
-        writer = RunWriter(run)
-        yield writer
-        writer.flush()

@@ -4,17 +4,16 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from django.db import connection
 from django.db.models import Sum
 from django.db.models.functions import Length
 
-from apps.core import disk, prepared
-from apps.core.prepared import Prepared, Slot
+from apps.core import disk
 from apps.sealing.models import BlobChunk
 from apps.sealing.values import BrokenSeal, seal, unseal
 
 CHUNK_BYTES = 2**20
 # The ORM's own queries would hold each chunk in a reference cycle, until the collector came by.
-_chunk = Prepared(lambda: BlobChunk.objects.filter(blob_id=Slot("id"), index=Slot("index")))
 
 
 def write(blob_id: str, source: BinaryIO, *, key_id: str, size: int) -> int:
@@ -39,7 +38,7 @@ def store(blob_id: str, pieces: Iterable[bytes], *, key_id: str) -> int:
     def save(*, is_last: bool) -> None:
         chunk = BlobChunk(blob_id=blob_id, index=next(indexes), key_id=key_id, is_last=is_last)
         chunk.sealed_data = seal(bytes(pending[:CHUNK_BYTES]), key_id=key_id, place=_place(chunk))
-        prepared.insert([chunk])
+        _insert(chunk)
         del pending[:CHUNK_BYTES]
 
     for piece in pieces:
@@ -53,7 +52,7 @@ def store(blob_id: str, pieces: Iterable[bytes], *, key_id: str) -> int:
 
 def read_chunk(blob_id: str, index: int) -> tuple[bytes, bool]:
     """The chunk's bytes, and whether it is the last."""
-    chunk = _chunk.first(id=blob_id, index=index)
+    chunk = BlobChunk.objects.filter(blob_id=blob_id, index=index).first()
     if chunk is None:
         raise BrokenSeal(f"{blob_id} lacks chunk {index}")
     return unseal(bytes(chunk.sealed_data), key_id=chunk.key_id, place=_place(chunk)), chunk.is_last
@@ -78,6 +77,15 @@ def delete(blob_id: str) -> None:
 
 def delete_all_under(key_id: str) -> None:
     BlobChunk.objects.filter(key_id=key_id).delete()
+
+
+def _insert(chunk: BlobChunk) -> None:
+    """An INSERT would spell the bytes out in its text, which the ORM keeps until the next garbage collection."""
+    table = BlobChunk._meta.db_table
+    statement = f"COPY {table} (blob_id, index, key_id, is_last, sealed_data) FROM STDIN (FORMAT BINARY)"
+    with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as copy:
+        copy.set_types(["varchar", "integer", "varchar", "boolean", "bytea"])
+        copy.write_row([chunk.blob_id, chunk.index, chunk.key_id, chunk.is_last, chunk.sealed_data])
 
 
 def _place(chunk: BlobChunk) -> str:

@@ -10,8 +10,8 @@ from websockets.exceptions import ConnectionClosed
 
 from apps.accounts.members import add_roles
 from apps.accounts.models import ApiToken, SignInLink
+from apps.accounts.sessions import delete_expired_sessions
 from apps.audit.log import SYSTEM
-from apps.operations import sweep
 from tests.support.browser import use_link
 from tests.support.cast import CSRF_SECRET
 from tests.support.clients import Caller
@@ -181,6 +181,6 @@ def test_the_first_admins_link_is_dead_once_an_admin_exists(cast, server):
 def test_housekeeping_deletes_only_the_sign_ins_that_have_lapsed(cast, server):
     server.sql("INSERT INTO django_session VALUES ('lapsed', '', now() - interval '1 day')")
     assert cast.owner.web.get("/runs/").status_code == 200
-    sweep._delete_expired_sessions()
+    delete_expired_sessions()
     assert not server.sql("SELECT 1 FROM django_session WHERE session_key = 'lapsed'")
     assert cast.owner.web.get("/runs/").status_code == 200

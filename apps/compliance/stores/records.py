@@ -15,8 +15,18 @@ from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, sealed_size, sea
 from apps.core.paging import batches
 from apps.egress.models import Connection, CredentialUse
 from apps.operations.models import Alert
-from apps.runs.models import CodexHistory, Event, EventKind, Item, ItemKind, Run, Submission, ToolCall, Turn
-from apps.runs.output import OUTPUT_KINDS
+from apps.runs.models import (
+    OUTPUT_KINDS,
+    CodexHistory,
+    Event,
+    EventKind,
+    Item,
+    ItemKind,
+    Run,
+    Submission,
+    ToolCall,
+    Turn,
+)
 from apps.sealing import keys
 from apps.sealing.models import BlobChunk
 

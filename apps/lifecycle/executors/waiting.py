@@ -1,15 +1,9 @@
 """A run whose executor isn't connected holds no worker."""
 
-from datetime import timedelta
-
-from django.conf import settings
-from django.utils import timezone
-
-from apps.core.threads import log_and_continue
-from apps.lifecycle.end_turn import fail_turn
-from apps.runs.models import EnvironmentState, EventKind, LinkState, Run, RunState
-from apps.runs.turns import activate, park, requeue, resume_if_waiting
-from apps.runs.writer import RunWriter, writing
+from apps.runs.models import EnvironmentState, EventKind, LinkState, RunState, WaitsFor
+from apps.runs.states import LinkMove, RunMove, move_link
+from apps.runs.turns import activate, requeue, resume_if_waiting, wait
+from apps.runs.writer import RunWriter
 
 
 def await_executor(writer: RunWriter, *, is_away: bool) -> None:
@@ -18,17 +12,15 @@ def await_executor(writer: RunWriter, *, is_away: bool) -> None:
         requeue(writer)
     elif run.active_turn_id or run.environment_state == EnvironmentState.PREPARING:
         mark_disconnected(writer)
-        park(writer, needs_results=True)
-        run.awaits_executor = True
+        wait(writer, WaitsFor.EXECUTOR)
     else:
-        run.due_at = None
-        writer.set_state(RunState.IDLE)
+        writer.move(RunMove.FIND_NO_TURN)
 
 
 def mark_connected(writer: RunWriter) -> None:
     run = writer.run
     if run.link_state != LinkState.CONNECTED:
-        run.link_state = LinkState.CONNECTED
+        move_link(run, LinkMove.CONNECT)
         writer.emit(EventKind.ENVIRONMENT_CONNECTED)
     if run.awaits_executor:
         resume_if_waiting(writer)
@@ -38,15 +30,5 @@ def mark_connected(writer: RunWriter) -> None:
 
 def mark_disconnected(writer: RunWriter) -> None:
     if writer.run.link_state == LinkState.CONNECTED:
-        writer.run.link_state = LinkState.DISCONNECTED
+        move_link(writer.run, LinkMove.DISCONNECT)
         writer.emit(EventKind.ENVIRONMENT_DISCONNECTED)
-
-
-def give_up_on_executors() -> None:
-    since = timezone.now() - timedelta(seconds=settings.REMOTE_SECONDS)
-    overdue = Run.objects.filter(state=RunState.WAITING, awaits_executor=True, state_since__lt=since)
-    for run_id in overdue.values_list("id", flat=True):
-        with log_and_continue("giving up on an executor"), writing(run_id) as writer:
-            if writer.run.awaits_executor:
-                message = f"No executor connected in {settings.REMOTE_SECONDS} seconds. Connect one, and try again."
-                fail_turn(writer, code="sandbox_error", message=message)

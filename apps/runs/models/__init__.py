@@ -1,11 +1,8 @@
-from apps.runs.models.files import Artifact, Snapshot
-from apps.runs.models.outliving import Halt, Happening, Tombstone
-from apps.runs.models.run import Metered, Run, RunPart
-from apps.runs.models.saved_agent import SavedAgent
-from apps.runs.models.states import (
+from apps.runs.models.choices import (
     ACTIVE_STATES,
     HALTED_STATES,
     OPEN_CALL_STATUSES,
+    OUTPUT_KINDS,
     PAGE_ONLY_KINDS,
     RESTING_STATES,
     UNSETTLED_STATES,
@@ -20,13 +17,19 @@ from apps.runs.models.states import (
     PausedProcesses,
     RunState,
     TurnStatus,
+    WaitsFor,
 )
+from apps.runs.models.files import Artifact, Snapshot
+from apps.runs.models.outliving import Halt, Happening, Tombstone
+from apps.runs.models.run import Metered, Run, RunPart
+from apps.runs.models.saved_agent import SavedAgent
 from apps.runs.models.transcript import CodexHistory, Event, Item, Submission, ToolCall, Turn
 
 __all__ = [
     "ACTIVE_STATES",
     "HALTED_STATES",
     "OPEN_CALL_STATUSES",
+    "OUTPUT_KINDS",
     "PAGE_ONLY_KINDS",
     "RESTING_STATES",
     "UNSETTLED_STATES",
@@ -56,4 +59,5 @@ __all__ = [
     "ToolCall",
     "Turn",
     "TurnStatus",
+    "WaitsFor",
 ]

@@ -3,8 +3,8 @@
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
+from apps.runs.models.choices import Occasion
 from apps.runs.models.run import RunPart
-from apps.runs.models.states import Occasion
 from apps.runs.models.transcript import Turn
 from apps.sealing.fields import Sealed
 

@@ -12,13 +12,14 @@ from apps.budgets.limits import ContainerSize, Persistence
 from apps.budgets.prices import MICROS_IN_A_CENT
 from apps.core.ids import Identified
 from apps.runs.content import AgentConfig, EnvironmentConfig, Stop
-from apps.runs.models.states import (
+from apps.runs.models.choices import (
     ACTIVE_STATES,
     EnvironmentState,
     Harness,
     LinkState,
     PausedProcesses,
     RunState,
+    WaitsFor,
 )
 from apps.sealing.fields import Sealed
 
@@ -50,7 +51,7 @@ class Run(Identified, Metered):
     project = models.ForeignKey(Project, models.PROTECT, related_name="runs", db_index=False)
     owner = models.ForeignKey(User, models.PROTECT, related_name="runs", db_index=False)
     state = models.CharField(max_length=20, choices=RunState, default=RunState.IDLE)
-    needs_results = models.BooleanField(default=False)
+    waits_for = models.CharField(max_length=20, choices=WaitsFor, blank=True)  # empty unless it is waiting
     is_tour = models.BooleanField(default=False)
     harness = models.CharField(max_length=20, choices=Harness, default=Harness.SANDGATE)
     is_released = models.BooleanField(default=False)  # the program that drives it is done with this turn
@@ -79,7 +80,6 @@ class Run(Identified, Metered):
     backend_options = models.JSONField(default=dict)  # the project's, as they were at its start
     waivers = models.JSONField(default=list)  # that it has relied on: `id`, `control`, `admin` and `reason`
     link_state = models.CharField(max_length=20, choices=LinkState, blank=True)  # only with an executor
-    awaits_executor = models.BooleanField(default=False)
     isolation = models.CharField(max_length=200, blank=True)  # what its sandbox really was, once one has run
     limits_by = models.CharField(max_length=20, blank=True)  # what enforced them, once a sandbox has run
     container_size = models.CharField(max_length=20, default=ContainerSize.MEDIUM.value)
@@ -197,6 +197,15 @@ class Run(Identified, Metered):
         return self.state in ACTIVE_STATES
 
     @property
+    def needs_results(self) -> bool:
+        """Whether it waits for the application, which the Agents API calls `requires_action`."""
+        return self.waits_for in (WaitsFor.RESULTS, WaitsFor.EXECUTOR)
+
+    @property
+    def awaits_executor(self) -> bool:
+        return self.waits_for == WaitsFor.EXECUTOR
+
+    @property
     def size(self) -> ContainerSize:
         return ContainerSize(self.container_size)
 
@@ -217,6 +226,12 @@ class Run(Identified, Metered):
     def may_have_unsaved_files(self) -> bool:
         is_behind = self.changes != self.saved_changes or self.had_processes or self.snapshot_failed
         return is_behind and not self.is_self_hosted
+
+    def forget_unsaved_changes(self) -> None:
+        """Call this when the workspace is made anew, from a snapshot or by setup."""
+        self.saved_changes = self.changes
+        self.had_processes = False
+        self.snapshot_failed = False
 
     @property
     def can_move_whole(self) -> bool:

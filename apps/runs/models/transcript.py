@@ -6,8 +6,7 @@ from django.db import models
 
 from apps.policy.actions import Action
 from apps.runs.content import Invocation, ItemContent, Part, text_of
-from apps.runs.models.run import Metered, Run, RunPart
-from apps.runs.models.states import (
+from apps.runs.models.choices import (
     OPEN_CALL_STATUSES,
     CallStatus,
     EventKind,
@@ -15,6 +14,7 @@ from apps.runs.models.states import (
     ItemStatus,
     TurnStatus,
 )
+from apps.runs.models.run import Metered, Run, RunPart
 from apps.sealing.fields import Sealed
 
 
@@ -97,6 +97,10 @@ class ToolCall(RunPart):
     def awaits_result(self) -> bool:
         """Of the application, whose function it is."""
         return self.status == CallStatus.WAITING and self.started_at is not None
+
+    @property
+    def is_setup(self) -> bool:
+        return self.item.kind == ItemKind.SETUP
 
     @property
     def is_open(self) -> bool:

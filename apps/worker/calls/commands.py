@@ -13,7 +13,7 @@ PATCH_SECONDS = 60
 LEAST_STORED_BYTES = 4096
 
 
-def command_for(run: Run, call: ToolCall, action: Action, terms: CommandContext) -> Command:
+def command_for(run: Run, call: ToolCall, action: Action, context: CommandContext) -> Command:
     room = max(LEAST_STORED_BYTES, settings.RUN_OUTPUT_BYTES - run.stored_output_bytes)
     is_patch = action.kind is ActionKind.PATCH
     is_single_change = is_patch and bool(action.name)  # its `patch` only shows what the arguments will do
@@ -24,7 +24,7 @@ def command_for(run: Run, call: ToolCall, action: Action, terms: CommandContext)
         else shell(action.command or ""),
         stdin=(call.invocation.arguments if is_single_change else action.patch or "").encode(),
         cwd=action.workdir or WORKSPACE,
-        variables=terms.variables(run, is_setup=action.kind is ActionKind.SETUP, tty=bool(action.tty)) | reviewed,
+        variables=context.variables(run, is_setup=action.kind is ActionKind.SETUP, tty=bool(action.tty)) | reviewed,
         tty=bool(action.tty),
         timeout_seconds=PATCH_SECONDS if is_patch else settings.COMMAND_SECONDS,
         full_rate_bytes=min(room, settings.COMMAND_OUTPUT_BYTES),

@@ -54,26 +54,26 @@ def real_repositories(run: Run, tree: Tree) -> list[str]:
     return found
 
 
-def terms_for_launch(lease: Lease, action: Action, terms: CommandContext) -> CommandContext:
+def protect_new_repositories(lease: Lease, action: Action, context: CommandContext) -> CommandContext:
     """Adds the repositories that are new. Raises UnprotectablePath if the action could write to one that was missed."""
     is_harmless = action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C)
     if is_harmless or action.kind is ActionKind.SETUP or not _real_folders(lease.run):
-        return terms
+        return context
     can_protect = KINDS[lease.run.backend].enforces(Control.PROTECTED_PATHS)
-    must_protect = can_protect and terms.mode is SandboxMode.WORKSPACE_WRITE
+    must_protect = can_protect and context.mode is SandboxMode.WORKSPACE_WRITE
     try:
         _record_changes(lease)
     except UnprotectablePath as error:
         if must_protect and not action.escalated:
             raise UnprotectablePath(f"{error}. Only escalated commands can run until that is mended.") from error
-    terms = replace(terms, protected=protected_in(lease.run, boundary_of(lease.run)))
+    context = replace(context, protected=protected_in(lease.run, boundary_of(lease.run)))
     connection.close()
     if lease.sandboxes.is_warm:
-        lease.sandboxes.narrow_to(terms)
+        lease.sandboxes.narrow_to(context)
         if not lease.sandboxes.is_warm:
             with lease.writing() as writer:
                 tell_of_reset(writer, RESTARTED)
-    return terms
+    return context
 
 
 def look_for_repositories(lease: Lease) -> None:

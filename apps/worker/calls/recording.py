@@ -10,7 +10,7 @@ from apps.core.text import whole_characters
 from apps.runs import calls
 from apps.runs.calls import SANDBOX_ENDED
 from apps.runs.models import CallStatus, EventKind, ToolCall
-from apps.runs.selectors import call_of
+from apps.runs.step_queries import call_of
 from apps.runs.writer import RunWriter, writing
 from apps.worker.calls.process import Process
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
@@ -50,7 +50,7 @@ def record_progress(writer: RunWriter, process: Process) -> ToolCall:
 
 def record_unrecorded(sandboxes: RunSandboxes, *, before: float = math.inf) -> None:
     """Record each process whose news is older than `before`, in a commit of its own."""
-    for process in list(sandboxes.processes.values()):
+    for process in sandboxes.processes.all():
         if process.rewrites_its_tail and not database_has_spare_room():
             continue  # each rewrite leaves a dead row on the disk, so it waits for the command's end
         if (since := process.unrecorded_since) and since <= before:

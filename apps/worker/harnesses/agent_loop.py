@@ -11,12 +11,11 @@ from apps.runs.content import ItemContent, Part
 from apps.runs.models import ItemKind, ItemStatus
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
-from apps.worker.calls.driver import StepCalls
 from apps.worker.harnesses import compaction
 from apps.worker.harnesses.billing import Bill
 from apps.worker.harnesses.compaction import CONTEXT_EXCEEDED
 from apps.worker.harnesses.history import History
-from apps.worker.harnesses.loop import ModelLoop, Move
+from apps.worker.harnesses.loop import Activity, ModelLoop
 from apps.worker.harnesses.lost_replies import counting_lost_replies
 from apps.worker.harnesses.metering import record_usage
 from apps.worker.harnesses.prompt import instructions_for
@@ -32,21 +31,20 @@ class AgentLoop(ModelLoop):
         self._model: Model = model_for(self._endpoint, self._model_name)
         self._has_compacted = False  # since the last reply
 
-    def _recover(self, writer: RunWriter) -> None:
+    def _take_over(self, writer: RunWriter) -> None:
         self._history = History(writer.run)
         self._has_answered = self._history.ends_with_answer()
-        self._calls = StepCalls(self._lease, self._toolbox, self._history.latest_calls())
-        self._calls.recover(writer)
+        self._driver.take_over(writer, self._history.latest_calls())
 
-    def _plan(self, writer: RunWriter) -> Move | None:
-        self._advance(writer)
-        if self._calls.is_busy:
+    def _plan(self, writer: RunWriter) -> Activity | None:
+        self._advance_calls(writer)
+        if self._driver.is_busy:
             return self._run_calls
         if self._has_answered and not writer.run.has_unread_input:
             return self._finish
-        if self._calls.unanswered and not self._calls.is_cut_short:
+        if self._driver.unanswered and not self._driver.needs_another_task:
             return self._wait(writer)
-        if self._calls.is_cut_short or self._lease.is_wanted_back:
+        if self._driver.needs_another_task or self._lease.is_wanted_back:
             requeue(writer)
         elif not self._toolbox.is_loaded:
             return self._load_tools
@@ -57,13 +55,13 @@ class AgentLoop(ModelLoop):
 
     def _open_step(self, writer: RunWriter) -> None:
         run = writer.run
-        self._history.close_step(self._calls.all)
+        self._history.close_step(self._driver.all)
         if run.has_unread_input or run.has_unread_note:
-            self._mark_read(writer, items := self._unread(writer))
+            self._mark_read(writer, items := self._take_unread(writer))
             self._history.add(items)
         self._instructions = "\n\n".join([instructions_for(run, writer.boundary), *self._toolbox.outages])
 
-    def _ask_model(self) -> Move | None:
+    def _ask_model(self) -> Activity | None:
         run, history, recorder = self._lease.run, self._history, ReplyRecorder(self._lease)
         context = (self._budget.price and self._budget.price.context_tokens) or compaction.DEFAULT_CONTEXT_TOKENS
         may_compact = not self._has_compacted and len(history.entries) > 1 and self._model_name != playbook.NAME
@@ -81,18 +79,18 @@ class AgentLoop(ModelLoop):
                 return partial(self._compact, min(context, history.estimated_tokens))
             raise
 
-    def _take(self, reply: Reply, recorder: ReplyRecorder, bill: Bill) -> Move | None:
+    def _take(self, reply: Reply, recorder: ReplyRecorder, bill: Bill) -> Activity | None:
         history = self._history
         history.calibrate(reply.usage.input_tokens)
         with self._lease.writing() as writer:
             history.latest, self._has_compacted = recorder.store(writer, reply, history.call_ids), False
             bill.settle(writer, reply)
-            self._calls = StepCalls(self._lease, self._toolbox)
-            self._calls.judge(writer, history.latest_calls())
-            self._has_answered = not self._calls.all
+            self._driver = self._new_driver()
+            self._judge_calls(writer, history.latest_calls())
+            self._has_answered = not self._driver.all
             return self._plan(writer)
 
-    def _compact(self, context_tokens: int) -> Move:
+    def _compact(self, context_tokens: int) -> Activity:
         with counting_lost_replies(self._lease):
             self._replace_history(context_tokens)
         self._has_compacted = True
@@ -110,6 +108,6 @@ class AgentLoop(ModelLoop):
             record_usage(writer, self._budget.price, usage)
         self._history.add([item])
 
-    def _run_calls(self) -> Move | None:
-        self._calls.work()
-        return self._replan()
+    def _run_calls(self) -> Activity | None:
+        self._driver.work()
+        return self._plan_again()

@@ -3,18 +3,12 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from apps.core.prepared import Prepared, Slot
 from apps.llm.conversation import Call, CallResult, Entry, Note, Text, UserMessage
 from apps.runs.models import Item, ItemKind, Run, ToolCall
 from apps.worker.harnesses.compaction import CHARS_PER_TOKEN, size_of, unread, user_messages
 
 ORDER: dict[str, int] = {ItemKind.NOTE: 0, ItemKind.USER: 1}  # within a step, before the model's reply
 SUMMARIZED = "The conversation grew too long, and this summary replaces it. Carry on from where it ends."
-_items = Prepared(
-    lambda: (
-        Item.objects.filter(run_id=Slot("id"), step__isnull=False).select_related("call").order_by("step", "position")
-    )
-)
 
 
 class History:
@@ -27,7 +21,14 @@ class History:
         self.turn_start, self._task_turn_id = 0, ""
         self._chars = 0
         self._measured = (0, 0)  # the tokens that the model last reported, and our characters at that time
-        for _, step in groupby(_items.all(id=run.id), key=lambda item: item.step):
+        for _, step in groupby(
+            list(
+                Item.objects.filter(run_id=run.id, step__isnull=False)
+                .select_related("call")
+                .order_by("step", "position")
+            ),
+            key=lambda item: item.step,
+        ):
             self.close_step(self.latest_calls())
             self.latest = list(step)
 

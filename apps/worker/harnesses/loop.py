@@ -1,71 +1,102 @@
-"""What every harness's loop shares: its calls, waiting without a worker, and the end of its turn."""
+"""What the loops of all three harnesses share: their calls, waiting without a task, and the end of the turn.
 
-from collections.abc import Callable
+A loop alternates between two kinds of work. `_plan` runs under the run's lock, stores what has happened, and chooses
+the next activity. An activity runs outside any transaction, since it waits: for the model, or for a command.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 
 from django.utils import timezone
 
 from apps.lifecycle.end_turn import complete_turn, fail_turn
 from apps.lifecycle.placement import PROCESSES_LOST, tell_of_reset
 from apps.llm.residency import clear_for_sending, endpoint_of
-from apps.runs.models import EventKind, Item, ItemKind, Occasion
-from apps.runs.turns import park
+from apps.runs import turns
+from apps.runs.models import EventKind, Item, ItemKind, Occasion, ToolCall, WaitsFor
 from apps.runs.writer import RunWriter
-from apps.worker.calls.driver import StepCalls
+from apps.worker.calls.driver import CallDriver
 from apps.worker.calls.real_repositories import look_for_repositories
+from apps.worker.calls.running_call import WaitLimits
 from apps.worker.harnesses.budget import Budget
+from apps.worker.harnesses.repeats import count_repeats
 from apps.worker.harnesses.toolbox import Toolbox
+from apps.worker.harnesses.tools import MalformedCall, wait_limits_in
 from apps.worker.host.lease import Lease
 from apps.worker.workspace.artifacts import publish_artifacts
 from apps.worker.workspace.snapshots.saving import take_snapshot
 
-# What to do next, outside a transaction. It returns the one after, or None to give the worker back.
-Move = Callable[[], "Move | None"]
+# Returns the next activity, or None to end the task.
+Activity = Callable[[], "Activity | None"]
 
 
-class Loop:
-    _calls: StepCalls
-
+class Loop(ABC):
     def __init__(self, lease: Lease) -> None:
-        self._lease, self._toolbox = lease, Toolbox(lease)
+        self._lease = lease
+        self._toolbox = Toolbox(lease)
+        self._driver = self._new_driver()
 
     def run(self) -> None:
         try:
             with self._lease.writing() as writer:
-                self._recover(writer)
-                move = self._plan(writer)
-            while move:
-                move = move()
+                self._take_over(writer)
+                activity = self._plan(writer)
+            while activity:
+                activity = activity()
         finally:
             self._toolbox.close()
 
-    def _recover(self, writer: RunWriter) -> None:
-        """Picks up from what earlier tasks have stored."""
-        raise NotImplementedError
+    @abstractmethod
+    def _take_over(self, writer: RunWriter) -> None:
+        """Pick up from what earlier tasks have stored."""
 
-    def _plan(self, writer: RunWriter) -> Move | None:
-        raise NotImplementedError
+    @abstractmethod
+    def _plan(self, writer: RunWriter) -> Activity | None:
+        """Return the next activity. Before returning None, end the turn, requeue it or let it wait."""
 
-    def _replan(self) -> Move | None:
+    def _plan_again(self) -> Activity | None:
         with self._lease.writing() as writer:
             return self._plan(writer)
 
-    def _advance(self, writer: RunWriter) -> None:
+    def _new_driver(self) -> CallDriver:
+        return CallDriver(self._lease, start=self._toolbox.start, wait_limits=self._wait_limits)
+
+    def _wait_limits(self, call: ToolCall) -> WaitLimits:
+        return wait_limits_in(call.invocation)
+
+    def _judge_calls(self, writer: RunWriter, new_calls: Sequence[ToolCall]) -> None:
+        """Judge them all at once, so that a reviewer sees every request of the step together."""
+        typed: dict[int, str] = {}  # by session: the unfinished line, as it will be once the earlier calls have run
+        for call in new_calls:
+            try:
+                action = self._toolbox.action_for(writer, call.invocation, typed)
+            except MalformedCall as error:
+                self._driver.reject(writer, call, f"Malformed call, not run: {error}")
+            else:
+                self._driver.judge(writer, call, action)
+        count_repeats(writer.run, new_calls)
+
+    def _advance_calls(self, writer: RunWriter) -> None:
         if writer.run.is_warm and not self._lease.sandboxes.is_warm:
             tell_of_reset(writer, PROCESSES_LOST)
-        self._calls.advance(writer)
+        self._driver.advance(writer)
 
-    def _wait(self, writer: RunWriter) -> Move | None:
+    def _wait(self, writer: RunWriter) -> Activity | None:
+        """Save the run's files, since the wait can be long, and then end the task."""
         if writer.run.needs_snapshot:
             return self._save_and_plan
-        park(writer, needs_results=any(call.awaits_result for call in self._calls.unanswered))
+        needs_results = any(call.awaits_result for call in self._driver.unanswered)
+        turns.wait(writer, WaitsFor.RESULTS if needs_results else WaitsFor.REVIEWER)
         return None
 
-    def _save_and_plan(self) -> Move | None:
+    def _save_and_plan(self) -> Activity | None:
         take_snapshot(self._lease, Occasion.WAIT)
-        return self._replan()
+        return self._plan_again()
 
-    def _finish(self) -> Move | None:
-        run, sandboxes = self._lease.run, self._lease.sandboxes
+    def _finish(self) -> Activity | None:
+        """Save the files, publish the outputs and complete the turn, unless more input has come meanwhile."""
+        run = self._lease.run
+        sandboxes = self._lease.sandboxes
         if run.has_direct_folder:  # the folder is free, and as its owner had it, by the time the turn ends
             sandboxes.end_all()
             sandboxes.backend.kill_all(run.id)
@@ -82,7 +113,7 @@ class Loop:
 
 
 class ModelLoop(Loop):
-    """One whose model requests Sandgate makes."""
+    """A loop whose model requests Sandgate makes. A **step** is one request, with the calls in its reply."""
 
     def __init__(self, lease: Lease) -> None:
         super().__init__(lease)
@@ -91,19 +122,24 @@ class ModelLoop(Loop):
         self._budget = Budget(lease.run, self._model_name)
 
     def _begin_step(self, writer: RunWriter) -> bool:
-        """Fails the turn if it may make no further request."""
+        """Count a new step. If the run may make no further request, fail its turn and return False."""
         run = writer.run
         if refusal := self._budget.refusal(run):
-            fail_turn(writer, code=refusal[0], message=refusal[1])
-        elif why_not := clear_for_sending(run, self._endpoint):
+            code, message = refusal
+            fail_turn(writer, code=code, message=message)
+            return False
+        if why_not := clear_for_sending(run, self._endpoint):
             fail_turn(writer, code="invalid_request", message=why_not)
-        else:
-            run.last_step, run.turn_steps, run.model_heard_at = run.last_step + 1, run.turn_steps + 1, timezone.now()
-            return True
-        return False
+            return False
+        run.last_step += 1
+        run.turn_steps += 1
+        run.model_heard_at = timezone.now()
+        return True
 
-    def _unread(self, writer: RunWriter) -> list[Item]:
-        writer.run.has_unread_input = writer.run.has_unread_note = False
+    def _take_unread(self, writer: RunWriter) -> list[Item]:
+        """Return the messages and notes that the model hasn't read."""
+        writer.run.has_unread_input = False
+        writer.run.has_unread_note = False
         writer.flush()
         unread = Item.objects.filter(run=writer.run, kind__in=[ItemKind.USER, ItemKind.NOTE], step=None)
         return list(unread.order_by("position"))
@@ -114,6 +150,6 @@ class ModelLoop(Loop):
             writer.save(item)
             writer.emit(EventKind.ITEM_ADDED, item)
 
-    def _load_tools(self) -> Move | None:
+    def _load_tools(self) -> Activity | None:
         self._toolbox.load()
-        return self._replan()
+        return self._plan_again()

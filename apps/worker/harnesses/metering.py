@@ -4,9 +4,7 @@ import dataclasses
 
 from apps.budgets.meter import meter
 from apps.budgets.models import ModelPrice
-from apps.core import prepared
 from apps.llm.conversation import Usage
-from apps.runs.models import Turn
 from apps.runs.writer import RunWriter
 
 
@@ -14,10 +12,7 @@ def record_usage(writer: RunWriter, price: ModelPrice | None, usage: Usage) -> N
     run, counts = writer.run, {name: count for name, count in dataclasses.asdict(usage).items() if count > 0}
     if not counts:
         return
-    for name, count in counts.items():
-        setattr(run, name, getattr(run, name) + count)
-    sums = ", ".join(f"{name} = {name} + %s" for name in counts)
-    prepared.execute(f"UPDATE {Turn._meta.db_table} SET {sums} WHERE id = %s", [*counts.values(), run.active_turn_id])
+    writer.count_tokens(counts)
     tokens = {name: counts.get(name, 0) for name in ("input_tokens", "cached_tokens", "output_tokens")}
     if price:
         run.spent_micros += (cost := price.micros_for(**tokens))

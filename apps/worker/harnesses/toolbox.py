@@ -16,7 +16,9 @@ from apps.runs.content import FunctionTool, Invocation, McpServer
 from apps.runs.models import Harness, ToolCall
 from apps.runs.tool_names import CHANGE_FILE, MCP_PREFIX, OWN_FUNCTION
 from apps.runs.writer import RunWriter
-from apps.worker.calls.running import RunningCall
+from apps.worker.calls.context import CommandContext
+from apps.worker.calls.running_call import Started
+from apps.worker.calls.starting import start_in_sandbox
 from apps.worker.harnesses import file_changes
 from apps.worker.harnesses.tools import ARGUMENTS, SANDBOX_TOOLS, MalformedCall, arguments_of, parse, sandbox_action
 from apps.worker.host.lease import Lease
@@ -102,8 +104,11 @@ class Toolbox:
         action = self._served[name].action if name in self._served else Action(kind=ActionKind.FUNCTION, name=name)
         return _described(writer, action, tool, arguments)
 
-    def launch(self, call: ToolCall) -> RunningCall:
-        return self._connected.launch(call)
+    def start(self, call: ToolCall, context: CommandContext) -> Started:
+        """The driver's step 4."""
+        if call.action and call.action.kind is ActionKind.MCP:
+            return self._connected.start_call(call)
+        return start_in_sandbox(self._lease, call, context)
 
     def close(self) -> None:
         if self._servers:

@@ -15,7 +15,7 @@ from apps.policy.document import SandboxMode
 from apps.runs.content import FunctionTool, Invocation
 from apps.runs.models import Run
 from apps.runs.selectors import protected_in
-from apps.worker.calls.running import WaitLimits
+from apps.worker.calls.running_call import WaitLimits
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
 from sandgate_sandbox import patch
 
@@ -106,7 +106,7 @@ def sandbox_action(
     return _patch_action(parse(invocation, ApplyPatch), run, boundary)
 
 
-def patience_for(invocation: Invocation) -> WaitLimits:
+def wait_limits_in(invocation: Invocation) -> WaitLimits:
     arguments = parse(invocation, ARGUMENTS[invocation.name]) if invocation.name in ARGUMENTS else None
     if not isinstance(arguments, ExecCommand | WriteStdin):
         return WaitLimits()
@@ -134,7 +134,7 @@ def _command_action(arguments: ExecCommand, mode: SandboxMode) -> Action:
 
 
 def _stdin_action(arguments: WriteStdin, sandboxes: RunSandboxes, typed: dict[int, str]) -> Action:
-    process = sandboxes.processes.get(arguments.session_id)
+    process = sandboxes.processes.in_session(arguments.session_id)
     if process is None:
         raise MalformedCall(f"no command has the session id {arguments.session_id}; its sandbox may have ended")
     if arguments.chars not in ("", CTRL_C) and not process.action.tty:

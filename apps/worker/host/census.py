@@ -4,7 +4,6 @@ import math
 import time
 
 from apps.core.hints import Hint, send_hint
-from apps.core.prepared import Prepared, Slot
 from apps.lifecycle.models import Host
 from apps.runs.models import Run
 from apps.worker.host.local_host import LocalHost
@@ -14,11 +13,6 @@ from sandgate_sandbox import mount_tables
 SEARCH_SECONDS = 15
 
 
-_own_row = Prepared(
-    lambda: Host.objects.filter(id=Slot("id")).values_list("census_asked", "census_answered", "live_run_ids")
-)
-
-
 class CensusReporter:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
@@ -26,7 +20,11 @@ class CensusReporter:
         self._strays: set[str] = set()  # runs with a process that belongs to no sandbox that the host knows
 
     def report_live_runs(self) -> None:
-        if (row := _own_row.first(id=self._host.id)) is None:
+        if (
+            row := Host.objects.filter(id=self._host.id)
+            .values_list("census_asked", "census_answered", "live_run_ids")
+            .first()
+        ) is None:
             return  # an operator removed this worker, and its next check-in adds it again
         asked, answered, reported = row
         if asked > answered or self._strays or time.monotonic() - self._searched_at > SEARCH_SECONDS:

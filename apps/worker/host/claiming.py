@@ -14,7 +14,8 @@ from apps.lifecycle.placement import host_of, may_leave, move_to, permitted_host
 from apps.llm.residency import Residency
 from apps.runs.halts import halt_of
 from apps.runs.models import Run, RunState
-from apps.runs.turns import mark_started, wake
+from apps.runs.states import RunMove
+from apps.runs.turns import host_queue, mark_started, wake
 from apps.runs.writer import RunWriter, writing
 from apps.worker.host.deferred_stops import stop_enforcer
 from apps.worker.host.lease import Lease
@@ -38,9 +39,9 @@ def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
     if not is_ours and not Residency.of(run.project_id).allows(settings.REGION):
         _pass_on(writer)
         return None
-    others = permitted_hosts(run) if not is_ours and not host.offers.get(run.backend, [True])[0] else []
+    others = permitted_hosts(run) if not is_ours and not host.available_backends.get(run.backend, [True])[0] else []
     if able := [each for each in others if each.id != host.id and not each.lacks(run.backend)]:
-        wake(writer, at=able[0].id)  # with none, this host's setup says what is missing
+        wake(writer, host_queue(able[0].id))  # with none, this host's setup says what is missing
         return None
     if run.has_sandbox and run.host_id and not is_ours:
         former = host_of(run)
@@ -51,15 +52,15 @@ def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
             return None
     if not _has_a_slot(run):
         return None
-    if run.has_sandbox and not is_ours:
+    if run.host_id != host.id:
         move_to(writer, host.id)
     if run.active_turn_id and not mark_started(writer):
         abandon_drafts(writer)
-    writer.set_state(RunState.RUNNING)
+    writer.move(RunMove.CLAIM)
     return host.grant_lease(writer)
 
 
-def wake_next(project_id: str) -> None:
+def wake_next_in_project(project_id: str) -> None:
     """After a run has given its slot back."""
     if Limits.of(project_id).concurrent_runs:
         queued = Run.objects.filter(project_id=project_id, state=RunState.QUEUED).order_by("state_since")
@@ -72,13 +73,13 @@ def wake_next(project_id: str) -> None:
 def _pass_on(writer: RunWriter) -> None:
     """To a host in the right region. With none, the run waits, and operators are told that no worker serves it."""
     if hosts := permitted_hosts(writer.run):
-        wake(writer, at=hosts[0].id)
+        wake(writer, host_queue(hosts[0].id))
 
 
 def _is_for_the_keeper(host: LocalHost, run: Run) -> bool:
     """It saves the run's files and hands it to another host."""
     sandboxes = host.find(run.id)
-    return host.is_leaving(run) and not (sandboxes and sandboxes.is_running(run.awaited_call_id))
+    return host.is_leaving(run) and not (sandboxes and sandboxes.processes.is_running(run.awaited_call_id))
 
 
 def _has_a_slot(run: Run) -> bool:

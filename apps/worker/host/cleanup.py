@@ -6,7 +6,6 @@ import time
 from apps.audit.log import SYSTEM
 from apps.backends.models import CopyState, RemoteCopy
 from apps.backends.remote_copies import claim_doomed
-from apps.core.prepared import Prepared, Slot
 from apps.core.threads import KeyedThreads
 from apps.lifecycle.models import Leftover
 from apps.lifecycle.stop import close_unchecked
@@ -19,24 +18,30 @@ from apps.worker.sandboxes.remote.hosted import delete_and_look_again
 
 SEARCH_SECONDS = 60
 DELETIONS_AT_ONCE = 4
-_deleted = Prepared(lambda: Tombstone.objects.filter(host_id=Slot("host"), workspace_removed=False).values_list("pk"))
-_leftovers = Prepared(lambda: Leftover.objects.filter(host_id=Slot("host")))
 
 
-class Reaper:
+class Cleaner:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
         self._errands = KeyedThreads("removing a workspace")
         self._deletions = KeyedThreads("deleting a provider's sandbox")
         self._searched_at = -math.inf
 
-    def remove_deleted(self) -> None:
+    def remove_deleted_runs(self) -> None:
         """Each on a thread of its own: a large workspace can take minutes to remove."""
-        self._errands.start(self._remove, [run_id for (run_id,) in _deleted.all(host=self._host.id)])
+        self._errands.start(
+            self._remove,
+            [
+                run_id
+                for (run_id,) in list(
+                    Tombstone.objects.filter(host_id=self._host.id, workspace_removed=False).values_list("pk")
+                )
+            ],
+        )
 
     def remove_left_behind(self) -> None:
         host = self._host
-        if listed := _leftovers.all(host=host.id):
+        if listed := list(Leftover.objects.filter(host_id=host.id)):
             require_own_database()  # it may have been replaced while this worker ran
         leftovers = [each for each in listed if host.discard(each.run_id, each.placement)]
         if is_due := time.monotonic() - self._searched_at > SEARCH_SECONDS:
@@ -52,7 +57,7 @@ class Reaper:
         self._deletions.start(lambda key: _delete_at_provider(copies[key]), list(copies))
 
     def _remove(self, run_id: str) -> None:
-        if self._host.halt(run_id) == 0:
+        if self._host.end_run(run_id) == 0:
             backend_of(run_id).remove_workspace(run_id)
             if run_id not in present_runs():
                 Tombstone.objects.filter(run_id=run_id).update(workspace_removed=True)

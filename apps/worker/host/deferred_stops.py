@@ -32,7 +32,7 @@ class StopEnforcer:
     def forbids(self, run: Run) -> bool:
         return any(stop.covers(run.id, run.project_id) for stop in self._stops)
 
-    def enforce_deferred_stops(self) -> None:
+    def wait_and_enforce(self) -> None:
         self._wait_for_news()
         self._read()
         stops = self._stops
@@ -90,6 +90,10 @@ def _end(sandboxes: RunSandboxes) -> bool:
         return False
     finally:
         connection.close()
+
+
+def enforce_deferred_stops(host: LocalHost) -> None:
+    stop_enforcer(host).wait_and_enforce()
 
 
 @functools.cache

@@ -43,7 +43,7 @@ class Lease:
     def is_wanted_back(self) -> bool:
         """The host is draining or the executor is away, and no command that the agent waits for would be cut off."""
         is_leaving = self._host_is_leaving(self.run) or (self.run.has_sandbox and self.sandboxes.is_away)
-        return is_leaving and not self.sandboxes.is_running(self.run.awaited_call_id)
+        return is_leaving and not self.sandboxes.processes.is_running(self.run.awaited_call_id)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[RunWriter]:

@@ -35,7 +35,9 @@ OPEN_FILES = 16384  # each sandbox takes four, each connection two, and the usua
 class LocalHost:
     def __init__(self) -> None:
         self.id = this_host_id()
-        self.offers: dict[str, list[object]] = {}  # for each backend: whether it works here, and as what or why not
+        self.available_backends: dict[
+            str, list[object]
+        ] = {}  # for each backend: whether it works here, and as what or why not
         self.is_draining = False
         self.closing_since: float | None = None
         self.in_touch_since = math.inf  # with Postgres, without a gap
@@ -84,8 +86,8 @@ class LocalHost:
         """It runs in a signal handler, so it only sets a flag. Each task returns once its command has ended."""
         self.closing_since = self.closing_since or time.monotonic()
 
-    def let_go(self) -> None:
-        """Of every lease and sandbox: another host may have taken their runs by now."""
+    def give_up_all_runs(self) -> None:
+        """Drop every lease and end every sandbox: another host may have taken their runs by now."""
         for lease in self.leases:
             lease.lost.set()
         for sandboxes in self.runs:
@@ -94,8 +96,7 @@ class LocalHost:
     def grant_lease(self, writer: RunWriter) -> Lease:
         """Under the run's lock, so any later stop finds the sandboxes that this lease will use."""
         run = writer.run
-        run.fence += 1
-        run.host_id, run.due_at = self.id, lease_end()
+        run.due_at = lease_end()
         for older in self.leases:
             if older.run.id == run.id:
                 older.lost.set()
@@ -127,7 +128,7 @@ class LocalHost:
         return self._runs.get(run_id)
 
     def return_lease(self, lease: Lease) -> None:
-        lease.sandboxes.pass_on_freeze(lease, self)
+        lease.sandboxes.freeze.hand_over(lease, self)
         lease.sandboxes.used_at = time.monotonic()
         self._leases.discard(lease)
 
@@ -144,7 +145,7 @@ class LocalHost:
             backend.set_aside(run_id)
         return True
 
-    def halt(self, run_id: str) -> int:
+    def end_run(self, run_id: str) -> int:
         """End the run's sandboxes, and return how many of its processes are left."""
         sandboxes = self._runs.pop(run_id, None)
         if sandboxes:
@@ -155,7 +156,11 @@ class LocalHost:
                 _settle(sandboxes)
         return left
 
-    def end_one_idle_run(self) -> bool:
+    def end_surplus_idle_runs(self) -> None:
+        while self._end_one_idle_run():
+            continue
+
+    def _end_one_idle_run(self) -> bool:
         with self._lock:
             leased = {lease.sandboxes for lease in self.leases}
             idle = [sandboxes for sandboxes in self.runs if sandboxes not in leased and not sandboxes.is_paused]
@@ -255,7 +260,7 @@ def _end(sandboxes: RunSandboxes, ending: contextlib.AbstractContextManager[None
             sandboxes.backend.kill_all(sandboxes.run_id)
         _settle(sandboxes)
 
-    if sandboxes.is_default or sandboxes.has_direct_folder:  # the folder's next run is about to start
+    if sandboxes.is_bubblewrap or sandboxes.has_direct_folder:  # the folder's next run is about to start
         end()
     else:
         KeyedThreads("ending a run's sandboxes").start(lambda _: end(), [sandboxes.run_id])

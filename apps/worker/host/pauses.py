@@ -1,34 +1,29 @@
 """A worker's part in a pause: freezing the run's processes, and reporting what became of them."""
 
-from apps.core.prepared import Prepared, Slot
 from apps.core.threads import KeyedThreads
 from apps.lifecycle.pause import MAY_BE_FROZEN
 from apps.runs.models import EnvironmentState, EventKind, PausedProcesses, Run, RunState
 from apps.runs.writer import RunWriter, writing
 from apps.worker.host.local_host import LocalHost
 
-_paused_here = Prepared(
-    lambda: Run.objects.filter(host_id=Slot("host"), state=RunState.PAUSED).values_list(
-        "id", "is_frozen", "paused_processes"
-    )
-)
 
-
-class PauseKeeper:
-    """Freezes a host's paused runs, thaws its resumed ones, and notices when frozen processes are lost."""
+class Pauser:
+    """Freezes a worker's paused runs, thaws its resumed ones, and notices when frozen processes are lost."""
 
     def __init__(self, host: LocalHost) -> None:
         self._host = host
         self._threads = KeyedThreads("pausing")
 
-    def tend_pauses(self) -> None:
-        paused, due = set(), []
-        for run_id, is_confirmed, processes in _paused_here.all(host=self._host.id):
+    def carry_out_pauses(self) -> None:
+        rows = Run.objects.filter(host_id=self._host.id, state=RunState.PAUSED)
+        paused = set()
+        due = []
+        for run_id, is_confirmed, processes in rows.values_list("id", "is_frozen", "paused_processes"):
             paused.add(run_id)
             if not is_confirmed or self._is_out_of_date(run_id, processes):
                 due.append(run_id)
-        due += [each.run_id for each in self._host.runs if each.is_paused and each.run_id not in paused]
-        self._threads.start(self._freeze_or_thaw, due)
+        resumed = [each.run_id for each in self._host.runs if each.is_paused and each.run_id not in paused]
+        self._threads.start(self._freeze_or_thaw, due + resumed)
 
     def _is_out_of_date(self, run_id: str, processes: str) -> bool:
         if processes == PausedProcesses.FROZEN:

@@ -13,13 +13,12 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 from pydantic import ValidationError
 
-from apps.approvals import gate
 from apps.egress.outbound import MAX_RESPONSE_BYTES
 from apps.egress.wire import HANG_UPS, Wire
 from apps.policy.actions import Action, ActionKind
-from apps.policy.rulings import Verdict
 from apps.runs.content import McpServer
 from apps.worker.calls.context import CommandContext
+from apps.worker.calls.driver import ServerNotAllowed, drive_server_start
 from apps.worker.host.lease import Lease
 from apps.worker.mcp.links import ServerFailed
 from apps.worker.sandboxes.linked import LIFETIME_SECONDS, Linked, StderrTail
@@ -31,25 +30,20 @@ LAST_WORDS_SECONDS = 0.3
 def start(lease: Lease, server: McpServer) -> "LocalTransport":
     """The run's owner wrote its command, so it is judged as a setup command is. Raises ServerFailed."""
     action = Action(kind=ActionKind.SETUP, command=shlex.join(server.command), workdir=server.cwd)
-    with lease.writing() as writer:
-        ruling = gate.judge(writer, action, subject_id="")
-        terms = CommandContext.of(writer.run, writer.boundary)
-        if ruling.verdict is Verdict.ALLOW:
-            writer.add_notice(f"Starting the MCP server {server.label} in the sandbox.")
-            writer.run.changes += 1
-    if ruling.verdict is not Verdict.ALLOW:
-        raise ServerFailed(f"The policy doesn't allow its command outright. {ruling.because}")
-    command = Command(
-        argv=shell(f"exec {action.command}"),
-        cwd=server.cwd,
-        variables=terms.variables(lease.run, is_setup=False, tty=False) | server.variables,
-        timeout_seconds=LIFETIME_SECONDS,
-        full_rate_bytes=2**16,
-    )
-    complaints = StderrTail()
+
+    def command_for(context: CommandContext) -> Command:
+        return Command(
+            argv=shell(f"exec {action.command}"),
+            cwd=server.cwd,
+            variables=context.variables(lease.run, is_setup=False, tty=False) | server.variables,
+            timeout_seconds=LIFETIME_SECONDS,
+            full_rate_bytes=2**16,
+        )
+
+    stderr = StderrTail()
     try:
-        return LocalTransport(lease.sandboxes.start_server(lease.run, terms, command, complaints), complaints)
-    except UnprotectablePath as error:
+        return LocalTransport(drive_server_start(lease, server.label, action, command_for, stderr), stderr)
+    except (ServerNotAllowed, UnprotectablePath) as error:
         raise ServerFailed(str(error)) from None
 
 

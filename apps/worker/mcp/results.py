@@ -9,7 +9,7 @@ from apps.core.schemas import mismatch
 from apps.core.text import shorten, well_formed
 from apps.runs.content import Part, text_of
 from apps.runs.models import CallStatus
-from apps.worker.calls.running import ToolAnswer
+from apps.worker.calls.running_call import ToolAnswer
 
 MAX_TEXT_BYTES, MAX_IMAGE_BYTES = 256 * 1024, 4 * 2**20
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

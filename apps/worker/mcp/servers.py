@@ -1,7 +1,6 @@
 """The MCP servers of one run, while a task drives it."""
 
 import asyncio
-import time
 from concurrent.futures import wait
 from typing import Any
 
@@ -16,7 +15,12 @@ from apps.runs.content import McpServer
 from apps.runs.models import CallStatus, ToolCall
 from apps.sealing import keys
 from apps.vault.selectors import known_secrets
-from apps.worker.calls.running import LEASE_CHECK_SECONDS, RunningCall, ToolAnswer, WaitLimits
+from apps.worker.calls.running_call import (
+    LEASE_CHECK_SECONDS,
+    EndedAtOnce,
+    Started,
+    ToolAnswer,
+)
 from apps.worker.host.lease import Lease
 from apps.worker.mcp import local, results
 from apps.worker.mcp.links import Link, ServerFailed
@@ -37,16 +41,14 @@ class Servers:
         """Raises ServerFailed."""
         return self._opened(server).tools.result()
 
-    def launch(self, call: ToolCall) -> RunningCall:
+    def start_call(self, call: ToolCall) -> Started:
         """The call must already be committed as running."""
-        action, changed = call.action, self._lease.sandboxes.changed
+        action, changed = call.action, self._lease.sandboxes.processes.changed
         assert action is not None
         try:
             link, tool = self._tool_for(action)
         except ServerFailed as error:
-            return RunningCall(
-                call, WaitLimits(), time.monotonic(), refusal=f"Not run: the server {action.server} failed. {error}"
-            )
+            return EndedAtOnce(CallStatus.FAILED, f"Not run: the server {action.server} failed. {error}")
 
         def wake(_: object) -> None:
             with changed:
@@ -55,7 +57,7 @@ class Servers:
         self._lease.check()
         self._calls.append(answer := egress_thread.submit(self._call(link, tool, action.arguments or {})))
         answer.add_done_callback(wake)
-        return RunningCall(call, WaitLimits(), time.monotonic(), answer=answer)
+        return answer
 
     def close(self) -> None:
         for answer in self._calls:
@@ -114,9 +116,9 @@ class Servers:
     def _secrets(self, server: McpServer) -> Secrets:
         """A server can echo what it was sent."""
         sandboxes = self._lease.sandboxes
-        sandboxes.learn(known_secrets(sandboxes.project_id))
+        sandboxes.secrets.learn(known_secrets(sandboxes.project_id))
         return Secrets(
-            (value.rpartition(" ")[2] for value in server.headers.values()), verbatim=sandboxes.secrets.forms
+            (value.rpartition(" ")[2] for value in server.headers.values()), verbatim=sandboxes.secrets.known.forms
         )
 
     @staticmethod

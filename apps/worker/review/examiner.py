@@ -11,7 +11,6 @@ from django.db import connection
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.approvals.shapes import Opinion, Rehearsal
 from apps.core.hints import Hint, send_hint
-from apps.core.prepared import Prepared, Slot
 from apps.core.threads import log_and_continue
 from apps.policy.decide import Verdict, decide
 from apps.policy.risks import REHEARSED_DELETE
@@ -29,13 +28,6 @@ MAX_AT_ONCE = 8
 MAX_TRIES = 4
 LONGEST_PAUSE_SECONDS = 60
 NOT_STORED = "Its answer could not be stored. The worker's log has the cause."
-_due = Prepared(
-    lambda: (
-        Approval.objects.filter(status=ApprovalStatus.PENDING, run__host_id=Slot("host"), examination_due__isnull=False)
-        .exclude(run__state=RunState.PAUSED)
-        .values_list("id", "run_id")
-    )
-)
 
 
 @dataclass
@@ -65,15 +57,21 @@ class _Examination:
 class Examiner:
     """A request stays due until its results are stored or given up, so a worker that restarts does it again."""
 
-    def __init__(self, host: LocalHost, wake: threading.Event) -> None:
+    def __init__(self, host: LocalHost) -> None:
         self._host = host
-        self._wake = wake
+        self.has_room = threading.Event()  # set when an examination ends, so that the next begins at once
         self._known: dict[str, _Examination] = {}  # by request
         self._working: dict[str, _Examination] = {}  # by run
 
     def examine_requests(self) -> None:
         working = dict(self._working)
-        due = sorted(_due.all(host=self._host.id))
+        due = sorted(
+            Approval.objects.filter(
+                status=ApprovalStatus.PENDING, run__host_id=self._host.id, examination_due__isnull=False
+            )
+            .exclude(run__state=RunState.PAUSED)
+            .values_list("id", "run_id")
+        )
         self._known = {id: self._known.get(id) or _Examination(id, run_id) for id, run_id in due}
         for each in working.values():
             if each.approval_id not in self._known:
@@ -96,7 +94,7 @@ class Examiner:
             examination.failures = 0
         del self._working[examination.run_id]
         if is_done or examination.is_moot.is_set():  # otherwise the next try waits for the poll
-            self._wake.set()
+            self.has_room.set()
 
     def _examine(self, examination: _Examination) -> bool:
         """Returns False if it has to wait for the run's files, or was cut short."""
@@ -109,7 +107,7 @@ class Examiner:
             if run.has_sandbox and (not sandboxes.is_placed or sandboxes.is_away):
                 return False
             policy = writer.boundary.policy
-            terms = CommandContext.of(run, writer.boundary)
+            context = CommandContext.of(run, writer.boundary)
             is_forbidden = decide(writer.boundary, approval.action).verdict is Verdict.DENY
         connection.close()
         if examination.due != approval.examination_due:
@@ -119,7 +117,7 @@ class Examiner:
         if examination.owes_rehearsal(approval):
             if not policy.rehearsal or is_forbidden:
                 examination.rehearsed = (RehearsalState.OFF, None)
-            examination.rehearsed = examination.rehearsed or _rehearse(sandboxes, run, approval, terms, is_moot)
+            examination.rehearsed = examination.rehearsed or _rehearse(sandboxes, run, approval, context, is_moot)
             with writing(run_id) as writer:
                 if writer.run.placement != run.placement or writer.run.state == RunState.PAUSED or is_moot.is_set():
                     return False
@@ -145,10 +143,10 @@ class Examiner:
 
 
 def _rehearse(
-    sandboxes: RunSandboxes, run: Run, approval: Approval, terms: CommandContext, is_moot: threading.Event
+    sandboxes: RunSandboxes, run: Run, approval: Approval, context: CommandContext, is_moot: threading.Event
 ) -> tuple[RehearsalState, Rehearsal]:
     try:
-        return RehearsalState.READY, rehearse(sandboxes, run, approval.action, terms, lambda: not is_moot.is_set())
+        return RehearsalState.READY, rehearse(sandboxes, run, approval.action, context, lambda: not is_moot.is_set())
     except SandboxError as error:
         return RehearsalState.UNAVAILABLE, Rehearsal(partial=[str(error)])
     except Exception:

@@ -42,7 +42,7 @@ class WorkspaceInspector:
     def freeze(self, action: Action) -> None:
         """Typed input needs its receiver running, and during setup there is no agent yet."""
         if action.kind is ActionKind.COMMAND:
-            self._lease.sandboxes.freeze(self._lease)
+            self._lease.sandboxes.freeze.begin(self._lease)
 
 
 def _changes_since(replaced: Approval, pins: list[Pin], files: PinnedFiles) -> list[Change]:

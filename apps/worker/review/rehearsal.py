@@ -32,22 +32,22 @@ CHECK_SECONDS = 0.05
 
 
 def rehearse(
-    sandboxes: RunSandboxes, run: Run, action: Action, terms: CommandContext, is_wanted: Callable[[], bool]
+    sandboxes: RunSandboxes, run: Run, action: Action, context: CommandContext, is_wanted: Callable[[], bool]
 ) -> Rehearsal:
     """Raises SandboxError if the backend can't make the overlay."""
     if not (kind := KINDS[run.backend]).enforces(Control.REHEARSAL):
         raise SandboxError(f"The backend {kind.name} can't make one.")
     backend, mounted, changed = sandboxes.backend, run.environment.mounted, threading.Condition()
-    mode = SandboxMode.FULL_ACCESS if action.escalated else terms.mode
+    mode = SandboxMode.FULL_ACCESS if action.escalated else context.mode
     spec = SandboxSpec(
-        run.id, mode, terms.protected, mounted, size=run.size, is_sibling=action.escalated, is_rehearsal=True
+        run.id, mode, context.protected, mounted, size=run.size, is_sibling=action.escalated, is_rehearsal=True
     )
-    variables = replace(terms, placeholders={}).variables(run, is_setup=False, tty=bool(action.tty))
+    variables = replace(context, placeholders={}).variables(run, is_setup=False, tty=bool(action.tty))
     seconds = settings.REHEARSAL_SECONDS
     command = Command(
         shell(action.script), action.workdir or WORKSPACE, variables, seconds, OUTPUT_BYTES, bool(action.tty)
     )
-    process = Process(call_id="", action=action, command=command, changed=changed, secrets=lambda: terms.secrets)
+    process = Process(call_id="", action=action, command=command, changed=changed, secrets=lambda: context.secrets)
     with sandboxes.rehearsing(spec) as sandbox:
         network = DeadEnd(sandbox.listener, sandbox.ended)
         process.start_in(sandbox)
@@ -57,7 +57,7 @@ def rehearse(
         sandbox.close()
         overlays = Overlays(backend.workspace(run.id, mounted).tree, backend.rehearsal_layers(run.id, mounted))
         found = list(itertools.takewhile(lambda _: is_wanted(), overlays.changes()))
-        changes = _described(overlays, most_harmful(found, MAX_CHANGES), terms.secrets)
+        changes = _described(overlays, most_harmful(found, MAX_CHANGES), context.secrets)
     partial = []
     if network.wanted:
         partial.append(f"It wanted the network ({network.summary}), which a rehearsal doesn't have.")
@@ -65,7 +65,7 @@ def rehearse(
         partial.append(f"It was still running after {seconds} seconds, and was ended there.")
     if process.exit_code is None:
         partial.append("Its sandbox ended first.")
-    if any(name in action.script for name in terms.placeholders if not name.startswith("GIT_CONFIG")):
+    if any(name in action.script for name in context.placeholders if not name.startswith("GIT_CONFIG")):
         partial.append("It names a credential, which a rehearsal doesn't get.")
     if overlays.has_closed_folders:
         partial.append("It changed a folder that is locked or too deep, so the files in there are not counted.")

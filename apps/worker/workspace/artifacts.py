@@ -132,8 +132,8 @@ def _problem(file: OutputFile, fresh: list[Artifact]) -> str | None:
 
 
 def _masked(lease: Lease, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    lease.sandboxes.learn(known_secrets(lease.run.project_id))
-    return lease.sandboxes.secrets.mask_chunks(chunks)
+    lease.sandboxes.secrets.learn(known_secrets(lease.run.project_id))
+    return lease.sandboxes.secrets.known.mask_chunks(chunks)
 
 
 def _record(lease: Lease, fresh: list[Artifact], skipped: list[str]) -> None:

@@ -14,13 +14,18 @@ from apps.audit.log import SYSTEM
 from apps.budgets.limits import Limits, Persistence
 from apps.core import disk
 from apps.core.errors import DiskFull, NotFound
-from apps.core.prepared import Lookout, Slot
 from apps.core.threads import KeyedThreads
 from apps.lifecycle.expiry import expire
 from apps.lifecycle.models import serving_hosts
 from apps.lifecycle.placement import PROCESSES_LOST, leave_host, tell_of_reset
 from apps.runs.models import RESTING_STATES, EnvironmentState, EventKind, Occasion, Run, RunState
 from apps.runs.snapshots import latest_with_files, waiting_for_room
+from apps.runs.states import (
+    EnvironmentMove,
+    PlaceMove,
+    move_environment,
+    move_place,
+)
 from apps.runs.turns import requeue, wake
 from apps.runs.writer import RunWriter, writing
 from apps.worker.host.lease import Lease, LeaseLost
@@ -35,7 +40,6 @@ RETRY_SECONDS = 60
 MOVABLE_STATES = (*RESTING_STATES, RunState.WAITING, RunState.QUEUED)
 DISCARDED = "The workspace was idle and is ephemeral, so its files were deleted. Its outputs are kept as artifacts."
 HAS_FILES = (EnvironmentState.READY, EnvironmentState.FAILED)
-_workspaces = Lookout(lambda: Run.objects.filter(host_id=Slot("host"), environment_state__in=HAS_FILES))
 
 
 def unsaved_runs(host: LocalHost) -> QuerySet[Run]:
@@ -56,9 +60,7 @@ class IdleWorkspaces:
         self._errands = KeyedThreads("keeping a workspace", AT_ONCE)
         self._failed_at: dict[str, float] = {}
 
-    def tend(self) -> None:
-        if not _workspaces.sees_any(host=self._host.id):
-            return
+    def save_or_put_away(self) -> None:
         now = time.monotonic()
         self._failed_at = {run_id: at for run_id, at in self._failed_at.items() if now - at < RETRY_SECONDS}
         unused = (*RESTING_STATES, RunState.WAITING, RunState.PAUSED)
@@ -113,7 +115,7 @@ class IdleWorkspaces:
     def _put_away(self, run_id: str) -> None:
         with self._trying(run_id), _borrowed(self._host, run_id) as lease:
             with lease.writing() as writer:  # under the lock, so that no turn starts in a sandbox that is ending
-                is_awaited = writer.run.state == RunState.QUEUED and lease.sandboxes.is_running(
+                is_awaited = writer.run.state == RunState.QUEUED and lease.sandboxes.processes.is_running(
                     writer.run.awaited_call_id
                 )
                 if is_awaited or not self._due(id=run_id):
@@ -178,14 +180,14 @@ def _let_go(writer: RunWriter) -> None:
         leave_host(writer)
         writer.audit("workspace.suspended" if is_saved else "workspace.discarded", actor=SYSTEM)
         if is_saved:
-            run.environment_state = EnvironmentState.SUSPENDED
+            move_environment(run, EnvironmentMove.SUSPEND)
             writer.emit(EventKind.ENVIRONMENT_SUSPENDED)
         elif run.environment_state == EnvironmentState.READY:
-            run.environment_state = EnvironmentState.EXPIRED
+            move_environment(run, EnvironmentMove.DELETE_FILES)
             writer.add_notice(DISCARDED)
             writer.emit(EventKind.ENVIRONMENT_EXPIRED)
-        else:
-            run.host_id = ""
+        elif run.host_id:  # its setup failed, so it will never need its worker's folder
+            move_place(run, PlaceMove.FORGET_WORKER)
         if run.state == RunState.QUEUED:
             wake(writer)
         elif run.state == RunState.WAITING:  # its requests may still need a rehearsal

@@ -39,13 +39,13 @@ def _wait_until_gone(sandbox: Sandbox, process: LiveProcess) -> None:
 
 
 def _listed(sandboxes: RunSandboxes) -> Iterator[tuple[Sandbox, LiveProcess, Process | None, ProcessEntry]]:
-    commands = {(each.sandbox, each.handle): each for each in list(sandboxes.processes.values())}
+    commands = {(each.sandbox, each.handle): each for each in sandboxes.processes.all()}
     for sandbox, live in sandboxes.list_processes():
         command = commands.get((sandbox, live.handle or 0))
         entry = ProcessEntry(
             **live.model_dump(exclude={"command"}),
             id=f"{live.pid}-{live.started}",
-            command=sandboxes.secrets.mask_text(live.command.strip()),
+            command=sandboxes.secrets.known.mask_text(live.command.strip()),
             call_id=command.call_id if command else None,
             is_escalated=bool(command and command.action.escalated),
         )

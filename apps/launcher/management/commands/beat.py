@@ -18,6 +18,9 @@ class Command(PlainCommand):
     def handle(self, **_: Any) -> None:
         require_keys_folder()
         wait_for_installation()
+        from apps.launcher.scheduler import register_beat_tasks  # it is slow to load, and `help` needn't
+
+        register_beat_tasks()
         clock = threading.Thread(target=_tick, name="beat", daemon=True)
         signals.worker_ready.connect(lambda **_: clock.start(), weak=False)
         become_worker(name="sweeper", queue="sweeps", threads=1)

@@ -8,7 +8,6 @@ from django.db import connection
 from apps.launcher.base_command import PlainCommand
 from apps.launcher.celery_worker import become_worker
 from apps.launcher.embedded import closed_parent_problem
-from apps.launcher.pulse import start_pulse
 from apps.launcher.waiting import wait_for_installation
 from apps.runs.turns import SHARED_QUEUE
 from apps.worker.host.own_database import WrongDatabase, bind_folder_to_database
@@ -33,5 +32,7 @@ class Command(PlainCommand):
             except WrongDatabase as error:
                 raise CommandError(error.message) from error
             connection.close()
-            signals.worker_ready.connect(lambda **_: start_pulse(), weak=False)
+            from apps.launcher.worker_process import become_host  # it is slow to load, and `help` needn't
+
+            signals.celeryd_after_setup.connect(become_host)
             become_worker(name="worker", queue=SHARED_QUEUE, threads=settings.WORKER_THREADS)

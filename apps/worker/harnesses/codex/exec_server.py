@@ -14,11 +14,11 @@ from apps.runs.calls import OUTPUT_FOLLOWS
 from apps.runs.content import Invocation, text_of
 from apps.runs.models import CallStatus, ToolCall
 from apps.runs.tool_names import CHANGE_FILE
-from apps.worker.calls.driver import asked_patience
-from apps.worker.calls.running import WaitLimits
+from apps.worker.calls.running_call import WaitLimits
 from apps.worker.harnesses.codex import reads
 from apps.worker.harnesses.codex.connection import Channel, Json, Rpc
 from apps.worker.harnesses.codex.settings import script_of
+from apps.worker.harnesses.tools import wait_limits_in
 from apps.worker.host.lease import Lease
 from sandgate_sandbox.change_file import NOT_FOUND
 
@@ -33,11 +33,11 @@ OUTPUT_BYTES = 256 * 1024  # Codex makes its own cut
 UNKNOWN_METHOD = -32601
 
 
-def patience(call: ToolCall) -> WaitLimits:
+def wait_limits_for(call: ToolCall) -> WaitLimits:
     """Codex does its own waiting. But the run's other processes stay frozen only until a call is answered."""
     if call.invocation.name == "exec_command":
         return WaitLimits(10 if call.approval_id or call.grant_id else 0.25, OUTPUT_BYTES)
-    return WaitLimits(0, OUTPUT_BYTES) if call.invocation.name == "write_stdin" else asked_patience(call)
+    return WaitLimits(0, OUTPUT_BYTES) if call.invocation.name == "write_stdin" else wait_limits_in(call.invocation)
 
 
 def needs_explaining(call: ToolCall) -> bool:
@@ -94,7 +94,7 @@ class ExecServer:
         elif method in ("process/write", "process/signal"):
             rpc.answer(**{"status": "unknownProcess"} if "chunk" in params else {})
         elif method == "process/terminate":
-            if process := terminal and lease.sandboxes.processes.get(terminal.session_id):
+            if process := terminal and lease.sandboxes.processes.in_session(terminal.session_id):
                 process.kill()
             rpc.answer(running=bool(process))
         elif rpc.id is not None:
@@ -125,7 +125,7 @@ class ExecServer:
 
     def relay_output(self, lease: Lease) -> None:
         for terminal in list(self.terminals.values()):
-            if (process := lease.sandboxes.processes.get(terminal.session_id)) is None:
+            if (process := lease.sandboxes.processes.in_session(terminal.session_id)) is None:
                 self._end(terminal, None)
                 continue
             has_ended, news = process.has_ended, lease.sandboxes.gateway.take_news(with_held=False)

@@ -6,19 +6,19 @@ from apps.llm.choice import model_for
 from apps.llm.conversation import ModelError, Reply, Request, Text, present
 from apps.runs import calls
 from apps.runs.content import text_of
-from apps.runs.models import Item, ItemKind
+from apps.runs.models import Item, ItemKind, ToolCall
 from apps.runs.selectors import model_calls_of
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 from apps.vault.selectors import known_secrets
-from apps.worker.calls.driver import StepCalls
+from apps.worker.calls.running_call import WaitLimits
 from apps.worker.harnesses.billing import Bill
 from apps.worker.harnesses.codex import exec_server, history, settings
 from apps.worker.harnesses.codex.connection import CodexEnded, Json
 from apps.worker.harnesses.codex.session import TICK_SECONDS, Session
 from apps.worker.harnesses.compaction import CHARS_PER_TOKEN
-from apps.worker.harnesses.loop import ModelLoop, Move
+from apps.worker.harnesses.loop import Activity, ModelLoop
 from apps.worker.harnesses.lost_replies import counting_lost_replies
 from apps.worker.harnesses.replies import ReplyRecorder, SilentRecorder
 from apps.worker.host.lease import Lease
@@ -51,42 +51,45 @@ class CodexLoop(ModelLoop):
                 if (crashes := self._crashes + 1) > MAX_CRASHES:
                     raise ModelError("server_error", f"Codex keeps ending. {complaints}".strip()) from None
                 self._crashes = crashes
-                self._lease.sandboxes.pass_on_freeze(self._lease, local_host())
+                self._lease.sandboxes.freeze.hand_over(self._lease, local_host())
             except ModelError:
                 self._end_session()
                 raise
 
-    def _recover(self, writer: RunWriter) -> None:
+    def _take_over(self, writer: RunWriter) -> None:
         run, session = writer.run, self._session
         if session and not (
             session.connection.is_alive and session.is_open and session.turn_id in ("", run.active_turn_id)
         ):
             self._end_session()  # it ended, or its turn was cancelled
-        self._lease.sandboxes.learn(known_secrets(run.project_id))
+        self._lease.sandboxes.secrets.learn(known_secrets(run.project_id))
         open_or_owed = Q(is_answered=False) | Q(id__in=list(self._session.waiting) if self._session else [])
         found = model_calls_of(run.id).filter(open_or_owed).order_by("item__position")
-        self._calls = StepCalls(self._lease, self._toolbox, found, exec_server.patience)
-        self._calls.recover(writer)
-        if self._session and set(self._session.waiting) - {call.id for call in self._calls.all}:
+        self._driver = self._new_driver()  # after a crash of Codex, the old one is out of date
+        self._driver.take_over(writer, found)
+        if self._session and set(self._session.waiting) - {call.id for call in self._driver.all}:
             self._end_session()  # the commit that would have stored what it asked for failed
         sent_ids = self._session.sent_ids if self._session else ()
         run.has_unread_input |= run.item_set.filter(kind=ItemKind.USER, step=None).exclude(id__in=sent_ids).exists()
         self._has_answered = not (self._session and self._session.turn_id) and history.has_answered(run)
 
-    def _plan(self, writer: RunWriter) -> Move | None:
+    def _wait_limits(self, call: ToolCall) -> WaitLimits:
+        return exec_server.wait_limits_for(call)
+
+    def _plan(self, writer: RunWriter) -> Activity | None:
         session = self._session
         if session and session.wishes:
             self._judge_wishes(writer, session)
-        self._advance(writer)
-        for call in filter(exec_server.needs_explaining, self._calls.all if session else ()):
+        self._advance_calls(writer)
+        for call in filter(exec_server.needs_explaining, self._driver.all if session else ()):
             writer.add_note(f"{call.action.summary if call.action else 'A change'}: {text_of(call.result)}")
-        if self._calls.is_busy or (session and any(call.is_answered for call in self._calls.all)):
+        if self._driver.is_busy or (session and any(call.is_answered for call in self._driver.all)):
             return self._attend
         is_asking = session and session.connection.model_requests
-        if self._calls.is_cut_short or (self._lease.is_wanted_back and (is_asking or not session)):
+        if self._driver.needs_another_task or (self._lease.is_wanted_back and (is_asking or not session)):
             requeue(writer)
             return None
-        if self._calls.unanswered and not is_asking:
+        if self._driver.unanswered and not is_asking:
             return self._wait(writer)
         if not self._toolbox.is_loaded:
             return self._load_tools
@@ -105,7 +108,7 @@ class CodexLoop(ModelLoop):
             history.save(writer, asked.body["input"])
         return self._ask_model
 
-    def _begin_turn(self, writer: RunWriter) -> Move:
+    def _begin_turn(self, writer: RunWriter) -> Activity:
         run, toolbox = writer.run, self._toolbox
         options = settings.thread_options(run, writer.boundary, toolbox.beyond_the_sandbox, toolbox.outages)
         if self._session and self._session.options != options:
@@ -113,9 +116,9 @@ class CodexLoop(ModelLoop):
         earlier = None if self._session else history.latest(run)
         if earlier and (lost := history.what_was_lost(run, earlier)):
             writer.add_note(lost)
-        unread, self._has_answered = self._unread(writer), False
+        unread, self._has_answered = self._take_unread(writer), False
 
-        def begin() -> Move:
+        def begin() -> Activity:
             if (session := self._session) is None:
                 files = settings.home_files(run, self._budget.price.context_tokens if self._budget.price else None)
                 session = self._lease.sandboxes.kept[KEPT_AS] = Session(self._lease, files, options)
@@ -131,38 +134,38 @@ class CodexLoop(ModelLoop):
             item = writer.add_item(ItemKind.CALL, step=writer.run.last_step)
             new.append(call := calls.add_call(writer, item, invocation))
             session.waiting[call.id] = rpc
-        self._calls.judge(writer, new)
+        self._judge_calls(writer, new)
 
-    def _attend(self) -> Move | None:
+    def _attend(self) -> Activity | None:
         """Until there is something to record."""
         if (session := self._session) is None:  # the calls of a Codex that has ended are seen to their end first
-            self._calls.work()
-            return self._replan()
+            self._driver.work()
+            return self._plan_again()
         self._steer(session)
-        for call in self._calls.take_answered():
+        for call in self._driver.take_answered():
             session.deliver(call)
-        while not (self._calls.is_busy and self._calls.work(TICK_SECONDS)):
-            if not self._calls.is_busy:  # else the output may be a call's to take
+        while not (self._driver.is_busy and self._driver.work(TICK_SECONDS)):
+            if not self._driver.is_busy:  # else the output may be a call's to take
                 session.exec_server.relay_output(self._lease)
-            session.listen(self._lease, 0 if self._calls.is_busy else TICK_SECONDS)
-            is_free = not self._calls.is_busy
+            session.listen(self._lease, 0 if self._driver.is_busy else TICK_SECONDS)
+            is_free = not self._driver.is_busy
             if session.wishes or (
-                is_free and (session.connection.model_requests or self._calls.unanswered or not session.turn_id)
+                is_free and (session.connection.model_requests or self._driver.unanswered or not session.turn_id)
             ):
                 break
         self._has_answered = not session.turn_id
-        return self._replan()
+        return self._plan_again()
 
     def _steer(self, session: Session) -> None:
         """Before the results go back, so that the model's next request has both."""
         run = self._lease.run
         if session.turn_id and (run.has_unread_input or run.has_unread_note):
             with self._lease.writing() as writer:
-                unread = [item for item in self._unread(writer) if item.id not in session.sent_ids]
+                unread = [item for item in self._take_unread(writer) if item.id not in session.sent_ids]
             if unread:
                 session.say(self._lease, unread, {})
 
-    def _ask_model(self) -> Move | None:
+    def _ask_model(self) -> Activity | None:
         session, run = self._session, self._lease.run
         assert session is not None
         asked = session.connection.model_requests[0]
@@ -191,7 +194,7 @@ class CodexLoop(ModelLoop):
         body.pop("service_tier", None)
         return body | ours | present(service_tier=run.agent.service_tier)
 
-    def _finish(self) -> Move | None:
+    def _finish(self) -> Activity | None:
         if self._session and not self._session.exec_server.terminals:  # a new one starts in a moment
             self._end_session()
         return super()._finish()

@@ -36,7 +36,7 @@ def _result(lease: Lease, rpc: Rpc, path: str) -> Json:
             if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
                 raise OSError(errno.EFBIG, f"It is over {MAX_FILE_BYTES >> 20} MiB")
         # Masked, a patch to it would write the asterisks back.
-        if lease.sandboxes.secrets.mask(data) != data:
+        if lease.sandboxes.secrets.known.mask(data) != data:
             raise OSError(errno.EACCES, "It holds a secret from a vault, so only a command can read or change it")
         return {"dataBase64": base64.b64encode(data).decode()}
     if rpc.method == "fs/readDirectory":

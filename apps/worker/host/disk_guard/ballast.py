@@ -65,9 +65,12 @@ class InodeBallast(Ballast):
         super().__init__()
         self._count = 0
         self._folder = settings.DATA.temporary / "ballast"
-        shutil.rmtree(self._folder, ignore_errors=True)  # an earlier worker's
+        self._has_cleared_folder = False
 
     def grow(self, room: Room) -> bool:
+        if not self._has_cleared_folder:
+            shutil.rmtree(self._folder, ignore_errors=True)  # the files there are an earlier worker's
+            self._has_cleared_folder = True
         if not room.inode_bytes or room.free > PLENTY_OF_INODES * room.reserve:
             return True
         return super().grow(room)

@@ -84,7 +84,7 @@ class DiskGuard:
     def _local_runs(self) -> list[RunSandboxes]:
         """Return those that can write to this disk, with the most recently used first."""
         local = (each for each in self._host.runs if KINDS[each.backend.name].place is Place.WORKER)
-        started = (each for each in local if (each.processes or _sandboxes_of(each)) and not each.is_paused)
+        started = (each for each in local if (each.processes.all() or _sandboxes_of(each)) and not each.is_paused)
         return sorted(started, key=lambda each: each.used_at, reverse=True)
 
     def _search(self) -> None:
@@ -116,7 +116,7 @@ class DiskGuard:
             meter = Meter(max(self._had_room_at_ns - LOOK_BACK_NS, history.frozen_at_ns), room.inode_bytes)
             usage = meter.of_run(sandboxes, pids.get(sandboxes.run_id, ()))
             yield _Suspect(sandboxes, usage, min(usage.changed, usage.weight - min(history.weights, default=0)))
-            if sandboxes.rehearsal:
+            if sandboxes.rehearsal.sandbox:
                 usage = meter.of_rehearsal(sandboxes)
                 yield _Suspect(sandboxes, usage, usage.weight, is_rehearsal=True)
 
@@ -124,7 +124,7 @@ class DiskGuard:
         sandboxes = suspect.sandboxes
         if suspect.is_rehearsal:
             logger.warning("A rehearsal of %s was filling the disk, and is ended", sandboxes.run_id)
-            sandboxes.end_rehearsal(REHEARSAL_ENDED)
+            sandboxes.rehearsal.abort(REHEARSAL_ENDED)
         else:
             logger.warning("%s was filling the disk, and is frozen", sandboxes.run_id)
             self._histories[sandboxes] = _History(frozen_at_ns=time.time_ns())
@@ -148,7 +148,7 @@ def _choose(suspects: list[_Suspect], notable: int, is_urgent: bool) -> list[_Su
 
 
 def _sandboxes_of(sandboxes: RunSandboxes) -> list[Sandbox]:
-    rehearsal = sandboxes.rehearsal
+    rehearsal = sandboxes.rehearsal.sandbox
     return [*sandboxes.live, rehearsal] if rehearsal and rehearsal.is_alive else sandboxes.live
 
 

@@ -7,7 +7,6 @@ from django.template.defaultfilters import filesizeformat
 
 from apps.audit.log import SYSTEM
 from apps.core.errors import NotFound
-from apps.core.prepared import Prepared, Slot
 from apps.core.threads import log_and_continue
 from apps.lifecycle.pause import FOR_DISK, begin_pause, end_pause
 from apps.runs.models import Run, RunState
@@ -23,9 +22,6 @@ NOTICE = (
 NOTE = (
     "You were paused, because your commands were filling the server's disk. You have {usage}, and some writes may "
     "have failed. Delete the files that you don't need, and don't write that much again."
-)
-_paused = Prepared(
-    lambda: Run.objects.filter(host_id=Slot("host"), state=RunState.PAUSED, pause_cause=FOR_DISK).values_list("id")
 )
 
 
@@ -54,7 +50,9 @@ class DiskPauses:
     def resume_once_there_is_room(self) -> None:
         if not (self.has_room and self._may_have_paused_runs):
             return
-        paused = _paused.all(host=self._host.id)
+        paused = list(
+            Run.objects.filter(host_id=self._host.id, state=RunState.PAUSED, pause_cause=FOR_DISK).values_list("id")
+        )
         self._may_have_paused_runs = bool(paused)
         for (run_id,) in paused:
             with log_and_continue("resuming a run"), writing(run_id) as writer:

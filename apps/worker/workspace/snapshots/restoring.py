@@ -12,6 +12,10 @@ from apps.core.errors import DiskFull, NotFound
 from apps.lifecycle.placement import record_lost_files
 from apps.runs.models import EnvironmentState, EventKind, Run, Snapshot
 from apps.runs.snapshots import Entry, PackReader, latest_with_files, read_index
+from apps.runs.states import (
+    EnvironmentMove,
+    move_environment,
+)
 from apps.runs.writer import RunWriter, writing
 from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
@@ -74,9 +78,9 @@ def _record(writer: RunWriter, snapshot: Snapshot | None) -> None:
     run = writer.run
     if snapshot and run.may_have_unsaved_files:
         record_lost_files(writer, ROLLED_BACK.format(time=snapshot.created_at))
-    run.saved_changes, run.had_processes, run.snapshot_failed = run.changes, False, False
+    run.forget_unsaved_changes()
     if run.environment_state != EnvironmentState.READY:
-        run.environment_state = EnvironmentState.READY
+        move_environment(run, EnvironmentMove.RESTORE)
         writer.audit("workspace.restored", actor=SYSTEM, subject_id=snapshot.id if snapshot else "")
         writer.emit(EventKind.ENVIRONMENT_CONNECTED)
 

@@ -39,8 +39,8 @@ def take_snapshot(lease: Lease, occasion: Occasion) -> None:
     refused = Snapshot(run_id=run.id, occasion=occasion, has_files=False)
     found = Scan()
     try:
-        found = scan(areas, earlier, sandboxes.digests, lease.check)
-        sandboxes.digests = {} if had_processes else found.digests  # a write through a mapping can leave no trace
+        found = scan(areas, earlier, sandboxes.file_digests, lease.check)
+        sandboxes.file_digests = {} if had_processes else found.digests  # a write through a mapping can leave no trace
         if found.index != earlier or found.unreadable or run.snapshot_failed:
             snapshot = Snapshot(run_id=run.id, occasion=occasion, pack_ids=list(previous.pack_ids) if previous else [])
             _store(snapshot, areas, found, lease.check, record)

@@ -14,6 +14,15 @@ class RunState(models.TextChoices):
     FAILED = "failed"
 
 
+class WaitsFor(models.TextChoices):
+    """What a waiting run waits for."""
+
+    REVIEWER = "reviewer"
+    RESULTS = "results"  # of the application's functions
+    EXECUTOR = "executor"
+    NEXT_CALL = "next_call"  # of the program that drives it
+
+
 class PausedProcesses(models.TextChoices):
     """What has become of a paused run's processes."""
 
@@ -132,6 +141,7 @@ class Occasion(models.TextChoices):
 
 # Pages show these, and the Agents API never returns them.
 PAGE_ONLY_KINDS = (ItemKind.SETUP, ItemKind.TURN_END, ItemKind.REQUEST, ItemKind.ASIDE, ItemKind.NOTE, ItemKind.SUMMARY)
+OUTPUT_KINDS = (EventKind.OUTPUT, EventKind.LATE_OUTPUT)
 ACTIVE_STATES = (RunState.QUEUED, RunState.RUNNING, RunState.WAITING, RunState.PAUSED)
 UNSETTLED_STATES = (*ACTIVE_STATES, RunState.STOPPING)
 RESTING_STATES = (RunState.IDLE, RunState.STOPPED, RunState.FAILED)

@@ -1,0 +1,58 @@
+"""The first thing that each task does: seeing to it that the run has a workspace on this worker."""
+
+from apps.backends.catalog import DEFAULT
+from apps.core.errors import Forbidden
+from apps.lifecycle.start import readmit
+from apps.runs.models import EnvironmentState, RunState
+from apps.runs.states import RunMove
+from apps.worker.host.lease import Lease
+from apps.worker.sandboxes.protocol import Away
+from apps.worker.workspace.setup import SetupFailed, run_setup, start_over
+from apps.worker.workspace.snapshots.restoring import ensure_files
+
+
+class BackendRefused(Exception):
+    """The run may no longer use its backend."""
+
+
+def prepare_environment(lease: Lease) -> bool:
+    """Return whether there is a turn to go on with. If not, the run has been left idle or waiting."""
+    if lease.run.has_sandbox:
+        _require_backend(lease)
+        if _needs_setup(lease):
+            try:
+                if not run_setup(lease):
+                    return False
+            except SetupFailed:
+                lease.sandboxes.end_main()
+                raise
+    if lease.run.state == RunState.RUNNING and not lease.run.active_turn_id:
+        with lease.writing() as writer:
+            if not writer.run.active_turn_id:
+                writer.move(RunMove.FIND_NO_TURN)
+    return bool(lease.run.active_turn_id)
+
+
+def _require_backend(lease: Lease) -> None:
+    """Each task checks this anew, so that a backend which was turned off, or a withdrawn waiver, counts from then."""
+    if lease.run.backend != DEFAULT:
+        with lease.writing() as writer:
+            try:
+                readmit(writer, writer.run.backend)
+            except Forbidden as error:
+                raise BackendRefused(error.message) from None
+    if lease.sandboxes.is_away:
+        raise Away
+
+
+def _needs_setup(lease: Lease) -> bool:
+    """This also restores the files from their snapshot, or starts over if they are gone and there is none."""
+    state = lease.run.environment_state
+    if state == EnvironmentState.PENDING:
+        return True
+    if state == EnvironmentState.PREPARING and lease.sandboxes.is_placed:
+        return True
+    if ensure_files(lease.sandboxes):
+        return False
+    start_over(lease)
+    return True
