@@ -54,7 +54,8 @@ def switch_status(halts: Sequence[Halt], project_ids: Sequence[str]) -> SwitchSt
     """Return None if `halts` cover none of the projects."""
     if not (covered := _covered(halts, project_ids)):
         return None
-    runs, reports = Run.objects.filter(project_id__in=covered), Reports.latest()
+    runs = Run.objects.filter(project_id__in=covered)
+    reports = Reports.latest()
     return SwitchStatus(
         stopped=runs.filter(halted_at__in=[halt.created_at for halt in halts]).count(),
         unconfirmed=runs.filter(state=RunState.STOPPING).count(),
@@ -95,7 +96,7 @@ def leave_stopped(*, access: Access, halted_at: datetime) -> None:
 
 
 def resume_selection(*, access: Access, run_ids: Sequence[str]) -> Resumed:
-    """None is resumed unless the person operates them all."""
+    """Resume the runs, or none of them if the person doesn't operate them all."""
     if not run_ids:
         raise BadRequest("Choose the runs to resume.", param="run_ids")
     for run_id in run_ids:
@@ -104,7 +105,7 @@ def resume_selection(*, access: Access, run_ids: Sequence[str]) -> Resumed:
 
 
 def resume_each(run_ids: Iterable[str], actor: Actor) -> Resumed:
-    """A run that can't be resumed holds up no other."""
+    """Resume each run on its own, so that one that can't be resumed holds up no other."""
     resumed = Resumed()
     for run_id in run_ids:
         try:

@@ -1,4 +1,7 @@
-"""Stopping many runs: a selection, a project's, or all of them with a switch that refuses new ones."""
+"""Stopping many runs: a selection, a project's, or all of them.
+
+The **switch** is Stop everything. While it is on, a `Halt` row keeps new runs from starting, until someone lifts it.
+"""
 
 import contextlib
 import time
@@ -58,9 +61,8 @@ class Check:
             return f"Stopped {counted_runs(self.count)}. The workers looked again, and nothing is left."
         if self.is_nothing_left:
             return "The workers looked, and no run was live."
-        sentences = [
-            f"Asked {counted_runs(self.count)} to stop." if self.count else "No other run is known to be live."
-        ]
+        opening = f"Asked {counted_runs(self.count)} to stop." if self.count else "No other run is known to be live."
+        sentences = [opening]
         if self.left:
             verb = "is" if self.left == 1 else "are"
             sentences.append(f"{self.left:,} {verb} not confirmed yet, and Sandgate keeps trying.")
@@ -70,13 +72,13 @@ class Check:
 
 
 @dataclass(frozen=True)
-class _Named:
+class _HaltAuthor:
     id: str
     username: str
 
 
 def stop_selection(*, access: Access, run_ids: Sequence[str], reason: str) -> Stopped:
-    """None is stopped unless all may be."""
+    """Stop the runs, or none of them if the person may not stop them all."""
     if not run_ids:
         raise BadRequest("Choose the runs to stop.", param="run_ids")
     runs = {run_id: get_run(access, run_id) for run_id in run_ids}
@@ -128,14 +130,16 @@ def throw_switch(*, actor: Actor, reason: str, project_ids: list[str] | None = N
 def stop_each(run_ids: Iterable[str], actor: Actor, reason: str, halted_at: datetime | None = None) -> list[str]:
     """Return the ids of the runs that this stopped. Locked runs come last, so one frozen worker delays no other."""
     require_reason(reason)
-    left, stopped = list(run_ids), []
+    left = list(run_ids)
+    stopped = []
     database_error = None
     for skip_locked in (True, False):
         for run_id in list(left):
             with log_and_continue(f"stopping {run_id}"):  # one run's trouble must not spare the rest
                 try:
                     with writing(run_id, skip_locked=skip_locked) as writer:
-                        if was_live := begin_stop(writer, actor=actor, reason=reason):
+                        was_live = begin_stop(writer, actor=actor, reason=reason)
+                        if was_live:
                             writer.run.halted_at = halted_at
                 except (OperationalError, InterfaceError, InternalError) as error:
                     database_error = error
@@ -145,7 +149,8 @@ def stop_each(run_ids: Iterable[str], actor: Actor, reason: str, halted_at: date
                     stopped.append(run_id)
     if left and database_error:
         raise database_error
-    if failed := list(Run.objects.filter(id__in=left).exclude(state__in=STOP_STATES).values_list("id", flat=True)):
+    failed = Run.objects.filter(id__in=left).exclude(state__in=STOP_STATES).values_list("id", flat=True)
+    if failed:
         raise ServerError(f"The others are stopping, but these could not be stopped: {', '.join(failed)}. See the log.")
     return stopped
 
@@ -174,7 +179,7 @@ def lift_switch(*, access: Access) -> None:
 
 @transaction.atomic
 def lift(halts: Sequence[Halt], actor: Actor) -> None:
-    """The runs that the switch stopped stay stopped."""
+    """Turn the switch off. The runs that it stopped stay stopped."""
     if not halts:
         raise Conflict("The switch that stops everything is not on.")
     for halt in halts:
@@ -188,7 +193,7 @@ def enforce_halts() -> None:
     for halt in Halt.objects.all():
         runs = Run.objects.filter(project_id=halt.project_id) if halt.project_id else Run.objects.all()
         run_ids = reports.possibly_live(runs).values_list("id", flat=True)
-        stop_each(run_ids, _Named(halt.actor_id, halt.actor_name), halt.reason, halt.created_at)
+        stop_each(run_ids, _HaltAuthor(halt.actor_id, halt.actor_name), halt.reason, halt.created_at)
 
 
 def counted_runs(count: int) -> str:
@@ -198,7 +203,8 @@ def counted_runs(count: int) -> str:
 @transaction.atomic
 def _add_halts(actor: Actor, reason: str, project_ids: list[str] | None) -> datetime:
     """Return when the switch was thrown, which is earlier than now if it was on already."""
-    now, times = timezone.now(), []
+    now = timezone.now()
+    times = []
     for project_id in project_ids or [None]:  # type: ignore[list-item]
         if (halt := Halt.objects.filter(project_id=project_id).first()) is None:
             halt = Halt(project_id=project_id, actor_id=actor.id, actor_name=actor.username, created_at=now)

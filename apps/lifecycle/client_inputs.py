@@ -55,21 +55,28 @@ class Entry:
 def send_call(*, access: Access, run_id: str, new: NewCall) -> ToolCall:
     with _driving(access, run_id) as writer:
         run = writer.run
-        # A program may ask about a function first, and say more of it when it comes to run it.
-        same = (
-            [new.arguments.get(name) for name in ("name", "arguments")] if new.name == OWN_FUNCTION else new.arguments
-        )
         call_id = new_id(ToolCall.id_prefix)
-        submission, is_new = submission_for(run, new.key, json.dumps([new.name, same], sort_keys=True), call_id)
+        submission, is_new = submission_for(run, new.key, _identity_of(new), call_id)
         if not is_new:
             return get_call(run_id, submission.call_id)
         _enter_turn(writer, new.turn_id)
         invocation = Invocation(call_id=new.key, name=new.name, arguments=json.dumps(new.arguments, ensure_ascii=False))
-        call = calls.add_call(writer, writer.add_item(ItemKind.CALL, event=EventKind.ITEM_CHANGED), invocation, call_id)
-        run.last_step, run.has_unread_input, run.is_released = max(run.last_step, new.step), True, False
+        item = writer.add_item(ItemKind.CALL, event=EventKind.ITEM_CHANGED)
+        call = calls.add_call(writer, item, invocation, call_id)
+        run.last_step = max(run.last_step, new.step)
+        run.has_unread_input = True
+        run.is_released = False
         resume_if_waiting(writer)
         send_hint(Hint.CALL_SENT, run_id)
     return call
+
+
+def _identity_of(new: NewCall) -> str:
+    """What must be the same in a repeat of the call."""
+    arguments: object = new.arguments
+    if new.name == OWN_FUNCTION:  # a program may ask about a function first, and say more of it when it runs it
+        arguments = [new.arguments.get("name"), new.arguments.get("arguments")]
+    return json.dumps([new.name, arguments], sort_keys=True)
 
 
 def get_call(run_id: str, call_id: str) -> ToolCall:
@@ -93,24 +100,30 @@ def claim_function(*, access: Access, run_id: str, call_id: str, claimant: str) 
 
 def report_result(*, access: Access, run_id: str, call_id: str, output: str, has_failed: bool) -> None:
     with _driving(access, run_id) as writer:
-        if (call := get_call(run_id, call_id)).awaits_result:
+        call = get_call(run_id, call_id)
+        if call.awaits_result:
             calls.answer(writer, call, output)
-            calls.end(writer, call, CallStatus.FAILED if has_failed else CallStatus.COMPLETED, output * has_failed)
+            if has_failed:
+                calls.end(writer, call, CallStatus.FAILED, output)
+            else:
+                calls.end(writer, call, CallStatus.COMPLETED)
             writer.audit("run.result_sent", actor=access.user, subject_id=call.id)
             resume_if_waiting(writer)
 
 
 def kill_call(*, access: Access, run_id: str, call_id: str) -> None:
     with _driving(access, run_id) as writer:
-        if (call := get_call(run_id, call_id)).status == CallStatus.RUNNING and call.is_answered:
+        call = get_call(run_id, call_id)
+        if call.status == CallStatus.RUNNING and call.is_answered:
             calls.end(writer, call, CallStatus.CANCELLED, "Its program ended it.")
             send_hint(Hint.RUN_INTERRUPTED, writer.run.host_id)
 
 
 def add_entries(*, access: Access, run_id: str, entries: Sequence[Entry], key: str) -> None:
-    """They are the program's own word: Sandgate saw none of it happen."""
+    """Add the program's conversation to the transcript, on its word alone: Sandgate saw none of it happen."""
     with _driving(access, run_id) as writer:
-        if not submission_for(writer.run, key, repr(entries))[1]:
+        _, is_new = submission_for(writer.run, key, repr(entries))
+        if not is_new:
             return
         for entry in entries:
             if entry.kind == ItemKind.NOTICE:
@@ -130,22 +143,25 @@ def release_run(*, access: Access, run_id: str) -> None:
 
 
 def release_if_deserted(writer: RunWriter) -> None:
-    """A function that is allowed and not yet claimed is one that a paused program will come back to."""
-    claims = (
-        Submission.objects.filter(run=writer.run, call_id=call.id) for call in pending_function_calls(writer.run.id)
-    )
-    if all(each.count() > 1 for each in claims):  # the first made the call
-        _release(writer, SYSTEM, "Its program had gone quiet.")
+    """Release a run whose program has gone quiet, unless it has a function that is allowed and not yet claimed.
+
+    A program that has saved its state to wait for a reviewer will come back to such a function.
+    """
+    for call in pending_function_calls(writer.run.id):
+        # One submission made the call, and a second one is its claim.
+        if Submission.objects.filter(run=writer.run, call_id=call.id).count() < 2:
+            return
+    _release(writer, SYSTEM, "Its program had gone quiet.")
 
 
 def note_polling(access: Access, run: Run) -> None:
-    """A program that waits for a silent command hasn't gone quiet."""
+    """Count a poll as use, because a program that waits for a silent command hasn't gone quiet."""
     if run.harness == Harness.CLIENT and is_owner(access, run):
         Run.objects.filter(id=run.id, used_at__lt=timezone.now() - timedelta(seconds=1)).update(used_at=timezone.now())
 
 
 def _release(writer: RunWriter, actor: Actor, why: str) -> None:
-    """Its processes and its turn end. The run and its files stay."""
+    """End the run's processes and its turn. The run and its files stay."""
     run = writer.run
     if run.active_turn_id and not run.is_released:
         run.is_released = True
@@ -157,7 +173,9 @@ def _release(writer: RunWriter, actor: Actor, why: str) -> None:
 
 @contextlib.contextmanager
 def _driving(access: Access, run_id: str) -> Iterator[RunWriter]:
-    require_owner(access, run := get_run(access, run_id))
+    """Lock the run, after checking that this person's program may drive it."""
+    run = get_run(access, run_id)
+    require_owner(access, run)
     if run.harness != Harness.CLIENT:
         raise Conflict("This run has an agent of its own. A program drives only one whose harness is client.")
     with writing(run_id) as writer:

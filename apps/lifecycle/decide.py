@@ -1,4 +1,4 @@
-"""A reviewer's answer, with what it does to the turn. Pages and the API both come here."""
+"""A reviewer's decision, with what it does to the turn. Pages and the API both come here."""
 
 from collections.abc import Sequence
 
@@ -17,9 +17,10 @@ from apps.runs.writer import writing
 
 
 def send_answer(*, access: Access, approval_id: str, answer: Answer) -> Approval:
-    approval = (_deny_and_end_turn if answer.ends_turn else decisions.decide)(
-        access=access, approval_id=approval_id, answer=answer
-    )
+    if answer.ends_turn:
+        approval = _deny_and_end_turn(access=access, approval_id=approval_id, answer=answer)
+    else:
+        approval = decisions.decide(access=access, approval_id=approval_id, answer=answer)
     record_handling(approval.run)
     return approval
 
@@ -39,7 +40,7 @@ def _deny_and_end_turn(*, access: Access, approval_id: str, answer: Answer) -> A
 
 
 def deny_all(*, access: Access, approval_ids: Sequence[str], reason: str) -> list[str]:
-    """Returns why some were not denied. Each is denied on its own, so those don't keep the rest from it."""
+    """Deny each request on its own, so that one refusal holds up no other. Return the messages of the refusals."""
     problems = []
     for approval_id in dict.fromkeys(approval_ids):
         try:

@@ -53,13 +53,14 @@ def keep_alive(*, access: Access, run_id: str) -> Run:
 
 
 def expire(writer: RunWriter) -> None:
-    """Call this once no host holds its files."""
-    run, minutes = writer.run, writer.run.expiry_minutes
+    """Call this once no worker holds the run's files."""
+    run = writer.run
     run.is_expired = True
     run.trouble = ""
     if run.host_id:
         move_place(run, PlaceMove.FORGET_WORKER)
-    run.error = f"The run expired, because nobody used it for {minutes} minute{'s' * (minutes != 1)}."
+    unit = "minute" if run.expiry_minutes == 1 else "minutes"
+    run.error = f"The run expired, because nobody used it for {run.expiry_minutes} {unit}."
     writer.audit("run.expired", actor=SYSTEM)
     if run.has_sandbox:
         delete_snapshots(run.id)

@@ -1,6 +1,5 @@
-"""A new run that goes on from where one of another's turns ended. It takes copies, under its own key."""
+"""Forking: a new run goes on from the end of one of another run's turns. It takes copies, under its own key."""
 
-from dataclasses import replace
 from typing import TypeVar
 
 from django.db import models, transaction
@@ -21,6 +20,7 @@ from apps.runs.models import (
     CodexHistory,
     EnvironmentState,
     Event,
+    EventKind,
     Harness,
     Item,
     ItemKind,
@@ -46,17 +46,18 @@ from apps.sealing.fields import Sealed
 M = TypeVar("M", bound=models.Model)
 FORKED = "This run is a fork of {run_id}. It has the conversation and the files up to here, and none of the processes."
 MAY_LACK = "That turn did not complete, so what it wrote after {time:%Y-%m-%d %H:%M:%S} UTC may be missing."
-HELD_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.PAUSED)
+OPERATOR_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.PAUSED)
 UNCOPIED_KINDS = (ItemKind.REQUEST, ItemKind.APPROVAL_NOTICE)
 
 
 def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
-    require_owner(access, source := get_run(access, run_id))
+    source = get_run(access, run_id)
+    require_owner(access, source)
     if source.is_tour or source.has_direct_folder:
         raise Conflict("The tour, and a run that works directly in a folder of the server, can't be forked.")
     if source.harness == Harness.CLIENT:
         raise Conflict("This run's agent is in its owner's program, so Sandgate can't fork it.")
-    if source.state in HELD_STATES:
+    if source.state in OPERATOR_STATES:
         raise Conflict(f"This run is {source.state}, so it can't be forked until an operator resumes it.")
     turn = Turn.objects.filter(run=source, id=turn_id).first() if turn_id.isidentifier() else None
     if turn is None:
@@ -67,7 +68,7 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
     file_bytes = blobs.stored_bytes([snapshot.id, *snapshot.pack_ids]) if snapshot else 0
     disk.require_room(disk.in_database(source.stored_output_bytes + file_bytes))
     with transaction.atomic():
-        fork = start_run(access=access, project_id=source.project_id, new=_like(source))
+        fork = start_run(access=access, project_id=source.project_id, new=_settings_of(source))
         try:
             with writing(fork.id) as writer:
                 _copy_transcript(writer, source, end.position)
@@ -85,7 +86,10 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
 
 
 def _snapshot_after(source: Run, turn: Turn, end: Item) -> Snapshot | None:
-    """None if nothing had touched the files by then. A turn that didn't complete is saved only after its end."""
+    """Return the snapshot of the files as the turn left them, or None if nothing had touched them by then.
+
+    A turn that didn't complete is saved only after its end.
+    """
     if not source.has_snapshots or source.environment_state in (EnvironmentState.EXPIRED, EnvironmentState.FAILED):
         raise Conflict(
             "This run has no snapshots to fork from: its workspace is ephemeral, self-hosted, expired or failed."
@@ -110,10 +114,10 @@ def _note(source: Run, turn: Turn, snapshot: Snapshot | None) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _like(source: Run) -> NewRun:
+def _settings_of(source: Run) -> NewRun:
     boundary = boundary_of(source)
     approvals = ApprovalPolicy(source.approval_policy)
-    new = NewRun(
+    return NewRun(
         agent=source.agent,
         environment=NewEnvironment.like(source.environment) if source.has_sandbox else None,
         metadata=source.metadata,
@@ -127,22 +131,25 @@ def _like(source: Run) -> NewRun:
         auto_review=source.auto_review and boundary.policy.auto_review != "off",
         spend_limit_cents=source.spend_limit_cents,
         expiry_minutes=source.expiry_minutes,
+        container_size=source.size,
+        persistence=Persistence(source.persistence),
     )
-    return replace(new, container_size=source.size, persistence=Persistence(source.persistence))
 
 
 def _copy_transcript(writer: RunWriter, source: Run, until: int) -> None:
-    run, shift = writer.run, writer.run.last_event
+    """Copy the items up to the position `until`. They come after the events that the fork has already."""
+    run = writer.run
+    shift = writer.run.last_event
     items = list(Item.objects.filter(run=source, position__lte=until).exclude(kind__in=UNCOPIED_KINDS).order_by("id"))
     no_usage = {field.name: 0 for field in Metered._meta.fields}
     turns = {
         turn.id: _copy(turn, run, **no_usage)
         for turn in Turn.objects.filter(id__in={item.turn_id for item in items}).order_by("id")
     }
-    copies = {
-        item.id: _copy(item, run, turn_id=item.turn_id and turns[item.turn_id].id, position=item.position + shift)
-        for item in items
-    }
+    copies = {}
+    for item in items:
+        turn_id = turns[item.turn_id].id if item.turn_id else None
+        copies[item.id] = _copy(item, run, turn_id=turn_id, position=item.position + shift)
     Turn.objects.bulk_create(turns.values())
     Item.objects.bulk_create(copies.values(), batch_size=500)
     for history in CodexHistory.objects.filter(turn_id__in=turns).order_by("id").iterator():
@@ -150,23 +157,26 @@ def _copy_transcript(writer: RunWriter, source: Run, until: int) -> None:
     for call in ToolCall.objects.filter(run=source, item__position__lte=until).order_by("id").iterator():
         copy = _copy(call, run, item_id=copies[call.item_id].id, approval_id="", grant_id="", rate_rule="")
         if copy.is_open:
-            copy.status, copy.note = CallStatus.INTERRUPTED, SANDBOX_ENDED
+            copy.status = CallStatus.INTERRUPTED
+            copy.note = SANDBOX_ENDED
         copy.save(force_insert=True)
         run.stored_output_bytes += copy.head_bytes + len(copy.tail)
-    run.last_event, run.last_step = until + shift, source.last_step
+    run.last_event = until + shift
+    run.last_step = source.last_step
     run.has_unread_note = True
     output = Event.objects.filter(run=source, kind__in=OUTPUT_KINDS, item_id__in=list(copies))
     for event in output.order_by("number").iterator():
         item = copies[event.item_id]
         run.last_event += 1
-        chunk = Event(run_id=run.id, number=run.last_event, kind=OUTPUT_KINDS[-1], item_id=item.id)
+        chunk = Event(run_id=run.id, number=run.last_event, kind=EventKind.LATE_OUTPUT, item_id=item.id)
         chunk.data = event.data
         chunk.save(force_insert=True)
     run.setup_from = run.last_event
 
 
 def _copy_files(writer: RunWriter, source: Run, snapshot: Snapshot) -> None:
-    run, pack_ids = writer.run, [new_id("pack") for _ in snapshot.pack_ids]
+    run = writer.run
+    pack_ids = [new_id("pack") for _ in snapshot.pack_ids]
     copy = _copy(snapshot, run, pack_ids=pack_ids, position=0, occasion=Occasion.FORK, added_bytes=0)
     for original, blob_id in zip((snapshot.id, *snapshot.pack_ids), (copy.id, *pack_ids), strict=True):
         copy.added_bytes += blobs.store(blob_id, blobs.read(original), key_id=run.id)
@@ -177,6 +187,7 @@ def _copy_files(writer: RunWriter, source: Run, snapshot: Snapshot) -> None:
 
 
 def _copy(row: M, run: Run, **changes: object) -> M:
+    """Return an unsaved copy of the row for `run`, with its sealed fields sealed anew."""
     kind = type(row)
     columns = {field.attname: getattr(row, field.attname) for field in kind._meta.concrete_fields if field.name != "id"}
     copy = kind(**columns | {"run_id": run.id} | changes)

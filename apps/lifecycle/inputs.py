@@ -58,11 +58,13 @@ Input = Message | Cancel | FunctionResult
 
 
 def submit(*, access: Access, run_id: str, inputs: Sequence[Input], idempotency_key: str = "") -> None:
-    """All of the inputs are taken, or none."""
+    """Take all of the inputs, or none."""
     require_owner(access, get_run(access, run_id))
     with writing(run_id) as writer:
-        if idempotency_key and not submission_for(writer.run, idempotency_key, repr(inputs))[1]:
-            return
+        if idempotency_key:
+            _, is_new = submission_for(writer.run, idempotency_key, repr(inputs))
+            if not is_new:
+                return
         for each in inputs:
             if isinstance(each, Message):
                 require_open(writer.run)
@@ -119,12 +121,13 @@ def update_run(
 
 
 def retry_turn(*, access: Access, run_id: str) -> Run:
-    """A new turn goes on from the failed one's history, so nothing that it ran is run again."""
+    """Start a turn that goes on from the failed one's history, so that nothing that it ran is run again."""
     run = get_run(access, run_id)
     if not is_owner(access, run) and not access.has(run.project_id, Role.OPERATOR):
         raise Forbidden("Only a run's owner or an operator can retry a turn.")
     with writing(run_id) as writer:
-        run, last = writer.run, Turn.objects.filter(run_id=run_id).order_by("id").last()
+        run = writer.run
+        last = Turn.objects.filter(run_id=run_id).order_by("id").last()
         require_open(run)
         _require_own_agent(run)
         if run.active_turn_id or last is None or last.status != TurnStatus.FAILED:
@@ -137,7 +140,7 @@ def retry_turn(*, access: Access, run_id: str) -> Run:
 
 
 def ask_model_again(*, access: Access, run_id: str) -> None:
-    """Abandons the open request. No command is affected."""
+    """Abandon the open request to the model, and make it anew. No command is affected."""
     access.require(get_run(access, run_id).project_id, Role.OPERATOR)
     with writing(run_id) as writer:
         if writer.run.model_heard_at is None:
@@ -148,6 +151,7 @@ def ask_model_again(*, access: Access, run_id: str) -> None:
 
 
 def check_tools(agent: AgentConfig, *, has_sandbox: bool) -> None:
+    """Refuse tools whose names clash, whose schema is invalid, or that need a sandbox which the run lacks."""
     taken = set(SANDBOX_TOOL_NAMES) if has_sandbox else set()
     for index, tool in enumerate(agent.tools):
         if tool.name in taken or tool.name.startswith((MCP_PREFIX, MCP_PREFIX_IN_CODEX)):
@@ -166,9 +170,11 @@ def check_tools(agent: AgentConfig, *, has_sandbox: bool) -> None:
 
 
 def _set_limits(writer: RunWriter, limits: dict[str, int | None]) -> None:
-    run, had_reached = writer.run, writer.run.has_reached_budget
+    run = writer.run
+    had_reached = writer.run.has_reached_budget
     run.spend_limit_cents = limits.get("spend_limit_cents", run.spend_limit_cents)
-    run.expiry_minutes, run.used_at = limits.get("expiry_minutes", run.expiry_minutes), timezone.now()
+    run.expiry_minutes = limits.get("expiry_minutes", run.expiry_minutes)
+    run.used_at = timezone.now()
     allowances.check_spend_limit(run, Limits.of(run.project_id), run.agent.model)
     if run.state == RunState.IDLE and run.has_reached_budget != had_reached:
         run.trouble = ""
@@ -176,6 +182,7 @@ def _set_limits(writer: RunWriter, limits: dict[str, int | None]) -> None:
 
 
 def require_open(run: Run) -> None:
+    """Refuse a run that takes no input now."""
     _require_not_tour(run)
     if run.state == RunState.FAILED:
         raise Conflict(f"This run has failed and takes no input. {run.error}")
@@ -197,9 +204,10 @@ def _require_not_tour(run: Run) -> None:
 
 
 def submission_for(run: Run, key: str, body: str, call_id: str = "") -> tuple[Submission, bool]:
-    """Call this under the run's lock. Also returns whether the key is new."""
+    """Return the submission with this idempotency key, and whether it is new. Call this under the run's lock."""
     digest = keys.load(run.id).digest
-    key_digest, body_digest = digest(key.encode()), digest(body.encode())
+    key_digest = digest(key.encode())
+    body_digest = digest(body.encode())
     if (earlier := Submission.objects.filter(run_id=run.id, key_digest=key_digest).first()) is None:
         new = Submission.objects.create(run_id=run.id, key_digest=key_digest, body_digest=body_digest, call_id=call_id)
         return new, True
@@ -218,6 +226,7 @@ def _take_result(writer: RunWriter, access: Access, result: FunctionResult) -> N
     calls.answer(writer, call, f"The function failed: {result.error}" if failed else result.output)
     calls.end(writer, call, CallStatus.FAILED if failed else CallStatus.COMPLETED, result.error or "")
     content = ItemContent(parts=result.output, call_id=result.call_id, error=result.error)
-    writer.add_item(ItemKind.FUNCTION_RESULT, content).status = ItemStatus.COMPLETED
+    item = writer.add_item(ItemKind.FUNCTION_RESULT, content)
+    item.status = ItemStatus.COMPLETED
     writer.audit("run.result_sent", actor=access.user, subject_id=call.id)
     resume_if_waiting(writer)

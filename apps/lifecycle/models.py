@@ -1,3 +1,5 @@
+"""The workers, as Postgres knows them."""
+
 from datetime import timedelta
 
 from django.conf import settings
@@ -12,7 +14,7 @@ TAKEOVER_AFTER = timedelta(seconds=settings.LEASE_SECONDS + 2)
 
 class HostManager(models.Manager["Host"]):
     def timed(self) -> models.QuerySet["Host"]:
-        """With `silence`, by Postgres's clock, since those of the machines may differ."""
+        """Add Postgres's own time, which `Host.silence` needs, since the machines' clocks may differ."""
         return self.annotate(checked_at=Now())
 
 
@@ -53,10 +55,12 @@ class Host(models.Model):
 
     @property
     def answers(self) -> bool:
+        """Whether it has checked in within the last few seconds."""
         return not self.has_exited and self.silence is not None and self.silence < SILENCE_LIMIT
 
     @property
     def is_gone(self) -> bool:
+        """Whether it has been silent for so long that its sandboxes have ended themselves."""
         return self.silence is None or self.silence > TAKEOVER_AFTER
 
     @property
@@ -67,7 +71,7 @@ class Host(models.Model):
 
 
 class Leftover(models.Model):
-    """A folder that a run left behind when it moved. Its host deletes the folder, and then this."""
+    """A folder that a run left behind when it moved. That worker deletes the folder, and then this row."""
 
     pk = models.CompositePrimaryKey("host_id", "run_id", "placement")
     host_id = models.CharField(max_length=40)

@@ -36,12 +36,13 @@ def pause_run(*, access: Access, run_id: str) -> Run:
 
 
 def begin_pause(writer: RunWriter, *, actor: Actor, cause: str = "") -> bool:
-    """Ask the run's host to freeze it. Return False if the run is paused or halted already."""
+    """Ask the run's worker to freeze it. Return False if the run is paused or halted already."""
     run = writer.run
     if run.state in (*HALTED_STATES, RunState.PAUSED):
         return False
     writer.proceed_without_audit()
-    writer.audit("run.paused", actor=actor, **({"cause": cause} if cause else {}))
+    details = {"cause": cause} if cause else {}
+    writer.audit("run.paused", actor=actor, **details)
     abandon_drafts(writer)
     writer.move(RunMove.PAUSE)
     run.is_frozen = not (run.has_sandbox and run.host_id)
@@ -64,7 +65,7 @@ def end_pause(writer: RunWriter, *, actor: Actor) -> None:
 
 
 def confirm_pause_again(writer: RunWriter) -> None:
-    """Have the host of a paused run count its processes anew."""
+    """Have the worker of a paused run count its processes anew."""
     if writer.run.state == RunState.PAUSED and writer.run.host_id:
         writer.run.is_frozen = False
         send_hint(Hint.RUN_INTERRUPTED, writer.run.host_id)
@@ -76,7 +77,7 @@ def frozen_on_silent_hosts() -> QuerySet[Run]:
 
 
 def record_silent_host(writer: RunWriter) -> None:
-    """A paused run's processes are unknown while its host is silent, and lost once the host's lease is over."""
+    """A paused run's processes are unknown while its worker is silent, and lost once that one's lease is over."""
     host = host_of(writer.run)
     is_lost = host is None or host.has_exited or host.is_gone
     found = PausedProcesses.LOST if is_lost else PausedProcesses.UNKNOWN

@@ -1,4 +1,4 @@
-"""Which host a run is on, when it may leave, and what it loses by that."""
+"""Which worker a run is on, when it may leave that worker, and what it loses by leaving."""
 
 from django.db.models import Q
 
@@ -30,21 +30,27 @@ def host_of(run: Run) -> Host | None:
 
 
 def permitted_hosts(run: Run) -> list[Host]:
-    """Those that serve, in a region that its project allows, those with its backend and the least busy first."""
+    """Return the serving workers in the regions that the run's project allows.
+
+    Those that have the run's backend come first, and among them the least busy.
+    """
     residency = Residency.of(run.project_id)
     hosts = [host for host in serving_hosts().order_by("sandboxes") if residency.allows(host.region)]
     return sorted(hosts, key=lambda host: host.lacks(run.backend))
 
 
 def may_leave(run: Run, host: Host | None) -> bool:
-    """After an orderly exit it waits only if it would lose files, because the worker may just be restarting."""
+    """Whether another worker may take the run from `host`, which is None if it was removed.
+
+    After an orderly exit, a run stays only if it would lose files, because the worker may just be restarting.
+    """
     if run.is_pinned or (host and run.is_held and run.may_have_unsaved_files):
         return False
     return host is None or host.is_gone or (host.has_exited and not run.may_have_unsaved_files)
 
 
 def leave_host(writer: RunWriter) -> None:
-    """Call this once none of its processes can be alive there."""
+    """Call this once none of the run's processes can be alive on its worker."""
     run = writer.run
     end_what_ran(writer)
     if run.host_id:  # even a removed one: its disk is a copy that a receipt must name
@@ -64,17 +70,21 @@ def move_to(writer: RunWriter, host_id: str) -> None:
 
 
 def find_host_for_files(writer: RunWriter) -> None:
-    """Gives saved files a host that answers, without starting a turn."""
+    """Move a run whose files are saved to a worker that answers, without starting a turn."""
     run = writer.run
     if run.host_id and (run.may_have_unsaved_files or not may_leave(run, host_of(run))):
         return
-    if run.state != RunState.RUNNING and (run.state != RunState.STOPPING or run.is_self_hosted):
-        if (host := next(iter(permitted_hosts(run)), None)) is None:
-            raise Unavailable("No worker is running that could open this run's files. Try again in a moment.")
-        move_to(writer, host.id)
+    # Only its own worker can confirm a stop, but any worker can ask an executor.
+    if run.state == RunState.RUNNING or (run.state == RunState.STOPPING and not run.is_self_hosted):
+        return
+    hosts = permitted_hosts(run)
+    if not hosts:
+        raise Unavailable("No worker is running that could open this run's files. Try again in a moment.")
+    move_to(writer, hosts[0].id)
 
 
 def end_what_ran(writer: RunWriter) -> None:
+    """Record that the run's running calls and open connections have ended with its sandbox."""
     writer.flush()
     for call in calls_of(writer.run.id).filter(status=CallStatus.RUNNING):
         calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
@@ -83,14 +93,16 @@ def end_what_ran(writer: RunWriter) -> None:
 
 
 def tell_of_reset(writer: RunWriter, text: str) -> None:
+    """Tell the model and the application that the sandbox is a new one."""
     run = writer.run
-    run.is_warm, run.reset_count = False, run.reset_count + 1
+    run.is_warm = False
+    run.reset_count = run.reset_count + 1
     writer.add_note(text)
     writer.emit(EventKind.ENVIRONMENT_RESET, data=str(run.reset_count).encode())
 
 
 def record_lost_files(writer: RunWriter, text: str) -> None:
-    """Whoever approved, or is about to, judged the action against files that are gone."""
+    """Also make the run's open requests stale, since a reviewer judged them against files that are gone."""
     tell_of_reset(writer, text)
     writer.audit("workspace.reset", actor=SYSTEM)
     undecided_or_unused = Q(status=ApprovalStatus.PENDING) | Q(status=ApprovalStatus.APPROVED, used_at=None)

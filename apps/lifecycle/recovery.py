@@ -1,4 +1,4 @@
-"""Runs that their task, their host or their time has left behind."""
+"""The sweep's duties for runs: those whose task or worker was lost, and those whose time is up."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -29,7 +29,7 @@ from apps.runs.writer import RunWriter, writing
 
 def expire_approvals() -> None:
     overdue = Approval.objects.filter(status=ApprovalStatus.PENDING, expires_at__lte=timezone.now())
-    _each(Run.objects.filter(id__in=overdue.values("run_id")), expire_overdue)
+    _change_each(Run.objects.filter(id__in=overdue.values("run_id")), expire_overdue)
 
 
 def wake_stalled_runs() -> None:
@@ -43,7 +43,7 @@ def wake_stalled_runs() -> None:
         else:
             wake(writer)
 
-    _each(Run.objects.filter(state__in=[RunState.QUEUED, RunState.RUNNING], due_at__lte=timezone.now()), revive)
+    _change_each(Run.objects.filter(state__in=[RunState.QUEUED, RunState.RUNNING], due_at__lte=timezone.now()), revive)
 
 
 def move_runs_off_absent_workers() -> None:
@@ -58,11 +58,11 @@ def move_runs_off_absent_workers() -> None:
 
     if serving_hosts().exists():
         is_saved = Q(state=RunState.WAITING, changes=F("saved_changes"), had_processes=False)
-        _each(_on_absent_hosts().filter(Q(state=RunState.QUEUED) | is_saved, is_pinned=False), offer)
+        _change_each(_on_absent_hosts().filter(Q(state=RunState.QUEUED) | is_saved, is_pinned=False), offer)
 
 
 def settle_stops_on_absent_workers() -> None:
-    """A host that exited in order has checked that it left no process."""
+    """Finish the stops that no worker will confirm. A worker that exited in order has checked that it left nothing."""
 
     def settle(writer: RunWriter) -> None:
         if may_run_elsewhere(writer.run):
@@ -72,32 +72,32 @@ def settle_stops_on_absent_workers() -> None:
         elif host.has_exited:
             record_checks(writer, processes_are_gone=True, connections_are_closed=True)
 
-    _each(_on_absent_hosts().filter(state=RunState.STOPPING), settle)
+    _change_each(_on_absent_hosts().filter(state=RunState.STOPPING), settle)
 
 
 def record_pauses_on_silent_workers() -> None:
-    _each(frozen_on_silent_hosts(), record_silent_host)
+    _change_each(frozen_on_silent_hosts(), record_silent_host)
 
 
 def end_overlong_turns() -> None:
     running = Run.objects.filter(state=RunState.RUNNING).exclude(active_turn_id="")
     for project_id, limits in Limits.of_all().items():
         if seconds := limits.turn_seconds:
-            _each(running.filter(project_id=project_id), partial(_end_if_over, seconds))
+            _change_each(running.filter(project_id=project_id), partial(_end_if_over, seconds))
 
 
 def release_deserted_runs() -> None:
-    """A program that crashed never says that it is done."""
+    """End the turns of client programs that have gone quiet, since one that crashed never says that it is done."""
     asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
     waiting = Run.objects.filter(~Exists(asking), harness=Harness.CLIENT, state=RunState.WAITING)
     for project_id in set(waiting.values_list("project_id", flat=True)):
         since = timezone.now() - timedelta(seconds=Limits.of(project_id).idle_seconds)
         deserted = waiting.filter(project_id=project_id, used_at__lte=since, active_at__lte=since)
-        _each(deserted, release_if_deserted)
+        _change_each(deserted, release_if_deserted)
 
 
 def expire_unused_runs() -> None:
-    """A host that holds a run's files expires it itself, once it has stored the outputs."""
+    """A worker that holds a run's files expires that run itself, once it has stored the outputs."""
 
     def expire_or_pass_on(writer: RunWriter) -> None:
         run = writer.run
@@ -112,17 +112,17 @@ def expire_unused_runs() -> None:
             else:
                 find_host_for_files(writer)
 
-    _each(unused_runs(), expire_or_pass_on)
+    _change_each(_unused_runs(), expire_or_pass_on)
 
 
 def give_up_on_executors() -> None:
     since = timezone.now() - timedelta(seconds=settings.REMOTE_SECONDS)
     overdue = Run.objects.filter(state=RunState.WAITING, waits_for=WaitsFor.EXECUTOR, state_since__lt=since)
     message = f"No executor connected in {settings.REMOTE_SECONDS} seconds. Connect one, and try again."
-    _each(overdue, partial(fail_turn, code="sandbox_error", message=message))
+    _change_each(overdue, partial(fail_turn, code="sandbox_error", message=message))
 
 
-def unused_runs() -> QuerySet[Run]:
+def _unused_runs() -> QuerySet[Run]:
     lifetime = ExpressionWrapper(F("expiry_minutes") * timedelta(minutes=1), DurationField())
     asking = Approval.objects.filter(run=OuterRef("pk"), status=ApprovalStatus.PENDING)
     expiring = Run.objects.filter(
@@ -144,8 +144,8 @@ def _on_absent_hosts() -> QuerySet[Run]:
     return placed.exclude(host_id__in=answering_hosts().values("id"))
 
 
-def _each(runs: QuerySet[Run], change: Callable[[RunWriter], None]) -> None:
-    """Those that still match under their lock. A locked one waits for the next sweep, and delays no other."""
+def _change_each(runs: QuerySet[Run], change: Callable[[RunWriter], None]) -> None:
+    """Change each run that still matches once it is locked. A run that is locked now waits for the next sweep."""
     for run_id in runs.values_list("id", flat=True):
         with log_and_continue("sweeping a run"), writing(run_id, skip_locked=True) as writer:
             if runs.filter(id=run_id).exists():

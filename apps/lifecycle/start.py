@@ -19,27 +19,31 @@ def start_run(*, access: Access, project_id: str, new: NewRun) -> Run:
     if not new.is_tour:
         access.require(project_id, Role.MEMBER)
     check_harness(new.harness, project_id, new.agent.model, has_sandbox=new.environment is not None)
-    require_residency(
-        project_id, playbook.NAME if new.harness == Harness.CLIENT else new.agent.model
-    )  # neither sends any
+    # A program's run sends nothing to a model, so it is checked like the playbook, which doesn't either.
+    model = playbook.NAME if new.harness == Harness.CLIENT else new.agent.model
+    require_residency(project_id, model)
     new = admit(project_id, new)
     _require_region(project_id, new.backend, new.backend_options)
     return create_run(access=access, project_id=project_id, new=new)
 
 
 def readmit(writer: RunWriter, backend: str) -> None:
-    run, boundary = writer.run, writer.boundary
+    """Check that the run may still use the backend, and record the waivers that it now relies on."""
+    run = writer.run
+    boundary = writer.boundary
     waivers = admit_again(run, backend, boundary.mode, boundary.policy)
     _require_region(run.project_id, backend, run.backend_options)
     if (backend, waivers) != (run.backend, run.waivers):
-        run.backend, run.waivers = backend, waivers
+        run.backend = backend
+        run.waivers = waivers
         writer.audit("run.admitted", actor=SYSTEM, backend=backend, waivers=[each["id"] for each in waivers])
         writer.emit(EventKind.RUN_CHANGED)
 
 
 def _require_region(project_id: str, backend: str, options: dict[str, str]) -> None:
     if KINDS[backend].place is not Place.WORKER:
-        residency, region = Residency.of(project_id), options.get("declared_region", "")
+        residency = Residency.of(project_id)
+        region = options.get("declared_region", "")
         if not residency.allows(region):
             where = f"is in '{region}'" if region else "declares no region"
             allowed = " or ".join(residency.allowed)
@@ -50,10 +54,12 @@ def check_harness(harness: Harness, project_id: str, model: str, *, has_sandbox:
     if harness != Harness.CODEX:
         return
     endpoint = endpoint_of(project_id, model)
-    for is_met, need in (
-        (codex_folder(), "the optional extra: pip install 'sandgate[codex]'"),
-        (has_sandbox, "a sandbox, so the environment can't be 'none'"),
-        (endpoint and endpoint.api == Api.RESPONSES, "a model at an endpoint that speaks the Responses API"),
-    ):
-        if not is_met:
-            raise BadRequest(f"The harness codex needs {need}.", param="sandgate.harness")
+    if not codex_folder():
+        need = "the optional extra: pip install 'sandgate[codex]'"
+    elif not has_sandbox:
+        need = "a sandbox, so the environment can't be 'none'"
+    elif not endpoint or endpoint.api != Api.RESPONSES:
+        need = "a model at an endpoint that speaks the Responses API"
+    else:
+        return
+    raise BadRequest(f"The harness codex needs {need}.", param="sandgate.harness")

@@ -1,4 +1,8 @@
-"""Stopping and resuming a run. Each is a row's change, which the run's host carries out and confirms."""
+"""Stopping and resuming a run.
+
+A stop only changes rows here. The run's worker then ends its processes, in `apps.worker.host.stops`, and reports its
+checks through `record_checks`.
+"""
 
 from django.utils import timezone
 
@@ -47,7 +51,7 @@ def request_stop(*, access: Access, run_id: str, reason: str) -> Run:
 
 
 def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
-    """Returns False if it was stopping or stopped already."""
+    """Cancel all that the run does, and ask its worker to confirm. Return False if it is stopping or stopped."""
     run = writer.run
     if run.state in (RunState.STOPPING, RunState.STOPPED):
         return False
@@ -63,22 +67,22 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
     cancel_pending(writer, actor=actor)
     close_turn(writer, TurnMove.CANCEL, actor)
     writer.move(RunMove.REQUEST_STOP)
+    # A run that has nothing on any worker needs no worker to confirm its stop.
     is_nowhere = not ((run.has_sandbox or may_be_connected) and run.host_id)
-    record_checks(
-        writer, processes_are_gone=is_nowhere and not may_run_elsewhere(run), connections_are_closed=is_nowhere
-    )
+    processes_are_gone = is_nowhere and not may_run_elsewhere(run)
+    record_checks(writer, processes_are_gone=processes_are_gone, connections_are_closed=is_nowhere)
     return True
 
 
 def may_run_elsewhere(run: Run) -> bool:
-    """Only a host that its executor is connected to can check that."""
+    """Whether its executor may still have processes. Only a worker that the executor is connected to can check."""
     return run.is_self_hosted and Executor.objects.filter(run_id=run.id, may_have_processes=True).exists()
 
 
 def record_checks(
     writer: RunWriter, *, processes_are_gone: bool, connections_are_closed: bool, placeholders_are_void: bool = True
 ) -> None:
-    """The run is stopped once they all pass."""
+    """Store the checks of a run that is stopping. The run is stopped once they all pass."""
     run = writer.run
     if run.state != RunState.STOPPING or run.stop is None:
         return
@@ -98,7 +102,7 @@ def record_checks(
 
 
 def close_unchecked(writer: RunWriter, actor: Actor, why: str = "worker was removed") -> None:
-    """For a run whose worker or executor will never answer. The checks that it couldn't make stay failed."""
+    """Finish the stop of a run whose worker or executor will never answer. Its failed checks stay failed."""
     if writer.run.state == RunState.STOPPING:
         writer.proceed_without_audit()
         writer.add_notice(f"The run's {why} before it confirmed the stop, so its checks were never made.")
@@ -106,7 +110,7 @@ def close_unchecked(writer: RunWriter, actor: Actor, why: str = "worker was remo
 
 
 def resume_run(*, access: Access, run_id: str) -> Run:
-    """An operator resumes any run. Its owner may end a pause for disk, since only they can have it free some."""
+    """An operator resumes any run. Its owner may end a pause for disk, since only they can have files deleted."""
     run = get_run(access, run_id)
     with writing(run_id) as writer:
         if not (writer.run.pause_cause == FOR_DISK and is_owner(access, run)):

@@ -14,7 +14,8 @@ def container_size(limits: Limits, asked: ContainerSize | None) -> ContainerSize
 
 
 def check_spend_limit(run: Run, limits: Limits, model: str) -> None:
-    asked, most = run.spend_limit_cents, limits.run_spend_cents
+    asked = run.spend_limit_cents
+    most = limits.run_spend_cents
     if asked and most and asked > most:
         raise Forbidden(f"This project lets a run spend {dollars(most)} at most.", param="spend_control.limit")
     if run.harness == Harness.CLIENT:  # its program pays for its own model

@@ -1,4 +1,4 @@
-"""The changes that a tool call goes through."""
+"""The changes that a tool call's row goes through. `apps.worker.calls.driver` decides when each one happens."""
 
 from django.utils import timezone
 
@@ -20,18 +20,20 @@ def add_call(writer: RunWriter, item: Item, invocation: Invocation, call_id: str
 
 def mark_running(writer: RunWriter, call: ToolCall) -> None:
     """Commit this before the command starts. After a crash, a running call is never started again."""
-    writer.run.changes += writer.run.has_sandbox
+    if writer.run.has_sandbox:
+        writer.run.changes += 1
     _start(writer, call, CallStatus.RUNNING, EventKind.ITEM_CHANGED)
 
 
 def hand_over(writer: RunWriter, call: ToolCall) -> None:
-    """The application learns of a call to its function only now, and runs it at once."""
+    """Show a call of its own function to the application. It hasn't seen the call before, and runs it at once."""
     _start(writer, call, CallStatus.WAITING, EventKind.CALL_HANDED_OVER)
     _tell_program(writer)
 
 
 def _start(writer: RunWriter, call: ToolCall, status: CallStatus, event: EventKind) -> None:
-    call.status, call.started_at = status, timezone.now()
+    call.status = status
+    call.started_at = timezone.now()
     call.heard_at = call.started_at
     writer.save(call)
     writer.emit(event, call.item)
@@ -42,6 +44,7 @@ def _start(writer: RunWriter, call: ToolCall, status: CallStatus, event: EventKi
 
 
 def answer(writer: RunWriter, call: ToolCall, result: str | list[Part]) -> None:
+    """Store what the call's maker is told. A command can be answered while it is still running."""
     call.result = [Part(text=result)] if isinstance(result, str) else result
     call.is_answered = True
     writer.save(call)
@@ -49,6 +52,7 @@ def answer(writer: RunWriter, call: ToolCall, result: str | list[Part]) -> None:
 
 
 def end(writer: RunWriter, call: ToolCall, status: CallStatus, note: str = "") -> None:
+    """Record that nothing of the call is running any more, or that it never will."""
     call.status = status
     if note:
         call.note = note
@@ -62,7 +66,7 @@ def end(writer: RunWriter, call: ToolCall, status: CallStatus, note: str = "") -
 
 
 def end_and_explain(writer: RunWriter, call: ToolCall, status: CallStatus, reason: str) -> None:
-    """End a call without a result of its own, and tell the model why."""
+    """End a call that has no result of its own, with `reason` as its answer."""
     end(writer, call, status, reason)
     if not call.is_answered:
         answer(writer, call, reason)

@@ -90,10 +90,9 @@ class Invocation(BaseModel):
 
     @classmethod
     def from_model(cls, call_id: object, name: object, arguments: object) -> "Invocation":
-        """Takes whatever a server sent, so that a malformed call can go back to the model as an error."""
+        """Take whatever a server sent, so that a malformed call can go back to the model as an error."""
         text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
-        call_id, name, text = (str(value or "") for value in (call_id, name, text))
-        return cls(call_id=call_id, name=name or "unnamed", arguments=text or "{}")
+        return cls(call_id=str(call_id or ""), name=str(name or "unnamed"), arguments=text or "{}")
 
 
 class StopCheck(BaseModel):

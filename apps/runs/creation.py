@@ -52,7 +52,8 @@ class NewRun:
 def create_run(*, access: Access, project_id: str, new: NewRun) -> Run:
     """Call this through `apps.lifecycle.start`, which checks the role and the residency."""
     require_not_halted(project_id)
-    (version, policy), limits = current_policy(project_id), Limits.of(project_id)
+    version, policy = current_policy(project_id)
+    limits = Limits.of(project_id)
     mode, approvals = _narrowed(policy, new)
     environment = manifest.checked(new.environment or NewEnvironment(), project_id)
     run = Run(
@@ -101,8 +102,12 @@ def attach_vaults(
 
 def _store(run: Run, new: NewRun, environment: EnvironmentConfig) -> None:
     environment.workspace_directory = new.workspace_directory
-    run.title, run.metadata, run.agent, run.environment = new.title, new.metadata, new.agent, environment
-    run.has_direct_folder, run.is_pinned = bool(environment.direct_sources), bool(environment.mounted)
+    run.title = new.title
+    run.metadata = new.metadata
+    run.agent = new.agent
+    run.environment = environment
+    run.has_direct_folder = bool(environment.direct_sources)
+    run.is_pinned = bool(environment.mounted)
     run.save(force_insert=True)
     writer = RunWriter(run)
     writer.emit(EventKind.RUN_CREATED)
@@ -129,15 +134,16 @@ def _store(run: Run, new: NewRun, environment: EnvironmentConfig) -> None:
 
 
 def _narrowed(policy: Policy, new: NewRun) -> tuple[SandboxMode, ApprovalPolicy]:
+    """Return the run's mode and approval policy, which may be stricter than the project's but never wider."""
     mode = new.sandbox_mode or policy.sandbox_mode
     approvals = new.approval_policy or policy.approval_policy
-    for name, within, asked, allowed in (
-        ("sandbox_mode", mode.is_within(policy.sandbox_mode), mode, policy.sandbox_mode),
-        ("approval_policy", approvals.is_within(policy.approval_policy), approvals, policy.approval_policy),
-    ):
-        if not within:
-            raise Forbidden(
-                f"The {name} '{asked}' would widen the project's, which is '{allowed}'. A run can only narrow it.",
-                param=f"sandgate.{name}",
-            )
+    if not mode.is_within(policy.sandbox_mode):
+        raise _would_widen("sandbox_mode", mode, policy.sandbox_mode)
+    if not approvals.is_within(policy.approval_policy):
+        raise _would_widen("approval_policy", approvals, policy.approval_policy)
     return mode, approvals
+
+
+def _would_widen(name: str, asked: str, allowed: str) -> Forbidden:
+    message = f"The {name} '{asked}' would widen the project's, which is '{allowed}'. A run can only narrow it."
+    return Forbidden(message, param=f"sandgate.{name}")

@@ -1,4 +1,4 @@
-"""Whether the switch that stops everything is on."""
+"""Whether Stop everything is on. A `Halt` is the row that says so, for one project or for all."""
 
 from django.db.models import Q, QuerySet
 

@@ -18,8 +18,12 @@ ONE_VISIT = timedelta(minutes=15)
 
 
 def open_run(access: Access, run_id: str, *, unless_own: bool = False) -> Run:
-    """`get_run` for whatever shows its content. `unless_own` is for programs, which read their runs all the time."""
-    run, since = get_run(access, run_id), first_id_at(Entry.id_prefix, timezone.now() - ONE_VISIT)
+    """`get_run` for whatever shows a run's content, with an audit entry for each visit.
+
+    `unless_own` is for programs, which read their own runs all the time.
+    """
+    run = get_run(access, run_id)
+    since = first_id_at(Entry.id_prefix, timezone.now() - ONE_VISIT)
     if unless_own and run.owner_id == access.user.id:
         return run
     if not Entry.objects.filter(run_id=run.id, id__gt=since, action="run.opened", actor_id=access.user.id).exists():

@@ -1,6 +1,9 @@
-"""Reading a command's stored output."""
+"""Reading a command's stored output.
 
-from collections.abc import Iterator, Sequence
+Its **head** is stored in events, as it comes. If the output outgrows its limit, only its **tail** is kept of the rest.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 from django.db.models import F, Q, QuerySet, Sum, Window
 from django.db.models.functions import Length
@@ -14,21 +17,26 @@ EXCERPT_BYTES = 32 * 1024
 
 
 def stored_output(call: ToolCall) -> bytes:
-    """All that was kept. If that isn't everything, a mark stands at the cut."""
+    """Return all the output that was kept. If that isn't everything, a mark stands at the cut."""
     chunks = _chunks([call]).order_by("number")
     head = b"".join(event.data for event in chunks)[: call.head_bytes]
     return _joined(head, call.tail, call.output_bytes)
 
 
 def excerpts(calls: Sequence[ToolCall]) -> dict[str, bytes]:
-    """By call id: the whole output if it is short, else its two ends. One query, however many calls."""
-    ends: dict[str, list[Event]] = {call.item_id: [] for call in calls}
-    if with_output := [call for call in calls if call.head_bytes]:
-        is_short = all(call.head_bytes <= EXCERPT_BYTES for call in with_output)
-        item_ids = [call.item_id for call in with_output]
-        for event in output_events(item_ids) if is_short else _end_chunks(with_output):
-            ends[event.item_id].append(event)
-    return {call.id: _excerpt(call, ends[call.item_id]) for call in calls}
+    """Return each call's whole output if it is short, and else its two ends, by the call's id. It takes one query."""
+    chunks: dict[str, list[Event]] = {call.item_id: [] for call in calls}
+    for event in _chunks_to_show([call for call in calls if call.head_bytes]):
+        chunks[event.item_id].append(event)
+    return {call.id: _excerpt(call, chunks[call.item_id]) for call in calls}
+
+
+def _chunks_to_show(calls: Sequence[ToolCall]) -> Iterable[Event]:
+    if not calls:
+        return []
+    if all(call.head_bytes <= EXCERPT_BYTES for call in calls):
+        return output_events(call.item_id for call in calls)
+    return _end_chunks(calls)
 
 
 def _chunks(calls: Sequence[ToolCall]) -> QuerySet[Event]:
@@ -52,7 +60,8 @@ def _excerpt(call: ToolCall, ends: list[Event]) -> bytes:
         return kept
     head = kept[: min(EXCERPT_BYTES, call.head_bytes)]
     was_cut = call.head_bytes + len(call.tail) < call.output_bytes
-    return _joined(head, (call.tail if was_cut else kept[len(head) :])[-EXCERPT_BYTES:], call.output_bytes)
+    rest = call.tail if was_cut else kept[len(head) :]
+    return _joined(head, rest[-EXCERPT_BYTES:], call.output_bytes)
 
 
 def _joined(head: bytes, tail: bytes, total: int) -> bytes:

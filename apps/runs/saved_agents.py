@@ -40,7 +40,8 @@ def save_agent(*, access: Access, project_id: str, fields: Fields) -> SavedAgent
 @transaction.atomic
 def update_agent(*, access: Access, agent_id: str, change: Callable[[Fields], Fields]) -> SavedAgent:
     agent = _locked(access, agent_id)
-    agent.fields, agent.updated_at = change(agent.fields), timezone.now()
+    agent.fields = change(agent.fields)
+    agent.updated_at = timezone.now()
     agent.save()
     _audit("agent.updated", access, agent)
     return agent
@@ -48,7 +49,8 @@ def update_agent(*, access: Access, agent_id: str, change: Callable[[Fields], Fi
 
 @transaction.atomic
 def delete_agent(*, access: Access, agent_id: str) -> None:
-    _audit("agent.deleted", access, agent := _locked(access, agent_id))
+    agent = _locked(access, agent_id)
+    _audit("agent.deleted", access, agent)
     agent.erase()
 
 

@@ -1,3 +1,5 @@
+"""Reading runs and their calls, and who may see or change a run."""
+
 from django.db.models import Q, QuerySet
 
 from apps.accounts.access import Access
@@ -14,7 +16,7 @@ OVERSEERS = (Role.REVIEWER, Role.OPERATOR, Role.COMPLIANCE)
 
 
 def visible_to(access: Access, path: str = "") -> Q:
-    """Matches the runs that `access` may see. `path` leads to the run from another model."""
+    """Match the runs that `access` may see. `path` leads to the run from another model."""
     overseen_ids = access.project_ids(*OVERSEERS)
     other_ids = [each for each in access.roles if each not in overseen_ids]  # mostly none, which drops the OR
     overseen = Q(**{f"{path}project_id__in": overseen_ids})
@@ -34,7 +36,7 @@ def get_run(access: Access, run_id: str) -> Run:
 
 
 def may_see(access: Access, run: Run) -> bool:
-    """`visible_to`, for a run that is loaded."""
+    """The same rule as `visible_to`, for a run that is loaded."""
     return access.has(run.project_id, *OVERSEERS) or (run.owner_id == access.user.id and run.project_id in access.roles)
 
 
@@ -63,7 +65,8 @@ def require_not_held(run: Run) -> None:
 
 def boundary_of(run: Run) -> Boundary:
     version, policy = current_policy(run.project_id)
-    mode, approvals = SandboxMode(run.sandbox_mode), ApprovalPolicy(run.approval_policy)
+    mode = SandboxMode(run.sandbox_mode)
+    approvals = ApprovalPolicy(run.approval_policy)
     return Boundary.of(version, policy, mode, approvals, run.environment.network)
 
 

@@ -1,4 +1,8 @@
-"""A snapshot's index. It is stored, so a change must still open older ones."""
+"""Reading and writing stored snapshots. The worker takes and restores them, in `apps.worker.workspace.snapshots`.
+
+A snapshot is an **index** of paths, which points into **packs** of file contents. Later snapshots share earlier packs.
+The format is stored, so a change must still open older snapshots.
+"""
 
 import json
 import zlib
@@ -39,7 +43,7 @@ Index = dict[str, Entry]  # by "area/path", each folder before what is in it
 
 
 def snapshots_of(run_id: str) -> QuerySet[Snapshot]:
-    """Newest first."""
+    """The newest comes first."""
     return Snapshot.objects.filter(run_id=run_id).order_by("-position", "-id")
 
 
@@ -61,7 +65,7 @@ def write_index(snapshot: Snapshot, index: Index) -> int:
 def read_index(snapshot: Snapshot) -> Index:
     entries = json.loads(zlib.decompress(b"".join(blobs.read(snapshot.id))))["entries"]
     return {
-        path: Entry(kind, mode, modified_ns, target, content and Content(*content))
+        path: Entry(kind, mode, modified_ns, target, Content(*content) if content else None)
         for path, (kind, mode, modified_ns, target, content) in entries.items()
     }
 
@@ -74,7 +78,7 @@ def delete_snapshots(run_id: str) -> None:
 
 
 class PackReader:
-    """Keeps the last chunk, which serves many small files in a row."""
+    """Reads files from a snapshot's packs. It keeps the last chunk, which serves many small files in a row."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._pack_ids = snapshot.pack_ids
@@ -82,7 +86,9 @@ class PackReader:
         self._chunk = b""
 
     def read(self, content: Content) -> Iterator[bytes]:
-        stream, at, end = zlib.decompressobj(), content.offset, content.offset + content.length
+        stream = zlib.decompressobj()
+        at = content.offset
+        end = content.offset + content.length
         while at < end:
             number, start = divmod(at, blobs.CHUNK_BYTES)
             if self._place != (content.pack, number):

@@ -1,4 +1,4 @@
-"""The webhook events that a run's own events stand for."""
+"""The webhook events that a run's own events stand for. Each is stored as a `Happening` until the sweep queues it."""
 
 from apps.runs.models import EventKind, Happening, Run
 
@@ -22,7 +22,8 @@ TYPES = [*dict.fromkeys(OF_EVENTS.values()), *OF_APPROVALS]
 
 
 def of_event(run: Run, kind: str) -> Happening:
-    name, environment_id = OF_EVENTS[kind], run.id.replace("run_", "env_", 1) if run.has_sandbox else None
+    name = OF_EVENTS[kind]
+    environment_id = run.id.replace("run_", "env_", 1) if run.has_sandbox else None
     data: dict[str, object] = {"id": run.id}
     if name.startswith("agent.environment."):
         data = {"id": environment_id}

@@ -48,7 +48,7 @@ def ask_about_files(run: Run, question: Question) -> Iterator[bytes]:
 
 
 def after_setup(run: Run) -> Run:
-    """A program may use a session's files right after creating it, so a short setup is waited for."""
+    """Wait for a short setup, since a program may use a session's files right after creating it."""
     deadline = time.monotonic() + SETUP_SECONDS
     while run.environment_state in UNPREPARED and run.is_active and time.monotonic() < deadline:
         connection.close()
@@ -62,7 +62,7 @@ def write_file(*, access: Access, run: Run, path: str, content: Content) -> Inpu
     manifest.check_inline_size(path, content)
     run = after_setup(run)
     with writing(run.id) as writer:
-        relative = _writable(writer, path)
+        relative = _require_writable(writer, path)
         file = manifest.store_file(path, content, run.id)
         writer.audit("file.written", actor=access.user, path=path, size=file.size)
     try:
@@ -80,14 +80,16 @@ def restore_file(*, access: Access, run: Run, snapshot_id: str, path: str) -> No
     except ValueError as error:
         raise BadRequest(f"Invalid path: {error}.", param="path") from error
     with writing(run.id) as writer:
-        relative = _writable(writer, path)
+        relative = _require_writable(writer, path)
         writer.audit("file.restored", actor=access.user, subject_id=snapshot.id, path=path)
     note = f"{access.user.username} restored {path} from the snapshot of {snapshot.created_at:%Y-%m-%d %H:%M:%S} UTC."
     _change(run, Question(about="restore", path=relative, snapshot_id=snapshot.id), note)
 
 
-def _writable(writer: RunWriter, path: str) -> str:
-    run, relative = writer.run, relative_path(path)
+def _require_writable(writer: RunWriter, path: str) -> str:
+    """Return the path relative to the workspace, if the run's owner may write there now."""
+    run = writer.run
+    relative = relative_path(path)
     if relative == "." or any(is_within(path, folder.path) for folder in run.environment.mounted):
         raise BadRequest(f"{path} is the workspace itself, or is in one of the host's own folders.", param="path")
     if run.state in HALTED_STATES or run.is_tour:

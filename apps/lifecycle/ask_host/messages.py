@@ -1,4 +1,4 @@
-"""What the web process asks a host about a workspace, and the answers. Paths are relative to the workspace."""
+"""What the web process asks a worker about a run, and the answers. Paths are relative to the workspace."""
 
 from typing import Literal
 

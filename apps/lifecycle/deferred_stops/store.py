@@ -43,6 +43,7 @@ class DeferredStop(BaseModel):
         return run_id in self.run_ids or self.project_ids is None or project_id in self.project_ids
 
     def sign(self, actor: Actor, reason: str) -> None:
+        """Record who asked for the stop and why. The reason may quote a run, so it is sealed."""
         author = Author(id=actor.id, username=actor.username, reason=reason).model_dump_json()
         self.sealed_author = seal(author.encode(), key_id=INSTALLATION_KEY, place=f"{STOPS}/{self.id}").hex()
 

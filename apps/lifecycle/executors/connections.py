@@ -34,6 +34,8 @@ class Hello(BaseModel):
 
 
 class Order(StrEnum):
+    """What the server tells a connected executor to do."""
+
     STAY = "stay"
     ERASE = "erase"
     LEAVE = "leave"
@@ -42,9 +44,12 @@ class Order(StrEnum):
 
 class Visit:
     def __init__(self, run_id: str, credential: str) -> None:
-        self.run_id, self._credential, self._number = run_id, credential, 0
+        self.run_id = run_id
+        self._credential = credential
+        self._number = 0
 
     def order(self) -> Order:
+        """Check the executor's credential and its run again, and return what it is to do now."""
         if (executor := executor_with(self.run_id, self._credential)) is None:
             return Order.LEAVE
         run = Run.objects.filter(id=self.run_id).select_related("owner").first()
@@ -80,7 +85,10 @@ class Visit:
         return writer.run
 
     def record_parting(self, *, is_quiet: bool, has_erased: bool, workspace_id: str) -> None:
-        """It counts only from the machine that has the files, which the first half of the id names."""
+        """Record an executor's last words. They count only from the machine that has the run's files.
+
+        The first half of a workspace's id names that machine.
+        """
         is_the_one = Q(workspace_id="") | Q(workspace_id__startswith=workspace_id[:32].ljust(32))
         ours = Executor.objects.filter(is_the_one, run_id=self.run_id)
         if has_erased:
@@ -95,10 +103,12 @@ class Visit:
 
 
 def _bind(writer: RunWriter, executor: Executor, hello: Hello) -> None:
+    """The first executor that connects decides the run's backend, and is the only one that may come back."""
     run = writer.run
     if hello.backend != run.backend:
         run.backend_options = {"declared_region": get_backend(run.project_id, hello.backend).region}
     readmit(writer, hello.backend)
-    executor.workspace_id, executor.has_project_folder = hello.workspace_id, hello.has_project_folder
+    executor.workspace_id = hello.workspace_id
+    executor.has_project_folder = hello.has_project_folder
     executor.save(update_fields=["workspace_id", "has_project_folder"])
     writer.audit("executor.connected", actor=SYSTEM, **hello.model_dump())

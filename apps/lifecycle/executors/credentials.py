@@ -23,8 +23,9 @@ def remote_url(run_id: str) -> str:
 
 
 def issue_credential(*, access: Access, run_id: str) -> str:
-    """It replaces the one before it."""
-    require_owner(access, run := get_run(access, run_id))
+    """The new credential replaces the one before it."""
+    run = get_run(access, run_id)
+    require_owner(access, run)
     _require_self_hosted(run)
     credential = PREFIX + secrets.token_urlsafe(32)
     with writing(run_id) as writer:

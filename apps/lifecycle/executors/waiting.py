@@ -1,4 +1,4 @@
-"""A run whose executor isn't connected holds no worker."""
+"""A run whose executor isn't connected waits for it, without a task."""
 
 from apps.runs.models import EnvironmentState, EventKind, LinkState, RunState, WaitsFor
 from apps.runs.states import LinkMove, RunMove, move_link
@@ -7,6 +7,7 @@ from apps.runs.writer import RunWriter
 
 
 def await_executor(writer: RunWriter, *, is_away: bool) -> None:
+    """End the task of a run that found its executor away. `is_away` is whether it still is."""
     run = writer.run
     if not is_away:
         requeue(writer)

@@ -4,6 +4,8 @@ from django.db import models
 
 
 class RunState(models.TextChoices):
+    """`apps.runs.states` lists the moves between these."""
+
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
@@ -12,6 +14,13 @@ class RunState(models.TextChoices):
     STOPPING = "stopping"
     STOPPED = "stopped"
     FAILED = "failed"
+
+
+# Groups of states, which most code asks about in place of single states
+ACTIVE_STATES = (RunState.QUEUED, RunState.RUNNING, RunState.WAITING, RunState.PAUSED)  # not at rest, nor being stopped
+UNSETTLED_STATES = (*ACTIVE_STATES, RunState.STOPPING)  # every state that isn't a resting one
+RESTING_STATES = (RunState.IDLE, RunState.STOPPED, RunState.FAILED)  # nothing happens until someone acts
+HALTED_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.FAILED)  # it takes no input
 
 
 class WaitsFor(models.TextChoices):
@@ -51,7 +60,7 @@ class EnvironmentState(models.TextChoices):
 
 
 class LinkState(models.TextChoices):
-    """Of a self-hosted environment's executor."""
+    """Whether a self-hosted run's executor is connected."""
 
     PENDING = "pending"
     CONNECTED = "connected"
@@ -131,6 +140,8 @@ class EventKind(models.TextChoices):
 
 
 class Occasion(models.TextChoices):
+    """Why a snapshot was taken."""
+
     SETUP = "setup", "After setup"
     TURN = "turn", "At the end of a turn"
     WAIT = "wait", "Before a wait"
@@ -142,8 +153,4 @@ class Occasion(models.TextChoices):
 # Pages show these, and the Agents API never returns them.
 PAGE_ONLY_KINDS = (ItemKind.SETUP, ItemKind.TURN_END, ItemKind.REQUEST, ItemKind.ASIDE, ItemKind.NOTE, ItemKind.SUMMARY)
 OUTPUT_KINDS = (EventKind.OUTPUT, EventKind.LATE_OUTPUT)
-ACTIVE_STATES = (RunState.QUEUED, RunState.RUNNING, RunState.WAITING, RunState.PAUSED)
-UNSETTLED_STATES = (*ACTIVE_STATES, RunState.STOPPING)
-RESTING_STATES = (RunState.IDLE, RunState.STOPPED, RunState.FAILED)
-HALTED_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.FAILED)
 OPEN_CALL_STATUSES = (CallStatus.QUEUED, CallStatus.WAITING, CallStatus.RUNNING)

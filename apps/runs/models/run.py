@@ -44,7 +44,7 @@ class RunManager(models.Manager["Run"]):
 
 
 class Run(Identified, Metered):
-    """Change one only through `apps.runs.writer`, which holds its row lock."""
+    """Change a run only through `apps.runs.writer`, which holds its row lock, and its states only by `states.py`."""
 
     id_prefix = "run"
 
@@ -57,7 +57,7 @@ class Run(Identified, Metered):
     is_released = models.BooleanField(default=False)  # the program that drives it is done with this turn
     saved_agent_id = models.CharField(max_length=40, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
-    active_at = models.DateTimeField(default=timezone.now)  # of its latest event
+    active_at = models.DateTimeField(default=timezone.now)  # the time of its latest event
     state_since = models.DateTimeField(default=timezone.now)
     used_at = models.DateTimeField(default=timezone.now)  # suspension and expiry count from here
     expiry_minutes = models.PositiveIntegerField(null=True)
@@ -83,19 +83,19 @@ class Run(Identified, Metered):
     isolation = models.CharField(max_length=200, blank=True)  # what its sandbox really was, once one has run
     limits_by = models.CharField(max_length=20, blank=True)  # what enforced them, once a sandbox has run
     container_size = models.CharField(max_length=20, default=ContainerSize.MEDIUM.value)
-    placeholder_epoch = models.PositiveIntegerField(default=0)  # raised to revoke them
+    placeholder_epoch = models.PositiveIntegerField(default=0)  # raised to revoke its credentials' placeholders
 
     host_id = models.CharField(max_length=40, blank=True)
     # Raised whenever it leaves a host. A folder with another number is not its workspace.
     placement = models.PositiveIntegerField(default=1)
     persistence = models.CharField(max_length=20, default=Persistence.RESUMABLE.value)
-    is_pinned = models.BooleanField(default=False)  # to its host, by a mounted folder
-    # The model believes that its sandbox is still there. Whether it is, only its worker knows: `Host.live_run_ids`.
+    is_pinned = models.BooleanField(default=False)  # it mounts a folder of its worker, so it can't move
+    # Whether the model believes that its sandbox is there. Only its worker knows if it is: `Host.live_run_ids`.
     is_warm = models.BooleanField(default=False)
-    is_frozen = models.BooleanField(default=False)  # its host has confirmed the pause
+    is_frozen = models.BooleanField(default=False)  # its worker has confirmed the pause
     paused_processes = models.CharField(max_length=10, choices=PausedProcesses, default=PausedProcesses.NONE)
     pause_cause = models.CharField(max_length=20, blank=True)  # empty if an operator paused it
-    halted_at = models.DateTimeField(null=True)  # when the switch that stopped it was thrown
+    halted_at = models.DateTimeField(null=True)  # when Stop everything was used, if that is what stopped it
     changes = models.PositiveIntegerField(default=0)  # how often something may have written to its files
     saved_changes = models.PositiveIntegerField(default=0)  # that number at the latest snapshot
     had_processes = models.BooleanField(default=False)  # at the latest snapshot, so they may have written since
@@ -118,7 +118,7 @@ class Run(Identified, Metered):
     trouble = models.CharField(max_length=40, blank=True)  # the error code with which it came to rest
 
     active_turn_id = models.CharField(max_length=40, blank=True)
-    # Raised at each claim, cancel and stop. A task that holds an older number can't write.
+    # A task that holds an older number can't write. `states.py` says which moves raise it.
     fence = models.PositiveIntegerField(default=0)
     # Running: when the lease ends. Queued: when the sweep wakes a worker again.
     due_at = models.DateTimeField(null=True)
@@ -189,7 +189,7 @@ class Run(Identified, Metered):
 
     @property
     def is_self_hosted(self) -> bool:
-        """Its files are on its executor's machine, so no worker has, saves or can lose them."""
+        """Whether its files are on an executor's machine, so that no worker has them, saves them or can lose them."""
         return bool(self.link_state)
 
     @property
@@ -235,13 +235,14 @@ class Run(Identified, Metered):
 
     @property
     def can_move_whole(self) -> bool:
+        """Whether it can go to another worker without losing files."""
         return self.is_resumable and not self.is_pinned and not self.snapshot_failed
 
     @property
     def expires_at(self) -> datetime | None:
-        return (
-            self.used_at + timedelta(minutes=self.expiry_minutes) if self.expiry_minutes and not self.is_held else None
-        )
+        if not self.expiry_minutes or self.is_held:
+            return None
+        return self.used_at + timedelta(minutes=self.expiry_minutes)
 
     @property
     def has_reached_budget(self) -> bool:
@@ -249,7 +250,7 @@ class Run(Identified, Metered):
 
     @property
     def shown_state(self) -> RunState:
-        """Making an empty workspace takes a worker, but isn't work that anyone asked for."""
+        """The state that people see. A run that only has its empty workspace made counts as idle."""
         is_unasked = self.is_active and not self.active_turn_id and self.environment_state == EnvironmentState.PENDING
         return RunState.IDLE if is_unasked and self.state != RunState.PAUSED else RunState(self.state)
 

@@ -95,7 +95,7 @@ class ToolCall(RunPart):
 
     @property
     def awaits_result(self) -> bool:
-        """Of the application, whose function it is."""
+        """Whether it was handed to the application, which has yet to send its function's result."""
         return self.status == CallStatus.WAITING and self.started_at is not None
 
     @property
@@ -146,7 +146,7 @@ class CodexHistory(RunPart):
 
 
 class Submission(models.Model):
-    """Input that came with an idempotency key."""
+    """Remembers input that came with an idempotency key, so that a repeat of it does nothing."""
 
     pk = models.CompositePrimaryKey("run_id", "key_digest")
     run = models.ForeignKey(Run, models.CASCADE, db_index=False)

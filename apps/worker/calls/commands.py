@@ -14,18 +14,24 @@ LEAST_STORED_BYTES = 4096
 
 
 def command_for(run: Run, call: ToolCall, action: Action, context: CommandContext) -> Command:
+    variables = context.variables(run, is_setup=action.kind is ActionKind.SETUP, tty=bool(action.tty))
+    if action.replaces and call.approval_id:
+        variables[REVIEWED] = action.replaces  # the file must still be the one that its reviewer was shown
+    argv = shell(action.command or "")
+    stdin = ""
+    timeout_seconds = settings.COMMAND_SECONDS
+    if action.kind is ActionKind.PATCH:
+        is_single_change = bool(action.name)  # then `patch` only shows what the call's arguments will do
+        argv = patcher(follow_links=not action.escalated, is_single_change=is_single_change)
+        stdin = call.invocation.arguments if is_single_change else (action.patch or "")
+        timeout_seconds = PATCH_SECONDS
     room = max(LEAST_STORED_BYTES, settings.RUN_OUTPUT_BYTES - run.stored_output_bytes)
-    is_patch = action.kind is ActionKind.PATCH
-    is_single_change = is_patch and bool(action.name)  # its `patch` only shows what the arguments will do
-    reviewed = {REVIEWED: action.replaces} if action.replaces and call.approval_id else {}
     return Command(
-        argv=patcher(follow_links=not action.escalated, is_single_change=is_single_change)
-        if is_patch
-        else shell(action.command or ""),
-        stdin=(call.invocation.arguments if is_single_change else action.patch or "").encode(),
+        argv=argv,
+        stdin=stdin.encode(),
         cwd=action.workdir or WORKSPACE,
-        variables=context.variables(run, is_setup=action.kind is ActionKind.SETUP, tty=bool(action.tty)) | reviewed,
+        variables=variables,
         tty=bool(action.tty),
-        timeout_seconds=PATCH_SECONDS if is_patch else settings.COMMAND_SECONDS,
+        timeout_seconds=timeout_seconds,
         full_rate_bytes=min(room, settings.COMMAND_OUTPUT_BYTES),
     )

@@ -38,10 +38,12 @@ BASE_VARIABLES = {
 
 @dataclass(frozen=True)
 class CommandContext:
+    """This is read under the run's lock, in the commit that marks a call as running."""
+
     mode: SandboxMode
-    protected: list[str]
-    secrets: Secrets
-    placeholders: dict[str, str]
+    protected: list[str]  # paths in the workspace that are read-only
+    secrets: Secrets  # to mask in its output
+    placeholders: dict[str, str]  # variables that stand for credentials, which only the proxy has
 
     @classmethod
     def of(cls, run: Run, boundary: Boundary) -> "CommandContext":

@@ -19,7 +19,7 @@ UNREAD_END_BYTES = 128 * 1024
 HOLD_BACK_SECONDS = 2
 
 
-class TwoEnds:
+class HeadAndTail:
     """Keeps the start and the end of a stream, and counts the rest."""
 
     def __init__(self, head_limit: int, tail_limit: int) -> None:
@@ -31,7 +31,8 @@ class TwoEnds:
 
     def add(self, data: bytes, skipped: int) -> None:
         if skipped:
-            self.head_room, self.tail = 0, b""
+            self.head_room = 0
+            self.tail = b""
         taken = data[: self.head_room]
         self.head += taken
         self.head_room -= len(taken)
@@ -39,12 +40,14 @@ class TwoEnds:
         self.total += skipped + len(data)
 
     def within(self, limit: int) -> bytes:
+        """Return about `limit` bytes at most, with a mark where the middle is cut out."""
         is_whole = len(self.head) + len(self.tail) == self.total
         kept = bytes(self.head) + self.tail
         if is_whole and len(kept) <= limit:
             return kept
         half = max(1, limit // 2)
-        head, tail = (kept[:half], kept[-half:]) if is_whole else (bytes(self.head[:half]), self.tail[-half:])
+        head = kept[:half] if is_whole else bytes(self.head[:half])
+        tail = kept[-half:] if is_whole else self.tail[-half:]
         return head + cut_mark(omitted=self.total - len(head) - len(tail), total=self.total) + tail
 
 
@@ -59,7 +62,7 @@ class Progress:
 
 
 class Process:
-    """The host thread feeds it. The turn and the recorder read it."""
+    """The thread that speaks to the sandboxes feeds this. The call's task and the duty `output` read it."""
 
     def __init__(
         self,
@@ -81,11 +84,11 @@ class Process:
         self.typed = ""  # the line that isn't entered yet
         self._secrets = secrets
         self._masker = Masker(secrets)
-        self._heard_at = 0.0
+        self._output_at = 0.0
         self._changed = changed
-        self._kept = TwoEnds(command.full_rate_bytes, TAIL_BYTES)
+        self._kept = HeadAndTail(command.full_rate_bytes, TAIL_BYTES)
         self._head_offset = 0
-        self._unread = TwoEnds(UNREAD_END_BYTES, UNREAD_END_BYTES)
+        self._unread = HeadAndTail(UNREAD_END_BYTES, UNREAD_END_BYTES)
 
     @property
     def has_ended(self) -> bool:
@@ -106,18 +109,23 @@ class Process:
         self.sandbox.signal(self.handle, signal.SIGKILL)
 
     def take_unread(self, limit: int) -> bytes:
-        """What the model hasn't seen yet."""
+        """Return the output that the model hasn't seen yet."""
         with self._changed:
-            unread, self._unread = self._unread, TwoEnds(UNREAD_END_BYTES, UNREAD_END_BYTES)
+            unread = self._unread
+            self._unread = HeadAndTail(UNREAD_END_BYTES, UNREAD_END_BYTES)
         return unread.within(limit)
 
     def progress(self, stored: int) -> Progress:
-        """`stored` comes from Postgres, and only those bytes are let go, so a failed commit loses nothing."""
+        """Return what has happened beyond the first `stored` bytes of output.
+
+        `stored` comes from Postgres, and only those bytes are dropped from memory, so a failed commit loses nothing.
+        """
         with self._changed:
             del self._kept.head[: stored - self._head_offset]
             self._head_offset = stored
             self.unrecorded_since = None
-            head, total = bytes(self._kept.head), self._kept.total
+            head = bytes(self._kept.head)
+            total = self._kept.total
             if not self.has_ended and self._kept.head_room:
                 # Each stored chunk decodes alone.
                 head = whole_characters(head)
@@ -132,18 +140,20 @@ class Process:
     def mark_unrecorded(self) -> None:
         self.unrecorded_since = self.unrecorded_since or time.monotonic()
 
-    def release_stale(self) -> None:
-        """A prompt has no line end, so the word that masking holds back can't wait for ever."""
-        if self._masker.held and time.monotonic() - self._heard_at > HOLD_BACK_SECONDS:
+    def release_held_output(self) -> None:
+        """Masking holds back a last word that could begin a secret. A prompt has no line end, so let it go in time."""
+        if self._masker.held and time.monotonic() - self._output_at > HOLD_BACK_SECONDS:
             with self._changed:
                 self._add(self._masker.flush())
 
     def on_output(self, data: bytes, skipped: int) -> None:
         with self._changed:
-            self._heard_at = time.monotonic()
+            self._output_at = time.monotonic()
             if skipped:  # a cut can split a secret, so the bytes at its two edges go with it
-                skipped, self._masker = skipped + len(self._masker.held), Masker(self._secrets)
-                masked, edge = self._masker.feed(data), self._secrets().reach
+                skipped += len(self._masker.held)
+                self._masker = Masker(self._secrets)
+                masked = self._masker.feed(data)
+                edge = self._secrets().reach
                 self._add(masked[edge:], skipped + len(masked[:edge]))
             else:
                 self._add(self._masker.feed(data))
@@ -151,7 +161,8 @@ class Process:
     def on_exit(self, code: int, timed_out: bool) -> None:
         with self._changed:
             self._add(self._masker.flush())
-            self.exit_code, self.timed_out = code, timed_out
+            self.exit_code = code
+            self.timed_out = timed_out
             self.mark_unrecorded()
             self._changed.notify_all()
 

@@ -40,7 +40,7 @@ RESTARTED = (
 
 
 def real_repositories(run: Run, tree: Tree) -> list[str]:
-    """Returns the folders that hold a `.git`. Raises UnprotectablePath if there could be more."""
+    """Return the folders that hold a `.git`. Raise UnprotectablePath if there could be more."""
     found = []
     for place in _real_folders(run):
         try:
@@ -55,7 +55,7 @@ def real_repositories(run: Run, tree: Tree) -> list[str]:
 
 
 def protect_new_repositories(lease: Lease, action: Action, context: CommandContext) -> CommandContext:
-    """Adds the repositories that are new. Raises UnprotectablePath if the action could write to one that was missed."""
+    """Add new repositories to the protected paths. Raise UnprotectablePath if one could have been missed."""
     is_harmless = action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C)
     if is_harmless or action.kind is ActionKind.SETUP or not _real_folders(lease.run):
         return context
@@ -113,18 +113,19 @@ def _record_changes(lease: Lease) -> None:
                 writer.add_notice(f"{error}.")
             last.problem = str(error)
         raise
-    found -= {place for place in places if _has_only_a_placeholder(tree, place)}
+    found -= {place for place in places if _has_only_an_empty_git(tree, place)}
     if new := sorted(found - last.repositories):
         with writing(run.id) as writer:
             own = [root for root in writer.run.repositories if not any(is_within(root, place) for place in places)]
-            writer.run.repositories = run.repositories = sorted({*own, *places, *found} - {"."})
+            writer.run.repositories = sorted({*own, *places, *found} - {"."})
+            run.repositories = writer.run.repositories
             writer.add_notice(NEW.format(paths=", ".join(f"{_shown(root)}/.git" for root in new)))
             writer.emit(EventKind.RUN_CHANGED)
     last.repositories = found
     last.problem = ""
 
 
-def _has_only_a_placeholder(tree: Tree, place: str) -> bool:
+def _has_only_an_empty_git(tree: Tree, place: str) -> bool:
     """While a sandbox runs, an empty folder stands where a real folder has no `.git` of its own."""
     with contextlib.suppress(OSError):
         return not tree.children(posixpath.normpath(f"{place}/.git"))
@@ -132,7 +133,7 @@ def _has_only_a_placeholder(tree: Tree, place: str) -> bool:
 
 
 def _real_folders(run: Run) -> list[str]:
-    """Returns the places in the workspace where the agent writes to a person's own files."""
+    """Return the places in the workspace where the agent writes to a person's own files."""
     if not run.is_self_hosted:
         return [relative_path(folder.path) for folder in run.environment.mounted if folder.mode == "direct"]
     has_project_folder = Executor.objects.filter(run_id=run.id, has_project_folder=True).exists()

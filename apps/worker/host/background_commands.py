@@ -15,7 +15,7 @@ def record_output(host: LocalHost) -> None:
     for sandboxes in host.runs:
         processes = sandboxes.processes.all()
         for process in processes:
-            process.release_stale()
+            process.release_held_output()
         if any(process.unrecorded_since for process in processes):
             with log_and_continue("recording output"):
                 record_unrecorded(sandboxes, before=time.monotonic() - OUTPUT_AGE_SECONDS)

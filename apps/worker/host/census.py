@@ -20,19 +20,17 @@ class CensusReporter:
         self._strays: set[str] = set()  # runs with a process that belongs to no sandbox that the host knows
 
     def report_live_runs(self) -> None:
-        if (
-            row := Host.objects.filter(id=self._host.id)
-            .values_list("census_asked", "census_answered", "live_run_ids")
-            .first()
-        ) is None:
+        own_row = Host.objects.filter(id=self._host.id)
+        row = own_row.values_list("census_asked", "census_answered", "live_run_ids").first()
+        if row is None:
             return  # an operator removed this worker, and its next check-in adds it again
         asked, answered, reported = row
         if asked > answered or self._strays or time.monotonic() - self._searched_at > SEARCH_SECONDS:
             self._search()
         live = sorted(self._known() | self._strays)
-        if (asked, live) == (answered, reported):
+        if asked == answered and live == reported:
             return
-        Host.objects.filter(id=self._host.id).update(census_answered=asked, live_run_ids=live)
+        own_row.update(census_answered=asked, live_run_ids=live)
         changed = Run.objects.filter(id__in=set(live) ^ set(reported))
         for project_id in changed.values_list("project_id", flat=True).distinct():
             send_hint(Hint.PROJECT_CHANGED, project_id)

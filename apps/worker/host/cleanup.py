@@ -23,33 +23,28 @@ DELETIONS_AT_ONCE = 4
 class Cleaner:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
-        self._errands = KeyedThreads("removing a workspace")
+        self._removals = KeyedThreads("removing a workspace")
         self._deletions = KeyedThreads("deleting a provider's sandbox")
         self._searched_at = -math.inf
 
     def remove_deleted_runs(self) -> None:
-        """Each on a thread of its own: a large workspace can take minutes to remove."""
-        self._errands.start(
-            self._remove,
-            [
-                run_id
-                for (run_id,) in list(
-                    Tombstone.objects.filter(host_id=self._host.id, workspace_removed=False).values_list("pk")
-                )
-            ],
-        )
+        """Each run gets a thread of its own, because a large workspace can take minutes to remove."""
+        deleted = Tombstone.objects.filter(host_id=self._host.id, workspace_removed=False)
+        self._removals.start(self._remove, deleted.values_list("pk", flat=True))
 
     def remove_left_behind(self) -> None:
-        host = self._host
-        if listed := list(Leftover.objects.filter(host_id=host.id)):
+        """Remove the folders of runs that have moved, and now and then search for folders that no row explains."""
+        leftovers = Leftover.objects.filter(host_id=self._host.id)
+        if leftovers:
             require_own_database()  # it may have been replaced while this worker ran
-        leftovers = [each for each in listed if host.discard(each.run_id, each.placement)]
-        if is_due := time.monotonic() - self._searched_at > SEARCH_SECONDS:
+        discarded = [each for each in leftovers if self._host.discard(each.run_id, each.placement)]
+        is_search_due = time.monotonic() - self._searched_at > SEARCH_SECONDS
+        if is_search_due:
             self._searched_at = time.monotonic()
             self._discard_orphans()
-        if leftovers or is_due:
+        if discarded or is_search_due:
             remove_set_aside()
-        for leftover in leftovers:
+        for leftover in discarded:
             leftover.delete()
 
     def delete_at_providers(self) -> None:
@@ -66,8 +61,8 @@ class Cleaner:
         require_own_database()
         present = present_runs()
         runs = Run.objects.only("host_id", "placement").in_bulk(present)
-        awaited = Tombstone.objects.filter(run_id__in=present, host_id=self._host.id, workspace_removed=False)
-        for run_id in present - set(awaited.values_list("pk", flat=True)):
+        being_removed = Tombstone.objects.filter(run_id__in=present, host_id=self._host.id, workspace_removed=False)
+        for run_id in present - set(being_removed.values_list("pk", flat=True)):
             if (run := runs.get(run_id)) is None:
                 self._host.discard(run_id, math.inf)
             elif run.host_id != self._host.id:

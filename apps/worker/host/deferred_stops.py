@@ -36,7 +36,8 @@ class StopEnforcer:
         self._wait_for_news()
         self._read()
         stops = self._stops
-        self._reports = {stop.id: self._enforce(stop, self._reports.get(stop.id, Report())) for stop in stops}
+        earlier = self._reports
+        self._reports = {stop.id: self._enforce(stop, earlier.get(stop.id, Report())) for stop in stops}
         for stop in stops:
             with contextlib.suppress(redis.RedisError):
                 store.report(stop, self._host.id, self._reports[stop.id])

@@ -31,18 +31,29 @@ class Gauges:
     def measure_disk(self) -> None:
         if not self._host.runs:
             return
-        now, limits = time.monotonic(), Limits.of_all()
+        now = time.monotonic()
+        limits = Limits.of_all()
         for sandboxes in self._host.runs:
-            most, due = limits[sandboxes.project_id].disk_mb, self._due.get(sandboxes, 0)
-            if most and due <= now and (sandboxes.live or sandboxes.used_at > due - DISK_SECONDS):
+            most_mb = limits[sandboxes.project_id].disk_mb
+            due_at = self._due.get(sandboxes, 0)
+            may_have_grown = sandboxes.live or sandboxes.used_at > due_at - DISK_SECONDS
+            if most_mb and due_at <= now and may_have_grown:
                 with log_and_continue("measuring a workspace"):
-                    began, size = time.monotonic(), sandboxes.backend.disk_bytes(sandboxes.run_id)
-                    self._due[sandboxes] = began + max(DISK_SECONDS, (time.monotonic() - began) * REST_FACTOR)
-                    _enforce(sandboxes, size, most)
+                    self._measure(sandboxes, most_mb)
+
+    def _measure(self, sandboxes: RunSandboxes, most_mb: int) -> None:
+        began = time.monotonic()
+        size = sandboxes.backend.disk_bytes(sandboxes.run_id)
+        took = time.monotonic() - began
+        self._due[sandboxes] = began + max(DISK_SECONDS, took * REST_FACTOR)
+        _enforce(sandboxes, size, most_mb)
 
 
 def _enforce(sandboxes: RunSandboxes, size: int | None, most_mb: int) -> None:
-    """Only growth is punished, so that the next turn can delete files."""
+    """Store the size, which is None if it can't be measured, and end the run's processes if it is over the limit.
+
+    Only growth counts as going over, so that the next turn can delete files.
+    """
     before = Run.objects.filter(id=sandboxes.run_id).values_list("disk_bytes", flat=True).first() or 0
     is_over = bool(sandboxes.list_processes()) if size is None else size > max(most_mb * 2**20, before)
     if not is_over and size in (None, before):
@@ -62,7 +73,8 @@ def _enforce(sandboxes: RunSandboxes, size: int | None, most_mb: int) -> None:
         writer.add_note(f"{message} Delete files before you write more.")
         if run.is_active:
             fail_turn(writer, code="usage_limit_exceeded", message=message)
-        run.is_warm, run.trouble = False, "usage_limit_exceeded"
+        run.is_warm = False
+        run.trouble = "usage_limit_exceeded"
     if final := sandboxes.backend.disk_bytes(run.id):  # it grew until the kill
         with writing(run.id) as writer:
             writer.run.disk_bytes = final

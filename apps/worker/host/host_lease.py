@@ -1,7 +1,7 @@
-"""How much longer this host's sandboxes may live.
+"""How much longer this worker's sandboxes may live.
 
 Each check-in with Postgres is good for the lease time. Supervisors are told what is left of it, so they end by
-themselves before another host may take over, whether this one is frozen or only cut off.
+themselves before another worker may take over, whether this one is frozen or only cut off.
 """
 
 import time

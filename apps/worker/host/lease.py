@@ -1,4 +1,8 @@
-"""A task's right to drive a run's turn."""
+"""A task's right to drive a run.
+
+A lease holds the run's fence as it was at the claim. Each write through the lease compares that with the run's row, so
+a task whose run was cancelled, stopped, paused or requeued can write nothing more.
+"""
 
 import contextlib
 import threading
@@ -27,12 +31,12 @@ def lease_end() -> datetime:
 
 
 class Lease:
-    def __init__(self, run: Run, sandboxes: RunSandboxes, host_is_leaving: Callable[[Run], bool]) -> None:
-        self._host_is_leaving = host_is_leaving
-        self.run = run  # as of the last write
+    def __init__(self, run: Run, sandboxes: RunSandboxes, host_wants_rid_of: Callable[[Run], bool]) -> None:
+        self._host_wants_rid_of = host_wants_rid_of
+        self.run = run  # as it was at this lease's last write
         self.fence = run.fence
         self.sandboxes = sandboxes
-        self.lost = threading.Event()
+        self.lost = threading.Event()  # lets a task that waits notice the loss without a query
         self._renewed_at = time.monotonic()
 
     def check(self) -> None:
@@ -41,12 +45,17 @@ class Lease:
 
     @property
     def is_wanted_back(self) -> bool:
-        """The host is draining or the executor is away, and no command that the agent waits for would be cut off."""
-        is_leaving = self._host_is_leaving(self.run) or (self.run.has_sandbox and self.sandboxes.is_away)
+        """Whether the task should end now and requeue its run.
+
+        That is so if the worker is draining or the executor is away, unless a command that the agent waits for would
+        be cut off.
+        """
+        is_leaving = self._host_wants_rid_of(self.run) or (self.run.has_sandbox and self.sandboxes.is_away)
         return is_leaving and not self.sandboxes.processes.is_running(self.run.awaited_call_id)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[RunWriter]:
+        """Like `apps.runs.writer.writing`, but raise LeaseLost if the run's fence has moved on."""
         self.check()
         try:
             with writing(self.run.id) as writer:

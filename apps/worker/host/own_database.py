@@ -25,13 +25,13 @@ def bind_folder_to_database() -> None:
     if run_ids:
         require_own_database()
         _require_known(run_ids)
-    replace_durably(_mark(), identity.encode())
+    replace_durably(_identity_file(), identity.encode())
 
 
 def require_own_database() -> None:
-    if _mark().exists():
-        is_own = _mark().read_text() == DatabaseIdentity.current()
-    else:  # a folder from before there were marks
+    if _identity_file().exists():
+        is_own = _identity_file().read_text() == DatabaseIdentity.current()
+    else:  # release 0.1.0 kept no such file
         is_own = Host.objects.filter(id=this_host_id()).exists()
     if not is_own:
         raise WrongDatabase(
@@ -51,5 +51,5 @@ def _require_known(run_ids: set[str]) -> None:
         )
 
 
-def _mark() -> Path:
+def _identity_file() -> Path:
     return settings.DATA.state / "database-id"
