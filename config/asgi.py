@@ -1,3 +1,5 @@
+"""The web process's ASGI application: the middleware in front of Django, and the routes of WebSockets."""
+
 import os
 import warnings
 from typing import Any
@@ -23,9 +25,10 @@ from apps.launcher.liveness import Liveness  # noqa: E402
 from apps.previews.front import Previews  # noqa: E402
 from apps.sealing.key_server import KeyServer  # noqa: E402
 
-requests = Liveness(KeyServer(RequestRate(RequestLimits(EventStreams(django_application)))))
-# Django's types take `path` to be only for views.
-executors: Any = RequestRate(ExecutorSocket.as_asgi())  # its messages have flow control instead
-pages: Any = RequestRate(socket_application, counts_messages=True)
-sockets = URLRouter([path("executor/<str:run_id>/", executors), re_path("", pages)])
-application = Previews(ProtocolTypeRouter({"http": requests, "websocket": sockets}))
+# A request passes these from left to right.
+http_application = Liveness(KeyServer(RequestRate(RequestLimits(EventStreams(django_application)))))
+# These two are `Any` because Django's types take `path` to be only for views.
+executor_sockets: Any = RequestRate(ExecutorSocket.as_asgi())  # an executor's messages have flow control instead
+page_sockets: Any = RequestRate(socket_application, counts_messages=True)
+sockets = URLRouter([path("executor/<str:run_id>/", executor_sockets), re_path("", page_sockets)])
+application = Previews(ProtocolTypeRouter({"http": http_application, "websocket": sockets}))

@@ -37,17 +37,23 @@ Django's commands work too; `sandgate help --commands` lists them all."""
 
 
 def main() -> None:
-    if sys.argv[1:] in ([], ["help"], ["--help"], ["-h"]):
-        return print(USAGE)
-    if sys.argv[1:] in (["version"], ["--version"]):
-        return print(f"sandgate {version('sandgate')}")
-    if sys.argv[1] == "verify":
-        return verify.main(sys.argv[2:])
+    arguments = sys.argv[1:]
+    if arguments in ([], ["help"], ["--help"], ["-h"]):
+        print(USAGE)
+    elif arguments in (["version"], ["--version"]):
+        print(f"sandgate {version('sandgate')}")
+    elif arguments[0] == "verify":
+        verify.main(arguments[1:])
+    else:
+        _run_django_command()
+
+
+def _run_django_command() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
     try:
         import config.settings  # noqa: F401  (Django would hide this error behind "Unknown command")
 
-        return execute_from_command_line(sys.argv)
+        execute_from_command_line(sys.argv)
     except ImproperlyConfigured as error:
         sys.exit(f"sandgate: {error}")
     except KeyboardInterrupt:

@@ -4,7 +4,10 @@ from django.http import HttpRequest, HttpResponseBase
 
 
 class OneThreadHandler(ASGIHandler):
-    """Our middleware and views are all synchronous. Django's own handler returns to the event loop between them."""
+    """A handler that runs all of a request's middleware and its view in one call on a thread.
+
+    They are all synchronous, and Django's own handler would return to the event loop between them.
+    """
 
     def load_middleware(self, is_async: bool = False) -> None:
         super().load_middleware(is_async=False)

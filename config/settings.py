@@ -12,7 +12,7 @@ from csp.constants import NONE, SELF
 from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.data_folder import DataFolder
-from apps.core.logs import is_not_hang_up, is_not_probe
+from apps.core.logs import is_not_client_disconnect, is_not_readiness_probe
 from apps.core.preview_domain import preview_url
 from config.variables import address, certificate_file, env, positive_number
 
@@ -161,11 +161,11 @@ WHITENOISE_USE_FINDERS = True
 
 # Postgres and Redis
 
-_database: dict[str, Any] = (
-    env.db_url_config(EXTERNAL_DATABASE_URL)
-    if EXTERNAL_DATABASE_URL
-    else {"HOST": str(DATA.postgres_sockets), "PORT": 5432, "NAME": "postgres", "USER": "sandgate"}
-)
+_database: dict[str, Any]
+if EXTERNAL_DATABASE_URL:
+    _database = env.db_url_config(EXTERNAL_DATABASE_URL)
+else:
+    _database = {"HOST": str(DATA.postgres_sockets), "PORT": 5432, "NAME": "postgres", "USER": "sandgate"}
 _pool = {"min_size": 1, "max_size": 20, "timeout": 10}
 # A frozen process must not keep a run's row locked for ever.
 _session = f"-c idle_in_transaction_session_timeout={max(LEASE_SECONDS, 8)}s"
@@ -194,9 +194,8 @@ CHANNEL_LAYERS = {
 }
 
 # For a socket, Celery ignores `db` and would share database 0 with another installation.
-CELERY_BROKER_URL = re.sub(r"^unix://(.*[?&])db=", r"unix://\1virtual_host=", REDIS_URL).replace(
-    "unix://", "redis+socket://", 1
-)
+_broker_url = re.sub(r"^unix://(.*[?&])db=", r"unix://\1virtual_host=", REDIS_URL)
+CELERY_BROKER_URL = _broker_url.replace("unix://", "redis+socket://", 1)
 # Unlike the other clients of Redis, Celery accepts any certificate unless it is told not to.
 CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": ssl.CERT_REQUIRED} if REDIS_URL.startswith("rediss://") else None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
@@ -213,12 +212,16 @@ CELERY_BEAT_SCHEDULE = {
 
 AUTH_USER_MODEL = "accounts.User"
 AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
-PASSWORD_HASHERS = [f"django.contrib.auth.hashers.{name}PasswordHasher" for name in ("Scrypt", "PBKDF2")]
+PASSWORD_HASHERS = [
+    "django.contrib.auth.hashers.ScryptPasswordHasher",
+    "django.contrib.auth.hashers.PBKDF2PasswordHasher",
+]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
-LOGIN_URL = LOGOUT_REDIRECT_URL = "/accounts/login/"
+LOGIN_URL = "/accounts/login/"
+LOGOUT_REDIRECT_URL = LOGIN_URL
 LOGIN_REDIRECT_URL = "/runs/"
 ACCOUNT_ADAPTER = "apps.accounts.sign_in.AccountAdapter"
 ACCOUNT_LOGIN_METHODS = {"username"}
@@ -266,7 +269,8 @@ except ValueError as error:
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 CSRF_FAILURE_VIEW = "apps.dashboard.submissions.replies.csrf_failure"
 CSRF_COOKIE_HTTPONLY = True
-CSRF_COOKIE_SECURE = SESSION_COOKIE_SECURE = _public.scheme == "https"
+CSRF_COOKIE_SECURE = _public.scheme == "https"
+SESSION_COOKIE_SECURE = _public.scheme == "https"
 SILENCED_SYSTEM_CHECKS = []
 if _public.scheme == "https":
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
@@ -296,26 +300,30 @@ CONTENT_SECURITY_POLICY = {
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES
 FILE_UPLOAD_MAX_MEMORY_SIZE = MAX_BODY_BYTES + MAX_UPLOAD_BYTES
 FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
-DATA_UPLOAD_MAX_NUMBER_FIELDS, DATA_UPLOAD_MAX_NUMBER_FILES = 1000, 100
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000
+DATA_UPLOAD_MAX_NUMBER_FILES = 100
 
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"discreet": {"()": "apps.core.logs.DiscreetFormatter"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "discreet", "filters": [is_not_hang_up]}},
+    "formatters": {"json": {"()": "apps.core.logs.JsonFormatter"}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": "json", "filters": [is_not_client_disconnect]}
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    # A wrong Host header or an oversized form gets a page that names the fix, and isn't worth a traceback.
-    # Apprise's messages can quote an address with its token, and mcp's a run's content.
     "loggers": {
         "apps": {"level": "INFO"},
         "django": {"level": "ERROR"},
-        "django.request": {"filters": [is_not_probe]},
-        **{
-            f"django.security.{refusal}": {"level": "CRITICAL"}
-            for refusal in ("DisallowedHost", "RequestDataTooBig", "TooManyFieldsSent", "TooManyFilesSent")
-        },
+        "django.request": {"filters": [is_not_readiness_probe]},
+        # A wrong Host header or an oversized form gets a page that names the fix, and isn't worth a traceback.
+        "django.security.DisallowedHost": {"level": "CRITICAL"},
+        "django.security.RequestDataTooBig": {"level": "CRITICAL"},
+        "django.security.TooManyFieldsSent": {"level": "CRITICAL"},
+        "django.security.TooManyFilesSent": {"level": "CRITICAL"},
+        # Apprise's messages can quote an address with its token.
         "apprise": {"level": "CRITICAL"},
+        # The mcp package's messages, which it logs under both names, can quote a run's content.
         "mcp": {"level": "CRITICAL"},
-        "client": {"level": "CRITICAL"},  # the mcp package's too
+        "client": {"level": "CRITICAL"},
     },
 }

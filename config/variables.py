@@ -11,9 +11,12 @@ env = environ.Env()
 
 
 def address(name: str, *schemes: str) -> str:
-    """Its value may hold a password, so the error doesn't quote it."""
+    """Return the URL in a variable, or "". The error doesn't quote it, because it may hold a password."""
     url = env.str(name, "")
-    if url and (not url.startswith(schemes) or (url.startswith("http") and not is_web_address(url))):
+    if not url:
+        return ""
+    is_malformed = url.startswith("http") and not is_web_address(url)
+    if is_malformed or not url.startswith(schemes):
         raise ImproperlyConfigured(f"{name} must be a valid address that starts with {' or '.join(schemes)}")
     return url
 

@@ -14,7 +14,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--key", default="", help="the verifier key, from the audit log's Verify page")
     options = parser.parse_args(arguments)
     try:
-        print("\n".join([*check(options.file.read_bytes(), options.key), "It verifies."]))
+        lines = check(options.file.read_bytes(), options.key)
+        print("\n".join([*lines, "It verifies."]))
     except OSError as error:
         sys.exit(f"{options.file} can't be read: {error.strerror}.")
     except Unverified as error:

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from scripts import system_packages
-from scripts.bootstrap import ROOT, VENV
+from scripts.bootstrap import ROOT, VENV, is_up_to_date
 
 FIXTURES = VENV / "backends"
 TOOLS = {"mmdebstrap": "mmdebstrap", "tar2sqfs": "squashfs-tools-ng", "qemu-system-x86_64": "qemu-system-x86"}
-# Unpacked and not installed, which would start an engine for the whole machine.
+# These packages are only unpacked, because installing them would start an engine for the whole machine.
 ENGINE = ("docker.io", "containerd", "runc", "runsc")
 
 
@@ -45,14 +45,16 @@ def install_providers(target: Path) -> None:
 
 
 def make(target: Path, maker: Callable[[Path], None], source: str) -> None:
-    """Again only once its `source` has changed."""
-    stamp, wanted = target / "made", hashlib.sha256((ROOT / source).read_bytes()).hexdigest()
-    if not (stamp.exists() and stamp.read_text() == wanted):
-        print(f"Making {target.relative_to(ROOT)}", flush=True)
-        shutil.rmtree(target, ignore_errors=True)
-        target.mkdir(parents=True)
-        maker(target)
-        stamp.write_text(wanted)
+    """Make the target, unless it was already made from this version of the file `source`."""
+    stamp = target / "made"
+    wanted = hashlib.sha256((ROOT / source).read_bytes()).hexdigest()
+    if is_up_to_date(stamp, wanted):
+        return
+    print(f"Making {target.relative_to(ROOT)}", flush=True)
+    shutil.rmtree(target, ignore_errors=True)
+    target.mkdir(parents=True)
+    maker(target)
+    stamp.write_text(wanted)
 
 
 def main() -> None:
@@ -64,7 +66,8 @@ def main() -> None:
         (VENV / "providers", install_providers, "requirements/providers.lock"),
     ]
     with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda job: make(*job), jobs))
+        for _ in threads.map(lambda job: make(*job), jobs):
+            pass  # reading each result raises its job's error
 
 
 if __name__ == "__main__":

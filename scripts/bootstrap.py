@@ -15,12 +15,18 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 
 
+def is_up_to_date(stamp: Path, wanted: str) -> bool:
+    """Return whether a step can be skipped. Its stamp holds a hash of the inputs with which it last ran."""
+    return stamp.exists() and stamp.read_text() == wanted
+
+
 def install_python_packages(group: str) -> None:
     lock = ROOT / "requirements" / f"{group}.lock"
     stamp = VENV / f"installed-{group}"
     inputs = (lock, ROOT / "pyproject.toml", ROOT / "client" / "pyproject.toml")
-    wanted = hashlib.sha256(b"".join(map(Path.read_bytes, inputs)) + bytes(ROOT)).hexdigest()
-    if PYTHON.exists() and stamp.exists() and stamp.read_text() == wanted:
+    contents = b"".join(path.read_bytes() for path in inputs)
+    wanted = hashlib.sha256(contents + bytes(ROOT)).hexdigest()
+    if PYTHON.exists() and is_up_to_date(stamp, wanted):
         return
     if not (PYTHON.exists() and (VENV / "bin" / "pip").exists()):
         if importlib.util.find_spec("ensurepip") is None:  # Debian and Ubuntu ship it apart
@@ -36,16 +42,18 @@ def install_python_packages(group: str) -> None:
 
 
 def install_node_packages() -> None:
-    """The tests' only: OpenAI's Node SDK, and an MCP server."""
-    source, target = ROOT / "requirements" / "node", VENV / "node"
-    stamp, wanted = target / "installed", hashlib.sha256((source / "package-lock.json").read_bytes()).hexdigest()
-    if not (stamp.exists() and stamp.read_text() == wanted):
-        print("Installing the Node packages that the tests use", flush=True)
-        shutil.copytree(source, target, dirs_exist_ok=True)
-        subprocess.run(
-            ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"], cwd=target, check=True
-        )
-        stamp.write_text(wanted)
+    """Install what only the tests use: OpenAI's Node SDK, and an MCP server."""
+    source = ROOT / "requirements" / "node"
+    target = VENV / "node"
+    stamp = target / "installed"
+    wanted = hashlib.sha256((source / "package-lock.json").read_bytes()).hexdigest()
+    if is_up_to_date(stamp, wanted):
+        return
+    print("Installing the Node packages that the tests use", flush=True)
+    shutil.copytree(source, target, dirs_exist_ok=True)
+    command = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
+    subprocess.run(command, cwd=target, check=True)
+    stamp.write_text(wanted)
 
 
 def main() -> None:

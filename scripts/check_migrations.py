@@ -14,12 +14,13 @@ def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
     django.setup()
     loader = MigrationLoader(None)
-    # The command's detector, which pgtrigger extends to see triggers
+    # This is the command's own detector, because pgtrigger extends that one to see triggers.
     detector = makemigrations.Command.autodetector(loader.project_state(), ProjectState.from_apps(apps))
     changes = detector.changes(graph=loader.graph)
     for app, migrations in changes.items():
-        for operation in (operation for migration in migrations for operation in migration.operations):
-            print(f"{app}: {operation.describe()}")
+        for migration in migrations:
+            for operation in migration.operations:
+                print(f"{app}: {operation.describe()}")
     if changes:
         sys.exit("These changes have no migration. With Sandgate running, run: ./manage.py makemigrations")
     print("No migration is missing.")

@@ -21,6 +21,8 @@ INSTALL_COMMANDS = {
 
 @dataclass(frozen=True)
 class Need:
+    """A program that must be installed: how to look for it, and the packages that have it."""
+
     is_met: Callable[[], object]
     package: str
     conda_package: str | None = None
@@ -28,30 +30,36 @@ class Need:
 
 
 def _in_usr(name: str) -> Callable[[], object]:
-    """A sandbox sees only /usr, so a copy anywhere else doesn't count."""
+    """Return a search for the program in /usr. A sandbox sees only /usr, so a copy elsewhere doesn't count."""
     return lambda: shutil.which(name, path="/usr/bin:/usr/local/bin")
 
 
 def _has_pip() -> bool:
     python = shutil.which("python3", path="/usr/local/bin:/usr/bin")
-    return bool(
-        python and subprocess.run([python, "-Ic", "import pip"], capture_output=True, check=False).returncode == 0
-    )
+    if python is None:
+        return False
+    return subprocess.run([python, "-Ic", "import pip"], capture_output=True, check=False).returncode == 0
+
+
+def _has_postgres() -> bool:
+    if os.environ.get("DATABASE_URL"):
+        return True
+    return max(programs.postgres_folders(), default=0) >= programs.OLDEST_POSTGRES
 
 
 POSTGRES = Need(
-    lambda: os.environ.get("DATABASE_URL") or max(programs.postgres_folders(), default=0) >= programs.OLDEST_POSTGRES,
+    _has_postgres,
     "postgresql",
-    "postgresql",
-    {"dnf": "postgresql-server", "zypper": "postgresql-server"},
+    conda_package="postgresql",
+    other_names={"dnf": "postgresql-server", "zypper": "postgresql-server"},
 )
 REDIS = Need(
     lambda: os.environ.get("REDIS_URL") or programs.redis(),
     "redis",
-    "redis-server",
-    {"apt-get": "redis-server", "pacman": "valkey"},
+    conda_package="redis-server",
+    other_names={"apt-get": "redis-server", "pacman": "valkey"},
 )
-BUBBLEWRAP = Need(programs.bubblewrap, "bubblewrap", "bubblewrap")
+BUBBLEWRAP = Need(programs.bubblewrap, "bubblewrap", conda_package="bubblewrap")
 NEWER_BUBBLEWRAP = Need(programs.bubblewrap_with_overlays, "bubblewrap 0.11")
 SANDBOX_PYTHON = Need(_in_usr("python3"), "python3", other_names={"pacman": "python"})
 GIT = Need(_in_usr("git"), "git")
@@ -63,14 +71,18 @@ CHROMIUM = Need(programs.chromium, "chromium", other_names={"apt-get": "chromium
 
 def install_missing(*, for_tests: bool, python: Path) -> None:
     required = [POSTGRES, REDIS, BUBBLEWRAP, SANDBOX_PYTHON]
-    needs = [*required, GIT, PIP, CURL, *[NPM] * for_tests]  # the rest are for agents
+    needs = [*required, GIT, PIP, CURL]  # agents use these three, but Sandgate starts without them
+    if for_tests:
+        needs.append(NPM)
     manager = _package_manager() or ""
     if missing := _unmet(needs):
         install_from_system([need.other_names.get(manager, need.package) for need in missing])
     if from_conda := [need.conda_package for need in _unmet(needs) if need.conda_package]:
         _install_from_conda(from_conda)
     _upgrade_bubblewrap(tried=python.parent.with_name("tried-newer-bubblewrap"))
-    if missing := _unmet([*needs, NEWER_BUBBLEWRAP] if for_tests else required):
+    if for_tests:
+        required = [*needs, NEWER_BUBBLEWRAP]
+    if missing := _unmet(required):
         sys.exit(
             f"Could not install: {', '.join(need.package for need in missing)}. Install them with your package "
             "manager, or put micromamba on PATH, and run this again."
@@ -83,7 +95,7 @@ def install_missing(*, for_tests: bool, python: Path) -> None:
 
 
 def _upgrade_bubblewrap(*, tried: Path) -> None:
-    """An older bubblewrap makes sandboxes, but no rehearsals."""
+    """Try to get a bubblewrap with overlays, because an older one makes sandboxes but no rehearsals."""
     if os.environ.get("SANDGATE_BWRAP"):
         return
     if _unmet([NEWER_BUBBLEWRAP]) and not tried.exists():
@@ -95,8 +107,9 @@ def _upgrade_bubblewrap(*, tried: Path) -> None:
 
 
 def install_from_system(packages: list[str]) -> None:
-    """Does nothing if there is no package manager that we may use. The caller checks the outcome."""
-    manager, as_root = _package_manager(), _as_root()
+    """Install the packages, if there is a package manager that we may use. The caller checks the outcome."""
+    manager = _package_manager()
+    as_root = _as_root()
     if manager is None or as_root is None:
         return
     print(f"Installing with {' '.join([*as_root[:1], manager])}: {' '.join(packages)}", flush=True)
@@ -126,6 +139,7 @@ def _package_manager() -> str | None:
 
 
 def _as_root() -> list[str] | None:
+    """Return the words that run a command as root, or None if there is no way to."""
     if os.geteuid() == 0:
         return []
     if not shutil.which("sudo"):

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -42,7 +42,7 @@ class ListQuery(BaseModel):
 
 
 def refuse_other_filters(names: Iterable[str], *known: str) -> None:
-    """A mistyped filter would otherwise match everything."""
+    """Refuse an unknown filter, because a mistyped one would otherwise match everything."""
     for name in names:
         if name not in (*known, *ListQuery.model_fields):
             raise BadRequest(f"Sandgate does not support the filter '{name}'.", param=name)
@@ -60,7 +60,7 @@ def error_response(error: SandgateError) -> HttpResponse:
 
 
 def wrap_refused_methods(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    """Middleware, because Ninja answers 405 in plain text before any of our handlers run."""
+    """Put a 405 in the error envelope. This is middleware, because Ninja answers before our handlers run."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
@@ -75,12 +75,13 @@ def wrap_refused_methods(get_response: Callable[[HttpRequest], HttpResponse]) ->
 
 class _Api(NinjaAPI):
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
-        """Ninja describes only the answers that a view returns, and ours raise their errors."""
+        """Add the error response to every route. Ninja describes only what a view returns, not what it raises."""
         schema = super().get_openapi_schema(**options)
         schema["components"]["schemas"]["Error"] = ENVELOPE_SCHEMA
         content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
-        for operation in (each for methods in schema["paths"].values() for each in methods.values()):
-            operation["responses"]["4XX"] = {"description": "Refused", "content": content}
+        for methods in schema["paths"].values():
+            for operation in methods.values():
+                operation["responses"]["4XX"] = {"description": "Refused", "content": content}
         return schema
 
     def validation_error_from_error_contexts(self, error_contexts: list[ValidationErrorContext]) -> ValidationError:
@@ -88,7 +89,7 @@ class _Api(NinjaAPI):
         model = error_contexts[0].model
         problems = error_contexts[0].pydantic_validation_error
         listed = problems.json(include_url=False, include_context=False, include_input=False)
-        first, _ = json.JSONDecoder().raw_decode(listed, len("["))
+        first, _ = json.JSONDecoder().raw_decode(listed, len("["))  # this parses only the list's first item
         place = tuple(first["loc"])
         first["loc"] = (model.__ninja_param_source__, *model.__ninja_flatten_map_reverse__.get(place, place))
         return ValidationError([first])
@@ -97,15 +98,15 @@ class _Api(NinjaAPI):
 def make_api(**options: Any) -> NinjaAPI:
     api = _Api(parser=StrictParser(), docs_url=None, **options)
     for kind in (Exception, HttpError, ValidationError):
-        api.add_exception_handler(kind, _handle)
+        api.add_exception_handler(kind, _handle_error)
     return api
 
 
-def _handle(request: HttpRequest, error: Any) -> HttpResponse:
-    return error_response(_explain(error))
+def _handle_error(request: HttpRequest, error: Any) -> HttpResponse:
+    return error_response(_as_sandgate_error(error))
 
 
-def _explain(error: Exception) -> SandgateError:
+def _as_sandgate_error(error: Exception) -> SandgateError:
     if isinstance(error, SandgateError):
         return error
     if isinstance(error, ValidationError):
@@ -123,17 +124,28 @@ def _explain(error: Exception) -> SandgateError:
 
 
 def _invalid_field(problem: Mapping[str, Any]) -> BadRequest:
-    # Past the source and the view's argument, keep the path that the caller wrote and drop union tags.
-    path = [part for part in problem["loc"][2:] or problem["loc"][1:] if not str(part).startswith(("<", "[key]"))]
-    param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
-    param = shorten(param, 200)
+    param = _param_name(problem["loc"])
     if problem["type"] == "extra_forbidden":
         return BadRequest(f"Sandgate does not support the field '{param}'.", param=param)
     if problem["type"] == "model_type":
         return BadRequest(f"Invalid '{param}': expected an object.", param=param)
-    if problem["type"] == "missing" and len(problem["loc"]) == 2 and problem["loc"][0] == "body":
+    is_whole_body = len(problem["loc"]) == 2 and problem["loc"][0] == "body"
+    if problem["type"] == "missing" and is_whole_body:
         return BadRequest("The request needs a JSON body.")
     if problem["type"] == "missing":
         return BadRequest(f"'{param}' is required.", param=param)
     cause = shorten(problem["msg"].removeprefix("Value error, "), 500)
     return BadRequest(f"Invalid '{param}': {cause}.", param=param)
+
+
+def _param_name(location: Sequence[str | int]) -> str:
+    """Return the path of a field as the caller wrote it, such as `tools[0].name`."""
+    # A location starts with the source, such as "body". The name of the view's argument follows, if there is a path.
+    parts = location[2:] or location[1:]
+    name = ""
+    for part in parts:
+        if isinstance(part, int):
+            name += f"[{part}]"
+        elif not part.startswith(("<", "[key]")):  # these are the tags of unions and of a dict's keys
+            name += f".{part}"
+    return shorten(name.lstrip("."), 200)

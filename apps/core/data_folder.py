@@ -14,7 +14,8 @@ from django.core.exceptions import ImproperlyConfigured
 
 # A Unix socket's path has about 100 bytes, and Postgres appends 23 to this folder's.
 MAX_SOCKET_FOLDER_BYTES = 75
-PRIVATE, PASSABLE = 0o700, 0o711
+PRIVATE = 0o700
+PASSABLE = 0o711  # other users can pass through the folder, but can't list it
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class DataFolder:
         return self.sockets / "redis" / "socket"
 
     def secret(self, name: str) -> str:
-        """A random value that is made on first use and then kept."""
+        """Return a random value that is made on first use and then kept."""
         path = self.state / name
         if not path.exists():
             with contextlib.suppress(FileExistsError):
@@ -78,7 +79,7 @@ class DataFolder:
         return path.read_text()
 
     def pulse(self, role: str) -> None:
-        """Health checks read this file's age."""
+        """Record that the process in this role is alive. Health checks read the file's age."""
         (self.state / f"{role}.alive").touch()
 
     def served_url(self) -> str:
@@ -90,7 +91,7 @@ class DataFolder:
 
     @contextlib.contextmanager
     def holding(self, role: str) -> Iterator[int | None]:
-        """Holds the folder for one process in a role. Yields the lock's descriptor, or None if another has it."""
+        """Lock the folder for one process in a role. Yield the lock's descriptor, or None if another has it."""
         with (self.state / f"{role}.lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -100,12 +101,12 @@ class DataFolder:
             yield descriptor
 
     def is_served(self) -> bool:
-        """By `sandgate up` or `sandgate web`."""
+        """Return whether `sandgate up` or `sandgate web` is running from this folder."""
         with self.holding("up") as lock:
             return lock is None
 
     def closed_parent(self) -> Path | None:
-        """A folder above this one that other users can't pass through."""
+        """Return a folder above this one that other users can't pass through, if there is one."""
         return next((path for path in self.root.parents if not path.stat().st_mode & stat.S_IXOTH), None)
 
     def _prepare(self) -> None:
@@ -121,10 +122,13 @@ class DataFolder:
             path.chmod(PASSABLE if path in passable else PRIVATE)
 
     def _prepare_sockets(self) -> None:
+        """Link `sockets` to a folder with a short path, if its own path is too long for a Unix socket."""
         link = self.root / "sockets"
-        # After a reboot the short folder is gone, and another user may have taken its name.
-        if link.is_symlink() and not (link.exists() and link.readlink().lstat().st_uid == os.geteuid()):
-            link.unlink()
+        if link.is_symlink():
+            # After a reboot the short folder is gone, and another user may have taken its name.
+            is_still_ours = link.exists() and link.readlink().lstat().st_uid == os.geteuid()
+            if not is_still_ours:
+                link.unlink()
         if not link.exists() and len(bytes(link)) > MAX_SOCKET_FOLDER_BYTES:
             link.symlink_to(tempfile.mkdtemp(prefix="sandgate-sockets-", dir="/tmp"))
 
@@ -140,7 +144,7 @@ def create_durably(path: Path, content: bytes) -> None:
 
 
 def replace_durably(path: Path, content: bytes) -> None:
-    """For a file that only one writes at a time."""
+    """Replace a private file in one step that survives a power cut. It must have only one writer at a time."""
     draft = path.with_name(f".new-{path.name}")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content)

@@ -7,5 +7,5 @@ T = TypeVar("T")
 
 
 async def query(function: Callable[..., T], *args: Any) -> T:
-    """Run database code from a stream. It holds a thread and a connection only while it runs."""
+    """Run database code from async code. It holds a thread and a connection only while it runs."""
     return await database_sync_to_async(function, thread_sensitive=False)(*args)

@@ -9,9 +9,9 @@ from django.conf import settings
 from apps.core.errors import DiskFull
 
 MIB = 2**20
-LEAST_RESERVE = 64 * MIB  # four files of Postgres's write-ahead log
-MOST_RESERVE = 512 * MIB
-LEAST_INODE_BYTES = 16 * 1024
+MIN_RESERVE = 64 * MIB  # four files of Postgres's write-ahead log
+MAX_RESERVE = 512 * MIB
+MIN_INODE_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class Room:
 
     @property
     def spare(self) -> int:
-        """What Sandgate may write for runs. It stops short of the reserve, so that it gets no run paused."""
+        """The bytes that may be written for runs. They stop short of the reserve, so that no run gets paused."""
         return self.free - self.reserve * 5 // 4
 
     @property
     def small_write(self) -> int:
-        """What one job may write in any case, so that runs which need little go on while the disk is low."""
+        """The bytes that one job may always write, so that runs which need little go on while the disk is low."""
         return 0 if self.is_full else self.free // 64
 
     @property
@@ -61,30 +61,32 @@ def rooms() -> tuple[Room, Room]:
     """Return the room in bytes, and the room in inodes."""
     status = os.statvfs(settings.DATA.runs)
     total = status.f_blocks * status.f_frsize
-    reserve = min(max(total // 20, LEAST_RESERVE), MOST_RESERVE)
+    reserve = min(max(total // 20, MIN_RESERVE), MAX_RESERVE)
     in_bytes = Room(status.f_bavail * status.f_frsize, reserve)
     if not status.f_files:  # some file systems make inodes as they need them
         return in_bytes, in_bytes
-    inode_bytes = max(total // status.f_files, LEAST_INODE_BYTES)
+    inode_bytes = max(total // status.f_files, MIN_INODE_BYTES)
     return in_bytes, Room(status.f_favail * inode_bytes, reserve, inode_bytes)
 
 
 def scarcer(in_bytes: Room, in_inodes: Room) -> Room:
-    """Inodes only count once they near the reserve, since a large file needs just one."""
+    """Return the room that counts. Inodes count only once they near the reserve, since a large file needs just one."""
     if in_inodes.free < min(in_bytes.free, 2 * in_inodes.reserve):
         return in_inodes
     return in_bytes
 
 
 def database_is_local() -> bool:
-    """Whether Postgres is on this machine, where it is taken to share the data folder's disk."""
+    """Return whether Postgres is on this machine, where it is taken to share the data folder's disk."""
     host = str(settings.DATABASES["default"]["HOST"])
     return host.startswith("/") or host in ("", "localhost", "127.0.0.1", "::1")
 
 
 def in_database(size: int) -> int:
     """Return how much of this disk Postgres needs to store `size` bytes, which it also writes to its log."""
-    return size + min(size, room().most_wal_bytes) if database_is_local() else 0
+    if not database_is_local():
+        return 0
+    return size + min(size, room().most_wal_bytes)
 
 
 def database_has_spare_room() -> bool:
@@ -97,7 +99,7 @@ def require_room(size: int) -> None:
 
 
 class Allowance:
-    """Checks the room before each write of one job, such as unpacking an archive."""
+    """The room for one job, such as unpacking an archive. It is checked before each of the job's writes."""
 
     def __init__(self) -> None:
         self._written = 0

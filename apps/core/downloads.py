@@ -9,7 +9,7 @@ from apps.core.database import query
 
 
 def attachment_headers(name: str) -> dict[str, str]:
-    """No browser may render them as one of our pages."""
+    """Return headers that make a browser save the bytes, and never render them as one of our pages."""
     printable = "".join(char if char.isprintable() else "_" for char in name.rpartition("/")[2])
     return {
         "Content-Type": "application/octet-stream",
@@ -19,12 +19,15 @@ def attachment_headers(name: str) -> dict[str, str]:
 
 
 def download(name: str, chunks: Iterator[bytes], size: int | None = None) -> StreamingHttpResponse:
-    """The first chunk is fetched now, so that an error can still become the response."""
+    """Stream the chunks as a file. The first is fetched now, so that an error can still become the response."""
 
     async def stream(chunk: bytes | None) -> AsyncIterator[bytes]:
         while chunk is not None:
             yield chunk
             chunk = await query(next, chunks, None)
 
-    length = {} if size is None else {"Content-Length": str(size)}
-    return StreamingHttpResponse(stream(next(chunks, None)), headers=attachment_headers(name) | length)
+    first_chunk = next(chunks, None)
+    headers = attachment_headers(name)
+    if size is not None:
+        headers["Content-Length"] = str(size)
+    return StreamingHttpResponse(stream(first_chunk), headers=headers)

@@ -1,8 +1,22 @@
 """Errors that a caller can act on. Pages and both APIs show their messages as they are."""
 
-_FIELDS = {"message": "string", "type": "string", "code": "string", "param": ["string", "null"]}
-_ERROR = {"type": "object", "required": [*_FIELDS], "properties": {name: {"type": _FIELDS[name]} for name in _FIELDS}}
-ENVELOPE_SCHEMA = {"type": "object", "required": ["error"], "properties": {"error": _ERROR}}
+# The JSON Schema of `SandgateError.envelope()`, for the OpenAPI documents.
+ENVELOPE_SCHEMA = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {
+        "error": {
+            "type": "object",
+            "required": ["message", "type", "code", "param"],
+            "properties": {
+                "message": {"type": "string"},
+                "type": {"type": "string"},
+                "code": {"type": "string"},
+                "param": {"type": ["string", "null"]},
+            },
+        }
+    },
+}
 
 
 class SandgateError(Exception):

@@ -11,7 +11,7 @@ MAX_TEXT_BYTES = 2**20
 
 
 def require_little_text(request: HttpRequest) -> None:
-    """Call this before anything reads `request.POST`, which decodes the form."""
+    """Refuse a form with too much text. Call this before anything reads `request.POST`, which decodes it."""
     if request.content_type == "multipart/form-data":
         size = sum(len(value) for _, values in request.POST.lists() for value in values)
     else:
@@ -21,7 +21,7 @@ def require_little_text(request: HttpRequest) -> None:
 
 
 def form_refusal(error: Exception) -> SandgateError | None:
-    """Django's refusal of a form, in our words."""
+    """Return our error for Django's refusal of a form, or None if `error` is something else."""
     if isinstance(error, RequestDataTooBig):
         return TooLarge(f"Apart from its files, a form can have {MAX_TEXT_BYTES >> 20} MiB. Send long text as a file.")
     if isinstance(error, TooManyFieldsSent | TooManyFilesSent):

@@ -11,10 +11,12 @@ WEB_PORTS = (80, 443)
 _NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 # Resolvers read such a name as an address: 2130706433 and 0x7f.1 are both 127.0.0.1.
 _NUMERIC_END = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")
-_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b"  # U+3000 is the last space
+_SPACES = "".join(chr(code) for code in range(0x3001) if chr(code).isspace())  # U+3000 is the last space
+_PADDING = _SPACES + "\ufeff\u200b"
 
 
 def trimmed(text: str) -> str:
+    """Strip the spaces, and the invisible characters that pasting can bring, from both ends."""
     return text.strip(_PADDING)
 
 
@@ -27,13 +29,16 @@ def is_address(host: str) -> bool:
 
 
 def clean_host(text: str) -> str:
-    """The one spelling of a host: lower-case ASCII without a final dot. Raises ValueError for anything else."""
+    """Return a host's normal form: lower-case ASCII without a final dot. Raise ValueError if it isn't a host."""
     host = trimmed(text).lower().removesuffix(".")
-    if is_address(bare := host[1:-1] if host.startswith("[") and host.endswith("]") else host):
+    is_bracketed = host.startswith("[") and host.endswith("]")
+    bare = host[1:-1] if is_bracketed else host
+    if is_address(bare):
         return str(ipaddress.ip_address(bare))
     _refuse_url(host)
     try:
-        host = host if host.isascii() else idna.encode(host, uts46=True).decode().removesuffix(".")
+        if not host.isascii():
+            host = idna.encode(host, uts46=True).decode().removesuffix(".")
     except UnicodeError:
         raise ValueError(f"{text!r} is not a host name") from None
     if len(host) > 253 or not _NAME.fullmatch(host) or _NUMERIC_END.search(host):
@@ -59,7 +64,8 @@ def _refuse_url(text: str) -> None:
         raise ValueError("a range of addresses can't be listed; name each host")
     try:
         parts = urlsplit(text if "://" in text else f"//{text}")
-        wanted = authority(parts.hostname or "example.com", None if parts.port in WEB_PORTS else parts.port)
+        port = None if parts.port in WEB_PORTS else parts.port
+        wanted = authority(parts.hostname or "example.com", port)
     except ValueError:
         wanted = "example.com"
     # The text isn't quoted, because a pasted URL can hold a password.
@@ -67,7 +73,10 @@ def _refuse_url(text: str) -> None:
 
 
 def authority(host: str, port: int | None) -> str:
-    return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
+    """Return `host` or `host:port` as a URL spells it, with an IPv6 address in brackets."""
+    if ":" in host:
+        host = f"[{host}]"
+    return f"{host}:{port}" if port else host
 
 
 @dataclass(frozen=True)
@@ -83,20 +92,21 @@ class Destination:
     @classmethod
     def of_url(cls, url: str) -> "Destination":
         parts = urlsplit(url)
-        return cls.parse(parts.netloc.rpartition("@")[2], 443 if parts.scheme == "https" else 80)
+        without_user = parts.netloc.rpartition("@")[2]
+        return cls.parse(without_user, default_port=443 if parts.scheme == "https" else 80)
 
     def __str__(self) -> str:
         return authority(self.host, self.port)
 
     @property
     def entry(self) -> str:
-        """The list entry that covers it."""
+        """The entry of a network list that covers this destination."""
         return authority(self.host, None if self.port in WEB_PORTS else self.port)
 
 
 @dataclass(frozen=True)
 class HostPattern:
-    """`host` or `host:port`. `*.x` covers the subdomains of x, and `**.x` also x."""
+    """An entry of a network list: `host` or `host:port`. `*.x` covers the subdomains of x, and `**.x` also x."""
 
     wildcard: str
     host: str
@@ -106,9 +116,10 @@ class HostPattern:
     def parse(cls, text: str) -> "HostPattern":
         name, port = split_port(text)
         wildcard = next((start for start in ("*.", "**.") if name.startswith(start)), "")
-        if "*" in name[len(wildcard) :]:
+        name = name.removeprefix(wildcard)
+        if "*" in name:
             raise ValueError(f"{text!r} has a misplaced *; only *.example.com and **.example.com are patterns")
-        host = clean_host(name[len(wildcard) :])
+        host = clean_host(name)
         if wildcard and is_address(host):
             raise ValueError(f"{text!r} puts a * before an address")
         return cls(wildcard, host, port)
@@ -117,7 +128,7 @@ class HostPattern:
         return self.wildcard + authority(self.host, self.port)
 
     def covers(self, destination: Destination, default_ports: tuple[int, ...] | None = WEB_PORTS) -> bool:
-        """An entry without a port covers `default_ports`, and None stands for all."""
+        """Return whether this entry matches. Without a port it covers `default_ports`, where None means all."""
         ports = (self.port,) if self.port else default_ports
         if ports and destination.port not in ports:
             return False
@@ -127,10 +138,12 @@ class HostPattern:
 
 
 def host_entry(text: str) -> str:
+    """Return the normal form of a network list's entry. Raise ValueError if it isn't one."""
     return str(HostPattern.parse(text))
 
 
 def exact_entry(text: str) -> str:
+    """Return the normal form of an entry that must not have a wildcard."""
     if "*" in text:
         raise ValueError(f"{text!r} is a pattern, and this list takes exact hosts")
     return host_entry(text)

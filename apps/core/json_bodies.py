@@ -16,7 +16,7 @@ STRING_OR_ENTRY = re.compile(rb'(?P<string>"[^"]*")|,|[\[{](?!\s*[\]}])')
 
 
 def parse_object(raw: bytes) -> dict[str, Any]:
-    """Raises ValueError unless `raw` is a JSON object."""
+    """Parse a JSON object. Raise ValueError if `raw` is anything else."""
     _require_few_entries(raw)
     # Unlike the standard library, this refuses lone surrogates, NaN and very deep nesting.
     parsed = pydantic_core.from_json(raw.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
@@ -43,11 +43,15 @@ def _require_few_entries(raw: bytes) -> None:
 
 
 def _require_shallow(parsed: dict[str, Any]) -> None:
-    """What is stored is nested further, and must still parse."""
+    """Refuse deep nesting, because what is stored is nested further and must still parse."""
     level: list[Any] = [parsed]
     for _ in range(MAX_DEPTH):
-        inside = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
-        level = [value for value in inside if isinstance(value, dict | list)]
+        level = [inner for container in level for inner in _containers_in(container)]
         if not level:
             return
     raise BadRequest(f"The request body is nested over {MAX_DEPTH} deep.")
+
+
+def _containers_in(container: dict[str, Any] | list[Any]) -> list[Any]:
+    values = container.values() if isinstance(container, dict) else container
+    return [value for value in values if isinstance(value, dict | list)]

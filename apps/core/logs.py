@@ -13,8 +13,8 @@ from typing import Any
 ID = re.compile(r"\b([a-z]+)_[0-9a-f]{16,27}\b")
 
 
-class DiscreetFormatter(logging.Formatter):
-    """Logs where an exception happened and its type, but not its text, which can quote a run's content."""
+class JsonFormatter(logging.Formatter):
+    """A formatter that logs an exception's type and place, but not its text, which can quote a run's content."""
 
     def format(self, record: logging.LogRecord) -> str:
         message = record.getMessage()
@@ -39,18 +39,19 @@ class DiscreetFormatter(logging.Formatter):
         return "\nwhich led to:\n".join(reversed(parts))
 
 
-def is_not_hang_up(record: logging.LogRecord) -> bool:
-    """Python 3.14 logs an error for each request that is cancelled because its client left."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+def is_not_client_disconnect(record: logging.LogRecord) -> bool:
+    """Filter out the error that Python 3.14 logs for each request that is cancelled because its client left."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, asyncio.CancelledError)
 
 
-def is_not_probe(record: logging.LogRecord) -> bool:
-    """Django logs every 503 as an error, and for /readyz that is just the answer."""
+def is_not_readiness_probe(record: logging.LogRecord) -> bool:
+    """Filter out a 503 from /readyz. Django logs every 503 as an error, but there it is just the answer."""
     return not (getattr(record, "status_code", 0) == 503 and record.getMessage().endswith(" /readyz"))
 
 
 def log_uncaught_errors() -> None:
-    """For a process that serves. Python would print them with their text."""
+    """Send a server process's uncaught errors to the log, because Python would print them with their text."""
     logger = logging.getLogger(__name__)
     sys.excepthook = lambda _, error, __: logger.error("This process failed", exc_info=error)
     threading.excepthook = lambda failure: logger.error("A thread failed", exc_info=failure.exc_value)

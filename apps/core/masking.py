@@ -2,20 +2,27 @@
 
 import base64
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 SHORTEST = 8  # a shorter value would be found all over ordinary text
-HOLD_STEP = 256
+HOLD_STEP = 256  # how much a stream holds back is rounded up to this, so that it doesn't show a secret's length
+WHITESPACE = (b"\n", b"\r", b" ", b"\t")
 
 
 class Secrets:
+    """A set of secrets to mask. A "form" is one way in which a secret can be spelled."""
+
     def __init__(self, values: Iterable[str] = (), *, verbatim: Iterable[bytes] = ()) -> None:
-        """`values` are also found in their usual encodings, and `verbatim` however short they are."""
+        """Find `values` also in their usual encodings, and `verbatim` as they are, however short."""
         forms = {form for value in values for form in _forms(value) if len(form) >= SHORTEST}
-        self.forms = frozenset(filter(None, (*forms, *verbatim)))
-        self.reach = -(-max(map(len, self.forms), default=0) // HOLD_STEP) * HOLD_STEP
-        self.breaks = [byte for byte in (b"\n", b"\r", b" ", b"\t") if not any(byte in form for form in self.forms)]
+        self.forms = frozenset(form for form in (*forms, *verbatim) if form)
+        longest = max((len(form) for form in self.forms), default=0)
+        # A stream holds back at most this many bytes.
+        self.reach = math.ceil(longest / HOLD_STEP) * HOLD_STEP
+        # No secret contains these bytes, so a stream can be released up to any of them.
+        self.separators = [byte for byte in WHITESPACE if not any(byte in form for form in self.forms)]
 
     def mask(self, data: bytes) -> bytes:
         masked = None
@@ -32,13 +39,15 @@ class Secrets:
 
     def mask_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         masker = Masker(lambda: self)
-        yield from filter(None, map(masker.feed, chunks))
+        for chunk in chunks:
+            if masked := masker.feed(chunk):
+                yield masked
         if rest := masker.flush():
             yield rest
 
 
 class Masker:
-    """Holds back the last, unfinished word of a stream, in case it turns out to start a secret.
+    """The masking of one stream. It holds back the last, unfinished word, in case that turns out to start a secret.
 
     It holds that word whatever it is. If it held only what looks like a secret's start, the delay would let
     whoever writes the stream guess the secret a character at a time.
@@ -46,18 +55,22 @@ class Masker:
 
     def __init__(self, secrets: Callable[[], Secrets]) -> None:
         self._secrets = secrets
-        self._released = b""  # its end, so that a secret which began there is still found
+        self._released = b""  # the end of what was released, so that a secret which began there is still found
         self.held = b""
 
     def feed(self, data: bytes, *, hold: bool = True) -> bytes:
+        """Take the stream's next bytes, and return those that can be released, masked."""
         secrets = self._secrets()
         if not secrets.forms and not self.held:
             return data
-        window, start = self._released + self.held + data, len(self._released)
+        window = self._released + self.held + data
+        start = len(self._released)
         cut = len(window)
         if hold:
-            cut = max(start, cut - secrets.reach, *(window.rfind(byte) + 1 for byte in secrets.breaks))
-        self._released, self.held = window[max(0, cut - secrets.reach) : cut], window[cut:]
+            word_starts = [window.rfind(separator) + 1 for separator in secrets.separators]
+            cut = max(start, len(window) - secrets.reach, *word_starts)
+        self._released = window[max(0, cut - secrets.reach) : cut]
+        self.held = window[cut:]
         return secrets.mask(window)[start:cut]
 
     def flush(self) -> bytes:
@@ -65,6 +78,7 @@ class Masker:
 
 
 def _forms(value: str) -> Iterator[bytes]:
+    """Yield the value as it is, and in the encodings of URLs, JSON, hex and base64."""
     raw = value.encode()
     if len(raw) < SHORTEST:
         return

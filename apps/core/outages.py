@@ -28,13 +28,15 @@ _probes = threading.Semaphore(4)  # anyone can ask for /readyz, and Postgres has
 
 
 class Outage(Unavailable):
+    """An error whose code is a key of MESSAGES."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 def disk_problem() -> str | None:
-    """Return a key of MESSAGES, or None."""
+    """Return the key in MESSAGES of what is wrong with the disk, or None."""
     room = disk.room()
     if room.is_full:
         return "disk_full"
@@ -42,7 +44,10 @@ def disk_problem() -> str | None:
 
 
 def database_problem() -> str | None:
-    """Return a key of MESSAGES, or None. This has a connection of its own, since the pool would wait for long."""
+    """Return the key in MESSAGES of what is wrong with Postgres, or None.
+
+    This makes a connection of its own, because the pool would wait for its whole timeout.
+    """
     options = {**connection.get_connection_params(), "connect_timeout": 3}
     try:
         with _probes, psycopg.connect(**options) as database:
@@ -64,18 +69,29 @@ def is_out_of_space(error: BaseException) -> bool:
 
 def outage_behind(error: BaseException | None) -> Outage | None:
     """Return the outage that explains an unexpected error, if there is one."""
-    while error and not (isinstance(error, DATABASE_FAILURES) or is_out_of_space(error)):
-        error = error.__cause__
-    if error is None:
+    failure = _storage_failure_behind(error)
+    if failure is None:
         return None
+    is_file_error = isinstance(failure, OSError)
     database = database_problem()
-    if not database and is_out_of_space(error) and not isinstance(error, OSError):
+    if not database and is_out_of_space(failure) and not is_file_error:
         database = "database_full"
-    is_disk_full = disk.room().is_full or isinstance(error, OSError)
-    codes = ["disk_full"] if is_disk_full else []
+    codes = []
+    if disk.room().is_full or is_file_error:
+        codes.append("disk_full")
     if database:
         codes.append(database)
     if not codes:
         return None
-    stopping = STOP_ALL_WORKS if database == "database_down" else STOP_WORKS
-    return Outage(codes[0], " ".join([*(MESSAGES[code] for code in codes), RECOVERS, stopping]))
+    problems = " ".join(MESSAGES[code] for code in codes)
+    how_to_stop = STOP_ALL_WORKS if database == "database_down" else STOP_WORKS
+    return Outage(codes[0], f"{problems} {RECOVERS} {how_to_stop}")
+
+
+def _storage_failure_behind(error: BaseException | None) -> BaseException | None:
+    """Return the first error in the chain of causes that is a failure of Postgres or a full disk."""
+    while error:
+        if isinstance(error, DATABASE_FAILURES) or is_out_of_space(error):
+            break
+        error = error.__cause__
+    return error

@@ -1,3 +1,5 @@
+"""Reading a query's rows a page or a batch at a time."""
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -29,13 +31,14 @@ def paginate(
 ) -> Page[M]:
     """Page by id. `keep` filters on sealed content, and `scan_limit` bounds how many rows it unseals."""
     rows = rows.order_by("-pk" if newest_first else "pk")
-    beyond = "pk__lt" if newest_first else "pk__gt"
+    after_lookup = "pk__lt" if newest_first else "pk__gt"
     size = SCAN_BATCH if keep else limit + 1
     found: list[M] = []
     scanned = 0
     while True:
-        batch = list((rows.filter(**{beyond: after}) if after else rows)[:size])
-        found += filter(keep, batch)
+        remaining = rows.filter(**{after_lookup: after}) if after else rows
+        batch = list(remaining[:size])
+        found += [row for row in batch if keep is None or keep(row)]
         if len(found) > limit:
             return Page(found[:limit], found[limit - 1].pk)
         if len(batch) < size:
@@ -47,8 +50,9 @@ def paginate(
 
 
 def batches(rows: QuerySet[M], size: int = SCAN_BATCH, *, by: str = "pk") -> Iterator[list[M]]:
-    """All rows, in order. It holds no cursor, so the connection can go back to the pool between batches."""
-    rest = rows = rows.order_by(by)
+    """Yield all rows in order. No cursor is held, so the connection can go back to the pool between batches."""
+    rows = rows.order_by(by)
+    rest = rows
     while batch := list(rest[:size]):
         yield batch
         if len(batch) < size:

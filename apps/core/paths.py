@@ -10,7 +10,7 @@ OUTPUTS = f"{WORKSPACE}/outputs"
 
 
 def workspace_path(path: str) -> str:
-    """The absolute, normal form of a path in the workspace. Raises ValueError for any other."""
+    """Return the absolute, normal form of a path in the workspace. Raise ValueError for any other path."""
     if not path or "\0" in path:
         raise ValueError("a path can't be empty or hold a NUL character")
     full = PurePosixPath(WORKSPACE) / path
@@ -24,7 +24,7 @@ def workspace_path(path: str) -> str:
 
 
 def relative_path(path: str) -> str:
-    """Like `workspace_path`, but relative to the workspace, which itself is "."."""
+    """Return the normal form of a path, relative to the workspace. The workspace itself is "."."""
     return str(PurePosixPath(workspace_path(path)).relative_to(WORKSPACE))
 
 

@@ -13,7 +13,7 @@ BUBBLEWRAP_FLAGS = ("--disable-userns", "--ro-bind-fd")
 
 
 def tools_prefix() -> Path:
-    """Where set-up puts programs from conda-forge. Under root, other users must be able to run them."""
+    """Return where set-up puts programs from conda-forge. Under root, other users must be able to run them."""
     if os.geteuid() == 0:
         return Path("/opt/sandgate-tools")
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "sandgate-tools"
@@ -21,7 +21,10 @@ def tools_prefix() -> Path:
 
 def find(*names: str) -> str | None:
     path = os.pathsep.join([str(tools_prefix() / "bin"), os.environ.get("PATH", os.defpath)])
-    return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    for name in names:
+        if program := shutil.which(name, path=path):
+            return program
+    return None
 
 
 def redis() -> str | None:
@@ -29,29 +32,33 @@ def redis() -> str | None:
 
 
 def chromium() -> str | None:
-    """The build without a window comes first, since it needs about half the processor time."""
+    """Find Chromium. The build without a window comes first, since it needs about half the processor time."""
     return find("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 
 def bubblewrap() -> str | None:
-    """Only a release that has the flags we rely on counts."""
+    """Find bubblewrap, if it is a release that has the flags that we rely on."""
     program = find(os.environ.get("SANDGATE_BWRAP") or "bwrap")
-    return program if program and all(flag in _output(program, "--help") for flag in BUBBLEWRAP_FLAGS) else None
+    if program and all(flag in _output(program, "--help") for flag in BUBBLEWRAP_FLAGS):
+        return program
+    return None
 
 
 def bubblewrap_with_overlays() -> str | None:
-    """Rehearsals need overlays, which came with bubblewrap 0.11."""
+    """Find a bubblewrap that can make rehearsals. They need overlays, which came with release 0.11."""
     program = bubblewrap()
-    return program if program and "--overlay-src" in _output(program, "--help") else None
+    if program and "--overlay-src" in _output(program, "--help"):
+        return program
+    return None
 
 
 def is_in_container() -> bool:
-    """Docker and Podman each leave a file that says so."""
+    """Look for the file that Docker or Podman leaves in a container."""
     return any(Path(marker).exists() for marker in ("/.dockerenv", "/run/.containerenv"))
 
 
 def postgres_folders() -> dict[int, Path]:
-    """The folder of each installed Postgres server, by major version."""
+    """Return the folder of each installed Postgres server, by major version."""
     folders = [folder for pattern in POSTGRES_FOLDERS for folder in Path("/").glob(pattern)]
     if on_path := find("initdb"):
         folders.append(Path(on_path).resolve().parent)
@@ -74,6 +81,6 @@ def _output(*command: str) -> str:
 
 
 def codex_folder() -> Path | None:
-    """Where the optional extra `codex` has put its programs."""
+    """Return where the optional extra `codex` has put its programs, if it is installed."""
     package = importlib.util.find_spec("codex_cli_bin")
     return Path(package.origin).parent if package and package.origin else None

@@ -1,4 +1,4 @@
-"""Refuses oversized and malformed requests before Django spools or parses them."""
+"""ASGI middleware that refuses oversized and malformed requests, before Django spools or parses them."""
 
 import json
 import re
@@ -20,16 +20,10 @@ class RequestLimits:
         self.application = application
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limit = settings.MAX_BODY_BYTES + settings.MAX_UPLOAD_BYTES * bool(
-            re.fullmatch(settings.UPLOAD_PATHS, scope["path"])
-        )
-        too_large = TooLarge(f"The request body is over the limit of {limit >> 20} MiB.")
-        if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
-            return await refuse(scope, send, too_large)
-        if "\0" in scope["path"] or b"%00" in scope["query_string"]:
-            return await refuse(scope, send, BadRequest("The address holds a NUL character."))
-        if scope["query_string"].count(b"&") >= (most := settings.DATA_UPLOAD_MAX_NUMBER_FIELDS):
-            return await refuse(scope, send, BadRequest(f"The address has over {most:,} parameters."))
+        limit = _body_limit(scope["path"])
+        if error := _refusal(scope, limit):
+            await refuse(scope, send, error)
+            return
         received = 0
 
         async def counting_receive() -> Mapping[str, Any]:
@@ -37,11 +31,34 @@ class RequestLimits:
             message = await receive()
             received += len(message.get("body", b""))
             if received > limit:
-                await refuse(scope, send, too_large)
+                await refuse(scope, send, _too_large(limit))
                 return {"type": "http.disconnect"}
             return message
 
-        return await self.application(scope, counting_receive, send)
+        await self.application(scope, counting_receive, send)
+
+
+def _body_limit(path: str) -> int:
+    if re.fullmatch(settings.UPLOAD_PATHS, path):
+        return settings.MAX_BODY_BYTES + settings.MAX_UPLOAD_BYTES
+    return settings.MAX_BODY_BYTES
+
+
+def _refusal(scope: Scope, body_limit: int) -> SandgateError | None:
+    """Return what is wrong with the request's address or headers, if anything."""
+    headers = dict(scope["headers"])
+    if int(headers.get(b"content-length", 0)) > body_limit:
+        return _too_large(body_limit)
+    if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+        return BadRequest("The address holds a NUL character.")
+    max_parameters = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
+    if scope["query_string"].count(b"&") >= max_parameters:
+        return BadRequest(f"The address has over {max_parameters:,} parameters.")
+    return None
+
+
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(f"The request body is over the limit of {limit >> 20} MiB.")
 
 
 async def refuse(scope: Scope, send: Send, error: SandgateError, *more_headers: tuple[bytes, bytes]) -> None:

@@ -12,51 +12,64 @@ from django.http import parse_cookie
 from apps.core.errors import TooFrequent
 from apps.core.request_limits import Application, Receive, Scope, Send, refuse
 
-POLICY_VIOLATION = 1008
+POLICY_VIOLATION = 1008  # a WebSocket's close code
 
 
-class Tally:
-    """It starts afresh each minute, so made-up callers can't fill our memory."""
+class RequestCounter:
+    """Each caller's requests in this minute. It starts afresh each minute, so made-up callers can't fill memory."""
 
     def __init__(self) -> None:
         self._counts: Counter[int] = Counter()
         self._ends_at = -math.inf
 
     def count(self, caller: int) -> int:
-        """How many seconds the caller must wait, or 0."""
-        if (now := monotonic()) >= self._ends_at:
-            self._counts, self._ends_at = Counter(), now + 60
+        """Count one request, and return how many seconds its caller must wait, or 0."""
+        now = monotonic()
+        if now >= self._ends_at:
+            self._counts = Counter()
+            self._ends_at = now + 60
         self._counts[caller] += 1
-        return math.ceil(self._ends_at - now) if self._counts[caller] > settings.REQUESTS_PER_MINUTE else 0
+        if self._counts[caller] > settings.REQUESTS_PER_MINUTE:
+            return math.ceil(self._ends_at - now)
+        return 0
 
 
-tally = Tally()
+counter = RequestCounter()
 
 
 class RequestRate:
+    """ASGI middleware that enforces the limit. With `counts_messages`, a socket's messages count as requests."""
+
     def __init__(self, application: Application, *, counts_messages: bool = False) -> None:
-        self.application, self._counts_messages = application, counts_messages
+        self.application = application
+        self._counts_messages = counts_messages
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if seconds := tally.count(caller := _caller(scope)):
+        caller = _caller_key(scope)
+        if seconds := counter.count(caller):
             limit = f"{settings.REQUESTS_PER_MINUTE:,} requests a minute"
             error = TooFrequent(f"This is over the limit of {limit}. Try again in {seconds} s.")
-            return await refuse(scope, send, error, (b"retry-after", b"%d" % seconds))
+            await refuse(scope, send, error, (b"retry-after", b"%d" % seconds))
+            return
 
         async def counting_receive() -> Mapping[str, Any]:
             message = await receive()
-            if message["type"] != "websocket.receive" or not tally.count(caller):
+            if message["type"] != "websocket.receive" or not counter.count(caller):
                 return message
             await send({"type": "websocket.close", "code": POLICY_VIOLATION})
             return {"type": "websocket.disconnect", "code": POLICY_VIOLATION}
 
-        return await self.application(scope, counting_receive if self._counts_messages else receive, send)
+        await self.application(scope, counting_receive if self._counts_messages else receive, send)
 
 
-def _caller(scope: Scope) -> int:
-    """A token or a sign-in, and otherwise an address. Nothing is looked up, so a refusal costs no query."""
+def _caller_key(scope: Scope) -> int:
+    """Identify a caller by token or sign-in, or else by address. Nothing is looked up, so a refusal costs no query."""
     headers = dict(scope["headers"])
-    credential = headers.get(b"authorization") or parse_cookie(headers.get(b"cookie", b"").decode("latin-1")).get(
-        settings.SESSION_COOKIE_NAME
-    )
-    return hash(("credential", credential) if credential else (scope.get("client") or [""])[0])
+    credential = headers.get(b"authorization")
+    if not credential:
+        cookies = parse_cookie(headers.get(b"cookie", b"").decode("latin-1"))
+        credential = cookies.get(settings.SESSION_COOKIE_NAME)
+    if credential:
+        return hash(("credential", credential))
+    client = scope.get("client")
+    return hash(client[0] if client else "")

@@ -21,11 +21,19 @@ BACKTRACKING_SECONDS = 0.5  # for all the patterns of one check that the linear 
 MAX_BACKTRACKING_SIZE = 100_000  # of one such pattern, with its counted repeats written out
 # Below these keywords, a pattern that is assumed to match can cause an error.
 CAN_FAIL_BY_A_MATCH = {
-    *("oneOf", "anyOf", "not", "then", "else", "contains", "maxContains"),
-    *("patternProperties", "unevaluatedProperties", "unevaluatedItems"),
+    "oneOf",
+    "anyOf",
+    "not",
+    "then",
+    "else",
+    "contains",
+    "maxContains",
+    "patternProperties",
+    "unevaluatedProperties",
+    "unevaluatedItems",
 }
-_QUIET = re2.Options()
-_QUIET.log_errors = False
+_RE2_OPTIONS = re2.Options()
+_RE2_OPTIONS.log_errors = False
 
 Errors = Iterator[ValidationError]
 Schema = dict[str, Any]
@@ -36,7 +44,7 @@ class TooComplex(Exception):
 
 
 class BoundedKeywords:
-    """Each instance serves one check."""
+    """The keywords for one check of one value, which share a budget of steps and time."""
 
     def __init__(self) -> None:
         self._steps = 0
@@ -44,7 +52,7 @@ class BoundedKeywords:
         self._has_assumed_a_match = False
 
     def extend(self, dialect: Any) -> Any:
-        """Returns the dialect's validator class, with these keywords."""
+        """Return the dialect's validator class, with these keywords."""
         ours: dict[str, Callable[..., Errors]] = {
             "pattern": self._pattern,
             "patternProperties": self._pattern_properties,
@@ -53,7 +61,9 @@ class BoundedKeywords:
             "unevaluatedItems": self._unevaluated_items,
             "uniqueItems": _unique_items,
         }
-        keywords = {name: partial(self._counted, ours.get(name, each)) for name, each in dialect.VALIDATORS.items()}
+        keywords = {}
+        for name, original in dialect.VALIDATORS.items():
+            keywords[name] = partial(self._counted, ours.get(name, original))
         bounded = validators.extend(dialect, keywords)
         evolve = bounded.evolve
 
@@ -68,7 +78,10 @@ class BoundedKeywords:
         return bounded
 
     def is_certain(self, error: ValidationError) -> bool:
-        """An error that may come from a pattern which couldn't be judged is left to the tool."""
+        """Return False for an error that may come from a pattern that was only assumed to match.
+
+        Such an error is left for the tool to find.
+        """
         return not self._has_assumed_a_match or CAN_FAIL_BY_A_MATCH.isdisjoint(error.absolute_schema_path)
 
     def _counted(self, keyword: Callable[..., Any], *arguments: Any) -> Any:
@@ -83,11 +96,12 @@ class BoundedKeywords:
     def _matches(self, pattern: str, text: str) -> bool:
         self._step()
         try:
-            return bool(re2.search(pattern, text, _QUIET))
+            return bool(re2.search(pattern, text, _RE2_OPTIONS))
         except re2.error:  # as with look-around and back-references
             return self._matches_by_backtracking(pattern, text)
 
     def _matches_by_backtracking(self, pattern: str, text: str) -> bool:
+        """Match within the time that is left. Assume a match if the pattern can't be judged."""
         repeats = math.prod(int(count) or 1 for count in re.findall(r"\{(\d+)", pattern))
         started = time.monotonic()
         try:
@@ -145,7 +159,7 @@ class BoundedKeywords:
         return name in schema.get("properties", {}) or any(self._matches(each, name) for each in patterns)
 
     def _parts_that_apply(self, validator: Any, schema: Any, value: object) -> Iterator[Schema]:
-        """Yields the schema, and then each part of it that describes this same value."""
+        """Yield the schema, and then each part of it that describes this same value."""
         self._step()
         if not isinstance(schema, dict):
             return
@@ -183,7 +197,7 @@ def _check_others(validator: Any, wanted: Any, value: dict[str, Any], names: lis
 
 
 def _described_items(schema: Schema, length: int) -> int:
-    """Before the draft of 2020, a list in `items` did what `prefixItems` does."""
+    """Count the items that the schema describes. Before 2020, a list in `items` did what `prefixItems` does."""
     items = schema.get("items")
     if items is None:
         return len(schema.get("prefixItems", []))
@@ -193,9 +207,9 @@ def _described_items(schema: Schema, length: int) -> int:
 
 
 def _unique_items(_validator: Any, is_wanted: bool, value: object, _schema: Schema) -> Errors:
-    """The library compares every pair."""
+    """Find repeated items with a set, because the library compares every pair."""
     if is_wanted and isinstance(value, list):
-        items = json.loads(json.dumps(value), parse_float=_whole_if_possible)
+        items = json.loads(json.dumps(value), parse_float=_whole_if_possible)  # so that 1.0 equals 1
         if len({json.dumps(each, sort_keys=True) for each in items}) < len(items):
             yield ValidationError("it has an item twice")
 

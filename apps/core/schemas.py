@@ -14,36 +14,38 @@ MAX_ERRORS = 20
 
 
 def fault_of(schema: dict[str, Any]) -> str:
-    """Why it isn't a schema, or ""."""
+    """Return why this isn't a valid schema, or ""."""
     try:
         _dialect(schema).check_schema(schema, format_checker=None)
     except SchemaError as error:
-        return _worded(error)
+        return _describe(error)
     except RecursionError:
         return "it is nested too deep"
     return ""
 
 
 def mismatch(schema: dict[str, Any], value: object) -> str:
-    """The first way in which the value breaks the schema, or ""."""
+    """Return the first way in which the value breaks the schema, or ""."""
     keywords = BoundedKeywords()
     try:
-        validator = keywords.extend(_dialect(schema))(schema, registry=Registry())
+        validator_class = keywords.extend(_dialect(schema))
+        validator = validator_class(schema, registry=Registry())  # an empty registry fetches nothing
         errors = list(itertools.islice(validator.iter_errors(value), MAX_ERRORS))
     except Exception:  # a broken schema fails in many ways
         return "the schema is not valid, is too complex, or refers to another document"
     error = best_match(filter(keywords.is_certain, errors))
-    return _worded(error) if error else ""
+    return _describe(error) if error else ""
 
 
 def _dialect(schema: dict[str, Any]) -> Any:
-    is_named = isinstance(schema.get("$schema"), str)
-    return validators.validator_for(schema, Draft202012Validator) if is_named else Draft202012Validator
+    if isinstance(schema.get("$schema"), str):
+        return validators.validator_for(schema, Draft202012Validator)
+    return Draft202012Validator
 
 
-def _worded(error: ValidationError | SchemaError) -> str:
+def _describe(error: ValidationError | SchemaError) -> str:
     place = ".".join(map(str, error.absolute_path))
-    message = (
-        error.message if len(error.message) <= 400 else f"{error.message[:100]}…{error.message[-300:]}"
-    )  # it quotes the value first
+    message = error.message
+    if len(message) > 400:
+        message = f"{message[:100]}…{message[-300:]}"  # it quotes the value first, and gives the reason last
     return f"{shorten(place, 100)}: {message}" if place else message

@@ -30,7 +30,10 @@ SAMPLE_ENDINGS = (".example", ".sample", ".template", ".dist")
 
 
 def findings_in(chunks: Iterable[bytes]) -> list[str]:
-    """Says where each is and what it looks like, but never its text. Every shape that was found is listed."""
+    """Return the line and the kind of each likely secret, but never its text.
+
+    The kinds take turns in the list, so that every kind that was found appears even if the list is cut.
+    """
     first_lines: dict[str, list[int]] = {label: [] for label in SHAPES}
     last_line = dict.fromkeys(SHAPES, 0)
     total = 0
@@ -40,18 +43,19 @@ def findings_in(chunks: Iterable[bytes]) -> list[str]:
             total += 1
             if len(first_lines[label]) < MAX_FINDINGS:
                 first_lines[label].append(line)
-    listed = [
-        f"Line {lines[turn]}: {label}"
-        for turn in range(MAX_FINDINGS)
-        for label, lines in first_lines.items()
-        if turn < len(lines)
-    ][:MAX_FINDINGS]
+    listed = []
+    for index in range(MAX_FINDINGS):
+        for label, lines in first_lines.items():
+            if index < len(lines):
+                listed.append(f"Line {lines[index]}: {label}")
+    listed = listed[:MAX_FINDINGS]
     if total > len(listed):
         listed.append(f"And {total - len(listed):,} more.")
     return listed
 
 
 def _matches(chunks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
+    """Yield the line and the label of each match. Chunks are searched with an overlap, so one can come twice."""
     tail = b""
     first_line = 1
     for chunk in chunks:
@@ -69,5 +73,6 @@ def _matches(chunks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
 
 def is_secret_name(path: str) -> bool:
     name = PurePosixPath(path).name.lower()
-    by_name = SECRET_NAMES.fullmatch(name) and not name.endswith(SAMPLE_ENDINGS)
-    return bool(by_name) or PurePosixPath(path).match(".aws/credentials")
+    if SECRET_NAMES.fullmatch(name) and not name.endswith(SAMPLE_ENDINGS):
+        return True
+    return PurePosixPath(path).match(".aws/credentials")

@@ -1,4 +1,4 @@
-"""Hygiene for text and bytes that came from outside."""
+"""Decoding, cleaning and shortening text that came from outside."""
 
 import codecs
 import re
@@ -29,7 +29,7 @@ def decode(data: bytes) -> str:
 
 
 def decode_saved(data: bytes) -> str:
-    """A text file, as editors and spreadsheets save one."""
+    """Decode a text file in any of the encodings that editors and spreadsheets save."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     try:
@@ -44,13 +44,20 @@ def whole_characters(data: bytes) -> bytes:
         if byte < 0x80:
             break
         if byte >= 0xC0:
-            length = 2 if byte < 0xE0 else 3 if byte < 0xF0 else 4
-            return data[:-back] if back < length else data
+            return data[:-back] if back < _sequence_length(byte) else data
     return data
 
 
+def _sequence_length(first_byte: int) -> int:
+    if first_byte < 0xE0:
+        return 2
+    if first_byte < 0xF0:
+        return 3
+    return 4
+
+
 def is_hidden(char: str) -> bool:
-    """Whether it could make a text read differently from how it runs."""
+    """Return whether the character could make a text read differently from how it runs."""
     return bool(HIDDEN_CHARACTER.match(char))
 
 
@@ -63,5 +70,13 @@ def cut_mark(*, omitted: int, total: int) -> bytes:
 
 
 def spoken_seconds(seconds: int) -> str:
-    size, unit = next(each for each in ((3600, "hour"), (60, "minute"), (1, "second")) if seconds % each[0] == 0)
-    return f"{seconds // size:,} {unit}{'s' * (seconds != size)}"
+    """Return a duration in the largest unit that divides it, such as "2 hours" or "90 seconds"."""
+    if seconds % 3600 == 0:
+        return _with_unit(seconds // 3600, "hour")
+    if seconds % 60 == 0:
+        return _with_unit(seconds // 60, "minute")
+    return _with_unit(seconds, "second")
+
+
+def _with_unit(count: int, unit: str) -> str:
+    return f"1 {unit}" if count == 1 else f"{count:,} {unit}s"

@@ -1,3 +1,5 @@
+"""Base classes of the `sandgate` subcommands."""
+
 import contextlib
 from typing import Any
 
@@ -19,6 +21,8 @@ def require_keys_folder() -> None:
 
 
 class PlainCommand(BaseCommand):
+    """A command that skips Django's system checks."""
+
     requires_system_checks = []
 
     def say(self, line: str) -> None:

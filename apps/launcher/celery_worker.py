@@ -1,3 +1,5 @@
+"""Starting a Celery worker with Sandgate's options."""
+
 import os
 import tempfile
 import warnings
@@ -11,11 +13,12 @@ OPTIONS = ("--pool=threads", "--without-gossip", "--without-mingle", "--without-
 
 
 def become_worker(*, name: str, queue: str, threads: int) -> None:
-    """This very process, so that a signal to its id reaches Celery."""
+    """Run the worker in this very process, so that a signal to its id reaches Celery."""
     log_uncaught_errors()
     signals.setup_logging.connect(lambda **_: None, weak=False)  # with a receiver, Celery keeps our log format
     # Root is what lets a worker give each run a uid of its own.
     warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
-    os.environ["TMPDIR"] = tempfile.tempdir = str(settings.DATA.temporary)
+    os.environ["TMPDIR"] = str(settings.DATA.temporary)
+    tempfile.tempdir = str(settings.DATA.temporary)
     chosen = [f"--hostname={name}@%h", f"--queues={queue}", f"--concurrency={threads}"]
     current_app.start(["--quiet", "worker", *OPTIONS, *chosen])

@@ -32,12 +32,13 @@ On Ubuntu 24.04, put micromamba on PATH and run `make setup`, or name a build of
 OVERLAY_FIX = "Use Linux 5.11 or later, with the data folder on a local file system such as ext4, XFS or Btrfs."
 CGROUP_FIX = "Start it in a cgroup of its own: systemd-run --user --scope -p Delegate=yes sandgate up"
 CONTAINER_FIX = "A container needs --security-opt for seccomp, systempaths and apparmor, each set to unconfined."
+# Each has a program, its package, and what is lost without it.
 AGENT_TOOLS = (
     ("git", "git", "repositories can't be cloned, and the tour can't run"),
     ("pip3", "python3-pip", "Python packages can't be installed"),
     ("npm", "npm", "npm packages can't be installed"),
 )
-# A kernel setting, the value that blocks sandboxes, and its fix
+# Each has a kernel setting, the value that blocks sandboxes, and its fix.
 BLOCKING_SETTINGS = (
     ("kernel/unprivileged_userns_clone", "0", "Run: sudo sysctl kernel.unprivileged_userns_clone=1"),
     ("user/max_user_namespaces", "0", "Run: sudo sysctl user.max_user_namespaces=15000"),
@@ -46,15 +47,24 @@ BLOCKING_SETTINGS = (
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one check. One that passed but has a fix is shown as a note."""
+
     name: str
     passed: bool
     finding: str
     fix: str = ""
 
     def __str__(self) -> str:
-        mark = "FAIL" if not self.passed else "note" if self.fix else "ok"
-        fix = "".join(f"\n      {line}" for line in f"Fix: {self.fix}".splitlines()) if self.fix else ""
-        return f"{mark:<5} {self.name}: {self.finding}{fix}"
+        lines = [f"{self._mark:<5} {self.name}: {self.finding}"]
+        if self.fix:
+            lines += [f"      {line}" for line in f"Fix: {self.fix}".splitlines()]
+        return "\n".join(lines)
+
+    @property
+    def _mark(self) -> str:
+        if not self.passed:
+            return "FAIL"
+        return "note" if self.fix else "ok"
 
 
 def all_checks() -> Iterator[Check]:
@@ -65,9 +75,9 @@ def all_checks() -> Iterator[Check]:
     yield _redis_check(is_up)
     yield from sandbox_checks()
     yield _disk_check()
-    for name, package, use in AGENT_TOOLS:
+    for name, package, loss in AGENT_TOOLS:
         if shutil.which(name, path="/usr/local/bin:/usr/bin") is None:
-            yield Check(name, True, f"not in /usr, so {use}", f"Install the package {package}.")
+            yield Check(name, True, f"not in /usr, so {loss}", f"Install the package {package}.")
     yield _model_check()
 
 
@@ -131,9 +141,13 @@ def _postgres_checks(is_up: bool) -> Iterator[Check]:
     else:
         yield Check("postgres", True, "answers")
         if is_up:
-            answers = readiness()["worker"]
-            fix = "" if answers else f"See {settings.DATA.logs / 'worker.log'}."
-            yield Check("worker", answers, "answers" if answers else "none answers", fix)
+            yield _worker_check()
+
+
+def _worker_check() -> Check:
+    if readiness()["worker"]:
+        return Check("worker", True, "answers")
+    return Check("worker", False, "none answers", f"See {settings.DATA.logs / 'worker.log'}.")
 
 
 def _redis_check(is_up: bool) -> Check:
@@ -149,7 +163,8 @@ def _redis_check(is_up: bool) -> Check:
 def _disk_check() -> Check:
     free = shutil.disk_usage(settings.DATA.runs).free
     finding = f"{free >> 20:,} MiB free; runs are kept out of the last {disk.room().reserve >> 20} MiB"
-    return Check("disk", True, finding, "Free some space, or drain this worker." * (free < settings.LOW_DISK_BYTES))
+    fix = "Free some space, or drain this worker." if free < settings.LOW_DISK_BYTES else ""
+    return Check("disk", True, finding, fix)
 
 
 def _model_check() -> Check:
@@ -158,10 +173,13 @@ def _model_check() -> Check:
         return Check("model", True, "no default endpoint; 'playbook' and projects' own endpoints work")
     from apps.llm.remote import reach_endpoint  # the openai package is large, and `up` doesn't need it
 
-    problem = reach_endpoint(endpoint)
-    fix = "Check SANDGATE_MODEL_BASE_URL, SANDGATE_MODEL_API_KEY and that server." if problem else ""
-    return Check("model", not problem, f"{endpoint.address} {problem or 'answers'}", fix)
+    if problem := reach_endpoint(endpoint):
+        fix = "Check SANDGATE_MODEL_BASE_URL, SANDGATE_MODEL_API_KEY and that server."
+        return Check("model", False, f"{endpoint.address} {problem}", fix)
+    return Check("model", True, f"{endpoint.address} answers")
 
 
 def _store_fix(variable: str, name: str) -> str:
-    return f"Check {variable} and that server." if os.environ.get(variable) else f"See {settings.DATA.logs / name}.log."
+    if os.environ.get(variable):
+        return f"Check {variable} and that server."
+    return f"See {settings.DATA.logs / name}.log."

@@ -20,18 +20,20 @@ from apps.core import disk
 PR_SET_PDEATHSIG = 1
 STOP_SECONDS = 10
 MAX_BACKOFF_SECONDS = 15
-STEADY_SECONDS = 30
-LOGS_IN_RESERVE = 32  # so five children's two files each take under a third of the disk's reserve
+STEADY_SECONDS = 30  # a child that ran for this long is restarted without backoff
+LOGS_IN_RESERVE = 32  # so that the two log files of each of five children take under a third of the disk's reserve
 _libc = ctypes.CDLL(None)
 
 
 @dataclass
 class Child:
+    """A process that the launcher starts, and restarts when it ends."""
+
     name: str
     command: list[str]
     user: pwd.struct_passwd | None = None
     stop_signal: signal.Signals = signal.SIGTERM
-    # What it gets if we are killed. Only Postgres has anything to tidy up first.
+    # The child gets this signal if the launcher is killed. Only Postgres has anything to clean up first.
     orphan_signal: signal.Signals = signal.SIGKILL
     environment: dict[str, str] | None = None
     listener: socket.socket | None = None
@@ -45,14 +47,18 @@ class Child:
         return settings.DATA.logs / f"{self.name}.log"
 
     @property
+    def pid_file(self) -> Path:
+        return settings.DATA.state / f"{self.name}.pid"
+
+    @property
     def is_running(self) -> bool:
         return self.process is not None and self.process.poll() is None
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
 
     def start(self) -> None:
-        self.cut_log()
+        self.rotate_log()
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 self.command,
@@ -68,36 +74,40 @@ class Child:
             )
         self._started_at = time.monotonic()
         with contextlib.suppress(OSError):  # a full disk must not end the process that restarts the others
-            (settings.DATA.state / f"{self.name}.pid").write_text(str(self.process.pid))
+            self.pid_file.write_text(str(self.process.pid))
 
-    def cut_log(self) -> None:
-        """Move the end of a long log to `.log.1`. The child keeps its file open, so that is emptied and not renamed."""
-        most = disk.room().reserve // LOGS_IN_RESERVE
+    def rotate_log(self) -> None:
+        """Move the end of a long log to `.log.1`. The log is emptied, not renamed, since the child keeps it open."""
+        max_bytes = disk.room().reserve // LOGS_IN_RESERVE
         with contextlib.suppress(OSError):
-            if self.log.stat().st_size > most:
+            if self.log.stat().st_size > max_bytes:
                 with self.log.open("r+b") as log:
-                    log.seek(-most, os.SEEK_END)
-                    end = log.read()[-most:]
+                    log.seek(-max_bytes, os.SEEK_END)
+                    end = log.read()[-max_bytes:]
                     log.truncate(0)
                 self.log.with_suffix(".log.1").write_bytes(end)
 
     def keep_running(self, say: Callable[[str], None]) -> None:
-        self.cut_log()
+        self.rotate_log()
         now = time.monotonic()
         if self.process is None:
             if now >= self._restart_at:
                 self.start()
-        elif (code := self.process.poll()) is not None:
-            was_steady = now - self._started_at > STEADY_SECONDS
-            self._backoff = 0.5 if was_steady else min(self._backoff * 2, MAX_BACKOFF_SECONDS)
-            self.process, self._restart_at = None, now + self._backoff
-            say(f"{self.name} ended with status {code}; restarting it. Its log is {self.log}")
+            return
+        code = self.process.poll()
+        if code is None:
+            return
+        was_steady = now - self._started_at > STEADY_SECONDS
+        self._backoff = 0.5 if was_steady else min(self._backoff * 2, MAX_BACKOFF_SECONDS)
+        self._restart_at = now + self._backoff
+        self.process = None
+        say(f"{self.name} ended with status {code}; restarting it. Its log is {self.log}")
 
     def ask_to_stop(self) -> None:
         if self.process:
             self.process.send_signal(self.stop_signal)
 
-    def finish(self, deadline: float) -> None:
+    def wait_or_kill(self, deadline: float) -> None:
         if self.process is None:
             return
         try:
@@ -106,7 +116,7 @@ class Child:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
-        (settings.DATA.state / f"{self.name}.pid").unlink(missing_ok=True)
+        self.pid_file.unlink(missing_ok=True)
 
 
 def stop_together(children: list[Child]) -> None:
@@ -114,8 +124,9 @@ def stop_together(children: list[Child]) -> None:
         child.ask_to_stop()
     deadline = time.monotonic() + STOP_SECONDS
     for child in children:
-        child.finish(deadline)
+        child.wait_or_kill(deadline)
 
 
 def as_user(user: pwd.struct_passwd | None) -> dict[str, Any]:
+    """Return the arguments with which `subprocess` starts a program as this user."""
     return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}

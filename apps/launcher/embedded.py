@@ -31,6 +31,7 @@ PLAIN_ENVIRONMENT = {"PATH": os.defpath, "LC_ALL": "C"}
 
 
 def store_children() -> Iterator[Child]:
+    """Yield a child for each of Postgres and Redis that has no external server configured."""
     if not settings.EXTERNAL_DATABASE_URL:
         yield postgres_child()
     if not settings.EXTERNAL_REDIS_URL:
@@ -38,7 +39,8 @@ def store_children() -> Iterator[Child]:
 
 
 def postgres_child() -> Child:
-    data, user = settings.DATA, _postgres_user()
+    data = settings.DATA
+    user = _postgres_user()
     binaries = postgres_binaries()
     _make_private(data.postgres_sockets, user)
     if not (data.postgres / "PG_VERSION").exists():
@@ -46,23 +48,35 @@ def postgres_child() -> Child:
     command = [str(binaries / "postgres"), "-D", str(data.postgres), "-k", f'"{data.postgres_sockets}"']
     # By default the write-ahead log grows to 1 GB, which is more than the disk's reserve.
     wal = (f"max_wal_size={disk.room().most_wal_bytes >> 20}MB", "min_wal_size=32MB", "checkpoint_warning=0")
-    command += [word for setting in (*POSTGRES_SETTINGS, *wal) for word in ("-c", setting)]
+    for setting in (*POSTGRES_SETTINGS, *wal):
+        command += ["-c", setting]
     fast_shutdown = signal.SIGINT
-    return Child("postgres", command, user, fast_shutdown, fast_shutdown, PLAIN_ENVIRONMENT)
+    return Child(
+        "postgres", command, user, stop_signal=fast_shutdown, orphan_signal=fast_shutdown, environment=PLAIN_ENVIRONMENT
+    )
 
 
 def redis_child() -> Child:
-    program, socket = programs.redis(), settings.DATA.redis_socket
+    program = programs.redis()
     if program is None:
         raise CommandError(f"Redis is not installed. {SET_UP}, or set REDIS_URL.")
-    options = {"port": "0", "unixsocket": socket, "unixsocketperm": "700", "dir": socket.parent}
-    options |= {"save": "", "appendonly": "no"}
-    command = [program, *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
+    socket = settings.DATA.redis_socket
+    options = {
+        "port": "0",
+        "unixsocket": str(socket),
+        "unixsocketperm": "700",
+        "dir": str(socket.parent),
+        "save": "",
+        "appendonly": "no",
+    }
+    command = [program]
+    for name, value in options.items():
+        command += [f"--{name}", value]
     return Child("redis", command, environment=PLAIN_ENVIRONMENT)
 
 
 def postgres_binaries() -> Path:
-    """A cluster opens only with the major version that made it."""
+    """Return the folder of the Postgres to run. A cluster opens only with the major version that made it."""
     installed = programs.postgres_folders()
     marker = settings.DATA.postgres / "PG_VERSION"
     if marker.exists():
@@ -78,9 +92,13 @@ def postgres_binaries() -> Path:
 
 
 def database_problem() -> str | None:
-    """Tries one connection of its own, since the pool would wait for its whole timeout."""
+    """Return why Postgres can't be reached, or None.
+
+    This makes a connection of its own, because the pool would wait for its whole timeout.
+    """
     try:
-        psycopg.connect(**{**connection.get_connection_params(), "connect_timeout": 5}).close()
+        options = {**connection.get_connection_params(), "connect_timeout": 5}
+        psycopg.connect(**options).close()
     except psycopg.OperationalError as error:
         return str(error).splitlines()[0]
     return None
@@ -97,7 +115,7 @@ def closed_parent_problem() -> str | None:
 
 
 def _postgres_user() -> pwd.struct_passwd | None:
-    """Postgres refuses to run as root."""
+    """Return the user to run Postgres as, since it refuses to run as root. None stands for our own."""
     if os.geteuid() != 0:
         return None
     if settings.DATA.postgres.exists():
@@ -115,7 +133,7 @@ def _make_private(folder: Path, user: pwd.struct_passwd | None) -> None:
 
 
 def _create_cluster(binaries: Path, user: pwd.struct_passwd | None) -> None:
-    """Built under another name, so that an interrupted first start leaves no half-made cluster."""
+    """Make the cluster under another name, so that an interrupted first start leaves no half-made one."""
     draft = settings.DATA.postgres.with_name("postgres.new")
     shutil.rmtree(draft, ignore_errors=True)
     _make_private(draft, user)

@@ -2,13 +2,17 @@ from apps.core.request_limits import Application, Receive, Scope, Send
 
 
 class Liveness:
-    """`/healthz` says only that this process serves. It is ahead of Django, so any Host and a lost database pass."""
+    """ASGI middleware that answers `/healthz`, which says only that this process serves.
+
+    It comes before Django, so that it answers for any Host header, and while the database is down.
+    """
 
     def __init__(self, application: Application) -> None:
         self.application = application
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] != "/healthz":
-            return await self.application(scope, receive, send)
+            await self.application(scope, receive, send)
+            return
         await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"application/json")]})
-        return await send({"type": "http.response.body", "body": b'{"alive": true}'})
+        await send({"type": "http.response.body", "body": b'{"alive": true}'})

@@ -14,7 +14,7 @@ from apps.sealing.values import BrokenSeal
 
 def migrate() -> None:
     require_matching_keys()
-    # Before the tables, so that a worker that finds them can ask for this key.
+    # The key is made before the tables, so that a worker that finds them can ask for it.
     with contextlib.suppress(FileExistsError):
         keys.create(INSTALLATION_KEY)
     if is_behind():
@@ -22,21 +22,23 @@ def migrate() -> None:
 
 
 def is_behind() -> bool:
+    """Return whether the database lacks a migration. Raise CommandError if it has one of a newer version."""
     loader = MigrationLoader(connection)
     replaced = {name for migration in loader.disk_migrations.values() for name in migration.replaces}
-    if unknown := set(loader.applied_migrations) - set(loader.disk_migrations) - replaced:
+    applied = set(loader.applied_migrations)
+    if unknown := applied - set(loader.disk_migrations) - replaced:
         raise CommandError(
             f"The database belongs to a newer version of Sandgate: it has the migration {'.'.join(min(unknown))}. "
             "Upgrade this one."
         )
-    return bool(set(loader.graph.nodes) - set(loader.applied_migrations))
+    return not applied.issuperset(loader.graph.nodes)
 
 
 def require_matching_keys() -> None:
-    """With the wrong keys, every run would look erased."""
+    """Refuse keys that don't open this database, because with them every run would look erased."""
     if Entry._meta.db_table not in connection.introspection.table_names():
         return
-    # Only columns that every version has, since this comes before migrating.
+    # This comes before migrating, so it reads only columns that every version has.
     entry = Entry.objects.filter(run_id="").only("run_id", "sealed_salted_details").first()
     with contextlib.suppress(BrokenSeal):
         if entry is None or entry.details is not None:

@@ -14,33 +14,38 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.core import disk
-from apps.launcher import embedded, front_door, schema
-from apps.launcher.checks import sandbox_checks
+from apps.launcher import embedded, schema, web_startup
+from apps.launcher.checks import Check, sandbox_checks
 from apps.launcher.children import Child, stop_together
 from apps.lifecycle.models import answering_hosts
 from apps.operations.readiness import redis_answers
 from apps.worker.host.local_host import local_host
 from sandgate_sandbox import cgroups
 
-SNAPSHOT_SECONDS = 30
-QUIET_SECONDS = 2
+SNAPSHOT_SECONDS = 30  # what a draining worker gets to save its snapshots, on top of the time for its turns
+DRAIN_NOTICE_SECONDS = 2  # a drain that takes longer than this is announced
 
 
 class Interrupted(Exception):
-    pass
+    """A signal asked the stack to stop while it was starting."""
 
 
 class Stack:
+    """The processes of one installation. The stores are Postgres and Redis, and the apps are web, worker and beat."""
+
     def __init__(self, host: str, port: int, say: Callable[[str], None]) -> None:
-        self._host, self._port, self._say = host, port, say
+        self._host = host
+        self._port = port
+        self._say = say
         self._stores: list[Child] = []
         self._apps: list[Child] = []
-        self._is_stopping = self._is_hurried = False
+        self._is_stopping = False
+        self._skips_drain = False
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
-        with front_door.serving_folder():
+        with web_startup.lock_data_folder():
             try:
                 with contextlib.suppress(Interrupted):
                     self._start()
@@ -52,8 +57,9 @@ class Stack:
                 stop_together(self._stores)
 
     def _on_signal(self, number: int, _: object) -> None:
-        # A closing terminal sends SIGHUP twice.
-        self._is_hurried |= self._is_stopping and number != signal.SIGHUP
+        # A second signal ends the worker at once. SIGHUP doesn't count, because a closing terminal sends it twice.
+        if self._is_stopping and number != signal.SIGHUP:
+            self._skips_drain = True
         self._is_stopping = True
 
     def _start(self) -> None:
@@ -62,26 +68,30 @@ class Stack:
         if disk.room().is_full:
             raise CommandError(f"The disk of {settings.DATA.root} is full. Free some space, and start again.")
         cgroups.delegate()
-        listener = front_door.listen(self._host, self._port)
-        self._host, self._port = front_door.reachable(self._host), listener.getsockname()[1]
+        listener = web_startup.listen(self._host, self._port)
+        self._host = web_startup.reachable_host(self._host)
+        self._port = listener.getsockname()[1]
         self._start_stores()
         schema.migrate()
         started = timezone.now()
         self._apps = _application_children(listener)
         for child in self._apps:
             child.start()
-        sandbox, *others = sandbox_checks()
+        sandbox_check, *other_checks = sandbox_checks()
         self._wait("the worker", lambda: _worker_problem(started))
         self._wait("the web server", self._web_problem)
+        self._announce(sandbox_check, other_checks)
+        connection.close()
+
+    def _announce(self, sandbox_check: Check, other_checks: list[Check]) -> None:
         self._say(f"Sandgate is running at {settings.PUBLIC_URL}")
         self._say(f"Its data is in {settings.DATA.root}. Press Ctrl-C to stop it.")
-        self._say(front_door.sign_in_advice())
-        if not sandbox.passed:
-            self._say(f"No command will run until this is fixed.\n{sandbox}")
-        for check in others:
+        self._say(web_startup.sign_in_advice())
+        if not sandbox_check.passed:
+            self._say(f"No command will run until this is fixed.\n{sandbox_check}")
+        for check in other_checks:
             if check.fix:
                 self._say(str(check))
-        connection.close()
 
     def _start_stores(self) -> None:
         self._stores = list(embedded.store_children())
@@ -97,7 +107,7 @@ class Stack:
                 raise Interrupted
             for child in (*self._stores, *self._apps):
                 if child.process and child.process.poll() is not None:
-                    raise CommandError(f"{child.name} ended while starting:\n{child.last_words()}")
+                    raise CommandError(f"{child.name} ended while starting:\n{child.log_tail()}")
             if time.monotonic() > deadline:
                 raise CommandError(f"Gave up waiting for {name}: {cause}. Logs are in {settings.DATA.logs}.")
             time.sleep(0.15)
@@ -117,31 +127,38 @@ class Stack:
             time.sleep(0.1)
 
     def _drain(self) -> None:
-        """The worker ends first, because it needs the others to finish its turns and save its snapshots."""
+        """End the worker first, because it needs the other processes to finish its turns and save its snapshots."""
         worker = next((child for child in self._apps if child.name == "worker"), None)
         if worker is None:
             return
         worker.ask_to_stop()
-        started, allowed, has_told = time.monotonic(), settings.DRAIN_SECONDS + SNAPSHOT_SECONDS, False
-        while worker.is_running and not self._is_hurried and (waited := time.monotonic() - started) < allowed:
-            if waited > QUIET_SECONDS and not has_told:
+        started = time.monotonic()
+        allowed = settings.DRAIN_SECONDS + SNAPSHOT_SECONDS
+        has_announced = False
+        while worker.is_running and not self._skips_drain:
+            waited = time.monotonic() - started
+            if waited >= allowed:
+                break
+            if waited > DRAIN_NOTICE_SECONDS and not has_announced:
                 self._say(f"Waiting up to {allowed} s for the worker to finish. Press Ctrl-C again to end it now.")
-                has_told = True
+                has_announced = True
             for child in (*self._stores, *self._apps):
                 if child is not worker:
                     child.keep_running(self._say)
             time.sleep(0.05)
-        worker.finish(deadline=0)
+        worker.wait_or_kill(deadline=0)
 
 
 def _worker_problem(started: datetime) -> str | None:
-    return None if answering_hosts().filter(id=local_host().id, seen_at__gt=started).exists() else "it hasn't reported"
+    has_reported = answering_hosts().filter(id=local_host().id, seen_at__gt=started).exists()
+    return None if has_reported else "it hasn't reported"
 
 
 def _application_children(listener: socket.socket) -> list[Child]:
-    environment, sandgate = front_door.process_environment(), [sys.executable, "-m", "config.cli"]
+    environment = web_startup.process_environment()
+    sandgate = [sys.executable, "-m", "config.cli"]
     return [
-        Child("web", front_door.web_command(listener), environment=environment, listener=listener),
+        Child("web", web_startup.web_command(listener), environment=environment, listener=listener),
         Child("worker", [*sandgate, "worker"], environment=environment),
         Child("beat", [*sandgate, "beat"], environment=environment),
     ]

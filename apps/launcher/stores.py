@@ -15,30 +15,32 @@ from apps.launcher.children import Child, stop_together
 
 @contextlib.contextmanager
 def borrowed_stores() -> Iterator[None]:
-    """Starts those that are embedded. If the block fails, a cluster that was made for it is removed."""
+    """Run the embedded stores during the block. If the block fails, remove a cluster that was made for it."""
     if problem := embedded.closed_parent_problem():
         raise CommandError(problem)
-    is_unwanted, children = not settings.DATA.postgres.exists(), []
+    remove_cluster = not settings.DATA.postgres.exists()
+    children = []
     try:
         for child in embedded.store_children():
             children.append(child)
             child.start()
-        _wait(children)
+        _wait_for_database(children)
         yield
-        is_unwanted = False
+        remove_cluster = False
     finally:
         connection.close()
         connection.close_pool()  # type: ignore[attr-defined]
         stop_together(children)
-        if is_unwanted:
+        if remove_cluster:
             shutil.rmtree(settings.DATA.postgres, ignore_errors=True)
 
 
-def _wait(children: list[Child]) -> None:
+def _wait_for_database(children: list[Child]) -> None:
     deadline = time.monotonic() + embedded.START_SECONDS
     while problem := embedded.database_problem():
-        if ended := next((child for child in children if not child.is_running), None):
-            raise CommandError(f"{ended.name} ended while starting:\n{ended.last_words()}")
+        for child in children:
+            if not child.is_running:
+                raise CommandError(f"{child.name} ended while starting:\n{child.log_tail()}")
         if settings.EXTERNAL_DATABASE_URL or time.monotonic() > deadline:
             raise CommandError(f"The database doesn't answer: {problem}")
         time.sleep(0.05)

@@ -21,17 +21,18 @@ def wait_for(name: str, problem: Callable[[], str | None]) -> None:
     logged = None
     while cause := problem():
         if cause != logged:
-            logger.warning("Waiting for %s: %s", name, logged := cause)
+            logger.warning("Waiting for %s: %s", name, cause)
+            logged = cause
         time.sleep(0.5)
 
 
 def wait_for_installation() -> None:
     if not settings.EXTERNAL_DATABASE_URL and not settings.DATA.is_served():
         raise CommandError("Set DATABASE_URL and REDIS_URL, or run `sandgate up`, which has servers of its own.")
-    wait_for("the installation", _problem)
+    wait_for("the installation", _installation_problem)
 
 
-def _problem() -> str | None:
+def _installation_problem() -> str | None:
     if problem := database_problem():
         return f"Postgres doesn't answer: {problem}"
     try:

@@ -22,13 +22,15 @@ def nested(depth):
 
 
 def entries(value):
-    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if not isinstance(value, dict | list):
+        return 0
+    inside = value.values() if isinstance(value, dict) else value
     return len(inside) + sum(map(entries, inside))
 
 
 @pytest.fixture(params=["agents", "control"])
-def carrier(request, cast):
-    """A route of each API that takes any JSON, a body around such a value, and how deep that puts it."""
+def json_route(request, cast):
+    """Return a route of each API that takes any JSON, a body around such a value, and how deep that puts it."""
     if request.param == "control":
         path = f"/api/v1/runs/{cast.owner.start(None, options={'harness': 'client'}).id}/tool-calls"
         return path, lambda value: {"name": "function", "key": "a", "arguments": {"a": value}}, 2
@@ -36,16 +38,16 @@ def carrier(request, cast):
     return "/v1/agents", lambda value: {"model": "a", "text": {"format": schema | {"schema": {"const": value}}}}, 4
 
 
-def test_json_has_a_limit_of_depth(cast, carrier):
-    path, body, depth = carrier
+def test_json_has_a_limit_of_depth(cast, json_route):
+    path, body, depth = json_route
     at, past, far_past = (cast.owner.http.post(path, json=body(nested(most - depth))) for most in (100, 101, 400))
     assert (at.status_code, past.status_code, far_past.status_code) == (200, 400, 400)
     assert "nested over 100 deep" in past.text
     assert at.json()["id"] in cast.owner.http.get(path).text  # what was stored can be read
 
 
-def test_json_has_a_limit_of_entries(cast, carrier):
-    path, body, _ = carrier
+def test_json_has_a_limit_of_entries(cast, json_route):
+    path, body, _ = json_route
     room = 100_000 - entries(body([]))
     at, past = (cast.owner.http.post(path, json=body([0] * length)) for length in (room, room + 1))
     assert (at.status_code, past.status_code, past.json()["error"]["code"]) == (200, 413, "request_too_large")
@@ -71,18 +73,21 @@ def test_a_body_has_a_limit_of_size(cast):
 
 @pytest.mark.parametrize("is_page", [False, True])
 def test_a_form_has_limits_of_fields_files_and_text(cast, is_page):
-    client, path = (cast.owner.web, "/runs/new/") if is_page else (cast.owner.http, "/v1/files")
+    client = cast.owner.web if is_page else cast.owner.http
+    path = "/runs/new/" if is_page else "/v1/files"
 
     def post(fields=1, files=1, purpose="user_data"):
         reply = client.post(path, data={"purpose": [purpose] * fields}, files=[("file", ("a", b"b"))] * files)
         return reply.status_code, "form can have" in reply.text
 
-    assert not post(fields=1000, files=100)[1] and post(fields=1000, files=100)[0] == post()[0]
+    assert not post(fields=1000, files=100)[1]
+    assert post(fields=1000, files=100)[0] == post()[0]
     assert post(fields=1001) == post(files=101) == (400, True)
     assert not post(purpose="x" * MIB)[1]
     assert post(purpose="x" * (MIB + 1)) == post(purpose="x" * (16 * MIB + 1)) == (413, True)
     broken = client.post(path, content=b"a", headers={"Content-Type": "multipart/form-data"})
-    assert broken.status_code == 400 and "multipart" in broken.text
+    assert broken.status_code == 400
+    assert "multipart" in broken.text
 
 
 def test_an_address_has_a_limit_of_parameters(cast):
@@ -115,15 +120,16 @@ def test_a_sockets_message_has_a_limit_of_size(cast):
 
 @pytest.fixture
 def clock(cast, settings, monkeypatch):
-    """For the application in this process, whose minute passes only when the test says so."""
-    settings.REQUESTS_PER_MINUTE, now = 2, [0]
-    monkeypatch.setattr(request_rate, "tally", request_rate.Tally())
+    """Give the application in this process a clock whose minute passes only when the test says so."""
+    settings.REQUESTS_PER_MINUTE = 2
+    now = [0]
+    monkeypatch.setattr(request_rate, "counter", request_rate.RequestCounter())
     monkeypatch.setattr(request_rate, "monotonic", lambda: now[0])
     return now
 
 
 def in_process(work):
-    """On a thread, because Playwright may have left a loop running on this one."""
+    """Run a coroutine on a new thread, because Playwright may have left a loop running on this one."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(asyncio.run, work).result()
 
@@ -155,10 +161,12 @@ def test_each_caller_has_a_rate_of_their_own(cast, clock):
 
 def test_sockets_and_a_pages_messages_count_towards_the_rate(cast, clock):
     async def answers(path, messages=0, headers=()):
-        """The handshake's status, or the code with which the socket is closed."""
+        """Return the status of a refused handshake, or else the code with which the socket is closed."""
         scope = {"type": "websocket", "path": path, "query_string": b"", "headers": headers}
-        await (peer := ApplicationCommunicator(application, scope)).send_input({"type": "websocket.connect"})
-        if (answer := await peer.receive_output(60))["type"] != "websocket.accept":
+        peer = ApplicationCommunicator(application, scope)
+        await peer.send_input({"type": "websocket.connect"})
+        answer = await peer.receive_output(60)
+        if answer["type"] != "websocket.accept":
             return answer.get("status", 403)
         for _ in range(messages):
             await peer.send_input({"type": "websocket.receive", "text": "a"})

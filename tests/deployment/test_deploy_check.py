@@ -19,4 +19,5 @@ def test_the_deployment_check_passes_with_tls_and_on_loopback(public_url):
 
 def test_it_warns_of_plain_http_on_a_network():
     result = check("http://gate.example")
-    assert result.returncode == 1 and "security.W012" in result.stderr
+    assert result.returncode == 1
+    assert "security.W012" in result.stderr

@@ -16,10 +16,13 @@ TOKEN = "t" * 32
 
 
 def test_a_reply_opens_only_for_the_question_that_it_answers():
-    secret, question = os.urandom(32), Question(TOKEN, "one")
+    secret = os.urandom(32)
+    question = Question(TOKEN, "one")
     reply, gone = (Answer(TOKEN, "one", question.proof).seal(each) for each in (secret, None))
     assert (question.open(reply), question.open(gone)) == (secret, None)
-    assert secret not in reply and len(gone) == len(reply) and TOKEN.encode().hex() not in question.proof
+    assert secret not in reply
+    assert len(gone) == len(reply)
+    assert TOKEN.encode().hex() not in question.proof
     for asker, given in ((Question(TOKEN, "one"), gone), (question, reply[:-1]), (question, b"")):
         with pytest.raises(BadExchange):
             asker.open(given)
@@ -30,13 +33,15 @@ def test_the_web_process_answers_only_a_proof_of_its_token_for_that_key(server):
         return httpx2.get(server.url + PATH + key_id, headers={HEADER: proof, "Host": "web"}, timeout=60).status_code
 
     right = Question(worker_token(), "audit").proof
-    assert status("audit", right) == 200 and status("a.b", right) == 404
+    assert status("audit", right) == 200
+    assert status("a.b", right) == 404
     wrong = ("", "not hex", Question(TOKEN, "audit").proof, Question(worker_token(), "other").proof)
     assert {status("audit", proof) for proof in wrong} == {401}
 
 
 def test_a_fetched_key_is_the_stored_one_and_is_gone_once_destroyed(server, settings, monkeypatch):
-    keys.create(key_id := new_id("run"))
+    key_id = new_id("run")
+    keys.create(key_id)
     stored = keys.read_stored(key_id)
     worker_token()
     settings.WEB_URL = server.url

@@ -19,7 +19,7 @@ TOKEN = "a-token-of-at-least-thirty-two-characters"
 
 @pytest.fixture(scope="module")
 def apart(server):
-    """The worker and beat start first, and have to wait."""
+    """Start the three processes. The worker and beat start first, and have to wait."""
     server.sql("CREATE DATABASE apart")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -29,7 +29,8 @@ def apart(server):
         "SANDGATE_WORKER_TOKEN": TOKEN,
     }
     sandgate = Installation(environment=given)
-    sandgate.url, sandgate.log = f"http://127.0.0.1:{port}", scratch_folder() / "log"
+    sandgate.url = f"http://127.0.0.1:{port}"
+    sandgate.log = scratch_folder() / "log"
     sandgate.worker = Worker(sandgate, {"http_proxy": server.url, "no_proxy": "", "NO_PROXY": ""})
     processes = []
 
@@ -63,14 +64,16 @@ def test_web_prints_the_first_link_and_is_alive_under_any_host_name(apart):
 def test_a_worker_with_its_own_folder_plays_a_run_and_stores_no_key(apart):
     handle = Caller.from_command_line(apart, "member", "member").finish("echo hi | tee made")
     assert redis.Redis.from_url(apart.redis_url).exists("_kombu.binding.turns")
-    assert handle.outputs == ["hi\n"] and (apart.worker.workspace(handle.id) / "made").exists()
+    assert handle.outputs == ["hi\n"]
+    assert (apart.worker.workspace(handle.id) / "made").exists()
     key = (apart.data / "keys" / handle.id).read_bytes()
     assert not any(key in path.read_bytes() for path in apart.worker.data.rglob("*") if path.is_file())
     assert logged_errors(apart.worker.output + apart.log.read_text()) == []
 
 
 def test_beat_sweeps(apart):
-    columns, unwanted = "id, project_id, type, data, created_at", "'evt_unwanted', '', '', '{}', now()"
+    columns = "id, project_id, type, data, created_at"
+    unwanted = "'evt_unwanted', '', '', '{}', now()"
     apart.sql(f"INSERT INTO runs_happening ({columns}) VALUES ({unwanted})")
     eventually(lambda: not apart.sql("SELECT 1 FROM runs_happening WHERE id = 'evt_unwanted'"))
 
@@ -88,14 +91,17 @@ def test_beat_sweeps(apart):
 )
 def test_a_process_that_is_set_up_wrongly_says_so(apart, command, changes, cause):
     result = Installation(environment=Worker(apart, changes).environment).run(command)
-    assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 def test_web_refuses_a_database_that_its_keys_do_not_open_or_that_is_newer(apart, server):
     result = Installation(environment={"DATABASE_URL": server.database_url, "REDIS_URL": apart.redis_url}).run(
         "web", "--port", "0"
     )
-    assert result.returncode == 1 and "don't open this database" in result.stderr
+    assert result.returncode == 1
+    assert "don't open this database" in result.stderr
     apart.sql("INSERT INTO django_migrations (app, name, applied) VALUES ('runs', '9999_later', now())")
     try:
         assert "newer version" in Installation(environment=Worker(apart).environment).run("worker").stderr
@@ -105,10 +111,14 @@ def test_web_refuses_a_database_that_its_keys_do_not_open_or_that_is_newer(apart
 
 def test_up_keeps_the_rest_running_while_its_worker_drains_until_a_second_signal():
     with Installation(environment={"SANDGATE_DRAIN_SECONDS": "600"}) as sandgate, Worker(sandgate) as second:
-        assert second.is_answering() and second.stop() == 0
-        os.kill(worker := sandgate.pid("worker"), signal.SIGSTOP)
+        assert second.is_answering()
+        assert second.stop() == 0
+        worker = sandgate.pid("worker")
+        os.kill(worker, signal.SIGSTOP)
         sandgate.process.terminate()
         eventually(lambda: "Waiting up to 630 s" in sandgate.output)
         parts = httpx2.get(f"{sandgate.url}/readyz", timeout=60).json()
-        assert parts["database"] and parts["redis"]
-        assert sandgate.stop() == 0 and not os.path.exists(f"/proc/{worker}")
+        assert parts["database"]
+        assert parts["redis"]
+        assert sandgate.stop() == 0
+        assert not os.path.exists(f"/proc/{worker}")

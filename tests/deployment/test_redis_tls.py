@@ -17,7 +17,7 @@ app.connection_for_write().ensure_connection(max_retries=0)
 
 @pytest.fixture(scope="module")
 def secure_redis(tmp_path_factory):
-    """Its port, and its certificate, which is for 127.0.0.1 and signed by itself."""
+    """Start a Redis with TLS. Yield its port, and its self-signed certificate, which is for 127.0.0.1."""
     folder = tmp_path_factory.mktemp("redis")
     make = "req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext"
     subprocess.run(["openssl", *make.split(), "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True)

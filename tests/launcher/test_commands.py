@@ -17,7 +17,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_add_user_add_token_and_login_link(cast, server):
-    name, slug = f"cli-{cast.project}", f"new-{cast.project}"
+    name = f"cli-{cast.project}"
+    slug = f"new-{cast.project}"
     server.cli("add_user", name, "--role", "member", "--role", "operator", "--project", slug)
     result = server.run("add_token", name)
     assert len(result.stdout.split()) == 1
@@ -37,7 +38,9 @@ def test_add_user_add_token_and_login_link(cast, server):
 )
 def test_a_mistake_is_named_without_a_traceback(server, arguments, cause):
     result = server.run(*arguments)
-    assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 def test_commands_say_when_nothing_is_running_the_port_is_taken_or_a_setting_is_wrong():
@@ -51,7 +54,8 @@ def test_commands_say_when_nothing_is_running_the_port_is_taken_or_a_setting_is_
 
 def test_doctor_passes_on_a_working_installation(server):
     report = server.cli("doctor")
-    assert all(f"{name}: " in report for name in ("postgres", "redis", "worker")) and "a real sandbox ran" in report
+    assert all(f"{name}: " in report for name in ("postgres", "redis", "worker"))
+    assert "a real sandbox ran" in report
     assert "ok    rehearsal: a command ran on a throwaway copy" in report
     assert not list((server.data / "runs").glob("trial_*"))
 
@@ -61,7 +65,8 @@ def test_doctor_works_before_the_first_start_and_tries_the_model():
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
         result = Installation(environment={"SANDGATE_MODEL_BASE_URL": url}).run("doctor")
-    assert "can't be reached" in result.stdout and result.stderr.strip().endswith("These need fixing: model.")
+    assert "can't be reached" in result.stdout
+    assert result.stderr.strip().endswith("These need fixing: model.")
 
 
 @pytest.mark.parametrize(
@@ -77,17 +82,21 @@ def test_doctor_names_the_apparmor_fix_when_that_limit_is_on(tmp_path, monkeypat
 
 
 def test_with_a_broken_sandbox_nothing_runs_and_everything_says_why():
-    folder, complaint = scratch_folder(), "bwrap: setting up uid map: Permission denied"
+    folder = scratch_folder()
+    complaint = "bwrap: setting up uid map: Permission denied"
     (folder / "bwrap").write_text(f"#!/bin/sh\necho --disable-userns --ro-bind-fd\necho '{complaint}' >&2\nexit 1\n")
     (folder / "bwrap").chmod(0o755)
     sandgate = Installation(environment={"SANDGATE_BWRAP": str(folder / "bwrap")})
     with sandgate:
         eventually(lambda: complaint in sandgate.output)
         doctor = sandgate.run("doctor")
-        assert doctor.returncode == 1 and complaint in doctor.stdout and "Fix: " in doctor.stdout
+        assert doctor.returncode == 1
+        assert complaint in doctor.stdout
+        assert "Fix: " in doctor.stdout
         member = Caller.from_command_line(sandgate, "member", "member")
         handle = member.finish("touch ran")
-        assert handle.turn.error.code == "sandbox_error" and complaint in handle.turn.error.message
+        assert handle.turn.error.code == "sandbox_error"
+        assert complaint in handle.turn.error.message
         assert not (sandgate.workspace(handle.id) / "ran").exists()
         assert "No model endpoint is connected" in member.finish("Hi", "some-model").turn.error.message
 
@@ -106,9 +115,14 @@ def test_a_deep_data_folder_works_uses_no_port_and_even_a_kill_leaves_nothing_ru
 
 
 def tcp_sockets(pid):
-    tables = (Path(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6"))
-    inodes = {row.split()[9] for table in tables if table.exists() for row in table.read_text().splitlines()[1:]}
-    return {fd.name for fd in Path(f"/proc/{pid}/fd").iterdir() if os.path.realpath(fd).split("[")[-1][:-1] in inodes}
+    """Return the process's file descriptors that are TCP sockets."""
+    inodes = set()
+    for name in ("tcp", "tcp6"):
+        table = Path(f"/proc/{pid}/net/{name}")
+        if table.exists():
+            inodes.update(row.split()[9] for row in table.read_text().splitlines()[1:])
+    targets = tuple(f"socket:[{inode}]" for inode in inodes)
+    return {fd.name for fd in Path(f"/proc/{pid}/fd").iterdir() if os.path.realpath(fd).endswith(targets)}
 
 
 def test_it_uses_the_servers_and_the_public_address_that_it_is_given(server):
@@ -126,6 +140,8 @@ def test_it_uses_the_servers_and_the_public_address_that_it_is_given(server):
         assert not (sandgate.data / "postgres").exists()
         assert Caller.from_command_line(sandgate, "member", "member").finish("echo hi").outputs == ["hi\n"]
         login = httpx2.get(f"{sandgate.url}/accounts/login/", headers={"Host": "gate.example"}, timeout=60)
-        assert login.status_code == 200 and "Secure" in login.headers["set-cookie"]
+        assert login.status_code == 200
+        assert "Secure" in login.headers["set-cookie"]
         proxied = httpx2.get(login.url, headers={"Host": "gate.example", "X-Forwarded-Proto": "https"}, timeout=60)
-        assert proxied.status_code == 200 and "max-age=" in proxied.headers["strict-transport-security"]
+        assert proxied.status_code == 200
+        assert "max-age=" in proxied.headers["strict-transport-security"]

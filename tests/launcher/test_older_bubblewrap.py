@@ -17,7 +17,7 @@ def program(path, script):
 
 @pytest.fixture
 def older():
-    """The real program, behind a script that hides and refuses the options for overlays."""
+    """Put the real program behind a script that hides and refuses the options for overlays."""
     real = programs.bubblewrap_with_overlays()
     script = f"""case "$*" in
         --help) {real} --help | grep -v overlay ;;

@@ -50,8 +50,10 @@ def test_a_command_in_flight_when_its_worker_dies_is_not_run_again(sandgate, mod
     sandgate.kill("worker")
     handle.wait()
     assert [call["status"] for call in handle.calls] == ["interrupted", "completed"]
-    assert "outcome is unknown" in script.results[0] and "started" in script.results[0]
-    assert handle.outputs[1] == "ran\n" and processes_with("sleep 90903") == []
+    assert "outcome is unknown" in script.results[0]
+    assert "started" in script.results[0]
+    assert handle.outputs[1] == "ran\n"
+    assert processes_with("sleep 90903") == []
 
 
 def test_a_task_that_redis_loses_is_sent_again(sandgate):

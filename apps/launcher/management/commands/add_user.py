@@ -24,16 +24,16 @@ class Command(ServiceCommand):
 
     @transaction.atomic
     def handle(self, *, name: str, role: list[str], project: str, service: bool, **options: Any) -> None:
-        place = ensure_project(project)
+        target = ensure_project(project)
         if user := find_user(name):
             if service and not user.is_service:
                 raise CommandError(f"{user.username} is a person, not a service account.")
-            add_roles(user=user, project=place, roles=role, actor=SYSTEM)
+            add_roles(user=user, project=target, roles=role, actor=SYSTEM)
         else:
-            user = create_user(name=name, project=place, roles=role, actor=SYSTEM, is_service=service)
+            user = create_user(name=name, project=target, roles=role, actor=SYSTEM, is_service=service)
         if options["password_stdin"]:
             password = sys.stdin.readline().rstrip("\r\n")
             if not password or user.is_service:
                 raise CommandError("The password is empty, or this is a service account, which has none.")
             set_password(user=user, password=password, actor=SYSTEM)
-        self.stdout.write(f"{user.username} is now {', '.join(role)} in {place.slug}.")
+        self.stdout.write(f"{user.username} is now {', '.join(role)} in {target.slug}.")

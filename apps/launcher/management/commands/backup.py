@@ -26,7 +26,7 @@ class Command(ServiceCommand):
         if schema.is_behind():
             raise CommandError("The database isn't at this version. Back up with the version that runs on it.")
         schema.require_matching_keys()
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # raise, so that unfinished files are removed
         try:
             backup = take_backup(data_folder=data, key_folder=keys, key_days=key_days, actor=SYSTEM)
         except (OSError, DatabaseError, psycopg.Error) as error:

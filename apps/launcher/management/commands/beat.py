@@ -21,13 +21,13 @@ class Command(PlainCommand):
         from apps.launcher.scheduler import register_beat_tasks  # it is slow to load, and `help` needn't
 
         register_beat_tasks()
-        clock = threading.Thread(target=_tick, name="beat", daemon=True)
-        signals.worker_ready.connect(lambda **_: clock.start(), weak=False)
+        beat_thread = threading.Thread(target=_run_beat, name="beat", daemon=True)
+        signals.worker_ready.connect(lambda **_: beat_thread.start(), weak=False)
         become_worker(name="sweeper", queue="sweeps", threads=1)
 
 
-def _tick() -> None:
-    """If the clock ends, so does the process, so that whatever supervises it starts both halves again."""
+def _run_beat() -> None:
+    """Run Celery beat. If it ends, end the process, so that its supervisor restarts both beat and the worker."""
     try:
         beat.Service(current_app, scheduler_cls="celery.beat:Scheduler").start()
     except Exception:

@@ -20,6 +20,7 @@ class Command(PlainCommand):
     def handle(self, *, docker: bool, package: list[str], suite: str, mirror: str | None, **_: Any) -> None:
         self.say("Building the guest. This takes a few minutes.")
         try:
-            self.say(f"It is in {build_guest(with_docker=docker, packages=package, suite=suite, mirror=mirror)}")
+            folder = build_guest(with_docker=docker, packages=package, suite=suite, mirror=mirror)
         except SandgateError as error:
             raise CommandError(error.message) from error
+        self.say(f"It is in {folder}")

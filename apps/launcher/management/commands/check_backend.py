@@ -22,11 +22,16 @@ class Command(ServiceCommand):
         reports.carry_out(report.id)
         report.refresh_from_db()
         for check in report.checks:
-            self.say(f"{check['outcome'].upper():<14}{check['title']}")
-            unmet = [f"Not so: {each['claim']}" for each in check["findings"] if not each["holds"]]
-            for line in filter(None, [*unmet, check["problem"]]):
-                self.say(f"{'':<14}{line}")
+            self._print_check(check)
         if report.start_ms is not None:
             self.say(f"{report.isolation}. The first command's result came after {report.start_ms:,} ms.")
         if not report.has_passed:
             raise CommandError(f"{name} passed {report.passed} of {len(report.checks)} checks.")
+
+    def _print_check(self, check: dict[str, Any]) -> None:
+        self.say(f"{check['outcome'].upper():<14}{check['title']}")
+        details = [f"Not so: {finding['claim']}" for finding in check["findings"] if not finding["holds"]]
+        if check["problem"]:
+            details.append(check["problem"])
+        for line in details:
+            self.say(f"{'':<14}{line}")

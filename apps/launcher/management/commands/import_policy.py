@@ -30,18 +30,24 @@ class Command(ServiceCommand):
             raise CommandError(f"Can't read {error.filename}: {error.strerror}.") from error
         except ValidationError as error:
             problem = error.errors()[0]
-            raise CommandError(f"Invalid {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+            field = ".".join(str(part) for part in problem["loc"])
+            raise CommandError(f"Invalid {field}: {problem['msg']}.") from error
         check_rules(result.policy)
         changes = differences(before, result.policy)
-        outcome = "Nothing was saved."
-        if changes and not dry_run:
-            waits = change_policy(project=target, policy=result.policy, actor=SYSTEM, based_on=version)
-            outcome = (
-                "It waits for an admin on the Policy page."
-                if waits
-                else f"Saved version {version + 1} of {target.slug}'s policy."
-            )
-        for heading, lines in (("Changes", changes), ("Not carried over", result.left_out), ("Note", result.remarks)):
-            if lines:
-                self.stdout.write("\n".join([f"{heading}:", *(f"  {line}" for line in lines)]))
+        if dry_run or not changes:
+            outcome = "Nothing was saved."
+        else:
+            needs_approval = change_policy(project=target, policy=result.policy, actor=SYSTEM, based_on=version)
+            if needs_approval:
+                outcome = "It waits for an admin on the Policy page."
+            else:
+                outcome = f"Saved version {version + 1} of {target.slug}'s policy."
+        self._print_list("Changes", changes)
+        self._print_list("Not carried over", result.left_out)
+        self._print_list("Note", result.remarks)
         self.stdout.write(outcome)
+
+    def _print_list(self, heading: str, lines: list[str]) -> None:
+        if lines:
+            indented = "\n".join(f"  {line}" for line in lines)
+            self.stdout.write(f"{heading}:\n{indented}")

@@ -27,7 +27,7 @@ class Command(PlainCommand):
 
     def handle(self, *, data: Path, keys: Path, erasures: list[Path], **_: Any) -> None:
         require_keys_folder()
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # raise, so that a partial restore is removed
         try:
             source = open_source(data, keys, erasures)
             with settings.DATA.holding("up") as lock:

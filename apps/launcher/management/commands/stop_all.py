@@ -27,14 +27,20 @@ class Command(ServiceCommand):
         parser.add_argument("--resume", action="store_true", dest="resumes", help="with --lift: the runs it stopped")
 
     def execute(self, *args: Any, **options: Any) -> Any:
-        """Unlike other commands, a stop goes ahead while Postgres is down."""
+        """Defer a stop while Postgres is down, where any other command would be refused."""
         is_running = settings.EXTERNAL_DATABASE_URL or settings.DATA.is_served()
-        if not ((options["reason"] or "").strip() and is_running and database_problem()):
-            return super().execute(*args, **options)
+        is_stop = bool((options["reason"] or "").strip())
+        if is_stop and is_running and database_problem():
+            self._defer_stop(options["reason"])
+            return None
+        return super().execute(*args, **options)
+
+    def _defer_stop(self, reason: str) -> None:
         try:
-            return self.stdout.write(defer(_everything(), SYSTEM, options["reason"]).message)
+            deferred = defer(_everything(), SYSTEM, reason)
         except Unavailable as error:
             raise CommandError(error.message) from error
+        self.stdout.write(deferred.message)
 
     def handle(self, *, reason: str | None, lifts: bool, resumes: bool, **_: Any) -> None:
         if resumes and not lifts:
