@@ -1,4 +1,4 @@
-"""Who may do what. Pages, API routes and sockets all ask here."""
+"""Who may do what. Pages, API routes and sockets all use these checks."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from apps.core.errors import Forbidden, NotFound
 
 @dataclass(frozen=True)
 class Access:
+    """A user and the roles that the current request may use. An admin counts as having every role."""
+
     user: User
     roles: dict[str, frozenset[str]]  # by project id
     bypasses_second_factor: bool = False  # true for a token that was not made behind one
@@ -23,7 +25,7 @@ class Access:
             raise Forbidden(f"This needs the role {' or '.join(any_of)} in the project.")
 
     def project_ids(self, *any_of: Role) -> list[str]:
-        """The projects in which the user has one of these roles, or any role if none is named."""
+        """Return the projects in which the user has one of these roles, or any role if none is named."""
         return [project_id for project_id in self.roles if not any_of or self.has(project_id, *any_of)]
 
     def projects(self, *any_of: Role) -> QuerySet[Project]:
@@ -44,11 +46,12 @@ def access_of(user: User) -> Access:
 
 
 def real_projects() -> QuerySet[Project]:
+    """Return all projects except the hidden one in which backends are checked."""
     return Project.objects.exclude(slug=CHECKS)
 
 
 def people() -> QuerySet[User]:
-    """Return the active people. Someone who is in no project counts for nothing."""
+    """Return the active people. Someone who is in no project is not counted."""
     return User.objects.filter(_is_in_a_project(), is_service=False, is_active=True)
 
 
@@ -67,13 +70,14 @@ def people_with(role: Role, project_id: str) -> QuerySet[User]:
 
 
 def may_manage_account(admin: Access, user: User) -> bool:
-    """A reset link takes over an account everywhere, so it needs an admin of all the user's projects."""
+    """Require an admin of all the user's projects, because a reset link takes over the account everywhere."""
     projects = list(user.memberships.values_list("project_id", flat=True))
     return bool(projects) and all(admin.has(project_id, Role.ADMIN) for project_id in projects)
 
 
-def link_holds(link: SignInLink) -> bool:
-    if link.user is None:  # the first admin's link may linger in a log
+def is_link_valid(link: SignInLink) -> bool:
+    if link.user is None:
+        # The link that creates the first admin may linger in a log, so it works only while there is no admin.
         return not people().filter(memberships__roles__contains=[Role.ADMIN]).exists()
     if not people().filter(id=link.user_id).exists():
         return False

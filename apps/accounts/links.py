@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.access import link_holds, people
+from apps.accounts.access import is_link_valid, people
 from apps.accounts.members import DEFAULT_PROJECT, create_user, ensure_project, record_for_user
 from apps.accounts.models import Role, SignInLink, User
 from apps.accounts.tokens import hash_secret
@@ -19,7 +19,7 @@ LINK_LIFETIME = timedelta(days=3)
 
 @transaction.atomic
 def issue_link(*, user: User | None, issuer: User | None) -> str:
-    """The new link replaces the user's earlier ones."""
+    """Return the URL of a new link, which replaces the user's earlier ones."""
     if user and not people().filter(id=user.id).exists():
         raise BadRequest(f"{user.username} is a service account, deactivated or in no project, and can't sign in.")
     secret = secrets.token_urlsafe(32)
@@ -29,24 +29,25 @@ def issue_link(*, user: User | None, issuer: User | None) -> str:
     )
     if user:
         record_for_user("user.link_issued", user, actor=issuer or SYSTEM)
-    # In the query string, which Sandgate never logs.
+    # The secret goes in the query string, because Sandgate never logs that.
     return f"{settings.PUBLIC_URL}/accounts/link/?token={secret}"
 
 
 def find_link(secret: str) -> SignInLink:
     link = SignInLink.objects.filter(secret_hash=hash_secret(secret), expires_at__gt=timezone.now()).first()
-    if link is None or not link_holds(link):
+    if link is None or not is_link_valid(link):
         raise NotFound("This link was already used, or has lapsed. Ask an admin, or run `sandgate login_link NAME`.")
     return link
 
 
 @transaction.atomic
 def redeem_link(*, secret: str, password: str, name: str) -> User:
-    list(SignInLink.objects.select_for_update().filter(secret_hash=hash_secret(secret)))
+    # The lock keeps two requests from both using the link.
+    SignInLink.objects.select_for_update().filter(secret_hash=hash_secret(secret)).first()
     link = find_link(secret)
-    user = link.user or create_user(
-        name=name, project=ensure_project(DEFAULT_PROJECT), roles=[Role.ADMIN], actor=SYSTEM
-    )
+    user = link.user
+    if user is None:
+        user = create_user(name=name, project=ensure_project(DEFAULT_PROJECT), roles=[Role.ADMIN], actor=SYSTEM)
     link.delete()
     set_password(user=user, password=password, actor=user)
     return user

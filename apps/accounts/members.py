@@ -8,7 +8,7 @@ from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from apps.accounts.access import link_holds, people, people_with
+from apps.accounts.access import is_link_valid, people, people_with
 from apps.accounts.models import Membership, Project, Role, SignInLink, User
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM, Actor
@@ -17,7 +17,7 @@ from apps.core.errors import BadRequest, Conflict
 from apps.core.hints import Hint, send_hint
 
 DEFAULT_PROJECT = "default"
-LEAVING_LOCK = 0x5A7D1EA7
+REMOVAL_LOCK = 0x5A7D1EA7  # the key of an advisory lock in Postgres
 
 
 @transaction.atomic
@@ -61,10 +61,11 @@ def set_roles(*, user: User, project: Project, roles: Collection[str], actor: Ac
     if user.is_service and {Role.REVIEWER, Role.ADMIN} & set(roles):
         raise BadRequest("A service account never decides, so it can't be a reviewer or an admin.")
     if Role.ADMIN not in roles:
-        _keep_enough_admins(project.id, without=user)
-    _delete_dead_links(user)
+        _require_enough_admins(project.id, without=user)
+    _delete_invalid_links(user)
     ordered = [role for role in Role.values if role in roles]
-    user.memberships.filter(project=project).exclude(roles__contained_by=ordered).update(access_since=timezone.now())
+    losing_a_role = user.memberships.filter(project=project).exclude(roles__contained_by=ordered)
+    losing_a_role.update(access_since=timezone.now())
     Membership.objects.update_or_create(project=project, user=user, defaults={"roles": ordered})
     _record_change("member.roles_set", user, [project.id], actor, roles=ordered)
 
@@ -76,9 +77,9 @@ def add_roles(*, user: User, project: Project, roles: Collection[str], actor: Ac
 
 @transaction.atomic
 def remove_member(*, user: User, project: Project, actor: Actor) -> None:
-    _let_one_leave_at_a_time()
-    _keep_enough_admins(project.id, without=user)
-    _delete_dead_links(user)
+    _lock_removals()
+    _require_enough_admins(project.id, without=user)
+    _delete_invalid_links(user)
     if not user.memberships.exclude(project=project).exists():
         _end_access(user, [project.id], actor)
     Membership.objects.filter(project=project, user=user).delete()
@@ -88,12 +89,12 @@ def remove_member(*, user: User, project: Project, actor: Actor) -> None:
 
 @transaction.atomic
 def set_active(*, user: User, active: bool, actor: Actor) -> None:
-    _let_one_leave_at_a_time()
-    _delete_dead_links(user)
+    _lock_removals()
+    _delete_invalid_links(user)
     if not active:
         project_ids = sorted(user.memberships.values_list("project_id", flat=True))
         for project_id in project_ids:
-            _keep_enough_admins(project_id, without=user)
+            _require_enough_admins(project_id, without=user)
         _end_access(user, project_ids, actor)
     user.is_active = active
     user.save(update_fields=["is_active"])
@@ -110,7 +111,7 @@ def left_alone_without(user: User) -> User | None:
 
 
 def record_for_user(action: str, user: User, *, actor: Actor) -> None:
-    """An account belongs to no one project, so each of its projects gets the entry, or else each that it was in."""
+    """Audit a change to an account in each of its projects, or else in each that it was removed from."""
     project_ids = set(user.memberships.values_list("project_id", flat=True))
     if not project_ids:
         removals = Entry.objects.filter(action="member.removed", subject_id=user.id)
@@ -137,20 +138,20 @@ def _end_access(user: User, project_ids: list[str], actor: Actor) -> None:
     user.memberships.update(access_since=timezone.now())
 
 
-def _delete_dead_links(user: User) -> None:
-    """Call this before changing someone's access, or the change could bring a dead link back to life."""
+def _delete_invalid_links(user: User) -> None:
+    """Delete the user's invalid links before their access changes, which could make one valid again."""
     for link in SignInLink.objects.filter(Q(user=user) | Q(issuer=user)):
-        if not link_holds(link):
+        if not is_link_valid(link):
             link.delete()
 
 
-def _let_one_leave_at_a_time() -> None:
-    """Two removals at once could leave one person alone, and neither would record it."""
+def _lock_removals() -> None:
+    """Let one removal run at a time. Two at once could leave one person alone, and neither would record it."""
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [LEAVING_LOCK])
+        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [REMOVAL_LOCK])
 
 
-def _keep_enough_admins(project_id: str, *, without: User) -> None:
+def _require_enough_admins(project_id: str, *, without: User) -> None:
     project = Project.objects.select_for_update(no_key=True).get(id=project_id)  # a change of policy locks it too
     admins = list(people_with(Role.ADMIN, project_id))
     if without not in admins:
@@ -158,7 +159,8 @@ def _keep_enough_admins(project_id: str, *, without: User) -> None:
     if len(admins) == 1:
         raise Conflict(f"{without.username} is the last admin of '{project.slug}'. Add another admin first.")
     # The policy app is above this one, so its document is read through the relation.
-    policy = project.policy_versions.order_by("-number").values_list("document", flat=True).first() or {}
+    documents = project.policy_versions.order_by("-number").values_list("document", flat=True)
+    policy = documents.first() or {}
     if len(admins) == 2 and policy.get("require_second_admin"):
         raise Conflict(
             f"The policy of '{project.slug}' requires a second admin to approve each change, and without "

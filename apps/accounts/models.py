@@ -17,7 +17,8 @@ class Role(models.TextChoices):
     ADMIN = "admin"
 
 
-CHECKS = "_checks"  # the project and the account that check backends. Nobody can choose such a name
+# The name of the project and of the account that check backends. A user can't choose a name that starts with "_".
+CHECKS = "_checks"
 
 
 class Project(Identified):
@@ -39,7 +40,7 @@ class User(Identified, AbstractBaseUser):
     username = models.CharField(max_length=150, unique=True)
     is_service = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)
-    # Raised on deactivation, so that reactivating someone revives none of their old sign-ins.
+    # Raising this number ends every sign-in, so that reactivating someone revives none of their old ones.
     sign_in_epoch = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -56,7 +57,7 @@ class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     roles = ArrayField(models.CharField(max_length=20, choices=Role))
-    # Set anew when a role is taken away or the account is deactivated, which ends the person's links to previews.
+    # This is reset when a role is taken away or the account is deactivated, which ends the person's links to previews.
     access_since = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -1,4 +1,4 @@
-"""TOTP, through allauth."""
+"""The second factor of a sign-in: one-time codes (TOTP), which allauth checks."""
 
 import base64
 from typing import Any
@@ -18,15 +18,15 @@ from apps.audit.log import Actor
 from apps.audit.models import INSTALLATION_KEY
 from apps.sealing.values import seal, unseal
 
-PLACE = "mfa_authenticator/secret"
+SEAL_PLACE = "mfa_authenticator/secret"
 
 
 class SecondFactorAdapter(DefaultMFAAdapter):
     def encrypt(self, text: str) -> str:
-        return base64.b64encode(seal(text.encode(), key_id=INSTALLATION_KEY, place=PLACE)).decode()
+        return base64.b64encode(seal(text.encode(), key_id=INSTALLATION_KEY, place=SEAL_PLACE)).decode()
 
     def decrypt(self, encrypted_text: str) -> str:
-        return unseal(base64.b64decode(encrypted_text), key_id=INSTALLATION_KEY, place=PLACE).decode()
+        return unseal(base64.b64decode(encrypted_text), key_id=INSTALLATION_KEY, place=SEAL_PLACE).decode()
 
 
 def has_second_factor(user: User) -> bool:
@@ -51,7 +51,7 @@ def reset_second_factor(*, user: User, actor: Actor) -> None:
 
 @receiver(signals.authenticator_added)
 def _on_added(request: HttpRequest, user: User, authenticator: Authenticator, **_: Any) -> None:
-    """The account's other sign-ins end, because none of them passed it."""
+    """End the account's other sign-ins, because none of them passed the new factor."""
     if authenticator.type == Authenticator.Type.TOTP:
         with transaction.atomic():
             user.sign_in_epoch += 1

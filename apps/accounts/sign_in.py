@@ -1,3 +1,5 @@
+"""How allauth signs people in: there is no sign-up, and each attempt on an account is audited."""
+
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
@@ -7,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from apps.accounts.links import set_password
 from apps.accounts.members import find_user, record_for_user
 from apps.accounts.models import User
-from apps.accounts.single_sign_on import refuse
+from apps.accounts.single_sign_on import refuse_sign_in
 from apps.audit.log import SYSTEM
 
 
@@ -17,7 +19,7 @@ class AccountAdapter(DefaultAccountAdapter):
 
     def pre_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse | None:
         if user.is_active and not user.memberships.exists():
-            refuse(request, "This account is in no project. Ask an admin to add you to one.")
+            refuse_sign_in(request, "This account is in no project. Ask an admin to add you to one.")
         return super().pre_login(request, user, **options)
 
     def login(self, request: HttpRequest, user: User) -> None:
@@ -26,7 +28,7 @@ class AccountAdapter(DefaultAccountAdapter):
             record_for_user("user.signed_in", user, actor=user)
 
     def authentication_failed(self, request: HttpRequest, **credentials: str) -> None:
-        """A name that isn't anyone's is left out: it may be a password in the wrong field."""
+        """Audit the failure, unless the name is unknown: it may be a password in the wrong field."""
         if user := find_user(credentials.get("username", "")):
             with transaction.atomic():
                 record_for_user("user.sign_in_failed", user, actor=SYSTEM)

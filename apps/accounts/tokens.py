@@ -1,3 +1,5 @@
+"""API tokens: issuing, revoking and checking them. Only a hash of each is stored."""
+
 import contextlib
 import hashlib
 import secrets
@@ -23,7 +25,7 @@ TOKEN_BYPASSES_SECOND_FACTOR = (
     "Make a new one on the Tokens page, after signing in with a second factor."
 )
 LAST_USE_PRECISION = timedelta(minutes=1)
-# A stream checks its token again at each step of the turn that it follows.
+# These are prepared, because a stream checks its token again at each step of the turn that it follows.
 _token = Prepared(lambda: ApiToken.objects.select_related("user").filter(secret_hash=Slot("hash")))
 _membership = Prepared(
     lambda: Membership.objects.filter(user_id=Slot("user_id"), project_id=Slot("project_id"), user__is_active=True)
@@ -31,7 +33,7 @@ _membership = Prepared(
 
 
 def hash_secret(secret: str) -> str:
-    """Our secrets are 256 random bits, so a fast hash is enough."""
+    """Return the hash to store. Our secrets are 256 random bits, so a fast hash is enough."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
@@ -45,7 +47,7 @@ def issue_token(
     actor: Actor,
     second_factor: Authenticator | None = None,
 ) -> str:
-    """`second_factor` is the one that the token's owner has passed to make it."""
+    """Return a new token's secret. `second_factor` is the one that its owner passed to make it."""
     if project.id not in access_of(user).roles:
         raise BadRequest(f"{user.username} is not an active member of '{project.slug}'.")
     secret = "sg_" + secrets.token_urlsafe(32)
@@ -70,24 +72,30 @@ def revoke_token(*, token: ApiToken, actor: Actor) -> None:
 
 
 def authenticate_token(secret: str) -> Access:
-    """A token acts as its owner, in its one project."""
+    """Return the access that a token gives: its owner's roles, in its one project."""
     token = _token.first(hash=hash_secret(secret))
     if token is None:
         raise Unauthorized("This is not a Sandgate API token. Make one on the Tokens page.")
-    if token.revoked_at or token.is_expired:
-        raise Unauthorized(f"This API token {'was revoked' if token.revoked_at else 'has expired'}.")
+    if token.revoked_at:
+        raise Unauthorized("This API token was revoked.")
+    if token.is_expired:
+        raise Unauthorized("This API token has expired.")
     membership = _membership.first(user_id=token.user_id, project_id=token.project_id)
     if membership is None:
         raise Unauthorized("This API token's owner no longer has access to its project.")
-    now = timezone.now()
-    if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
-        with contextlib.suppress(*DATABASE_FAILURES):  # a stop must get through while Postgres can't write
-            ApiToken.objects.filter(id=token.id).update(last_used_at=now)
+    _record_use(token)
     return Access(
         token.user,
         {token.project_id: frozenset(membership.roles)},
         bypasses_second_factor=token.second_factor_id is None,
     )
+
+
+def _record_use(token: ApiToken) -> None:
+    now = timezone.now()
+    if token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION:
+        with contextlib.suppress(*DATABASE_FAILURES):  # a stop must get through while Postgres can't write
+            ApiToken.objects.filter(id=token.id).update(last_used_at=now)
 
 
 class BearerToken(HttpBearer):
@@ -96,6 +104,6 @@ class BearerToken(HttpBearer):
 
 
 class TokenRequest(HttpRequest):
-    """For annotations: a request that BearerToken has let in."""
+    """The type of a request that BearerToken has authenticated. It is used only in annotations."""
 
     auth: Access

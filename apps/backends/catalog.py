@@ -1,4 +1,7 @@
-"""What each backend is, and what it enforces."""
+"""The catalog of backends: what each is, and which controls it enforces.
+
+A control is a protection or a feature that a run may need from its backend.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -7,7 +10,8 @@ from django.db.models import TextChoices
 
 from apps.backends.provider_options import CONFIRMS_DELETION, NETWORK_OFF, OPTIONS, Option
 
-DEFAULT, EXECUTOR = "bubblewrap", "executor"
+DEFAULT = "bubblewrap"
+EXECUTOR = "executor"
 
 
 class Control(TextChoices):
@@ -22,6 +26,8 @@ class Control(TextChoices):
 
 
 class Place(StrEnum):
+    """Where a backend's sandboxes run."""
+
     WORKER = "worker"
     EXECUTOR = "executor"
     PROVIDER = "provider"
@@ -29,13 +35,15 @@ class Place(StrEnum):
 
 @dataclass(frozen=True)
 class Kind:
+    """One backend's entry in the catalog."""
+
     name: str
     label: str
     place: Place
     isolation: str
     summary: str
-    lacks: dict[Control, str] = field(default_factory=dict)  # each with what happens instead
-    caveats: dict[Control, str] = field(default_factory=dict)  # on what it does enforce
+    lacks: dict[Control, str] = field(default_factory=dict)  # the controls it can't enforce, and what happens instead
+    caveats: dict[Control, str] = field(default_factory=dict)  # the limits of controls that it does enforce
     options: tuple[Option, ...] = ()
     is_on_by_default: bool = False
     installs_system_packages: bool = False
@@ -51,36 +59,43 @@ class Kind:
         return self.lacks.get(control) or self.caveats.get(control, "")
 
 
-NO_OVERLAY = "A reviewer sees no rehearsal."
-ON_ITS_MACHINE = {
+NO_REHEARSAL = "A reviewer sees no rehearsal."
+EXECUTOR_CAVEATS = {
     Control.PERSISTENCE: "The files stay on its machine. There are no snapshots or forks.",
     Control.DELETION: "The executor deletes its own folders and looks again. It never deletes a project folder.",
 }
-EMULATED = {Control.ISOLATION: "Without KVM it is emulated, which is slow, and then only bubblewrap is the boundary."}
+MICROVM_CAVEATS = {
+    Control.ISOLATION: "Without KVM it is emulated, which is slow, and then only bubblewrap is the boundary."
+}
 PROVIDER_LABELS = {"e2b": "E2B"}
 LIFETIME = Option("lifetime_minutes", "Lifetime, in minutes", hint="The provider then ends a sandbox. By default, 60.")
 
 
-def _hosted(name: str) -> Kind:
+def _provider_kind(name: str) -> Kind:
     label = PROVIDER_LABELS.get(name, name.capitalize())
     lacks = {
         Control.NETWORK: "Commands can reach the internet without the proxy, unasked and unrecorded.",
         Control.PROTECTED_PATHS: "Any command can write anywhere in the sandbox, in every mode.",
         Control.PERSISTENCE: "The workspace is ephemeral, and ends with the provider's sandbox.",
-        Control.REHEARSAL: NO_OVERLAY,
+        Control.REHEARSAL: NO_REHEARSAL,
         Control.DELETION: "It can't say whether a sandbox is gone, so each deletion is reported as unconfirmed.",
     }
     caveats = {Control.ISOLATION: "It is the provider's, and Sandgate can't see how it is made."}
-    for control, providers, caveat in (
-        (Control.NETWORK, NETWORK_OFF, "Sandgate asks the provider to turn the network off, and carries the proxy in."),
-        (Control.DELETION, CONFIRMS_DELETION, "Sandgate asks the provider again, and takes its word."),
-    ):
-        if name in providers:
-            del lacks[control]
-            caveats[control] = caveat
-    summary = f"A sandbox at {label}. It has never been run against the live service."
+    if name in NETWORK_OFF:
+        del lacks[Control.NETWORK]
+        caveats[Control.NETWORK] = "Sandgate asks the provider to turn the network off, and carries the proxy in."
+    if name in CONFIRMS_DELETION:
+        del lacks[Control.DELETION]
+        caveats[Control.DELETION] = "Sandgate asks the provider again, and takes its word."
     return Kind(
-        name, label, Place.PROVIDER, f"A sandbox at {label}", summary, lacks, caveats, (*OPTIONS[name], LIFETIME)
+        name=name,
+        label=label,
+        place=Place.PROVIDER,
+        isolation=f"A sandbox at {label}",
+        summary=f"A sandbox at {label}. It has never been run against the live service.",
+        lacks=lacks,
+        caveats=caveats,
+        options=(*OPTIONS[name], LIFETIME),
     )
 
 
@@ -111,7 +126,7 @@ _KINDS = (
         Place.WORKER,
         "A virtual machine",
         "A QEMU virtual machine with its own kernel, inside a bubblewrap on the worker.",
-        caveats=EMULATED,
+        caveats=MICROVM_CAVEATS,
     ),
     Kind(
         "microvm-docker",
@@ -120,7 +135,7 @@ _KINDS = (
         "A virtual machine",
         "A microVM with a Docker engine of its own, in which the agent builds and runs containers.",
         caveats={
-            **EMULATED,
+            **MICROVM_CAVEATS,
             Control.PERSISTENCE: "Its images and containers are in memory, and end with the machine.",
             Control.PROTECTED_PATHS: "Its containers aren't frozen while an approved command runs.",
         },
@@ -131,7 +146,7 @@ _KINDS = (
         Place.EXECUTOR,
         "bubblewrap and seccomp, on an executor",
         "Bubblewrap on a Linux machine of the run's owner, which dials in.",
-        caveats={Control.ISOLATION: "Sandgate takes the executor's word for it.", **ON_ITS_MACHINE},
+        caveats={Control.ISOLATION: "Sandgate takes the executor's word for it.", **EXECUTOR_CAVEATS},
         is_on_by_default=True,
     ),
     Kind(
@@ -142,13 +157,13 @@ _KINDS = (
         "An executor on macOS or Windows, which starts each command through Codex's sandbox. Tested only on Linux.",
         lacks={
             Control.CREDENTIALS: "Commands have no network at all, so a credential is of no use.",
-            Control.REHEARSAL: NO_OVERLAY,
+            Control.REHEARSAL: NO_REHEARSAL,
             Control.PORTS: "Nothing can listen.",
         },
         caveats={
             Control.ISOLATION: "On macOS and Windows, a stop can miss a process that hides by clearing its variables.",
             Control.NETWORK: "The network is off, even to allowed hosts.",
-            **ON_ITS_MACHINE,
+            **EXECUTOR_CAVEATS,
         },
     ),
     Kind(
@@ -162,11 +177,11 @@ _KINDS = (
             Control.NETWORK: "Commands can reach the network without the proxy, unasked and unrecorded.",
             Control.CREDENTIALS: "Anyone on that machine can use the run's proxy.",
             Control.PROTECTED_PATHS: "Any command can write anywhere, in every mode.",
-            Control.REHEARSAL: NO_OVERLAY,
+            Control.REHEARSAL: NO_REHEARSAL,
             Control.DELETION: "What a command wrote outside the run's folders stays there.",
         },
-        caveats={Control.PERSISTENCE: ON_ITS_MACHINE[Control.PERSISTENCE]},
+        caveats={Control.PERSISTENCE: EXECUTOR_CAVEATS[Control.PERSISTENCE]},
     ),
-    *map(_hosted, sorted(OPTIONS)),
+    *map(_provider_kind, sorted(OPTIONS)),
 )
 KINDS = {kind.name: kind for kind in _KINDS}

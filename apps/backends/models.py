@@ -8,13 +8,13 @@ from apps.runs.models import Run
 
 
 class ProjectBackend(models.Model):
-    """An admin's settings for one backend. Without a row, it is as the catalog has it."""
+    """An admin's settings for one backend. A backend without a row has the catalog's defaults."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     name = models.CharField(max_length=30)
     is_on = models.BooleanField(default=False)
     is_default = models.BooleanField(default=False)
-    options = models.JSONField(default=dict)  # for a provider also "credential_id", which names its key
+    options = models.JSONField(default=dict)  # a provider's include "credential_id", which names its key in a vault
     region = models.CharField(max_length=50, blank=True)
     hourly_dollars = models.DecimalField(max_digits=12, decimal_places=6, null=True)
 
@@ -27,6 +27,8 @@ class ProjectBackend(models.Model):
 
 
 class Waiver(Identified):
+    """An admin's permission for a project's runs to use a backend without one of the controls that they need."""
+
     id_prefix = "waiver"
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     backend = models.CharField(max_length=30)
@@ -40,11 +42,11 @@ class Waiver(Identified):
 
 
 class Executor(models.Model):
-    """A self-hosted environment's link. It outlives the run, so that a late executor is still told to erase."""
+    """The link to a self-hosted run's executor. It outlives the run, so that a late executor is told to erase."""
 
     run_id = models.CharField(primary_key=True, max_length=40)
     credential_hash = models.CharField(max_length=64, blank=True)  # empty if there is none, or it was revoked
-    connection = models.PositiveIntegerField(default=0)  # raised at each one, and only the latest counts
+    connection = models.PositiveIntegerField(default=0)  # the number of the latest connection, the only one that counts
     seen_at = models.DateTimeField(null=True)
     workspace_id = models.CharField(max_length=64, blank=True)  # the first connection binds it to one folder
     has_project_folder = models.BooleanField(default=False)
@@ -54,9 +56,9 @@ class Executor(models.Model):
 
 class CopyState(models.TextChoices):
     LIVE = "live"
-    DOOMED = "doomed"
+    DOOMED = "doomed"  # it is waiting to be deleted
     DELETED = "deleted"  # the provider says that it is gone
-    UNCONFIRMED = "unconfirmed"
+    UNCONFIRMED = "unconfirmed"  # Sandgate has stopped trying, and doesn't know that it is gone
 
 
 class RemoteCopy(models.Model):
@@ -79,7 +81,7 @@ class RemoteCopy(models.Model):
 
 
 class Report(Identified):
-    """The outcome of the five checks. They use only made-up data."""
+    """The outcome of the five checks of a backend, which use only made-up data."""
 
     id_prefix = "report"
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
@@ -94,19 +96,24 @@ class Report(Identified):
 
     @property
     def not_run(self) -> int:
-        return sum(check["outcome"] == "could not run" for check in self.checks)
+        return self._count("could not run")
 
     @property
     def failed(self) -> int:
-        return sum(check["outcome"] == "failed" for check in self.checks)
+        return self._count("failed")
 
     @property
     def passed(self) -> int:
-        return sum(check["outcome"] == "passed" for check in self.checks)
+        return self._count("passed")
 
     @property
     def has_passed(self) -> bool:
-        return self.finished_at is not None and 0 < self.passed == len(self.checks)
+        if self.finished_at is None or not self.checks:
+            return False
+        return self.passed == len(self.checks)
+
+    def _count(self, outcome: str) -> int:
+        return sum(1 for check in self.checks if check["outcome"] == outcome)
 
 
 class Comparison(Identified):
@@ -119,6 +126,8 @@ class Comparison(Identified):
 
 
 class Contestant(models.Model):
+    """One of the runs of a comparison."""
+
     comparison = models.ForeignKey(Comparison, models.CASCADE, related_name="contestants")
     run = models.OneToOneField(Run, models.CASCADE, related_name="+")
     task_turn_id = models.CharField(max_length=40)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Option:
-    """A setting that an admin fills in. None is secret: the key is in the vault."""
+    """A backend's setting that an admin fills in. No option is secret, because a provider's key is in a vault."""
 
     name: str
     label: str
     is_required: bool = False
-    is_address: bool = False  # the key is sent there
+    is_address: bool = False  # whether the provider's key is sent to it
     hint: str = ""
 
 
@@ -34,11 +34,13 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
     "vercel": (Option("team_id", "Team ID", is_required=True), Option("project_id", "Project ID", is_required=True)),
 }
 
+# The providers that can turn a sandbox's network off.
 NETWORK_OFF = frozenset({"daytona", "e2b", "modal", "runloop", "vercel"})
 
+# The providers that can say whether a sandbox still exists.
 CONFIRMS_DELETION = frozenset({"blaxel", "daytona", "e2b", "modal", "runloop", "vercel"})
 
-# If this can be imported, the provider's extra is installed. Cloudflare has no SDK of its own.
+# A provider's extra is installed if its module can be imported. Cloudflare has no SDK of its own.
 MODULES: dict[str, str] = {
     "blaxel": "blaxel",
     "cloudflare": "aiohttp",

@@ -1,6 +1,5 @@
-"""The record of sandboxes at providers, from their creation until each is known to be gone, or given up on."""
+"""The record of sandboxes at providers, from their creation until each is known to be gone, or is given up on."""
 
-import contextlib
 from datetime import timedelta
 from typing import Any
 
@@ -15,14 +14,18 @@ from apps.sealing.keys import KeyGone
 from apps.vault.models import Credential
 
 MAX_ATTEMPTS = 3
-CLAIM = timedelta(minutes=6)  # longer than an attempt can take
+CLAIM_TIME = timedelta(minutes=6)  # longer than an attempt can take
 
 
 def key_of(options: dict[str, Any]) -> str | None:
+    """Return the provider's key that a backend's options name, or None if it is gone or has expired."""
     credential = Credential.objects.filter(id=options.get("credential_id", "")).first()
-    with contextlib.suppress(KeyGone):
-        return credential.secrets["value"] if credential and not credential.is_expired else None
-    return None
+    try:
+        if credential is None or credential.is_expired:
+            return None
+        return credential.secrets["value"]
+    except KeyGone:
+        return None
 
 
 def record(run: Run, host_id: str, reference: str) -> None:
@@ -31,12 +34,16 @@ def record(run: Run, host_id: str, reference: str) -> None:
     )
 
 
-def doom(**which: Any) -> None:
-    RemoteCopy.objects.filter(state=CopyState.LIVE, **which).update(state=CopyState.DOOMED, due_at=timezone.now())
+def doom(**filters: Any) -> None:
+    """Mark the live copies that match the filters for deletion."""
+    RemoteCopy.objects.filter(state=CopyState.LIVE, **filters).update(state=CopyState.DOOMED, due_at=timezone.now())
 
 
 def claim_doomed(most: int) -> list[RemoteCopy]:
-    """Also those whose run was erased or has moved, since their own worker may never come back."""
+    """Claim up to `most` copies whose deletion is due.
+
+    That includes those whose run was erased or has moved, since their own worker may never come back.
+    """
     if not RemoteCopy.objects.filter(state__in=[CopyState.LIVE, CopyState.DOOMED]).exists():
         return []
     in_use = Run.objects.filter(id=OuterRef("run_id"), host_id=OuterRef("host_id"))
@@ -44,19 +51,23 @@ def claim_doomed(most: int) -> list[RemoteCopy]:
     with transaction.atomic():
         due = RemoteCopy.objects.filter(state=CopyState.DOOMED, due_at__lte=timezone.now())
         copies = list(due.select_for_update(skip_locked=True)[:most])
-        RemoteCopy.objects.filter(id__in=[each.id for each in copies]).update(due_at=timezone.now() + CLAIM)
+        RemoteCopy.objects.filter(id__in=[each.id for each in copies]).update(due_at=timezone.now() + CLAIM_TIME)
     return copies
 
 
 def record_outcome(copy: RemoteCopy, exists: bool | None, problem: str) -> None:
+    """Record an attempt to delete a copy. `exists` is the provider's answer afterwards, or None if it gave none."""
     copy.attempts += 1
     copy.due_at = timezone.now() + timedelta(seconds=2**copy.attempts)
     if exists is False:
-        copy.state, copy.problem = CopyState.DELETED, ""
+        copy.state = CopyState.DELETED
+        copy.problem = ""
     else:
-        said = "the provider says that it still has it" if exists else "the provider can't say whether it is gone"
-        copy.problem = problem[:500] or said
-        never_says = not problem and not copy.kind.enforces(Control.DELETION)
-        is_settled = never_says or copy.attempts >= MAX_ATTEMPTS
-        copy.state = CopyState.UNCONFIRMED if is_settled else CopyState.DOOMED
+        answer = "the provider says that it still has it" if exists else "the provider can't say whether it is gone"
+        copy.problem = problem[:500] or answer
+        will_never_confirm = not problem and not copy.kind.enforces(Control.DELETION)
+        if will_never_confirm or copy.attempts >= MAX_ATTEMPTS:
+            copy.state = CopyState.UNCONFIRMED
+        else:
+            copy.state = CopyState.DOOMED
     copy.save(update_fields=["attempts", "due_at", "state", "problem"])

@@ -1,15 +1,19 @@
+"""Reading a project's settings for its backends, and the reports of their checks."""
+
 from apps.backends.catalog import DEFAULT, KINDS
 from apps.backends.models import ProjectBackend, Report
 from apps.core.errors import NotFound
 
 
 def backends_of(project_id: str) -> dict[str, ProjectBackend]:
-    """Every backend, in the catalog's order, whether or not it is on."""
-    stored = {each.name: each for each in ProjectBackend.objects.filter(project_id=project_id)}
-    return {
-        name: stored.get(name) or ProjectBackend(project_id=project_id, name=name, is_on=kind.is_on_by_default)
-        for name, kind in KINDS.items()
-    }
+    """Return every backend by name, in the catalog's order, whether or not it is on."""
+    stored = {backend.name: backend for backend in ProjectBackend.objects.filter(project_id=project_id)}
+    backends = {}
+    for name, kind in KINDS.items():
+        backends[name] = stored.get(name) or ProjectBackend(
+            project_id=project_id, name=name, is_on=kind.is_on_by_default
+        )
+    return backends
 
 
 def get_backend(project_id: str, name: str) -> ProjectBackend:

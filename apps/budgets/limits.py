@@ -20,7 +20,7 @@ class ContainerSize(StrEnum):
 
     @property
     def cpus(self) -> int:
-        return 2 ** list(ContainerSize).index(self)
+        return {ContainerSize.SMALL: 1, ContainerSize.MEDIUM: 2, ContainerSize.LARGE: 4}[self]
 
     @property
     def memory_bytes(self) -> int:

@@ -5,7 +5,7 @@ from apps.core.ids import Identified
 
 
 class ModelPrice(Identified):
-    """In US dollars for a million tokens, which is also millionths of a dollar for one."""
+    """A model's prices, in US dollars for a million tokens. That is also millionths of a dollar for one token."""
 
     id_prefix = "price"
 
@@ -20,13 +20,16 @@ class ModelPrice(Identified):
         constraints = [models.UniqueConstraint(fields=["project", "model"], name="one_price_for_a_model")]
 
     def micros_for(self, *, input_tokens: int, cached_tokens: int = 0, output_tokens: int = 0) -> int:
-        """The input includes the cached tokens."""
+        """Return the cost in millionths of a dollar. `input_tokens` includes the cached ones."""
         cached = min(cached_tokens, input_tokens)
         return round((input_tokens - cached) * self.input + cached * self.cached_input + output_tokens * self.output)
 
 
 class DailyUsage(models.Model):
-    """Numbers only, so it outlives its run. Without a run's id, it is the storage of the project's small runs."""
+    """What one run used on one day. It holds only numbers, so it outlives its run.
+
+    The row without a run's id holds the storage of all the project's small runs.
+    """
 
     pk = models.CompositePrimaryKey("project_id", "day", "run_id")
     project = models.ForeignKey(Project, models.CASCADE, related_name="+", db_index=False)

@@ -43,8 +43,13 @@ class NewPrice(BaseModel):
 
 
 def price_of(project_id: str, model: str) -> ModelPrice | None:
-    listed = ModelPrice.objects.filter(project_id=project_id, model=model).first() if "\0" not in model else None
-    return listed or (ModelPrice(model=model, input=0, cached_input=0, output=0) if model == FREE_MODEL else None)
+    if "\0" in model:  # Postgres can't compare with such a name
+        return None
+    if listed := ModelPrice.objects.filter(project_id=project_id, model=model).first():
+        return listed
+    if model == FREE_MODEL:
+        return ModelPrice(model=model, input=0, cached_input=0, output=0)
+    return None
 
 
 def why_unpriced(model: str) -> str:
@@ -58,7 +63,9 @@ def dollars(cents: int) -> str:
 @transaction.atomic
 def set_price(*, access: Access, project_id: str, new: NewPrice) -> ModelPrice:
     access.require(project_id, Role.ADMIN)
-    fields = {**dict(new), "cached_input": new.input if new.cached_input is None else new.cached_input}
+    fields = dict(new)
+    if new.cached_input is None:
+        fields["cached_input"] = new.input
     price, _ = ModelPrice.objects.update_or_create(project_id=project_id, model=new.model, defaults=fields)
     details = new.model_dump(mode="json")
     audit.record("price.set", actor=access.user, project_id=project_id, subject_id=price.id, price=details)
@@ -68,6 +75,9 @@ def set_price(*, access: Access, project_id: str, new: NewPrice) -> ModelPrice:
 @transaction.atomic
 def remove_price(*, access: Access, project_id: str, price_id: str) -> None:
     access.require(project_id, Role.ADMIN)
-    if not (price_id.isidentifier() and ModelPrice.objects.filter(project_id=project_id, id=price_id).delete()[0]):
+    deleted = 0
+    if price_id.isidentifier():
+        deleted, _ = ModelPrice.objects.filter(project_id=project_id, id=price_id).delete()
+    if not deleted:
         raise NotFound("There is no such price.")
     audit.record("price.removed", actor=access.user, project_id=project_id, subject_id=price_id)

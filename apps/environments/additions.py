@@ -1,11 +1,12 @@
 """Adding files, packages and setup to an environment that already has some."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from apps.core.paths import workspace_path
 from apps.environments.manifest import NewEnvironment
-from apps.environments.shapes import Packages
+from apps.environments.shapes import Folder, Packages, Repository
 
 # A name, and then the end or whatever starts a version. A package that is given by its URL doesn't match.
 PACKAGE_NAME = re.compile(r"((?:@[\w.-]+/)?[\w.+-]+)\s*(?:$|[@=<>!~;\[(])")
@@ -16,16 +17,32 @@ def on_top_of(base: NewEnvironment, added: dict[str, Any]) -> dict[str, Any]:
     joined = dict(added)
     if "files" in added:
         paths = {_normal_path(path) for path, _ in added["files"]}
-        joined["files"] = [*(file for file in base.files if file[0] not in paths), *added["files"]]
-    for name in added.keys() & {"repositories", "folders"}:
-        paths = {each.path for each in added[name]}
-        joined[name] = [*(each for each in getattr(base, name) if each.path not in paths), *added[name]]
-    for name in added.keys() & {"archives", "setup_commands"}:
-        joined[name] = [*getattr(base, name), *added[name]]
+        kept = [(path, content) for path, content in base.files if path not in paths]
+        joined["files"] = [*kept, *added["files"]]
+    if "repositories" in added:
+        joined["repositories"] = _joined_by_path(base.repositories, added["repositories"])
+    if "folders" in added:
+        joined["folders"] = _joined_by_path(base.folders, added["folders"])
+    if "archives" in added:
+        joined["archives"] = [*base.archives, *added["archives"]]
+    if "setup_commands" in added:
+        joined["setup_commands"] = [*base.setup_commands, *added["setup_commands"]]
     if "packages" in added:
-        lists = {kind: _joined_packages(kind, old, getattr(added["packages"], kind)) for kind, old in base.packages}
-        joined["packages"] = Packages(**lists)
+        packages = added["packages"]
+        joined["packages"] = Packages(
+            python=_joined_packages("python", base.packages.python, packages.python),
+            npm=_joined_packages("npm", base.packages.npm, packages.npm),
+            system=_joined_packages("system", base.packages.system, packages.system),
+        )
     return joined
+
+
+def _joined_by_path(
+    old: Sequence[Repository | Folder], new: Sequence[Repository | Folder]
+) -> list[Repository | Folder]:
+    paths = {entry.path for entry in new}
+    kept = [entry for entry in old if entry.path not in paths]
+    return [*kept, *new]
 
 
 def _normal_path(path: str) -> str:
@@ -36,12 +53,15 @@ def _normal_path(path: str) -> str:
 
 
 def _joined_packages(kind: str, old: list[str], new: list[str]) -> list[str]:
-    names = {_package_name(kind, each) for each in new}
-    return [*(each for each in old if _package_name(kind, each) not in names), *new]
+    names = {_package_name(kind, package) for package in new}
+    kept = [package for package in old if _package_name(kind, package) not in names]
+    return [*kept, *new]
 
 
 def _package_name(kind: str, package: str) -> str:
     found = PACKAGE_NAME.match(package)
     if found is None:
         return package
-    return re.sub(r"[-_.]+", "-", found[1]).lower() if kind == "python" else found[1]
+    if kind == "python":  # pip ignores case, and treats these three characters alike
+        return re.sub(r"[-_.]+", "-", found[1]).lower()
+    return found[1]

@@ -1,9 +1,12 @@
-"""Reading a zip or tar archive that nobody vouches for."""
+"""Reading a zip or tar archive that nobody vouches for.
+
+An archive is refused if a member would be written outside its folder, or if it is a bomb: it has too many members,
+or unpacks to more bytes than its size allows.
+"""
 
 import bz2
 import gzip
 import io
-import itertools
 import lzma
 import stat
 import tarfile
@@ -11,24 +14,38 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any, Literal
 
 from apps.core.paths import relative_path
 from apps.core.text import shorten, well_formed
 
 MAX_MEMBERS = 100_000
-TOO_MANY = f"it has over {MAX_MEMBERS:,} members"
+TOO_MANY_MEMBERS = f"it has over {MAX_MEMBERS:,} members"
 MAX_BYTES = 2**30
-MAX_RATIO = 200
-ALWAYS_FINE_BYTES = 32 * 2**20
+MAX_RATIO = 200  # of the unpacked size to the archive's
+MIN_BYTE_LIMIT = 32 * 2**20  # any archive may unpack to this much, whatever its ratio
 READ_BYTES = 2**20
 MAX_LINK_HOPS = 40
 MAX_DEPTH = 64
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 ZIP_DIRECTORY_ENTRY = b"PK\x01\x02"
-DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
-DECOMPRESSORS |= {f"BZh{level}".encode(): bz2.open for level in range(1, 9)}
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError)
+# The key is how a compressed file starts.
+DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    **{f"BZh{level}".encode(): bz2.open for level in range(1, 10)},
+}
+DAMAGE_ERRORS = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class BadArchive(Exception):
@@ -48,44 +65,25 @@ class Member:
         try:
             with self.open() or io.BytesIO() as content:
                 yield from iter(lambda: content.read(READ_BYTES), b"")
-        except DAMAGE as error:
+        except DAMAGE_ERRORS as error:
             raise BadArchive(f"{self.path!r} is damaged") from error
 
 
 def members(data: bytes) -> Iterator[Member]:
-    """Raises BadArchive at the first that escapes or passes a limit, and for links at the end."""
-    allowance = min(MAX_BYTES, max(ALWAYS_FINE_BYTES, len(data) * MAX_RATIO))
-    total = 0
-    made: set[str] = set()
-    files: dict[str, int] = {}
-    links: dict[str, str] = {}
+    """Yield the archive's members. Raise BadArchive at the first that escapes or passes a limit.
+
+    Where the links lead is checked only after the last member, since a later link can change that.
+    """
+    byte_limit = min(MAX_BYTES, max(MIN_BYTE_LIMIT, len(data) * MAX_RATIO))
+    contents = _Contents(byte_limit)
     try:
-        for count, member in enumerate(_zip(data) if data.startswith(ZIP_MAGIC) else _tar(data, allowance), start=1):
-            if member.path.count("/") > MAX_DEPTH:
-                raise BadArchive(f"it has folders that are over {MAX_DEPTH} deep")
-            places = set(itertools.accumulate(member.path.split("/"), "{}/{}".format))
-            made |= places  # with the folders that it only implies
-            if any(place in links for place in places):
-                raise BadArchive(f"{member.path!r} would be written through a link")
-            if member.kind == "hard link" and member.target not in files:
-                raise BadArchive(f"{member.path!r} is a hard link to something outside the archive")
-            if member.kind == "link":
-                links[member.path] = member.target
-                files.pop(member.path, None)
-            elif member.kind != "folder":
-                files[member.path] = files[member.target] if member.target else member.size
-                total += files[member.path]
-            if max(count, len(made)) > MAX_MEMBERS:
-                raise BadArchive(TOO_MANY)
-            if total > allowance:
-                raise _bomb(allowance)
+        for member in _zip_members(data) if data.startswith(ZIP_MAGIC) else _tar_members(data, byte_limit):
+            contents.add(member)
             if member.path != ".":
                 yield member
-    except DAMAGE as error:
+    except DAMAGE_ERRORS as error:
         raise BadArchive("it is damaged, or isn't a zip or tar archive") from error
-    for path in links:
-        if leads_outside(path, links):
-            raise BadArchive(f"the link {path!r} points outside the archive")
+    contents.check_links()
 
 
 def check(data: bytes) -> None:
@@ -93,74 +91,135 @@ def check(data: bytes) -> None:
         continue
 
 
-def _bomb(allowance: int) -> BadArchive:
-    limit = f"{MAX_RATIO} times its size" if allowance < MAX_BYTES else f"{MAX_BYTES >> 30} GiB"
+class _Contents:
+    """What the members so far would unpack to."""
+
+    def __init__(self, byte_limit: int) -> None:
+        self._byte_limit = byte_limit
+        self._member_count = 0
+        self._total_bytes = 0
+        self._paths: set[str] = set()  # this includes the folders that a member's path only implies
+        self._file_sizes: dict[str, int] = {}
+        self._link_targets: dict[str, str] = {}
+
+    def add(self, member: Member) -> None:
+        """Record the member, or raise BadArchive if it can't be unpacked after the earlier ones."""
+        if member.path.count("/") > MAX_DEPTH:
+            raise BadArchive(f"it has folders that are over {MAX_DEPTH} deep")
+        paths = _with_parents(member.path)
+        if any(path in self._link_targets for path in paths):
+            raise BadArchive(f"{member.path!r} would be written through a link")
+        if member.kind == "hard link" and member.target not in self._file_sizes:
+            raise BadArchive(f"{member.path!r} is a hard link to something outside the archive")
+
+        self._member_count += 1
+        self._paths.update(paths)
+        if member.kind == "link":
+            self._link_targets[member.path] = member.target
+            self._file_sizes.pop(member.path, None)
+        elif member.kind != "folder":
+            size = self._file_sizes[member.target] if member.target else member.size
+            self._file_sizes[member.path] = size
+            self._total_bytes += size
+
+        if max(self._member_count, len(self._paths)) > MAX_MEMBERS:
+            raise BadArchive(TOO_MANY_MEMBERS)
+        if self._total_bytes > self._byte_limit:
+            raise _bomb_error(self._byte_limit)
+
+    def check_links(self) -> None:
+        for path in self._link_targets:
+            if leads_outside(path, self._link_targets):
+                raise BadArchive(f"the link {path!r} points outside the archive")
+
+
+def _with_parents(path: str) -> list[str]:
+    """Return "a", "a/b" and "a/b/c" for "a/b/c"."""
+    names = path.split("/")
+    return ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]
+
+
+def _bomb_error(byte_limit: int) -> BadArchive:
+    limit = f"{MAX_RATIO} times its size" if byte_limit < MAX_BYTES else f"{MAX_BYTES >> 30} GiB"
     return BadArchive(f"it unpacks to over {limit}, as an archive bomb would")
 
 
-def _zip(data: bytes) -> Iterator[Member]:
+def _zip_members(data: bytes) -> Iterator[Member]:
     archive = zipfile.ZipFile(_CountedZip(data))
     for info in archive.infolist():
-        name, mode = info.filename.replace("\\", "/"), info.external_attr >> 16
+        name = info.filename.replace("\\", "/")
+        mode = info.external_attr >> 16
+        is_encrypted = info.flag_bits & 1
         # With the other methods, zipfile doesn't hold a member to its declared size while it decompresses.
-        if info.flag_bits & 1 or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if is_encrypted or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise BadArchive(f"{shorten(name, 200)!r} is encrypted, or isn't compressed with deflate")
         if name.endswith("/"):
-            yield Member(_inside(name), "folder")
+            yield Member(_member_path(name), "folder")
         elif stat.S_ISLNK(mode):
             with archive.open(info) as target:
-                yield Member(_inside(name), "link", target=target.read(4096).decode())
+                yield Member(_member_path(name), "link", target=target.read(4096).decode())
         else:
-            yield Member(_inside(name), "file", info.file_size, bool(mode & 0o100), open=_opener(archive.open, info))
+            is_executable = bool(mode & stat.S_IXUSR)
+            yield Member(_member_path(name), "file", info.file_size, is_executable, open=partial(archive.open, info))
 
 
-def _tar(data: bytes, allowance: int) -> Iterator[Member]:
-    decompress = next((each for magic, each in DECOMPRESSORS.items() if data.startswith(magic)), lambda file: file)
-    stream: Any = _Bounded(decompress(io.BytesIO(data)), allowance)
+def _tar_members(data: bytes, byte_limit: int) -> Iterator[Member]:
+    stream: Any = _BoundedTar(_decompressed(data), byte_limit)
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # each keeps its headers, which can be large
-            path = _inside(info.name)
+            path = _member_path(info.name)
+            is_executable = bool(info.mode & stat.S_IXUSR)
             if info.isdir():
                 yield Member(path, "folder")
             elif info.issym():
                 yield Member(path, "link", target=info.linkname)
             elif info.islnk():
-                yield Member(path, "hard link", is_executable=bool(info.mode & 0o100), target=_inside(info.linkname))
+                yield Member(path, "hard link", is_executable=is_executable, target=_member_path(info.linkname))
             elif info.isreg() and info.size >= 0:
-                yield Member(path, "file", info.size, bool(info.mode & 0o100), open=_opener(archive.extractfile, info))
+                yield Member(path, "file", info.size, is_executable, open=partial(archive.extractfile, info))
             else:
                 raise BadArchive(f"{path!r} is a device or a pipe")
 
 
-def _opener(open_member: Callable[[Any], IO[bytes] | None], info: object) -> Callable[[], IO[bytes] | None]:
-    return lambda: open_member(info)
+def _decompressed(data: bytes) -> IO[bytes]:
+    for magic, decompress in DECOMPRESSORS.items():
+        if data.startswith(magic):
+            return decompress(io.BytesIO(data))
+    return io.BytesIO(data)
 
 
 class _CountedZip(io.BytesIO):
-    """zipfile reads the directory in one piece, and builds an object for each entry before we can count them."""
+    """A zip file that counts the directory's entries as they are read.
+
+    zipfile reads the directory in one piece, and would build an object for each entry before we could count them.
+    """
 
     def read(self, size: int | None = -1) -> bytes:
         piece = super().read(size)
         if piece.count(ZIP_DIRECTORY_ENTRY) > MAX_MEMBERS:
-            raise BadArchive(TOO_MANY)
+            raise BadArchive(TOO_MANY_MEMBERS)
         return piece
 
 
-class _Bounded:
-    """tarfile reads a header whole, at whatever size it claims."""
+class _BoundedTar:
+    """A tar stream that limits its reads, because tarfile reads a header whole, at whatever size it claims."""
 
-    def __init__(self, stream: IO[bytes], allowance: int) -> None:
-        self._stream, self._allowance = stream, allowance
-        self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
+    def __init__(self, stream: IO[bytes], byte_limit: int) -> None:
+        self._stream = stream
+        self._byte_limit = byte_limit
+        self.seek = stream.seek
+        self.tell = stream.tell
+        self.seekable = stream.seekable
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= 4 * READ_BYTES or self.tell() > self._allowance + MAX_MEMBERS * 2048:
-            raise _bomb(self._allowance)
+        header_bytes = MAX_MEMBERS * 2048
+        if not 0 <= size <= 4 * READ_BYTES or self.tell() > self._byte_limit + header_bytes:
+            raise _bomb_error(self._byte_limit)
         return self._stream.read(size)
 
 
-def _inside(name: str) -> str:
+def _member_path(name: str) -> str:
     try:
         if name.startswith("/"):
             raise ValueError("it is absolute")
@@ -170,19 +229,22 @@ def _inside(name: str) -> str:
 
 
 def leads_outside(path: str, links: dict[str, str]) -> bool:
-    """Follows a link through the other links, as the kernel would."""
-    here: list[str] = []
-    ahead, hops = path.split("/")[::-1], 0
-    while ahead and hops <= MAX_LINK_HOPS:
-        name = ahead.pop()
-        target = links.get("/".join([*here, name]))
-        if (name == ".." and not here) or (target is not None and (target[:1] in ("/", "") or "\0" in target)):
+    """Follow a link through the other links, as the kernel would, and return whether it leaves their folder."""
+    resolved: list[str] = []
+    remaining = path.split("/")[::-1]  # a stack, with the next name on top
+    hops = 0
+    while remaining and hops <= MAX_LINK_HOPS:
+        name = remaining.pop()
+        if name == ".." and not resolved:
             return True
+        target = links.get("/".join([*resolved, name]))
         if target is not None:
-            ahead += target.split("/")[::-1]
+            if not target or target.startswith("/") or "\0" in target:
+                return True
+            remaining += target.split("/")[::-1]
             hops += 1
         elif name == "..":
-            here.pop()
+            resolved.pop()
         elif name not in ("", "."):
-            here.append(name)
+            resolved.append(name)
     return False

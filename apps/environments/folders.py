@@ -1,4 +1,7 @@
-"""Which of the host's folders a project's runs may use."""
+"""Which of the server's folders a project's runs may use.
+
+A root is a folder that an admin has listed. Runs may use any folder at or below it.
+"""
 
 import os
 import sys
@@ -19,7 +22,7 @@ SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/boot", "/usr")
 
 
 def may_add_roots(access: Access) -> bool:
-    """A root opens the host's files, which are not one project's to give."""
+    """Require an admin of every project, because a root opens the server's files, which no one project owns."""
     return not real_projects().exclude(id__in=access.project_ids(Role.ADMIN)).exists()
 
 
@@ -52,8 +55,12 @@ def roots_of(project_id: str) -> list[str]:
 
 
 def permitted_folder(project_id: str, source: str) -> str:
-    """The folder's real path. Whether something outside the roots exists is never told."""
-    folder, roots = _resolved(source), roots_of(project_id)
+    """Return the real path of a folder that the project may use.
+
+    The errors never reveal whether something outside the roots exists.
+    """
+    folder = _resolved(source)
+    roots = roots_of(project_id)
     if not any(folder.is_relative_to(root) for root in roots):
         listed = f"Its roots: {', '.join(roots)}." if roots else "An admin can list one on its Folders page."
         raise Forbidden(f"{source} is not under a folder that is listed for this project. {listed}")
@@ -71,5 +78,6 @@ def _resolved(path: str) -> Path:
 
 
 def _off_limits() -> list[Path]:
-    ours = (settings.DATA.root, settings.DATA.sockets, Path(__file__).parents[2], sys.prefix, sys.base_prefix)
+    code = Path(__file__).parents[2]
+    ours = (settings.DATA.root, settings.DATA.sockets, code, sys.prefix, sys.base_prefix)
     return [Path(path).resolve() for path in (*ours, *SYSTEM_FOLDERS)]

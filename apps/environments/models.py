@@ -9,7 +9,7 @@ from apps.sealing.owners import KeyOwner
 
 
 class Upload(KeyOwner):
-    """Its content is the blob with the same id. A run or template that uses it takes a copy."""
+    """An uploaded file, whose content is the blob with the same id. A run or template that uses it takes a copy."""
 
     id_prefix = "file"
 
@@ -36,7 +36,7 @@ class Template(KeyOwner):
 
 
 class FolderRoot(Identified):
-    """A project's runs can use the host's folders at or below this one."""
+    """A folder on the server, at or below which a project's runs can use folders."""
 
     id_prefix = "root"
 

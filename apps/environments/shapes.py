@@ -12,27 +12,33 @@ from apps.core.hosts import Destination, trimmed
 from apps.core.paths import workspace_path
 from apps.policy.network import RunNetwork
 
+SECOND_PACKAGE_OR_COMMENT = re.compile(r"[\w,]\s+[A-Za-z]|,\s*[A-Za-z]|^#")
+
 
 def package(text: str) -> str:
-    text = re.sub(r"\s+#.*", "", text)
-    if re.search(r"[\w,]\s+[A-Za-z]|,\s*[A-Za-z]|^#", re.sub(r"\[.*?\]|;.*", "", trimmed(text))):
+    """Return one package's name and version, without a comment after it. Raise ValueError for anything else."""
+    text = trimmed(re.sub(r"\s+#.*", "", text))
+    without_extras_and_markers = re.sub(r"\[.*?\]|;.*", "", text)
+    if SECOND_PACKAGE_OR_COMMENT.search(without_extras_and_markers):
         raise ValueError("give one package, as a name with an optional version")
-    if not re.fullmatch(r"[^-\x00-\x1f][^\x00-\x1f]{0,499}", text := trimmed(text)):
+    if not re.fullmatch(r"[^-\x00-\x1f][^\x00-\x1f]{0,499}", text):
         raise ValueError("a package is a name with an optional version, and not an option")
     return text
 
 
 def git_url(text: str) -> str:
-    if not is_web_address(url := re.sub(r"^\w+:", lambda scheme: scheme[0].lower(), trimmed(text))):
+    url = re.sub(r"^\w+:", lambda scheme: scheme[0].lower(), trimmed(text))
+    if not is_web_address(url):
         raise ValueError("give the repository's https:// address")
     if "@" in url.split("/")[2]:
         raise ValueError("leave the user name and password out, and put the token in a vault")
-    Destination.of_url(url)
+    Destination.of_url(url)  # this raises ValueError for a bad host or port
     return url
 
 
 def git_ref(text: str) -> str:
-    if not re.fullmatch(r"[^-+\x00-\x20:*][^\x00-\x20:*]{0,249}", ref := trimmed(text)):
+    ref = trimmed(text)
+    if not re.fullmatch(r"[^-+\x00-\x20:*][^\x00-\x20:*]{0,249}", ref):
         raise ValueError("a ref is a branch, a tag or a commit")
     return ref
 
@@ -80,9 +86,11 @@ class Folder(BaseModel):
 
 
 def folder_at(path: str | None, source: str, mode: FolderMode, *, hide_secrets: bool = True) -> Folder:
-    """Without a path, a copy becomes the workspace, and a mount gets a folder with its own name."""
+    """Return a folder's entry. Without a path, a clone becomes the workspace, and a mount keeps its source's name."""
+    if not path:
+        path = "." if mode == "clone" else PurePosixPath(trimmed(source)).name
     try:
-        place = workspace_path(path or ("." if mode == "clone" else PurePosixPath(trimmed(source)).name))
+        place = workspace_path(path)
     except ValueError as error:
         raise BadRequest(f"The folder needs another name in the workspace: {error}.") from error
     return Folder(path=place, source=source, mode=mode, hide_secrets=hide_secrets)
@@ -94,16 +102,16 @@ class EnvironmentConfig(BaseModel):
     setup_commands: list[SetupCommand] = []
     packages: Packages = Packages()
     network: RunNetwork = RunNetwork()
-    is_network_set: bool = True  # if a template's is not, a run may choose any, and by default has none
+    is_network_set: bool = True  # if a template leaves it unset, a run may choose any network, and by default has none
     archives: list[InputFile] = []  # each is unpacked into its `path`
     repositories: list[Repository] = []
     folders: list[Folder] = []
     template_id: str | None = None
-    workspace_directory: str = ""  # of a self-hosted environment, on its executor's machine
+    workspace_directory: str = ""  # a self-hosted environment's workspace, on its executor's machine
 
     @property
     def entries(self) -> list[Repository | Folder | InputFile]:
-        """All but the single files, each before whatever goes inside it."""
+        """The repositories, folders and archives, each before whatever goes inside it."""
         entries: list[Repository | Folder | InputFile] = [*self.repositories, *self.folders, *self.archives]
         return sorted(entries, key=lambda entry: entry.path.count("/"))
 

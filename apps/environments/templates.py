@@ -19,7 +19,7 @@ from apps.environments.models import Template
 from apps.sealing import blobs
 from apps.sealing.owners import under_new_key
 
-# NewEnvironment's fields by name: those that a caller gave
+# The fields of a NewEnvironment that a caller gave, by name.
 Given = dict[str, Any]
 NOT_THEIRS = "Only the member who made a template, or an admin, can change it."
 
@@ -36,16 +36,21 @@ def get_template(access: Access, template_id: str) -> Template:
 
 
 def may_change(access: Access, template: Template) -> bool:
-    return access.has(template.project_id, Role.MEMBER if template.owner_id == access.user.id else Role.ADMIN)
+    is_owner = template.owner_id == access.user.id
+    return access.has(template.project_id, Role.MEMBER if is_owner else Role.ADMIN)
 
 
 def based_on(template: Template | None, given: Given) -> NewEnvironment:
-    """What is given replaces the template's, but variables are merged and the network can only narrow."""
+    """Return a run's environment: the template's, with the given fields in place of its own.
+
+    Variables are merged instead, and the network can only be narrowed.
+    """
     if template is None:
         return NewEnvironment(**given)
     base = NewEnvironment.like(template.environment)
-    merged: Given = {"variables": base.variables | given.get("variables", {}), "template_id": template.id}
-    new = replace(base, **given | merged, is_network_set=True)
+    variables = base.variables | given.get("variables", {})
+    new = replace(base, **given)
+    new = replace(new, variables=variables, template_id=template.id, is_network_set=True)
     if base.is_network_set and not new.network.is_within(base.network):
         problem = f"This network would widen the template's, which is {base.network}. A run can only narrow it."
         raise Forbidden(problem, param="environment.network")
@@ -54,9 +59,12 @@ def based_on(template: Template | None, given: Given) -> NewEnvironment:
 
 def create_template(*, access: Access, project_id: str, name: str | None, new: NewEnvironment) -> Template:
     access.require(project_id, Role.MEMBER)
-    new, template = manifest.checked(new, project_id), Template(project_id=project_id, owner=access.user)
+    new = manifest.checked(new, project_id)
+    template = Template(project_id=project_id, owner=access.user)
     with under_new_key(template.id):
-        template.name, template.environment = name, manifest.store(replace(new, template_id=None), template.id)
+        environment = manifest.store(replace(new, template_id=None), template.id)
+        template.name = name
+        template.environment = environment
         template.save(force_insert=True)
         _audit("template.created", access, template)
     return template
@@ -72,8 +80,12 @@ def update_template(
     removed_ids: Collection[str] = (),
     **renaming: str | None,
 ) -> Template:
-    """What is `given` replaces all of its kind. `added` and `removed_ids` leave the template's other files alone."""
-    template = _locked(access, template_id)
+    """Change a template. A `name`, which may be None, renames it.
+
+    Each field in `given` replaces all that the template has of that kind. `added` and `removed_ids` leave the
+    template's other files alone.
+    """
+    template = _lock_for_change(access, template_id)
     before = template.environment
     kept = {
         "files": [each for each in before.files if each.id not in removed_ids],
@@ -82,8 +94,10 @@ def update_template(
     base = NewEnvironment.like(before.model_copy(update=kept))
     if "network" in given:
         base = replace(base, is_network_set=True)
-    new = manifest.checked(replace(base, **on_top_of(base, added or {}) | given), template.project_id)
-    template.environment, template.updated_at = manifest.store(new, template.id), timezone.now()
+    changes = on_top_of(base, added or {}) | given
+    new = manifest.checked(replace(base, **changes), template.project_id)
+    template.environment = manifest.store(new, template.id)
+    template.updated_at = timezone.now()
     template.name = renaming.get("name", template.name)
     template.save()
     for file in (*before.files, *before.archives):
@@ -94,16 +108,16 @@ def update_template(
 
 @transaction.atomic
 def delete_template(*, access: Access, template_id: str) -> None:
-    template = _locked(access, template_id)
+    template = _lock_for_change(access, template_id)
     _audit("template.deleted", access, template)
     template.erase()
 
 
-def _locked(access: Access, template_id: str) -> Template:
+def _lock_for_change(access: Access, template_id: str) -> Template:
     if not may_change(access, get_template(access, template_id)):
         raise Forbidden(NOT_THEIRS)
     Template.objects.select_for_update().filter(id=template_id).first()
-    return get_template(access, template_id)
+    return get_template(access, template_id)  # it may have changed while we waited for the lock
 
 
 def _audit(action: str, access: Access, template: Template) -> None:

@@ -48,7 +48,8 @@ def create_upload(
     check_size(name, len(data))
     upload = Upload(project_id=project_id, owner=access.user, purpose=purpose, size=len(data))
     with under_new_key(upload.id):
-        upload.name, upload.expires_at = name, upload.created_at + lifetime if lifetime else None
+        upload.name = name
+        upload.expires_at = upload.created_at + lifetime if lifetime else None
         blobs.store(upload.id, [data], key_id=upload.id)
         upload.save(force_insert=True)
         audit.record("file.uploaded", actor=access.user, project_id=project_id, subject_id=upload.id)

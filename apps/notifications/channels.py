@@ -12,37 +12,33 @@ from apps.core.errors import BadRequest, NotFound
 from apps.notifications.models import Channel
 from apps.sealing.owners import under_new_key
 
-# Apprise has others, some of which act on the server itself.
+# The URL schemes that a channel may have. Apprise has others, some of which act on the server itself.
 SERVICES = (
-    *(
-        "mailto",
-        "mailtos",
-        "slack",
-        "discord",
-        "workflow",
-        "workflows",
-        "gchat",
-        "mmost",
-        "mmosts",
-        "rocket",
-        "rockets",
-    ),
-    *(
-        "zulip",
-        "matrix",
-        "matrixs",
-        "tgram",
-        "ntfy",
-        "ntfys",
-        "gotify",
-        "gotifys",
-        "pover",
-        "pagerduty",
-        "json",
-        "jsons",
-    ),
+    "mailto",
+    "mailtos",
+    "slack",
+    "discord",
+    "workflow",
+    "workflows",
+    "gchat",
+    "mmost",
+    "mmosts",
+    "rocket",
+    "rockets",
+    "zulip",
+    "matrix",
+    "matrixs",
+    "tgram",
+    "ntfy",
+    "ntfys",
+    "gotify",
+    "gotifys",
+    "pover",
+    "pagerduty",
+    "json",
+    "jsons",
 )
-# None of these names a file on the server, as some of Apprise's options do.
+# The options that a channel's URL may have. None of these names a file on the server, as some of Apprise's do.
 OPTIONS = (
     "to",
     "cc",
@@ -76,11 +72,10 @@ def notifier_for(url: str) -> Any:
 
 
 def add_channel(*, project: Project, label: str, url: str, actor: Actor, hears: str = "both") -> Channel:
-    if url.partition("://")[0].lower() not in SERVICES:
-        raise BadRequest(f"The address must start with one of these and ://, as in slack://…: {', '.join(SERVICES)}.")
-    if others := [name for name, _ in parse_qsl(url.partition("?")[2].replace(";", "&")) if name not in OPTIONS]:
-        raise BadRequest(f"Sandgate doesn't pass on the option '{others[0][:30]}'. It takes: {', '.join(OPTIONS)}.")
-    if not (notifier := notifier_for(url)):
+    """Add a channel. `hears` is what it is sent: "requests", "alerts", "both" or "checkpoints"."""
+    _check_url(url)
+    notifier = notifier_for(url)
+    if not notifier:
         raise BadRequest("Apprise can't read this address. Check it against Apprise's page for that service.")
     channel = Channel(project=project, label=label, service=str(notifier[0].service_name))
     channel.hears_requests = hears not in ("alerts", "checkpoints")
@@ -96,12 +91,23 @@ def add_channel(*, project: Project, label: str, url: str, actor: Actor, hears: 
 
 
 def get_channel(project: Project, channel_id: str) -> Channel:
-    if channel_id.isidentifier() and (channel := project.channels.filter(id=channel_id).first()):
-        return channel
-    raise NotFound("There is no such channel.")
+    channel = project.channels.filter(id=channel_id).first() if channel_id.isidentifier() else None
+    if channel is None:
+        raise NotFound("There is no such channel.")
+    return channel
 
 
 @transaction.atomic
 def remove_channel(*, channel: Channel, actor: Actor) -> None:
     audit.record("channel.removed", actor=actor, project_id=channel.project_id, subject_id=channel.id)
     channel.erase()
+
+
+def _check_url(url: str) -> None:
+    scheme = url.partition("://")[0].lower()
+    if scheme not in SERVICES:
+        raise BadRequest(f"The address must start with one of these and ://, as in slack://…: {', '.join(SERVICES)}.")
+    query = url.partition("?")[2].replace(";", "&")
+    for name, _ in parse_qsl(query):
+        if name not in OPTIONS:
+            raise BadRequest(f"Sandgate doesn't pass on the option '{name[:30]}'. It takes: {', '.join(OPTIONS)}.")

@@ -1,8 +1,12 @@
-"""The outbox's webhook events, signed as Standard Webhooks has it. Each arrives at least once, in no fixed order."""
+"""Queueing events for webhooks and delivering them.
+
+A delivery is one event for one webhook, signed as Standard Webhooks specifies. Each arrives at least once, in no
+fixed order.
+"""
 
 import asyncio
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import httpx2
@@ -25,27 +29,37 @@ from apps.runs.models import Happening
 
 BATCH = 1000
 ANSWER_SECONDS = 10
-MAX_ATTEMPTS, LONGEST_RETRY = 18, timedelta(hours=6)  # which span about two and a half days
+MAX_ATTEMPTS = 18  # these span about two and a half days
+LONGEST_RETRY = timedelta(hours=6)
 
 
 def event_of(happening: Happening) -> dict[str, Any]:
-    facts = {"id": happening.id, "object": "event", "type": happening.type, "data": happening.data}
-    return facts | {"created_at": int(happening.created_at.timestamp())}
+    return {
+        "id": happening.id,
+        "object": "event",
+        "type": happening.type,
+        "data": happening.data,
+        "created_at": int(happening.created_at.timestamp()),
+    }
 
 
 @transaction.atomic
 def queue_deliveries() -> None:
+    """Turn the oldest happenings into a delivery for each webhook that wants them, and delete them."""
     happenings = list(Happening.objects.select_for_update(skip_locked=True).order_by("id")[:BATCH])
-    for webhook in Webhook.objects.filter(project_id__in={each.project_id for each in happenings}):
-        wanted = (
-            each
-            for each in happenings
-            if each.project_id == webhook.project_id
-            and each.type in webhook.event_types
-            and each.created_at >= webhook.created_at
-        )
-        Delivery.objects.bulk_create(Delivery(webhook=webhook, event=event_of(each)) for each in wanted)
-    Happening.objects.filter(id__in=[each.id for each in happenings]).delete()
+    project_ids = {happening.project_id for happening in happenings}
+    for webhook in Webhook.objects.filter(project_id__in=project_ids):
+        wanted = [happening for happening in happenings if _wants(webhook, happening)]
+        Delivery.objects.bulk_create(Delivery(webhook=webhook, event=event_of(happening)) for happening in wanted)
+    Happening.objects.filter(id__in=[happening.id for happening in happenings]).delete()
+
+
+def _wants(webhook: Webhook, happening: Happening) -> bool:
+    return (
+        happening.project_id == webhook.project_id
+        and happening.type in webhook.event_types
+        and happening.created_at >= webhook.created_at
+    )
 
 
 def due_deliveries() -> QuerySet[Delivery]:
@@ -53,37 +67,55 @@ def due_deliveries() -> QuerySet[Delivery]:
 
 
 def deliver_next() -> bool:
-    """Returns False if none was due."""
+    """Attempt the delivery that has been due the longest. Return False if none was due."""
     with transaction.atomic():
-        if (delivery := due_deliveries().select_for_update(skip_locked=True).order_by("due_at", "id").first()) is None:
+        delivery = due_deliveries().select_for_update(skip_locked=True).order_by("due_at", "id").first()
+        if delivery is None:
             return False
-        row, webhook = Delivery.objects.filter(id=delivery.id), delivery.webhook
+        webhook = delivery.webhook
+        row = Delivery.objects.filter(id=delivery.id)
         row.update(due_at=timezone.now() + SENDING_TIME, attempts=F("attempts") + 1)
-    try:
-        status = post(webhook, delivery.event)
-        failure = "" if 200 <= status < 300 else f"It answered with the status {status}."
-    except Blocked as blocked:
-        failure = f"{blocked.because} {blocked.remedy}".strip()
-        # Or each of an absent endpoint's events would hold up the other endpoints' for as long.
-        due_deliveries().filter(webhook=webhook).update(due_at=timezone.now() + FIRST_RETRY)
-    webhook.failure, now = failure, timezone.now()
-    outcome: dict[str, Any] = {"failed_at": now} if failure else {"failed_at": None, "delivered_at": now}
-    Webhook.objects.filter(id=webhook.id).update(sealed_failure=webhook.sealed_failure, **outcome)
-    if failure and delivery.attempts + 1 < MAX_ATTEMPTS:
+    failure = _attempt(webhook, delivery.event)
+    now = timezone.now()
+    _record_attempt(webhook, failure, now)
+    if not failure:
+        row.delete()
+    elif delivery.attempts + 1 < MAX_ATTEMPTS:
         row.update(due_at=now + min(FIRST_RETRY * 3**delivery.attempts, LONGEST_RETRY))
-        return True
-    if failure:
+    else:
         Webhook.objects.filter(id=webhook.id).update(given_up=F("given_up") + 1)
-    row.delete()
+        row.delete()
     return True
 
 
+def _attempt(webhook: Webhook, event: dict[str, Any]) -> str:
+    """Post the event, and return why that failed, or ""."""
+    try:
+        status = post(webhook, event)
+    except Blocked as blocked:
+        # Put off this endpoint's other events, or each would hold up the other endpoints' for just as long.
+        due_deliveries().filter(webhook=webhook).update(due_at=timezone.now() + FIRST_RETRY)
+        return f"{blocked.because} {blocked.remedy}".strip()
+    if 200 <= status < 300:
+        return ""
+    return f"It answered with the status {status}."
+
+
+def _record_attempt(webhook: Webhook, failure: str, now: datetime) -> None:
+    webhook.failure = failure  # this seals it
+    row = Webhook.objects.filter(id=webhook.id)
+    if failure:
+        row.update(sealed_failure=webhook.sealed_failure, failed_at=now)
+    else:
+        row.update(sealed_failure=webhook.sealed_failure, failed_at=None, delivered_at=now)
+
+
 def post(webhook: Webhook, event: dict[str, Any]) -> int:
-    """Returns the answer's status, or raises Blocked."""
-    body, now, hosts = json.dumps(event), timezone.now(), current_policy(webhook.project_id)[1].network.hosts
-    secrets = (
-        webhook.secrets if webhook.former_secret_until and webhook.former_secret_until > now else webhook.secrets[:1]
-    )
+    """Send one event to the webhook. Return the answer's status, or raise Blocked."""
+    body = json.dumps(event)
+    now = timezone.now()
+    _, policy = current_policy(webhook.project_id)
+    secrets = _valid_secrets(webhook, now)
     headers = {
         "Content-Type": "application/json",
         "webhook-id": event["id"],
@@ -91,8 +123,15 @@ def post(webhook: Webhook, event: dict[str, Any]) -> int:
         "webhook-signature": " ".join(Signer(secret).sign(event["id"], now, body) for secret in secrets),
     }
     request = httpx2.Request("POST", webhook.url, headers=headers, content=body)
-    connection.close()
-    return egress_thread.submit(_send(request, hosts)).result()
+    connection.close()  # a slow endpoint must not hold a connection to Postgres
+    return egress_thread.submit(_send(request, policy.network.hosts)).result()
+
+
+def _valid_secrets(webhook: Webhook, now: datetime) -> list[str]:
+    """Return the current secret, and the former one too for a while after a rotation."""
+    if webhook.former_secret_until and webhook.former_secret_until > now:
+        return webhook.secrets
+    return webhook.secrets[:1]
 
 
 async def _send(request: httpx2.Request, hosts: dict[str, str]) -> int:
@@ -101,7 +140,8 @@ async def _send(request: httpx2.Request, hosts: dict[str, str]) -> int:
 
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
-            await (response := await outbound.send(request, connect)).aclose()
+            response = await outbound.send(request, connect)
+            await response.aclose()
     except TimeoutError:
         raise Blocked(Cause.UNREACHABLE, f"It did not answer within {ANSWER_SECONDS} seconds.") from None
     return response.status_code

@@ -9,7 +9,7 @@ from apps.sealing.owners import KeyOwner
 
 
 class Channel(KeyOwner):
-    """Somewhere that a project's notifications go."""
+    """A chat room, a mailbox or another destination for a project's notices."""
 
     id_prefix = "channel"
 
@@ -18,7 +18,7 @@ class Channel(KeyOwner):
     service = models.CharField(max_length=100)
     hears_requests = models.BooleanField(default=True)
     hears_alerts = models.BooleanField(default=True)
-    # Set only on a channel that keeps the audit log's checkpoints
+    # This is set only on a channel that is sent the audit log's checkpoints.
     checkpoint_due_at = models.DateTimeField(null=True)
     checkpoint_size = models.BigIntegerField(default=0)
     delivered_at = models.DateTimeField(null=True)
@@ -38,13 +38,13 @@ class Topic(models.TextChoices):
 
 
 class Notice(Identified):
-    """A row of the outbox. It holds ids only, and is deleted after it is sent."""
+    """A message that waits to be sent to a channel. It holds ids only, and is deleted after it is sent."""
 
     id_prefix = "notice"
 
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="notices")
     topic = models.CharField(max_length=20, choices=Topic)
-    subject_id = models.CharField(max_length=40, blank=True)  # or an alert's cause, or a checkpoint's size
+    subject_id = models.CharField(max_length=40, blank=True)  # a request's id, an alert's cause or a checkpoint's size
     attempts = models.PositiveSmallIntegerField(default=0)
     due_at = models.DateTimeField(default=timezone.now, db_index=True)
 
@@ -68,7 +68,7 @@ class Webhook(KeyOwner):
 
 
 class Delivery(Identified):
-    """A row of the outbox, for a webhook. Its event holds ids only."""
+    """An event that waits to be sent to a webhook. The event holds ids only."""
 
     id_prefix = "delivery"
     webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries")

@@ -1,4 +1,4 @@
-"""Queueing notices and sending them. They carry a link, and nothing of a run."""
+"""Queueing notices for a project's channels, and sending them. A notice carries a link, and nothing of a run."""
 
 from collections import Counter
 from datetime import timedelta
@@ -15,32 +15,44 @@ from apps.audit.tree import newest_checkpoint
 from apps.notifications.channels import notifier_for
 from apps.notifications.models import Channel, Notice, Topic
 
-LATEST_REMINDER = timedelta(hours=1)  # before expiry, or a quarter of the time to decide if that is less
+REMINDER_LEAD = timedelta(hours=1)  # how long before expiry, unless a quarter of the time to decide is less
 MAX_ATTEMPTS = 10
 CHECKPOINT_EVERY = timedelta(hours=1)
-FIRST_RETRY, LONGEST_RETRY = timedelta(seconds=4), timedelta(minutes=30)
-SENDING_TIME = timedelta(minutes=2)
+FIRST_RETRY = timedelta(seconds=4)
+LONGEST_RETRY = timedelta(minutes=30)
+SENDING_TIME = timedelta(minutes=2)  # how long a sender has a row to itself
 
 
 @transaction.atomic
 def queue_notices() -> None:
-    """A request's row says which of its notices are queued, so a crash loses none."""
-    unexamined = Q(examination_due=None) | Q(run__auto_review=False)  # a model may yet decide it
-    pending = Approval.objects.filter(unexamined, status=ApprovalStatus.PENDING)
-    lead = Least((F("expires_at") - F("created_at")) / 4, LATEST_REMINDER)
-    due = {Topic.REQUEST: pending, Topic.REMINDER: pending.filter(expires_at__lte=timezone.now() + lead)}
-    for stage, (topic, approvals) in enumerate(due.items()):
-        claimed = approvals.filter(notices_queued=stage).select_for_update(of=["self"], skip_locked=True)
-        projects = dict(claimed.values_list("id", "run__project_id"))
-        for channel in Channel.objects.filter(project_id__in=set(projects.values()), hears_requests=True):
-            ours = (id for id, project_id in projects.items() if project_id == channel.project_id)
-            Notice.objects.bulk_create(Notice(channel=channel, topic=topic, subject_id=id) for id in ours)
-        Approval.objects.filter(id__in=projects).update(notices_queued=stage + 1)
+    """Queue a notice for each new request, and a reminder for each that will soon expire."""
+    # A request that a model has yet to examine is left out, because the model may decide it.
+    needs_a_person = Q(examination_due=None) | Q(run__auto_review=False)
+    pending = Approval.objects.filter(needs_a_person, status=ApprovalStatus.PENDING)
+    lead = Least((F("expires_at") - F("created_at")) / 4, REMINDER_LEAD)
+    expiring = pending.filter(expires_at__lte=timezone.now() + lead)
+    _queue_for_requests(pending, Topic.REQUEST, already_queued=0)
+    _queue_for_requests(expiring, Topic.REMINDER, already_queued=1)
+
+
+def _queue_for_requests(approvals: QuerySet[Approval], topic: Topic, *, already_queued: int) -> None:
+    """Queue the requests' next notice. Their rows count it in the same transaction, so a crash loses none."""
+    claimed = approvals.filter(notices_queued=already_queued).select_for_update(of=["self"], skip_locked=True)
+    project_of = dict(claimed.values_list("id", "run__project_id"))
+    for channel in Channel.objects.filter(project_id__in=set(project_of.values()), hears_requests=True):
+        Notice.objects.bulk_create(
+            Notice(channel=channel, topic=topic, subject_id=approval_id)
+            for approval_id, project_id in project_of.items()
+            if project_id == channel.project_id
+        )
+    Approval.objects.filter(id__in=project_of).update(notices_queued=already_queued + 1)
 
 
 def queue_alert(project_id: str | None, cause: str) -> None:
-    """Call this in the transaction that opens the alert. One about a worker goes to every project."""
-    channels = Channel.objects.filter(hears_alerts=True, **({"project_id": project_id} if project_id else {}))
+    """Queue an alert, in the transaction that opens it. One about a worker has no project, and goes to all."""
+    channels = Channel.objects.filter(hears_alerts=True)
+    if project_id:
+        channels = channels.filter(project_id=project_id)
     Notice.objects.bulk_create(Notice(channel=channel, topic=Topic.ALERT, subject_id=cause) for channel in channels)
 
 
@@ -48,9 +60,11 @@ def queue_alert(project_id: str | None, cause: str) -> None:
 def queue_checkpoints() -> None:
     now = timezone.now()
     for channel in Channel.objects.filter(checkpoint_due_at__lte=now).select_for_update(skip_locked=True):
-        if (newest := newest_checkpoint()) and newest.size != channel.checkpoint_size:
+        newest = newest_checkpoint()
+        if newest and newest.size != channel.checkpoint_size:
             channel.notices.create(topic=Topic.CHECKPOINT, subject_id=str(newest.size))
-            channel.checkpoint_size, channel.checkpoint_due_at = newest.size, now + CHECKPOINT_EVERY
+            channel.checkpoint_size = newest.size
+            channel.checkpoint_due_at = now + CHECKPOINT_EVERY
             channel.save(update_fields=["checkpoint_size", "checkpoint_due_at"])
 
 
@@ -59,31 +73,45 @@ def due_notices() -> QuerySet[Notice]:
 
 
 def send_next() -> bool:
-    """Sends one channel's due notices of one topic as one message. Returns False if there were none."""
+    """Send one channel's due notices of one topic as one message. Return False if none was due."""
     with transaction.atomic():
-        free = due_notices().select_for_update(skip_locked=True).order_by("due_at")
-        if (first := free.first()) is None:
+        unclaimed = due_notices().select_for_update(skip_locked=True).order_by("due_at")
+        first = unclaimed.first()
+        if first is None:
             return False
-        batch = dict(free.filter(channel=first.channel, topic=first.topic).values_list("id", "subject_id"))
+        batch = dict(unclaimed.filter(channel=first.channel, topic=first.topic).values_list("id", "subject_id"))
         notices = Notice.objects.filter(id__in=batch)
         notices.update(due_at=timezone.now() + SENDING_TIME, attempts=F("attempts") + 1)
-    waiting = (
-        list(batch.values())
-        if first.topic in (Topic.ALERT, Topic.CHECKPOINT)
-        else list(
-            Approval.objects.filter(id__in=batch.values(), status=ApprovalStatus.PENDING).values_list("id", flat=True)
-        )
-    )
-    if (waiting or first.topic == Topic.TEST) and not _send(first.channel, *_wording(first, waiting)):
-        notices.update(due_at=timezone.now() + min(FIRST_RETRY * 3**first.attempts, LONGEST_RETRY))
-        notices = notices.filter(attempts__gte=MAX_ATTEMPTS)
-        Channel.objects.filter(id=first.channel_id).update(given_up=F("given_up") + notices.count())
-    notices.delete()
+    subjects = _still_relevant(first.topic, list(batch.values()))
+    if not subjects and first.topic != Topic.TEST:
+        notices.delete()
+        return True
+    title, body = _title_and_body(first, subjects)
+    if _send(first.channel, title, body):
+        notices.delete()
+    else:
+        _retry_or_give_up(notices, first)
     return True
 
 
-def _wording(notice: Notice, subjects: list[str]) -> tuple[str, str]:
-    slug, inbox = notice.channel.project.slug, f"{settings.PUBLIC_URL}/approvals/"
+def _still_relevant(topic: str, subjects: list[str]) -> list[str]:
+    """Drop the requests that were decided while their notices waited."""
+    if topic in (Topic.ALERT, Topic.CHECKPOINT):
+        return subjects
+    pending = Approval.objects.filter(id__in=subjects, status=ApprovalStatus.PENDING)
+    return list(pending.values_list("id", flat=True))
+
+
+def _retry_or_give_up(notices: QuerySet[Notice], first: Notice) -> None:
+    notices.update(due_at=timezone.now() + min(FIRST_RETRY * 3**first.attempts, LONGEST_RETRY))
+    exhausted = notices.filter(attempts__gte=MAX_ATTEMPTS)
+    Channel.objects.filter(id=first.channel_id).update(given_up=F("given_up") + exhausted.count())
+    exhausted.delete()
+
+
+def _title_and_body(notice: Notice, subjects: list[str]) -> tuple[str, str]:
+    slug = notice.channel.project.slug
+    inbox = f"{settings.PUBLIC_URL}/approvals/"
     if notice.topic == Topic.TEST:
         return f"A test from Sandgate, for {slug}", f"Requests will be announced here. {inbox}"
     if notice.topic == Topic.CHECKPOINT:
@@ -92,17 +120,19 @@ def _wording(notice: Notice, subjects: list[str]) -> tuple[str, str]:
     if notice.topic == Topic.ALERT:
         causes = (f"{cause} ({count})" if count > 1 else cause for cause, count in Counter(subjects).items())
         return f"Sandgate alert for {slug}: {', '.join(causes)}", f"{settings.PUBLIC_URL}/operations/"
-    subject, link = (
-        (f"{len(subjects)} requests", inbox) if len(subjects) > 1 else ("A request", f"{inbox}{subjects[0]}/")
-    )
     news = "will soon expire as denied" if notice.topic == Topic.REMINDER else "to review"
-    return f"Sandgate: {subject} in {slug} {news}", link
+    if len(subjects) > 1:
+        return f"Sandgate: {len(subjects)} requests in {slug} {news}", inbox
+    return f"Sandgate: A request in {slug} {news}", f"{inbox}{subjects[0]}/"
 
 
 def _send(channel: Channel, title: str, body: str) -> bool:
     notifier = notifier_for(channel.url)
-    connection.close()
+    connection.close()  # a slow service must not hold a connection to Postgres
     was_sent = bool(notifier.notify(title=title, body=body))
-    outcome = {"delivered_at": timezone.now(), "failed_at": None} if was_sent else {"failed_at": timezone.now()}
-    Channel.objects.filter(id=channel.id).update(**outcome)
+    row = Channel.objects.filter(id=channel.id)
+    if was_sent:
+        row.update(delivered_at=timezone.now(), failed_at=None)
+    else:
+        row.update(failed_at=timezone.now())
     return was_sent

@@ -18,7 +18,7 @@ from apps.notifications.models import Webhook
 from apps.sealing.owners import under_new_key
 
 MAX_WEBHOOKS = 20
-OVERLAP = timedelta(hours=24)
+FORMER_SECRET_LIFETIME = timedelta(hours=24)
 
 
 def webhooks_of(access: Access, project_id: str) -> QuerySet[Webhook]:
@@ -27,8 +27,9 @@ def webhooks_of(access: Access, project_id: str) -> QuerySet[Webhook]:
 
 
 def get_webhook(access: Access, webhook_id: str) -> Webhook:
-    found = Webhook.objects.filter(project_id__in=access.project_ids())
-    if not (webhook_id.isidentifier() and (webhook := found.filter(id=webhook_id).first())):
+    visible = Webhook.objects.filter(project_id__in=access.project_ids())
+    webhook = visible.filter(id=webhook_id).first() if webhook_id.isidentifier() else None
+    if webhook is None:
         raise NotFound(f"There is no webhook endpoint '{webhook_id}'.")
     access.require(webhook.project_id, Role.ADMIN)
     return webhook
@@ -39,7 +40,8 @@ def add_webhook(*, access: Access, project_id: str, name: str, url: str, event_t
         raise Conflict(f"A project can have {MAX_WEBHOOKS} webhook endpoints at most.")
     webhook = Webhook(project_id=project_id, name=name, event_types=event_types)
     with under_new_key(webhook.id):
-        webhook.url, webhook.secrets = url, [_new_secret()]
+        webhook.url = url
+        webhook.secrets = [_new_secret()]
         webhook.save(force_insert=True)
         _audit("webhook.added", access, webhook)
     return webhook
@@ -47,23 +49,28 @@ def add_webhook(*, access: Access, project_id: str, name: str, url: str, event_t
 
 @transaction.atomic
 def update_webhook(*, access: Access, webhook_id: str, **changes: Any) -> Webhook:
-    webhook = _locked(access, webhook_id)
+    webhook = _lock_for_change(access, webhook_id)
     for field, value in changes.items():
         setattr(webhook, field, value)
-    return _saved("webhook.updated", access, webhook)
+    return _save_and_audit("webhook.updated", access, webhook)
 
 
 @transaction.atomic
 def rotate_secret(*, access: Access, webhook_id: str, keeps_former: bool) -> Webhook:
-    webhook = _locked(access, webhook_id)
-    webhook.secrets = [_new_secret(), *webhook.secrets[:1] * keeps_former]
-    webhook.former_secret_until = timezone.now() + OVERLAP if keeps_former else None
-    return _saved("webhook.rotated", access, webhook)
+    webhook = _lock_for_change(access, webhook_id)
+    if keeps_former:
+        webhook.secrets = [_new_secret(), *webhook.secrets[:1]]
+        webhook.former_secret_until = timezone.now() + FORMER_SECRET_LIFETIME
+    else:
+        webhook.secrets = [_new_secret()]
+        webhook.former_secret_until = None
+    return _save_and_audit("webhook.rotated", access, webhook)
 
 
 @transaction.atomic
 def remove_webhook(*, access: Access, webhook_id: str) -> None:
-    _audit("webhook.removed", access, webhook := _locked(access, webhook_id))
+    webhook = _lock_for_change(access, webhook_id)
+    _audit("webhook.removed", access, webhook)
     webhook.erase()
 
 
@@ -71,12 +78,13 @@ def _new_secret() -> str:
     return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
 
 
-def _locked(access: Access, webhook_id: str) -> Webhook:
-    Webhook.objects.select_for_update().filter(id=get_webhook(access, webhook_id).id).first()
-    return get_webhook(access, webhook_id)
+def _lock_for_change(access: Access, webhook_id: str) -> Webhook:
+    webhook = get_webhook(access, webhook_id)
+    Webhook.objects.select_for_update().filter(id=webhook.id).first()
+    return get_webhook(access, webhook_id)  # it may have changed while we waited for the lock
 
 
-def _saved(action: str, access: Access, webhook: Webhook) -> Webhook:
+def _save_and_audit(action: str, access: Access, webhook: Webhook) -> Webhook:
     webhook.updated_at = timezone.now()
     webhook.save()
     _audit(action, access, webhook)

@@ -1,4 +1,4 @@
-"""Reading and saving a project's groups of settings."""
+"""Reading and saving a project's settings. Each group of them, such as its limits, is stored as one document."""
 
 from collections import defaultdict
 from typing import Annotated, ClassVar, Self
@@ -15,7 +15,7 @@ Count = Annotated[int, Field(ge=1, le=10**9)]
 
 
 class Document(BaseModel):
-    """Each field's title and description are its label and help on the page."""
+    """A group of settings. Each field's title and description are its label and help on the page."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -24,16 +24,16 @@ class Document(BaseModel):
 
     @classmethod
     def of(cls, project_id: str) -> Self:
-        [content] = ProjectDocument.objects.filter(project_id=project_id, name=cls.name).values_list(
-            "content"
-        ).first() or [{}]
-        return cls.model_validate(content)
+        """Return the project's settings, or the defaults if it has saved none."""
+        saved = ProjectDocument.objects.filter(project_id=project_id, name=cls.name)
+        return cls.model_validate(saved.values_list("content", flat=True).first() or {})
 
     @classmethod
     def of_all(cls) -> defaultdict[str, Self]:
-        """By project id. It lists only the projects that have saved one."""
-        rows, default = ProjectDocument.objects.filter(name=cls.name).values_list("project_id", "content"), cls()
-        return defaultdict(lambda: default, {project_id: cls.model_validate(content) for project_id, content in rows})
+        """Return the settings by project id. A project that has saved none isn't listed, but gets the defaults."""
+        rows = ProjectDocument.objects.filter(name=cls.name).values_list("project_id", "content")
+        saved = {project_id: cls.model_validate(content) for project_id, content in rows}
+        return defaultdict(cls, saved)
 
     @transaction.atomic
     def save(self, *, access: Access, project_id: str) -> None:
