@@ -15,9 +15,7 @@ from tests.accounts.routes import (
     ANYONE,
     BEFORE_DJANGO,
     COMPLIES,
-    ENVIRONMENT,
     OVERSEES,
-    POLICY,
     PUBLIC,
     ROUTES,
     SEES_RUN,
@@ -27,13 +25,14 @@ from tests.accounts.routes import (
 from tests.support.clients import inline, message_event
 from tests.support.subjects import MAKERS, NEW_WEBHOOK
 
+# The body to send to a route, by its whole path or by its last segment.
 BODIES = {
     "v1/agents/sessions": {"agent": {"model": "playbook"}, "environment": {"type": "hosted"}},
     "events": {"events": [message_event("true")]},
     "stop": {"reason": "A test"},
     "decision": {"decision": "deny", "digest": "another"},
     "messages": {"message": "true"},
-    f"{POLICY}/proposals/<proposal>/decision": {"decision": "deny"},
+    "api/v1/projects/<slug>/policy/proposals/<proposal>/decision": {"decision": "deny"},
     "prices": {"model": "a", "input": 1, "output": 1},
     "projects/<slug>/limits/": {"document": "limits"},
     "restore": {"path": "outputs/a"},
@@ -57,7 +56,7 @@ BODIES = {
         "name": "a",
         "auth": {"type": "static_bearer", "token": "t", "mcp_server_url": "https://a.example"},
     },
-    f"{ENVIRONMENT}/files": inline("a", "b"),
+    "v1/agents/environments/<environment>/files": inline("a", "b"),
 }
 
 
@@ -66,13 +65,12 @@ def declared_paths(patterns, prefix=""):
         if isinstance(each, URLResolver):
             yield from declared_paths(each.url_patterns, prefix + str(each.pattern))
         else:
-            yield re.sub(r"<(?:\w+:)?(\w+?)(?:_id)?>", r"<\1>", prefix + str(each.pattern)).replace(
-                "<session>", "<run>"
-            )
+            path = re.sub(r"<(?:\w+:)?(\w+?)(?:_id)?>", r"<\1>", prefix + str(each.pattern))
+            yield path.replace("<session>", "<run>")
 
 
 def layers_of(layer):
-    """An ASGI application and all that it leads to."""
+    """Yield an ASGI application and all that it leads to."""
     yield layer
     if isinstance(layer, ProtocolTypeRouter):
         inner = layer.application_mapping.values()
@@ -99,27 +97,56 @@ def test_the_table_knows_every_route():
     assert declared - PUBLIC == {route.split()[1] for route in ROUTES}
 
 
-def status_of(person, route, names):
-    method, path = route.split()
-    body = BODIES.get(path) or BODIES.get(path.rstrip("/").rpartition("/")[2], {})
-    body = {
-        "fork": {"turn_id" if path.startswith("api/") else "turn": names["turn"]},
+def body_for(path, names):
+    last_segment = path.rstrip("/").rpartition("/")[2]
+    is_control_api = path.startswith("api/")
+    bodies_with_ids = {
+        "fork": {"turn_id" if is_control_api else "turn": names["turn"]},
         "stops": {"reason": "A test", "run_ids": [names["run"]]},
         "resumes": {"run_ids": [names["run"]]},
         "fleet": {"worker": names["worker"]},
         "erase": {"id": names["held"]},
         "erasures": {"run_ids": [names["held"]], "reason": "A test"},
-        "holds": {"run_id" if path.startswith("api/") else "id": names["held"], "reason": "A test"},
-    }.get(path.rstrip("/").rpartition("/")[2], body)
+        "holds": {"run_id" if is_control_api else "id": names["held"], "reason": "A test"},
+    }
+    return bodies_with_ids.get(last_segment) or BODIES.get(path) or BODIES.get(last_segment, {})
+
+
+def status_of(person, route, names):
+    """Request the route, with `names` for its placeholders. A redirect to the sign-in page counts as 401."""
+    method, path = route.split()
     is_api = path.startswith(("v1/", "api/"))
-    content = {"json": body} if is_api else {"data": {**body, "project": names["slug"]}}
-    if route == "POST v1/files":
+    if method not in ("POST", "PUT"):
+        content = {}
+    elif route == "POST v1/files":
         content = {"data": {"purpose": "user_data"}, "files": {"file": ("a", b"b")}}
-    url = "/" + re.sub(r"<(\w+)>", lambda match: names[match[1]], path) + "?path=outputs/a" * ("files/content" in path)
-    with (person.http if is_api else person.web).stream(
-        method, url, **(content if method in ("POST", "PUT") else {})
-    ) as reply:
+    elif is_api:
+        content = {"json": body_for(path, names)}
+    else:
+        content = {"data": {**body_for(path, names), "project": names["slug"]}}
+    url = "/" + re.sub(r"<(\w+)>", lambda match: names[match[1]], path)
+    if "files/content" in path:
+        url += "?path=outputs/a"
+    client = person.http if is_api else person.web
+    with client.stream(method, url, **content) as reply:
         return 401 if "/accounts/login/" in reply.headers.get("location", "") else reply.status_code
+
+
+def refusals_for(name, route):
+    """Return the statuses with which the route may refuse this person. It is 404 for what they can't know of."""
+    if name == "outsider":
+        return (404,)
+    if ROUTES[route] is COMPLIES and re.search("<erasure>|erase|holds|erasures|<run>", route):
+        return (403, 404)  # this depends on which of the role and the run is checked first
+    if "<file>" in route:
+        return (404,)
+    if "<grant>" in route and name not in OVERSEES:
+        return (404,)
+    if name == "teammate" and re.search("<run>|<approval>|<environment>|<comparison>|POST api/v1/stops", route):
+        return (404,)
+    if "<token>" in route:
+        return (403, 404)
+    return (403,)
 
 
 @pytest.mark.slow
@@ -134,24 +161,17 @@ def test_each_route_lets_in_its_roles_and_no_others(cast):
     for route, allowed in ROUTES.items():
         assert status_of(Stranger, route, names) == 401, route
         for name in ANYONE - allowed:
-            is_runs = re.search("<run>|<approval>|<environment>|<comparison>|POST api/v1/stops", route)
-            is_hidden = (
-                "<file>" in route or ("<grant>" in route and name not in OVERSEES) or (name == "teammate" and is_runs)
-            )
-            cannot_know_of_it = name == "outsider" or is_hidden
-            expected = (404,) if cannot_know_of_it else (403, 404) if "<token>" in route else (403,)
-            if name != "outsider" and allowed is COMPLIES and re.search("<erasure>|erase|holds|erasures|<run>", route):
-                expected = (403, 404)  # which of the role and the run is checked first
-            assert status_of(getattr(cast, name), route, names) in expected, (route, name)
+            assert status_of(getattr(cast, name), route, names) in refusals_for(name, route), (route, name)
         for name in allowed:
             expected = (404,) if "<process>" in route else (200, 202, 204, 302, 400, 409)
             assert status_of(getattr(cast, name), route, names) in expected, (route, name)
             if re.search("DELETE|delete|revoke", route) and not re.search("workers|stops|previews|executor", route):
-                names |= MAKERS[re.search(r"<(?!slug)(\w+)>", route)[1]](cast)
+                deleted = re.search(r"<(?!slug)(\w+)>", route)[1]
+                names |= MAKERS[deleted](cast)
 
 
 def credentials_of(cast):
-    """Each person's token and sign-in together, since either might open a door."""
+    """Return headers with each person's token and sign-in together, since either might let them in."""
     headers = {"stranger": {}}
     for name in ANYONE:
         person = getattr(cast, name)
@@ -173,7 +193,8 @@ def opens(cast, path, headers):
 
 def test_each_socket_lets_in_its_roles_and_no_others(cast):
     environment = {"type": "self_hosted", "workspace_directory": "/workspace"}
-    run, other = (cast.owner.sessions.create(agent={"model": "playbook"}, environment=environment).id for _ in "12")
+    run = cast.owner.sessions.create(agent={"model": "playbook"}, environment=environment).id
+    other = cast.owner.sessions.create(agent={"model": "playbook"}, environment=environment).id
     callers = credentials_of(cast)
     for name, run_id in {"its executor": run, "another's executor": other}.items():
         credential = cast.owner.post(f"/runs/{run_id}/executor/credential").json()["credential"]
@@ -239,7 +260,9 @@ def test_a_runs_socket_checks_the_role_and_the_origin(cast):
 
 def test_pages_need_the_csrf_token_and_our_origin_and_the_apis_ignore_cookies(cast):
     handle = cast.owner.start(None)
-    web, url, body = cast.operator.web, f"/runs/{handle.id}/stop/", {"reason": "x"}
+    web = cast.operator.web
+    url = f"/runs/{handle.id}/stop/"
+    body = {"reason": "x"}
     assert web.post(url, data=body, headers={"X-CSRFToken": ""}).status_code == 403
     assert web.post(url, data=body, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
     assert web.post(f"/api/v1/runs/{handle.id}/stop", json=body).status_code == 401

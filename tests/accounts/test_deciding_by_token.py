@@ -23,7 +23,8 @@ def token_from(pages, cast, person):
 @pytest.mark.slow
 def test_only_a_token_that_was_made_behind_the_present_second_factor_decides(cast, server):
     cast.set_policy(require_second_factor=True)
-    reviewer, handle = cast.reviewer, cast.owner.start("!true")
+    reviewer = cast.reviewer
+    handle = cast.owner.start("!true")
     approval = handle.pending()
     pages = with_second_factor(server, reviewer)
     printed = server.run("add_token", reviewer.name)

@@ -40,7 +40,8 @@ def test_removing_the_only_other_person_lets_the_admin_decide_alone_and_leaves_a
         admin = Caller.from_command_line(sandgate, "admin", "admin")
         sandgate.cli("add_user", "other", "--role", "reviewer")
         [(other_id,)] = sandgate.sql("SELECT id FROM accounts_user WHERE username = 'other'")
-        pages, other_page = Pages(sandgate.url), f"/projects/default/people/{other_id}/"
+        pages = Pages(sandgate.url)
+        other_page = f"/projects/default/people/{other_id}/"
         pages.submit(sandgate.cli("login_link", "admin"), password=PASSWORD)
         approval = admin.start("!true").pending()
         assert admin.decide(approval).status_code == 403
@@ -88,7 +89,8 @@ def test_someone_in_no_project_cannot_sign_in_and_can_be_seen_and_deactivated(ca
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_project_that_requires_a_second_admin_keeps_two(cast, ending):
-    second, third = cast.add("second", "admin"), cast.add("third", "admin")
+    second = cast.add("second", "admin")
+    third = cast.add("third", "admin")
     assert put(cast, require_second_admin=True).status_code == 200
     assert manage(cast, third, **ending).status_code == 302
 
@@ -103,7 +105,8 @@ def test_a_project_that_requires_a_second_admin_keeps_two(cast, ending):
 
 
 def test_the_proposal_of_someone_who_is_no_longer_an_admin_cannot_pass(cast):
-    second, third = cast.add("second", "admin"), cast.add("third", "admin")
+    second = cast.add("second", "admin")
+    third = cast.add("third", "admin")
     put(cast, require_second_admin=True)
     path = f"/projects/{cast.project}/policy"
     proposal = third.http.put(f"/api/v1{path}", json={}).json()

@@ -67,9 +67,10 @@ def test_a_reset_link_survives_a_weak_password_ends_old_sign_ins_and_expires(cas
 
 
 def test_a_person_changes_their_own_password(cast, server):
+    name = f"cli-{cast.project}"
     server.cli(
         "add_user",
-        name := f"cli-{cast.project}",
+        name,
         "--role",
         "member",
         "--project",
@@ -108,7 +109,8 @@ def test_there_is_no_sign_up_and_guessing_is_rate_limited(cast):
 
 
 def test_deactivating_ends_pages_tokens_sockets_and_streams_for_good(cast):
-    handle, reviewer = cast.owner.finish("true"), cast.reviewer
+    handle = cast.owner.finish("true")
+    reviewer = cast.reviewer
     events = reviewer.sessions.events.stream(handle.id)
     with reviewer.socket(f"/ws/runs/{handle.id}/") as socket:
         socket.recv(30)
@@ -136,11 +138,13 @@ def test_a_changed_role_applies_at_once(cast):
 )
 def test_a_project_keeps_its_last_admin(cast, change):
     reply = manage(cast, cast.admin, **change)
-    assert reply.status_code == 409 and "last admin" in reply.text
+    assert reply.status_code == 409
+    assert "last admin" in reply.text
 
 
 def test_a_service_account_gets_a_hashed_token_that_records_its_use_and_expires(cast, server):
-    people, name = f"/projects/{cast.project}/people/", f"app-{cast.project}"
+    people = f"/projects/{cast.project}/people/"
+    name = f"app-{cast.project}"
     assert (
         "never decides" in cast.admin.web.post(people, data={"name": name, "kind": "service", "roles": "reviewer"}).text
     )
@@ -149,12 +153,14 @@ def test_a_service_account_gets_a_hashed_token_that_records_its_use_and_expires(
         cast.admin.web.post("/tokens/", data={"label": "ci", "holder": f"{name} in {cast.project}", "days": 7})
     )
     token = ApiToken.objects.get(user__username=name)
-    assert token.last_used_at is None and token.expires_at - token.created_at > timedelta(days=6)
+    assert token.last_used_at is None
+    assert token.expires_at - token.created_at > timedelta(days=6)
 
     app = Caller(cast.url, secret)
     assert app.get(f"/runs/{app.start(None).id}")["owner"] == name
     token.refresh_from_db()
-    assert token.last_used_at and server.files_containing(secret) == []
+    assert token.last_used_at
+    assert server.files_containing(secret) == []
     ApiToken.objects.filter(id=token.id).update(expires_at=timezone.now())
     assert "expired" in app.http.get("/api/v1/runs").json()["error"]["message"]
 

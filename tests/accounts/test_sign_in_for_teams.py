@@ -39,9 +39,8 @@ def test_oidc_signs_in_only_an_active_person_with_that_verified_address(cast, vi
 
     through_provider(page, cast.url, email.upper())
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    assert [each["actor"] for each in cast.officer.get("/audit")["data"] if each["action"] == "user.signed_in"] == [
-        email
-    ]
+    entries = cast.officer.get("/audit")["data"]
+    assert [entry["actor"] for entry in entries if entry["action"] == "user.signed_in"] == [email]
     set_active(user=user, active=False, actor=SYSTEM)
     expect(page).to_have_url(re.compile("/accounts/login/"))
     through_provider(page, cast.url, email)
@@ -50,14 +49,13 @@ def test_oidc_signs_in_only_an_active_person_with_that_verified_address(cast, vi
 
 def test_a_project_can_require_a_second_factor_which_no_way_in_skips(cast, server, visit):
     cast.set_policy(require_second_factor=True)
-    reviewer, approval = cast.reviewer, cast.owner.start("!true").pending()
+    reviewer = cast.reviewer
+    approval = cast.owner.start("!true").pending()
     page = visit.open(issue_link(user=reviewer.user, issuer=None))
     use_link(page)
     reviewer.user.refresh_from_db()
-    assert (
-        "second factor" in reviewer.decide(approval).json()["error"]["message"]
-        and reviewer.web.get("/runs/").status_code == 200
-    )
+    assert "second factor" in reviewer.decide(approval).json()["error"]["message"]
+    assert reviewer.web.get("/runs/").status_code == 200
 
     page.goto(approval["url"])
     page.get_by_role("link", name="Set one up now").click()
@@ -70,7 +68,8 @@ def test_a_project_can_require_a_second_factor_which_no_way_in_skips(cast, serve
     page.get_by_label("code").fill(totp.generate(time.time()).decode())
     page.get_by_role("button", name="Activate").click()
     recovery_code = page.locator("#codes").text_content().split()[0]
-    assert serious_faults(page) == [] and reviewer.web.get("/runs/").status_code == 302  # the earlier sign-in ended
+    assert serious_faults(page) == []
+    assert reviewer.web.get("/runs/").status_code == 302  # the earlier sign-in ended
     page.goto(approval["url"])
     settled_button(page).click()
     expect(page.locator("#request .verdict")).to_contain_text(f"by {reviewer.name}")
@@ -93,7 +92,8 @@ def test_a_project_can_require_a_second_factor_which_no_way_in_skips(cast, serve
 def test_removing_a_role_closes_that_persons_sockets(cast):
     person = cast.add("both", "reviewer", "operator")
     with person.socket("/ws/projects/") as theirs, cast.reviewer.socket("/ws/projects/") as anothers:
-        theirs.recv(30), anothers.recv(30)
+        theirs.recv(30)
+        anothers.recv(30)
         set_roles(user=person.user, project=cast.project, roles=["operator"], actor=SYSTEM)
         with pytest.raises(ConnectionClosed, match="4403"):
             while True:

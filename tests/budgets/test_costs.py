@@ -14,7 +14,8 @@ from tests.support.model_server import Stall, escalate, run
 
 def test_a_runs_cost_covers_all_that_it_used_and_outlives_it(cast, model, upstream):
     cast.set_policy(network=upstream.network("api.test"))
-    (broken := Stall("Half of", hang_up=True)).go.set()
+    broken = Stall("Half of", hang_up=True)
+    broken.go.set()
     script = model.script(
         broken, run(f"curl -s {upstream.url()}; head -c 2000000 /dev/urandom > big"), escalate("true")
     )
@@ -30,12 +31,14 @@ def test_a_runs_cost_covers_all_that_it_used_and_outlives_it(cast, model, upstre
     assert (cost["input_tokens"], cost["model_usd"], cost["retries"], cost["retry_usd"]) == (300, 0.03, 1, 0.005)
     assert (cost["handling_minutes"], cost["handling_usd"]) == (4, 4)
     assert cost["traffic_usd"] == pytest.approx((connection["sent_bytes"] + connection["received_bytes"]) / 1000)
-    assert cost["storage_usd"] == pytest.approx(0.2, rel=0.01) and cost["sandbox_usd"] > 0
+    assert cost["storage_usd"] == pytest.approx(0.2, rel=0.01)
+    assert cost["sandbox_usd"] > 0
     parts = [amount for name, amount in cost.items() if name.endswith("_usd") and name != "total_usd"]
     assert cost["total_usd"] == pytest.approx(sum(parts))
 
     cast.owner.sessions.delete(handle.id)
-    month, now = cast.operator.get(f"/projects/{cast.project}/costs"), datetime.now(UTC)
+    month = cast.operator.get(f"/projects/{cast.project}/costs")
+    now = datetime.now(UTC)
     assert month["total"]["total_usd"] == pytest.approx(cost["total_usd"], rel=0.001)
     length = calendar.monthrange(now.year, now.month)[1]
     assert (

@@ -36,7 +36,8 @@ def test_a_spend_limit_pauses_the_session_until_it_is_raised(cast, model):
 
 
 def test_a_reply_that_is_cancelled_is_still_paid_for(cast, model):
-    script = model.script(stall := Stall("All of the answer, but for its last words."))
+    stall = Stall("All of the answer, but for its last words.")
+    script = model.script(stall)
     cast.set("prices", model=script.name, **CENT_A_STEP)
     handle = cast.owner.start("Go", script, spend_control={"limit": 1})
     eventually(lambda: len(handle.items) > 1)
@@ -56,7 +57,8 @@ def test_a_projects_spend_limits_bind_each_run_and_the_month(cast, model):
     first = cast.owner.finish("Go", script)
     assert "$0.02 for a run" in first.turn.error.message
     cast.owner.sessions.delete(first.id)  # which gives nothing back
-    assert "$0.03 for this month" in cast.owner.finish("Go", script).turn.error.message and len(script.requests) == 3
+    assert "$0.03 for this month" in cast.owner.finish("Go", script).turn.error.message
+    assert len(script.requests) == 3
 
 
 def test_a_turn_ends_at_its_step_limit_and_a_retry_goes_on_from_there(cast):
@@ -82,8 +84,10 @@ def test_a_run_that_outgrows_its_disk_is_killed_and_can_then_delete_files(cast):
     cast.set("limits", disk_mb=5)
     within = cast.owner.start("head -c 1000000 /dev/zero > a; for n in 1 2 3 4 5 6; do ln a $n; done; sleep 500")
     handle = cast.owner.finish("head -c 9000000 /dev/zero > ~/big; sleep 90932")
-    assert "limit of 5 MiB" in handle.turn.error.message and not processes_with("sleep 90932")
-    assert handle.send("sleep 3; rm ~/big").wait().turn.status == "completed" and within.state == "running"
+    assert "limit of 5 MiB" in handle.turn.error.message
+    assert not processes_with("sleep 90932")
+    assert handle.send("sleep 3; rm ~/big").wait().turn.status == "completed"
+    assert within.state == "running"
     within.cancel()
     assert "too deep" in cast.owner.finish(f"mkdir -p {'d/' * 110}; sleep 500").turn.error.message
 
@@ -94,7 +98,8 @@ def test_runs_past_the_projects_number_wait_for_a_slot(cast):
     first = cast.owner.start("echo up; sleep 500").wait_for_output("up")
     second = cast.owner.start("echo second")
     assert cast.outsider.finish("echo free").outputs == ["free\n"]
-    assert second.state == "queued" and "runs 1 at once" in second.page
+    assert second.state == "queued"
+    assert "runs 1 at once" in second.page
     first.cancel()
     assert second.wait().outputs == ["second\n"]
 
@@ -122,13 +127,18 @@ def test_the_files_that_cgroup_v2_gets(tmp_path, monkeypatch, has_cpu):
     """A machine has only one version, so this one is a plain folder with the kernel's file names."""
     monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     monkeypatch.setattr(cgroups, "_own_paths", lambda: {"": "scope/sandgate-server"})
-    (folder := tmp_path / "scope/run").mkdir(parents=True)
+    folder = tmp_path / "scope/run"
+    folder.mkdir(parents=True)
     (tmp_path / "cgroup.controllers").touch()
-    for name in ("memory.max", "pids.max", *["cpu.max"] * has_cpu):
-        (folder / name).touch()
+    (folder / "memory.max").touch()
+    (folder / "pids.max").touch()
+    if has_cpu:
+        (folder / "cpu.max").touch()
     cgroup = cgroups.Cgroup("run")
-    assert cgroup.create(memory_bytes=7, processes=8) and cgroup.limit_cpu(4, os.getpid()) == has_cpu
-    assert sorted(file.read_text() for file in folder.iterdir()) == ["400000 100000"] * has_cpu + ["7", "8"]
+    assert cgroup.create(memory_bytes=7, processes=8)
+    assert cgroup.limit_cpu(4, os.getpid()) == has_cpu
+    expected = ["400000 100000", "7", "8"] if has_cpu else ["7", "8"]
+    assert sorted(file.read_text() for file in folder.iterdir()) == expected
 
 
 @pytest.mark.parametrize(
@@ -141,6 +151,8 @@ def test_the_files_that_cgroup_v2_gets(tmp_path, monkeypatch, has_cpu):
     ],
 )
 def test_a_bad_setting_is_named_and_changes_nothing(cast, document, body):
-    before = cast.admin.get(path := f"/projects/{cast.project}/{document}")
+    path = f"/projects/{cast.project}/{document}"
+    before = cast.admin.get(path)
     reply = cast.admin.http.put(f"/api/v1{path}", json=body)
-    assert (reply.status_code, reply.json()["error"]["param"]) == (400, *body) and cast.admin.get(path) == before
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, *body)
+    assert cast.admin.get(path) == before

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.upstream import tar_of, zip_of
 
-LINK, HARD_LINK = tarfile.SYMTYPE, tarfile.LNKTYPE
+LINK = tarfile.SYMTYPE
+HARD_LINK = tarfile.LNKTYPE
 
 
 def archive(data, path="/workspace"):

@@ -44,26 +44,28 @@ def add(cast, url):
 
 
 def test_a_request_is_announced_with_retries_and_again_before_it_expires(cast, server):
-    hook, mail = serving(Hook), serving(Mail)
+    hook = serving(Hook)
+    mail = serving(Mail)
     assert add(cast, f"json://127.0.0.1:{hook.server_port}/a-private-token").status_code == 302
     add(cast, f"mailto://127.0.0.1:{mail.server_port}?from=sandgate@example.com&to=team@example.com")
     approval = cast.owner.start("!echo run-content").rehearsed()
     eventually(lambda: len(hook.received) == 2 and mail.received)
-    assert hook.received[0] == hook.received[1] and hook.received[0]["message"] == approval["url"]
-    assert "to review" in mail.received[0] and "run-content" not in json.dumps(hook.received + mail.received)
+    assert hook.received[0] == hook.received[1]
+    assert hook.received[0]["message"] == approval["url"]
+    assert "to review" in mail.received[0]
+    assert "run-content" not in json.dumps(hook.received + mail.received)
 
     now = timezone.now()
     Approval.objects.filter(id=approval["id"]).update(
         created_at=now - timedelta(days=1), expires_at=now + timedelta(minutes=50)
     )
     eventually(lambda: len(hook.received) == 3 and not cast.project.channels.filter(notices__isnull=False))
-    assert "will soon expire" in hook.received[2]["title"] and len(mail.received) == 2
+    assert "will soon expire" in hook.received[2]["title"]
+    assert len(mail.received) == 2
     page = cast.admin.web.get(f"/projects/{cast.project}/notifications/").text
-    assert (
-        page.count("Delivered") == 2
-        and "a-private-token" not in page
-        and server.files_containing("a-private-token") == []
-    )
+    assert page.count("Delivered") == 2
+    assert "a-private-token" not in page
+    assert server.files_containing("a-private-token") == []
 
 
 @pytest.mark.parametrize(
@@ -76,4 +78,6 @@ def test_a_request_is_announced_with_retries_and_again_before_it_expires(cast, s
 )
 def test_an_address_that_is_bad_or_acts_on_the_server_is_refused(cast, url, words):
     reply = add(cast, url)
-    assert reply.status_code == 400 and words in reply.text and not cast.project.channels.exists()
+    assert reply.status_code == 400
+    assert words in reply.text
+    assert not cast.project.channels.exists()
