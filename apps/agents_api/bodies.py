@@ -1,4 +1,7 @@
-"""Request bodies. Only what Sandgate supports is here, so any other field gets a 400 that names it."""
+"""The request bodies for sessions, their events and agents.
+
+Only what Sandgate supports is declared, so any other field gets a 400 that names it.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -27,16 +30,16 @@ class InputImage(Body):
     image_url: str = Field(min_length=1)
 
 
-Content = Annotated[
-    list[
-        Annotated[
-            Annotated[InputText, Tag("<input_text>")] | Annotated[InputImage, Tag("<input_image>")],
-            BY_TYPE,
-            only_type("input_text", "input_image"),
-        ]
-    ],
-    BeforeValidator(lambda value: [{"type": "input_text", "text": value}] if isinstance(value, str) else value),
+def _text_as_parts(value: Any) -> Any:
+    return [{"type": "input_text", "text": value}] if isinstance(value, str) else value
+
+
+InputPart = Annotated[
+    Annotated[InputText, Tag("<input_text>")] | Annotated[InputImage, Tag("<input_image>")],
+    BY_TYPE,
+    only_type("input_text", "input_image"),
 ]
+Content = Annotated[list[InputPart], BeforeValidator(_text_as_parts)]
 
 
 class InputMessage(Body):
@@ -52,11 +55,11 @@ class InputMessage(Body):
         return content
 
 
-Messages = Annotated[
-    list[InputMessage],
-    Field(max_length=100),
-    BeforeValidator(lambda value: [{"role": "user", "content": value}] if isinstance(value, str) else value),
-]
+def _text_as_messages(value: Any) -> Any:
+    return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+
+Messages = Annotated[list[InputMessage], Field(max_length=100), BeforeValidator(_text_as_messages)]
 
 
 class MessageEvent(Body):
@@ -129,7 +132,7 @@ class SavedFields(Agent):
 
 
 class SessionAgent(Agent):
-    """It can be a saved agent as GET returned it, with changes. Those of these fields are then the saved ones."""
+    """A session's agent. The fields below let a caller send a saved agent back as GET returned it, with changes."""
 
     id: str | None = None
     object: Literal["agent"] | None = None
@@ -140,7 +143,7 @@ class SessionAgent(Agent):
 
 
 class Options(Body):
-    """Sandgate's own."""
+    """The options that Sandgate adds to OpenAI's, under the key `sandgate`."""
 
     backend: str | None = Field(None, max_length=30)
     image: str | None = Field(None, max_length=300)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, Tag, model_validator
 
 from apps.accounts.access import Access
-from apps.agents_api.fields import BY_TYPE, Unsupported, only_type, unsupported
+from apps.agents_api.fields import BY_TYPE, Unsupported, only_type, unsupported, without_nulls
 from apps.budgets.limits import ContainerSize
 from apps.core.api import Body
 from apps.core.paths import WORKSPACE, workspace_path
@@ -25,15 +25,18 @@ def _not_a_folder(path: str) -> str:
     return path
 
 
-def _base64(value: object) -> bytes:
+def _decode_base64(value: object) -> bytes:
+    if not isinstance(value, str):
+        raise ValueError("this is not base64")
+    without_spaces = "".join(value.split())
     try:
-        return base64.b64decode("".join(value.split()) if isinstance(value, str) else "?", validate=True)
+        return base64.b64decode(without_spaces, validate=True)
     except (binascii.Error, ValueError):
         raise ValueError("this is not base64") from None
 
 
 FilePath = Annotated[str, AfterValidator(_not_a_folder), AfterValidator(workspace_path)]
-Base64 = Annotated[bytes, BeforeValidator(_base64)]
+Base64 = Annotated[bytes, BeforeValidator(_decode_base64)]
 
 
 class InlineFile(Body):
@@ -103,7 +106,7 @@ class Network(RunNetwork, Body):
     @model_validator(mode="before")
     @classmethod
     def _null_is_empty(cls, value: Any) -> Any:
-        return {name: each for name, each in value.items() if each is not None} if isinstance(value, dict) else value
+        return without_nulls(value) if isinstance(value, dict) else value
 
 
 class Packages(Body):
@@ -159,41 +162,62 @@ class TemplateFields(EnvironmentFields):
     sandgate: TemplateOptions = TemplateOptions()
 
 
-def given(access: Access, body: EnvironmentFields, manifest: Manifest | None, *, null_resets: bool = False) -> Given:
-    entries = manifest.entries if manifest else []
-    files = [each for each in (*(body.files or []), *entries) if isinstance(each, InlineFile | UploadedFile)]
-    packages = body.packages or Packages()
-    meanings: dict[str, tuple[str, Any]] = {
-        "files": ("files", [(each.path, content(access, each)) for each in files]),
-        "env": ("variables", body.env or {}),
-        "setup_commands": (
-            "setup_commands",
-            [
-                shapes.SetupCommand(command=each.command.replace("\r\n", "\n"), cwd=each.cwd or WORKSPACE)
-                for each in body.setup_commands or []
-            ],
-        ),
-        "network": ("network", RunNetwork(**dict(body.network or RunNetwork()))),
-        "packages": (
-            "packages",
-            shapes.Packages(python=packages.python or [], npm=packages.npm or [], system=packages.system or []),
-        ),
-    }
-    named = {name for name in body.model_fields_set if null_resets or getattr(body, name) is not None}
-    found = dict(meanings[name] for name in meanings if name in named or (name == "files" and files))
+def given_fields(
+    access: Access, body: EnvironmentFields, manifest: Manifest | None, *, null_resets: bool = False
+) -> Given:
+    """Return the fields of `NewEnvironment` that the caller set.
+
+    A null counts as omitted. With `null_resets`, it sets the field to its default instead.
+    """
+    sent = {name for name in body.model_fields_set if null_resets or getattr(body, name) is not None}
+    files = list(body.files or [])
     if manifest:
-        found["archives"] = [(each.path, content(access, each)) for each in entries if isinstance(each, Archive)]
-        found["repositories"] = [
-            shapes.Repository(**each.model_dump(exclude={"type"})) for each in entries if isinstance(each, Git)
-        ]
-        found["folders"] = [
-            shapes.folder_at(each.path, each.source, each.mode, hide_secrets=each.hide_secrets)
-            for each in entries
-            if isinstance(each, HostFolder)
-        ]
-    return found
+        files += [entry for entry in manifest.entries if isinstance(entry, InlineFile | UploadedFile)]
+
+    given: Given = {}
+    if files or "files" in sent:
+        given["files"] = [(file.path, content_of_entry(access, file)) for file in files]
+    if "env" in sent:
+        given["variables"] = body.env or {}
+    if "setup_commands" in sent:
+        given["setup_commands"] = [_setup_command(setup) for setup in body.setup_commands or []]
+    if "network" in sent:
+        network = body.network or RunNetwork()
+        given["network"] = RunNetwork(**dict(network))
+    if "packages" in sent:
+        given["packages"] = _packages(body.packages or Packages())
+    if manifest:
+        given.update(_manifest_fields(access, manifest))
+    return given
 
 
-def content(access: Access, entry: InlineFile | UploadedFile | Archive) -> Content:
-    file_id = None if isinstance(entry, InlineFile) else entry.file_id
-    return getattr(entry, "data", None) or b"" if file_id is None else content_of(access, file_id)
+def content_of_entry(access: Access, entry: InlineFile | UploadedFile | Archive) -> Content:
+    if isinstance(entry, InlineFile):
+        return entry.data
+    if isinstance(entry, UploadedFile):
+        return content_of(access, entry.file_id)
+    if entry.file_id is not None:
+        return content_of(access, entry.file_id)
+    return entry.data or b""
+
+
+def _setup_command(setup: Setup) -> shapes.SetupCommand:
+    return shapes.SetupCommand(command=setup.command.replace("\r\n", "\n"), cwd=setup.cwd or WORKSPACE)
+
+
+def _packages(packages: Packages) -> shapes.Packages:
+    return shapes.Packages(python=packages.python or [], npm=packages.npm or [], system=packages.system or [])
+
+
+def _manifest_fields(access: Access, manifest: Manifest) -> Given:
+    archives = [entry for entry in manifest.entries if isinstance(entry, Archive)]
+    repositories = [entry for entry in manifest.entries if isinstance(entry, Git)]
+    folders = [entry for entry in manifest.entries if isinstance(entry, HostFolder)]
+    return {
+        "archives": [(archive.path, content_of_entry(access, archive)) for archive in archives],
+        "repositories": [shapes.Repository(**git.model_dump(exclude={"type"})) for git in repositories],
+        "folders": [
+            shapes.folder_at(folder.path, folder.source, folder.mode, hide_secrets=folder.hide_secrets)
+            for folder in folders
+        ],
+    }

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from apps.accounts.access import Access
 from apps.accounts.tokens import TokenRequest
 from apps.agents_api import resources
-from apps.agents_api.environment_bodies import File, TemplateFields, content, given
+from apps.agents_api.environment_bodies import File, TemplateFields, content_of_entry, given_fields
 from apps.agents_api.listing import OrderedQuery
 from apps.agents_api.resources import Json
 from apps.core.api import refuse_other_filters
@@ -28,7 +28,7 @@ router = Router()
 TEMPLATES = "/agents/environments/templates"
 TEMPLATE = TEMPLATES + "/{template_id}"
 ENVIRONMENT = "/agents/environments/{environment_id}"
-STATUS: dict[str, str] = {
+ENVIRONMENT_STATUS: dict[str, str] = {
     EnvironmentState.READY: "connected",
     EnvironmentState.FAILED: "failed",
     EnvironmentState.SUSPENDED: "suspended",
@@ -46,28 +46,28 @@ class FileQuery(BaseModel):
 @router.post(TEMPLATES)
 def create_template(request: TokenRequest, body: TemplateFields) -> Json:
     access = request.auth
-    new = NewEnvironment(**given(access, body, body.sandgate.workspace))
-    return _template(
-        templates.create_template(access=access, project_id=access.project_ids()[0], name=body.name, new=new)
-    )
+    new = NewEnvironment(**given_fields(access, body, body.sandgate.workspace))
+    template = templates.create_template(access=access, project_id=access.project_ids()[0], name=body.name, new=new)
+    return _template_resource(template)
 
 
 @router.get(TEMPLATES)
 def list_templates(request: TokenRequest, query: Query[OrderedQuery]) -> Json:
     refuse_other_filters(request.GET, "order")
-    return query.listing(templates.visible_templates(request.auth), _template)
+    return query.listing(templates.visible_templates(request.auth), _template_resource)
 
 
 @router.get(TEMPLATE)
 def retrieve_template(request: TokenRequest, template_id: str) -> Json:
-    return _template(templates.get_template(request.auth, template_id))
+    return _template_resource(templates.get_template(request.auth, template_id))
 
 
 @router.post(TEMPLATE)
 def update_template(request: TokenRequest, template_id: str, body: TemplateFields) -> Json:
-    changes = given(request.auth, body, body.sandgate.workspace, null_resets=True)
+    changes = given_fields(request.auth, body, body.sandgate.workspace, null_resets=True)
     renaming = body.model_dump(include={"name"}, exclude_unset=True)
-    return _template(templates.update_template(access=request.auth, template_id=template_id, given=changes, **renaming))
+    template = templates.update_template(access=request.auth, template_id=template_id, given=changes, **renaming)
+    return _template_resource(template)
 
 
 @router.delete(TEMPLATE)
@@ -78,62 +78,82 @@ def delete_template(request: TokenRequest, template_id: str) -> Json:
 
 @router.get(ENVIRONMENT)
 def retrieve_environment(request: TokenRequest, environment_id: str) -> Json:
-    run = _run_with(request.auth, environment_id)
-    facts = {"id": environment_id, "object": "agent.environment", "type": resources.environment_type(run)}
-    has_ended = run.environment_state in (EnvironmentState.FAILED, EnvironmentState.EXPIRED)
+    run = _run_of_environment(request.auth, environment_id)
     return {
-        **facts,
-        "status": run.link_state
-        if run.is_self_hosted and not has_ended
-        else STATUS.get(run.environment_state, "pending"),
+        "id": environment_id,
+        "object": "agent.environment",
+        "type": resources.environment_type(run),
+        "status": _environment_status(run),
         **resources.environment_fields(run.environment),
     }
 
 
 @router.post(ENVIRONMENT + "/files")
 def create_file(request: TokenRequest, environment_id: str, body: FromBody[File]) -> Json:
-    run = _run_with(request.auth, environment_id)
-    file = write_file(access=request.auth, run=run, path=body.path, content=content(request.auth, body))
-    return _file(environment_id, file.path, file.size)
+    run = _run_of_environment(request.auth, environment_id)
+    content = content_of_entry(request.auth, body)
+    file = write_file(access=request.auth, run=run, path=body.path, content=content)
+    return _file_resource(environment_id, file.path, file.size)
 
 
 @router.get(ENVIRONMENT + "/files")
 def list_files(request: TokenRequest, environment_id: str, query: Query[FileQuery]) -> Json:
     refuse_other_filters(request.GET, *FileQuery.model_fields)
-    try:
-        after = base64.b64decode(query.page, b"-_", validate=True).decode() if query.page else None
-    except ValueError:
-        raise BadRequest("'page' takes the 'next' of the previous page.", param="page") from None
-    run, is_descending = _run_with(request.auth, environment_id), query.order == "desc"
+    after = _path_in_cursor(query.page) if query.page else None
+    run = _run_of_environment(request.auth, environment_id)
     found = workspace.files(
-        access=request.auth, run=run, path=query.path, after=after, limit=query.limit, is_descending=is_descending
+        access=request.auth,
+        run=run,
+        path=query.path,
+        after=after,
+        limit=query.limit,
+        is_descending=query.order == "desc",
     )
     return {
         "object": "page",
-        "data": [_file(environment_id, f"{WORKSPACE}/{entry.path}", entry.size) for entry in found.entries],
+        "data": [_file_resource(environment_id, f"{WORKSPACE}/{entry.path}", entry.size) for entry in found.entries],
         "has_more": found.has_more,
-        "next": base64.urlsafe_b64encode(found.entries[-1].path.encode()).decode() if found.has_more else None,
+        "next": _cursor_after(found.entries[-1].path) if found.has_more else None,
     }
 
 
-def _run_with(access: Access, environment_id: str) -> Run:
-    run = visible_runs(access).filter(id=environment_id.replace("env_", "run_", 1)).first()
+def _cursor_after(path: str) -> str:
+    return base64.urlsafe_b64encode(path.encode()).decode()
+
+
+def _path_in_cursor(cursor: str) -> str:
+    try:
+        return base64.b64decode(cursor, b"-_", validate=True).decode()
+    except ValueError:
+        raise BadRequest("'page' takes the 'next' of the previous page.", param="page") from None
+
+
+def _environment_status(run: Run) -> str:
+    has_ended = run.environment_state in (EnvironmentState.FAILED, EnvironmentState.EXPIRED)
+    if run.is_self_hosted and not has_ended:
+        return run.link_state
+    return ENVIRONMENT_STATUS.get(run.environment_state, "pending")
+
+
+def _run_of_environment(access: Access, environment_id: str) -> Run:
+    run_id = environment_id.replace("env_", "run_", 1)
+    run = visible_runs(access).filter(id=run_id).first()
     if run is None or not run.has_sandbox or resources.environment_id(run.id) != environment_id:
         raise NotFound(f"There is no environment '{environment_id}'.")
     return run
 
 
-def _file(environment_id: str, path: str, size: int) -> Json:
+def _file_resource(environment_id: str, path: str, size: int) -> Json:
     return {"object": "agent.environment.file", "environment_id": environment_id, "path": path, "size_bytes": size}
 
 
-def _template(template: Template) -> Json:
+def _template_resource(template: Template) -> Json:
     return {
         "id": template.id,
         "object": "agent.environment.template",
         "name": template.name,
-        "created_at": resources.seconds(template.created_at),
-        "updated_at": resources.seconds(template.updated_at),
+        "created_at": resources.unix_seconds(template.created_at),
+        "updated_at": resources.unix_seconds(template.updated_at),
         **resources.environment_fields(template.environment),
         "sandgate": {
             "workspace": resources.manifest(template.environment),

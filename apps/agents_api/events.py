@@ -1,14 +1,16 @@
-"""Sandgate's events as the Agents API's. One of ours becomes none, one or several of theirs."""
+"""Translating a run's stored events into the Agents API's. One stored event becomes none, one or several of those."""
 
 from collections.abc import Iterator, Sequence
 
 from apps.agents_api import resources
+from apps.agents_api.items import item_resources
 from apps.agents_api.resources import Json
 from apps.core.text import decode
 from apps.runs.models import Event, EventKind, Item, ItemKind, ItemStatus, Run, Turn
 from apps.runs.step_queries import api_items
 
 PREFIX = "agent.session."
+# Each kind has the name of the API's event, and the status that the session had at that moment.
 SESSION_EVENTS: dict[str, tuple[str, str | None]] = {
     EventKind.RUN_CREATED: ("created", None),
     EventKind.RUN_WORKING: ("in_progress", "in_progress"),
@@ -32,26 +34,27 @@ ITEM_EVENTS = (*WHOLE_ITEM_EVENTS, EventKind.TEXT, EventKind.OUTPUT)
 
 
 class Translator:
-    """Loads what a batch of events names, in a fixed number of queries."""
+    """A translator for one batch of events. It loads their turns and items in a fixed number of queries."""
 
     def __init__(self, run: Run, events: Sequence[Event]) -> None:
         self._run = run
-        self._turns = Turn.objects.in_bulk({event.turn_id for event in events if event.kind in TURN_EVENTS})
-        named = {event.item_id for event in events if event.kind in ITEM_EVENTS}
-        self._items = {item.id: item for item in api_items(named)}
-        whole = {event.item_id for event in events if event.kind in WHOLE_ITEM_EVENTS}
-        shapes = resources.items([item for item in self._items.values() if item.id in whole])
-        self._shapes = {shape["id"]: shape for shape in shapes}
+        turn_ids = {event.turn_id for event in events if event.kind in TURN_EVENTS}
+        self._turns = Turn.objects.in_bulk(turn_ids)
+        item_ids = {event.item_id for event in events if event.kind in ITEM_EVENTS}
+        self._items = {item.id: item for item in api_items(item_ids)}
+        whole_item_ids = {event.item_id for event in events if event.kind in WHOLE_ITEM_EVENTS}
+        whole_items = [item for item in self._items.values() if item.id in whole_item_ids]
+        self._item_resources = {resource["id"]: resource for resource in item_resources(whole_items)}
 
     def translate(self, event: Event) -> Iterator[Json]:
         if event.kind in SESSION_EVENTS:
             name, status = SESSION_EVENTS[event.kind]
             yield {"type": PREFIX + name, "session": resources.session(self._run, status)}
             return
-        for shape in self._of_turn(event):
-            yield {"session_id": event.run_id, "turn_id": event.turn_id or None, **shape}
+        for fields in self._events_within_session(event):
+            yield {"session_id": event.run_id, "turn_id": event.turn_id or None, **fields}
 
-    def _of_turn(self, event: Event) -> Iterator[Json]:
+    def _events_within_session(self, event: Event) -> Iterator[Json]:
         if event.kind in TURN_EVENTS:
             yield _turn_event(event, resources.turn(self._run, self._turns[event.turn_id]))
         elif event.kind in ENVIRONMENT_EVENTS:
@@ -59,43 +62,50 @@ class Translator:
         elif event.kind == EventKind.ENVIRONMENT_RESET:
             environment_id = resources.environment_id(event.run_id)
             yield {"type": PREFIX + event.kind, "environment_id": environment_id, "reset_count": int(event.data)}
-        elif event.kind in ITEM_EVENTS and (item := self._items.get(event.item_id)):
-            for shape in self._of_item(event, item):
-                yield {"output_index": item.output_index, **shape}
+        elif event.kind in ITEM_EVENTS and event.item_id in self._items:
+            item = self._items[event.item_id]
+            for fields in self._item_events(event, item):
+                yield {"output_index": item.output_index, **fields}
 
-    def _of_item(self, event: Event, item: Item) -> Iterator[Json]:
+    def _item_events(self, event: Event, item: Item) -> Iterator[Json]:
         if event.kind == EventKind.OUTPUT:
             delta = decode(event.data)
             yield {"type": "agent.output.command_execution_output.delta", "item_id": item.id, "delta": delta}
             return
-        if event.kind == EventKind.ITEM_ADDED and self._shapes[item.id]["type"] == "function_call":
-            return  # the SDKs run a function as soon as they hear of its call, so that waits for the gate
-        text = _TextEvents(item)
-        is_text = item.kind not in (ItemKind.USER, ItemKind.CALL, ItemKind.FUNCTION_RESULT)
+        text_events = _TextEvents(item)
         if event.kind == EventKind.TEXT:
-            yield text.delta(decode(event.data))
-        elif event.kind != EventKind.ITEM_DONE:
-            yield {"type": f"{PREFIX}turn.item.added", "item": _as_added(item, self._shapes[item.id])}
+            yield text_events.delta(decode(event.data))
+            return
+        resource = self._item_resources[item.id]
+        if event.kind == EventKind.ITEM_ADDED and resource["type"] == "function_call":
+            return  # the SDKs run a function as soon as they hear of its call, so they hear once the gate allows it
+        is_text = item.kind not in (ItemKind.USER, ItemKind.CALL, ItemKind.FUNCTION_RESULT)
+        if event.kind == EventKind.ITEM_DONE:
             if is_text:
-                yield text.part("added", "")
+                yield text_events.done()
+                yield text_events.part("done", item.text)
+            yield {"type": f"{PREFIX}turn.item.done", "item": resource}
         else:
+            yield {"type": f"{PREFIX}turn.item.added", "item": _as_added(item, resource)}
             if is_text:
-                yield text.done()
-                yield text.part("done", item.text)
-            yield {"type": f"{PREFIX}turn.item.done", "item": self._shapes[item.id]}
+                yield text_events.part("added", "")
 
 
 class _TextEvents:
-    """A message and a reasoning summary stream alike, under different names."""
+    """The events that stream an item's text. A message and a reasoning summary stream alike, under different names."""
 
     def __init__(self, item: Item) -> None:
         self._item = item
         if item.kind == ItemKind.REASONING:
-            names = ("reasoning_summary_text", "reasoning_summary_part", "summary_text", "summary_index")
+            self._text_name = "reasoning_summary_text"
+            self._part_name = "reasoning_summary_part"
+            self._part_type = "summary_text"
+            self._common = {"item_id": item.id, "summary_index": 0}
         else:
-            names = ("output_text", "content_part", "output_text", "content_index")
-        self._text_name, self._part_name, self._part_type, index = names
-        self._common = {"item_id": item.id, index: 0}
+            self._text_name = "output_text"
+            self._part_name = "content_part"
+            self._part_type = "output_text"
+            self._common = {"item_id": item.id, "content_index": 0}
 
     def delta(self, text: str) -> Json:
         return {"type": f"{PREFIX}turn.{self._text_name}.delta", "delta": text, **self._common}
@@ -108,12 +118,13 @@ class _TextEvents:
         return {"type": f"{PREFIX}turn.{self._part_name}.{moment}", "part": part, **self._common}
 
 
-def _as_added(item: Item, shape: Json) -> Json:
-    """The item as it began, however far it has come since."""
+def _as_added(item: Item, resource: Json) -> Json:
+    """Return the item as it began, however far it has come since."""
     if item.kind in (ItemKind.USER, ItemKind.FUNCTION_RESULT):
-        return shape
+        return resource
     blanks: Json = {"content": [], "summary": [], "output": None, "error": None, "exit_code": None, "duration_ms": None}
-    return {**shape, "status": ItemStatus.IN_PROGRESS, **{name: blanks[name] for name in blanks if name in shape}}
+    emptied = {name: blank for name, blank in blanks.items() if name in resource}
+    return {**resource, "status": ItemStatus.IN_PROGRESS, **emptied}
 
 
 def _turn_event(event: Event, turn: Json) -> Json:
@@ -126,7 +137,9 @@ def _turn_event(event: Event, turn: Json) -> Json:
 
 
 def _environment_event(run: Run, status: str) -> Json:
-    error = {"type": "environment_error", "code": "setup_failed", "message": run.error} if status == "failed" else None
+    error = None
+    if status == "failed":
+        error = {"type": "environment_error", "code": "setup_failed", "message": run.error}
     state = {
         "id": resources.environment_id(run.id),
         "type": resources.environment_type(run),

@@ -9,7 +9,7 @@ from apps.core.hosts import Destination
 
 
 def unsupported(*harmless: object) -> AfterValidator:
-    """For a feature that Sandgate lacks. A value that leaves it off asks for nothing, and is fine."""
+    """Refuse a feature that Sandgate lacks. An empty value, or a `harmless` one that leaves it off, is accepted."""
 
     def check(value: object) -> object:
         if value not in (None, [], {}, *harmless):
@@ -20,7 +20,7 @@ def unsupported(*harmless: object) -> AfterValidator:
 
 
 def only_type(*supported: str) -> BeforeValidator:
-    """Names an unsupported type, instead of complaining about the fields that go with it."""
+    """Refuse an unsupported `type` by name, instead of complaining about the fields that go with it."""
 
     def check(value: Any) -> Any:
         if isinstance(value, dict) and value.get("type", supported[0]) not in supported:
@@ -31,8 +31,10 @@ def only_type(*supported: str) -> BeforeValidator:
 
 
 def _tag(value: Any) -> str | None:
-    """In angle brackets, which keeps it out of an error's `param`."""
-    return f"<{dict(value).get('type')}>" if isinstance(value, dict | BaseModel) else None
+    """Return the value's `type` in angle brackets, which keep the tag out of an error's `param`."""
+    if not isinstance(value, dict | BaseModel):
+        return None
+    return f"<{dict(value).get('type')}>"
 
 
 BY_TYPE = Discriminator(
@@ -42,14 +44,22 @@ BY_TYPE = Discriminator(
 )
 
 Unsupported = Annotated[Any, unsupported()]
-Metadata = Annotated[
-    dict[Annotated[str, StringConstraints(min_length=1, max_length=64)], Annotated[str, Field(max_length=512)]],
-    Field(max_length=16, fail_fast=True),
-]
+MetadataKey = Annotated[str, StringConstraints(min_length=1, max_length=64)]
+MetadataValue = Annotated[str, Field(max_length=512)]
+Metadata = Annotated[dict[MetadataKey, MetadataValue], Field(max_length=16, fail_fast=True)]
 
 
 def web_address(url: str) -> str:
-    if not is_web_address(url) or "@" in url.split("/")[2]:
+    if not is_web_address(url) or has_login(url):
         raise ValueError("give an http:// or https:// address, without a user name or password")
-    Destination.of_url(url)
+    Destination.of_url(url)  # only for its checks
     return url
+
+
+def has_login(url: str) -> bool:
+    authority = url.split("/")[2]
+    return "@" in authority
+
+
+def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

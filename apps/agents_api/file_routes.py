@@ -8,7 +8,7 @@ from pydantic import Field
 
 from apps.accounts.tokens import TokenRequest
 from apps.agents_api.listing import OrderedQuery
-from apps.agents_api.resources import Json, seconds
+from apps.agents_api.resources import Json, unix_seconds
 from apps.core.api import refuse_other_filters
 from apps.core.errors import BadRequest
 from apps.core.form_limits import require_little_text
@@ -18,8 +18,9 @@ from apps.exports.uploads import upload_response
 
 router = Router()
 PURPOSES = ("user_data", "assistants", "vision", "batch", "fine-tune")
-LIFETIME, ANCHOR = "expires_after[seconds]", "expires_after[anchor]"
-LIFETIMES = range(3600, 30 * 86400 + 1)
+LIFETIME_FIELD = "expires_after[seconds]"
+FORM_FIELDS = {"purpose", LIFETIME_FIELD, "expires_after[anchor]"}
+ALLOWED_LIFETIME_SECONDS = range(3600, 30 * 86400 + 1)
 
 
 class FileQuery(OrderedQuery):
@@ -30,37 +31,40 @@ class FileQuery(OrderedQuery):
 @router.post("/files")
 def create_file(request: TokenRequest) -> Json:
     require_little_text(request)
-    access, form, file = request.auth, request.POST, request.FILES.get("file")
+    form = request.POST
+    file = request.FILES.get("file")
     if file is None:
         raise BadRequest("Send the file as the part 'file' of a multipart form, with a name.", param="file")
-    if unknown := set(form) - {"purpose", LIFETIME, ANCHOR}:
-        raise BadRequest(f"Sandgate does not support the field '{min(unknown)}'.", param=min(unknown))
-    if (purpose := form.get("purpose", "")) not in PURPOSES:
+    if unknown := set(form) - FORM_FIELDS:
+        field = min(unknown)
+        raise BadRequest(f"Sandgate does not support the field '{field}'.", param=field)
+    purpose = form.get("purpose", "")
+    if purpose not in PURPOSES:
         raise BadRequest(f"'purpose' must be one of: {', '.join(PURPOSES)}.", param="purpose")
-    text = form.get(LIFETIME)
-    if text is not None and not (text.isdecimal() and len(text) < 10 and int(text) in LIFETIMES):
-        raise BadRequest("A file can expire after an hour to 30 days, in seconds.", param="expires_after.seconds")
+    lifetime = _parse_lifetime(form.get(LIFETIME_FIELD))
     upload = uploads.create_upload(
-        access=access,
-        project_id=access.project_ids()[0],
+        access=request.auth,
+        project_id=request.auth.project_ids()[0],
         name=file.name or "",
         data=file.read(),
         purpose=purpose,
-        lifetime=timedelta(seconds=int(text)) if text else None,
+        lifetime=lifetime,
     )
-    return _file(upload)
+    return _file_resource(upload)
 
 
 @router.get("/files")
 def list_files(request: TokenRequest, query: Query[FileQuery]) -> Json:
     refuse_other_filters(request.GET, *FileQuery.model_fields)
     files = uploads.visible_uploads(request.auth)
-    return query.listing(files.filter(purpose=query.purpose) if query.purpose else files, _file)
+    if query.purpose:
+        files = files.filter(purpose=query.purpose)
+    return query.listing(files, _file_resource)
 
 
 @router.get("/files/{file_id}")
 def retrieve_file(request: TokenRequest, file_id: str) -> Json:
-    return _file(uploads.get_upload(request.auth, file_id))
+    return _file_resource(uploads.get_upload(request.auth, file_id))
 
 
 @router.delete("/files/{file_id}")
@@ -74,7 +78,16 @@ def download_file(request: TokenRequest, file_id: str) -> HttpResponseBase:
     return upload_response(access=request.auth, file_id=file_id)
 
 
-def _file(upload: Upload) -> Json:
+def _parse_lifetime(text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    is_number = text.isdecimal() and len(text) < 10
+    if not is_number or int(text) not in ALLOWED_LIFETIME_SECONDS:
+        raise BadRequest("A file can expire after an hour to 30 days, in seconds.", param="expires_after.seconds")
+    return timedelta(seconds=int(text))
+
+
+def _file_resource(upload: Upload) -> Json:
     return {
         "id": upload.id,
         "object": "file",
@@ -82,6 +95,6 @@ def _file(upload: Upload) -> Json:
         "filename": upload.name,
         "purpose": upload.purpose,
         "status": "processed",
-        "created_at": seconds(upload.created_at),
-        "expires_at": seconds(upload.expires_at),
+        "created_at": unix_seconds(upload.created_at),
+        "expires_at": unix_seconds(upload.expires_at),
     }

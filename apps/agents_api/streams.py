@@ -1,7 +1,9 @@
 """Server-sent events.
 
 A Django view would hold a thread for as long as its stream is open. So the view only authorizes, and
-answers with a header that says what to stream; this middleware takes over once Django has finished.
+answers with a header that says what to stream; the `EventStreams` middleware takes over once Django has finished.
+
+A frame is one of the API's events. One stored event can become several frames, so a frame's id is `evt_NUMBER_INDEX`.
 """
 
 import asyncio
@@ -25,16 +27,21 @@ from apps.core.database import query
 from apps.core.errors import BadRequest, SandgateError
 from apps.core.hints import Hint, listen
 from apps.core.request_limits import Application, Receive, Scope, Send
-from apps.runs.models import EventKind, Run
+from apps.runs.models import Event, EventKind, Run
 from apps.runs.selectors import get_run
 from apps.runs.step_queries import events_between
 from apps.sealing.keys import KeyGone
 
 HANDOVER_HEADER = b"x-sandgate-stream"
-HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
-AFTER_A_TURN = (EventKind.RUN_IDLE, EventKind.RUN_HALTED, EventKind.RUN_BUDGET_REACHED)
+STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),
+]
+EVENTS_AFTER_A_TURN = (EventKind.RUN_IDLE, EventKind.RUN_HALTED, EventKind.RUN_BUDGET_REACHED)
 POLL_SECONDS = 2
 KEEP_ALIVE_SECONDS = 10
+KEEP_ALIVE_COMMENT = ":\n"
 # One of OpenAI's examples gives up after 60 s without an event, and a reviewer can take longer.
 REMINDER_SECONDS = 20
 
@@ -43,9 +50,8 @@ REMINDER_SECONDS = 20
 class Subscription:
     run_id: str
     user_id: str
-    after: int
-    # How many frames of the event `after + 1` the client already has
-    seen_frames: int = 0
+    after: int  # the number of the last event that the client has in full
+    seen_frames: int = 0  # how many frames of the next event the client already has
     ends_with_turn: bool = False
 
 
@@ -54,18 +60,21 @@ def stream_response(subscription: Subscription) -> HttpResponse:
 
 
 def subscription_for(run: Run, user_id: str, last_event_id: str | None) -> Subscription:
-    """The SDK's helpers adopt the first turn that they see, so nothing is replayed unless it is asked for."""
+    """Start after `last_event_id`, or else from now, because the SDK's helpers adopt the first turn that they see."""
     if not last_event_id:
-        return Subscription(run.id, user_id, run.last_event)
-    match = re.fullmatch(r"(?:evt_)?(\d{1,9})(?:_(\d{1,3}))?", last_event_id)
-    if not match or int(match[1]) > run.last_event:
+        return Subscription(run.id, user_id, after=run.last_event)
+    match = re.fullmatch(r"(?:evt_)?(?P<event>\d{1,9})(?:_(?P<frame>\d{1,3}))?", last_event_id)
+    if not match or int(match["event"]) > run.last_event:
         raise BadRequest("Last-Event-ID is not the id of one of this session's events.", param="Last-Event-ID")
-    if match[2] is None:
-        return Subscription(run.id, user_id, int(match[1]))
-    return Subscription(run.id, user_id, int(match[1]) - 1, seen_frames=int(match[2]) + 1)
+    event_number = int(match["event"])
+    if match["frame"] is None:
+        return Subscription(run.id, user_id, after=event_number)
+    return Subscription(run.id, user_id, after=event_number - 1, seen_frames=int(match["frame"]) + 1)
 
 
 class EventStreams:
+    """ASGI middleware that replaces a view's `stream_response` with the stream that it asks for."""
+
     def __init__(self, application: Application) -> None:
         self.application = application
 
@@ -82,16 +91,22 @@ class EventStreams:
         await self.application(scope, receive, intercept)
         if handover is None:
             return
-        token = dict(scope["headers"])[b"authorization"].decode().partition(" ")[2]
-        await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
-        stream = asyncio.create_task(_Stream(Subscription(**json.loads(handover)), token).serve(send))
-        hang_up = asyncio.ensure_future(receive())
-        hang_up.add_done_callback(lambda _: stream.cancel())
-        try:
-            with contextlib.suppress(asyncio.CancelledError):
-                await stream
-        finally:
-            hang_up.cancel()
+        authorization = dict(scope["headers"])[b"authorization"].decode()
+        token = authorization.partition(" ")[2]
+        subscription = Subscription(**json.loads(handover))
+        await _serve_until_hang_up(_Stream(subscription, token), receive, send)
+
+
+async def _serve_until_hang_up(stream: "_Stream", receive: Receive, send: Send) -> None:
+    await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
+    serving = asyncio.create_task(stream.serve(send))
+    hang_up = asyncio.ensure_future(receive())
+    hang_up.add_done_callback(lambda _: serving.cancel())
+    try:
+        with contextlib.suppress(asyncio.CancelledError):
+            await serving
+    finally:
+        hang_up.cancel()
 
 
 class _Stream:
@@ -110,20 +125,23 @@ class _Stream:
             while not self._is_over:
                 text = await query(self._read)
                 if text or time.monotonic() - last_write_at > KEEP_ALIVE_SECONDS:
-                    await send({"type": "http.response.body", "body": (text or ":\n").encode(), "more_body": True})
+                    body = (text or KEEP_ALIVE_COMMENT).encode()
+                    await send({"type": "http.response.body", "body": body, "more_body": True})
                     last_write_at = time.monotonic()
                 if not self._is_behind and not self._is_over:
                     await listener.wait(POLL_SECONDS)
         await send({"type": "http.response.body"})
 
     def _read(self) -> str:
-        """Access is checked on every read, so nothing is sent after it ends."""
+        """Return the frames to send now. Each read checks access again, so nothing is sent after access ends."""
         position = replace(self._subscription)
         try:
             run = get_run(authenticate_token(self._token), self._subscription.run_id)
             text = self._new_frames(run) or self._reminder(run)
         except (OperationalError, InterfaceError):  # Postgres is restarting; go on from the same event
-            self._subscription, self._is_over, self._is_behind = position, False, False
+            self._subscription = position
+            self._is_over = False
+            self._is_behind = False
             return ""
         except (SandgateError, KeyGone) as error:
             self._is_over = True
@@ -137,25 +155,37 @@ class _Stream:
     def _new_frames(self, run: Run) -> str:
         subscription = self._subscription
         events = events_between(run.id, after=subscription.after, last=run.last_event)
-        translator, frames = Translator(run, events), []
+        translator = Translator(run, events)
+        frames = []
         for event in events:
-            shapes = list(enumerate(translator.translate(event)))[subscription.seen_frames :]
-            frames += [_frame(shape, f"evt_{event.number}_{index}") for index, shape in shapes]
-            subscription.after, subscription.seen_frames = event.number, 0
-            if event.kind == EventKind.RUN_EXPIRED or (subscription.ends_with_turn and event.kind in AFTER_A_TURN):
+            for index, fields in enumerate(translator.translate(event)):
+                if index >= subscription.seen_frames:
+                    frames.append(_frame(fields, f"evt_{event.number}_{index}"))
+            subscription.after = event.number
+            subscription.seen_frames = 0
+            if self._ends_stream(event):
                 self._is_over = True
                 break
         self._is_behind = subscription.after < run.last_event
         return "".join(frames)
 
+    def _ends_stream(self, event: Event) -> bool:
+        if event.kind == EventKind.RUN_EXPIRED:
+            return True
+        return self._subscription.ends_with_turn and event.kind in EVENTS_AFTER_A_TURN
+
     def _reminder(self, run: Run) -> str:
-        is_held = run.active_turn_id and not run.needs_results and not self._is_behind
-        if is_held and time.monotonic() - self._last_frame_at > REMINDER_SECONDS - POLL_SECONDS:
-            return _frame({"type": f"{PREFIX}in_progress", "session": resources.session(run)})
-        return ""
+        """Repeat that the session is in progress, if its turn has been silent for so long that a client may give up."""
+        if not run.active_turn_id or run.needs_results or self._is_behind:
+            return ""
+        silent_seconds = time.monotonic() - self._last_frame_at
+        if silent_seconds <= REMINDER_SECONDS - POLL_SECONDS:
+            return ""
+        return _frame({"type": f"{PREFIX}in_progress", "session": resources.session(run)})
 
 
-def _frame(shape: Json, event_id: str | None = None) -> str:
-    """A frame that isn't a stored event has no `id:`, since a stream can't resume from it."""
-    data = json.dumps({**shape, "event_id": event_id or f"notice_{secrets.token_hex(8)}"})
-    return (f"id: {event_id}\n" if event_id else "") + f"event: {shape['type']}\ndata: {data}\n\n"
+def _frame(fields: Json, event_id: str | None = None) -> str:
+    """Format one frame. If it isn't a stored event it has no `id:` line, since a stream can't resume from it."""
+    data = json.dumps({**fields, "event_id": event_id or f"notice_{secrets.token_hex(8)}"})
+    id_line = f"id: {event_id}\n" if event_id else ""
+    return f"{id_line}event: {fields['type']}\ndata: {data}\n\n"

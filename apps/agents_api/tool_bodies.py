@@ -9,14 +9,15 @@ from apps.core.api import Body
 from apps.environments.shapes import WorkspacePath
 from apps.runs.content import FunctionTool, McpServer
 
-Word = Annotated[str, Field(max_length=25_000, pattern=r"^[^\x00]*$")]
+CommandText = Annotated[str, Field(max_length=25_000, pattern=r"^[^\x00]*$")]
 HeaderValue = Annotated[str, Field(max_length=16384, pattern=r"^[ -~]*$"), AfterValidator(str.strip)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,255}$")]
-OUR_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
+RESERVED_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
+MAX_SERVERS = 16
 
 
 def _header_name(name: str) -> str:
-    if name.lower() in OUR_HEADERS:
+    if name.lower() in RESERVED_HEADERS:
         raise ValueError(f"Sandgate sets the header {name} itself")
     return name
 
@@ -32,6 +33,9 @@ class Function(Body):
     defer_loading: Annotated[Any, unsupported(False)] = None
     is_async: Annotated[Any, unsupported(False)] = Field(None, alias="async")
 
+    def as_tool(self) -> FunctionTool:
+        return FunctionTool(name=self.name, description=self.description, parameters=self.parameters)
+
 
 class Http(Body):
     type: Literal["http"]
@@ -42,10 +46,10 @@ class Http(Body):
 
 class Stdio(Body):
     type: Literal["stdio"]
-    command: Word = Field(min_length=1)
+    command: CommandText = Field(min_length=1)
     cwd: WorkspacePath
-    args: list[Word] | None = Field(None, max_length=100)
-    env: dict[VariableName, Word] | None = Field(None, max_length=100)
+    args: list[CommandText] | None = Field(None, max_length=100)
+    env: dict[VariableName, CommandText] | None = Field(None, max_length=100)
     env_vars: list[VariableName] | None = Field(None, max_length=100)
 
 
@@ -61,28 +65,33 @@ class Mcp(Body):
     request_metadata: dict[str, Any] | None = None
     required: bool = False
 
-    def meaning(self) -> McpServer:
+    def as_server(self) -> McpServer:
         server = McpServer(
             label=self.server_label,
             allowed_tools=self.allowed_tools,
             is_required=self.required,
             request_metadata=self.request_metadata or {},
         )
-        if isinstance(how := self.transport, Stdio):
-            server.command, server.cwd = [how.command, *(how.args or [])], how.cwd
-            server.variables, server.inherited = how.env or {}, how.env_vars or []
+        transport = self.transport
+        if isinstance(transport, Stdio):
+            server.command = [transport.command, *(transport.args or [])]
+            server.cwd = transport.cwd
+            server.variables = transport.env or {}
+            server.inherited = transport.env_vars or []
             return server
-        server.url, server.credential_id = how.server_url, self.credential_id
-        server.headers = (how.headers or {}) | ({"Authorization": how.authorization} if how.authorization else {})
+        headers = dict(transport.headers or {})
+        if transport.authorization:
+            headers["Authorization"] = transport.authorization
+        server.url = transport.server_url
+        server.credential_id = self.credential_id
+        server.headers = headers
         server.is_from_environment = self.connection_origin == "environment"
         return server
 
 
-MAX_SERVERS = 16
-
-
-def _few_servers(tools: list[Function | Mcp]) -> list[Function | Mcp]:
-    if sum(isinstance(tool, Mcp) for tool in tools) > MAX_SERVERS:
+def _limit_servers(tools: list[Function | Mcp]) -> list[Function | Mcp]:
+    servers = [tool for tool in tools if isinstance(tool, Mcp)]
+    if len(servers) > MAX_SERVERS:
         raise ValueError(f"an agent can have {MAX_SERVERS} MCP servers at most")
     return tools
 
@@ -90,15 +99,12 @@ def _few_servers(tools: list[Function | Mcp]) -> list[Function | Mcp]:
 Tool = Annotated[
     Annotated[Function, Tag("<function>")] | Annotated[Mcp, Tag("<mcp>")], BY_TYPE, only_type("function", "mcp")
 ]
-Tools = Annotated[list[Tool], Field(max_length=128), AfterValidator(_few_servers)]
+Tools = Annotated[list[Tool], Field(max_length=128), AfterValidator(_limit_servers)]
 
 
-def meaning_of(tools: list[Function | Mcp]) -> dict[str, Any]:
-    """As AgentConfig's fields."""
-    functions = (each for each in tools if isinstance(each, Function))
+def tool_fields(tools: list[Function | Mcp]) -> dict[str, Any]:
+    """Return the tools as the two fields of `AgentConfig` that hold them."""
     return {
-        "tools": [
-            FunctionTool(name=each.name, description=each.description, parameters=each.parameters) for each in functions
-        ],
-        "servers": [each.meaning() for each in tools if isinstance(each, Mcp)],
+        "tools": [tool.as_tool() for tool in tools if isinstance(tool, Function)],
+        "servers": [tool.as_server() for tool in tools if isinstance(tool, Mcp)],
     }

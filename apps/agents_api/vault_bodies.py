@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, Field, Tag
 
-from apps.agents_api.fields import BY_TYPE, Metadata, only_type
+from apps.agents_api.fields import BY_TYPE, Metadata, has_login, only_type
 from apps.core.addresses import is_web_address
 from apps.core.api import Body
 from apps.core.errors import BadRequest
@@ -12,16 +12,17 @@ from apps.vault.services import Changes
 from apps.vault.shapes import Auth, CredentialHosts, display_name, secret_value, variable_name
 
 
-def _https(url: str) -> str:
-    if not (is_web_address(url) and url.startswith("https://")) or "@" in url.split("/")[2]:
+def _https_address(url: str) -> str:
+    is_https = is_web_address(url) and url.startswith("https://")
+    if not is_https or has_login(url):
         raise ValueError("give an https:// address, without a user name or password")
     return url
 
 
 Name = Annotated[str, AfterValidator(display_name)]
 Secret = Annotated[str, AfterValidator(secret_value)]
-Url = Annotated[str, Field(max_length=2048), AfterValidator(_https)]
-Short = Annotated[str, Field(max_length=2048)]
+Url = Annotated[str, Field(max_length=2048), AfterValidator(_https_address)]
+ShortText = Annotated[str, Field(max_length=2048)]
 AUTH_TYPES = only_type("environment_variable", "static_bearer", "mcp_oauth")
 
 
@@ -69,22 +70,22 @@ class ClientAuth(Body):
 
 class RefreshChanges(Body):
     refresh_token: Secret | None = None
-    scope: Short | None = None
+    scope: ShortText | None = None
     token_endpoint_auth: ClientAuth | None = None
 
 
 class Refresh(RefreshChanges):
-    client_id: Short
+    client_id: ShortText
     refresh_token: Secret
     token_endpoint: Url
     token_endpoint_auth: ClientAuth
-    resource: Short | None = None
+    resource: ShortText | None = None
 
 
 class OAuthChanges(Body):
     type: Literal["mcp_oauth"]
     access_token: Secret | None = None
-    expires_at: Short | None = None
+    expires_at: ShortText | None = None
     refresh: RefreshChanges | None = None
 
 
@@ -94,8 +95,8 @@ class OAuth(OAuthChanges):
     refresh: Refresh | None = None
 
 
-class CommandContext(Body):
-    """Sandgate's own."""
+class CredentialOptions(Body):
+    """The options that Sandgate adds to OpenAI's, under the key `sandgate`."""
 
     attachable_by: list[Annotated[str, Field(max_length=150)]] | None = Field(None, max_length=200)
     expires_at: AwareDatetime | None = None
@@ -115,7 +116,7 @@ class CredentialChanges(Body):
         ]
         | None
     ) = None
-    sandgate: CommandContext = CommandContext()
+    sandgate: CredentialOptions = CredentialOptions()
 
 
 class NewCredential(CredentialChanges):
@@ -130,33 +131,66 @@ class NewCredential(CredentialChanges):
 
 
 def changes_in(body: CredentialChanges, before: Auth | None = None) -> Changes:
-    names = {"attachable_by": "attachers", "ask_on_first_use": "asks_first"}
-    changes: Any = {
-        names.get(name, name): value for name, value in body.sandgate.model_dump(exclude_unset=True).items()
-    }
-    changes |= body.model_dump(include={"name", "metadata"}, exclude_none=True)
+    """Return what the body sets. `before` is the credential's `auth`, if the credential exists already."""
+    changes: Changes = {}
+    options = body.sandgate
+    if "attachable_by" in options.model_fields_set:
+        changes["attachers"] = options.attachable_by
+    if "expires_at" in options.model_fields_set:
+        changes["expires_at"] = options.expires_at
+    if "ask_on_first_use" in options.model_fields_set:
+        changes["asks_first"] = options.ask_on_first_use
+    if body.name is not None:
+        changes["name"] = body.name
+    if body.metadata is not None:
+        changes["metadata"] = body.metadata
     if body.auth:
         if before and before.type != body.auth.type:
             raise BadRequest(f"This credential's type is '{before.type}', and that can't change.", param="auth.type")
-        changes["auth"], changes["secrets"] = _apart(body.auth, before or Auth(type=body.auth.type))
+        changes["auth"] = _updated_auth(before or Auth(type=body.auth.type), body.auth)
+        changes["secrets"] = _secrets_in(body.auth)
     return changes
 
 
-def _apart(given: NewValue | NewToken | OAuthChanges, before: Auth) -> tuple[Auth, dict[str, str]]:
-    fields = given.model_dump(exclude_unset=True)
-    refresh = fields.pop("refresh", None) or {}
-    secrets = {
-        "value": fields.get("secret_value") or fields.get("token") or fields.get("access_token"),
-        "refresh_token": refresh.pop("refresh_token", None),
-        "client_secret": (refresh.get("token_endpoint_auth") or {}).pop("client_secret", None),
-    }
-    names = {"secret_name": "variable", "mcp_server_url": "mcp_server_url", "expires_at": "token_expires_at"}
-    update = {ours: fields[theirs] for theirs, ours in names.items() if theirs in fields}
+def _updated_auth(before: Auth, given: NewValue | NewToken | OAuthChanges) -> Auth:
+    """Apply the given fields, except the secrets, because the API returns all that an `Auth` holds."""
+    update: dict[str, Any] = {}
     if isinstance(given, Variable):
-        update["hosts"] = fields["networking"].get("allowed_hosts")
-    if isinstance(given, OAuthChanges) and given.refresh:
-        if not (before.refresh or isinstance(given, OAuth)):
-            raise BadRequest("This credential was made without a 'refresh'.", param="auth.refresh")
-        kept = {name: value for name, value in refresh.items() if value is not None or name == "scope"}
-        update["refresh"] = (before.refresh or {"scope": None, "resource": None}) | kept
-    return before.model_copy(update=update), {name: value for name, value in secrets.items() if value}
+        update["variable"] = given.secret_name
+        update["hosts"] = given.networking.model_dump().get("allowed_hosts")
+    if isinstance(given, Bearer | OAuth):
+        update["mcp_server_url"] = given.mcp_server_url
+    if isinstance(given, OAuthChanges):
+        if "expires_at" in given.model_fields_set:
+            update["token_expires_at"] = given.expires_at
+        if given.refresh:
+            is_new = isinstance(given, OAuth)
+            if not is_new and not before.refresh:
+                raise BadRequest("This credential was made without a 'refresh'.", param="auth.refresh")
+            update["refresh"] = _updated_refresh(before.refresh, given.refresh)
+    return before.model_copy(update=update)
+
+
+def _updated_refresh(before: dict[str, Any] | None, given: RefreshChanges) -> dict[str, Any]:
+    """Apply the given fields, except the secrets. A null removes the scope, and leaves any other field as it is."""
+    fields = given.model_dump(exclude_unset=True)
+    fields.pop("refresh_token", None)
+    if given.token_endpoint_auth:
+        fields["token_endpoint_auth"].pop("client_secret", None)
+    changed = {name: value for name, value in fields.items() if value is not None or name == "scope"}
+    return (before or {"scope": None, "resource": None}) | changed
+
+
+def _secrets_in(given: NewValue | NewToken | OAuthChanges) -> dict[str, str]:
+    secrets: dict[str, str | None] = {}
+    if isinstance(given, NewValue):
+        secrets["value"] = given.secret_value
+    elif isinstance(given, NewToken):
+        secrets["value"] = given.token
+    else:
+        secrets["value"] = given.access_token
+        if refresh := given.refresh:
+            secrets["refresh_token"] = refresh.refresh_token
+            if refresh.token_endpoint_auth:
+                secrets["client_secret"] = refresh.token_endpoint_auth.client_secret
+    return {name: value for name, value in secrets.items() if value}

@@ -6,7 +6,7 @@ from ninja import Query, Router
 from apps.accounts.models import Role
 from apps.accounts.tokens import TokenRequest
 from apps.agents_api.listing import OrderedQuery, metadata_filter
-from apps.agents_api.resources import Json, seconds
+from apps.agents_api.resources import Json, unix_seconds
 from apps.agents_api.vault_bodies import CredentialChanges, NewCredential, VaultFields, changes_in
 from apps.core.errors import BadRequest
 from apps.core.paging import M
@@ -23,20 +23,22 @@ CREDENTIAL = VAULT + "/credentials/{credential_id}"
 @router.post("/vaults")
 def create_vault(request: TokenRequest, body: VaultFields = VaultFields()) -> Json:  # noqa: B008  (the body is optional)
     project_id = request.auth.project_ids()[0]
-    return _vault(
-        services.create_vault(access=request.auth, project_id=project_id, name=body.name, metadata=body.metadata or {})
+    metadata = body.metadata or {}
+    return _vault_resource(
+        services.create_vault(access=request.auth, project_id=project_id, name=body.name, metadata=metadata)
     )
 
 
 @router.get("/vaults")
 def list_vaults(request: TokenRequest, query: Query[OrderedQuery]) -> Json:
     keep = metadata_filter(request, "status", "status[]")
-    return query.listing(_with_status(request, visible_vaults(request.auth)), _vault, keep=keep)
+    vaults = _filter_by_status(request, visible_vaults(request.auth))
+    return query.listing(vaults, _vault_resource, keep=keep)
 
 
 @router.get(VAULT)
 def retrieve_vault(request: TokenRequest, vault_id: str) -> Json:
-    return _vault(get_vault(request.auth, vault_id))
+    return _vault_resource(get_vault(request.auth, vault_id))
 
 
 @router.post(VAULT)
@@ -44,7 +46,7 @@ def update_vault(request: TokenRequest, vault_id: str, body: VaultFields) -> Jso
     changes = body.model_dump(exclude_unset=True)
     if "metadata" in changes:
         changes["metadata"] = body.metadata or {}
-    return _vault(services.update_vault(access=request.auth, vault_id=vault_id, **changes))
+    return _vault_resource(services.update_vault(access=request.auth, vault_id=vault_id, **changes))
 
 
 @router.delete(VAULT)
@@ -55,26 +57,30 @@ def delete_vault(request: TokenRequest, vault_id: str) -> Json:
 
 @router.post(VAULT + "/credentials")
 def create_credential(request: TokenRequest, vault_id: str, body: NewCredential) -> Json:
-    return _credential(services.create_credential(access=request.auth, vault_id=vault_id, **changes_in(body)))
+    credential = services.create_credential(access=request.auth, vault_id=vault_id, **changes_in(body))
+    return _credential_resource(credential)
 
 
 @router.get(VAULT + "/credentials")
 def list_credentials(request: TokenRequest, vault_id: str, query: Query[OrderedQuery]) -> Json:
-    credentials = _with_status(request, get_vault(request.auth, vault_id).credentials.all())
-    return query.listing(credentials, _credential, keep=metadata_filter(request, "status", "status[]"))
+    vault = get_vault(request.auth, vault_id)
+    credentials = _filter_by_status(request, vault.credentials.all())
+    keep = metadata_filter(request, "status", "status[]")
+    return query.listing(credentials, _credential_resource, keep=keep)
 
 
 @router.get(CREDENTIAL)
 def retrieve_credential(request: TokenRequest, vault_id: str, credential_id: str) -> Json:
-    return _credential(get_credential(get_vault(request.auth, vault_id), credential_id))
+    vault = get_vault(request.auth, vault_id)
+    return _credential_resource(get_credential(vault, credential_id))
 
 
 @router.post(CREDENTIAL)
 def update_credential(request: TokenRequest, vault_id: str, credential_id: str, body: CredentialChanges) -> Json:
-    changes = changes_in(body, get_credential(get_vault(request.auth, vault_id, Role.ADMIN), credential_id).auth)
-    return _credential(
-        services.update_credential(access=request.auth, vault_id=vault_id, credential_id=credential_id, **changes)
-    )
+    vault = get_vault(request.auth, vault_id, Role.ADMIN)
+    changes = changes_in(body, before=get_credential(vault, credential_id).auth)
+    updated = services.update_credential(access=request.auth, vault_id=vault_id, credential_id=credential_id, **changes)
+    return _credential_resource(updated)
 
 
 @router.delete(CREDENTIAL)
@@ -83,45 +89,46 @@ def delete_credential(request: TokenRequest, vault_id: str, credential_id: str) 
     return {"id": credential_id, "object": "vault.credential.deleted", "deleted": True}
 
 
-def _with_status(request: TokenRequest, rows: QuerySet[M]) -> QuerySet[M]:
-    """Sandgate deletes, and never archives, so all are active."""
+def _filter_by_status(request: TokenRequest, rows: QuerySet[M]) -> QuerySet[M]:
+    """Apply the `status` filter. Sandgate deletes and never archives, so every row is active."""
     wanted = {*request.GET.getlist("status"), *request.GET.getlist("status[]")}
     if not wanted <= {"active", "archived"}:
         raise BadRequest("'status' is 'active' or 'archived'.", param="status")
     return rows.none() if wanted == {"archived"} else rows
 
 
-def _vault(vault: Vault) -> Json:
+def _vault_resource(vault: Vault) -> Json:
     return {
         "id": vault.id,
         "object": "vault",
         "name": vault.name,
         "metadata": vault.metadata,
-        "created_at": seconds(vault.created_at),
+        "created_at": unix_seconds(vault.created_at),
     }
 
 
-def _credential(credential: Credential) -> Json:
+def _credential_resource(credential: Credential) -> Json:
     return {
         "id": credential.id,
         "object": "vault.credential",
         "vault_id": credential.vault_id,
         "name": credential.name,
         "metadata": credential.metadata,
-        "auth": {"type": credential.auth.type, **_auth(credential.auth)},
-        "created_at": seconds(credential.created_at),
-        "updated_at": seconds(credential.updated_at),
+        "auth": {"type": credential.auth.type, **_auth_fields(credential.auth)},
+        "created_at": unix_seconds(credential.created_at),
+        "updated_at": unix_seconds(credential.updated_at),
         "sandgate": {
             "attachable_by": attacher_names(credential),
-            "expires_at": seconds(credential.expires_at),
+            "expires_at": unix_seconds(credential.expires_at),
             "ask_on_first_use": credential.asks_first,
         },
     }
 
 
-def _auth(auth: Auth) -> Json:
+def _auth_fields(auth: Auth) -> Json:
     if auth.type == "environment_variable":
         networking = {"type": "limited", "allowed_hosts": auth.hosts} if auth.hosts else {"type": "unrestricted"}
         return {"secret_name": auth.variable, "networking": networking}
-    oauth = {"expires_at": auth.token_expires_at, "refresh": auth.refresh} if auth.type == "mcp_oauth" else {}
-    return {"mcp_server_url": auth.mcp_server_url, **oauth}
+    if auth.type == "mcp_oauth":
+        return {"mcp_server_url": auth.mcp_server_url, "expires_at": auth.token_expires_at, "refresh": auth.refresh}
+    return {"mcp_server_url": auth.mcp_server_url}
