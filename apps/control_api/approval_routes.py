@@ -1,4 +1,4 @@
-"""Requests, decisions and grants."""
+"""The routes for approvals, the decisions on them, and grants."""
 
 from django.http import HttpResponseBase
 from ninja import Query, Router
@@ -30,7 +30,7 @@ def list_approvals(
     if status:
         approvals = approvals.filter(status=status)
     page = paginate(approvals, limit=query.limit, after=query.after)
-    return Listing(data=ApprovalOut.all(request.auth, page.rows), has_more=page.has_more)
+    return Listing(data=ApprovalOut.of_many(request.auth, page.rows), has_more=page.has_more)
 
 
 @router.get("/approvals/{approval_id}", response=ApprovalOut)
@@ -55,8 +55,10 @@ def list_grants(request: TokenRequest, query: Query[ControlQuery], run: str | No
     """Oldest first. `run` is where they were made."""
     refuse_other_filters(request.GET, "run")
     visible = grants.visible_grants(request.auth)
-    page = paginate(visible.filter(run_id=run) if run else visible, limit=query.limit, after=query.after)
-    return Listing(data=GrantOut.all(page.rows), has_more=page.has_more)
+    if run:
+        visible = visible.filter(run_id=run)
+    page = paginate(visible, limit=query.limit, after=query.after)
+    return Listing(data=GrantOut.of_many(page.rows), has_more=page.has_more)
 
 
 @router.get("/grants/{grant_id}", response=GrantOut)

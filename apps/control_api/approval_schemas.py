@@ -1,3 +1,5 @@
+"""The control API's schemas for approvals, decisions and grants."""
+
 import shlex
 from collections.abc import Sequence
 from datetime import datetime
@@ -10,10 +12,14 @@ from apps.approvals.deciders import Facts, why_undecidable
 from apps.approvals.decisions import MAX_REASON_LENGTH, Answer
 from apps.approvals.dormancy import dormant_ids
 from apps.approvals.grants import MAX_SECONDS, GrantRequest
-from apps.approvals.models import Approval, ApprovalStatus, Choice, Evidence, Grant, RehearsalState, Scope
+from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, Grant, RehearsalState, Scope
 from apps.approvals.shapes import Change, Opinion, Rehearsal
 from apps.core.api import Body
 from apps.exports.evidence import evidence_for
+
+
+def _text_as_words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
 
 
 class DecisionRequest(Body):
@@ -22,15 +28,13 @@ class DecisionRequest(Body):
     reason: str | None = Field(None, max_length=MAX_REASON_LENGTH)
     scope: Scope = Scope.ONCE
     expires_in_seconds: int | None = Field(None, ge=1, le=MAX_SECONDS, description="Of the grant.")
-    prefix: Annotated[
-        list[str] | None, BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
-    ] = None
+    prefix: Annotated[list[str] | None, BeforeValidator(_text_as_words)] = None
     question: bool = Field(False, description="With a denial: the reason is a question for the agent.")
     end_turn: bool = Field(False, description="With a denial.")
 
     def as_answer(self) -> Answer:
-        wish = GrantRequest(self.scope, self.expires_in_seconds, self.prefix)
-        return Answer(self.decision, self.digest, self.reason or "", wish, self.question, self.end_turn)
+        grant_request = GrantRequest(self.scope, self.expires_in_seconds, self.prefix)
+        return Answer(self.decision, self.digest, self.reason or "", grant_request, self.question, self.end_turn)
 
 
 class DecisionOut(BaseModel):
@@ -39,6 +43,16 @@ class DecisionOut(BaseModel):
     reason: str
     scope: Scope = Field(description="What this person chose. Of several approvals, the narrowest applies.")
     time: datetime
+
+    @classmethod
+    def of(cls, decision: Decision) -> "DecisionOut":
+        return cls(
+            reviewer=decision.reviewer.username,
+            decision=Choice(decision.choice),
+            reason=decision.reason,
+            scope=Scope(decision.scope),
+            time=decision.created_at,
+        )
 
 
 class ApprovalOut(BaseModel):
@@ -64,16 +78,18 @@ class ApprovalOut(BaseModel):
     auto_review: Opinion | None
 
     @classmethod
-    def all(cls, access: Access, approvals: Sequence[Approval]) -> list["ApprovalOut"]:
-        evidence = evidence_for(access, approvals, facts := Facts())
-        return [cls._of(each, evidence.get(each.id) or Evidence(), facts) for each in approvals]
+    def of_many(cls, access: Access, approvals: Sequence[Approval]) -> list["ApprovalOut"]:
+        """Describe several approvals together, so that they share their queries."""
+        facts = Facts()
+        evidence = evidence_for(access, approvals, facts)
+        return [cls._build(each, evidence.get(each.id) or Evidence(), facts) for each in approvals]
 
     @classmethod
     def of(cls, access: Access, approval: Approval) -> "ApprovalOut":
-        return cls.all(access, [approval])[0]
+        return cls.of_many(access, [approval])[0]
 
     @classmethod
-    def _of(cls, approval: Approval, evidence: Evidence, facts: Facts) -> "ApprovalOut":
+    def _build(cls, approval: Approval, evidence: Evidence, facts: Facts) -> "ApprovalOut":
         return cls(
             id=approval.id,
             run_id=approval.run_id,
@@ -83,16 +99,7 @@ class ApprovalOut(BaseModel):
             action=approval.action.as_json(),
             because=approval.because,
             decidable=approval.is_pending and not why_undecidable(approval.run, facts),
-            decisions=[
-                DecisionOut(
-                    reviewer=each.reviewer.username,
-                    decision=Choice(each.choice),
-                    reason=each.reason,
-                    scope=Scope(each.scope),
-                    time=each.created_at,
-                )
-                for each in approval.decisions.all()
-            ],
+            decisions=[DecisionOut.of(decision) for decision in approval.decisions.all()],
             url=approval.url,
             created_at=approval.created_at,
             expires_at=approval.expires_at,
@@ -122,23 +129,30 @@ class GrantOut(BaseModel):
     expires_at: datetime
 
     @classmethod
-    def all(cls, grants: Sequence[Grant]) -> list["GrantOut"]:
+    def of_many(cls, grants: Sequence[Grant]) -> list["GrantOut"]:
         dormant = dormant_ids(grants)
-        return [cls._of(grant, is_dormant=grant.id in dormant) for grant in grants]
+        return [cls._build(grant, is_dormant=grant.id in dormant) for grant in grants]
 
     @classmethod
     def of(cls, grant: Grant) -> "GrantOut":
-        return cls.all([grant])[0]
+        return cls.of_many([grant])[0]
 
     @classmethod
-    def _of(cls, grant: Grant, *, is_dormant: bool) -> "GrantOut":
-        special = {
-            "owner": grant.owner.username,
-            "action": grant.cover.action.as_json(),
-            "prefix": grant.cover.prefix,
-            "is_dormant": is_dormant,
-        }
-        return cls.model_validate({name: getattr(grant, name) for name in cls.model_fields.keys() - special} | special)
+    def _build(cls, grant: Grant, *, is_dormant: bool) -> "GrantOut":
+        return cls(
+            id=grant.id,
+            state=grant.state,
+            is_dormant=is_dormant,
+            scope=Scope(grant.scope),
+            run_id=grant.run_id,
+            approval_id=grant.approval_id,
+            owner=grant.owner.username,
+            action=grant.cover.action.as_json(),
+            prefix=grant.cover.prefix,
+            use_count=grant.use_count,
+            created_at=grant.created_at,
+            expires_at=grant.expires_at,
+        )
 
 
 class SubmittedChanges(BaseModel):

@@ -37,14 +37,14 @@ def export_audit(request: TokenRequest, filters: Query[AuditFilters], format: st
 @router.get("/audit/checkpoint", response=CheckpointOut)
 def read_checkpoint(request: TokenRequest) -> CheckpointOut:
     """It covers every entry so far. Keep it somewhere else."""
-    readable_audit(request.auth)
+    readable_audit(request.auth)  # refuses anyone who may not read the log
     checkpoint = audit_log.checkpoint_now()
     return CheckpointOut(size=checkpoint.size, note=checkpoint.note, key=str(tree.signer().verifier))
 
 
 @router.post("/audit/verify", response=VerificationOut)
 def verify_audit(request: TokenRequest, body: OlderCheckpoints) -> VerificationOut:
-    readable_audit(request.auth)
+    readable_audit(request.auth)  # refuses anyone who may not read the log
     report = verify(body.checkpoints)
     return VerificationOut(verifies=not report.problem, entries=report.entries, problem=report.problem or None)
 

@@ -12,7 +12,7 @@ from apps.backends.catalog import Control
 from apps.backends.models import Report, Waiver
 from apps.backends.selectors import backends_of, default_among, latest_reports
 from apps.budgets.prices import Amount
-from apps.control_api.listing import Listing
+from apps.control_api.schemas import Listing
 from apps.core.api import Body
 from apps.lifecycle.executors import credentials
 from apps.proving import reports
@@ -77,32 +77,35 @@ class CredentialOut(BaseModel):
 
 @router.get("/projects/{slug}/backends", response=Listing[BackendOut])
 def list_backends(request: TokenRequest, slug: str) -> Listing[BackendOut]:
-    return Listing(data=list(_described(request.auth.project(slug).id).values()), has_more=False)
+    backends = _backends_by_name(request.auth.project(slug).id)
+    return Listing(data=list(backends.values()), has_more=False)
 
 
 @router.put(BACKEND, response=BackendOut)
 def configure_backend(request: TokenRequest, slug: str, name: str, body: Settings) -> BackendOut:
     project_id = request.auth.project(slug).id
     services.configure(access=request.auth, project_id=project_id, name=name, **dict(body))
-    return _described(project_id)[name]
+    return _backends_by_name(project_id)[name]
 
 
 @router.put(BACKEND + "/waivers/{control}", response=BackendOut)
 def waive_control(request: TokenRequest, slug: str, name: str, control: str, body: Reason) -> BackendOut:
     project_id = request.auth.project(slug).id
     services.waive(access=request.auth, project_id=project_id, name=name, control=control, reason=body.reason)
-    return _described(project_id)[name]
+    return _backends_by_name(project_id)[name]
 
 
 @router.delete(BACKEND + "/waivers/{control}", response={204: None})
 def withdraw_waiver(request: TokenRequest, slug: str, name: str, control: str) -> None:
-    services.withdraw_waiver(access=request.auth, project_id=request.auth.project(slug).id, name=name, control=control)
+    project_id = request.auth.project(slug).id
+    services.withdraw_waiver(access=request.auth, project_id=project_id, name=name, control=control)
 
 
 @router.post(BACKEND + "/reports", response=ReportOut)
 def check_backend(request: TokenRequest, slug: str, name: str) -> ReportOut:
     """The checks run in the background, until `finished_at` is set."""
-    return ReportOut.of(reports.request_check(access=request.auth, project_id=request.auth.project(slug).id, name=name))
+    project_id = request.auth.project(slug).id
+    return ReportOut.of(reports.request_check(access=request.auth, project_id=project_id, name=name))
 
 
 @router.get("/projects/{slug}/reports/{report_id}", response=ReportOut)
@@ -122,27 +125,29 @@ def revoke_credential(request: TokenRequest, run_id: str) -> None:
     credentials.revoke_credential(access=request.auth, run_id=run_id)
 
 
-def _described(project_id: str) -> dict[str, BackendOut]:
-    backends, latest = backends_of(project_id), latest_reports(project_id)
-    waivers = {(each.backend, each.control): each.reason for each in Waiver.objects.filter(project_id=project_id)}
-    return {
-        name: BackendOut(
+def _backends_by_name(project_id: str) -> dict[str, BackendOut]:
+    backends = backends_of(project_id)
+    last_reports = latest_reports(project_id)
+    waivers = Waiver.objects.filter(project_id=project_id)
+    waiver_reasons = {(waiver.backend, waiver.control): waiver.reason for waiver in waivers}
+    described = {}
+    for name, backend in backends.items():
+        controls = {}
+        for control in Control:
+            controls[control.value] = ControlOut(
+                is_enforced=backend.kind.enforces(control),
+                note=backend.kind.note_on(control) or None,
+                waiver=waiver_reasons.get((name, control)),
+            )
+        described[name] = BackendOut(
             name=name,
-            is_on=each.is_on,
+            is_on=backend.is_on,
             is_default=name == default_among(backends),
-            is_experimental=each.kind.is_experimental,
-            options={option: value for option, value in each.options.items() if option != services.KEY},
-            region=each.region,
-            hourly_dollars=None if each.hourly_dollars is None else float(each.hourly_dollars),
-            controls={
-                control.value: ControlOut(
-                    is_enforced=each.kind.enforces(control),
-                    note=each.kind.note_on(control) or None,
-                    waiver=waivers.get((name, control)),
-                )
-                for control in Control
-            },
-            last_report=ReportOut.of(latest[name]) if name in latest else None,
+            is_experimental=backend.kind.is_experimental,
+            options={option: value for option, value in backend.options.items() if option != services.KEY},
+            region=backend.region,
+            hourly_dollars=None if backend.hourly_dollars is None else float(backend.hourly_dollars),
+            controls=controls,
+            last_report=ReportOut.of(last_reports[name]) if name in last_reports else None,
         )
-        for name, each in backends.items()
-    }
+    return described

@@ -34,10 +34,10 @@ def put_price(request: TokenRequest, slug: str, body: NewPrice) -> None:
 @router.get("/projects/{slug}/costs", response=MonthOut)
 def project_costs(request: TokenRequest, slug: str, month: str | None = None) -> MonthOut:
     """`month` is like 2027-01, and by default the current one."""
-    found = cost_of_month(request.auth.project(slug, Role.OPERATOR).id, first_day_of(month))
-    return MonthOut(
-        total=found.total, projected_usd=found.projected_usd, days={str(day): cost for day, cost in found.days.items()}
-    )
+    project = request.auth.project(slug, Role.OPERATOR)
+    costs = cost_of_month(project.id, first_day_of(month))
+    days = {str(day): cost for day, cost in costs.days.items()}
+    return MonthOut(total=costs.total, projected_usd=costs.projected_usd, days=days)
 
 
 @router.get("/runs/{run_id}/cost", response=Cost)

@@ -25,6 +25,7 @@ Key = Annotated[str, Field(min_length=1, max_length=200, description="A repeat w
 MAX_TEXT = 2**20
 
 
+# How long a route waits before it answers, and for what. The class's name is published in the OpenAPI document.
 class Patience(BaseModel):
     wait: float = Field(0, ge=0, le=30, description="How many seconds to hold the answer back for.")
     until: Literal["answered", "ended"] = "answered"
@@ -67,14 +68,17 @@ class CallProgress(ToolCallOut):
 
     @classmethod
     def now(cls, call: ToolCall) -> "CallProgress":
-        typed_into = call.action and call.action.session_id if call.started_at else None
-        source = (typed_into and calls_of(call.run_id).filter(item__position=typed_into).first()) or call
-        head, _, output = text_of(call.result).partition(OUTPUT_FOLLOWS)
+        command = _command_of(call)
+        header, _, output = text_of(call.result).partition(OUTPUT_FOLLOWS)
+        remarks = [line for line in header.split("\n") if not line.startswith("Process ")]
+        fields = dict(ToolCallOut.of(call))
+        fields["exit_code"] = command.exit_code
+        fields["arguments"] = ""
         return cls(
-            **dict(ToolCallOut.of(call)) | {"exit_code": source.exit_code, "arguments": ""},
+            **fields,
             is_settled=_is_settled(call),
-            session_id=source.item.position if source.is_open and call.is_answered else None,
-            remarks="\n".join(line for line in head.split("\n") if not line.startswith("Process ")),
+            session_id=command.item.position if command.is_open and call.is_answered else None,
+            remarks="\n".join(remarks),
             output=output,
         )
 
@@ -83,7 +87,8 @@ class CallProgress(ToolCallOut):
 def list_tool_calls(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[ToolCallOut]:
     """Every call that the model made, oldest first."""
     refuse_other_filters(request.GET)
-    return listing(model_calls_of(open_run(request.auth, run_id, unless_own=True).id), query, ToolCallOut.of)
+    run = open_run(request.auth, run_id, unless_own=True)
+    return listing(model_calls_of(run.id), query, ToolCallOut.of)
 
 
 @router.get("/runs/{run_id}/tool-calls/{call_id}/output")
@@ -94,16 +99,18 @@ def tool_call_output(request: TokenRequest, run_id: str, call_id: str) -> HttpRe
 
 
 @router.post("/runs/{run_id}/tool-calls", response=CallProgress)
-def send_call(request: TokenRequest, run_id: str, body: CallRequest, patience: Query[Patience]) -> CallProgress:
+def send_call(request: TokenRequest, run_id: str, body: CallRequest, wait_limits: Query[Patience]) -> CallProgress:
     """It passes the gate like a model's. `arguments` is not sent back."""
     new = client_inputs.NewCall(**dict(body))
-    return _awaited(run_id, client_inputs.send_call(access=request.auth, run_id=run_id, new=new).id, patience)
+    call = client_inputs.send_call(access=request.auth, run_id=run_id, new=new)
+    return _wait_for_call(run_id, call.id, wait_limits)
 
 
 @router.get(CALL, response=CallProgress)
-def retrieve_call(request: TokenRequest, run_id: str, call_id: str, patience: Query[Patience]) -> CallProgress:
-    client_inputs.note_polling(request.auth, run := open_run(request.auth, run_id, unless_own=True))
-    return _awaited(run.id, call_id, patience)
+def retrieve_call(request: TokenRequest, run_id: str, call_id: str, wait_limits: Query[Patience]) -> CallProgress:
+    run = open_run(request.auth, run_id, unless_own=True)
+    client_inputs.note_polling(request.auth, run)
+    return _wait_for_call(run.id, call_id, wait_limits)
 
 
 @router.post(CALL + "/claim", response={204: None})
@@ -132,25 +139,35 @@ def add_entries(request: TokenRequest, run_id: str, body: Entries) -> None:
 
 
 @router.post("/runs/{run_id}/release", response=RunOut)
-def release(request: TokenRequest, run_id: str, patience: Query[Patience]) -> RunOut:
+def release(request: TokenRequest, run_id: str, wait_limits: Query[Patience]) -> RunOut:
     """Ends the turn and its processes, saves the files and publishes the outputs. The next call starts a new turn."""
     client_inputs.release_run(access=request.auth, run_id=run_id)
     unfinished = Run.objects.filter(id=run_id, is_released=True).exclude(active_turn_id="")
-    wait_until(Hint.NEW_EVENTS.about(run_id), lambda: not unfinished.exists(), patience.wait)
+    wait_until(Hint.NEW_EVENTS.about(run_id), lambda: not unfinished.exists(), wait_limits.wait)
     return RunOut.of(get_run(request.auth, run_id))
+
+
+def _command_of(call: ToolCall) -> ToolCall:
+    """Return the command that this call typed into, or else the call itself."""
+    if not call.started_at or not call.action or not call.action.session_id:
+        return call
+    typed_into = calls_of(call.run_id).filter(item__position=call.action.session_id).first()
+    return typed_into or call
 
 
 def _is_settled(call: ToolCall) -> bool:
     return call.is_answered or call.awaits_result
 
 
-def _awaited(run_id: str, call_id: str, patience: Patience) -> CallProgress:
+def _wait_for_call(run_id: str, call_id: str, wait_limits: Patience) -> CallProgress:
     call: ToolCall
 
     def is_ready() -> bool:
         nonlocal call
         call = client_inputs.get_call(run_id, call_id)
-        return _is_settled(call) and not (patience.until == "ended" and call.is_open)
+        if wait_limits.until == "ended" and call.is_open:
+            return False
+        return _is_settled(call)
 
-    wait_until(Hint.CALL_SETTLED.about(run_id), is_ready, patience.wait)
+    wait_until(Hint.CALL_SETTLED.about(run_id), is_ready, wait_limits.wait)
     return CallProgress.now(call)

@@ -1,3 +1,5 @@
+"""The control API's schemas for traces, erasures, holds, deletion requests, data maps and the audit log's proofs."""
+
 from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
@@ -6,7 +8,7 @@ from pydantic import BaseModel, Field
 from apps.compliance import traces
 from apps.compliance.casework import MAX_TEXT_LENGTH
 from apps.compliance.data_map import Holding
-from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Hit, Hold, OutsideCopy, Trace
+from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Hit, Hold, Trace
 from apps.compliance.outside_stores import NewStore
 from apps.compliance.requests import erasures_of, standing_of
 from apps.compliance.search.results import Found
@@ -14,8 +16,8 @@ from apps.compliance.stores.interface import Copy
 from apps.core.api import Body
 from apps.sealing.errors import KeyGone
 
-MAX_INLINE = 1000
-Words = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
+MAX_INLINE_FINDINGS = 1000
+Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 
 
 class NewTrace(Body):
@@ -28,13 +30,13 @@ class NewTrace(Body):
 class NewErasure(Body):
     run_ids: list[str] = []
     file_ids: list[str] = Field([], description="Uploads, which otherwise outlive the runs that used them.")
-    reason: Words
+    reason: Text
     request_id: str | None = None
 
 
 class NewHold(Body):
     run_id: str
-    reason: Words
+    reason: Text
 
 
 class NewRequest(Body):
@@ -44,7 +46,7 @@ class NewRequest(Body):
 
 
 class Note(Body):
-    note: Words = ""
+    note: Text = ""
 
 
 class OlderCheckpoints(Body):
@@ -63,10 +65,16 @@ class HitOut(BaseModel):
     def of(cls, hit: Hit) -> "HitOut":
         try:
             context = hit.found
-        except KeyGone:
+        except KeyGone:  # the place where it was found has been erased
             context = None
-        holder = {"run_id": hit.run_id, "file_id": hit.upload_id, "template_id": hit.template_id}
-        return cls(id=hit.id, store=hit.store, context=context, **holder)
+        return cls(
+            id=hit.id,
+            run_id=hit.run_id,
+            file_id=hit.upload_id,
+            template_id=hit.template_id,
+            store=hit.store,
+            context=context,
+        )
 
 
 class GapOut(BaseModel):
@@ -86,25 +94,36 @@ class TraceOut(BaseModel):
     searched_bytes: int
     was_cut_short: bool
     is_forgotten: bool
-    hits: list[HitOut] = Field(description=f"The first {MAX_INLINE}. `/traces/ID/hits` pages through them all.")
+    hits: list[HitOut] = Field(
+        description=f"The first {MAX_INLINE_FINDINGS}. `/traces/ID/hits` pages through them all."
+    )
     has_more_hits: bool
     not_searched: list[GapOut]
 
     @classmethod
     def of(cls, trace: Trace) -> "TraceOut":
-        hits = list(traces.hits_of(trace)[: MAX_INLINE + 1])
-        gaps = traces.findings_of([trace]).exclude(gap_count=0)[:MAX_INLINE]
+        hits = list(traces.hits_of(trace)[: MAX_INLINE_FINDINGS + 1])
         return cls(
-            **{name: getattr(trace, name) for name in cls.model_fields if hasattr(trace, name)},
+            id=trace.id,
+            status=trace.status,
+            request_id=trace.request_id,
+            searched_runs=trace.searched_runs,
+            total_runs=trace.total_runs,
+            searched_bytes=trace.searched_bytes,
+            was_cut_short=trace.was_cut_short,
             is_forgotten=bool(trace.forgotten_at),
-            hits=list(map(HitOut.of, hits[:MAX_INLINE])),
-            has_more_hits=len(hits) > MAX_INLINE,
-            not_searched=[
-                GapOut(run_id=each.run_id, store=each.store, why=gap.why, count=each.gap_count, example=gap.where)
-                for each in gaps
-                if (gap := each.gap)
-            ],
+            hits=[HitOut.of(hit) for hit in hits[:MAX_INLINE_FINDINGS]],
+            has_more_hits=len(hits) > MAX_INLINE_FINDINGS,
+            not_searched=_gaps_of(trace),
         )
+
+
+def _gaps_of(trace: Trace) -> list[GapOut]:
+    gaps = []
+    for hit in traces.findings_of([trace]).exclude(gap_count=0)[:MAX_INLINE_FINDINGS]:
+        if gap := hit.gap:
+            gaps.append(GapOut(run_id=hit.run_id, store=hit.store, why=gap.why, count=hit.gap_count, example=gap.where))
+    return gaps
 
 
 class OutsideCopyOut(BaseModel, from_attributes=True):
@@ -130,9 +149,17 @@ class ErasureOut(BaseModel):
 
     @classmethod
     def of(cls, erasure: Erasure) -> "ErasureOut":
-        copies: list[OutsideCopy] = list(erasure.outside_copies.order_by("id"))
-        fields = {name: getattr(erasure, name) for name in cls.model_fields}
-        return cls.model_validate(fields | {"outside_copies": copies}, from_attributes=True)
+        copies = [OutsideCopyOut.model_validate(copy) for copy in erasure.outside_copies.order_by("id")]
+        return cls(
+            id=erasure.id,
+            status=ErasureStatus(erasure.status),
+            request_id=erasure.request_id,
+            run_ids=erasure.run_ids,
+            file_ids=erasure.file_ids,
+            reason=erasure.reason,
+            receipt=erasure.receipt,
+            outside_copies=copies,
+        )
 
 
 class HoldOut(BaseModel):

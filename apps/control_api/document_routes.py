@@ -1,4 +1,4 @@
-"""A project's groups of settings."""
+"""A project's settings documents, such as its limits and its retention. Each gets the same GET and PUT."""
 
 from ninja import Router
 
@@ -14,9 +14,9 @@ from apps.project_settings.documents import Document
 router = Router()
 
 
-def _add_routes(kind: type[Document], reader: Role) -> None:
+def _add_routes(kind: type[Document], *, readable_by: Role) -> None:
     def read(request: TokenRequest, slug: str) -> Document:
-        return kind.of(request.auth.project(slug, reader).id)
+        return kind.of(request.auth.project(slug, readable_by).id)
 
     def replace(request: TokenRequest, slug: str, body: kind) -> Document:  # type: ignore[valid-type]
         """Omitted keys take their defaults."""
@@ -29,7 +29,9 @@ def _add_routes(kind: type[Document], reader: Role) -> None:
     router.put(path, response=kind, operation_id=f"replace_{kind.name}", url_name=f"replace_{kind.name}")(replace)
 
 
-for operational in (Limits, Thresholds, Rates):
-    _add_routes(operational, Role.OPERATOR)
-for of_compliance in (Retention, Residency, Owners):
-    _add_routes(of_compliance, Role.COMPLIANCE)
+_add_routes(Limits, readable_by=Role.OPERATOR)
+_add_routes(Thresholds, readable_by=Role.OPERATOR)
+_add_routes(Rates, readable_by=Role.OPERATOR)
+_add_routes(Retention, readable_by=Role.COMPLIANCE)
+_add_routes(Residency, readable_by=Role.COMPLIANCE)
+_add_routes(Owners, readable_by=Role.COMPLIANCE)

@@ -1,4 +1,9 @@
-"""`/executor/RUN/`: where `sandgate-executor` dials in. Text is about the connection, and bytes are the line."""
+"""`/executor/RUN/`: the WebSocket to which `sandgate-executor` connects.
+
+Text messages manage the connection: the server sends `welcome`, the executor answers `hello`, and the server sends
+`ready` once it has reached the run's worker. From then on, binary messages are relayed between the executor and that
+worker. When the server tells the executor to leave or to erase its files, the executor reports back with `parting`.
+"""
 
 import asyncio
 import contextlib
@@ -19,18 +24,21 @@ from apps.lifecycle.executors.connections import Hello, Order, Visit
 from sandgate_sandbox.line import SILENCE_SECONDS
 
 logger = logging.getLogger(__name__)
-POLL_SECONDS, PARTING_SECONDS = 1, 60
+POLL_SECONDS = 1
+PARTING_SECONDS = 60  # how long an executor that was told to go has to report back
 
 
 class ExecutorSocket(AsyncWebsocketConsumer):
     channel_layer_alias = None
     task: asyncio.Task[None] | None = None
-    host: Stream | None = None
+    worker_stream: Stream | None = None
 
     async def connect(self) -> None:
-        credential = dict(self.scope["headers"]).get(b"authorization", b"").decode("latin-1").removeprefix("Bearer ")
-        self.visit = Visit(self.scope["url_route"]["kwargs"]["run_id"], credential)
-        if (order := await query(self.visit.order)) is Order.LEAVE:
+        authorization = dict(self.scope["headers"]).get(b"authorization", b"")
+        credential = authorization.decode("latin-1").removeprefix("Bearer ")
+        self.connection = Visit(self.scope["url_route"]["kwargs"]["run_id"], credential)
+        order = await query(self.connection.order)
+        if order is Order.LEAVE:
             await self.close()
             return
         self.hello: asyncio.Future[dict[str, Any]] = asyncio.Future()
@@ -38,70 +46,79 @@ class ExecutorSocket(AsyncWebsocketConsumer):
         self.task = asyncio.create_task(self._serve(order))
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
-        if bytes_data and self.host and len(bytes_data) <= FRAME_BYTES:
+        if bytes_data and self.worker_stream and len(bytes_data) <= FRAME_BYTES:
             try:
-                await self.host.send(bytes_data)
+                await self.worker_stream.send(bytes_data)
             except HANG_UPS:
                 await self.close()
         elif text_data:
-            with contextlib.suppress(ValueError, TypeError, KeyError, SandgateError):
-                await self._hear(parse_object(text_data.encode()))
+            with contextlib.suppress(ValueError, TypeError, KeyError, SandgateError):  # a malformed message is ignored
+                await self._handle_message(parse_object(text_data.encode()))
 
     async def disconnect(self, code: int) -> None:
         if self.task:
             self.task.cancel()
-            await self._leave_host()
-            await query(self.visit.end)
+            await self._close_worker_stream()
+            await query(self.connection.end)
 
-    async def _hear(self, message: dict[str, Any]) -> None:
+    async def _handle_message(self, message: dict[str, Any]) -> None:
         if message["op"] == "hello" and not self.hello.done():
             self.hello.set_result(message)
         elif message["op"] == "parting":
-            facts = {name: message[name] is True for name in ("is_quiet", "has_erased")}
-            await query(lambda: self.visit.record_parting(**facts, workspace_id=str(message["workspace_id"])[:64]))
+            await query(self._record_parting, message)
             await self.close()
+
+    def _record_parting(self, message: dict[str, Any]) -> None:
+        self.connection.record_parting(
+            is_quiet=message["is_quiet"] is True,
+            has_erased=message["has_erased"] is True,
+            workspace_id=str(message["workspace_id"])[:64],
+        )
 
     async def _serve(self, order: Order) -> None:
         try:
             if order is Order.STAY:
-                await self._welcome()
+                await self._handshake()
                 with contextlib.suppress(*HANG_UPS):
-                    await first_of(self._relay(), self._until_ordered())
-                await self._leave_host()
-                order = await query(self.visit.order)
+                    await first_of(self._relay_from_worker(), self._wait_until_told_to_go())
+                await self._close_worker_stream()
+                order = await query(self.connection.order)
             if order in (Order.ERASE, Order.LEAVE):
-                await self._say(op=order)
+                await self._send_message(op=order)
                 await asyncio.sleep(PARTING_SECONDS)
         except Forbidden as error:
-            await self._say(op="refused", reason=error.message)
+            await self._send_message(op="refused", reason=error.message)
         except ValidationError:
-            await self._say(op="refused", reason="This server speaks version 1 of the executor's protocol.")
+            await self._send_message(op="refused", reason="This server speaks version 1 of the executor's protocol.")
         except (SandgateError, OSError):
-            pass  # no host answers yet, or it has left. It tries again
+            pass  # no worker answers yet, or the worker has gone; the executor will connect again
         except Exception:
             logger.exception("An executor's socket failed")
-        with contextlib.suppress(OSError, RuntimeError):  # it is closed already
+        with contextlib.suppress(OSError, RuntimeError):  # the socket may be closed already
             await self.close()
 
-    async def _welcome(self) -> None:
-        directory = await query(self.visit.workspace_directory)
-        await self._say(op="welcome", workspace_directory=directory, patience=settings.REMOTE_SECONDS)
-        hello = Hello.model_validate(await asyncio.wait_for(self.hello, SILENCE_SECONDS))
-        self.host = await self.visit.connect_to_worker(hello)
-        await self._say(op="ready")
+    async def _handshake(self) -> None:
+        directory = await query(self.connection.workspace_directory)
+        await self._send_message(op="welcome", workspace_directory=directory, patience=settings.REMOTE_SECONDS)
+        message = await asyncio.wait_for(self.hello, SILENCE_SECONDS)
+        hello = Hello.model_validate(message)
+        self.worker_stream = await self.connection.connect_to_worker(hello)
+        await self._send_message(op="ready")
 
-    async def _relay(self) -> None:
-        while self.host:
-            await self.send(bytes_data=await asyncio.wait_for(self.host.receive(), SILENCE_SECONDS))
+    async def _relay_from_worker(self) -> None:
+        while self.worker_stream:
+            data = await asyncio.wait_for(self.worker_stream.receive(), SILENCE_SECONDS)
+            await self.send(bytes_data=data)
 
-    async def _until_ordered(self) -> None:
-        while await query(self.visit.order) is Order.STAY:
+    async def _wait_until_told_to_go(self) -> None:
+        while await query(self.connection.order) is Order.STAY:
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _leave_host(self) -> None:
-        host, self.host = self.host, None
-        if host:
-            await host.aclose()
+    async def _close_worker_stream(self) -> None:
+        stream = self.worker_stream
+        self.worker_stream = None  # before the await, so that nothing more is sent to it
+        if stream:
+            await stream.aclose()
 
-    async def _say(self, **message: object) -> None:
+    async def _send_message(self, **message: object) -> None:
         await self.send(text_data=json.dumps(message))

@@ -1,3 +1,5 @@
+"""`/readyz`: whether the installation can serve runs. It needs no token."""
+
 from django.http import HttpRequest, JsonResponse
 
 from apps.operations.readiness import is_ready, readiness

@@ -1,3 +1,5 @@
+"""What the control API's list routes share."""
+
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -15,6 +17,8 @@ class ControlQuery(ListQuery):
     limit: int = Field(100, ge=1, le=100)
 
 
-def listing(rows: QuerySet[M], query: ListQuery, shape: Callable[[M], T], *, newest_first: bool = False) -> Listing[T]:
+def listing(
+    rows: QuerySet[M], query: ListQuery, as_schema: Callable[[M], T], *, newest_first: bool = False
+) -> Listing[T]:
     page = paginate(rows, limit=query.limit, after=query.after, newest_first=newest_first)
-    return Listing(data=[shape(row) for row in page.rows], has_more=page.has_more)
+    return Listing(data=[as_schema(row) for row in page.rows], has_more=page.has_more)

@@ -1,3 +1,5 @@
+"""`/metrics`: the installation's figures for Prometheus. It takes a token of its own, and no user's."""
+
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
@@ -11,6 +13,7 @@ from apps.operations.metrics import Installation
 def metrics(request: HttpRequest) -> HttpResponse:
     if not settings.METRICS_TOKEN:
         return error_response(NotFound("Metrics are off. Set SANDGATE_METRICS_TOKEN to turn them on."))
-    if not constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {settings.METRICS_TOKEN}"):
+    authorization = request.headers.get("Authorization", "")
+    if not constant_time_compare(authorization, f"Bearer {settings.METRICS_TOKEN}"):
         return error_response(Unauthorized("Send SANDGATE_METRICS_TOKEN in the header 'Authorization: Bearer TOKEN'."))
     return HttpResponse(generate_latest(Installation()), content_type=CONTENT_TYPE_LATEST)

@@ -1,4 +1,4 @@
-"""For operators: alerts, stopping many runs, processes and workers."""
+"""The routes for operators: alerts, stopping and resuming many runs, a run's processes, and workers."""
 
 from datetime import datetime
 from typing import Annotated
@@ -15,6 +15,7 @@ from apps.core.errors import BadRequest
 from apps.lifecycle import bulk_resume, bulk_stop
 from apps.lifecycle.ask_host.messages import ProcessEntry
 from apps.lifecycle.deferred_stops.deferring import DeferredStopOut
+from apps.lifecycle.models import Host
 from apps.operations import alerts, fleet, processes
 from apps.operations.models import Alert, Cause
 from apps.runs.halts import halts_of
@@ -35,7 +36,15 @@ class AlertOut(BaseModel):
 
     @classmethod
     def of(cls, alert: Alert) -> "AlertOut":
-        return cls(**{name: getattr(alert, name) or None for name in cls.model_fields} | {"message": alert.message})
+        return cls(
+            id=alert.id,
+            cause=Cause(alert.cause),
+            message=alert.message,
+            run_id=alert.run_id or None,
+            subject_id=alert.subject_id or None,
+            created_at=alert.created_at,
+            acknowledged_by=alert.acknowledged_by or None,
+        )
 
 
 class StopsRequest(Body):
@@ -84,6 +93,21 @@ class WorkerOut(BaseModel):
     free_bytes: int
     workspaces: int
 
+    @classmethod
+    def of(cls, host: Host, workspaces: int) -> "WorkerOut":
+        return cls(
+            id=host.id,
+            name=host.name,
+            version=host.version,
+            state=host.state,
+            seen_at=host.seen_at,
+            slots=host.slots,
+            busy_slots=host.busy_slots,
+            sandboxes=host.sandboxes,
+            free_bytes=host.free_bytes,
+            workspaces=workspaces,
+        )
+
 
 @router.get("/alerts", response=Listing[AlertOut])
 def list_alerts(request: TokenRequest, query: Query[ControlQuery]) -> Listing[AlertOut]:
@@ -99,11 +123,14 @@ def acknowledge(request: TokenRequest, alert_id: str) -> AlertOut:
 
 @router.post("/stops", response={200: StopsOut, 202: DeferredStopOut}, exclude_none=True)
 def stop_many(request: TokenRequest, body: StopsRequest) -> StopsOut:
-    access, reason = request.auth, body.reason
-    if (body.run_ids is not None) + (body.project is not None) + body.everything != 1:
+    access = request.auth
+    reason = body.reason
+    targets_given = [body.run_ids is not None, body.project is not None, body.everything]
+    if targets_given.count(True) != 1:
         raise BadRequest("Give exactly one of 'run_ids', 'project' and 'everything'.")
     if body.run_ids is not None:
-        return StopsOut(run_ids=bulk_stop.stop_selection(access=access, run_ids=body.run_ids, reason=reason).run_ids)
+        selected = bulk_stop.stop_selection(access=access, run_ids=body.run_ids, reason=reason)
+        return StopsOut(run_ids=selected.run_ids)
     if body.project is not None:
         stopped = bulk_stop.stop_project(access=access, slug=body.project, reason=reason)
     else:
@@ -130,7 +157,7 @@ def lift(request: TokenRequest) -> None:
 
 @router.post("/resumes", response=ResumesOut)
 def resume_many(request: TokenRequest, body: ResumesRequest) -> ResumesOut:
-    alerts.operated_projects(request.auth)
+    alerts.operated_projects(request.auth)  # refuses anyone who is not an operator
     resumed = bulk_resume.resume_selection(access=request.auth, run_ids=body.run_ids)
     return ResumesOut(run_ids=resumed.run_ids, refused=resumed.refused)
 
@@ -148,13 +175,9 @@ def kill_process(request: TokenRequest, run_id: str, process_id: str) -> Process
 
 @router.get("/workers", response=Listing[WorkerOut])
 def list_workers(request: TokenRequest) -> Listing[WorkerOut]:
-    alerts.operated_projects(request.auth)
-    columns = [name for name in WorkerOut.model_fields if name != "workspaces"]
-    found = [
-        WorkerOut(workspaces=each.workspaces, **{name: getattr(each.host, name) for name in columns})
-        for each in fleet.workers()
-    ]
-    return Listing(data=found, has_more=False)
+    alerts.operated_projects(request.auth)  # refuses anyone who is not an operator
+    workers = [WorkerOut.of(worker.host, worker.workspaces) for worker in fleet.workers()]
+    return Listing(data=workers, has_more=False)
 
 
 @router.post("/workers/{worker_id}/drain", response={204: None})

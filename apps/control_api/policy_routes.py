@@ -35,10 +35,7 @@ def retrieve_policy(request: TokenRequest, response: HttpResponse, slug: str) ->
 def replace_policy(request: TokenRequest, response: HttpResponse, slug: str, body: Policy) -> Any:
     """Omitted keys take their defaults. With `If-Match`, a policy that was changed meanwhile gets a 409."""
     project = request.auth.project(slug, Role.ADMIN)
-    seen = request.headers.get("If-Match", "").strip('"')
-    if not re.fullmatch(r"[0-9]{0,9}", seen):
-        raise BadRequest("If-Match takes the ETag of the policy.", param="If-Match")
-    based_on = int(seen) if seen else None
+    based_on = _version_in_if_match(request)
     require_may_change(request.auth, project, body)
     if proposal := change_policy(project=project, policy=body, actor=request.auth.user, based_on=based_on):
         return Status(202, ProposalOut.of(proposal))
@@ -54,15 +51,16 @@ def replay_policy(request: TokenRequest, slug: str, body: Policy) -> Replay:
 @router.get("/projects/{slug}/policy/proposals", response=Listing[ProposalOut], by_alias=True)
 def list_proposals(request: TokenRequest, slug: str, query: Query[ControlQuery]) -> Listing[ProposalOut]:
     refuse_other_filters(request.GET)
-    return listing(request.auth.project(slug, Role.ADMIN).proposals.all(), query, ProposalOut.of)
+    project = request.auth.project(slug, Role.ADMIN)
+    return listing(project.proposals.all(), query, ProposalOut.of)
 
 
 @router.post("/projects/{slug}/policy/proposals/{proposal_id}/decision", response=ProposalOut, by_alias=True)
 def send_proposal_decision(request: TokenRequest, slug: str, proposal_id: str, body: ProposalDecision) -> ProposalOut:
-    access, approves = request.auth, body.decision == Choice.APPROVE
-    return ProposalOut.of(
-        decide_proposal(access=access, project=access.project(slug), proposal_id=proposal_id, approves=approves)
-    )
+    project = request.auth.project(slug)
+    approves = body.decision == Choice.APPROVE
+    proposal = decide_proposal(access=request.auth, project=project, proposal_id=proposal_id, approves=approves)
+    return ProposalOut.of(proposal)
 
 
 @router.post("/projects/{slug}/policy/check", response=CheckOut)
@@ -71,3 +69,10 @@ def check_command(request: TokenRequest, slug: str, body: CheckRequest) -> Check
     version, policy = current_policy(request.auth.project(slug).id)
     ruling = try_command(policy, body.command, escalated=body.escalated)
     return CheckOut(decision=ruling.verdict, because=ruling.because, policy_version=version)
+
+
+def _version_in_if_match(request: TokenRequest) -> int | None:
+    etag = request.headers.get("If-Match", "").strip('"')
+    if not re.fullmatch(r"[0-9]{0,9}", etag):
+        raise BadRequest("If-Match takes the ETag of the policy.", param="If-Match")
+    return int(etag) if etag else None

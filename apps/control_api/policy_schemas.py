@@ -1,3 +1,5 @@
+"""The control API's schemas for checking a command against a policy, and for proposed changes to one."""
+
 from datetime import datetime
 
 from pydantic import BaseModel, Field

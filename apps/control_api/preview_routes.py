@@ -35,29 +35,35 @@ class PreviewOut(BaseModel):
 
     @classmethod
     def of(cls, access: Access, preview: Preview) -> "PreviewOut":
-        facts = {name: getattr(preview, name) for name in ("id", "port", "state", "approval_id", "expires_at")}
-        denial = gate.denial(preview.approval) if preview.state == "denied" else None
-        return cls(**facts, denial=denial, url=link_for(access, preview))
+        return cls(
+            id=preview.id,
+            port=preview.port,
+            state=preview.state,
+            approval_id=preview.approval_id,
+            expires_at=preview.expires_at,
+            denial=gate.denial(preview.approval) if preview.state == "denied" else None,
+            url=link_for(access, preview),
+        )
 
 
 @router.post(PREVIEWS, response=PreviewOut)
 def request_port(request: TokenRequest, run_id: str, body: PortRequest) -> PreviewOut:
     """It asks a reviewer."""
-    return PreviewOut.of(
-        request.auth, ports.request_port(access=request.auth, run=get_run(request.auth, run_id), **dict(body))
-    )
+    run = get_run(request.auth, run_id)
+    preview = ports.request_port(access=request.auth, run=run, port=body.port, minutes=body.minutes)
+    return PreviewOut.of(request.auth, preview)
 
 
 @router.get(PREVIEWS, response=Listing[PreviewOut])
 def list_previews(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[PreviewOut]:
-    return listing(
-        ports.previews_of(get_run(request.auth, run_id)), query, lambda each: PreviewOut.of(request.auth, each)
-    )
+    run = get_run(request.auth, run_id)
+    return listing(ports.previews_of(run), query, lambda preview: PreviewOut.of(request.auth, preview))
 
 
 @router.get(PREVIEWS + "/{preview_id}", response=PreviewOut)
 def retrieve_preview(request: TokenRequest, run_id: str, preview_id: str) -> PreviewOut:
-    return PreviewOut.of(request.auth, ports.get_preview(get_run(request.auth, run_id), preview_id))
+    run = get_run(request.auth, run_id)
+    return PreviewOut.of(request.auth, ports.get_preview(run, preview_id))
 
 
 @router.delete(PREVIEWS + "/{preview_id}", response={204: None})

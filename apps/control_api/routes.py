@@ -1,4 +1,8 @@
-"""`/api/v1`: the control API."""
+"""`/api/v1`: the control API, assembled from its routers, and the routes for a run itself.
+
+The OpenAPI document is made from this package. A route's module and function name form its operation id, its docstring
+is its description, and a schema's class name and docstring are published too. So changing those changes the API.
+"""
 
 from ninja import Query
 
@@ -54,7 +58,9 @@ def list_runs(request: TokenRequest, query: Query[ControlQuery], state: RunState
     """Newest first."""
     refuse_other_filters(request.GET, "state")
     runs = with_stuck_reason(visible_runs(request.auth))
-    return listing(runs.filter(state=state) if state else runs, query, RunOut.of, newest_first=True)
+    if state:
+        runs = runs.filter(state=state)
+    return listing(runs, query, RunOut.of, newest_first=True)
 
 
 @api.get("/runs/{run_id}", response=RunOut)
@@ -95,6 +101,5 @@ def resume(request: TokenRequest, run_id: str) -> RunOut:
 def list_connections(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[ConnectionOut]:
     """Oldest first."""
     refuse_other_filters(request.GET)
-    return listing(
-        Connection.objects.filter(run=open_run(request.auth, run_id, unless_own=True)), query, ConnectionOut.of
-    )
+    run = open_run(request.auth, run_id, unless_own=True)
+    return listing(Connection.objects.filter(run=run), query, ConnectionOut.of)

@@ -1,3 +1,5 @@
+"""The control API's schemas for lists, runs, tool calls, connections and audit entries."""
+
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -48,6 +50,7 @@ class RunOut(BaseModel):
 
     @classmethod
     def of(cls, run: Run) -> "RunOut":
+        is_held_by_worker = run.paused_processes in (PausedProcesses.FROZEN, PausedProcesses.NONE)
         return cls(
             id=run.id,
             state=run.shown_state,
@@ -59,7 +62,7 @@ class RunOut(BaseModel):
             stop=run.stop,
             policy_version=run.policy_version,
             stuck_reason=stuck_reason(run),
-            is_frozen=run.is_frozen and run.paused_processes in (PausedProcesses.FROZEN, PausedProcesses.NONE),
+            is_frozen=run.is_frozen and is_held_by_worker,
             paused_processes=PausedProcesses(run.paused_processes) if run.is_frozen else None,
             pause_cause=run.pause_cause or None,
             worker_id=run.host_id or None,
@@ -119,10 +122,20 @@ class ConnectionOut(Details):
     ended_at: datetime | None
 
     @classmethod
-    def of(cls, row: Connection) -> "ConnectionOut":
-        plain = {name: getattr(row, name) for name in cls.model_fields.keys() - Details.model_fields.keys()}
-        return cls.model_validate(
-            {**plain, **dict(row.details), "approval_id": row.approval_id or None, "grant_id": row.grant_id or None}
+    def of(cls, connection: Connection) -> "ConnectionOut":
+        return cls(
+            **dict(connection.details),
+            id=connection.id,
+            verdict=Outcome(connection.verdict),
+            cause=Cause(connection.cause),
+            in_setup=connection.in_setup,
+            approval_id=connection.approval_id or None,
+            grant_id=connection.grant_id or None,
+            policy_version=connection.policy_version,
+            sent_bytes=connection.sent_bytes,
+            received_bytes=connection.received_bytes,
+            created_at=connection.created_at,
+            ended_at=connection.ended_at,
         )
 
 

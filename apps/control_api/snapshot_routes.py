@@ -29,7 +29,7 @@ class SnapshotOut(BaseModel):
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "SnapshotOut":
-        return cls(**{name: getattr(snapshot, name) for name in cls.model_fields})
+        return cls.model_validate(snapshot, from_attributes=True)
 
 
 class RestoreRequest(Body):
@@ -44,7 +44,8 @@ class ForkRequest(Body):
 def list_snapshots(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[SnapshotOut]:
     """Oldest first."""
     refuse_other_filters(request.GET)
-    return listing(snapshots_of(get_run(request.auth, run_id).id), query, SnapshotOut.of)
+    run = get_run(request.auth, run_id)
+    return listing(snapshots_of(run.id), query, SnapshotOut.of)
 
 
 @router.post("/runs/{run_id}/snapshots/{snapshot_id}/restore", response={204: None})

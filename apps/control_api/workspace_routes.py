@@ -45,6 +45,7 @@ def patch(request: TokenRequest, run_id: str, root: str = ".") -> HttpResponseBa
 def submit_patch(request: TokenRequest, run_id: str, root: str = ".") -> SubmittedChanges:
     """Puts the patch up for review. Once it is approved, `artifact_id` downloads like any artifact."""
     run = get_run(request.auth, run_id)
-    approval = get_approval(request.auth, workspace.submit_changes(access=request.auth, run=run, root=root).id)
+    submitted = workspace.submit_changes(access=request.auth, run=run, root=root)
+    approval = get_approval(request.auth, submitted.id)
     artifact = workspace.submitted_patches(run).get(approval_id=approval.id)
     return SubmittedChanges(artifact_id=artifact.id, approval=ApprovalOut.of(request.auth, approval))
