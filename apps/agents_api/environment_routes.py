@@ -101,7 +101,7 @@ def list_files(request: TokenRequest, environment_id: str, query: Query[FileQuer
     refuse_other_filters(request.GET, *FileQuery.model_fields)
     after = _path_in_cursor(query.page) if query.page else None
     run = _run_of_environment(request.auth, environment_id)
-    found = workspace.files(
+    found = workspace.list_files(
         access=request.auth,
         run=run,
         path=query.path,

@@ -1,3 +1,5 @@
+"""The filters on the audit log that its page, its list route and its export share."""
+
 from datetime import date
 from typing import Annotated
 
@@ -8,17 +10,16 @@ from apps.accounts.access import Access, readable_audit
 from apps.audit.models import Entry
 from apps.core.ids import made_on_days
 
-Word = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200, pattern=r"^[^\x00]*$")]
-LOOKUPS = {"run": "run_id", "actor": "actor_name__iexact", "action": "action__startswith"}
+FilterText = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200, pattern=r"^[^\x00]*$")]
 
 
 class AuditFilters(BaseModel):
     """The days are UTC's, and both are included."""
 
-    run: Word = ""
-    actor: Word = ""
-    action: Word = ""
-    project: Word = ""
+    run: FilterText = ""
+    actor: FilterText = ""
+    action: FilterText = ""
+    project: FilterText = ""
     since: date | None = None
     until: date | None = None
 
@@ -26,4 +27,10 @@ class AuditFilters(BaseModel):
         entries = readable_audit(access).filter(made_on_days(Entry.id_prefix, "time", self.since, self.until))
         if self.project:
             entries = entries.filter(project_id=access.project(self.project).id)
-        return entries.filter(**{lookup: value for name, lookup in LOOKUPS.items() if (value := getattr(self, name))})
+        if self.run:
+            entries = entries.filter(run_id=self.run)
+        if self.actor:
+            entries = entries.filter(actor_name__iexact=self.actor)
+        if self.action:
+            entries = entries.filter(action__startswith=self.action)
+        return entries

@@ -1,4 +1,4 @@
-"""A request's pinned files and rehearsal. They are the workspace's bytes, so artifact review applies to them."""
+"""An approval's pinned files and rehearsal. They are the workspace's bytes, so artifact review applies to them."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,6 @@ from apps.exports.workspace import may_browse
 
 
 def evidence_for(access: Access, approvals: Sequence[Approval], facts: Facts) -> dict[str, Evidence]:
-    """By the approval's id. Each must have its run loaded."""
-    shown = [each.id for each in approvals if may_browse(access, each.run, facts)]
-    return {each.approval_id: each for each in Evidence.objects.filter(approval_id__in=shown)}
+    """Return the evidence that this person may see, by its approval's id. Each approval must have its run loaded."""
+    visible_ids = [approval.id for approval in approvals if may_browse(access, approval.run, facts)]
+    return {evidence.approval_id: evidence for evidence in Evidence.objects.filter(approval_id__in=visible_ids)}

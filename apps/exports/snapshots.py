@@ -1,10 +1,8 @@
-"""Letting out the names of a snapshot's files."""
-
-from itertools import islice
+"""Listing the files of a snapshot. Their names come from the workspace, so artifact review applies to them."""
 
 from apps.accounts.access import Access
 from apps.core.text import well_formed
-from apps.exports.workspace import pass_the_gate
+from apps.exports.workspace import require_export_allowed
 from apps.lifecycle.ask_host.messages import Entry, Listing
 from apps.runs.models import Run, Snapshot
 from apps.runs.snapshots import read_index
@@ -14,12 +12,17 @@ MAX_LISTED = 200
 
 
 def files_in(*, access: Access, run: Run, snapshot: Snapshot, containing: str) -> Listing:
-    pass_the_gate(access, run, "a snapshot's files", ".")
-    mask = known_secrets(run.project_id).mask_text
-    files = (
-        Entry(path=mask(well_formed(path.removeprefix("workspace/"))), kind="file", size=entry.content.size)
-        for path, entry in read_index(snapshot).items()
-        if entry.content and path.startswith("workspace/") and "/.git/" not in path
-    )
-    found = list(islice((each for each in files if containing.lower() in each.path.lower()), MAX_LISTED + 1))
-    return Listing(entries=found[:MAX_LISTED], has_more=len(found) > MAX_LISTED)
+    require_export_allowed(access, run, "a snapshot's files", ".")
+    secrets = known_secrets(run.project_id)
+    found: list[Entry] = []
+    for path, entry in read_index(snapshot).items():
+        if not entry.content or not path.startswith("workspace/") or "/.git/" in path:
+            continue
+        # The search is made on the masked name, so that it can't be used to guess a secret.
+        shown_path = secrets.mask_text(well_formed(path.removeprefix("workspace/")))
+        if containing.lower() not in shown_path.lower():
+            continue
+        if len(found) == MAX_LISTED:
+            return Listing(entries=found, has_more=True)
+        found.append(Entry(path=shown_path, kind="file", size=entry.content.size))
+    return Listing(entries=found, has_more=False)

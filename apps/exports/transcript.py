@@ -1,4 +1,4 @@
-"""A command's output. It is part of the transcript, which artifact review doesn't hold back."""
+"""Downloading a command's output. It is part of the transcript, which artifact review doesn't hold back."""
 
 from django.db import transaction
 from django.http import HttpResponse

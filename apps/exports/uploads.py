@@ -1,4 +1,4 @@
-"""Giving an upload back. A person wrote it, and no agent, so it needs no review."""
+"""Downloading an upload. It came from a person and not from an agent, so it needs no review."""
 
 from django.db import transaction
 from django.http import StreamingHttpResponse

@@ -1,4 +1,4 @@
-"""Letting a live workspace's names and bytes out. With artifact review on, they are for those who review."""
+"""Reading a live workspace's folders, files and changes. With artifact review on, only the run's reviewers may."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from apps.core.downloads import download
 from apps.core.errors import BadRequest, Conflict, Forbidden, TooLarge
 from apps.core.paths import relative_path
 from apps.exports.artifacts import request_review
-from apps.exports.previews import PREVIEW_BYTES, Preview, preview_of
+from apps.exports.file_previews import PREVIEW_BYTES, Preview, preview_of
 from apps.lifecycle.ask_host.files import after_setup, ask_about_files
 from apps.lifecycle.ask_host.messages import Changes, Listing, Question
 from apps.policy.actions import Action, ActionKind
@@ -29,22 +29,27 @@ FOR_REVIEWERS = "Artifact review is on, so the workspace is open only to those w
 
 def may_browse(access: Access, run: Run, facts: Facts | None = None) -> bool:
     facts = facts or Facts()
-    return not (facts.policy(run.project_id).artifact_review and refusal(access, run, facts))
+    if not facts.policy(run.project_id).artifact_review:
+        return True
+    return not refusal(access, run, facts)
 
 
 def folder(*, access: Access, run: Run, path: str) -> Listing:
-    return Listing.model_validate_json(b"".join(_export(access, run, Question(about="folder", path=path))))
+    answer = _export(access, run, Question(about="folder", path=path))
+    return Listing.model_validate_json(b"".join(answer))
 
 
-def files(*, access: Access, run: Run, path: str, after: str | None, limit: int, is_descending: bool) -> Listing:
+def list_files(*, access: Access, run: Run, path: str, after: str | None, limit: int, is_descending: bool) -> Listing:
     question = Question(about="files", path=path, after=after, limit=limit, is_descending=is_descending)
-    return Listing.model_validate_json(b"".join(_export(access, after_setup(run), question)))
+    answer = _export(access, after_setup(run), question)
+    return Listing.model_validate_json(b"".join(answer))
 
 
 def preview(*, access: Access, run: Run, path: str) -> Preview:
     start = b""
     for chunk in _export(access, run, Question(about="file", path=path)):
-        if len(start := start + chunk) > PREVIEW_BYTES:
+        start += chunk
+        if len(start) > PREVIEW_BYTES:
             break
     return preview_of(start[: PREVIEW_BYTES + 1])
 
@@ -58,35 +63,43 @@ def archive_response(*, access: Access, run: Run) -> StreamingHttpResponse:
 
 
 def changes(*, access: Access, run: Run) -> Changes:
-    return Changes.model_validate_json(b"".join(_export(access, run, Question(about="changes"))))
+    answer = _export(access, run, Question(about="changes"))
+    return Changes.model_validate_json(b"".join(answer))
 
 
 def patch_response(*, access: Access, run: Run, root: str) -> StreamingHttpResponse:
-    """The patch's paths are relative to `root`."""
+    """Return the changes below `root` as a patch whose paths are relative to that folder."""
     return download(f"{run.id}.patch", _export(access, run, Question(about="patch", path=root)))
 
 
 def submit_changes(*, access: Access, run: Run, root: str) -> Approval:
-    """Puts the patch, as it is now, up for review as a whole. Once approved, it downloads like an artifact."""
+    """Put the patch, as it is now, up for review as a whole. Once approved, it downloads like an artifact."""
     if not is_owner(access, run) and refusal(access, run):
         raise Forbidden("Only the run's owner or a reviewer can put its changes up for review.")
     if not boundary_of(run).policy.artifact_review:
         raise Conflict("Artifact review is off, so the patch can simply be downloaded.")
-    patch = bytearray()
-    for piece in ask_about_files(run, Question(about="patch", path=_inside(root))):
-        patch += piece
-        if len(patch) > MAX_REVIEWED_PATCH_BYTES:
-            raise TooLarge(f"The patch is over {MAX_REVIEWED_PATCH_BYTES >> 20} MiB, too large to review as a whole.")
+    patch = _read_patch(run, root)
     if not patch:
         raise Conflict("Nothing has changed since setup.")
-    version = keys.load(run.id).digest(bytes(patch))
+    version = keys.load(run.id).digest(patch)
     with writing(run.id) as writer:
-        if (artifact := submitted_patches(run).filter(version=version).first()) is None:
+        artifact = submitted_patches(run).filter(version=version).first()
+        if artifact is None:
             artifact = Artifact(run_id=run.id, is_patch=True, version=version)
-            artifact.path, artifact.size = "changes.patch", blobs.store(artifact.id, [bytes(patch)], key_id=run.id)
+            artifact.size = blobs.store(artifact.id, [patch], key_id=run.id)
+            artifact.path = "changes.patch"
             writer.save(artifact)
             writer.audit("changes.submitted", actor=access.user, subject_id=artifact.id, root=root)
     return request_review(artifact)
+
+
+def _read_patch(run: Run, root: str) -> bytes:
+    patch = bytearray()
+    for piece in ask_about_files(run, Question(about="patch", path=_relative_path(root))):
+        patch += piece
+        if len(patch) > MAX_REVIEWED_PATCH_BYTES:
+            raise TooLarge(f"The patch is over {MAX_REVIEWED_PATCH_BYTES >> 20} MiB, too large to review as a whole.")
+    return bytes(patch)
 
 
 def submitted_patches(run: Run) -> QuerySet[Artifact]:
@@ -94,26 +107,28 @@ def submitted_patches(run: Run) -> QuerySet[Artifact]:
 
 
 def _export(access: Access, run: Run, question: Question) -> Iterator[bytes]:
-    question.path = _inside(question.path)
-    pass_the_gate(access, run, f"the workspace's {question.about}", question.path)
+    """Ask the run's worker the question, if this person may have the answer."""
+    question.path = _relative_path(question.path)
+    require_export_allowed(access, run, f"the workspace's {question.about}", question.path)
     return ask_about_files(run, question)
 
 
-def pass_the_gate(access: Access, run: Run, name: str, path: str) -> None:
+def require_export_allowed(access: Access, run: Run, name: str, path: str) -> None:
+    """Have the gate judge and record the export. Where it would ask, a reviewer is allowed and anyone else denied."""
     action = Action(kind=ActionKind.EXPORT, name=name, paths=[path])
     with writing(run.id) as writer:
         ruling = decide(writer.boundary, action)
         if ruling.verdict is Verdict.ASK:
-            is_reviewer = not refusal(access, run)
-            ruling = (
-                Ruling(Verdict.ALLOW, "It goes to a reviewer.") if is_reviewer else Ruling(Verdict.DENY, FOR_REVIEWERS)
-            )
+            if refusal(access, run):
+                ruling = Ruling(Verdict.DENY, FOR_REVIEWERS)
+            else:
+                ruling = Ruling(Verdict.ALLOW, "It goes to a reviewer.")
         gate.record(writer, action, ruling, subject_id="", actor=access.user)
-    if ruling.verdict is not Verdict.ALLOW:
+    if ruling.verdict is not Verdict.ALLOW:  # outside the transaction, so that the record of a denial is kept
         raise Forbidden(ruling.because)
 
 
-def _inside(path: str) -> str:
+def _relative_path(path: str) -> str:
     try:
         return relative_path(path or ".")
     except ValueError as error:

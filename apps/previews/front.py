@@ -1,4 +1,8 @@
-"""Serving previews. It stands before Django, so a preview's host name reaches none of our pages and gets no session."""
+"""The ASGI middleware that serves previews, which are ports of sandboxes that a reviewer has opened to browsers.
+
+It stands before Django, so a preview's host name reaches none of our pages and gets no session. A viewer's token comes
+in the link's query at first, and in a cookie from then on. The program in the sandbox is sent neither.
+"""
 
 import asyncio
 import contextlib
@@ -16,15 +20,22 @@ from apps.egress.wire import HANG_UPS, first_of
 from apps.lifecycle.ask_host.messages import Question
 from apps.lifecycle.ask_host.stream import Stream, connect
 from apps.previews import links
-from apps.previews.carrying import BadGateway, carry_request, carry_socket
+from apps.previews.forwarding import BadGateway, forward_request, forward_socket
 from apps.sealing.errors import KeyGone
 
-CHECK_SECONDS = 2
-OURS = links.PARAMETER.encode()
-IN_QUERY = re.compile(rb"(?:^|&)" + OURS + rb"=([\w.]*)(?=&|$)")
-# Over HTTPS, the prefix keeps another preview from setting it for the whole domain.
-COOKIE = b"__Host-" + OURS if settings.PREVIEW_URL.startswith("https") else OURS
-COOKIE_TERMS = b"; Path=/; HttpOnly; SameSite=Lax" + b"; Secure" * settings.PREVIEW_URL.startswith("https")
+ACCESS_CHECK_SECONDS = 2
+POLICY_VIOLATION = 1008  # a WebSocket's close code
+INTERNAL_ERROR = 1011  # a WebSocket's close code
+TOKEN_NAME = links.TOKEN_PARAMETER.encode()
+TOKEN_IN_QUERY = re.compile(rb"(?:^|&)" + TOKEN_NAME + rb"=([\w.]*)(?=&|$)")
+COOKIE_DOMAIN = re.compile(rb";\s*domain\s*=[^;]*", re.IGNORECASE)
+if settings.PREVIEW_URL.startswith("https"):
+    # The prefix keeps another preview from setting the cookie for the whole domain. Browsers allow it only over HTTPS.
+    COOKIE_NAME = b"__Host-" + TOKEN_NAME
+    COOKIE_ATTRIBUTES = b"; Path=/; HttpOnly; SameSite=Lax; Secure"
+else:
+    COOKIE_NAME = TOKEN_NAME
+    COOKIE_ATTRIBUTES = b"; Path=/; HttpOnly; SameSite=Lax"
 
 
 class Previews:
@@ -32,91 +43,152 @@ class Previews:
         self.application = application
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        preview_id = links.preview_at(value_of(scope["headers"], b"host").decode("latin-1"))
+        host = value_of(scope["headers"], b"host").decode("latin-1")
+        preview_id = links.preview_id_at(host)
         if preview_id is None:
-            return await self.application(scope, receive, send)
-        return await _Request(preview_id, scope, receive, send).serve()
+            await self.application(scope, receive, send)
+        else:
+            await _PreviewRequest(preview_id, scope, receive, send).serve()
 
 
-class _Request:
+class _PreviewRequest:
+    """One HTTP request or WebSocket from a browser to a preview."""
+
     def __init__(self, preview_id: str, scope: Scope, receive: Receive, send: Send) -> None:
-        self._preview_id, self._scope, self._receive, self._send = preview_id, scope, receive, send
+        self._preview_id = preview_id
+        self._scope = scope
+        self._receive = receive
+        self._send = send
         self._has_answered = False
-        cookies = [each.strip() for name, value in scope["headers"] if name == b"cookie" for each in value.split(b";")]
-        self._cookies = [each for each in cookies if each and not each.startswith(COOKIE + b"=")]
-        self._by_link = IN_QUERY.search(scope["query_string"])
-        stored = next((each.partition(b"=")[2] for each in cookies if each.startswith(COOKIE + b"=")), b"")
-        self._token = (self._by_link[1] if self._by_link else stored).decode("latin-1")
+        self._program_host = b""  # known once the request is authorized
+        cookie_token, self._program_cookies = _split_cookies(scope["headers"])
+        in_query = TOKEN_IN_QUERY.search(scope["query_string"])
+        self._has_token_in_query = in_query is not None
+        token = in_query[1] if in_query else cookie_token
+        self._token = token.decode("latin-1")
 
     async def serve(self) -> None:
         try:
-            visit = await query(self._admit)
-            if self._by_link and value_of(self._scope["headers"], b"sec-fetch-dest") == b"document":
-                return await self._hide_token(visit)
-            async with await _connect(visit) as stream:
-                carry = carry_socket if self._scope["type"] == "websocket" else carry_request
-                await first_of(carry(self._inward(visit), stream, self._receive, self._outward), self._closing())
+            open_port = await query(self._authorize)
+            self._program_host = f"localhost:{open_port.port}".encode()
+            if self._has_token_in_query and self._header(b"sec-fetch-dest") == b"document":
+                await self._redirect_without_token()
+            else:
+                await self._forward(open_port)
         except SandgateError as error:
-            await self._refuse(502 if isinstance(error, Conflict) else error.status, error.message)
+            status = 502 if isinstance(error, Conflict) else error.status
+            await self._refuse(status, error.message)
         except (*HANG_UPS, KeyGone, BadGateway):
             await self._refuse(502, "The program in the sandbox gave no valid answer.")
 
-    def _admit(self) -> links.Visit:
-        """One preview's page must not act in another with the viewer's cookie, though they are the same site."""
-        names = (b"origin", b"host", b"sec-fetch-site", b"sec-fetch-dest")
-        origin, host, site, purpose = (value_of(self._scope["headers"], name) for name in names)
-        is_visit = purpose == b"document" and self._scope.get("method") == "GET"
-        is_foreign = (origin and origin.partition(b"://")[2] != host) or (site.endswith(b"-site") and not is_visit)
-        return links.admit(self._preview_id, "" if is_foreign and not self._by_link else self._token)
+    def _authorize(self) -> links.OpenPort:
+        """Check the token. One preview's page must not act in another with the viewer's cookie.
 
-    async def _hide_token(self, visit: links.Visit) -> None:
-        """It moves to a cookie, so that neither the page's scripts nor the address bar have it."""
-        here = b"/" + self._inward(visit)["target"].lstrip(b"/\\")
-        await self._outward({"type": "http.response.start", "status": 303, "headers": [(b"location", here)]})
-        await self._outward({"type": "http.response.body"})
+        Previews are all the same site to a browser, so the cookie's `SameSite` doesn't prevent that.
+        """
+        token = self._token
+        if not self._has_token_in_query and self._is_from_another_origin():
+            token = ""
+        return links.authorize(self._preview_id, token)
 
-    async def _closing(self) -> None:
+    def _is_from_another_origin(self) -> bool:
+        """Return whether another origin's page made this request. Following a link to the preview doesn't count."""
+        origin = self._header(b"origin")
+        if origin and origin.partition(b"://")[2] != self._header(b"host"):
+            return True
+        is_navigation = self._header(b"sec-fetch-dest") == b"document" and self._scope.get("method") == "GET"
+        if is_navigation:
+            return False
+        return self._header(b"sec-fetch-site").endswith(b"-site")  # `same-site` or `cross-site`
+
+    async def _redirect_without_token(self) -> None:
+        """Move the token to a cookie, so that neither the page's scripts nor the address bar have it."""
+        location = b"/" + self._target().lstrip(b"/\\")  # a second slash would make it another host's address
+        await self._send_to_browser(
+            {"type": "http.response.start", "status": 303, "headers": [(b"location", location)]}
+        )
+        await self._send_to_browser({"type": "http.response.body"})
+
+    async def _forward(self, open_port: links.OpenPort) -> None:
+        forward = forward_socket if self._scope["type"] == "websocket" else forward_request
+        async with await _connect(open_port) as stream:
+            scope = self._scope | {"headers": self._headers_for_program(), "target": self._target()}
+            await first_of(forward(scope, stream, self._receive, self._send_to_browser), self._raise_when_access_ends())
+
+    async def _raise_when_access_ends(self) -> None:
         while True:
-            await asyncio.sleep(CHECK_SECONDS)
-            await query(self._admit)
+            await asyncio.sleep(ACCESS_CHECK_SECONDS)
+            await query(self._authorize)
 
-    def _inward(self, visit: links.Visit) -> Scope:
-        """Without the link's token. Development servers answer only to their own address."""
-        scope, own = self._scope, f"localhost:{visit.port}".encode()
-        headers = [(b"host", own), *without(scope["headers"], b"host", b"cookie", b"origin", b"referer")]
-        headers += [(b"origin", b"http://" + own)] * bool(value_of(scope["headers"], b"origin"))
-        headers += [(b"cookie", b"; ".join(self._cookies))] * bool(self._cookies)
-        headers += [(b"x-forwarded-host", value_of(scope["headers"], b"host"))]
-        rest = IN_QUERY.sub(b"", scope["query_string"]).removeprefix(b"&")
-        self._own_origin = b"http://" + own
-        return scope | {"headers": headers, "target": scope["raw_path"] + b"?" * bool(rest) + rest}
+    def _target(self) -> bytes:
+        """Return the request's path and query, without the token."""
+        path: bytes = self._scope["raw_path"]
+        query_string = TOKEN_IN_QUERY.sub(b"", self._scope["query_string"]).removeprefix(b"&")
+        if query_string:
+            return path + b"?" + query_string
+        return path
 
-    async def _outward(self, message: Mapping[str, Any]) -> None:
+    def _headers_for_program(self) -> Headers:
+        """Leave out the token, and address the request to localhost, since development servers answer only to that."""
+        headers = [(b"host", self._program_host)]
+        headers += without(self._scope["headers"], b"host", b"cookie", b"origin", b"referer")
+        if self._header(b"origin"):
+            headers.append((b"origin", b"http://" + self._program_host))
+        if self._program_cookies:
+            headers.append((b"cookie", b"; ".join(self._program_cookies)))
+        headers.append((b"x-forwarded-host", self._header(b"host")))
+        return headers
+
+    async def _send_to_browser(self, message: Mapping[str, Any]) -> None:
         self._has_answered = True
         if message["type"] == "http.response.start":
-            headers = [
-                (name, self._confined(name, value)) for name, value in without(message["headers"], b"referrer-policy")
-            ]
-            headers += [(b"set-cookie", COOKIE + b"=" + self._token.encode() + COOKIE_TERMS)] * bool(self._by_link)
-            message = {**message, "headers": [*headers, (b"referrer-policy", b"same-origin")]}
+            message = {**message, "headers": self._headers_for_browser(message["headers"])}
         await self._send(message)
 
-    def _confined(self, name: bytes, value: bytes) -> bytes:
-        if name == b"location" and value.startswith(self._own_origin + b"/"):
-            return b"/" + value.removeprefix(self._own_origin).lstrip(b"/")
-        return re.sub(rb"(?i);\s*domain\s*=[^;]*", b"", value) if name == b"set-cookie" else value
+    def _headers_for_browser(self, given: Headers) -> Headers:
+        headers = [(name, self._confine_header(name, value)) for name, value in without(given, b"referrer-policy")]
+        if self._has_token_in_query:
+            headers.append((b"set-cookie", COOKIE_NAME + b"=" + self._token.encode() + COOKIE_ATTRIBUTES))
+        headers.append((b"referrer-policy", b"same-origin"))  # other sites must not learn the link
+        return headers
+
+    def _confine_header(self, name: bytes, value: bytes) -> bytes:
+        """Keep the program's cookies, and its redirects to itself, on this preview's host name."""
+        program_origin = b"http://" + self._program_host
+        if name == b"location" and value.startswith(program_origin + b"/"):
+            return b"/" + value.removeprefix(program_origin).lstrip(b"/")
+        if name == b"set-cookie":
+            return COOKIE_DOMAIN.sub(b"", value)
+        return value
 
     async def _refuse(self, status: int, message: str) -> None:
         if self._scope["type"] == "websocket":
-            with contextlib.suppress(RuntimeError, OSError):  # it has closed already
-                await self._send({"type": "websocket.close", "code": 1008 if status == 403 else 1011})
+            code = POLICY_VIOLATION if status == 403 else INTERNAL_ERROR
+            with contextlib.suppress(RuntimeError, OSError):  # the socket may be closed already
+                await self._send({"type": "websocket.close", "code": code})
         elif not self._has_answered:
             headers: Headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"cache-control", b"no-store")]
             await self._send({"type": "http.response.start", "status": status, "headers": headers})
             await self._send({"type": "http.response.body", "body": f"Sandgate: {message}\n".encode()})
 
+    def _header(self, name: bytes) -> bytes:
+        return value_of(self._scope["headers"], name)
 
-async def _connect(visit: links.Visit) -> Stream:
-    if not visit.run.host_id:
+
+def _split_cookies(headers: Headers) -> tuple[bytes, list[bytes]]:
+    """Return the token in our own cookie, or nothing, and the other cookies, which are the program's."""
+    cookies = []
+    for name, value in headers:
+        if name == b"cookie":
+            cookies += [cookie.strip() for cookie in value.split(b";")]
+    prefix = COOKIE_NAME + b"="
+    tokens = [cookie.removeprefix(prefix) for cookie in cookies if cookie.startswith(prefix)]
+    others = [cookie for cookie in cookies if cookie and not cookie.startswith(prefix)]
+    token = tokens[0] if tokens else b""
+    return token, others
+
+
+async def _connect(open_port: links.OpenPort) -> Stream:
+    if not open_port.run.host_id:
         raise Conflict("The run's sandbox is not running.")
-    return await connect(visit.run, Question(about="connect", port=visit.port))
+    return await connect(open_port.run, Question(about="connect", port=open_port.port))
