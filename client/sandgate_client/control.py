@@ -14,7 +14,10 @@ Scope = Literal["once", "run", "project"]
 
 
 class Sandgate:
-    """It acts as the token's owner. Lists fetch their pages as they are read. Refusals raise SandgateError."""
+    """A client that acts as the owner of its token.
+
+    A list fetches its pages as it is read. A request that the server refuses raises SandgateError.
+    """
 
     def __init__(self, base_url: str | None = None, api_key: str | None = None) -> None:
         self._http = httpx2.Client(**http_options(base_url, api_key))
@@ -29,7 +32,7 @@ class Sandgate:
         self._http.close()
 
     def request(self, method: str, path: str, **options: Any) -> httpx2.Response:
-        """For any route under /api/v1."""
+        """Send a request to any route under /api/v1."""
         try:
             return checked(self._http.request(method, f"/api/v1{path}", **options))
         except httpx2.TransportError as error:
@@ -42,7 +45,7 @@ class Sandgate:
         return self._get(Run, f"/runs/{run_id}")
 
     def stop(self, run_id: str, reason: str) -> Run:
-        """While the server's database can't write, the stop still works, and this raises StopDeferred."""
+        """Stop the run. If the server's database can't write, the stop still works, and this raises StopDeferred."""
         response = self.request("POST", f"/runs/{run_id}/stop", json={"reason": reason})
         if response.status_code == httpx2.codes.ACCEPTED:
             answer = response.json()
@@ -68,7 +71,7 @@ class Sandgate:
         return self._get(Approval, f"/approvals/{approval_id}")
 
     def approve(self, approval: Approval, reason: str = "", *, scope: Scope = "once") -> Approval:
-        """It takes the approval as you read it, since a decision is bound to that digest."""
+        """Approve the request. Pass the approval as you read it, because a decision is bound to its digest."""
         return self._decide(approval, decision="approve", reason=reason, scope=scope)
 
     def deny(self, approval: Approval, reason: str = "") -> Approval:
@@ -105,7 +108,8 @@ class Sandgate:
         return kind.model_validate_json(self.request("POST", path, json=body).content)
 
     def _list(self, kind: type[R], path: str, **filters: str | None) -> Iterator[R]:
-        query = {name: value for name, value in filters.items() if value} | {"limit": "100"}
+        query = {name: value for name, value in filters.items() if value}
+        query["limit"] = "100"
         while True:
             page = self.request("GET", path, params=query).json()
             yield from map(kind.model_validate, page["data"])

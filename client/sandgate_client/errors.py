@@ -1,12 +1,15 @@
+"""The client's errors, and how they are made from the server's answers."""
+
 import httpx2
 
 
 class SandgateError(Exception):
-    """The server's refusal, in its own words. Without a `status`, it could not be reached."""
+    """The server's refusal, in its own words. If `status` is None, the server could not be reached."""
 
     def __init__(self, message: str, *, status: int | None = None, code: str | None = None) -> None:
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status = status
+        self.code = code
 
     @property
     def is_retryable(self) -> bool:
@@ -22,18 +25,20 @@ class StopDeferred(SandgateError):
 
 
 def checked(response: httpx2.Response) -> httpx2.Response:
+    """Return the response if it is a success, and raise SandgateError otherwise."""
     if response.is_success:
         return response
     try:
         error = response.json()["error"]
-        message, code = error["message"], error["code"]
+        message = error["message"]
+        code = error["code"]
     except (ValueError, KeyError, TypeError):
-        message, code = (
-            f"{response.request.url.copy_with(query=None)} answered {response.status_code}. Is that Sandgate?",
-            None,
-        )
+        url = response.request.url.copy_with(query=None)
+        message = f"{url} answered {response.status_code}. Is that Sandgate?"
+        code = None
     raise SandgateError(message, status=response.status_code, code=code)
 
 
 def unreachable(base_url: object, error: httpx2.TransportError) -> SandgateError:
-    return SandgateError(f"Sandgate at {base_url} can't be reached: {str(error) or type(error).__name__}.")
+    cause = str(error) or type(error).__name__
+    return SandgateError(f"Sandgate at {base_url} can't be reached: {cause}.")

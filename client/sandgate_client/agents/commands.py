@@ -13,15 +13,19 @@ from agents.sandbox.types import ExecResult
 
 from sandgate_client.agents.driver import Call
 from sandgate_client.agents.escalation import JUSTIFICATION
-from sandgate_client.agents.files import Files
+from sandgate_client.agents.files import FileOperations
 
-NOT_RUN = 126  # as a shell has it, for a command that it may not execute
-CHANGES_FOLDER = re.compile(r"cd (/[\w./-]*|'/[^']*') \|\| exit\n")
-MAX_TOKENS = 60_000
+NOT_RUN_EXIT_CODE = 126  # a shell's code for a command that it may not execute
+# The SDK puts this before a command that has a working folder.
+CD_PREFIX = re.compile(r"cd (/[\w./-]*|'/[^']*') \|\| exit\n")
+MAX_OUTPUT_TOKENS = 60_000
+FIRST_WAIT_SECONDS = 10
 
 
-class Commands(Files):
-    _terminals: dict[int, Call]
+class CommandOperations(FileOperations):
+    """The part of `SandgateSession` that runs commands."""
+
+    _terminals: dict[int, Call]  # the commands that still run, by their session id
 
     def supports_pty(self) -> bool:
         return True
@@ -36,69 +40,101 @@ class Commands(Files):
         yield_time_s: float | None = None,
         max_output_tokens: int | None = None,
     ) -> PtyExecUpdate:
-        wait = clamp_pty_yield_time_ms(10_000 if yield_time_s is None else int(yield_time_s * 1000))
-        arguments = _command(self._prepare_exec_command(*command, shell=shell, user=user))
-        call = await self._call(
-            "exec_command", **arguments, tty=tty, yield_time_ms=wait, max_output_tokens=max_output_tokens
+        if yield_time_s is None:
+            yield_time_s = FIRST_WAIT_SECONDS
+        wait_ms = clamp_pty_yield_time_ms(int(yield_time_s * 1000))
+        arguments = _command_arguments(self._prepare_exec_command(*command, shell=shell, user=user))
+        call = await self._send_call(
+            "exec_command", **arguments, tty=tty, yield_time_ms=wait_ms, max_output_tokens=max_output_tokens
         )
         if call.session_id:
             self._terminals[call.session_id] = call
-        return _update(call, call.session_id)
+        return _terminal_update(call, call.session_id)
 
     async def pty_write_stdin(
         self, *, session_id: int, chars: str, yield_time_s: float | None = None, max_output_tokens: int | None = None
     ) -> PtyExecUpdate:
         if session_id not in self._terminals:
             raise PtySessionNotFoundError(session_id=session_id)
-        wait = resolve_pty_write_yield_time_ms(yield_time_ms=int((yield_time_s or 0) * 1000), input_empty=not chars)
-        call = await self._call(
-            "write_stdin", session_id=session_id, chars=chars, yield_time_ms=wait, max_output_tokens=max_output_tokens
+        asked_ms = int((yield_time_s or 0) * 1000)
+        wait_ms = resolve_pty_write_yield_time_ms(yield_time_ms=asked_ms, input_empty=not chars)
+        call = await self._send_call(
+            "write_stdin",
+            session_id=session_id,
+            chars=chars,
+            yield_time_ms=wait_ms,
+            max_output_tokens=max_output_tokens,
         )
-        still_open = call.session_id if call.status == "completed" else session_id  # refused input ends nothing
-        if still_open is None:
+        open_session_id = call.session_id if call.status == "completed" else session_id  # refused input ends nothing
+        if open_session_id is None:
             del self._terminals[session_id]
-        return _update(call, still_open)
+        return _terminal_update(call, open_session_id)
 
     async def pty_terminate_all(self) -> None:
         while self._terminals:
-            await self.driver.tell(self._terminals.popitem()[1], "kill")
+            _, call = self._terminals.popitem()
+            await self.driver.kill(call)
 
     async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
-        """The time that a reviewer takes doesn't count towards `timeout`."""
-        first = min(timeout or math.inf, 10)
-        call = await self._call(
+        """Run a command to its end. The time that a reviewer takes doesn't count towards `timeout`."""
+        allowed_seconds = timeout or math.inf
+        first_wait = min(allowed_seconds, FIRST_WAIT_SECONDS)
+        call = await self._send_call(
             "exec_command",
-            **_command(list(map(str, command))),
-            yield_time_ms=first * 1000,
-            max_output_tokens=MAX_TOKENS,
+            **_command_arguments([str(part) for part in command]),
+            yield_time_ms=first_wait * 1000,
+            max_output_tokens=MAX_OUTPUT_TOKENS,
         )
-        deadline, is_whole = time.monotonic() + (timeout or math.inf) - first, not call.session_id
-        while call.session_id and (left := deadline - time.monotonic()) > 0:
-            call = await self.driver.progress(call, left, "ended")
+        ended_at_once = not call.session_id
+        call = await self._wait_for_exit(call, allowed_seconds - first_wait)
         if call.session_id:
-            await self.driver.tell(call, "kill")
+            await self.driver.kill(call)
             raise ExecTimeoutError(command=command, timeout_s=timeout)
-        output = call.output.encode()
-        if not is_whole or len(output) != call.output_bytes or "\ufffd" in call.output:
-            output = (await self.driver.request("GET", f"/tool-calls/{call.id}/output")).content
-        remarks = call.remarks if is_whole else call.note
-        return ExecResult(
-            stdout=output, stderr=remarks.encode(), exit_code=NOT_RUN if call.exit_code is None else call.exit_code
-        )
+        if ended_at_once and _has_exact_output(call):
+            output = call.output.encode()
+        else:
+            reply = await self.driver.request("GET", f"/tool-calls/{call.id}/output")
+            output = reply.content
+        remarks = call.remarks if ended_at_once else call.note
+        return ExecResult(stdout=output, stderr=remarks.encode(), exit_code=_exit_code(call))
+
+    async def _wait_for_exit(self, call: Call, seconds: float) -> Call:
+        """Return the call once its command has ended, or after `seconds` if it still runs."""
+        deadline = time.monotonic() + seconds
+        while call.session_id:
+            seconds_left = deadline - time.monotonic()
+            if seconds_left <= 0:
+                break
+            call = await self.driver.progress(call, seconds_left, until="ended")
+        return call
 
 
-def _command(argv: list[str]) -> dict[str, str]:
-    """Without the SDK's wrapping, so that rules and reviewers see what the agent wrote."""
+def _has_exact_output(call: Call) -> bool:
+    """Return whether the answer's text is the command's bytes: neither cut short, nor changed to be valid UTF-8."""
+    return len(call.output.encode()) == call.output_bytes and "\ufffd" not in call.output
+
+
+def _exit_code(call: Call) -> int:
+    return NOT_RUN_EXIT_CODE if call.exit_code is None else call.exit_code
+
+
+def _command_arguments(argv: list[str]) -> dict[str, str]:
+    """Take the SDK's wrapping off a command, so that rules and reviewers see what the agent wrote."""
     is_wrapped = len(argv) == 3 and Path(argv[0]).name in ("sh", "bash") and argv[1] in ("-c", "-lc")
-    arguments = {"cmd": argv[2] if is_wrapped else shlex.join(argv)}
-    if move := CHANGES_FOLDER.match(arguments["cmd"]):
-        arguments = {"cmd": arguments["cmd"][move.end() :], "workdir": move[1].strip("'")}
-    if (justification := JUSTIFICATION.get()) is not None:
-        arguments |= {"sandbox_permissions": "require_escalated", "justification": justification}
+    command = argv[2] if is_wrapped else shlex.join(argv)
+    arguments = {"cmd": command}
+    if cd := CD_PREFIX.match(command):
+        arguments["cmd"] = command[cd.end() :]
+        arguments["workdir"] = cd[1].strip("'")
+    justification = JUSTIFICATION.get()
+    if justification is not None:
+        arguments["sandbox_permissions"] = "require_escalated"
+        arguments["justification"] = justification
     return arguments
 
 
-def _update(call: Call, session_id: int | None) -> PtyExecUpdate:
-    output = "".join(f"[Sandgate] {line}\n" for line in call.remarks.splitlines()) + call.output
-    exit_code = None if session_id else NOT_RUN if call.exit_code is None else call.exit_code
+def _terminal_update(call: Call, session_id: int | None) -> PtyExecUpdate:
+    remarks = "".join(f"[Sandgate] {line}\n" for line in call.remarks.splitlines())
+    output = remarks + call.output
+    exit_code = None if session_id else _exit_code(call)
     return PtyExecUpdate(process_id=session_id, output=output.encode(), exit_code=exit_code, original_token_count=None)

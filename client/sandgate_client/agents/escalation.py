@@ -9,7 +9,7 @@ from agents.sandbox.capabilities import Shell
 from agents.sandbox.capabilities.tools.shell_tool import ExecCommandArgs, ExecCommandTool
 from pydantic import Field
 
-# Set while an escalated command is sent: the SDK's session interface has no place for it.
+# This is set while an escalated command is sent, because the SDK's session interface has no place for a justification.
 JUSTIFICATION: ContextVar[str | None] = ContextVar("sandgate_justification", default=None)
 INSTRUCTIONS = """\
 Protected paths such as .git are read-only, and the whole workspace may be. For a command that needs to write \
@@ -28,26 +28,32 @@ class _EscalatingTool(ExecCommandTool):
     args_model: ClassVar[type[ExecCommandArgs]] = _Arguments
 
     async def _run(self, args: Any, wrapped_command: str) -> str:
-        is_escalated = getattr(args, "sandbox_permissions", None) == "require_escalated"
-        before = JUSTIFICATION.set(args.justification or "" if is_escalated else None)
+        justification = None
+        if getattr(args, "sandbox_permissions", None) == "require_escalated":
+            justification = args.justification or ""
+        token = JUSTIFICATION.set(justification)
         try:
             return await super()._run(args, wrapped_command)
         finally:
-            JUSTIFICATION.reset(before)
+            JUSTIFICATION.reset(token)
 
 
 class EscalatingShell(Shell):
-    """It takes the place of the SDK's `Shell`."""
+    """Use this in place of the SDK's `Shell`, to let the agent ask a person for write access."""
 
     def tools(self) -> list[Tool]:
         tools = super().tools()
-        if type(plain := tools[0]) is ExecCommandTool:
-            tools[0] = escalating = _EscalatingTool(
-                session=plain.session, user=plain.user, workspace_scope=plain.workspace_scope
-            )
-            for name in ("needs_approval", "is_enabled", "tool_input_guardrails", "tool_output_guardrails"):
-                setattr(escalating, name, getattr(plain, name))  # as configure_tools left them
+        plain = tools[0]
+        if type(plain) is ExecCommandTool:
+            escalating = _EscalatingTool(session=plain.session, user=plain.user, workspace_scope=plain.workspace_scope)
+            # The program's `configure_tools` may have changed these.
+            escalating.needs_approval = plain.needs_approval
+            escalating.is_enabled = plain.is_enabled
+            escalating.tool_input_guardrails = plain.tool_input_guardrails
+            escalating.tool_output_guardrails = plain.tool_output_guardrails
+            tools[0] = escalating
         return tools
 
     async def instructions(self, manifest: Manifest) -> str | None:
-        return f"{await super().instructions(manifest)}\n\n{INSTRUCTIONS}"
+        shell_instructions = await super().instructions(manifest)
+        return f"{shell_instructions}\n\n{INSTRUCTIONS}"

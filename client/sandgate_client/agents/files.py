@@ -4,9 +4,11 @@ import base64
 import errno
 import io
 import tarfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import httpx2
 from agents.sandbox.errors import WorkspaceArchiveReadError, WorkspaceArchiveWriteError, WorkspaceReadNotFoundError
 from agents.sandbox.files import EntryKind, FileEntry
 from agents.sandbox.session import BaseSandboxSession
@@ -18,46 +20,48 @@ from sandgate_client.agents.state import SandgateSessionState
 from sandgate_client.errors import SandgateError
 
 CHUNK_BYTES = 2 * 2**20
-KINDS = {"file": EntryKind.FILE, "folder": EntryKind.DIRECTORY, "link": EntryKind.SYMLINK, "other": EntryKind.OTHER}
+ENTRY_KINDS = {
+    "file": EntryKind.FILE,
+    "folder": EntryKind.DIRECTORY,
+    "link": EntryKind.SYMLINK,
+    "other": EntryKind.OTHER,
+}
 
 
-class Files(BaseSandboxSession):
+class FileOperations(BaseSandboxSession):
+    """The part of `SandgateSession` that reads and changes files."""
+
     state: SandgateSessionState
     driver: Driver
 
     async def read(self, path: Path, *, user: Any = None) -> io.IOBase:
-        return io.BytesIO((await self._fetch("/files/content", path)).content)
+        reply = await self._fetch("/files/content", path)
+        return io.BytesIO(reply.content)
 
     async def ls(self, path: Path | str, *, user: Any = None) -> list[FileEntry]:
-        listing = (await self._fetch("/files", path)).json()
+        reply = await self._fetch("/files", path)
+        listing = reply.json()
         if listing["has_more"]:
             raise SandgateError(f"{path} has too many entries to list. Use a command.", status=413)
-        return [
-            FileEntry(
-                path=f"{WORKSPACE}/{each['path']}",
-                permissions=Permissions(directory=each["kind"] == "folder"),
-                owner="agent",
-                group="agent",
-                size=each["size"],
-                kind=KINDS[each["kind"]],
-            )
-            for each in listing["entries"]
-        ]
+        return [_file_entry(entry) for entry in listing["entries"]]
 
     async def write(self, path: Path, data: io.IOBase, *, user: Any = None) -> None:
-        await self._write("write", path, data)
+        await self._write_in_chunks("write", path, data)
 
     async def mkdir(self, path: Path | str, *, parents: bool = False, user: Any = None) -> None:
+        # The SDK makes a file's folder before each write. Look first, so that no reviewer is asked for one that exists.
         try:
-            await self._fetch("/files", path)  # the SDK makes a file's folder before each write, and that could ask
+            await self._fetch("/files", path)
         except (WorkspaceReadNotFoundError, WorkspaceArchiveReadError):
-            await self._change("make_folder", path)
+            await self._change_file("make_folder", path)
 
     async def rm(self, path: Path | str, *, recursive: bool = False, user: Any = None) -> None:
-        await self._change("remove", path, recursive=recursive, tolerated=errno.ENOENT if recursive else 0)
+        tolerated_errno = errno.ENOENT if recursive else 0
+        await self._change_file("remove", path, recursive=recursive, tolerated_errno=tolerated_errno)
 
     async def mv(self, source: Path | str, destination: Path | str, *, user: Any = None) -> None:
-        await self._change("move", source, to=self.normalize_path(destination, for_write=True).as_posix())
+        target = self.normalize_path(destination, for_write=True)
+        await self._change_file("move", source, to=target.as_posix())
 
     async def same_file(
         self, left: Path | str, right: Path | str, *, follow_symlinks: bool = True, user: Any = None
@@ -65,52 +69,47 @@ class Files(BaseSandboxSession):
         return self.normalize_path(left) == self.normalize_path(right)
 
     async def persist_workspace(self) -> io.IOBase:
-        whole, skipped = await self.driver.request("GET", "/files/archive"), self._persist_workspace_skip_relpaths()
-        with (
-            tarfile.open(fileobj=io.BytesIO(whole.content)) as source,
-            tarfile.open(fileobj=(kept := io.BytesIO()), mode="w") as target,
-        ):
-            for member in source:
-                if not any(Path(member.name).is_relative_to(each) for each in skipped):
-                    target.addfile(member, source.extractfile(member) if member.isfile() else None)
-        kept.seek(0)
-        return kept
+        reply = await self.driver.request("GET", "/files/archive")
+        return _tar_without(reply.content, self._persist_workspace_skip_relpaths())
 
     async def hydrate_workspace(self, data: io.IOBase) -> None:
         await self._extract_tar_archive(archive_path=Path(WORKSPACE), destination_root=Path(WORKSPACE), data=data)
 
     async def _write_new_file(self, path: Path, data: io.IOBase, *, user: Any = None, owner_only: bool = False) -> None:
-        await self._write("create", path, data)
+        await self._write_in_chunks("create", path, data)
 
     async def _exec_checked_nonzero(self, *command: str | Path) -> ExecResult:
+        """Turn the SDK's own `chmod` into a file change, so that it isn't judged as the agent's command."""
         if command[0] != "chmod":
             return await super()._exec_checked_nonzero(*command)
-        await self._change("set_mode", command[2], mode=int(str(command[1]), 8) & 0o777)
+        mode = int(str(command[1]), 8) & 0o777
+        await self._change_file("set_mode", command[2], mode=mode)
         return ExecResult(stdout=b"", stderr=b"", exit_code=0)
 
-    async def _call(self, name: str, **arguments: Any) -> Call:
-        """A copy of this state counts the same steps, so the server runs none of them twice."""
-        self.state.step = step = self.state.step + 1
+    async def _send_call(self, name: str, **arguments: Any) -> Call:
+        """Send a call, keyed by its step. A copy of this state counts the same steps, so none of them runs twice."""
+        self.state.step += 1
+        step = self.state.step
         return await self.driver.call(name, arguments, f"step {step}", step=step)
 
-    async def _write(self, operation: str, path: Path, data: io.IOBase) -> None:
+    async def _write_in_chunks(self, operation: str, path: Path, data: io.IOBase) -> None:
         content = data.read()
-        content = content.encode() if isinstance(content, str) else content
-        for start in range(0, len(content) or 1, CHUNK_BYTES):
+        if isinstance(content, str):
+            content = content.encode()
+        for start in range(0, max(len(content), 1), CHUNK_BYTES):  # an empty file takes one call too
             chunk = base64.b64encode(content[start : start + CHUNK_BYTES]).decode()
-            await self._change("append" if start else operation, path, data=chunk)
+            await self._change_file(operation if start == 0 else "append", path, data=chunk)
 
-    async def _change(self, operation: str, path: Path | str, tolerated: int = 0, **details: Any) -> None:
+    async def _change_file(self, operation: str, path: Path | str, tolerated_errno: int = 0, **details: Any) -> None:
         path = self.normalize_path(path, for_write=True)
-        call = await self._call("change_file", operation=operation, path=path.as_posix(), **details)
+        call = await self._send_call("change_file", operation=operation, path=path.as_posix(), **details)
         if call.exit_code == errno.EEXIST:
             raise FileExistsError(errno.EEXIST, call.output.strip())
-        if call.exit_code not in (0, tolerated):
-            raise WorkspaceArchiveWriteError(
-                path=path, message=f"{call.remarks}\n{call.output}".strip(), retryable=False
-            )
+        if call.exit_code not in (0, tolerated_errno):
+            message = f"{call.remarks}\n{call.output}".strip()
+            raise WorkspaceArchiveWriteError(path=path, message=message, retryable=False)
 
-    async def _fetch(self, route: str, path: Path | str) -> Any:
+    async def _fetch(self, route: str, path: Path | str) -> httpx2.Response:
         path = self.normalize_path(path)
         try:
             return await self.driver.request("GET", route, params={"path": path.as_posix()})
@@ -118,3 +117,27 @@ class Files(BaseSandboxSession):
             if error.status == 404:
                 raise WorkspaceReadNotFoundError(path=path, cause=error) from error
             raise WorkspaceArchiveReadError(path=path, context={"reason": str(error)}, cause=error) from error
+
+
+def _file_entry(listed: dict[str, Any]) -> FileEntry:
+    return FileEntry(
+        path=f"{WORKSPACE}/{listed['path']}",
+        permissions=Permissions(directory=listed["kind"] == "folder"),
+        owner="agent",
+        group="agent",
+        size=listed["size"],
+        kind=ENTRY_KINDS[listed["kind"]],
+    )
+
+
+def _tar_without(archive: bytes, skipped: Collection[Path]) -> io.BytesIO:
+    """Return a copy of the tar that has nothing at or below the `skipped` paths."""
+    kept = io.BytesIO()
+    with tarfile.open(fileobj=io.BytesIO(archive)) as source, tarfile.open(fileobj=kept, mode="w") as target:
+        for member in source:
+            if any(Path(member.name).is_relative_to(path) for path in skipped):
+                continue
+            content = source.extractfile(member) if member.isfile() else None
+            target.addfile(member, content)
+    kept.seek(0)
+    return kept

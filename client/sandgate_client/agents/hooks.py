@@ -12,10 +12,10 @@ from agents.tool_context import ToolContext
 
 from sandgate_client.agents import functions
 from sandgate_client.agents.driver import Call, Driver
-from sandgate_client.agents.session import CURRENT
+from sandgate_client.agents.session import CURRENT_SESSION
 
 MAX_TEXT = 200_000
-GUARDRAILS = ("input", "output", "tool_input", "tool_output")
+GUARDRAIL_KINDS = ("input", "output", "tool_input", "tool_output")
 
 
 class FunctionDenied(AgentsException):
@@ -23,13 +23,16 @@ class FunctionDenied(AgentsException):
 
 
 class SandgateHooks(RunHooks[Any]):
-    """Make one for each `Runner.run`. What happens before the first sandbox starts is recorded once it has."""
+    """The hooks for one `Runner.run`; make new ones for each.
+
+    What happens before the first sandbox starts is kept, and recorded once it has started.
+    """
 
     def __init__(self) -> None:
         self._driver: Driver | None = None
-        self._unsent: dict[str, tuple[str, str]] = {}
-        self._sent: set[tuple[str, str]] = set()
-        self._running: dict[str, tuple[Driver, Call]] = {}
+        self._unsent: dict[str, tuple[str, str]] = {}  # each entry's kind and text, by its key
+        self._sent: set[tuple[str, str]] = set()  # each entry's run id and key
+        self._running: dict[str, tuple[Driver, Call]] = {}  # the claimed functions, by the model's call id
 
     @property
     def run_id(self) -> str | None:
@@ -40,10 +43,13 @@ class SandgateHooks(RunHooks[Any]):
     ) -> None:
         texts = [_text_of(item.get("content")) for item in input_items if item.get("role") == "user"]
         for number, text in enumerate(texts):
-            await self._record("user", text, f"{texts[:number].count(text)} {text}")
+            # Each request repeats the earlier messages. The count tells that from a user who says the same thing twice.
+            times_before = texts[:number].count(text)
+            await self._record("user", text, identity=f"{times_before} {text}")
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
-        for item in (each.model_dump() for each in response.output):
+        for output in response.output:
+            item = output.model_dump()
             if item["type"] == "message":
                 await self._record("assistant", _text_of(item["content"]))
             elif item["type"] == "reasoning" and item["summary"]:
@@ -53,56 +59,91 @@ class SandgateHooks(RunHooks[Any]):
         await self._record("notice", f"{from_agent.name} handed off to {to_agent.name}.")
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
-        is_the_sandboxs = isinstance(tool, ExecCommandTool | WriteStdinTool | ViewImageTool)
-        if is_the_sandboxs or not (isinstance(tool, FunctionTool) and isinstance(context, ToolContext)):
-            return None
-        if (driver := self._find_driver()) is None:
-            return await self._record("notice", f"It called {tool.name} with {context.tool_arguments}")
-        call = await functions.submit(driver, context.tool_call_id, tool.name, context.tool_arguments, tool)
-        if call.status != "waiting":
+        if isinstance(tool, ExecCommandTool | WriteStdinTool | ViewImageTool):
+            return  # the session puts the sandbox's own tools through the gate
+        if not isinstance(tool, FunctionTool) or not isinstance(context, ToolContext):
+            return
+        driver = self._find_driver()
+        if driver is None:
+            await self._record("notice", f"It called {tool.name} with {context.tool_arguments}")
+            return
+        call = await functions.submit_call(driver, context.tool_call_id, tool.name, context.tool_arguments, tool)
+        if call.status != "waiting":  # an allowed call waits for the program's result
             raise FunctionDenied(f"{tool.name} was not run. {call.note or 'This call has been run already.'}")
-        await driver.tell(call, "claim", key=uuid.uuid4().hex)
+        await driver.claim(call, key=uuid.uuid4().hex)
         self._running[context.tool_call_id] = (driver, call)
-        return None
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
-        if running := self._running.pop(getattr(context, "tool_call_id", ""), None):
-            await running[0].tell(running[1], "result", output=_cut(str(result)))
+        call_id = getattr(context, "tool_call_id", "")
+        if call_id in self._running:
+            driver, call = self._running.pop(call_id)
+            await driver.report_result(call, _shorten(str(result)))
 
     async def record_guardrails(self, outcome: Any) -> None:
-        """The SDK has no hook for these. Pass the run's result, or the exception of a tripwire."""
-        results = [getattr(outcome, "guardrail_result", None)]
-        for kind in GUARDRAILS:
-            results += getattr(getattr(outcome, "run_data", outcome), f"{kind}_guardrail_results", None) or []
-        for result in {id(each): each for each in results if each}.values():
-            output = result.output
-            behavior = getattr(output, "behavior", {"type": "allow"})["type"]
-            verdict = "tripped" if getattr(output, "tripwire_triggered", False) or behavior != "allow" else "passed"
-            details = "" if output.output_info is None else f" {output.output_info}"
-            await self._record("notice", f"The guardrail {result.guardrail.get_name()} {verdict}.{details}")
+        """Record what the guardrails said, for which the SDK has no hook.
+
+        Pass the run's result, or the exception of a tripwire.
+        """
+        for result in _guardrail_results(outcome):
+            await self._record("notice", _describe_guardrail(result))
 
     def _find_driver(self) -> Driver | None:
-        if (session := CURRENT.get()) and session.is_started:
+        session = CURRENT_SESSION.get()
+        if session and session.is_started:
             self._driver = session.driver
         return self._driver
 
     async def _record(self, kind: str, text: str, identity: str = "") -> None:
-        """What has the same `identity` is recorded once, even from another process."""
+        """Add an entry to the conversation. Entries with one `identity` are recorded once, even across processes."""
         key = hashlib.sha256(identity.encode(errors="replace")).hexdigest() if identity else uuid.uuid4().hex
-        self._unsent[key] = (kind, _cut(text))
-        while (driver := self._find_driver()) and self._unsent:
-            entry = self._unsent.pop(key := next(iter(self._unsent)))
+        self._unsent[key] = (kind, _shorten(text))
+        await self._send_entries()
+
+    async def _send_entries(self) -> None:
+        """Send the unsent entries, oldest first, if a sandbox has started."""
+        while True:
+            driver = self._find_driver()
+            if driver is None or not self._unsent:
+                return
+            key = next(iter(self._unsent))
+            kind, text = self._unsent.pop(key)
             if (driver.run_id, key) not in self._sent:
-                await driver.record(*entry, key)
+                await driver.add_entry(kind, text, key)
                 self._sent.add((driver.run_id, key))
+
+
+def _guardrail_results(outcome: Any) -> list[Any]:
+    """Return each result once. An exception has the one that tripped, and the run's others in its `run_data`."""
+    results = [getattr(outcome, "guardrail_result", None)]
+    run_data = getattr(outcome, "run_data", outcome)
+    for kind in GUARDRAIL_KINDS:
+        results += getattr(run_data, f"{kind}_guardrail_results", None) or []
+    by_identity = {id(result): result for result in results if result}
+    return list(by_identity.values())
+
+
+def _describe_guardrail(result: Any) -> str:
+    # An agent's guardrail has a tripwire, and a tool's has a behavior.
+    output = result.output
+    behavior = getattr(output, "behavior", {"type": "allow"})["type"]
+    has_tripped = getattr(output, "tripwire_triggered", False) or behavior != "allow"
+    verdict = "tripped" if has_tripped else "passed"
+    details = "" if output.output_info is None else f" {output.output_info}"
+    return f"The guardrail {result.guardrail.get_name()} {verdict}.{details}"
 
 
 def _text_of(content: Any) -> str:
     if isinstance(content, str):
         return content
-    return "\n".join(part.get("text") or part.get("refusal") or f"[{part.get('type')}]" for part in content or [])
+    return "\n".join(_text_of_part(part) for part in content or [])
 
 
-def _cut(text: str) -> str:
-    text = text.encode(errors="replace").decode()
-    return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}\n[cut here: it was {len(text):,} characters]"
+def _text_of_part(part: dict[str, Any]) -> str:
+    return part.get("text") or part.get("refusal") or f"[{part.get('type')}]"
+
+
+def _shorten(text: str) -> str:
+    text = text.encode(errors="replace").decode()  # the server refuses lone surrogates
+    if len(text) <= MAX_TEXT:
+        return text
+    return f"{text[:MAX_TEXT]}\n[cut here: it was {len(text):,} characters]"

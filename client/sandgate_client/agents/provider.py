@@ -1,7 +1,6 @@
 """The sandbox client that the SDK's runner is given."""
 
 import asyncio
-import contextlib
 import uuid
 from typing import Any
 
@@ -33,7 +32,8 @@ class SandgateSandboxClient(BaseSandboxClient[SandgateOptions | None]):
     def __init__(
         self, base_url: str | None = None, api_key: str | None = None, *, resume_old_states: bool = False
     ) -> None:
-        self._http_options = http_options(base_url, api_key) | {"verify": httpx2.create_ssl_context()}
+        self._http_options = http_options(base_url, api_key)
+        self._http_options["verify"] = httpx2.create_ssl_context()  # made once, because it is slow to load
         self._resumes_old_states = resume_old_states
 
     async def create(
@@ -43,19 +43,23 @@ class SandgateSandboxClient(BaseSandboxClient[SandgateOptions | None]):
         manifest: Manifest | None = None,
         options: SandgateOptions | None = None,
     ) -> SandboxSession:
-        """The run is made when the session starts."""
-        manifests.check(manifest := manifest or Manifest())
-        options, session_id = options or SandgateOptions(), uuid.uuid4()
+        """Return a new session. Its run is made only when the session starts."""
+        manifest = manifest or Manifest()
+        manifests.require_supported(manifest)
+        options = options or SandgateOptions()
+        session_id = uuid.uuid4()
+        if _is_default_snapshot(snapshot):
+            snapshot = None  # the runner's default is a copy in the home folder, which no erasure would reach
         state = SandgateSessionState(
             session_id=session_id,
             manifest=manifest,
-            snapshot=resolve_snapshot(None if _is_the_default(snapshot) else snapshot, str(session_id)),
+            snapshot=resolve_snapshot(snapshot, str(session_id)),
             exposed_ports=options.exposed_ports,
         )
         return self._wrap_session(SandgateSession(state, Driver(self._http_options), options))
 
     async def delete(self, session: SandboxSession) -> SandboxSession:
-        """The SDK calls this at each pause too, so it lets the sandbox go and erases nothing."""
+        """Release the sandbox, and erase nothing, because the SDK calls this at each pause too."""
         await session._inner.shutdown()
         return session
 
@@ -64,41 +68,45 @@ class SandgateSandboxClient(BaseSandboxClient[SandgateOptions | None]):
             raise TypeError("Only the state of a Sandgate session that was started can be resumed.")
         state.assert_path_grants_rebound()
         driver = Driver(self._http_options, state.run_id)
-        if (last_step := (await driver.run()).last_step) > state.step:
+        run = await driver.fetch_run()
+        if run.last_step > state.step:
             if not self._resumes_old_states:
                 raise SandgateError(OUT_OF_DATE.format(run_id=state.run_id), status=409, code="conflict")
-            state.step = last_step
+            state.step = run.last_step
         return self._wrap_session(SandgateSession(state.model_copy(), driver, SandgateOptions()))
 
     def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
         return self._deserialize_session_state_payload(payload, SandgateSessionState)
 
     async def review(self, state: RunState[Any, Any], *, wait: bool = True) -> bool:
-        """Puts a paused run's tool approvals in Sandgate's inbox, and applies the decisions to `state`.
+        """Put a paused run's tool approvals in Sandgate's inbox, and apply the decisions to `state`.
 
-        Returns whether all are decided. It can be called again, in any process, and never asks twice.
+        Return whether all are decided. This can be called again, in any process, and never asks twice.
         """
         saved: Any = (state._sandbox or {}).get("session_state")
         if not saved or saved.get("type") != BACKEND:
             raise ValueError("This state has no Sandgate session, so there is no run whose reviewers could be asked.")
         driver = Driver(self._http_options, saved["run_id"])
 
-        async def decide(item: ToolApprovalItem) -> bool:
-            call = await functions.ask(driver, item, wait=wait)
-            if call.is_settled and call.status in ("waiting", "completed"):
+        async def apply_decision(item: ToolApprovalItem) -> bool:
+            call = await functions.request_approval(driver, item, wait=wait)
+            if not call.is_settled:
+                return False
+            if call.status in ("waiting", "completed"):
                 state.approve(item)
-            elif call.is_settled:
+            else:
                 state.reject(item, rejection_message=call.note)
-            return call.is_settled
+            return True
 
-        return all(await asyncio.gather(*map(decide, state.get_interruptions())))
+        decided = await asyncio.gather(*(apply_decision(item) for item in state.get_interruptions()))
+        return all(decided)
 
 
-def _is_the_default(snapshot: object) -> bool:
-    """The runner's default is a copy in the home folder, which no erasure would reach."""
-    with contextlib.suppress(OSError, RuntimeError):
-        return (
-            isinstance(snapshot, SnapshotSpec)
-            and getattr(snapshot, "base_path", None) == default_local_snapshot_base_dir()
-        )
-    return False
+def _is_default_snapshot(snapshot: object) -> bool:
+    if not isinstance(snapshot, SnapshotSpec):
+        return False
+    try:
+        default_folder = default_local_snapshot_base_dir()
+    except (OSError, RuntimeError):  # there is no home folder
+        return False
+    return getattr(snapshot, "base_path", None) == default_folder

@@ -1,4 +1,4 @@
-"""A sandbox session, which is one run: starting it, coming back to it, its ports, and letting it go."""
+"""A sandbox session of the SDK, which is one run in Sandgate: starting it, resuming it, its ports, and releasing it."""
 
 import contextlib
 import itertools
@@ -10,25 +10,30 @@ from urllib.parse import urlsplit
 from agents.sandbox.errors import ExposedPortUnavailableError
 from agents.sandbox.types import ExposedPortEndpoint
 
-from sandgate_client.agents.commands import Commands
-from sandgate_client.agents.driver import Driver, pause
-from sandgate_client.agents.manifests import Packer
+from sandgate_client.agents.commands import CommandOperations
+from sandgate_client.agents.driver import Driver, back_off
+from sandgate_client.agents.manifests import ManifestPacker
 from sandgate_client.agents.state import SandgateOptions, SandgateSessionState
 from sandgate_client.errors import SandgateError
 from sandgate_client.models import Preview
 
-# The one that this task last started, for the hooks
-CURRENT: ContextVar["SandgateSession | None"] = ContextVar("sandgate_session", default=None)
+# The hooks find their run through this: it is the session that the current task last started.
+CURRENT_SESSION: ContextVar["SandgateSession | None"] = ContextVar("sandgate_session", default=None)
 
 
-class SandgateSession(Commands):
+class SandgateSession(CommandOperations):
     def __init__(self, state: SandgateSessionState, driver: Driver, options: SandgateOptions) -> None:
-        self.state, self.driver, self._options = state, driver, options
-        self.is_started, self._terminals = False, {}
+        self.state = state
+        self.driver = driver
+        self.is_started = False
+        self._options = options
+        self._terminals = {}
 
     async def running(self) -> bool:
         if self.is_started:
-            CURRENT.set(self)  # the SDK asks before each turn, also after a handoff back to this session's agent
+            CURRENT_SESSION.set(
+                self
+            )  # the SDK asks before each turn, also after a handoff back to this session's agent
         return self.is_started
 
     async def _start_workspace(self) -> None:
@@ -38,16 +43,17 @@ class SandgateSession(Commands):
         else:
             await self._create_run()
         self.is_started = True
-        CURRENT.set(self)
+        CURRENT_SESSION.set(self)
 
     async def _after_start_failed(self) -> None:
         await self.driver.close()
 
     def _should_compute_snapshot_fingerprint_on_persist(self) -> bool:
-        return False  # that takes a helper script, and the run's own files come first anyway
+        return False  # a fingerprint takes a helper script, and the run's own files come first anyway
 
     async def _shutdown_backend(self) -> None:
-        was_started, self.is_started = self.is_started, False
+        was_started = self.is_started
+        self.is_started = False
         try:
             if was_started:
                 await self.driver.release()
@@ -55,48 +61,67 @@ class SandgateSession(Commands):
             await self.driver.close()
 
     async def _resolve_exposed_port(self, port: int) -> ExposedPortEndpoint:
-        """It waits for a reviewer."""
-        reply = await self.driver.request("POST", "/previews", json={"port": port})
-        for attempt in itertools.count():
-            if (preview := Preview.model_validate_json(reply.content)).state != "pending":
-                break
-            await pause(attempt)
-            reply = await self.driver.request("GET", f"/previews/{preview.id}")
+        preview = await self._request_preview(port)
         if not preview.url:
-            facts = {"detail": preview.denial or f"Its request is {preview.state}."}
+            context = {"detail": preview.denial or f"Its request is {preview.state}."}
             raise ExposedPortUnavailableError(
-                port=port, exposed_ports=self.state.exposed_ports, reason="denied", context=facts
+                port=port, exposed_ports=self.state.exposed_ports, reason="denied", context=context
             )
         link = urlsplit(preview.url)
         is_secure = link.scheme == "https"
-        return ExposedPortEndpoint(link.hostname or "", link.port or (443 if is_secure else 80), is_secure, link.query)
+        default_port = 443 if is_secure else 80
+        return ExposedPortEndpoint(link.hostname or "", link.port or default_port, is_secure, link.query)
+
+    async def _request_preview(self, port: int) -> Preview:
+        """Ask for the port to be opened, and wait until a reviewer has decided."""
+        reply = await self.driver.request("POST", "/previews", json={"port": port})
+        preview = Preview.model_validate_json(reply.content)
+        attempt = 0
+        while preview.state == "pending":
+            await back_off(attempt)
+            attempt += 1
+            reply = await self.driver.request("GET", f"/previews/{preview.id}")
+            preview = Preview.model_validate_json(reply.content)
+        return preview
 
     async def _create_run(self) -> None:
-        packer, snapshot = Packer(self.state), self.state.snapshot
-        if is_restored := await snapshot.restorable(dependencies=self.dependencies):
+        """Start the run with the files of the session's snapshot if there is one, and else those of its manifest."""
+        snapshot = self.state.snapshot
+        if await snapshot.restorable(dependencies=self.dependencies):
             with await snapshot.restore(dependencies=self.dependencies) as saved:
                 archive = saved.read()
-        else:
-            await packer.pack()
-            archive = packer.archive()
-        async with contextlib.AsyncExitStack() as uploads:
-            entries = packer.repositories
-            if archive:
-                form = {"data": {"purpose": "user_data"}, "files": {"file": ("workspace.tar", archive)}}
-                file_id = (await self.driver.send("POST", "/v1/files", **form)).json()["id"]
-                uploads.push_async_callback(self.driver.send, "DELETE", f"/v1/files/{file_id}")  # the run has a copy
-                entries = [*entries, {"type": "archive", "file_id": file_id}]
-            created = await self.driver.send("POST", "/v1/agents/sessions", json=await self._session_body(entries))
-            self.state.run_id = self.driver.run_id = created.json()["id"]
-        await self._await_setup()
-        if is_restored:
+            await self._start_run(archive, repositories=[])
             await self._reapply_ephemeral_manifest_on_resume()
-        elif packer.later:
-            await self._apply_entry_batch(packer.later, base_dir=Path.cwd())
+            return
+        packer = ManifestPacker(self.state)
+        await packer.pack()
+        await self._start_run(packer.archive(), packer.repositories)
+        if packer.entries_after_start:
+            await self._apply_entry_batch(packer.entries_after_start, base_dir=Path.cwd())
+
+    async def _start_run(self, archive: bytes, repositories: list[dict[str, str]]) -> None:
+        entries = list(repositories)
+        async with contextlib.AsyncExitStack() as cleanup:
+            if archive:
+                file_id = await self._upload(archive)
+                cleanup.push_async_callback(self.driver.send, "DELETE", f"/v1/files/{file_id}")  # the run has a copy
+                entries.append({"type": "archive", "file_id": file_id})
+            body = await self._session_body(entries)
+            reply = await self.driver.send("POST", "/v1/agents/sessions", json=body)
+            run_id = reply.json()["id"]
+            self.state.run_id = run_id
+            self.driver.run_id = run_id
+        await self._wait_for_setup()
+
+    async def _upload(self, archive: bytes) -> str:
+        files = {"file": ("workspace.tar", archive)}
+        reply = await self.driver.send("POST", "/v1/files", data={"purpose": "user_data"}, files=files)
+        return reply.json()["id"]
 
     async def _session_body(self, entries: list[dict[str, str]]) -> dict[str, Any]:
         options = self._options
-        variables = await self.state.manifest.environment.resolve() | options.environment.get("env", {})
+        manifest_variables = await self.state.manifest.environment.resolve()
+        variables = manifest_variables | options.environment.get("env", {})
         return {
             "agent": {"model": "agents-sdk"},
             "environment": {"type": "hosted", **options.environment, "env": variables},
@@ -112,11 +137,12 @@ class SandgateSession(Commands):
             },
         }
 
-    async def _await_setup(self) -> None:
+    async def _wait_for_setup(self) -> None:
         for attempt in itertools.count():
-            if (run := await self.driver.run()).environment_state == "ready":
+            run = await self.driver.fetch_run()
+            if run.environment_state == "ready":
                 return
             if run.state in ("failed", "stopping", "stopped"):
-                session = (await self.driver.send("GET", f"/v1/agents/sessions/{run.id}")).json()
-                raise SandgateError(session["error"] or f"The run is {run.state}.", status=409)
-            await pause(attempt)
+                reply = await self.driver.send("GET", f"/v1/agents/sessions/{run.id}")
+                raise SandgateError(reply.json()["error"] or f"The run is {run.state}.", status=409)
+            await back_off(attempt)

@@ -12,7 +12,7 @@ class SandgateOptions(BaseSandboxClientOptions):
     model_config = ConfigDict(extra="forbid")
 
     type: Literal["sandgate"] = BACKEND
-    # As the Agents API has them
+    # These three are passed on as the Agents API's fields of the same names.
     environment: dict[str, Any] = {}
     vault_ids: list[str] = []
     metadata: dict[str, str] = {}
@@ -26,5 +26,5 @@ class SandgateOptions(BaseSandboxClientOptions):
 
 class SandgateSessionState(SandboxSessionState):
     type: Literal["sandgate"] = BACKEND
-    run_id: str = ""  # empty until it is started
-    step: int = 0  # how many calls it has sent
+    run_id: str = ""  # empty until the session is started
+    step: int = 0  # how many calls the session has sent
