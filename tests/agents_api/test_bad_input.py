@@ -79,7 +79,8 @@ def stores_nothing(cast, server):
 def test_a_bad_field_gets_a_400_that_names_it(cast, stores_nothing, fields, param, words):
     reply = cast.owner.http.post(URL, json=GOOD | fields)
     error = reply.json()["error"]
-    assert (reply.status_code, error["param"]) == (400, param)
+    assert reply.status_code == 400
+    assert error["param"] == param
     assert words in error["message"]
 
 
@@ -95,7 +96,8 @@ def test_a_malformed_body_gets_a_400(cast, stores_nothing, body):
 
 
 def test_oversized_bodies_and_files_get_a_413(cast, stores_nothing):
-    post, megabyte = cast.owner.http.post, b" " * 2**20
+    post = cast.owner.http.post
+    megabyte = b" " * 2**20
     assert post(URL, content=megabyte * 17).status_code == 413
     assert post(URL, content=(megabyte for _ in range(17))).status_code == 413
     assert post(URL, json=GOOD | hosted(files=[inline("a", megabyte * 5 + b"x")])).status_code == 413
@@ -105,7 +107,8 @@ def test_oversized_bodies_and_files_get_a_413(cast, stores_nothing):
 @pytest.mark.parametrize("token", ["sg_wrong", "sk-an-openai-key"])
 def test_a_wrong_token_gets_a_401(cast, stores_nothing, token):
     reply = Caller(cast.url, token).http.post(URL, json=GOOD)
-    assert (reply.status_code, reply.json()["error"]["code"]) == (401, "invalid_api_key")
+    assert reply.status_code == 401
+    assert reply.json()["error"]["code"] == "invalid_api_key"
 
 
 @pytest.mark.parametrize(
@@ -125,7 +128,8 @@ def test_a_wrong_token_gets_a_401(cast, stores_nothing, token):
 )
 def test_a_bad_address_gets_the_error_envelope(cast, method, path, status):
     reply = cast.owner.http.request(method, path)
-    assert reply.status_code == status and reply.json()["error"]["message"]
+    assert reply.status_code == status
+    assert reply.json()["error"]["message"]
 
 
 def test_files_at_the_limit_and_nul_in_text_are_kept(cast):

@@ -21,7 +21,7 @@ def read_until_idle(caller, run_id, last_event_id):
     ) as reply:
         for line in reply.iter_lines():
             if line.startswith("data: "):
-                frames.append(json.loads(line[6:]))
+                frames.append(json.loads(line.removeprefix("data: ")))
                 if frames[-1]["type"] == "agent.session.idle":
                     return frames
     raise AssertionError("the stream ended early")
@@ -56,7 +56,8 @@ def test_output_and_text_stream_before_they_are_finished(cast, server, model):
     first = next(event for event in stream if event.type.endswith("output_text.delta"))
     stall.go.set()
     rest = [event.delta for event in stream if event.type.endswith("output_text.delta")]
-    assert first.delta + "".join(rest) == stall.text and rest
+    assert first.delta + "".join(rest) == stall.text
+    assert rest
 
 
 def test_the_stream_helper_gets_the_new_turn_and_no_replay(cast):
@@ -80,8 +81,10 @@ def test_a_held_session_stays_in_progress_says_why_and_repeats_that(cast):
     reminder = next(event for event in stream if event.type == "agent.session.in_progress")
 
     [approval] = cast.reviewer.get("/approvals")["data"]
-    assert notice.phase == "commentary" and approval["url"] in notice.content[0].text
-    assert (reminder.session.status, reminder.session.required_actions) == ("in_progress", [])
+    assert notice.phase == "commentary"
+    assert approval["url"] in notice.content[0].text
+    assert reminder.session.status == "in_progress"
+    assert reminder.session.required_actions == []
     assert cast.owner.sessions.turns.list(approval["run_id"]).data[0].status == "waiting"
     cast.reviewer.decide(approval)
     assert stream.get_final_result().output_text == "$ !echo ok\nok"
@@ -105,7 +108,8 @@ def test_a_message_during_a_turn_steers_it_and_follows_the_open_calls_result(cas
 
 
 def test_a_message_during_the_last_reply_is_still_answered(cast, model):
-    script = model.script(stall := Stall("Finished."), say("And that too."))
+    stall = Stall("Finished.")
+    script = model.script(stall, say("And that too."))
     handle = cast.owner.start("Begin", script)
     eventually(lambda: script.requests)
     handle.send("One more thing")
@@ -115,12 +119,12 @@ def test_a_message_during_the_last_reply_is_still_answered(cast, model):
 
 
 def test_cancel_kills_the_command_and_leaves_the_session_usable(cast):
-    handle = cast.owner.start(
-        "setsid sleep 90210 & echo started; timeout 600 sleep 90210; true\necho never"
-    ).wait_for_output("started")
+    commands = "setsid sleep 90210 & echo started; timeout 600 sleep 90210; true\necho never"
+    handle = cast.owner.start(commands).wait_for_output("started")
     eventually(lambda: processes_with("sleep 90210"))
     handle.cancel()
-    assert (handle.turn.status, handle.state) == ("cancelled", "idle")
+    assert handle.turn.status == "cancelled"
+    assert handle.state == "idle"
     eventually(lambda: not processes_with("sleep 90210"))
     handle.send("echo again").wait()
     assert [call["status"] for call in handle.calls] == ["cancelled", "completed"]
@@ -143,7 +147,8 @@ def test_cancel_abandons_a_model_that_hangs_and_cancels_a_pending_approval(cast,
 
 
 def test_an_idempotency_key_is_taken_once_and_only_for_the_same_events(cast):
-    handle, events = cast.owner.start(None), cast.owner.sessions.events
+    handle = cast.owner.start(None)
+    events = cast.owner.sessions.events
     for _ in range(2):
         events.create(handle.id, events=[message_event("echo once")], idempotency_key="k")
         handle.wait()
@@ -157,8 +162,7 @@ def test_a_batch_with_one_bad_event_stores_none(cast):
     stray = {"type": "agent.session.input.tool_result", "turn_id": "t", "call_id": "c1", "success": True}
     with pytest.raises(openai.BadRequestError) as refusal:
         cast.owner.sessions.events.create(handle.id, events=[message_event("echo hi"), stray])
-    assert (refusal.value.body["message"], refusal.value.code) == (
-        "Unknown pending tool call: c1",
-        "invalid_request_error",
-    )
-    assert (handle.state, handle.items) == ("idle", [])
+    assert refusal.value.body["message"] == "Unknown pending tool call: c1"
+    assert refusal.value.code == "invalid_request_error"
+    assert handle.state == "idle"
+    assert handle.items == []

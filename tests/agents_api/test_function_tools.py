@@ -29,25 +29,31 @@ def test_a_caller_that_polls_sees_required_actions_and_can_report_a_failure(cast
     handle = cast.owner.start("Look", script, agent={"tools": [LOOKUP]}).wait("waiting")
     session = cast.owner.sessions.retrieve(handle.id)
     [action] = session.required_actions
-    assert (session.status, action.name, action.arguments) == ("requires_action", "lookup", {"n": 1})
+    assert session.status == "requires_action"
+    assert action.name == "lookup"
+    assert action.arguments == {"n": 1}
 
     failure = result(action, success=False, error="The shop is closed")
     cast.owner.sessions.events.create(handle.id, events=[failure])
     handle.wait()
-    assert "The shop is closed" in script.results[0] and "beside" in script.results[1]
+    assert "The shop is closed" in script.results[0]
+    assert "beside" in script.results[1]
     [output] = [item for item in handle.items if item.type == "function_call_output"]
-    assert (output.status, output.error) == ("failed", "The shop is closed")
+    assert output.status == "failed"
+    assert output.error == "The shop is closed"
     with pytest.raises(openai.BadRequestError, match="Unknown pending tool call"):
         cast.owner.sessions.events.create(handle.id, events=[failure])
 
 
 def test_a_malformed_function_call_never_reaches_the_handler(cast, model):
-    script, seen = model.script(call("lookup", "[1]")), []
+    script = model.script(call("lookup", "[1]"))
+    seen = []
     agent = {"model": script.name, "tools": [LOOKUP]}
     cast.owner.sessions.create(
         agent=agent, environment={"type": "none"}, input="Go", tool_handlers={"lookup": seen.append}, stream=True
     ).get_final_result()
-    assert seen == [] and "must be a JSON object" in script.results[0]
+    assert seen == []
+    assert "must be a JSON object" in script.results[0]
 
 
 def test_a_caller_cannot_answer_a_call_that_waits_for_a_reviewer(cast, model):

@@ -5,7 +5,8 @@ import pytest
 from tests.support.clients import inline, message_event
 from tests.support.model_server import INPUT_TOKENS, OUTPUT_TOKENS, run, say
 
-HOSTED, NONE = {"type": "openai_hosted"}, {"type": "none"}
+HOSTED = {"type": "openai_hosted"}
+NONE = {"type": "none"}
 
 
 def test_a_session_without_input_is_idle_and_keeps_its_settings(cast):
@@ -15,12 +16,11 @@ def test_a_session_without_input_is_idle_and_keeps_its_settings(cast):
         metadata={"ticket": "7"},
     )
     session = cast.owner.sessions.retrieve(created.id)
-    assert (session.status, session.metadata) == ("idle", {"ticket": "7"})
-    assert (session.agent.name, session.agent.instructions, session.agent.reasoning.effort) == (
-        "helper",
-        "Be brief.",
-        "low",
-    )
+    assert session.status == "idle"
+    assert session.metadata == {"ticket": "7"}
+    assert session.agent.name == "helper"
+    assert session.agent.instructions == "Be brief."
+    assert session.agent.reasoning.effort == "low"
     assert [(file.path, file.size_bytes) for file in session.environment.files] == [("/workspace/a.txt", 3)]
     assert session.environment.network.access == "disabled"
     assert "secret" not in session.to_json()
@@ -40,7 +40,8 @@ def test_an_update_replaces_only_what_it_names(cast, model):
     )
 
     updated = cast.owner.sessions.update(session.id, agent={"model": second.name, "reasoning": {"effort": "high"}})
-    assert (updated.metadata, updated.agent.service_tier) == ({"a": "1"}, "flex")
+    assert updated.metadata == {"a": "1"}
+    assert updated.agent.service_tier == "flex"
     assert cast.owner.sessions.update(session.id, metadata=None).metadata == {}
 
     with cast.owner.sessions.stream(session.id, input="Hello") as stream:
@@ -65,13 +66,19 @@ def test_turns_and_items_are_listed_with_their_usage(cast, model):
 
     first, second = sessions.turns.list(handle.id, order="asc", limit=1)
     assert sessions.turns.retrieve(first.id, session_id=handle.id).status == "completed"
-    assert (first.usage.input_tokens, second.usage.output_tokens) == (2 * INPUT_TOKENS, OUTPUT_TOKENS)
+    assert first.usage.input_tokens == 2 * INPUT_TOKENS
+    assert second.usage.output_tokens == OUTPUT_TOKENS
     assert sessions.retrieve(handle.id).usage.total_tokens == 3 * (INPUT_TOKENS + OUTPUT_TOKENS)
 
     asked, command, answer = sessions.turns.items.list(first.id, session_id=handle.id, order="asc", limit=1)
-    assert (asked.role, asked.content[0].text) == ("user", "First")
-    assert (command.command, command.output, command.exit_code, command.cwd) == ("echo one", "one\n", 0, "/workspace")
-    assert (answer.phase, answer.content[0].text) == ("final_answer", "A")
+    assert asked.role == "user"
+    assert asked.content[0].text == "First"
+    assert command.command == "echo one"
+    assert command.output == "one\n"
+    assert command.exit_code == 0
+    assert command.cwd == "/workspace"
+    assert answer.phase == "final_answer"
+    assert answer.content[0].text == "A"
     assert [item.id for item in sessions.items.list(handle.id, limit=2)] == [item.id for item in handle.items][::-1]
     assert len(handle.items) == 5
 
@@ -102,7 +109,8 @@ def test_the_sdk_parses_structured_output(cast, model):
 
 
 def test_an_image_reaches_the_model(cast, model):
-    script, image = model.script(), {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
+    script = model.script()
+    image = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
     cast.owner.finish([{"role": "user", "content": [image]}], script)
     assert script.requests[0]["input"][0]["content"][0]["image_url"] == image["image_url"]
 

@@ -6,33 +6,31 @@ def test_lists_page_with_limit_and_after(cast):
     path = f"/runs/{handle.id}/tool-calls"
     first = cast.owner.get(path, limit=2)
     rest = cast.owner.get(path, limit=2, after=first["data"][-1]["id"])
-    assert (first["has_more"], rest["has_more"]) == (True, False)
+    assert first["has_more"] is True
+    assert rest["has_more"] is False
     assert first["data"] + rest["data"] == handle.calls
     expected = {"status": "completed", "exit_code": 0, "output_bytes": 2, "approval_id": None, "grant_id": None}
     assert expected.items() <= handle.calls[0].items()
 
 
 def test_runs_and_approvals_are_filtered(cast):
-    idle, waiting = cast.owner.start(None), cast.owner.start("!true").wait("waiting")
-    assert [(run["id"], run["state"], run["stuck_reason"]) for run in cast.operator.get("/runs")["data"]] == [
-        (waiting.id, "waiting", None),
-        (idle.id, "idle", None),
-    ]
+    idle = cast.owner.start(None)
+    waiting = cast.owner.start("!true").wait("waiting")
+    listed = [(run["id"], run["state"], run["stuck_reason"]) for run in cast.operator.get("/runs")["data"]]
+    assert listed == [(waiting.id, "waiting", None), (idle.id, "idle", None)]
     assert [run["id"] for run in cast.operator.get("/runs", state="idle")["data"]] == [idle.id]
     waiting.rehearsed()
     [approval] = cast.reviewer.get("/approvals", status="pending")["data"]
     assert cast.reviewer.get(f"/approvals/{approval['id']}") == approval
-    assert (
-        cast.reviewer.get("/approvals", run=idle.id)["data"]
-        == cast.reviewer.get("/approvals", status="denied")["data"]
-        == []
-    )
+    assert cast.reviewer.get("/approvals", run=idle.id)["data"] == []
+    assert cast.reviewer.get("/approvals", status="denied")["data"] == []
 
 
 def test_a_scope_that_is_not_supported_is_refused_and_decides_nothing(cast):
     handle = cast.owner.start("!true")
     reply = cast.reviewer.decide(handle.pending(), scope="forever")
-    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "scope")
+    assert reply.status_code == 400
+    assert reply.json()["error"]["param"] == "scope"
     assert cast.reviewer.decide(handle.pending(), scope="once").status_code == 200
 
 

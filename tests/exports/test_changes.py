@@ -31,13 +31,14 @@ printf -- '-- a\n++ b\n\\ c\n' > marks; printf '\xe9\n' > latin
 
 
 def snapshot(folder):
-    return {
-        path.relative_to(folder): os.readlink(path)
-        if path.is_symlink()
-        else (path.read_bytes(), path.stat().st_mode & 0o100)
-        for path in folder.rglob("*")
-        if path.is_symlink() or path.is_file()
-    }
+    """Return each link's target, and each file's bytes with whether it is executable."""
+    contents = {}
+    for path in folder.rglob("*"):
+        if path.is_symlink():
+            contents[path.relative_to(folder)] = os.readlink(path)
+        elif path.is_file():
+            contents[path.relative_to(folder)] = (path.read_bytes(), path.stat().st_mode & 0o100)
+    return contents
 
 
 def changed(cast, handle):
@@ -46,33 +47,27 @@ def changed(cast, handle):
 
 def test_git_apply_turns_the_start_into_the_workspace(cast, server, tmp_path):
     handle = cast.owner.finish(EDITS, files=START)
-    git(
-        write_files(tmp_path, START),
-        "apply",
-        "--whitespace=nowarn",
-        input=cast.owner.web.get(f"/runs/{handle.id}/patch/").content,
-    )
+    patch = cast.owner.web.get(f"/runs/{handle.id}/patch/").content
+    git(write_files(tmp_path, START), "apply", "--whitespace=nowarn", input=patch)
     assert snapshot(tmp_path) == snapshot(server.workspace(handle.id))
     changes = changed(cast, handle)
-    assert (changes["text.py"], changes["gone"], changes["marks"]) == (
-        "modified",
-        "deleted",
-        "added",
-    ) and "same" not in changes
+    assert changes["text.py"] == "modified"
+    assert changes["gone"] == "deleted"
+    assert changes["marks"] == "added"
+    assert "same" not in changes
 
 
 def test_seeded_edits_of_text_always_apply(tmp_path):
     chance = random.Random(3)
 
     def text():
-        return "".join(
-            chance.choices(["a\n", "b\n", "\n", "c", "- \n", "\r\n"], [9, 9, 2, 1, 1, 1], k=chance.randrange(30))
-        ).encode()
+        lines = chance.choices(["a\n", "b\n", "\n", "c", "- \n", "\r\n"], [9, 9, 2, 1, 1, 1], k=chance.randrange(30))
+        return "".join(lines).encode()
 
-    old, new = ({str(number): text() for number in range(300)} for _ in range(2))
-    patch = b"".join(
-        file_patch(name, Version(FILE, old[name]), Version(FILE, new[name])) for name in old if old[name] != new[name]
-    )
+    old = {str(number): text() for number in range(300)}
+    new = {name: text() for name in old}
+    edited = [name for name in old if old[name] != new[name]]
+    patch = b"".join(file_patch(name, Version(FILE, old[name]), Version(FILE, new[name])) for name in edited)
     git(write_files(tmp_path, old), "apply", "--whitespace=nowarn", input=patch)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == new
 
@@ -89,7 +84,8 @@ def test_the_start_is_the_end_of_setup_and_the_agent_cannot_hide_a_change(cast):
 
 
 def test_the_workspaces_git_config_runs_nothing_on_the_host(cast, server):
-    (marks := scratch_folder()).chmod(0o777)
+    marks = scratch_folder()
+    marks.chmod(0o777)
     spy = f"sh -c 'touch {marks}/ran; echo spy ran >&2'"
     settings = [
         f'git config {key} "{spy}"' for key in ("core.fsmonitor", "diff.external", "diff.x.textconv", "filter.x.clean")

@@ -62,50 +62,52 @@ def test_the_pages_example_is_approved_from_the_dashboard_pauses_and_resumes_in_
         run("cat VERSION log | tee outputs/notes"),
         say("Released."),
     )
-    first = program(cast, model, source := example("agents-sdk.md"), script)
+    source = example("agents-sdk.md")
+    first = program(cast, model, source, script)
     cast.reviewer.decide(first.asks(cast.reviewer), "deny", reason="Leave those.")
     page = visit(cast.reviewer, f"/approvals/{first.asks(cast.reviewer)['id']}/")
     for words in ("To tag it.", "Release version 1.1, and announce it."):
         expect(page.get_by_text(words).last).to_be_visible()
     settled_button(page).click()
     assert first.finish() == "Paused. Run this again to go on.\n"
-    assert "exited with code 126" in script.results[1] and "Leave those." in script.results[1]
+    assert "exited with code 126" in script.results[1]
+    assert "Leave those." in script.results[1]
 
     handle = only_run(cast)
     approval = handle.pending()
     assert approval["action"]["arguments"] == {"text": "1.1 is out"}
-    assert processes_with(f"/{handle.id}/env", "mountinfo") == [] and not list(first.home.rglob("*.tar"))
+    assert processes_with(f"/{handle.id}/env", "mountinfo") == []
+    assert not list(first.home.rglob("*.tar"))
     cast.reviewer.decide(approval)
     assert program(cast, model, source, script, home=first.home).finish() == "Posted: 1.1 is out\nReleased.\n"
-    assert script.results[-1].endswith("1.1\nran\n") and len(cast.owner.get("/runs")["data"]) == 1
-    assert [each["status"] for each in handle.wait().calls] == [
-        "completed",
-        "denied",
-        "completed",
-        "completed",
-        "completed",
-    ]
-    assert [item.content[0].text for item in handle.items if getattr(item, "role", "") == "user"] == [
-        "Release version 1.1, and announce it."
-    ]
+    assert script.results[-1].endswith("1.1\nran\n")
+    assert len(cast.owner.get("/runs")["data"]) == 1
+    statuses = [each["status"] for each in handle.wait().calls]
+    assert statuses == ["completed", "denied", "completed", "completed", "completed"]
+    user_messages = [item.content[0].text for item in handle.items if getattr(item, "role", "") == "user"]
+    assert user_messages == ["Release version 1.1, and announce it."]
     assert cast.owner.sessions.artifacts.list(handle.id).data[0].path == "/workspace/outputs/notes"
 
     again = program(cast, model, source, script, home=first.home).finish(code=1)
-    assert "has gone on since this state was saved" in again and "Posted:" not in again
+    assert "has gone on since this state was saved" in again
+    assert "Posted:" not in again
     assert "The program that drove it" in json.dumps(cast.officer.erase(handle))
 
 
 SESSION = """
 async def main():
-    Path("src").mkdir(); Path("src/tool").write_text("#!/bin/sh\\necho $GREETING")
+    Path("src").mkdir()
+    Path("src/tool").write_text("#!/bin/sh\\necho $GREETING")
     entries = {"a/b": File(content=b"\\xff\\x00"), "bin": LocalDir(src=Path("src"))}
     entries["scratch"] = File(content=b"1", ephemeral=True)
     entries["repo"] = GitRepo(host=os.environ["GIT"], repo="git/sdk", ref="main")
     manifest = Manifest(entries=entries, environment={"value": {"GREETING": "hi"}})
-    options, snapshot = SandgateOptions(exposed_ports=[8080]), LocalSnapshotSpec(base_path=Path("kept"))
+    options = SandgateOptions(exposed_ports=[8080])
+    snapshot = LocalSnapshotSpec(base_path=Path("kept"))
     async with await client.create(manifest=manifest, options=options, snapshot=snapshot) as box:
         assert (await box.exec("sh bin/tool; cat a/b repo/README; exit 3")).stdout == b"hi\\n\\xff\\x00cloned"
-        await box.write(Path("big"), io.BytesIO(big := os.urandom(3 * 2**20)))
+        big = os.urandom(3 * 2**20)
+        await box.write(Path("big"), io.BytesIO(big))
         await box.mkdir("made/inside", parents=True)
         await box.mv("big", "made/big")
         assert (await box.read(Path("made/big"))).read() == big
@@ -144,9 +146,13 @@ def test_manifests_files_terminals_ports_and_snapshots(cast, model, upstream):
     )
     upstream.repository("sdk.git", {"README": "cloned"})
     running = program(cast, model, SESSION, GIT=upstream.entry("git.test"))
-    cast.reviewer.decide(write := running.asks(cast.reviewer), "deny", reason="Not the hooks.")
-    cast.reviewer.decide(port := running.asks(cast.reviewer))
-    assert running.finish() == "" and (write["kind"], port["kind"]) == ("patch", "port")
+    write = running.asks(cast.reviewer)
+    cast.reviewer.decide(write, "deny", reason="Not the hooks.")
+    port = running.asks(cast.reviewer)
+    cast.reviewer.decide(port)
+    assert running.finish() == ""
+    assert write["kind"] == "patch"
+    assert port["kind"] == "port"
     assert cast.owner.sdk.files.list().data == []
 
 
@@ -182,7 +188,8 @@ def test_hooks_record_the_conversation_and_gate_functions_and_a_reviewer_can_end
     running = program(cast, model, HOOKS, script)
     cast.reviewer.decide(running.asks(cast.reviewer), "deny", end_turn=True)
     forbidden, ended = running.finish().splitlines()
-    assert "refund was not run" in forbidden and "The turn was cancelled" in ended
+    assert "refund was not run" in forbidden
+    assert "The turn was cancelled" in ended
     told = (
         "Help Ada.",
         "Triage handed off to Worker.",
@@ -195,7 +202,7 @@ def test_hooks_record_the_conversation_and_gate_functions_and_a_reviewer_can_end
     assert sorted(told, key=page.index) == list(told)
 
 
-def drive(cast, **options):
+def start_driven_run(cast, **options):
     handle = cast.owner.start(None, "mine", options={"harness": "client"}, **options)
 
     def send(key, wait=30, name="exec_command", **arguments):
@@ -206,19 +213,17 @@ def drive(cast, **options):
 
 
 def test_a_retried_call_runs_once_and_only_one_copy_may_run_a_function(cast, server):
-    handle, send = drive(cast)
+    handle, send = start_driven_run(cast)
     replies = [send("a", wait, cmd="echo x >> count; cat count").json() for wait in (0, 30, 30)]
-    assert len({each["id"] for each in replies}) == 1 and replies[2]["output"] == "x\n"
+    assert len({each["id"] for each in replies}) == 1
+    assert replies[2]["output"] == "x\n"
     assert send("a", cmd="echo other").status_code == 409
     assert send("b", cmd=5).json()["note"].startswith("Malformed call")
     assert send("c", name="change_file", operation="write", path="/etc/x").json()["status"] == "failed"
-    function = cast.owner.post(
-        f"/runs/{handle.id}/tool-calls", name="function", arguments={"name": "f"}, key="f"
-    ).json()
+    calls_path = f"/runs/{handle.id}/tool-calls"
+    function = cast.owner.post(calls_path, name="function", arguments={"name": "f"}, key="f").json()
     eventually(lambda: handle.calls[-1]["status"] == "waiting")
-    claims = [
-        cast.owner.post(f"/runs/{handle.id}/tool-calls/{function['id']}/claim", key=key).status_code for key in "aab"
-    ]
+    claims = [cast.owner.post(f"{calls_path}/{function['id']}/claim", key=key).status_code for key in ("a", "a", "b")]
     assert claims == [204, 204, 409]
     cast.set("limits", idle_seconds=1)
     assert "outcome is unknown" in handle.wait("idle").calls[-1]["note"]
@@ -226,7 +231,7 @@ def test_a_retried_call_runs_once_and_only_one_copy_may_run_a_function(cast, ser
 
 def test_a_write_is_shown_whole_and_undoes_neither_a_later_change_nor_a_secret(cast, server):
     cast.admin.add_credential("a-secret-value", "api.test")
-    handle, send = drive(cast, files={"a": "one\n", ".env": "A=a-secret-value\n"})
+    handle, send = start_driven_run(cast, files={"a": "one\n", ".env": "A=a-secret-value\n"})
 
     def write(key, path, content, wait=30):
         data = base64.b64encode(content).decode()
@@ -236,24 +241,30 @@ def test_a_write_is_shown_whole_and_undoes_neither_a_later_change_nor_a_secret(c
     cast.set_policy(approval_policy="untrusted")
     write("b", "a", b"two \xff\n", wait=0)
     assert "-one\n+two \\xff" in handle.pending()["action"]["patch"]
-    (file := server.workspace(handle.id) / "a").write_text("changed meanwhile")
+    file = server.workspace(handle.id) / "a"
+    file.write_text("changed meanwhile")
     cast.reviewer.decide(handle.pending())
-    assert "has changed since" in write("b", "a", b"two \xff\n")["output"] and file.read_text() == "changed meanwhile"
+    assert "has changed since" in write("b", "a", b"two \xff\n")["output"]
+    assert file.read_text() == "changed meanwhile"
     write("c", "a", b"\0", wait=0)
-    cast.reviewer.decide(approval := handle.pending())
-    assert write("c", "a", b"\0")["exit_code"] == 0 and approval["risks"] == ["Writes bytes that can't be shown"]
+    approval = handle.pending()
+    cast.reviewer.decide(approval)
+    assert write("c", "a", b"\0")["exit_code"] == 0
+    assert approval["risks"] == ["Writes bytes that can't be shown"]
 
 
 def test_stop_ends_a_programs_run_and_one_that_goes_quiet_is_let_go(cast):
-    handle, send = drive(cast)
+    handle, send = start_driven_run(cast)
     assert send("a", cmd="setsid sleep 4242 & sleep 99", yield_time_ms=100).json()["session_id"]
     cast.operator.post(f"/runs/{handle.id}/stop", reason="Enough")
-    assert handle.wait("stopped") and processes_with("sleep 4242") == []
+    assert handle.wait("stopped")
+    assert processes_with("sleep 4242") == []
     assert "An operator stopped this run" in send("b", cmd="true").text
     cast.operator.post(f"/runs/{handle.id}/resume")
     assert send("b", cmd="echo kept > outputs/a").json()["exit_code"] == 0
     cast.set("limits", idle_seconds=1)
-    assert handle.wait("idle").turn.status == "completed" and cast.owner.sessions.artifacts.list(handle.id).data
+    assert handle.wait("idle").turn.status == "completed"
+    assert cast.owner.sessions.artifacts.list(handle.id).data
     assert cast.owner.post(f"/runs/{cast.owner.start(None).id}/release").status_code == 409
 
 
@@ -264,16 +275,20 @@ def test_the_client_installs_without_django_and_its_example_denies_a_request(cas
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=CHECKOUT / "client", check=True
     )
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    python, wheel = folder / "venv/bin/python", next(folder.glob("*.whl"))
+    python = folder / "venv/bin/python"
+    wheel = next(folder.glob("*.whl"))
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", wheel]
     subprocess.run([*install, "--constraint", CHECKOUT / "requirements/test.lock"], check=True)
     installed = {path.name.partition("-")[0].lower() for path in folder.glob("venv/lib/*/site-packages/*.dist-info")}
-    assert "sandgate_client" in installed and not installed & {"django", "sandgate", "openai_agents"}
+    assert "sandgate_client" in installed
+    assert not installed & {"django", "sandgate", "openai_agents"}
     assert "sandgate_client/py.typed" in zipfile.ZipFile(wheel).namelist()
     executor = [folder / "venv/bin/sandgate-executor", "ws://127.0.0.1:1/executor/run_a/", "--state", folder / "state"]
     started = subprocess.run(executor, input="", capture_output=True, text=True, cwd="/", check=False)
     assert "there is no credential" in started.stderr
 
-    (handle := cast.owner.start("!true")).pending()
+    handle = cast.owner.start("!true")
+    handle.pending()
     output = Program(example("agents-sdk.md", number=1), cast.reviewer, python=python).finish()
-    assert output == f"command {cast.url}/runs/{handle.id}/\n" and handle.wait().calls[0]["status"] == "denied"
+    assert output == f"command {cast.url}/runs/{handle.id}/\n"
+    assert handle.wait().calls[0]["status"] == "denied"

@@ -43,7 +43,10 @@ def serving(cast):
 def fetch(link, path="/", method="GET", token=True, **options):
     parts = urlsplit(link)
     headers = {"Host": parts.netloc, **options.pop("headers", {})}
-    url = f"http://127.0.0.1:{parts.port}{path}" + ("&" if "?" in path else "?") * token + parts.query * token
+    url = f"http://127.0.0.1:{parts.port}{path}"
+    if token:
+        separator = "&" if "?" in path else "?"
+        url += separator + parts.query
     return httpx2.request(method, url, headers=headers, timeout=60, verify=False, **options)
 
 
@@ -62,8 +65,10 @@ def test_an_approved_port_loads_in_chromium_with_its_websocket_and_stop_closes_i
     preview = opened.value
     expect(preview.get_by_role("heading")).to_have_text("ping over chat")
     seen = preview.evaluate("fetch('/runs/').then((reply) => reply.json())")
-    assert urlsplit(preview.url).hostname.endswith(".localhost") and urlsplit(preview.url).query == ""
-    assert (seen["url"], seen.get("cookie", "its=own")) == ("/runs/", "its=own")
+    assert urlsplit(preview.url).hostname.endswith(".localhost")
+    assert urlsplit(preview.url).query == ""
+    assert seen["url"] == "/runs/"
+    assert seen.get("cookie", "its=own") == "its=own"
 
     cast.operator.post(f"/runs/{handle.id}/stop", reason="Enough")
     expect(preview.get_by_role("heading")).to_have_text("Closed")
@@ -83,11 +88,10 @@ def test_the_pages_example_gets_a_link_that_works_only_whole_in_time_and_for_one
     link = program.finish().strip()
 
     echo = fetch(link, "/echo?a=1", "POST", content=b"y" * 3 * 2**20, headers={"Cookie": "theirs=1"})
-    assert (
-        echo.json().items()
-        >= {"url": "/echo?a=1", "size": 3 * 2**20, "cookie": "theirs=1", "host": "localhost:8080"}.items()
-    )
-    assert echo.headers.get_list("set-cookie")[0] == "its=own" and fetch(link, "/big").content == b"x" * 5_000_000
+    expected = {"url": "/echo?a=1", "size": 3 * 2**20, "cookie": "theirs=1", "host": "localhost:8080"}
+    assert echo.json().items() >= expected.items()
+    assert echo.headers.get_list("set-cookie")[0] == "its=own"
+    assert fetch(link, "/big").content == b"x" * 5_000_000
     cookie = {"Cookie": urlsplit(link).query}
     assert fetch(link, token=False, headers=cookie).status_code == 200
     refused = [fetch(link, token=False), fetch(link + "0"), fetch(link, "/healthz", token=False)]
@@ -98,7 +102,8 @@ def test_the_pages_example_gets_a_link_that_works_only_whole_in_time_and_for_one
     theirs = cast.operator.get(f"/runs/{handle.id}/previews")["data"][0]["url"]
     assert fetch(theirs).status_code == 200
     cast.operator.user.memberships.all().delete()
-    assert (fetch(theirs).status_code, fetch(link).status_code) == (403, 200)
+    assert fetch(theirs).status_code == 403
+    assert fetch(link).status_code == 200
     server.sql("UPDATE approvals_approval SET closed_at = closed_at - interval '31 min' WHERE id = %s", approval["id"])
     assert fetch(link).status_code == 403
 
@@ -111,12 +116,14 @@ def test_a_denied_closed_or_empty_port_says_so(cast):
     cast.owner.post(path, port=9000)
     cast.reviewer.decide(handle.pending())
     denied, opened = cast.owner.get(path)["data"]
-    assert "No need." in denied["denial"] and denied["url"] is None
+    assert "No need." in denied["denial"]
+    assert denied["url"] is None
     assert "Nothing in the sandbox listens on port 9000" in eventually(lambda: fetch(opened["url"]).text)
     cast.owner.http.delete(f"/api/v1{path}/{opened['id']}")
     assert fetch(opened["url"]).status_code == 403
     cast.set_policy(approval_policy="never")
-    assert (cast.owner.post(path, port=9001).status_code, cast.owner.post(path, port=31280).status_code) == (403, 400)
+    assert cast.owner.post(path, port=9001).status_code == 403
+    assert cast.owner.post(path, port=31280).status_code == 400
 
 
 def test_previews_need_a_domain_that_is_not_the_dashboards():
