@@ -1,3 +1,5 @@
+"""Actions: the things that an agent wants to do, in the form in which the gate judges them."""
+
 import operator
 from enum import StrEnum
 from typing import Any
@@ -30,9 +32,9 @@ class Pin(BaseModel):
     path: str
     fingerprint: str
     size: int = 0
-    target: str = ""  # where it leads, if that is through a link
+    target: str = ""  # where the path leads, if that is through a link
     # These are left out when empty, so that an action which was stored without them keeps its digest.
-    via: str = Field("", exclude_if=operator.not_)  # what leads to it, if that isn't the command's own words
+    via: str = Field("", exclude_if=operator.not_)  # what leads to the file, if that isn't the command's own words
     gap: str = Field("", exclude_if=operator.not_)  # why something that `path` runs could not be pinned
 
 
@@ -44,7 +46,7 @@ class Action(BaseModel):
     kind: ActionKind
     escalated: bool = False
     justification: str | None = None
-    # A command, or for typed input the command that receives it
+    # These describe a command, or for typed input the command that receives it.
     command: str | None = None
     workdir: str | None = None
     tty: bool | None = None
@@ -52,30 +54,31 @@ class Action(BaseModel):
     chars: str | None = None
     typed_before: str | None = None  # the start of the line that `chars` continues
     pins: list[Pin] | None = None
+    # These describe a patch.
     patch: str | None = None
     paths: list[str] | None = None
     replaces: str | None = None  # for a whole file's write, the content that `patch` compares it with
+    # These describe a function or an MCP tool. Other kinds can have a name too.
     name: str | None = None
     arguments: dict[str, Any] | None = None
-    # A function or an MCP tool. A connection has `server` if Sandgate makes it to reach that one
-    server: str | None = None
+    server: str | None = None  # A connection has this too, if Sandgate makes it to reach that MCP server.
     description: str | None = None
-    labels: dict[str, str] | None = None  # of its arguments
+    labels: dict[str, str] | None = None  # of the tool's arguments
     is_reversible: bool | None = None  # as the policy says
     server_claims: list[str] | None = None
-    needs_approval: bool | None = None  # the application wants a person to decide
+    needs_approval: bool | None = None  # The application wants a person to decide.
     minutes: int | None = None  # for which a port is open
-    # A connection, or the first use of a credential on one
+    # These describe a connection, or the first use of a credential on one.
     host: str | None = None
     port: int | None = None
     in_setup: bool | None = None
     is_registry: bool | None = None
     credential: str | None = None
-    # An export
+    # These describe an export.
     size: int | None = None
     sha256: str | None = None
     findings: list[str] | None = None
-    changed_counts: dict[str, int] | None = None  # for a patch: its files, by `deleted`, `modified` and `added`
+    changed_counts: dict[str, int] | None = None  # how many files a patch has `deleted`, `modified` and `added`
 
     @property
     def pinned(self) -> list[Pin]:
@@ -90,8 +93,10 @@ class Action(BaseModel):
 
     @property
     def script(self) -> str:
-        """The shell text that it runs or types, if any."""
-        return (self.typed_before or "") + (self.chars or "") if self.kind is ActionKind.STDIN else self.command or ""
+        """Return the shell text that the action runs or types, if any."""
+        if self.kind is ActionKind.STDIN:
+            return (self.typed_before or "") + (self.chars or "")
+        return self.command or ""
 
     @property
     def destination(self) -> Destination:
@@ -108,8 +113,10 @@ class Action(BaseModel):
             return f"open port {self.port} to browsers"
         if self.kind is ActionKind.MCP:
             return f"{self.server}/{self.name}"
+        if self.kind is ActionKind.STDIN and self.chars:
+            return f"type {self.chars!r} into: {self.command}"
         if self.kind is ActionKind.STDIN:
-            return f"type {self.chars!r} into: {self.command}" if self.chars else f"wait for: {self.command}"
+            return f"wait for: {self.command}"
         if self.paths and self.kind is not ActionKind.SETUP:
             return f"{self.name or self.kind} {', '.join(self.paths)}"
         return self.command or self.name or ""

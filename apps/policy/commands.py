@@ -1,104 +1,157 @@
-"""What the rules say about a command, or about typed input."""
+"""What the prefix rules say about a shell script, or about input that is typed into a running command.
+
+The strict rules, 'forbidden' and 'prompt', apply to a command wherever it is in the script. 'allow' rules apply only
+if the script is plain (see `Script`) and each of its commands is allowed.
+"""
 
 import posixpath
 import re
 from dataclasses import dataclass
 
 from apps.policy.rules import Decision, PrefixRule, Rules
-from apps.policy.shell.scripts import CONTINUATION, read_script
+from apps.policy.shell.scripts import Script, read_script
 from apps.policy.shell.wrappers import Argv
 
-CTRL_C, CTRL_D = "\x03", "\x04"
+CTRL_C = "\x03"
+CTRL_D = "\x04"
 MAX_TYPED_LINES = 200
-UNREADABLE = "It can't be read well enough to tell whether a 'prompt' or 'forbidden' rule applies."
 _HISTORY_EXPANSION = re.compile(r"^\^|![^\s=(]")
+_COMMENT_START = re.compile(r"(^|[\s;&|])#")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """What the rules decide about some text, and the reason that a person is shown."""
+
     decision: Decision
     because: str
 
 
+UNREADABLE = Finding(
+    Decision.PROMPT, "It can't be read well enough to tell whether a 'prompt' or 'forbidden' rule applies."
+)
+
+
 def judge_script(rules: Rules, text: str) -> Finding | None:
-    """None if the rules say nothing about it."""
+    """Return the strictest finding, or None if the rules say nothing about the script."""
     if not rules.prefixes:
         return None
     script = read_script(text)
-    strict = [rule for rule in rules.prefixes if rule.decision is not Decision.ALLOW]
-    for rule in sorted(strict, key=lambda rule: rule.decision is not Decision.FORBIDDEN):
-        if any(_matches(rule, argv) for argv in script.commands):
-            verb = "It is forbidden by" if rule.decision is Decision.FORBIDDEN else "It matches"
-            return Finding(rule.decision, _sentence(f"{verb} {rule}"))
-    for rule in strict:
-        if any(_could_match(rule, argv) for argv in script.commands):
-            return Finding(Decision.PROMPT, _sentence(f"Part of it is known only when it runs, and could match {rule}"))
-    if strict and not script.is_readable:
-        return Finding(Decision.PROMPT, UNREADABLE)
-    allowing = [_allowing_rule(rules, [word.text for word in argv]) for argv in script.written]
-    if script.is_plain and allowing and all(allowing):
-        return Finding(
-            Decision.ALLOW, _sentence(f"It is allowed by {'; and by '.join(dict.fromkeys(map(str, allowing)))}")
-        )
-    return None
+    return _strict_finding(rules, script) or _allowing_finding(rules, script)
 
 
 def judge_typed(rules: Rules, text: str) -> Finding | None:
-    """`text` starts with what was typed before and isn't entered yet. Each line counts as a script."""
-    *entered, unfinished = _as_lines(text).removesuffix(CTRL_D).replace(CTRL_C, "\n").split("\n")
-    lines = [line for line in (*entered, unfinished) if line.strip()]
+    """Judge each line as a script. `text` starts with what was typed before and isn't entered yet."""
+    all_lines = _join_continued_lines(text).removesuffix(CTRL_D).replace(CTRL_C, "\n").split("\n")
+    lines = [line for line in all_lines if line.strip()]
     findings = [judge_script(rules, line) for line in lines[:MAX_TYPED_LINES]]
-    if findings and unfinished.strip() and findings[-1] == Finding(Decision.PROMPT, UNREADABLE):
-        findings[-1] = None  # it is judged again when its line ends
-    is_edited = any("\t" in line or _HISTORY_EXPANSION.search(line) for line in lines) or len(lines) > MAX_TYPED_LINES
-    if is_edited:
-        has_strict = any(rule.decision is not Decision.ALLOW for rule in rules.prefixes)
-        findings.append(Finding(Decision.PROMPT, UNREADABLE) if has_strict else None)
-    for decision in (Decision.FORBIDDEN, Decision.PROMPT):
-        if strictest := next((each for each in findings if each and each.decision is decision), None):
-            return strictest
-    return findings[0] if findings and all(findings) else None
+    last_line_is_unfinished = bool(all_lines[-1].strip())
+    if last_line_is_unfinished and findings[-1] == UNREADABLE:
+        findings[-1] = None  # The line is judged again when it ends.
+    if any(map(_shell_may_edit, lines)) or len(lines) > MAX_TYPED_LINES:
+        findings.append(UNREADABLE if _strict_rules(rules) else None)
+    return _strictest(findings)
 
 
 def unfinished_line(text: str) -> str:
-    """What is left waiting for its line to end, once `text` is typed."""
-    return re.split(f"[\n{CTRL_C}]", _as_lines(text))[-1]
+    """Return what is left waiting for its line to end, once `text` is typed."""
+    return re.split(f"[\n{CTRL_C}]", _join_continued_lines(text))[-1]
 
 
-def _as_lines(text: str) -> str:
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    # In a comment a backslash continues nothing, and two of them stand for one.
-    ends = ("" if _is_continued(line) else "\n" for line in lines[:-1])
-    return "".join(line[:-1] if not end else line + end for line, end in zip(lines, ends, strict=False)) + lines[-1]
+def _strict_rules(rules: Rules) -> list[PrefixRule]:
+    return [rule for rule in rules.prefixes if rule.decision is not Decision.ALLOW]
+
+
+def _strict_finding(rules: Rules, script: Script) -> Finding | None:
+    strict_rules = _strict_rules(rules)
+    for decision, verb in ((Decision.FORBIDDEN, "It is forbidden by"), (Decision.PROMPT, "It matches")):
+        for rule in strict_rules:
+            if rule.decision is decision and any(_matches(rule, argv) for argv in script.commands):
+                return Finding(decision, _sentence(f"{verb} {rule}"))
+    for rule in strict_rules:
+        if any(_could_match(rule, argv) for argv in script.commands):
+            return Finding(Decision.PROMPT, _sentence(f"Part of it is known only when it runs, and could match {rule}"))
+    if strict_rules and not script.is_readable:
+        return UNREADABLE
+    return None
+
+
+def _allowing_finding(rules: Rules, script: Script) -> Finding | None:
+    if not script.is_plain or not script.written:
+        return None
+    citations = []
+    for argv in script.written:
+        rule = _allowing_rule(rules, [word.text for word in argv])
+        if rule is None:
+            return None
+        citations.append(str(rule))
+    cited = "; and by ".join(dict.fromkeys(citations))
+    return Finding(Decision.ALLOW, _sentence(f"It is allowed by {cited}"))
+
+
+def _strictest(findings: list[Finding | None]) -> Finding | None:
+    """Return the first finding that forbids, or else the first that prompts. To allow, every line must be allowed."""
+    for decision in (Decision.FORBIDDEN, Decision.PROMPT):
+        for finding in findings:
+            if finding and finding.decision is decision:
+                return finding
+    if findings and all(findings):
+        return findings[0]
+    return None
+
+
+def _shell_may_edit(line: str) -> bool:
+    """Return whether completion or history expansion can make a shell run something else than was typed."""
+    return "\t" in line or bool(_HISTORY_EXPANSION.search(line))
+
+
+def _join_continued_lines(text: str) -> str:
+    *ended_lines, rest = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    pieces = [line[:-1] if _is_continued(line) else line + "\n" for line in ended_lines]
+    return "".join(pieces) + rest
 
 
 def _is_continued(line: str) -> bool:
-    return not re.search(r"(^|[\s;&|])#", line) and f"{line.replace(2 * CONTINUATION[0], '')}\n".endswith(CONTINUATION)
+    if _COMMENT_START.search(line):  # In a comment a backslash continues nothing.
+        return False
+    without_escaped_backslashes = line.replace("\\\\", "")
+    return without_escaped_backslashes.endswith("\\")
 
 
 def _matches(rule: PrefixRule, argv: Argv) -> bool:
-    if len(argv) < len(rule.pattern) or argv[0].basename.text not in map(posixpath.basename, rule.pattern[0]):
+    """Return whether the command begins as the rule says. The program counts by its name, in any folder."""
+    if len(argv) < len(rule.pattern) or argv[0].basename.text not in _program_names(rule):
         return False
     return all(word.text in alternatives for word, alternatives in zip(argv[1:], rule.pattern[1:], strict=False))
 
 
 def _could_match(rule: PrefixRule, argv: Argv) -> bool:
+    """Return whether the command can match the rule once the shell has expanded its words."""
     for index, (word, alternatives) in enumerate(zip(argv, rule.pattern, strict=False)):
         if index == 0:
-            word, alternatives = word.basename, [posixpath.basename(name) for name in alternatives]
+            word = word.basename
+            alternatives = _program_names(rule)
         if not any(map(word.could_be, alternatives)):
             return False
-        if word.splits:
+        if word.can_split:
             return True
     return len(argv) >= len(rule.pattern)
 
 
+def _program_names(rule: PrefixRule) -> list[str]:
+    return [posixpath.basename(program) for program in rule.pattern[0]]
+
+
 def _allowing_rule(rules: Rules, argv: list[str]) -> PrefixRule | None:
-    # A path counts as the program only if `host_executable` lists it: the agent can write its own ./git.
+    spellings = [argv]
     name = posixpath.basename(argv[0])
-    spellings = [argv, [name, *argv[1:]]] if argv[0] in (rules.paths_of(name) or []) else [argv]
-    allowing = (rule for rule in rules.prefixes if rule.decision is Decision.ALLOW)
-    return next((rule for rule in allowing if any(map(rule.is_prefix_of, spellings))), None)
+    # A path counts as the program only if `host_executable` lists it: the agent can write its own ./git.
+    if argv[0] in (rules.paths_of(name) or []):
+        spellings.append([name, *argv[1:]])
+    for rule in rules.prefixes:
+        if rule.decision is Decision.ALLOW and any(map(rule.is_prefix_of, spellings)):
+            return rule
+    return None
 
 
 def _sentence(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The policy's answer to an action. Pure: it reads no database and no file."""
+"""The policy's answer to an action. Deciding is pure: it reads no database and no file."""
 
 from dataclasses import dataclass, field
 
@@ -10,9 +10,7 @@ from apps.policy.rules import Decision, Rules, compile_rules
 from apps.policy.rulings import Ruling, Verdict
 from apps.policy.tools import rule_for
 
-__all__ = ["CTRL_C", "Boundary", "Ruling", "Verdict", "decide"]
-
-INSIDE = Ruling(Verdict.ALLOW, "It stays inside the boundary.")
+INSIDE_BOUNDARY = Ruling(Verdict.ALLOW, "It stays inside the boundary.")
 VERDICTS = {Decision.ALLOW: Verdict.ALLOW, Decision.PROMPT: Verdict.ASK, Decision.FORBIDDEN: Verdict.DENY}
 
 
@@ -47,7 +45,9 @@ class Boundary:
 
     @property
     def approval_policy(self) -> str:
-        return " and ".join(sorted(self.approval_policies - {ApprovalPolicy.ON_REQUEST})) or "on-request"
+        """Name the approval policies in force. 'on-request' adds nothing to another, so it is named only alone."""
+        stricter = sorted(self.approval_policies - {ApprovalPolicy.ON_REQUEST})
+        return " and ".join(stricter) if stricter else "on-request"
 
     @property
     def rules(self) -> Rules:
@@ -55,9 +55,12 @@ class Boundary:
 
 
 def decide(boundary: Boundary, action: Action) -> Ruling:
-    if action.kind is ActionKind.EXPORT:  # `never` is about holding the agent up, and this holds up only a download
-        return Ruling(Verdict.ASK, "The policy has artifact review on.") if boundary.policy.artifact_review else INSIDE
-    ruling = _ruling(boundary, action)
+    # An export can ask even under `never`, which is about holding the agent up. This holds up only a download.
+    if action.kind is ActionKind.EXPORT:
+        if boundary.policy.artifact_review:
+            return Ruling(Verdict.ASK, "The policy has artifact review on.")
+        return INSIDE_BOUNDARY
+    ruling = _ruling_by_kind(boundary, action)
     if ruling.verdict is Verdict.ASK and ApprovalPolicy.NEVER in boundary.approval_policies:
         because = f"{ruling.because} The approval policy is 'never', which denies whatever would ask."
         return Ruling(Verdict.DENY, because, ruling.remedy)
@@ -65,13 +68,14 @@ def decide(boundary: Boundary, action: Action) -> Ruling:
 
 
 def try_command(policy: Policy, command: str, *, escalated: bool = False) -> Ruling:
-    """What would happen to a command in a run that doesn't narrow the policy."""
+    """Return what would happen to a command in a run that doesn't narrow the policy."""
     boundary = Boundary.of(0, policy, policy.sandbox_mode, policy.approval_policy)
-    escalated = escalated and boundary.mode is not SandboxMode.FULL_ACCESS
+    if boundary.mode is SandboxMode.FULL_ACCESS:  # There is nothing more to escalate to.
+        escalated = False
     return decide(boundary, Action(kind=ActionKind.COMMAND, command=command, escalated=escalated))
 
 
-def _ruling(boundary: Boundary, action: Action) -> Ruling:
+def _ruling_by_kind(boundary: Boundary, action: Action) -> Ruling:
     if action.kind is ActionKind.NETWORK:
         if action.credential:
             remedy = "Turn off the credential's 'ask on first use'."
@@ -81,12 +85,13 @@ def _ruling(boundary: Boundary, action: Action) -> Ruling:
         return _tool_ruling(boundary, action)
     if action.kind is ActionKind.PORT:
         return Ruling(Verdict.ASK, "Opening a port always asks.")
-    if action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C):
-        return INSIDE
-    if finding := _finding(boundary.rules, action):
+    if action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C):  # It only waits, or interrupts.
+        return INSIDE_BOUNDARY
+    if finding := _rules_finding(boundary.rules, action):
         return Ruling(VERDICTS[finding.decision], finding.because)
-    because = _reason_to_ask(boundary, action)
-    return Ruling(Verdict.ASK, because) if because else INSIDE
+    if because := _reason_to_ask(boundary, action):
+        return Ruling(Verdict.ASK, because)
+    return INSIDE_BOUNDARY
 
 
 def _tool_ruling(boundary: Boundary, action: Action) -> Ruling:
@@ -96,15 +101,17 @@ def _tool_ruling(boundary: Boundary, action: Action) -> Ruling:
         return Ruling(verdict, f"The policy classes {name} as {rule.tool_class}.")
     if action.needs_approval:
         return Ruling(Verdict.ASK, "The application marks this tool as needing approval.")
+    if rule is None and action.server:
+        return Ruling(Verdict.ASK, "The policy gives this MCP tool no class.")
     if rule is None:
-        return Ruling(Verdict.ASK, "The policy gives this MCP tool no class.") if action.server else INSIDE
+        return INSIDE_BOUNDARY
     is_strict = boundary.mode is SandboxMode.READ_ONLY or ApprovalPolicy.UNTRUSTED in boundary.approval_policies
     if rule.tool_class == "draft" and is_strict:
         return Ruling(Verdict.ASK, f"The policy classes {name} as draft, which asks in a read-only or untrusted run.")
     return Ruling(Verdict.ALLOW, f"The policy classes {name} as {rule.tool_class}.")
 
 
-def _finding(rules: Rules, action: Action) -> Finding | None:
+def _rules_finding(rules: Rules, action: Action) -> Finding | None:
     if action.kind is ActionKind.STDIN:
         return judge_typed(rules, action.script)
     # A setup step with a name is Sandgate's own script, which no rule was written for.

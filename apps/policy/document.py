@@ -1,3 +1,5 @@
+"""A project's policy as a validated document, and its comparison with another version."""
+
 import difflib
 import ipaddress
 from collections.abc import Sequence
@@ -17,12 +19,14 @@ MAX_RULES_LENGTH = 200_000
 
 
 def protected_paths(repositories: Sequence[str], added: Sequence[str] = ()) -> list[str]:
-    """Relative to the workspace. `added` are the policy's own."""
-    return [str(PurePosixPath(root, name)) for root in (".", *repositories) for name in (*PROTECTED_NAMES, *added)]
+    """Return the protected paths of the workspace and each repository in it. `added` are the policy's own."""
+    roots = (".", *repositories)
+    names = (*PROTECTED_NAMES, *added)
+    return [str(PurePosixPath(root, name)) for root in roots for name in names]
 
 
-def as_saved(text: str) -> str:
-    """Without the byte-order mark and the line ends that some editors add."""
+def normalize_text(text: str) -> str:
+    """Remove the byte-order mark and the line ends that some editors add."""
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -40,11 +44,18 @@ def protectable(text: str) -> str:
     return path
 
 
+def _collapse_spaces(text: str) -> str:
+    return " ".join(text.split())
+
+
 # Postgres stores no NUL in a JSON document.
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Unique = AfterValidator(lambda entries: list(dict.fromkeys(entries)))
 HostEntry = Annotated[str, AfterValidator(host_entry)]
 HostList = Annotated[list[HostEntry], Field(max_length=2000), Unique]
+HostName = Annotated[str, AfterValidator(clean_host)]
+IpAddress = Annotated[str, AfterValidator(ip_address)]
+ProtectedPath = Annotated[str, AfterValidator(protectable)]
 
 
 class SandboxMode(StrEnum):
@@ -75,13 +86,13 @@ class NetworkPolicy(BaseModel):
     allow: HostList = []
     deny: HostList = []
     unlisted: Literal["ask", "deny", "allow"] = "ask"
-    hosts: dict[Annotated[str, AfterValidator(clean_host)], Annotated[str, AfterValidator(ip_address)]] = {}
+    hosts: dict[HostName, IpAddress] = {}
 
 
 class HostNote(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    why: Annotated[Text, Field(max_length=500), AfterValidator(lambda text: " ".join(text.split()))] = ""
+    why: Annotated[Text, Field(max_length=500), AfterValidator(_collapse_spaces)] = ""
     who: str = Field("", description="Set by Sandgate.")
 
 
@@ -92,7 +103,7 @@ class ListComment(BaseModel):
 
     list_name: Literal["protected_paths", "tools", "allow", "deny", "hosts"]
     entry: Annotated[Text, Field(max_length=1024)] = Field("", description="What it is above or beside, if anything.")
-    text: Annotated[Text, Field(max_length=500), AfterValidator(lambda text: " ".join(text.split()))]
+    text: Annotated[Text, Field(max_length=500), AfterValidator(_collapse_spaces)]
     is_beside: bool = False
 
 
@@ -101,13 +112,13 @@ class Policy(BaseModel):
 
     sandbox_mode: SandboxMode = SandboxMode.WORKSPACE_WRITE
     approval_policy: ApprovalPolicy = ApprovalPolicy.ON_REQUEST
-    rules: Annotated[Text, Field(max_length=MAX_RULES_LENGTH), AfterValidator(as_saved)] = ""
+    rules: Annotated[Text, Field(max_length=MAX_RULES_LENGTH), AfterValidator(normalize_text)] = ""
     network: NetworkPolicy = NetworkPolicy()
     setup_network: Literal["registries", "public", "none"] = "registries"
     artifact_review: bool = False
     approvals_required: int = Field(1, ge=1)
     approval_timeout_seconds: int = Field(86400, ge=1, le=MAX_APPROVAL_SECONDS)
-    protected_paths: Annotated[list[Annotated[str, AfterValidator(protectable)]], Field(max_length=32), Unique] = []
+    protected_paths: Annotated[list[ProtectedPath], Field(max_length=32), Unique] = []
     tools: dict[ToolName, ToolRule] = Field({}, max_length=1000)
     rehearsal: bool = True
     auto_review: Literal["off", "advise", "decide"] = "off"
@@ -124,29 +135,38 @@ class Policy(BaseModel):
         return self
 
     def as_lines(self) -> list[str]:
-        """For people to read and compare."""
-        network = self.network
-        whys = {entry: f"  # {note.why}" for entry, note in self.host_notes.items() if note.why}
-        # Not splitlines(): it also splits at characters that don't end a comment, and so would hide a change.
-        rules = self.rules.removesuffix("\n").split("\n") if self.rules else []
+        """Return the policy as lines for people to read and compare."""
+        lines = self._setting_lines()
+        lines += [f"protected_paths: {path}" for path in self.protected_paths]
+        lines += self._network_lines()
+        lines += [f"tools: {rule.as_line(name)}" for name, rule in sorted(self.tools.items())]
+        if self.rules:
+            # splitlines() would also split at characters that don't end a comment, and so would hide a change.
+            lines += [f"rules: {line}" for line in self.rules.removesuffix("\n").split("\n")]
+        lines += [f"comment in {each.list_name}: {each.entry}  # {each.text}" for each in self.comments]
+        return lines
+
+    def _setting_lines(self) -> list[str]:
         lists = {"rules", "network", "protected_paths", "host_notes", "tools", "comments"}
-        settings = self.model_dump(mode="json", exclude=lists)
-        return [
-            *(
-                f"{name}: {str(value).lower() if isinstance(value, bool) else value}"
-                for name, value in settings.items()
-            ),
-            *(f"protected_paths: {path}" for path in self.protected_paths),
-            f"network.unlisted: {network.unlisted}",
-            *(f"network.allow: {entry}{whys.get(entry, '')}" for entry in network.allow),
-            *(f"network.deny: {entry}" for entry in network.deny),
-            *(f"network.hosts: {name} {address}" for name, address in network.hosts.items()),
-            *(f"tools: {rule.as_line(name)}" for name, rule in sorted(self.tools.items())),
-            *(f"rules: {line}" for line in rules),
-            *(f"comment in {each.list_name}: {each.entry}  # {each.text}" for each in self.comments),
-        ]
+        lines = []
+        for name, value in self.model_dump(mode="json", exclude=lists).items():
+            shown = str(value).lower() if isinstance(value, bool) else value
+            lines.append(f"{name}: {shown}")
+        return lines
+
+    def _network_lines(self) -> list[str]:
+        lines = [f"network.unlisted: {self.network.unlisted}"]
+        for entry in self.network.allow:
+            note = self.host_notes.get(entry)
+            comment = f"  # {note.why}" if note and note.why else ""
+            lines.append(f"network.allow: {entry}{comment}")
+        lines += [f"network.deny: {entry}" for entry in self.network.deny]
+        lines += [f"network.hosts: {name} {address}" for name, address in self.network.hosts.items()]
+        return lines
 
 
 def differences(before: Policy, after: Policy) -> list[str]:
-    lines = list(difflib.unified_diff(before.as_lines(), after.as_lines(), n=0))[2:]
-    return [f"{line[0]} {line[1:]}" for line in lines if not line.startswith("@@")]
+    """Return the removed and the added lines, each after a `-` or `+` and a space."""
+    diff = list(difflib.unified_diff(before.as_lines(), after.as_lines(), n=0))
+    without_file_names = diff[2:]
+    return [f"{line[0]} {line[1:]}" for line in without_file_names if not line.startswith("@@")]

@@ -6,7 +6,7 @@ from apps.core.ids import Identified
 
 
 class PolicyVersion(models.Model):
-    """Never changed: saving a policy adds the next version."""
+    """One version of a project's policy. It is never changed: saving a policy adds the next version."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="policy_versions")
     number = models.PositiveIntegerField()

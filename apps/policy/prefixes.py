@@ -3,9 +3,17 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from itertools import product
 
 from apps.policy.shell.scripts import read_script
-from apps.policy.shell.wrappers import SHELLS, STANDARD_INPUT, TAKE_A_SCRIPT, WRAPPERS
+from apps.policy.shell.wrappers import (
+    SHELL_INPUT_OPTION,
+    SHELL_OPTION_WITH_VALUE,
+    SHELLS,
+    STANDARD_INPUT,
+    TAKE_A_SCRIPT,
+    WRAPPERS,
+)
 
 INTERPRETERS = re.compile(
     r"(python|pypy|ipython|node|nodejs|deno|bun|ruby|irb|perl|php|lua|luajit|tclsh|Rscript|R|julia|pwsh|[gmn]?awk)"
@@ -15,22 +23,26 @@ INTERPRETERS = re.compile(
 RUNNERS = (*WRAPPERS, *TAKE_A_SCRIPT, "eval", "source", ".", "npx", "uvx", "bunx", "find", "sed", "ssh")
 # What follows these is a command of its own.
 LAUNCHERS = (
-    *((name, "run") for name in ("uv", "pipx", "poetry", "pipenv", "pdm", "hatch", "pixi", "docker", "deno", "bun")),
-    *((name, "run") for name in ("conda", "mamba", "micromamba")),
-    *((name, verb) for name in ("npm", "pnpm", "yarn", "bundle", "bun") for verb in ("exec", "x", "dlx")),
+    *product(("uv", "pipx", "poetry", "pipenv", "pdm", "hatch", "pixi", "docker", "deno", "bun"), ["run"]),
+    *product(("conda", "mamba", "micromamba"), ["run"]),
+    *product(("npm", "pnpm", "yarn", "bundle", "bun"), ["exec", "x", "dlx"]),
     ("uv", "tool", "run"),
     ("git", "bisect", "run"),
 )
+# More words can make these run anything: they begin a launcher, or build and run any code.
 OPEN_ENDED = {
     *(launcher[:length] for launcher in LAUNCHERS for length in range(1, len(launcher) + 1)),
-    *((name,) for name in ("cargo", "go")),
+    ("cargo",),
+    ("go",),
 }
+# What follows these is code.
 TAKE_CODE = (("deno", "eval"), ("git", "submodule", "foreach"))
+# With `python -m`, the consoles run their input, and the runners any code that they are given.
 PYTHON_CONSOLES = ("code", "pdb", "asyncio", "IPython")
 PYTHON_RUNNERS = (*PYTHON_CONSOLES, "timeit", "runpy", "cProfile", "profile", "trace")
-SHELL_OPTION_WITH_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
-OPTION_WITH_VALUE = re.compile(r"-[WXr]|--require|--import")
-LONGEST_OFFERED = 5
+PYTHON_INTERACTIVE_OPTION = re.compile(r"-[a-zA-Z]*i[a-zA-Z]*")
+INTERPRETER_OPTION_WITH_VALUE = re.compile(r"-[WXr]|--require|--import")
+MAX_OFFERED_WORDS = 5
 
 
 def is_interpreter(program: str) -> bool:
@@ -39,38 +51,85 @@ def is_interpreter(program: str) -> bool:
 
 
 def runs_bare_interpreter(script: str) -> bool:
-    """Whether it starts a shell or interpreter that names no program, and so does whatever it is fed."""
-    commands = [[word.text for word in argv] for argv in read_script(script).commands]
-    launched = (rest[at:] for rest in map(_launched, commands) for at in range(len(rest)))
-    return any(is_interpreter(argv[0]) and _reads_its_program(argv) for argv in (*commands, *launched))
+    """Return whether the script starts a shell or interpreter that names no program, and so runs whatever it is fed."""
+    for command in read_script(script).commands:
+        argv = [word.text for word in command]
+        launched = _after_launcher(argv)
+        # A launcher's own options can come first, so its command may start at any word.
+        candidates = (launched[start:] for start in range(len(launched)))
+        if _is_bare_interpreter(argv) or any(map(_is_bare_interpreter, candidates)):
+            return True
+    return False
 
 
 def is_narrow(prefix: Sequence[str]) -> bool:
-    """False if more words could make it run anything at all."""
-    while launched := _launched(prefix):
+    """Return False if more words after the prefix could make it run anything at all."""
+    while launched := _after_launcher(prefix):
         prefix = launched
     if not prefix or prefix[0].startswith("-"):
         return False
-    name, *rest = words = (posixpath.basename(prefix[0]), *prefix[1:])
+    name = posixpath.basename(prefix[0])
+    arguments = list(prefix[1:])
+    words = (name, *arguments)
     if name in RUNNERS and name not in SHELLS:
         return False
-    if words in OPEN_ENDED or any(words[: len(each)] == each[: len(words)] for each in TAKE_CODE):
+    if words in OPEN_ENDED or _can_take_code(words):
         return False
-    if name.startswith("py") and is_interpreter(name) and rest[:1] == ["-m"]:
-        return len(rest) > 1 and rest[1] not in PYTHON_RUNNERS
-    if is_interpreter(name):  # only with its script, and no option that could take code
-        return bool(rest) and not rest[0].startswith(("-", "+", "/dev/", "/proc/"))
-    return (name,) not in OPEN_ENDED or not rest[0].startswith("-")
+    if name.startswith("py") and is_interpreter(name) and arguments[:1] == ["-m"]:
+        return len(arguments) > 1 and arguments[1] not in PYTHON_RUNNERS
+    if is_interpreter(name):  # It needs its script first, and no option that could take code.
+        return bool(arguments) and not arguments[0].startswith(("-", "+", "/dev/", "/proc/"))
+    if (name,) in OPEN_ENDED:  # After an option, any subcommand can still follow.
+        return not arguments[0].startswith("-")
+    return True
 
 
-def _launched(argv: Sequence[str]) -> Sequence[str]:
-    words = (*map(posixpath.basename, argv[:1]), *argv[1:3])
-    return next((argv[len(each) :] for each in LAUNCHERS if words[: len(each)] == each), ())
+def starts_with(script: str, prefix: Sequence[str]) -> bool:
+    """Return whether the script is plain and each of its commands has this prefix, as an `allow` rule requires."""
+    parsed = read_script(script)
+    if not parsed.is_plain or not parsed.written:
+        return False
+    for argv in parsed.written:
+        beginning = [word.text for word in argv[: len(prefix)]]
+        if beginning != list(prefix):
+            return False
+    return True
 
 
-def _reads_its_program(argv: Sequence[str]) -> bool:
-    name, words = posixpath.basename(argv[0]), iter(argv[1:])
-    is_shell, is_python = name in SHELLS, "py" in name
+def prefixes_of(script: str) -> list[list[str]]:
+    """Return the prefixes that a reviewer can pick for a grant, the shortest first."""
+    commands = read_script(script).written
+    if not commands:
+        return []
+    words = [word.text for word in commands[0][:MAX_OFFERED_WORDS]]
+    prefixes = [words[:length] for length in range(1, len(words) + 1)]
+    return [prefix for prefix in prefixes if is_narrow(prefix) and starts_with(script, prefix)]
+
+
+def _after_launcher(argv: Sequence[str]) -> Sequence[str]:
+    """Return the words that follow a launcher such as `uv run`, and nothing for any other command."""
+    if not argv:
+        return ()
+    words = (posixpath.basename(argv[0]), *argv[1:3])
+    for launcher in LAUNCHERS:
+        if words[: len(launcher)] == launcher:
+            return argv[len(launcher) :]
+    return ()
+
+
+def _can_take_code(words: tuple[str, ...]) -> bool:
+    """Return whether the words agree with a command that takes code, as far as both go."""
+    return any(words[: len(command)] == command[: len(words)] for command in TAKE_CODE)
+
+
+def _is_bare_interpreter(argv: Sequence[str]) -> bool:
+    if not is_interpreter(argv[0]):
+        return False
+    name = posixpath.basename(argv[0])
+    is_shell = name in SHELLS
+    is_python = "py" in name
+    option_with_value = SHELL_OPTION_WITH_VALUE if is_shell else INTERPRETER_OPTION_WITH_VALUE
+    words = iter(argv[1:])
     for word in words:
         if word in STANDARD_INPUT:
             return True
@@ -78,22 +137,10 @@ def _reads_its_program(argv: Sequence[str]) -> bool:
             return False
         if is_python and word == "-m":
             return next(words, "") in PYTHON_CONSOLES
-        if (is_shell or is_python) and re.fullmatch(f"-[a-zA-Z]*{'s' if is_shell else 'i'}[a-zA-Z]*", word):
+        if is_shell and SHELL_INPUT_OPTION.fullmatch(word):
             return True
-        if (SHELL_OPTION_WITH_VALUE if is_shell else OPTION_WITH_VALUE).fullmatch(word):
-            next(words, "")
+        if is_python and PYTHON_INTERACTIVE_OPTION.fullmatch(word):
+            return True
+        if option_with_value.fullmatch(word):
+            next(words, "")  # Skip the option's value.
     return True
-
-
-def starts_with(script: str, prefix: Sequence[str]) -> bool:
-    """As for an `allow` rule: the script is plain, and every command in it begins so."""
-    parsed = read_script(script)
-    beginnings = [[word.text for word in argv[: len(prefix)]] for argv in parsed.written]
-    return parsed.is_plain and bool(beginnings) and all(each == list(prefix) for each in beginnings)
-
-
-def prefixes_of(script: str) -> list[list[str]]:
-    """Those that a reviewer can pick, the shortest first."""
-    first = next(iter(read_script(script).written), ())
-    prefixes = ([word.text for word in first[:length]] for length in range(1, min(len(first), LONGEST_OFFERED) + 1))
-    return [prefix for prefix in prefixes if is_narrow(prefix) and starts_with(script, prefix)]

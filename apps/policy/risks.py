@@ -10,93 +10,132 @@ import idna
 from apps.core.hosts import clean_host
 from apps.core.secret_shapes import is_secret_name
 from apps.core.text import is_hidden
-from apps.policy.actions import Action, ActionKind
+from apps.policy.actions import Action, ActionKind, Pin
 from apps.policy.prefixes import is_interpreter
 from apps.policy.shell.named_files import TOKEN
 from apps.policy.shell.scripts import read_script
 from apps.policy.shell.wrappers import STANDARD_INPUT
 
-DELETES, FORCE_PUSH, DOWNLOAD = "Deletes files", "Force-pushes", "Runs a download"
-CREDENTIALS, HIDDEN, UNPARSED = "Touches credential files", "Has hidden characters", "Can't be fully parsed"
+DELETES = "Deletes files"
+FORCE_PUSH = "Force-pushes"
+DOWNLOAD = "Runs a download"
+CREDENTIALS = "Touches credential files"
+HIDDEN = "Has hidden characters"
+UNPARSED = "Can't be fully parsed"
 UNCHECKED = "Too long to check for risks"
 REHEARSED_DELETE = "Deletes files in its rehearsal"
-SECRET_FOLDERS = re.compile(r"(^|/)\.(ssh|aws|gnupg|kube|docker|npmrc)(/|$)|\.(pem|key)$")
-SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z)?sh\b")
-FOREIGN_HOST = re.compile(r"(?:://|@)([^\s/:@'\"?#]+)")
+
+CREDENTIAL_PATH = re.compile(r"(^|/)\.(ssh|aws|gnupg|kube|docker|npmrc)(/|$)|\.(pem|key)$")
+SHELL_SHEBANG = re.compile(r"#!.*\b(ba|da|z)?sh\b")
+HOST_IN_ADDRESS = re.compile(r"(?:://|@)([^\s/:@'\"?#]+)")
+FORCING_PUSH_ARGUMENT = re.compile(r"--force.*|--mirror|--delete|--prune|-[a-zA-Z]*[fd][a-zA-Z]*|[+:].+")
 MAX_SCRIPT_CHARS = 50_000
 
 
 def risks_of(action: Action, pinned: Mapping[str, str]) -> list[str]:
-    """`pinned` has the text of its pinned files, by path."""
-    found = [*_of_script(action.script), *_of_other(action)]
-    for pin in action.pins or []:
-        text = pinned.get(pin.path)
-        if pin.gap or not _is_shell_script(pin.path, text or ""):
-            continue
-        if text is not None and len(text) <= MAX_SCRIPT_CHARS:
-            found += (f"{risk}, in {pin.path}" for risk in _of_script(text) if risk != UNPARSED)
-        elif pin.size:
-            found.append(f"{UNCHECKED}, in {pin.path}")
-    return list(dict.fromkeys(found))
-
-
-def _is_shell_script(path: str, text: str) -> bool:
-    return path.endswith((".sh", ".bash")) or bool(SHELL_SCRIPT.match(text))
-
-
-def _of_other(action: Action) -> Iterator[str]:
+    """Return the action's marks. `pinned` has the text of its pinned files, by path."""
+    risks = list(_script_risks(action.script))
     if action.kind is ActionKind.PATCH:
-        yield from [DELETES] * ("\n*** Delete File:" in (action.patch or ""))
-        yield from [CREDENTIALS] * any(map(_is_credential, action.paths or []))
-        yield from ["Writes bytes that can't be shown"] * bool(action.size)
-        yield from [HIDDEN] * any(map(is_hidden, (action.patch or "").replace("\r\n", "\n")))
+        risks += _patch_risks(action)
+    risks += _other_risks(action)
+    for pin in action.pinned:
+        risks += _pinned_file_risks(pin, pinned.get(pin.path))
+    return list(dict.fromkeys(risks))
+
+
+def _script_risks(text: str) -> Iterator[str]:
+    script = read_script(text)
+    commands = []
+    for program, *arguments in script.commands:
+        commands.append([program.basename.text, *(word.text for word in arguments)])
+    words = [word for argv in commands for word in argv]
+    downloads = any(argv[0] in ("curl", "wget") for argv in commands)
+    runs_a_download = downloads and any(map(_runs_its_input, commands))
+
+    if any(map(_deletes, commands)):
+        yield DELETES
+    if any(map(_force_pushes, commands)):
+        yield FORCE_PUSH
+    if runs_a_download:
+        yield DOWNLOAD
+    if any(map(_is_credential_path, TOKEN.findall(text) + words)):
+        yield CREDENTIALS
+    if _has_hidden_characters(text):
+        yield HIDDEN
+    if not script.is_readable and not runs_a_download:
+        yield UNPARSED
+    for host in HOST_IN_ADDRESS.findall(text):
+        if not host.isascii():
+            with contextlib.suppress(ValueError):
+                yield f"Look-alike host: {host} is {clean_host(host)}"
+
+
+def _patch_risks(action: Action) -> Iterator[str]:
+    patch = action.patch or ""
+    if "\n*** Delete File:" in patch:
+        yield DELETES
+    if any(map(_is_credential_path, action.paths or [])):
+        yield CREDENTIALS
+    if action.size:
+        yield "Writes bytes that can't be shown"
+    if _has_hidden_characters(patch.replace("\r\n", "\n")):
+        yield HIDDEN
+
+
+def _other_risks(action: Action) -> Iterator[str]:
     if "deleted" in (action.changed_counts or {}):
         yield DELETES
-    if action.arguments:
-        yield from [HIDDEN] * any(map(is_hidden, json.dumps(action.arguments, ensure_ascii=False)))
-    yield from ["Can't be undone"] * (action.is_reversible is False)
-    yield from ["May hold secrets"] * bool(action.findings)
-    if "xn--" in (action.host or ""):
+    if action.arguments and _has_hidden_characters(json.dumps(action.arguments, ensure_ascii=False)):
+        yield HIDDEN
+    if action.is_reversible is False:
+        yield "Can't be undone"
+    if action.findings:
+        yield "May hold secrets"
+    if action.host and "xn--" in action.host:
         with contextlib.suppress(UnicodeError):
-            yield f"Look-alike host: {idna.decode(action.host or '')} is {action.host}"
+            yield f"Look-alike host: {idna.decode(action.host)} is {action.host}"
 
 
-def _of_script(text: str) -> Iterator[str]:
-    script = read_script(text)
-    commands = sorted([argv[0].basename.text, *(word.text for word in argv[1:])] for argv in script.commands)
-    yield from [DELETES] * any(map(_deletes, commands))
-    yield from [FORCE_PUSH] * any(map(_force_pushes, commands))
-    is_download = any(argv[0] in ("curl", "wget") for argv in commands) and any(map(_runs_its_input, commands))
-    yield from [DOWNLOAD] * is_download
-    yield from [CREDENTIALS] * any(
-        map(_is_credential, [*TOKEN.findall(text), *(word for argv in commands for word in argv)])
-    )
-    yield from [HIDDEN] * any(map(is_hidden, text))
-    yield from [UNPARSED] * (not script.is_readable and not is_download)
-    for host in (host for host in FOREIGN_HOST.findall(text) if not host.isascii()):
-        with contextlib.suppress(ValueError):
-            yield f"Look-alike host: {host} is {clean_host(host)}"
+def _pinned_file_risks(pin: Pin, text: str | None) -> list[str]:
+    is_shell_script = pin.path.endswith((".sh", ".bash")) or SHELL_SHEBANG.match(text or "")
+    if not is_shell_script:
+        return []
+    if text is not None and len(text) <= MAX_SCRIPT_CHARS:
+        return [f"{risk}, in {pin.path}" for risk in _script_risks(text) if risk != UNPARSED]
+    if pin.size:
+        return [f"{UNCHECKED}, in {pin.path}"]
+    return []
 
 
 def _deletes(argv: list[str]) -> bool:
-    name, rest = argv[0], set(argv[1:])
+    name, *arguments = argv
     if name == "git":
-        return argv[1:2] in (["clean"], ["rm"]) or (argv[1:2] == ["reset"] and "--hard" in rest)
-    return name in ("rm", "rmdir", "unlink", "shred", "truncate") or bool(
-        rest & {"-delete", "--delete"} and name in ("find", "rsync")
-    )
+        subcommand = arguments[0] if arguments else ""
+        return subcommand in ("clean", "rm") or (subcommand == "reset" and "--hard" in arguments)
+    if name in ("find", "rsync"):
+        return "-delete" in arguments or "--delete" in arguments
+    return name in ("rm", "rmdir", "unlink", "shred", "truncate")
 
 
 def _force_pushes(argv: list[str]) -> bool:
-    forced = re.compile(r"--force.*|--mirror|--delete|--prune|-[a-zA-Z]*[fd][a-zA-Z]*|[+:].+")
-    return argv[:2] == ["git", "push"] and any(map(forced.fullmatch, argv[2:]))
+    return argv[:2] == ["git", "push"] and any(map(FORCING_PUSH_ARGUMENT.fullmatch, argv[2:]))
 
 
 def _runs_its_input(argv: list[str]) -> bool:
+    if not (is_interpreter(argv[0]) or argv[0] in ("eval", "source", ".")):
+        return False
     operands = [word for word in argv[1:] if word == "-" or not word.startswith("-")]
-    is_fed = not operands or "-s" in argv or operands[0] in STANDARD_INPUT or "\0" in operands[0]
-    return is_fed and (is_interpreter(argv[0]) or argv[0] in ("eval", "source", "."))
+    if not operands or "-s" in argv:
+        return True
+    is_known_only_when_run = "\0" in operands[0]  # as in `bash <(curl ...)`
+    return operands[0] in STANDARD_INPUT or is_known_only_when_run
 
 
-def _is_credential(word: str) -> bool:
-    return bool(word) and (is_secret_name(word) or bool(SECRET_FOLDERS.search(word)))
+def _is_credential_path(word: str) -> bool:
+    if not word:
+        return False
+    return is_secret_name(word) or bool(CREDENTIAL_PATH.search(word))
+
+
+def _has_hidden_characters(text: str) -> bool:
+    return any(map(is_hidden, text))

@@ -1,4 +1,8 @@
-"""A Codex `.rules` file, compiled."""
+"""Compiling a Codex `.rules` file.
+
+The file is Starlark, which `starlark_file` evaluates in a process of its own. Each call that it makes to `prefix_rule`,
+`network_rule` or `host_executable` is validated here, and becomes one of the classes below.
+"""
 
 import functools
 import json
@@ -10,19 +14,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from apps.core.hosts import exact_entry
 
 EVALUATOR = Path(__file__).with_name("starlark_file.py")
+M = TypeVar("M", bound=BaseModel)
 
 
 class BadRules(Exception):
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(f"line {line}: {cause}" if line else cause)
-        self.line, self.cause = line, cause
+        self.line = line  # This is 0 if no single line is at fault.
+        self.cause = cause
 
 
 class Decision(StrEnum):
@@ -41,10 +47,9 @@ class Rule(BaseModel):
     decision: Decision
     justification: str | None = Field(pattern=r"\S")
 
-    def cited(self, subject: str) -> str:
-        return f"the rule for `{subject}` (line {self.line})" + (
-            f": {self.justification}" if self.justification else ""
-        )
+    def citation(self, subject: str) -> str:
+        citation = f"the rule for `{subject}` (line {self.line})"
+        return f"{citation}: {self.justification}" if self.justification else citation
 
 
 class PrefixRule(Rule):
@@ -53,11 +58,12 @@ class PrefixRule(Rule):
     not_match: list[Example] | None
 
     def __str__(self) -> str:
-        return self.cited(" ".join("|".join(alternatives) for alternatives in self.pattern))
+        return self.citation(" ".join("|".join(alternatives) for alternatives in self.pattern))
 
     def is_prefix_of(self, argv: Sequence[str]) -> bool:
-        pairs = zip(argv, self.pattern, strict=False)
-        return len(argv) >= len(self.pattern) and all(word in alternatives for word, alternatives in pairs)
+        if len(argv) < len(self.pattern):
+            return False
+        return all(word in alternatives for word, alternatives in zip(argv, self.pattern, strict=False))
 
 
 class NetworkRule(Rule):
@@ -66,7 +72,7 @@ class NetworkRule(Rule):
     protocol: Literal["http", "https", "https_connect", "http-connect", "socks5_tcp", "socks5_udp"]
 
     def __str__(self) -> str:
-        return self.cited(self.host)
+        return self.citation(self.host)
 
     @property
     def is_for_socks(self) -> bool:
@@ -85,31 +91,30 @@ class Rules:
     executables: tuple[HostExecutable, ...] = ()
 
     def paths_of(self, name: str) -> list[str] | None:
-        """The absolute paths that count as this program. As in Codex, the last declaration wins."""
-        return next((each.paths for each in reversed(self.executables) if each.name == name), None)
+        """Return the absolute paths that count as this program. As in Codex, the last declaration wins."""
+        for executable in reversed(self.executables):
+            if executable.name == name:
+                return executable.paths
+        return None
 
 
 @functools.lru_cache(maxsize=64)
 def compile_rules(text: str) -> Rules:
-    """Raises BadRules, also if a rule fails one of its own examples."""
+    """Return the rules or raise BadRules, also if a rule fails one of its own examples."""
     if not text.strip():
         return Rules()
-    calls = _evaluated(text)
+    calls = _evaluate(text)
     rules = Rules(
-        prefixes=_built(PrefixRule, "prefix_rule", calls),
-        network=_built(NetworkRule, "network_rule", calls),
-        executables=_built(HostExecutable, "host_executable", calls),
+        prefixes=_build_all(PrefixRule, "prefix_rule", calls),
+        network=_build_all(NetworkRule, "network_rule", calls),
+        executables=_build_all(HostExecutable, "host_executable", calls),
     )
     for rule in rules.prefixes:
-        for wanted, examples in ((True, rule.match), (False, rule.not_match)):
-            for argv in examples or []:
-                if _matches_example(rules, rule, argv) != wanted:
-                    fault = "doesn't match the pattern" if wanted else "is in not_match, but matches the pattern"
-                    raise BadRules(rule.line, f"the example `{shlex.join(argv)}` {fault}")
+        _check_examples(rules, rule)
     return rules
 
 
-def _evaluated(text: str) -> list[dict[str, Any]]:
+def _evaluate(text: str) -> list[dict[str, Any]]:
     done = subprocess.run([sys.executable, "-P", EVALUATOR], input=json.dumps(text).encode(), capture_output=True)
     if done.returncode:
         raise BadRules(0, "they take too much time or memory to evaluate")
@@ -119,20 +124,35 @@ def _evaluated(text: str) -> list[dict[str, Any]]:
     return result["calls"]
 
 
-def _built(kind: type[BaseModel], function: str, calls: list[dict[str, Any]]) -> tuple[Any, ...]:
-    built = []
-    for call in (call for call in calls if call["function"] == function):
-        try:
-            built.append(kind.model_validate({"line": call["line"], **call["arguments"]}))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            cause = problem["msg"].removeprefix("Value error, ").removesuffix(" after validation, not 0")
-            raise BadRules(call["line"], f"invalid {problem['loc'][0]} in {function}: {cause}") from None
-    return tuple(built)
+def _build_all(model: type[M], function: str, calls: list[dict[str, Any]]) -> tuple[M, ...]:
+    return tuple(_build(model, call) for call in calls if call["function"] == function)
+
+
+def _build(model: type[M], call: dict[str, Any]) -> M:
+    try:
+        return model.model_validate({"line": call["line"], **call["arguments"]})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        argument = problem["loc"][0]
+        cause = problem["msg"].removeprefix("Value error, ").removesuffix(" after validation, not 0")
+        raise BadRules(call["line"], f"invalid {argument} in {call['function']}: {cause}") from None
+
+
+def _check_examples(rules: Rules, rule: PrefixRule) -> None:
+    for argv in rule.match or []:
+        if not _matches_example(rules, rule, argv):
+            raise BadRules(rule.line, f"the example `{shlex.join(argv)}` doesn't match the pattern")
+    for argv in rule.not_match or []:
+        if _matches_example(rules, rule, argv):
+            raise BadRules(rule.line, f"the example `{shlex.join(argv)}` is in not_match, but matches the pattern")
 
 
 def _matches_example(rules: Rules, rule: PrefixRule, argv: list[str]) -> bool:
-    name = posixpath.basename(argv[0])
+    """Match as Codex does: an absolute path counts as its program, unless `host_executable` lists only others."""
+    if rule.is_prefix_of(argv):
+        return True
+    program, *arguments = argv
+    name = posixpath.basename(program)
     paths = rules.paths_of(name)
-    is_that_program = argv[0].startswith("/") and (paths is None or argv[0] in paths)
-    return rule.is_prefix_of(argv) or (is_that_program and rule.is_prefix_of([name, *argv[1:]]))
+    counts_as_name = program.startswith("/") and (paths is None or program in paths)
+    return counts_as_name and rule.is_prefix_of([name, *arguments])

@@ -1,3 +1,5 @@
+"""The form of the policy's answer to an action."""
+
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -12,4 +14,4 @@ class Verdict(StrEnum):
 class Ruling:
     verdict: Verdict
     because: str
-    remedy: str = ""  # the setting that would allow it
+    remedy: str = ""  # It names the setting that would allow the action.

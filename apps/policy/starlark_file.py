@@ -1,6 +1,6 @@
-"""Evaluates the Starlark of a `.rules` file, and prints the calls that it makes as JSON.
+"""A program that evaluates the Starlark of a `.rules` file, and prints the calls that it makes as JSON.
 
-It runs as a program of its own, because a rules file can loop for ever or ask for all memory.
+It runs in a process of its own, because a rules file can loop for ever or ask for all memory.
 """
 
 import json
@@ -14,6 +14,7 @@ import starlark
 CPU_SECONDS = 5
 MEMORY_BYTES = 2**30
 MAX_CALLS = 5000
+# A rules file can call these. Each only passes its arguments to `keep`.
 FUNCTIONS = """
 def prefix_rule(pattern, decision="allow", match=None, not_match=None, justification=None):
     _keep(call_stack(), "prefix_rule", pattern=pattern, decision=decision, match=match, not_match=not_match,
@@ -26,36 +27,47 @@ def host_executable(name, paths):
 
 
 def evaluate(text: str) -> dict[str, Any]:
+    """Return the file's `calls`, or else an `error` and its `line`."""
     calls: list[dict[str, Any]] = []
 
     def keep(stack: str, function: str, **arguments: Any) -> None:
         if len(calls) == MAX_CALLS:
             raise ValueError(f"there can be {MAX_CALLS:,} rules at most")
-        calls.append({"line": _line(stack), "function": function, "arguments": arguments})
+        calls.append({"line": _line_in(stack), "function": function, "arguments": arguments})
 
-    dialect, module = starlark.Dialect.extended(), starlark.Module()
+    dialect = starlark.Dialect.extended()
     dialect.enable_f_strings = True
+    module = starlark.Module()
     module.add_callable("_keep", keep)
     builtins = starlark.Globals.extended_by([starlark.LibraryExtension.CallStack])
     try:
-        # A file's last value is converted for Python, which fails for some.
-        for name, source in (("sandgate", FUNCTIONS), ("rules", f"{text}\n\nNone")):
-            starlark.eval(module, starlark.parse(name, source, dialect), builtins)
+        starlark.eval(module, starlark.parse("sandgate", FUNCTIONS, dialect), builtins)
+        # A file's last value is converted for Python, which fails for some values. So the file ends with None.
+        starlark.eval(module, starlark.parse("rules", f"{text}\n\nNone", dialect), builtins)
     except starlark.StarlarkError as error:
-        cause = re.findall(r"(?m)^error: (?:ValueError: )?(.*)", str(error)) or ["it can't be evaluated"]
-        return {"line": min(_line(str(error)), text.rstrip().count("\n") + 1), "error": cause[0]}
+        report = str(error)
+        last_line = text.rstrip().count("\n") + 1
+        return {"line": min(_line_in(report), last_line), "error": _cause_in(report)}
     return {"calls": calls}
 
 
-def answer(question: str) -> str:
-    return json.dumps(evaluate(json.loads(question)), default=str)
+def evaluate_json(text_as_json: str) -> str:
+    return json.dumps(evaluate(json.loads(text_as_json)), default=str)
 
 
-def _line(trace: str) -> int:
-    return int((re.findall(r"(?m)^ *(?:\*|-->) rules:(\d+)", trace) or [1])[-1])
+def _line_in(trace: str) -> int:
+    """Return the innermost line of the rules file that a call stack or an error's report names."""
+    lines = re.findall(r"(?m)^ *(?:\*|-->) rules:(\d+)", trace)
+    return int(lines[-1]) if lines else 1
+
+
+def _cause_in(report: str) -> str:
+    match = re.search(r"(?m)^error: (?:ValueError: )?(.*)", report)
+    return match[1] if match else "it can't be evaluated"
 
 
 if __name__ == "__main__":
-    for limit, value in (("CPU", CPU_SECONDS), ("DATA", MEMORY_BYTES), ("CORE", 0)):
-        resource.setrlimit(getattr(resource, f"RLIMIT_{limit}"), (value, value))
-    sys.stdout.write(answer(sys.stdin.read()))
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.stdout.write(evaluate_json(sys.stdin.read()))

@@ -1,4 +1,4 @@
-"""The classes of functions and MCP tools."""
+"""The policy's rules for functions and MCP tools, and the line of text in which the editor shows each."""
 
 import re
 from collections.abc import Mapping
@@ -12,12 +12,14 @@ from apps.policy.actions import Action
 
 ToolClass = Literal["read", "draft", "commit", "forbidden"]
 NAME = re.compile(r"[\w-]{1,64}/(\*|[^\s\x00*#,]{1,128})|[\w.-]{1,128}", re.ASCII)
-UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+UNIT_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+RATE = re.compile(r"(?P<calls>[1-9]\d{0,5})/(?:(?P<unit>second|minute|hour|day)|(?P<seconds>[1-9]\d{0,6})s)")
 EXAMPLE = "mail/send commit irreversible 10/hour"
 
 
 def tool_name(text: str) -> str:
-    if not NAME.fullmatch(name := trimmed(text)):
+    name = trimmed(text)
+    if not NAME.fullmatch(name):
         raise ValueError(f"{text!r} is not a function's name, SERVER/TOOL or SERVER/*")
     return name
 
@@ -32,7 +34,14 @@ class RateLimit(BaseModel):
     seconds: int = Field(ge=1, le=31 * 86400)
 
     def __str__(self) -> str:
-        return f"{self.calls:,} call{'s' * (self.calls != 1)} in {spoken_seconds(self.seconds)}"
+        noun = "call" if self.calls == 1 else "calls"
+        return f"{self.calls:,} {noun} in {spoken_seconds(self.seconds)}"
+
+    def as_word(self) -> str:
+        for unit, seconds in UNIT_SECONDS.items():
+            if seconds == self.seconds:
+                return f"{self.calls}/{unit}"
+        return f"{self.calls}/{self.seconds}s"
 
 
 class ToolRule(BaseModel):
@@ -46,34 +55,46 @@ class ToolRule(BaseModel):
     )
 
     def as_line(self, name: str) -> str:
-        words = [name, self.tool_class, {True: "reversible", False: "irreversible", None: ""}[self.reversible]]
-        if limit := self.rate_limit:
-            period = next((unit for unit, seconds in UNITS.items() if seconds == limit.seconds), f"{limit.seconds}s")
-            words.append(f"{limit.calls}/{period}")
-        return " ".join(filter(None, [*words, self.host and f"@{self.host}"]))
+        words = [name, self.tool_class]
+        if self.reversible is not None:
+            words.append("reversible" if self.reversible else "irreversible")
+        if self.rate_limit:
+            words.append(self.rate_limit.as_word())
+        if self.host:
+            words.append(f"@{self.host}")
+        return " ".join(words)
 
 
 def parse_line(line: str) -> tuple[str, ToolRule]:
+    """Read a line as `ToolRule.as_line` writes it, and return the tool's name and its rule."""
     name, *words = line.split()
-    if not words or words[0].lower() not in get_args(ToolClass):
+    words = [word.lower() for word in words]
+    if not words or words[0] not in get_args(ToolClass):
         raise ValueError(f"after the name comes read, draft, commit or forbidden, as in: {EXAMPLE}")
-    fields: dict[str, object] = {"class": words[0].lower()}
-    for word in map(str.lower, words[1:]):
+    fields: dict[str, object] = {"class": words[0]}
+    for word in words[1:]:
         if word in ("reversible", "irreversible"):
             fields["reversible"] = word == "reversible"
         elif word.startswith("@"):
             fields["host"] = clean_host(word[1:])
-        elif rate := re.fullmatch(rf"([1-9]\d{{0,5}})/(?:({'|'.join(UNITS)})|([1-9]\d{{0,6}})s)", word):
-            fields["rate_limit"] = {"calls": int(rate[1]), "seconds": UNITS.get(rate[2]) or int(rate[3])}
+        elif rate := RATE.fullmatch(word):
+            seconds = UNIT_SECONDS[rate["unit"]] if rate["unit"] else int(rate["seconds"])
+            fields["rate_limit"] = {"calls": int(rate["calls"]), "seconds": seconds}
         else:
             raise ValueError(f"{word!r} is not reversible, irreversible, a rate such as 10/hour, or @host")
     return tool_name(name), ToolRule.model_validate(fields)
 
 
 def rule_for(rules: Mapping[str, ToolRule], action: Action) -> tuple[str, ToolRule] | None:
-    """A tool's own entry comes before its server's."""
-    names = [f"{action.server}/{action.name}", f"{action.server}/*"] if action.server else [action.name or ""]
+    """Return the name and the rule of the entry that applies. A tool's own entry comes before its server's."""
+    names = [action.name or ""]
+    if action.server:
+        names = [f"{action.server}/{action.name}", f"{action.server}/*"]
     for name in names:
-        if (rule := rules.get(name)) and (rule.host in (None, action.host) or rule.tool_class == "forbidden"):
+        rule = rules.get(name)
+        if rule is None:
+            continue
+        is_for_this_host = rule.host in (None, action.host)
+        if is_for_this_host or rule.tool_class == "forbidden":
             return name, rule
     return None

@@ -58,10 +58,10 @@ POLICY = Policy(
 
 
 def compiled(text):
-    """In this process, since starting one for each example would leave time for very few. None of these loops."""
+    """Compile in this process, since starting one for each example would leave time for few. No example loops."""
 
     def run(_command, input, **_):
-        return mock.Mock(returncode=0, stdout=starlark_file.answer(input.decode()))
+        return mock.Mock(returncode=0, stdout=starlark_file.evaluate_json(input.decode()))
 
     with mock.patch.object(rules.subprocess, "run", run):
         return rules.compile_rules.__wrapped__(text)
@@ -78,7 +78,8 @@ def test_any_rules_file_compiles_or_is_refused_with_one_of_its_lines(text):
     try:
         compiled(text)
     except rules.BadRules as error:
-        assert error.cause and 1 <= error.line <= text.count("\n") + 1
+        assert error.cause
+        assert 1 <= error.line <= text.count("\n") + 1
 
 
 @examples(50)
@@ -97,7 +98,8 @@ def test_rules_come_out_as_they_were_written(written):
 def test_any_script_is_judged_and_one_that_cannot_be_read_is_never_allowed(script):
     verdict = try_command(POLICY, script).verdict
     assert read_script(script).is_readable or verdict != "allow"
-    after_forbidden = try_command(POLICY, longer := f"rm -rf x\n{script}").verdict
+    longer = f"rm -rf x\n{script}"
+    after_forbidden = try_command(POLICY, longer).verdict
     assert after_forbidden == "deny" or (after_forbidden == "ask" and not read_script(longer).is_readable)
     risks_of(Action(kind="command", command=script), {})
     runs_bare_interpreter(script)
@@ -117,8 +119,8 @@ def test_no_quoting_hides_a_command_that_bash_runs(before, joint, after):
     script = f": {before}{joint}marked {after}"
     # With no PATH and no redirection among the pieces, bash can do nothing but call this function.
     bash = ["/bin/bash", "--norc", "-c", f"marked() {{ echo ran >&2; }}\n{script}"]
-    said = subprocess.run(bash, env={"PATH": "/nonexistent"}, capture_output=True, stdin=subprocess.DEVNULL).stderr
-    assert b"ran" not in said.splitlines() or try_command(POLICY, script).verdict != "allow"
+    stderr = subprocess.run(bash, env={"PATH": "/nonexistent"}, capture_output=True, stdin=subprocess.DEVNULL).stderr
+    assert b"ran" not in stderr.splitlines() or try_command(POLICY, script).verdict != "allow"
 
 
 @pytest.mark.parametrize(
@@ -132,9 +134,11 @@ def test_a_script_nested_past_pythons_stack_is_judged(opening, closing):
 @examples(150)
 @given(st.lists(WORDS | SCRIPTS, max_size=3))
 def test_quoted_words_are_read_back_as_they_are(arguments):
-    script = read_script(shlex.join(argv := ["program", *arguments]))
+    argv = ["program", *arguments]
+    script = read_script(shlex.join(argv))
     if script.is_plain:
         readings = [[word.text for word in command] for command in script.written]
-        assert readings[0] == argv and (len(readings) == 1 or "\\\n" in shlex.join(argv))
+        assert readings[0] == argv
+        assert len(readings) == 1 or "\\\n" in shlex.join(argv)
     else:
         assert not "".join(arguments).isalnum()

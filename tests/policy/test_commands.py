@@ -136,7 +136,7 @@ def test_typed_input_is_judged_line_by_line(before, chars, inside, escalated):
 
 
 def test_whatever_makes_the_real_bash_push_is_caught(tmp_path):
-    """Seeded scripts run with a `git` that only takes notes."""
+    """Run seeded scripts in bash, with a `git` that only notes whether it was told to push."""
     (tmp_path / "git").write_text('#!/bin/sh\n[ "$1" = -C ] && shift 2\n[ "$1" = push ] && echo >> "$NOTES"\nexit 0\n')
     (tmp_path / "git").chmod(0o755)
     frames = [
@@ -162,7 +162,8 @@ def test_whatever_makes_the_real_bash_push_is_caught(tmp_path):
         ),
     ]
     seeds = ["git push", "git -C . push", "\\git pu''sh", 'g"i"t push x', "git >/dev/null push", "git log", "echo push"]
-    randomness, pushed = random.Random(3), 0
+    randomness = random.Random(3)
+    pushed = 0
     for number in range(600):
         script = randomness.choice(seeds)
         for frame in randomness.choices(frames, k=randomness.randint(1, 3)):

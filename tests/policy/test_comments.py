@@ -16,7 +16,7 @@ def test_comments_come_back_where_they_were_typed(cast):
     path = f"/projects/{cast.project}/policy/"
     needed = {"sandbox_mode": "workspace-write", "approval_policy": "on-request", "approval_timeout_seconds": 60}
     assert cast.admin.web.post(path, data=needed | TYPED).status_code == 302
-    assert cast.admin.web.post(path, data=needed).status_code == 302  # a save that leaves the lists out
+    assert cast.admin.web.post(path, data=needed).status_code == 302  # This save leaves the lists out.
     page = cast.admin.web.get(path).text
     shown = {name: html.unescape(re.search(rf'name="{name}"[^>]*>\n([^<]*)', page)[1]) for name in TYPED}
     assert shown == TYPED

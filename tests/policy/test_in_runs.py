@@ -24,11 +24,11 @@ def test_the_document_has_its_defaults_and_host_lists_are_cleaned_and_signed(cas
     notes = {"api.example.com": {"why": "Billing", "who": "forged"}}
     saved = put(cast, network={"allow": typed}, host_notes=notes, rules="\ufeff" + RULES.replace("\n", "\r\n")).json()
     assert saved["network"]["allow"] == ["api.example.com", "**.example.org:8443", "xn--bcher-kva.example"]
-    assert (
-        saved["host_notes"]["api.example.com"] == {"why": "Billing", "who": cast.admin.name} and saved["rules"] == RULES
-    )
+    assert saved["host_notes"]["api.example.com"] == {"why": "Billing", "who": cast.admin.name}
+    assert saved["rules"] == RULES
     answer = cast.owner.post(f"{path}/check", command="sudo rm -rf /").json()
-    assert answer["decision"] == "deny" and "Delete files by name" in answer["because"]
+    assert answer["decision"] == "deny"
+    assert "Delete files by name" in answer["because"]
 
     assert cast.admin.http.put(f"/api/v1{path}", json={}, headers={"If-Match": '"0"'}).status_code == 409
     assert put(cast).json() == defaults
@@ -48,8 +48,11 @@ def test_the_document_has_its_defaults_and_host_lists_are_cleaned_and_signed(cas
     ],
 )
 def test_a_bad_policy_is_refused_with_its_cause_and_the_old_one_stays(cast, policy, words):
-    before, reply = put(cast, rules=RULES).json(), put(cast, **policy)
-    assert reply.status_code == 400 and words in reply.json()["error"]["message"] and "pw" not in reply.text
+    before = put(cast, rules=RULES).json()
+    reply = put(cast, **policy)
+    assert reply.status_code == 400
+    assert words in reply.json()["error"]["message"]
+    assert "pw" not in reply.text
     assert cast.admin.get(f"/projects/{cast.project}/policy") == before
 
 
@@ -58,7 +61,8 @@ def test_allow_covers_only_a_script_that_is_plain_and_wholly_allowed(cast, serve
     tricks = ["git log && touch x", "git log; touch x", "git log\ntouch x", "git log $(touch x)", "git log > x"]
     handle = cast.owner.start(model=model.script([escalate("git log"), *map(escalate, tricks)])).wait("waiting")
     assert [each["action"]["command"] for each in handle.approvals] == tricks
-    assert handle.calls[0]["status"] == "completed" and not (server.workspace(handle.id) / "x").exists()
+    assert handle.calls[0]["status"] == "completed"
+    assert not (server.workspace(handle.id) / "x").exists()
 
 
 def test_prompt_asks_and_forbidden_denies_wherever_they_match(cast, server, model):
@@ -68,7 +72,8 @@ def test_prompt_asks_and_forbidden_denies_wherever_they_match(cast, server, mode
     handle = cast.owner.start(model=script, files={"kept": ""}).wait("waiting")
     assert [each["action"]["command"] for each in handle.approvals] == pushes
     assert [call["status"] for call in handle.calls[:2]] == ["completed", "denied"]
-    assert (server.workspace(handle.id) / "kept").exists() and "It publishes" in handle.approvals[0]["because"]
+    assert (server.workspace(handle.id) / "kept").exists()
+    assert "It publishes" in handle.approvals[0]["because"]
 
 
 def test_typed_input_is_judged_as_whole_lines_however_it_is_split(cast, server, model):
@@ -100,10 +105,8 @@ def test_a_tightened_policy_applies_to_a_running_run_which_shows_the_version(cas
     cast.set_policy(rules=RULES, protected_paths=["ci/flows"])
     eventually(lambda: not processes_with("sleep 90721"))
     handle.send("rm -rf nothing\necho 2 > ci/flows/a.yml\nmv ci moved\ntouch ci/other").wait()
-    assert (
-        handle.exit_codes == [0, 0, None, 1, 1, 0]
-        and (server.workspace(handle.id) / "ci/flows/a.yml").read_text() == "1\n"
-    )
+    assert handle.exit_codes == [0, 0, None, 1, 1, 0]
+    assert (server.workspace(handle.id) / "ci/flows/a.yml").read_text() == "1\n"
     assert [call["policy_version"] for call in handle.calls] == [1, 1, 2, 2, 2, 2]
     assert f"/projects/{cast.project}/policy/2/" in handle.page
 
@@ -113,7 +116,11 @@ def test_a_tightened_policy_applies_to_a_running_run_which_shows_the_version(cas
 
 def test_two_approvals_can_be_required(cast):
     cast.set_policy(approvals_required=2)
-    first, second = cast.reviewer, cast.admin
-    approval = (handle := cast.owner.start("!true")).pending()
-    assert first.decide(approval).json()["status"] == "pending" and first.decide(approval).status_code == 409
-    assert second.decide(approval).json()["status"] == "approved" and handle.wait().exit_codes == [0]
+    first = cast.reviewer
+    second = cast.admin
+    handle = cast.owner.start("!true")
+    approval = handle.pending()
+    assert first.decide(approval).json()["status"] == "pending"
+    assert first.decide(approval).status_code == 409
+    assert second.decide(approval).json()["status"] == "approved"
+    assert handle.wait().exit_codes == [0]

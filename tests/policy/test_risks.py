@@ -29,9 +29,8 @@ from apps.policy.risks import CREDENTIALS, DELETES, DOWNLOAD, FORCE_PUSH, HIDDEN
     ],
 )
 def test_marks_come_from_the_parsed_command(risks, commands):
-    assert {each: risks_of(Action(kind="command", command=each), {}) for each in commands} == dict.fromkeys(
-        commands, risks
-    )
+    for command in commands:
+        assert risks_of(Action(kind="command", command=command), {}) == risks, command
 
 
 def test_a_look_alike_connection_shows_both_spellings():

@@ -29,7 +29,8 @@ NETWORKS = st.one_of(
     LISTS.map(lambda hosts: RunNetwork(access="restricted", allowed_domains=hosts)),
     LISTS.map(lambda hosts: RunNetwork(access="restricted", blocked_domains=hosts)),
 )
-MODES, APPROVALS = st.sampled_from(SandboxMode), st.sampled_from(ApprovalPolicy)
+MODES = st.sampled_from(SandboxMode)
+APPROVALS = st.sampled_from(ApprovalPolicy)
 
 JOINTS = st.sampled_from(["; ", " && ", " || ", " | ", "\n", " & "])
 WRAPPINGS = [
@@ -40,13 +41,15 @@ SURROUNDINGS = ["{}", "{}", "A=1 {}", "({})", "{{ {}; }}", "echo $({})", "if tru
 
 
 def commands(*simple):
-    def dress(command, wrappings, surrounding):
+    def disguise(command, wrappings, surrounding):
         for wrap in wrappings:
             command = wrap(command)
         return surrounding.format(command)
 
     wrappings = st.lists(st.sampled_from(WRAPPINGS), max_size=2)
-    return st.sampled_from(simple) | st.builds(dress, st.sampled_from(simple), wrappings, st.sampled_from(SURROUNDINGS))
+    return st.sampled_from(simple) | st.builds(
+        disguise, st.sampled_from(simple), wrappings, st.sampled_from(SURROUNDINGS)
+    )
 
 
 FORBIDDEN = commands("rm -rf x", "/bin/rm -fr x", "'rm' \"-rf\" x", "r\\m -r'f'")
@@ -80,8 +83,9 @@ def every_action(script):
 
 
 def strictness(policy, action, *choices):
-    """Without a run's choices, as the policy alone has it."""
-    boundary = Boundary.of(0, policy, *choices or (policy.sandbox_mode, policy.approval_policy, OPEN))
+    """Return how strict the verdict is. Without a run's choices, the policy alone decides."""
+    choices = choices or (policy.sandbox_mode, policy.approval_policy, OPEN)
+    boundary = Boundary.of(0, policy, *choices)
     return STRICTNESS.index(decide(boundary, action).verdict)
 
 
@@ -97,7 +101,8 @@ def test_a_forbidden_rule_wins_over_all_else(policy, before, joint, forbidden, o
 @examples(150)
 @given(policies(), COMMANDS, JOINTS, COMMANDS, st.booleans())
 def test_a_chain_is_judged_at_least_as_strictly_as_each_of_its_commands(policy, first, joint, second, escalated):
-    chain, *parts = (strictness(policy, running(each, escalated)) for each in (first + joint + second, first, second))
+    chain = strictness(policy, running(first + joint + second, escalated))
+    parts = [strictness(policy, running(each, escalated)) for each in (first, second)]
     assert chain >= max(parts)
 
 

@@ -1,6 +1,6 @@
-"""Finding the commands in a shell script, with tree-sitter-bash.
+"""Finding the commands in a shell script, with the tree-sitter-bash grammar.
 
-That grammar and bash disagree in places. Where they may, the script counts as unreadable.
+That grammar and bash disagree in places. Where they may, the script counts as unreadable (see `grammar_faults`).
 """
 
 import functools
@@ -11,114 +11,130 @@ from dataclasses import dataclass, field
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from apps.policy.shell import wrappers
-from apps.policy.shell.words import ANY_WORDS, Word, source, word_of
+from apps.policy.shell import grammar_faults, wrappers
+from apps.policy.shell.words import ANY_WORDS, source, word_of
 from apps.policy.shell.wrappers import Argv
 
 BASH = Language(tree_sitter_bash.language())
-COMMANDS = ("command", "declaration_command", "unset_command")
-PLAIN_NODES = frozenset(
-    (
-        *("program", "list", "pipeline", "command", "command_name", "comment", "&&", "||", ";", "|"),
-        *("word", "number", "concatenation", "raw_string", "string", "string_content", '"'),
-    )
-)
-INERT = ("comment", "raw_string", "ansi_c_string")
-ENCLOSED = ("string", "raw_string", "ansi_c_string", "command_substitution", "expansion", "arithmetic_expansion")
-CONTINUATION = "\\\n"
+COMMAND_NODES = ("command", "declaration_command", "unset_command")
+PLAIN_STRUCTURE_NODES = {"program", "list", "pipeline", "command", "command_name", "comment", "&&", "||", ";", "|"}
+PLAIN_WORD_NODES = {"word", "number", "concatenation", "raw_string", "string", "string_content", '"'}
+PLAIN_NODES = PLAIN_STRUCTURE_NODES | PLAIN_WORD_NODES
+UNEXPANDED_NODES = ("comment", "raw_string", "ansi_c_string")  # The shell runs nothing that is in these.
 MAX_DEPTH = 8
 MAX_COMMANDS = 2000
-# The grammar takes some of these for spaces, and a terminal edits the line with others.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufeff]")
-_BACKTICKS = re.compile(r"(?s)\\.|`((?:\\.|[^\\`])*)`")
-_ANSI_C_STRING = re.compile(r"(?s)\$'(?:\\.|[^\\'])*'")
+_ESCAPE_OR_BACKTICKS = re.compile(r"(?s)\\.|`((?:\\.|[^\\`])*)`")
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "{", "!")
 
 
 @dataclass
 class Script:
-    # The commands as they are written, and in `commands` also those that they run.
+    # These are the commands as the script itself writes them.
     written: list[Argv] = field(default_factory=list)
+    # These are the written commands and all that they run, as `sudo` and `sh -c` do.
     commands: set[Argv] = field(default_factory=set)
-    # Only literal words, joined by &&, ||, ; | and line breaks
+    # A plain script has only literal words, joined by &&, ||, ;, | and line breaks.
     is_plain: bool = True
+    # An unreadable script may run commands that were not found.
     is_readable: bool = True
 
 
 @functools.lru_cache(maxsize=32)
 def read_script(text: str) -> Script:
     script = Script()
-    _read(script, text, depth=0)
-    script.is_plain = script.is_plain and script.is_readable
+    _read_into(script, text, depth=0)
+    if not script.is_readable:
+        script.is_plain = False
     return script
 
 
-def _read(script: Script, text: str, depth: int) -> None:
-    if _CONTROL.search(text) or depth > MAX_DEPTH:
-        script.is_readable = False
+def _read_into(script: Script, text: str, depth: int) -> None:
+    """Add the commands of `text`. `depth` is 0 for the script itself, and one more for each script nested in it."""
     if depth > MAX_DEPTH:
+        script.is_readable = False
         return
+    if grammar_faults.CONTROL_CHARACTER.search(text):
+        script.is_readable = False
     # A continuation joins two halves of a word, which the grammar misses, but doesn't continue a comment.
-    for reading in dict.fromkeys((text, text.replace(CONTINUATION, ""))):
-        # Unknown text in a nested script stays unknown when that script is parsed.
-        root = Parser(BASH).parse(re.sub(r"\0.?", "${_}", reading).encode(errors="replace")).root_node
-        script.is_readable = script.is_readable and not root.has_error
-        _Reader(script, depth).visit(root)
+    # So the text is read both with and without its continuations.
+    readings = [text]
+    if grammar_faults.CONTINUATION in text:
+        readings.append(text.replace(grammar_faults.CONTINUATION, ""))
+    for reading in readings:
+        # Unknown text in a nested script must stay unknown when that script is parsed, so it becomes a variable.
+        parseable = re.sub(r"\0.?", "${_}", reading)
+        root = Parser(BASH).parse(parseable.encode(errors="replace")).root_node
+        if root.has_error:
+            script.is_readable = False
+        _TreeReader(script, depth).read(root)
 
 
-class _Reader:
+class _TreeReader:
+    """Adds the commands of one syntax tree to a script.
+
+    A node is piped if its standard input may come from another part of the script.
+    """
+
     def __init__(self, script: Script, depth: int) -> None:
-        self._script, self._depth = script, depth
-        self._redirects: dict[int, list[Node]] = {}  # by the id of their command
+        self._script = script
+        self._depth = depth
+        self._is_top_level = depth == 0
+        self._redirects_by_command_id: dict[int, list[Node]] = {}
 
-    def visit(self, root: Node) -> None:
-        pending = [(root, False)]
+    def read(self, root: Node) -> None:
+        pending = [(root, False)]  # A script can nest deeper than Python's stack, so this doesn't recurse.
         while pending:
-            node, is_fed = pending.pop()
-            if not self._depth and node.type not in PLAIN_NODES:
+            node, is_piped = pending.pop()
+            if self._is_top_level and node.type not in PLAIN_NODES:
                 self._script.is_plain = False
             if node.type == "redirected_statement":
-                self._hand_down_redirects(node)
-            elif node.type in COMMANDS:
-                self._command(node, is_fed)
-            if _swallows_more(node):
+                self._give_redirects_to_last_command(node)
+            elif node.type in COMMAND_NODES:
+                self._read_command(node, is_piped)
+            if grammar_faults.joins_what_bash_splits(node) or grammar_faults.is_false_comment(node, root):
                 self._script.is_readable = False
-            if node.type in INERT or _is_quoted_heredoc(node):
-                self._check_comment(node, root)
+            if node.type in UNEXPANDED_NODES or _is_quoted_heredoc(node):
                 continue
-            self._missed_substitutions(node)
-            feeds = node.type in ("heredoc_redirect", "process_substitution", "function_definition")
-            feeds = feeds or (node.type == "redirected_statement" and node.children[0].type != "command")
-            pending += [
-                (child, is_fed or feeds or (node.type == "pipeline" and index > 0))
-                for index, child in enumerate(node.children)
-            ]
+            if _may_hide_substitutions(node):
+                self._read_hidden_substitutions(node)
+            all_are_piped = is_piped or _pipes_into_children(node)
+            for index, child in enumerate(node.children):
+                follows_a_pipe = node.type == "pipeline" and index > 0
+                pending.append((child, all_are_piped or follows_a_pipe))
 
-    def _hand_down_redirects(self, statement: Node) -> None:
-        """In `a && git >f push` the grammar gives `>f push` to the whole list."""
-        last = statement.children[0]
+    def _read_nested(self, text: str) -> None:
+        _read_into(self._script, text, self._depth + 1)
+
+    def _give_redirects_to_last_command(self, statement: Node) -> None:
+        """Correct the grammar, which in `a && git >f push` gives `>f push` to the whole list."""
+        last, *redirects = statement.children
         while last.type in ("list", "pipeline", "negated_command", "redirected_statement"):
-            last = last.children[0 if last.type == "redirected_statement" else -1]
-        self._redirects[last.id] = statement.children[1:] + self._redirects.get(last.id, [])
+            last = last.children[0] if last.type == "redirected_statement" else last.children[-1]
+        outer_redirects = self._redirects_by_command_id.get(last.id, [])
+        self._redirects_by_command_id[last.id] = redirects + outer_redirects
 
-    def _command(self, node: Node, is_fed: bool) -> None:
-        parts = [*node.children, *self._redirects.get(node.id, [])]
-        redirects = [each for part in parts for each in _redirects_in(part)]
-        argv = tuple(map(word_of, _touching(_word_nodes(node, redirects))))
-        if _spans_lines(node):
+    def _read_command(self, node: Node, is_piped: bool) -> None:
+        parts = node.children + self._redirects_by_command_id.get(node.id, [])
+        redirects = [redirect for part in parts for redirect in _redirects_in(part)]
+        word_groups = _group_touching(_word_nodes(node, redirects))
+        argv = tuple(map(word_of, word_groups))
+        if grammar_faults.has_misread_gap(node):
             self._script.is_readable = False
         if not argv:
             return
-        if not self._depth:
+        if self._is_top_level:
             self._script.written.append(argv)
-            self._script.is_plain = self._script.is_plain and all(word.is_literal for word in argv)
-        if self._follow(argv):
-            self._standard_input(redirects, is_fed)
+            if not all(word.is_literal for word in argv):
+                self._script.is_plain = False
+        runs_its_input = self._add_with_inner_commands(argv)
+        if runs_its_input:
+            self._read_standard_input(redirects, is_piped)
 
-    def _follow(self, command: Argv) -> bool:
-        """Adds it and all that it runs. Returns whether one of those reads a script from its input."""
+    def _add_with_inner_commands(self, command: Argv) -> bool:
+        """Add the command and all that it runs. Return whether one of those runs its standard input as a script."""
         seen: set[Argv] = set()
-        pending, reads_script = [command], False
+        pending = [command]
+        runs_its_input = False
         while pending:
             argv = pending.pop()
             if len(self._script.commands) + len(seen) > MAX_COMMANDS:
@@ -127,71 +143,48 @@ class _Reader:
             if not argv or argv in seen:
                 continue
             seen.add(argv)
-            if argv[0].text in _KEYWORDS:  # behind `time` or `coproc`, the grammar takes these for programs
+            if argv[0].text in _KEYWORDS:  # Behind `time` or `coproc`, the grammar takes these for programs.
                 pending.append(argv[1:])
-            for found in wrappers.inside(argv):
-                if isinstance(found, wrappers.Nested):
-                    _read(self._script, found.script.text, self._depth + 1)
-                elif isinstance(found, wrappers.ReadsScript):
-                    reads_script = True
+            for inner in wrappers.run_by(argv):
+                if isinstance(inner, wrappers.NestedScript):
+                    self._read_nested(inner.text)
+                elif isinstance(inner, wrappers.ScriptFromInput):
+                    runs_its_input = True
                 else:
-                    pending.append(found)
-        self._script.commands |= seen
-        return reads_script
+                    pending.append(inner)
+        self._script.commands.update(seen)
+        return runs_its_input
 
-    def _standard_input(self, redirects: list[Node], is_fed: bool) -> None:
-        scripts = [script for redirect in redirects if (script := _input_text(redirect)) is not None]
+    def _read_standard_input(self, redirects: list[Node], is_piped: bool) -> None:
+        inputs = map(_input_text, redirects)
+        scripts = [text for text in inputs if text is not None]
         for script in scripts:
-            _read(self._script, script, self._depth + 1)
-        if is_fed and not scripts:
+            self._read_nested(script)
+        if is_piped and not scripts:
             self._script.is_readable = False
 
-    def _missed_substitutions(self, node: Node) -> None:
-        """The grammar overlooks backticks in here-documents and `${…}`, and misreads nested or adjacent ones."""
-        is_backticks = node.type == "command_substitution" and source(node.children[0]).endswith("`")
-        if not (is_backticks or node.type in ("heredoc_body", "expansion") or (node.is_named and not node.child_count)):
-            return
-        text = source(node)
-        for match in _BACKTICKS.finditer(text):
-            if match[1]:
-                _read(self._script, re.sub(r"\\([`$\\])", r"\1", match[1]), self._depth + 1)
-        parsed = [source(child) for child in node.children if child.type != "heredoc_content"]
-        if _openings(text) > sum(map(_openings, parsed)):
-            self._script.is_readable = False
-
-    def _check_comment(self, node: Node, root: Node) -> None:
-        before = (root.text or b"")[: node.start_byte - root.start_byte][-2:] if node.type == "comment" else b""
-        if before and (before[-1:] not in b" \t\n;&|(" or before == b"\\ "):  # to bash, `#` is part of a word here
+    def _read_hidden_substitutions(self, node: Node) -> None:
+        for match in _ESCAPE_OR_BACKTICKS.finditer(source(node)):
+            if between_backticks := match[1]:
+                self._read_nested(_unescape(between_backticks))
+        if grammar_faults.has_unparsed_substitution(node):
             self._script.is_readable = False
 
 
-def _swallows_more(node: Node) -> bool:
-    """Whether the grammar has taken for one word or test what bash splits, perhaps into several commands."""
-    if node.type == "ansi_c_string":  # it takes the last quote in $'\\' for an escaped one
-        return not _ANSI_C_STRING.fullmatch(source(node))
-    if node.type == "simple_expansion":  # it looks for the name after a lone $ on the next line
-        return "\n" in source(node).lstrip()
-    # It reads a pattern after any `==` or `=~`, and operators in [ ]. Bash does so only in [[ ]].
-    if node.type == "regex" and node.parent and node.parent.type == "command":
-        return bool(re.search(r"[\s;&|]", source(node)))
-    if node.type == "test_command" and node.children[0].type == "[":
-        return bool(re.search(r"[\n;&|]", _outside_quotes(node)))
-    return node.type == "``"  # it joins the words on both sides
+def _may_hide_substitutions(node: Node) -> bool:
+    """Return whether we must search the node's text ourselves.
+
+    The grammar overlooks backticks in here-documents and `${…}`, and misreads nested or adjacent ones.
+    """
+    is_backticks = node.type == "command_substitution" and source(node.children[0]).endswith("`")
+    is_leaf = node.is_named and not node.child_count
+    return is_backticks or is_leaf or node.type in ("heredoc_body", "expansion")
 
 
-def _outside_quotes(node: Node) -> str:
-    text, pending = bytearray(node.text or b""), [node]
-    while pending:
-        if (each := pending.pop()).type in ENCLOSED:
-            start, end = each.start_byte - node.start_byte, each.end_byte - node.start_byte
-            text[start:end] = b"_" * (end - start)
-        else:
-            pending += each.children
-    return re.sub(r"(?s)\\.", "", text.decode(errors="replace"))
-
-
-def _openings(text: str) -> int:
-    return re.sub(r"(?s)\\.", "", text).count("$(")
+def _pipes_into_children(node: Node) -> bool:
+    if node.type == "redirected_statement":
+        return node.children[0].type != "command"
+    return node.type in ("heredoc_redirect", "process_substitution", "function_definition")
 
 
 def _redirects_in(node: Node) -> Iterator[Node]:
@@ -202,18 +195,22 @@ def _redirects_in(node: Node) -> Iterator[Node]:
 
 
 def _word_nodes(command: Node, redirects: list[Node]) -> list[Node]:
+    """Return the nodes that make up the command's program and arguments, in order."""
     nodes = [child for child in command.children if not child.type.endswith("_redirect")]
     while nodes and nodes[0].type == "variable_assignment":
         del nodes[0]
-    for redirect in redirects:  # words after a redirection are arguments
-        targets = _touching(redirect.children_by_field_name("destination"))
+    for redirect in redirects:  # The grammar gives a redirection the arguments that follow it.
+        words = _group_touching(redirect.children_by_field_name("destination"))
         closes_a_file = any(child.type in (">&-", "<&-") for child in redirect.children)
-        nodes += [node for word in targets[0 if closes_a_file else 1 :] for node in word]
+        arguments = words if closes_a_file else words[1:]  # Otherwise the first word is the file.
+        for argument in arguments:
+            nodes += argument
         nodes += redirect.children_by_field_name("argument")
     return sorted(nodes, key=lambda node: node.start_byte)
 
 
-def _touching(nodes: list[Node]) -> list[list[Node]]:
+def _group_touching(nodes: list[Node]) -> list[list[Node]]:
+    """Group the nodes that have nothing between them, since the shell reads each group as one word."""
     groups: list[list[Node]] = []
     for node in nodes:
         if groups and groups[-1][-1].end_byte == node.start_byte:
@@ -223,33 +220,29 @@ def _touching(nodes: list[Node]) -> list[list[Node]]:
     return groups
 
 
-def _spans_lines(command: Node) -> bool:
-    """The grammar sometimes takes the next line's command for more arguments, or skips an escaped space."""
-    text, position = command.text or b"", 0
-    for child in command.children:
-        start = child.start_byte - command.start_byte
-        gap = text[position:start].replace(CONTINUATION.encode(), b"")
-        if gap.strip(b" \t") or (child.text or b"").startswith(b"\n"):
-            return True
-        position = child.end_byte - command.start_byte
-    return False
-
-
 def _is_quoted_heredoc(node: Node) -> bool:
+    """Return whether this is the body of a here-document with a quoted delimiter, in which nothing is expanded."""
     if node.type != "heredoc_body" or node.parent is None:
         return False
-    return any(
-        child.type == "heredoc_start" and re.search("['\"\\\\]", source(child)) for child in node.parent.children
-    )
+    delimiters = [source(child) for child in node.parent.children if child.type == "heredoc_start"]
+    return any(re.search(r"""['"\\]""", delimiter) for delimiter in delimiters)
 
 
 def _input_text(redirect: Node) -> str | None:
+    """Return the text that the redirection gives to a command, or None for an ordinary file."""
     if redirect.type == "herestring_redirect":
         return word_of(redirect.named_children[-1:]).text
     if redirect.type == "heredoc_redirect":
         body = next((child for child in redirect.children if child.type == "heredoc_body"), None)
-        if body is None or _is_quoted_heredoc(body):
-            return source(body) if body else ""
-        return re.sub(r"\\([`$\\])", r"\1", source(body))
+        if body is None:
+            return ""
+        return source(body) if _is_quoted_heredoc(body) else _unescape(source(body))
     targets = redirect.children_by_field_name("destination")
-    return Word(ANY_WORDS).text if targets and targets[0].type == "process_substitution" else None
+    if targets and targets[0].type == "process_substitution":
+        return ANY_WORDS
+    return None
+
+
+def _unescape(text: str) -> str:
+    """Remove the backslashes that the shell removes between backticks and in here-documents."""
+    return re.sub(r"\\([`$\\])", r"\1", text)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-# Stand-ins for what only running the command would tell. A command can't hold a NUL, so they never clash.
-ANY_TEXT, ANY_WORDS = "\0t", "\0w"
-_UNQUOTED = re.compile(r"(?s)\\(.)|([*?])|(.)")
+# These stand in for what only running the command would tell. A command can't hold a NUL, so they never clash.
+ANY_TEXT = "\0t"  # within one word
+ANY_WORDS = "\0w"  # which the shell may split into any number of words
+MAX_SEARCHED_LENGTH = 2000  # Searching a long word for braces would take too long.
+_UNQUOTED_CHARACTER = re.compile(r"(?s)\\(?P<escaped>.)|(?P<wildcard>[*?])|(?P<plain>.)")
 _BRACES_OR_CLASS = re.compile(r"\{.*(,|\.\.).*\}|\[.+\]")
 
 
@@ -21,15 +23,16 @@ class Word:
         return "\0" not in self.text
 
     @property
-    def splits(self) -> bool:
-        """It can become any number of words. `$HOME/bin/x` is taken for one path."""
-        return ANY_WORDS in self.text.rpartition("/")[2]
+    def can_split(self) -> bool:
+        """Return whether it can become any number of words. `$HOME/bin/x` is taken for one path."""
+        return ANY_WORDS in self.basename.text
 
     @property
     def basename(self) -> "Word":
         return Word(self.text.rpartition("/")[2])
 
     def could_be(self, text: str) -> bool:
+        """Return whether the word can expand to `text`. In doubt, it can."""
         if self.is_literal:
             return self.text == text
         start, *middle, end = re.split(r"\0.", self.text)
@@ -45,13 +48,14 @@ def source(node: Node) -> str:
 
 
 def word_of(nodes: list[Node]) -> Word:
-    """`nodes` touch each other, so the shell reads them as one word."""
+    """Return the one word that the shell makes of `nodes`, which touch each other."""
     pieces = [piece for node in nodes for piece in _pieces(node)]
-    shape = "".join(re.sub(r"\\.", "_", source(piece)) if piece.type == "word" else "_" for piece in pieces)
-    if pattern := _BRACES_OR_CLASS.search(shape[:2000]):
-        start = "" if "_" in shape[: pattern.start()] else shape[: pattern.start()]
-        return Word(start + ANY_WORDS)
-    return Word("".join(map(_text, pieces)))
+    unquoted = "".join(map(_blank_out_quoted, pieces))
+    if pattern := _BRACES_OR_CLASS.search(unquoted[:MAX_SEARCHED_LENGTH]):
+        before = unquoted[: pattern.start()]
+        known_start = "" if "_" in before else before
+        return Word(known_start + ANY_WORDS)
+    return Word("".join(map(_expand, pieces)))
 
 
 def _pieces(node: Node) -> list[Node]:
@@ -60,32 +64,55 @@ def _pieces(node: Node) -> list[Node]:
     return [node]
 
 
-def _text(node: Node) -> str:
+def _blank_out_quoted(piece: Node) -> str:
+    """Return the text with `_` for whatever is quoted, escaped or substituted, since braces in that are no pattern."""
+    if piece.type != "word":
+        return "_"
+    return re.sub(r"\\.", "_", source(piece))
+
+
+def _expand(node: Node) -> str:
     text = source(node)
     if node.type == "raw_string":
         return text[1:-1]
     if node.type == "string":
-        return _double_quoted(node)
+        return _expand_double_quoted(node)
     if node.type == "ansi_c_string":
-        return _ansi_c(text[2:-1])
+        return _expand_ansi_c(text[2:-1])
     if node.type in ("word", "number", "variable_name") or not node.is_named:
-        if node.child_count or re.search(r"[$`]", re.sub(r"\\.", "", text)):
+        without_escapes = re.sub(r"\\.", "", text)
+        if node.child_count or re.search(r"[$`]", without_escapes):
             return ANY_WORDS
-        return _UNQUOTED.sub(lambda match: ANY_TEXT if match[2] else match[1] or match[3], text)
+        return _UNQUOTED_CHARACTER.sub(_expand_unquoted_character, text)
     return ANY_WORDS
 
 
-def _double_quoted(node: Node) -> str:
-    data, text, position = node.text or b"", "", 1
+def _expand_unquoted_character(match: re.Match[str]) -> str:
+    if match["wildcard"]:
+        return ANY_TEXT
+    return match["escaped"] or match["plain"]
+
+
+def _expand_double_quoted(node: Node) -> str:
+    data = node.text or b""
+    text = ""
+    position = 1  # after the opening quote
     for child in node.named_children:
-        if child.type != "string_content":
-            start = child.end_byte - len((child.text or b"").lstrip()) - node.start_byte
-            text += data[position:start].decode(errors="replace") + (ANY_WORDS if "@" in source(child) else ANY_TEXT)
-            position = child.end_byte - node.start_byte
-    return re.sub(r'\\([$`"\\])', r"\1", text + data[position:-1].decode(errors="replace"))
+        if child.type == "string_content":
+            continue
+        end = child.end_byte - node.start_byte
+        start = end - len((child.text or b"").lstrip())  # The grammar can give an expansion the space before it.
+        text += data[position:start].decode(errors="replace")
+        text += ANY_WORDS if "@" in source(child) else ANY_TEXT  # "$@" is split despite its quotes.
+        position = end
+    text += data[position:-1].decode(errors="replace")
+    return re.sub(r'\\([$`"\\])', r"\1", text)
 
 
-def _ansi_c(text: str) -> str:
-    if not text.isascii() or re.search(r"\\(?![abfnrtv'\"])", text.replace("\\\\", "")):
-        return ANY_TEXT  # Python and bash differ on the numeric escapes
+def _expand_ansi_c(text: str) -> str:
+    """Expand the inside of `$'...'`. Only simple escapes are read, since Python and bash differ on the numeric ones."""
+    without_escaped_backslashes = text.replace("\\\\", "")
+    has_other_escapes = re.search(r"\\(?![abfnrtv'\"])", without_escaped_backslashes)
+    if not text.isascii() or has_other_escapes:
+        return ANY_TEXT
     return codecs.decode(text, "unicode_escape")
