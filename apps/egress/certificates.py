@@ -1,4 +1,4 @@
-"""The roots that the proxy trusts, and the authority with which it answers for a credential's hosts."""
+"""The root certificates that the proxy trusts, and the authority with which it answers for a credential's hosts."""
 
 import functools
 import ipaddress
@@ -20,71 +20,107 @@ from apps.core.hosts import is_address
 SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----")
 LIFETIME = timedelta(days=3650)
+MAX_COMMON_NAME_LENGTH = 64
 PEM = serialization.Encoding.PEM
+SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
-def _name(text: str) -> x509.Name:
+def _common_name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
 
 
-class Authority:
-    """Its key is only ever in this process's memory. The sandboxes that trust it die with this process."""
+class CertificateAuthority:
+    """The authority's key is only ever in this process's memory. The sandboxes that trust it end with the process."""
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _name(f"Sandgate proxy {secrets.token_hex(4)}")
-        may_sign = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-        self.certificate = self._issue(self._name, self._key, x509.BasicConstraints(ca=True, path_length=0), may_sign)
+        self._name = _common_name(f"Sandgate proxy {secrets.token_hex(4)}")
+        is_authority = x509.BasicConstraints(ca=True, path_length=0)
+        self.certificate = self._issue(self._name, self._key, is_authority, SIGNS_CERTIFICATES)
 
     def context_for(self, host: str) -> ssl.SSLContext:
-        key, password = ec.generate_private_key(ec.SECP256R1()), secrets.token_bytes(32).hex().encode()
+        """Return a TLS context with which the proxy answers as `host`."""
+        key = ec.generate_private_key(ec.SECP256R1())
         name = x509.IPAddress(ipaddress.ip_address(host)) if is_address(host) else x509.DNSName(host)
-        usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
-        certificate = self._issue(_name(host[:64]), key, x509.SubjectAlternativeName([name]), usage)
-        locked = key.private_bytes(
-            PEM, serialization.PrivateFormat.PKCS8, serialization.BestAvailableEncryption(password)
+        certificate = self._issue(
+            _common_name(host[:MAX_COMMON_NAME_LENGTH]),
+            key,
+            x509.SubjectAlternativeName([name]),
+            x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        with tempfile.TemporaryFile(buffering=0) as file:  # `ssl` loads keys only from files
-            file.write(certificate + locked)
-            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=password)
+        _load_key(context, certificate, key)
         return context
 
     def _issue(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> bytes:
         start = datetime.now(UTC) - timedelta(days=1)
-        draft = x509.CertificateBuilder(
-            self._name, subject, key.public_key(), x509.random_serial_number(), start, start + LIFETIME
+        builder = x509.CertificateBuilder(
+            issuer_name=self._name,
+            subject_name=subject,
+            public_key=key.public_key(),
+            serial_number=x509.random_serial_number(),
+            not_valid_before=start,
+            not_valid_after=start + LIFETIME,
         )
-        own_id = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+        subject_id = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
         issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-        for extension in (*extensions, own_id, issuer_id):
-            draft = draft.add_extension(
-                extension, critical=isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
-            )
-        return draft.sign(self._key, hashes.SHA256()).public_bytes(PEM)
+        for extension in (*extensions, subject_id, issuer_id):
+            is_critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
+            builder = builder.add_extension(extension, critical=is_critical)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM)
 
 
-_authority = Authority()
+def _load_key(context: ssl.SSLContext, certificate: bytes, key: ec.EllipticCurvePrivateKey) -> None:
+    """Load the key through a temporary file, since `ssl` takes no other source. On disk the key is encrypted."""
+    password = secrets.token_bytes(32).hex().encode()
+    encryption = serialization.BestAvailableEncryption(password)
+    encrypted_key = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, encryption)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(certificate + encrypted_key)
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=password)
+
+
+_authority = CertificateAuthority()
 server_context = functools.lru_cache(maxsize=256)(_authority.context_for)
 
 
 @functools.cache
 def upstream_context() -> ssl.SSLContext:
+    """Return the TLS context with which the proxy connects to hosts."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["http/1.1"])
-    if roots := _roots():
+    if roots := _root_certificates():
         context.load_verify_locations(cadata=roots.decode())
     return context
 
 
 @functools.cache
 def sandbox_bundle() -> bytes:
-    return _roots() + _authority.certificate
+    """Return the certificates that a sandbox trusts."""
+    return _root_certificates() + _authority.certificate
 
 
-def _roots() -> bytes:
-    """Only the certificates: a file of them can hold a key too, and sandboxes get a copy."""
-    system = [path for path in (ssl.get_default_verify_paths().cafile, *SYSTEM_BUNDLES) if path and Path(path).exists()]
-    texts = (Path(path).read_bytes() for path in (*system[:1], settings.EXTRA_CA_FILE) if path)
-    return b"".join(block + b"\n" for text in texts for block in CERTIFICATE.findall(text))
+def _root_certificates() -> bytes:
+    """Return only the certificates of the trusted files: such a file can hold a key too, and sandboxes get a copy."""
+    certificates = []
+    for path in (_system_bundle(), settings.EXTRA_CA_FILE):
+        if path:
+            certificates += CERTIFICATE.findall(Path(path).read_bytes())
+    return b"".join(certificate + b"\n" for certificate in certificates)
+
+
+def _system_bundle() -> str | None:
+    candidates = (ssl.get_default_verify_paths().cafile, *SYSTEM_BUNDLES)
+    existing = [path for path in candidates if path and Path(path).exists()]
+    return existing[0] if existing else None

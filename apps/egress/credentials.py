@@ -1,14 +1,13 @@
-"""Placeholders: what a sandbox gets instead of a secret, and swapping them in a request's headers."""
+"""Placeholders, which a sandbox gets instead of secrets, and swapping them for the secrets in a request's headers."""
 
 import base64
 import binascii
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from apps.core.hosts import Destination
 from apps.egress.exchanges import Headers
-from apps.policy.network import covering
+from apps.policy.network import covering_entry
 from apps.runs.models import Run
 from apps.sealing import keys
 from apps.vault.models import Credential
@@ -16,7 +15,7 @@ from apps.vault.selectors import usable_credentials
 from apps.vault.shapes import HTTPS_PORTS
 
 PREFIX = "sandgate_placeholder_"
-# git asks it only if the host wants a login.
+# git calls this credential helper only if the host asks for a login.
 GIT_HELPER = '!f() {{ echo username=x-access-token; echo "password=${variable}"; }}; f'
 
 
@@ -27,7 +26,7 @@ class Offer:
     id: str
     name: str
     asks_first: bool
-    # For one that the sandbox has a placeholder of
+    # The other fields are set only if the sandbox has a placeholder for the credential.
     variable: str = ""
     placeholder: bytes = b""
     value: bytes = field(default=b"", repr=False)
@@ -35,72 +34,100 @@ class Offer:
 
 
 def variables(run: Run) -> dict[str, str]:
-    """The placeholders, which are worth nothing in any other run, and the settings with which git offers them."""
-    found: dict[str, str] = {}
-    logins: dict[str, str] = {}
-    for each in _attached(run):
-        found[each.auth.variable or ""] = _placeholder(run, each)
-        for entry in each.auth.hosts or run.environment.network.allowed_domains:
-            logins.setdefault(f"credential.https://{entry}.helper", GIT_HELPER.format(variable=each.auth.variable))
-    if logins and "GIT_CONFIG_COUNT" not in run.environment.variables:
-        found["GIT_CONFIG_COUNT"] = str(len(logins))
-        for number, (key, helper) in enumerate(logins.items()):
-            found |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": helper}
-    return found
+    """Return the variables that hold the run's placeholders, and those that make git log in with them."""
+    placeholders: dict[str, str] = {}
+    git_helpers: dict[str, str] = {}
+    for credential in _attached_credentials(run):
+        placeholders[credential.auth.variable or ""] = _placeholder(run, credential)
+        helper = GIT_HELPER.format(variable=credential.auth.variable)
+        for host in _hosts_of(run, credential):
+            git_helpers.setdefault(f"credential.https://{host}.helper", helper)
+    if git_helpers and "GIT_CONFIG_COUNT" not in run.environment.variables:
+        return placeholders | _git_config_variables(git_helpers)
+    return placeholders
 
 
 def describe(run: Run) -> list[str]:
-    domains = run.environment.network.allowed_domains
-    return [f"{each.auth.variable} ({', '.join(each.auth.hosts or domains)})" for each in _attached(run)]
+    """Return a line for each placeholder, with its variable and its hosts."""
+    lines = []
+    for credential in _attached_credentials(run):
+        hosts = ", ".join(_hosts_of(run, credential))
+        lines.append(f"{credential.auth.variable} ({hosts})")
+    return lines
 
 
-def offers(run: Run, destination: Destination) -> list[Offer]:
-    domains = run.environment.network.allowed_domains
+def usable_with(run: Run, destination: Destination) -> list[Offer]:
+    """Return the run's credentials that may be sent to `destination`."""
     return [
         Offer(
-            id=each.id,
-            name=each.name or each.id,
-            variable=each.auth.variable or "",
-            placeholder=_placeholder(run, each).encode(),
-            value=each.secrets["value"].strip().encode(),
-            is_expired=each.is_expired,
-            asks_first=each.asks_first,
+            id=credential.id,
+            name=credential.name or credential.id,
+            variable=credential.auth.variable or "",
+            placeholder=_placeholder(run, credential).encode(),
+            value=credential.secrets["value"].strip().encode(),
+            is_expired=credential.is_expired,
+            asks_first=credential.asks_first,
         )
-        for each in _attached(run)
-        if covering(each.auth.hosts or domains, destination, HTTPS_PORTS)
+        for credential in _attached_credentials(run)
+        if covering_entry(_hosts_of(run, credential), destination, HTTPS_PORTS)
     ]
 
 
-def wanted(available: Sequence[Offer], headers: Headers) -> list[Offer]:
-    texts = [_login(name, value) or value for name, value in headers]
-    return [offer for offer in available if any(offer.placeholder in text for text in texts)]
+def named_in(headers: Headers, usable: Sequence[Offer]) -> list[Offer]:
+    """Return the credentials whose placeholder is in one of the headers."""
+    texts = [_decode_basic_login(name, value) or value for name, value in headers]
+    return [credential for credential in usable if any(credential.placeholder in text for text in texts)]
 
 
-def swapped(used: Sequence[Offer], headers: Headers) -> tuple[Headers, list[bytes]]:
-    """Also returns the Basic tokens that now hold a secret."""
-    result, tokens = [], []
+def swap_placeholders(headers: Headers, used: Sequence[Offer]) -> tuple[Headers, list[bytes]]:
+    """Return the headers with secrets for placeholders, and the Basic tokens that now hold a secret."""
+    swapped_headers = []
+    basic_tokens = []
     for name, value in headers:
-        text = before = (login := _login(name, value)) or value
-        for offer in used:
-            text = text.replace(offer.placeholder, offer.value)
-        if login and text != before:
-            tokens.append(base64.b64encode(text))
-            text = b"Basic " + tokens[-1]
-        result.append((name, value if text == before else text))
-    return result, tokens
+        login = _decode_basic_login(name, value)
+        original = login or value
+        swapped = original
+        for credential in used:
+            swapped = swapped.replace(credential.placeholder, credential.value)
+        if swapped == original:
+            swapped_headers.append((name, value))
+        elif login:
+            token = base64.b64encode(swapped)
+            basic_tokens.append(token)
+            swapped_headers.append((name, b"Basic " + token))
+        else:
+            swapped_headers.append((name, swapped))
+    return swapped_headers, basic_tokens
 
 
-def _login(name: bytes, value: bytes) -> bytes | None:
+def _decode_basic_login(name: bytes, value: bytes) -> bytes | None:
+    """Return the `user:password` of an `Authorization: Basic` header, and None for any other header."""
     scheme, _, token = value.partition(b" ")
-    with contextlib.suppress(binascii.Error):
-        if (name.lower(), scheme.lower()) == (b"authorization", b"basic"):
-            return base64.b64decode(token.strip(), validate=True)
-    return None
+    if name.lower() != b"authorization" or scheme.lower() != b"basic":
+        return None
+    try:
+        return base64.b64decode(token.strip(), validate=True)
+    except binascii.Error:
+        return None
 
 
-def _attached(run: Run) -> list[Credential]:
-    return usable_credentials(run.vault_ids, run.owner_id) if run.vault_ids else []
+def _git_config_variables(config: dict[str, str]) -> dict[str, str]:
+    git_variables = {"GIT_CONFIG_COUNT": str(len(config))}
+    for number, (key, value) in enumerate(config.items()):
+        git_variables[f"GIT_CONFIG_KEY_{number}"] = key
+        git_variables[f"GIT_CONFIG_VALUE_{number}"] = value
+    return git_variables
+
+
+def _attached_credentials(run: Run) -> list[Credential]:
+    return usable_credentials(run.vault_ids, run.owner_id)
+
+
+def _hosts_of(run: Run, credential: Credential) -> list[str]:
+    return credential.auth.hosts or run.environment.network.allowed_domains
 
 
 def _placeholder(run: Run, credential: Credential) -> str:
-    return PREFIX + keys.load(run.id).digest(f"{credential.id} {run.placeholder_epoch}".encode())[:32]
+    """Derive the placeholder from the run's key, so that it is worth nothing in any other run."""
+    digest = keys.load(run.id).digest(f"{credential.id} {run.placeholder_epoch}".encode())
+    return PREFIX + digest[:32]

@@ -1,4 +1,4 @@
-"""What a rehearsal gets in place of the proxy. It refuses everything, and notes what was wanted."""
+"""What a rehearsal gets in place of the proxy. It refuses every connection, and notes where each was going."""
 
 import asyncio
 import contextlib
@@ -9,40 +9,41 @@ import anyio
 import h11
 
 from apps.egress.blocked import Blocked
-from apps.egress.gateway import egress_thread
+from apps.egress.gateway import egress_thread, serve_until
 from apps.egress.models import Cause
 from apps.egress.peer import Peer
 from apps.egress.targets import destination_of
-from apps.egress.wire import HANG_UPS, Wire, first_of
+from apps.egress.wire import HANG_UPS, Wire
 
-MAX_NAMED = 50
+MAX_NAMED_DESTINATIONS = 50
+REQUEST_SECONDS = 1
 
 
 class DeadEnd:
     def __init__(self, listener: socket.socket, ended: Future[None]) -> None:
-        self.wanted: dict[str, None] = {}  # each destination once, in order
-        egress_thread.submit(self._serve(listener, ended))
+        self.wanted: dict[str, None] = {}  # It has each destination once, in order.
+        egress_thread.submit(serve_until(ended, listener, self._refuse_all))
 
     @property
     def summary(self) -> str:
-        wanted = list(self.wanted)
-        named = ", ".join(wanted[:MAX_NAMED])
-        return named if len(wanted) <= MAX_NAMED else f"{named} and {len(wanted) - MAX_NAMED:,} more"
-
-    async def _serve(self, listener: socket.socket, ended: Future[None]) -> None:
-        with contextlib.closing(listener):
-            listener.setblocking(False)
-            await first_of(self._refuse_all(listener), asyncio.shield(asyncio.wrap_future(ended)))
+        destinations = list(self.wanted)
+        named = ", ".join(destinations[:MAX_NAMED_DESTINATIONS])
+        if len(destinations) <= MAX_NAMED_DESTINATIONS:
+            return named
+        return f"{named} and {len(destinations) - MAX_NAMED_DESTINATIONS:,} more"
 
     async def _refuse_all(self, listener: socket.socket) -> None:
         while True:
             await anyio.wait_readable(listener)
-            with (
-                contextlib.suppress(*HANG_UPS, h11.ProtocolError, Blocked),
-                contextlib.closing(Wire(listener.accept()[0])) as wire,
-            ):
-                client = Peer(wire, h11.SERVER)
-                async with asyncio.timeout(1):
-                    if isinstance(request := await client.next(), h11.Request):
-                        self.wanted[str(destination_of(request))] = None
-                    await client.refuse(Blocked(Cause.POLICY, "A rehearsal has no network."))
+            with contextlib.suppress(*HANG_UPS, h11.ProtocolError, Blocked):
+                await self._refuse_one(listener)
+
+    async def _refuse_one(self, listener: socket.socket) -> None:
+        accepted, _ = listener.accept()
+        with contextlib.closing(Wire(accepted)) as client_socket:
+            client = Peer(client_socket, h11.SERVER)
+            async with asyncio.timeout(REQUEST_SECONDS):
+                request = await client.next()
+                if isinstance(request, h11.Request):
+                    self.wanted[str(destination_of(request))] = None
+                await client.refuse(Blocked(Cause.POLICY, "A rehearsal has no network."))

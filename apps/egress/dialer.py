@@ -1,8 +1,11 @@
-"""Reaching a host that is allowed: one look-up, the address guard, and then that very address."""
+"""Connecting to a host that is allowed, directly or through the server's own upstream proxy.
+
+The name is looked up once, the address guard refuses private addresses, and then one of those very addresses is
+dialled. A second look-up could give another answer than the one that was checked.
+"""
 
 import asyncio
 import base64
-import contextlib
 import os
 import socket
 import ssl
@@ -10,7 +13,7 @@ import urllib.request
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import h11
 from anyio.abc import ByteStream
@@ -20,6 +23,7 @@ from apps.core.addresses import is_public
 from apps.core.hosts import Destination, is_address
 from apps.egress.blocked import Blocked
 from apps.egress.certificates import upstream_context
+from apps.egress.exchanges import Headers
 from apps.egress.models import Cause
 from apps.egress.peer import Peer
 from apps.egress.wire import HANG_UPS, Wire
@@ -27,67 +31,78 @@ from apps.egress.wire import HANG_UPS, Wire
 Resolver = Callable[[str], Awaitable[list[str]]]
 CONNECT_SECONDS = 10
 MAX_ADDRESSES = 4
-UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)  # OpenSSL's codes
-_lookups = ThreadPoolExecutor(32, "lookup")  # of their own, so that slow ones hold up no query
+UNKNOWN_AUTHORITY_CODES = (2, 18, 19, 20, 21)  # as OpenSSL numbers them
+# Look-ups have threads of their own, so that slow ones hold up no query.
+_lookup_threads = ThreadPoolExecutor(32, "lookup")
 
 
 async def system_resolver(host: str) -> list[str]:
-    if host.endswith(".invalid"):  # RFC 6761
+    if host.endswith(".invalid"):  # RFC 6761 says that such a name never resolves.
         return []
-    found = await asyncio.get_running_loop().run_in_executor(
-        _lookups, socket.getaddrinfo, host, 0, 0, socket.SOCK_STREAM
-    )
-    return list(dict.fromkeys(str(each[4][0]) for each in found))
+    loop = asyncio.get_running_loop()
+    answers = await loop.run_in_executor(_lookup_threads, socket.getaddrinfo, host, 0, 0, socket.SOCK_STREAM)
+    addresses = [str(socket_address[0]) for *_, socket_address in answers]
+    return list(dict.fromkeys(addresses))
 
 
 @dataclass(frozen=True)
 class Route:
-    wire: Wire  # to count and close
-    stream: ByteStream
-    # If the far end is a proxy that takes plain HTTP, the headers that it wants
-    proxy_headers: list[tuple[bytes, bytes]] | None = None
+    """An open connection to a host, or to the upstream proxy that leads there."""
+
+    socket: Wire  # It counts the bytes, and is what must be closed.
+    stream: ByteStream  # This is the socket itself, or TLS on it to an upstream proxy.
+    # This is None unless the far end is a proxy that takes plain HTTP. Then it has the headers that the proxy wants.
+    proxy_headers: Headers | None = None
 
 
 class Dialer:
     def __init__(self, resolver: Resolver = system_resolver) -> None:
         self._resolver = resolver
 
-    async def dial(self, destination: Destination, mapped: str | None, *, is_plain_http: bool = False) -> Route:
-        """`mapped` is the address that the policy's `hosts` gives."""
-        host = destination.host
-        proxy = None if mapped else _proxy_for(destination, is_plain_http)
-        addresses = [mapped] if mapped else await self._look_up(host)
-        if private := [address for address in addresses if not mapped and not is_public(address)]:
-            remedy = f"Map {host} to its address in the policy's network.hosts."
-            raise Blocked(Cause.PRIVATE_ADDRESS, f"{host} leads to the private address {private[0]}.", remedy)
-        if proxy:  # behind one, public names often don't resolve here
-            return await self._through(proxy, destination, is_plain_http)
-        if not addresses:
-            raise Blocked(Cause.LOOKUP, f"The look-up of {host} found no address.")
-        wire = await _connect(addresses, destination.port, "The host")
-        return Route(wire, wire)
+    async def dial(self, destination: Destination, mapped_address: str | None, *, is_plain_http: bool = False) -> Route:
+        """Connect, or raise Blocked. `mapped_address` comes from the policy's `hosts`, and so may be private."""
+        if mapped_address:
+            addresses = [mapped_address]
+        else:
+            proxy_url = _upstream_proxy_for(destination, is_plain_http)
+            addresses = await self._look_up(destination.host)
+            _require_public(destination.host, addresses)
+            if proxy_url:  # Behind a proxy, public names often don't resolve here, so no address is needed.
+                return await self._dial_through_proxy(proxy_url, destination, is_plain_http)
+            if not addresses:
+                raise Blocked(Cause.LOOKUP, f"The look-up of {destination.host} found no address.")
+        host_socket = await _connect(addresses, destination.port, "The host")
+        return Route(host_socket, host_socket)
 
     async def _look_up(self, host: str) -> list[str]:
-        with contextlib.suppress(OSError):
-            return [host] if is_address(host) else await self._resolver(host)
-        return []
-
-    async def _through(self, url: str, destination: Destination, is_plain_http: bool) -> Route:
-        parts, proxy = urlsplit(url), Destination.of_url(url)
-        login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode())
-        headers = [(b"Proxy-Authorization", b"Basic " + login)] if parts.username else []
-        wire = await _connect(await self._look_up(proxy.host), proxy.port, "The upstream proxy")
+        if is_address(host):
+            return [host]
         try:
-            stream = await secured(wire, proxy.host) if parts.scheme == "https" else wire
+            return await self._resolver(host)
+        except OSError:
+            return []
+
+    async def _dial_through_proxy(self, proxy_url: str, destination: Destination, is_plain_http: bool) -> Route:
+        parts = urlsplit(proxy_url)
+        proxy = Destination.of_url(proxy_url)
+        headers = _login_headers(parts)
+        addresses = await self._look_up(proxy.host)
+        proxy_socket = await _connect(addresses, proxy.port, "The upstream proxy")
+        stream: ByteStream = proxy_socket
+        try:
+            if parts.scheme == "https":
+                stream = await start_tls(proxy_socket, proxy.host)
             if not is_plain_http:
-                wire.unread(await _open_tunnel(stream, destination, headers))
+                early_bytes = await _open_tunnel(stream, destination, headers)
+                proxy_socket.unread(early_bytes)
         except BaseException:
-            wire.close()
+            proxy_socket.close()
             raise
-        return Route(wire, stream, headers if is_plain_http else None)
+        return Route(proxy_socket, stream, headers if is_plain_http else None)
 
 
-async def secured(stream: ByteStream, host: str) -> TLSStream:
+async def start_tls(stream: ByteStream, host: str) -> TLSStream:
+    """Shake hands as a client and verify the host's certificate, or raise Blocked."""
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             return await TLSStream.wrap(
@@ -95,29 +110,60 @@ async def secured(stream: ByteStream, host: str) -> TLSStream:
             )
     except ssl.SSLCertVerificationError as error:
         because = f"The certificate of {host} is not valid: {error.verify_message.removesuffix('.')}."
-        remedy = "Put the certificate of its authority in SANDGATE_EXTRA_CA_FILE."
-        raise Blocked(Cause.CERTIFICATE, because, remedy * (error.verify_code in UNKNOWN_AUTHORITY)) from None
+        remedy = ""
+        if error.verify_code in UNKNOWN_AUTHORITY_CODES:
+            remedy = "Put the certificate of its authority in SANDGATE_EXTRA_CA_FILE."
+        raise Blocked(Cause.CERTIFICATE, because, remedy) from None
     except (*HANG_UPS, UnicodeError):
         raise Blocked(Cause.BAD_RESPONSE, f"{host} did not complete a TLS handshake.") from None
 
 
-def _proxy_for(destination: Destination, is_plain_http: bool) -> str | None:
+def _require_public(host: str, addresses: list[str]) -> None:
+    for address in addresses:
+        if not is_public(address):
+            remedy = f"Map {host} to its address in the policy's network.hosts."
+            raise Blocked(Cause.PRIVATE_ADDRESS, f"{host} leads to the private address {address}.", remedy)
+
+
+def _upstream_proxy_for(destination: Destination, is_plain_http: bool) -> str | None:
+    """Return the URL of the proxy that the server's environment names for this destination, if any."""
     proxies = urllib.request.getproxies_environment()
-    url = proxies.get("http" if is_plain_http or destination.port == 80 else "https")
+    scheme = "http" if is_plain_http or destination.port == 80 else "https"
+    url = proxies.get(scheme)
     if not url or urllib.request.proxy_bypass_environment(str(destination), proxies):  # type: ignore[attr-defined]
         return None
-    url = url if "://" in url else f"http://{url}"
-    with contextlib.suppress(ValueError):
-        if url.startswith(("http://", "https://")) and Destination.of_url(url):
-            return url
-    raise Blocked(Cause.UNREACHABLE, "The server's HTTP_PROXY or HTTPS_PROXY is not an http:// or https:// address.")
+    if "://" not in url:
+        url = f"http://{url}"
+    if not _is_http_url(url):
+        because = "The server's HTTP_PROXY or HTTPS_PROXY is not an http:// or https:// address."
+        raise Blocked(Cause.UNREACHABLE, because)
+    return url
+
+
+def _is_http_url(url: str) -> bool:
+    if not url.startswith(("http://", "https://")):
+        return False
+    try:
+        Destination.of_url(url)
+    except ValueError:
+        return False
+    return True
+
+
+def _login_headers(proxy_url: SplitResult) -> Headers:
+    if not proxy_url.username:
+        return []
+    login = unquote(f"{proxy_url.username}:{proxy_url.password or ''}")
+    return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login.encode()))]
 
 
 async def _connect(addresses: list[str], port: int, who: str) -> Wire:
+    """Return a connection to the first address that answers. `who` names the far end in the error."""
     problem = "its name was not found"
     for address in addresses[:MAX_ADDRESSES]:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
         try:
-            with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as attempt:
+            with socket.socket(family) as attempt:
                 attempt.setblocking(False)
                 async with asyncio.timeout(CONNECT_SECONDS):
                     await asyncio.get_running_loop().sock_connect(attempt, (address, port))
@@ -127,19 +173,16 @@ async def _connect(addresses: list[str], port: int, who: str) -> Wire:
     raise Blocked(Cause.UNREACHABLE, f"{who} did not answer: {problem}.")
 
 
-async def _open_tunnel(stream: ByteStream, destination: Destination, headers: list[tuple[bytes, bytes]]) -> bytes:
-    """Returns what the host has already sent."""
-    proxy, target = Peer(stream, h11.CLIENT), str(destination).encode()
+async def _open_tunnel(stream: ByteStream, destination: Destination, headers: Headers) -> bytes:
+    """Ask the upstream proxy for a tunnel, and return what the host has already sent through it."""
+    proxy = Peer(stream, h11.CLIENT)
     try:
         async with asyncio.timeout(3 * CONNECT_SECONDS):
-            await proxy.send(
-                h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *headers]), h11.EndOfMessage()
-            )
-            answer = await proxy.next()
+            answer = await proxy.request_tunnel(destination, *headers)
     except (*HANG_UPS, h11.ProtocolError):
         raise Blocked(Cause.UNREACHABLE, "The upstream proxy did not answer.") from None
-    if not (isinstance(answer, h11.Response) and 200 <= answer.status_code < 300):
-        raise Blocked(
-            Cause.UNREACHABLE, f"The upstream proxy refused it with {getattr(answer, 'status_code', 'no answer')}."
-        )
-    return proxy.trailing if isinstance(stream, Wire) else b""
+    is_open = isinstance(answer, h11.Response) and 200 <= answer.status_code < 300
+    if not is_open:
+        status = getattr(answer, "status_code", "no answer")
+        raise Blocked(Cause.UNREACHABLE, f"The upstream proxy refused it with {status}.")
+    return proxy.unparsed_bytes if isinstance(stream, Wire) else b""

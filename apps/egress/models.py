@@ -30,6 +30,7 @@ class Cause(models.TextChoices):
     BAD_RESPONSE = "bad_response", "Bad response"
 
 
+# With these causes a connection was allowed but failed. With the others it was refused.
 FAILURES = (Cause.LOOKUP, Cause.UNREACHABLE, Cause.CERTIFICATE, Cause.BAD_RESPONSE)
 
 
@@ -40,7 +41,7 @@ class Details(BaseModel):
     server: str | None = None  # the MCP server that Sandgate made it for
     because: str = ""
     remedy: str = ""
-    credentials: list[str] = []  # the names of those that were used on it
+    credentials: list[str] = []  # the names of the credentials that were used on it
 
     @property
     def destination(self) -> str:
@@ -48,6 +49,8 @@ class Details(BaseModel):
 
 
 class Connection(RunPart):
+    """The record of one connection that a run made, or tried to make, through the proxy."""
+
     id_prefix = "conn"
 
     verdict = models.CharField(max_length=20, choices=Outcome, default=Outcome.REFUSED)
@@ -68,6 +71,8 @@ class Connection(RunPart):
 
 
 class CredentialUse(models.Model):
+    """How often a run has used a credential."""
+
     pk = models.CompositePrimaryKey("credential_id", "run_id")
     credential_id = models.CharField(max_length=40)
     run = models.ForeignKey(Run, models.CASCADE)

@@ -8,7 +8,7 @@ import httpx2
 
 from apps.core.hosts import Destination
 from apps.egress.blocked import Blocked
-from apps.egress.dialer import Route, secured
+from apps.egress.dialer import Route, start_tls
 from apps.egress.exchanges import value_of, without
 from apps.egress.models import Cause
 from apps.egress.peer import Peer
@@ -19,46 +19,61 @@ Connect = Callable[[Destination], Awaitable[Route]]
 
 
 async def send(request: httpx2.Request, connect: Connect) -> httpx2.Response:
-    """`connect` stands for the address guard. Raises Blocked, also while the body is read."""
-    destination, body = Destination.of_url(str(request.url)), await request.aread()
+    """Send the request over a connection from `connect`, which must apply the address guard.
+
+    Any failure raises Blocked, also while the response's body is read.
+    """
+    destination = Destination.of_url(str(request.url))
+    body = await request.aread()
     headers = without(request.headers.raw, b"accept-encoding", b"connection")
     headers += [(b"Accept-Encoding", b"identity"), (b"Connection", b"close")]
     route = await connect(destination)
     try:
-        stream = await secured(route.stream, destination.host) if request.url.scheme == "https" else route.stream
-        with _as_blocked():
-            host = Peer(stream, h11.CLIENT)
+        stream = route.stream
+        if request.url.scheme == "https":
+            stream = await start_tls(stream, destination.host)
+        host = Peer(stream, h11.CLIENT)
+        with _errors_as_blocked():
             head = h11.Request(method=request.method, target=request.url.raw_path, headers=headers)
             await host.send(head, h11.Data(data=body), h11.EndOfMessage())
-            while isinstance(response := await host.next(), h11.InformationalResponse):
-                continue
-        if not isinstance(response, h11.Response):
-            raise Blocked(Cause.BAD_RESPONSE, "The host closed the connection without an answer.")
-        if value_of(response.headers.raw_items(), b"content-encoding").lower() not in (b"", b"identity"):
-            raise Blocked(Cause.BAD_RESPONSE, "The host compressed its answer, though it was asked not to.")
+            response = await _read_final_head(host)
     except BaseException:
-        route.wire.close()
+        route.socket.close()
         raise
-    return httpx2.Response(response.status_code, headers=response.headers.raw_items(), stream=_Body(host, route))
+    response_body = _ResponseBody(host, route)
+    return httpx2.Response(response.status_code, headers=response.headers.raw_items(), stream=response_body)
 
 
-class _Body(httpx2.AsyncByteStream):
+async def _read_final_head(host: Peer) -> h11.Response:
+    response = await host.next()
+    while isinstance(response, h11.InformationalResponse):
+        response = await host.next()
+    if not isinstance(response, h11.Response):
+        raise Blocked(Cause.BAD_RESPONSE, "The host closed the connection without an answer.")
+    # A compressed body could grow far past the limit, which counts the bytes as they arrive.
+    if value_of(response.headers.raw_items(), b"content-encoding").lower() not in (b"", b"identity"):
+        raise Blocked(Cause.BAD_RESPONSE, "The host compressed its answer, though it was asked not to.")
+    return response
+
+
+class _ResponseBody(httpx2.AsyncByteStream):
     def __init__(self, host: Peer, route: Route) -> None:
-        self._host, self._route = host, route
+        self._host = host
+        self._route = route
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with _as_blocked():
-            while isinstance(event := await self._host.next(), h11.Data):
-                if self._route.wire.received > MAX_RESPONSE_BYTES:
-                    raise Blocked(Cause.LIMIT, f"The answer is over {MAX_RESPONSE_BYTES >> 20} MiB.")
+        with _errors_as_blocked():
+            while event := await self._host.next_body_data():
+                if self._route.socket.received > MAX_RESPONSE_BYTES:
+                    raise Blocked(Cause.LIMIT, f"The answer is over {MAX_RESPONSE_BYTES // 2**20} MiB.")
                 yield bytes(event.data)
 
     async def aclose(self) -> None:
-        self._route.wire.close()
+        self._route.socket.close()
 
 
 @contextlib.contextmanager
-def _as_blocked() -> Iterator[None]:
+def _errors_as_blocked() -> Iterator[None]:
     try:
         yield
     except (*HANG_UPS, h11.ProtocolError):

@@ -1,4 +1,4 @@
-"""One side of an HTTP/1.1 connection."""
+"""Speaking HTTP/1.1 with the other end of a stream, as its client or as its server."""
 
 import asyncio
 import contextlib
@@ -10,54 +10,83 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
+from apps.core.hosts import Destination
 from apps.egress.blocked import Blocked
 from apps.egress.wire import HANG_UPS
 
 MAX_HEAD_BYTES = 128 * 1024
+MAX_REASON_LENGTH = 400
 
 
 class Peer:
+    """The other end of an HTTP connection. `our_role` is `h11.CLIENT` or `h11.SERVER`."""
+
     def __init__(self, stream: ByteStream, our_role: Any) -> None:
         self.stream = stream
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES)
 
     @property
-    def trailing(self) -> bytes:
-        return self.http.trailing_data[0]
+    def unparsed_bytes(self) -> bytes:
+        """Return what was received after the last event."""
+        data, _ = self.http.trailing_data
+        return data
+
+    @property
+    def is_reusable(self) -> bool:
+        """Return whether a request and its response are both complete, and another request may follow."""
+        return all(state is h11.DONE for state in self.http.states.values())
 
     async def next(self) -> object:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
+        """Return the next h11 event, such as a request's head or a piece of its body."""
+        while True:
+            event = self.http.next_event()
+            if event is not h11.NEED_DATA:
+                return event
             try:
                 self.http.receive_data(await self.stream.receive())
             except anyio.EndOfStream:
                 self.http.receive_data(b"")
-        return event
+
+    async def next_body_data(self) -> h11.Data | None:
+        """Return the next piece of the current body, or None at its end."""
+        event = await self.next()
+        return event if isinstance(event, h11.Data) else None
 
     async def send(self, *events: h11.Event) -> None:
-        if data := b"".join(self.http.send(event) or b"" for event in events):
+        data = b"".join(self.http.send(event) or b"" for event in events)
+        if data:
             await self.stream.send(data)
 
+    async def request_tunnel(self, destination: Destination, *headers: tuple[bytes, bytes]) -> object:
+        """Send CONNECT to this peer, which is a proxy, and return the first event of its answer."""
+        target = str(destination).encode()
+        request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *headers])
+        await self.send(request, h11.EndOfMessage())
+        return await self.next()
+
     async def read_ahead(self, has_room: Callable[[int], bool]) -> None:
-        """Keeps what comes, for as long as there is room. That is the only way to see a hang-up, which it raises."""
+        """Buffer what arrives while `has_room` accepts its size. Only reading shows a disconnect, which is raised."""
         while True:
-            self.http.receive_data(data := await self.stream.receive())
+            data = await self.stream.receive()
+            self.http.receive_data(data)
             if not has_room(len(data)):
                 return
 
-    async def hang_up(self) -> None:
+    async def wait_for_disconnect(self) -> None:
         with contextlib.suppress(*HANG_UPS):
-            await self.read_ahead(lambda _: len(self.trailing) < MAX_HEAD_BYTES)
-            await asyncio.Future()
+            await self.read_ahead(lambda _: len(self.unparsed_bytes) < MAX_HEAD_BYTES)
+            await asyncio.Future()  # The buffer is full, so we can only wait to be cancelled.
 
     async def refuse(self, blocked: Blocked) -> None:
-        """Many clients show only the status line of an answer to CONNECT, so the reason is there too."""
-        reason = re.sub(r"[^ -~]", "?", f"Sandgate: {blocked.because}")[:400].strip()
+        """Answer with an error. The status line has the reason too, since after CONNECT many clients show no more."""
+        printable = re.sub(r"[^ -~]", "?", f"Sandgate: {blocked.because}")
+        reason = printable[:MAX_REASON_LENGTH].strip()
         body = f"Sandgate did not make this connection. {blocked.because}\n{blocked.remedy}\n".encode()
         headers = [
             ("Content-Type", "text/plain; charset=utf-8"),
             ("Content-Length", str(len(body))),
             ("Connection", "close"),
         ]
-        with contextlib.suppress(*HANG_UPS, h11.LocalProtocolError):  # another answer may have begun
+        with contextlib.suppress(*HANG_UPS, h11.LocalProtocolError):  # Another answer may have begun.
             await self.send(h11.Response(status_code=blocked.status, reason=reason, headers=headers))
             await self.send(h11.Data(data=body), h11.EndOfMessage())

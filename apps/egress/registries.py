@@ -10,14 +10,17 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from apps.core.addresses import is_web_address
 from apps.core.hosts import Destination
 from apps.environments.shapes import EnvironmentConfig
 
 SANDBOX_PATH = "/usr/local/bin:/usr/bin"
-PIP_INDEX, PIP_EXTRA, NPM_REGISTRY = "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "NPM_CONFIG_REGISTRY"
-ASK_PIP = """
+PIP_INDEX = "PIP_INDEX_URL"
+PIP_EXTRA = "PIP_EXTRA_INDEX_URL"
+NPM_REGISTRY = "NPM_CONFIG_REGISTRY"
+PRINT_PIP_SETTINGS = """
 import json
 from pip._internal.commands import create_command
 from pip._internal.models.index import PyPI
@@ -28,43 +31,69 @@ print(json.dumps([options.index_url, options.extra_index_urls, PyPI.simple_url, 
 
 @dataclass(frozen=True)
 class Registries:
-    variables: dict[str, str]  # that point a sandbox's tools at the same indexes
-    # pip's default index keeps its files on another host.
-    file_hosts: dict[Destination, Destination]
+    variables: dict[str, str]  # They point a sandbox's tools at the same indexes.
+    file_hosts: dict[Destination, Destination]  # by index. pip's default index keeps its files on another host.
 
     def destinations(self, environment: EnvironmentConfig, mirrors: Sequence[str] = ()) -> frozenset[Destination]:
-        """What `setup_network: registries` lets this environment's setup reach."""
-        chosen = self.variables | {name.upper(): value for name, value in environment.variables.items()}
-        urls = [url for name in (PIP_INDEX, PIP_EXTRA, NPM_REGISTRY) for url in chosen.get(name, "").split()]
-        found = set()
-        for url in filter(
-            is_web_address, [*urls, *mirrors, *(repository.url for repository in environment.repositories)]
-        ):
-            with contextlib.suppress(ValueError):
-                found.add(Destination.of_url(url))
-        return frozenset(found | {files for index, files in self.file_hosts.items() if index in found})
+        """Return what `setup_network: registries` lets this environment's setup reach."""
+        overrides = {name.upper(): value for name, value in environment.variables.items()}
+        variables = self.variables | overrides
+        urls = []
+        for name in (PIP_INDEX, PIP_EXTRA, NPM_REGISTRY):
+            urls += variables.get(name, "").split()
+        urls += mirrors
+        urls += [repository.url for repository in environment.repositories]
+
+        destinations = set()
+        for url in urls:
+            if is_web_address(url):
+                with contextlib.suppress(ValueError):
+                    destinations.add(Destination.of_url(url))
+        file_hosts = {file_host for index, file_host in self.file_hosts.items() if index in destinations}
+        return frozenset(destinations | file_hosts)
 
 
 @functools.cache
 def configured() -> Registries:
-    urls = {NPM_REGISTRY: [_ask(shutil.which("npm", path=SANDBOX_PATH), "config", "get", "registry")]}
+    npm = shutil.which("npm", path=SANDBOX_PATH)
+    urls_by_variable = {NPM_REGISTRY: [_output_of(npm, "config", "get", "registry")]}
     file_hosts = {}
-    pythons = (shutil.which("python3", path=SANDBOX_PATH), sys.executable)
-    if answer := next(filter(None, (_ask(python, "-c", ASK_PIP) for python in pythons)), ""):
-        index, urls[PIP_EXTRA], default, file_host = json.loads(answer.splitlines()[-1])
-        urls[PIP_INDEX], file_hosts = [index], {Destination.of_url(default): Destination(file_host, 443)}
-    # A password in one of them is the server's own, and stays outside.
-    bare = {
-        name: [re.sub(r"://[^/]*@", "://", url) for url in filter(is_web_address, each)] for name, each in urls.items()
-    }
-    return Registries({name: " ".join(each) for name, each in bare.items() if each}, file_hosts)
+    if pip_settings := _pip_settings():
+        index, extra_indexes, default_index, default_file_host = pip_settings
+        urls_by_variable[PIP_EXTRA] = extra_indexes
+        urls_by_variable[PIP_INDEX] = [index]
+        file_hosts[Destination.of_url(default_index)] = Destination(default_file_host, 443)
+
+    variables = {}
+    for name, urls in urls_by_variable.items():
+        web_urls = [_without_login(url) for url in urls if is_web_address(url)]
+        if web_urls:
+            variables[name] = " ".join(web_urls)
+    return Registries(variables, file_hosts)
 
 
-def _ask(program: str | None, *arguments: str) -> str:
-    quiet = {**os.environ, "NPM_CONFIG_LOGS_MAX": "0", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        if program:
-            return subprocess.run(
-                [program, *arguments], capture_output=True, text=True, cwd="/", env=quiet, timeout=30, check=True
-            ).stdout.strip()
-    return ""
+def _pip_settings() -> list[Any] | None:
+    """Ask the pip that a sandbox would run, or else our own."""
+    for python in (shutil.which("python3", path=SANDBOX_PATH), sys.executable):
+        if output := _output_of(python, "-c", PRINT_PIP_SETTINGS):
+            return json.loads(output.splitlines()[-1])
+    return None
+
+
+def _without_login(url: str) -> str:
+    """Remove the user name and password, which are the server's own and must stay outside the sandbox."""
+    return re.sub(r"://[^/]*@", "://", url)
+
+
+def _output_of(program: str | None, *arguments: str) -> str:
+    """Return what the program prints, or "" if it is missing or fails."""
+    if not program:
+        return ""
+    variables = {**os.environ, "NPM_CONFIG_LOGS_MAX": "0", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
+    try:
+        done = subprocess.run(
+            [program, *arguments], capture_output=True, text=True, cwd="/", env=variables, timeout=30, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.strip()

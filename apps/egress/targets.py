@@ -1,6 +1,8 @@
-"""Where a request says that it is going. A server with many sites picks one by that, so it must be the allowed host."""
+"""Reading and checking where a request says that it is going.
 
-import contextlib
+A server with many sites picks one by the request's target and Host header, so both must name the allowed host.
+"""
+
 import re
 
 import h11
@@ -8,13 +10,15 @@ import h11
 from apps.core.hosts import Destination
 from apps.core.masking import Secrets
 from apps.egress.blocked import Blocked
-from apps.egress.exchanges import Headers, Prepared, value_of, without
+from apps.egress.exchanges import Headers, value_of, without
+from apps.egress.http_relay import PreparedRequest
 from apps.egress.models import Cause
 
 ORIGIN = re.compile(rb"(?i)http://[^/?#]*/?")
 
 
 def destination_of(request: h11.Request) -> Destination:
+    """Return the host and port that a request to the proxy asks for."""
     try:
         if request.method == b"CONNECT":
             return Destination.parse(request.target.decode(), 443)
@@ -25,19 +29,34 @@ def destination_of(request: h11.Request) -> Destination:
     raise Blocked(Cause.BAD_REQUEST, "The proxy takes CONNECT, or a request for a full http:// address.")
 
 
-async def for_origin(destination: Destination, for_proxy: Headers | None, target: bytes, headers: Headers) -> Prepared:
-    """A plain request, with the host that was judged. `for_proxy` is given if it goes to an upstream proxy."""
+async def prepare_plain_request(
+    destination: Destination, proxy_headers: Headers | None, target: bytes, headers: Headers
+) -> PreparedRequest:
+    """Make the request name the host that was judged. `proxy_headers` is given if it goes to an upstream proxy."""
     host = str(destination).removesuffix(":80").encode()
     path = b"/" + ORIGIN.sub(b"", target, count=1)
-    headers = [(b"Host", host), *without(headers, b"host"), *(for_proxy or [])]
-    logins = Secrets(verbatim=(value.split()[-1] for _, value in for_proxy or []))
-    return path if for_proxy is None else b"http://" + host + path, headers, logins
+    headers = [(b"Host", host), *without(headers, b"host")]
+    if proxy_headers is None:
+        return PreparedRequest(path, headers, Secrets())
+    # The login for the upstream proxy is the server's own, so the sandbox must not see it echoed.
+    login_tokens = [value.split()[-1] for _, value in proxy_headers]
+    return PreparedRequest(b"http://" + host + path, headers + proxy_headers, Secrets(verbatim=login_tokens))
 
 
-async def for_same_host(destination: Destination, target: bytes, headers: Headers) -> Prepared:
-    """A request inside a tunnel."""
-    with contextlib.suppress(ValueError):
-        named = Destination.parse(value_of(headers, b"host").decode(), destination.port)
-        if named.host == destination.host and (target.startswith(b"/") or target == b"*"):
-            return target, headers, Secrets()
-    raise Blocked(Cause.OTHER_NAME, "A request on it names another host.")
+async def prepare_tunnelled_request(destination: Destination, target: bytes, headers: Headers) -> PreparedRequest:
+    require_same_host(destination, target, headers)
+    return PreparedRequest(target, headers, Secrets())
+
+
+def require_same_host(destination: Destination, target: bytes, headers: Headers) -> None:
+    """Raise Blocked if a request inside a tunnel could be for another host than the tunnel's."""
+    target_names_no_host = target.startswith(b"/") or target == b"*"
+    if _host_header(headers, destination.port) != destination.host or not target_names_no_host:
+        raise Blocked(Cause.OTHER_NAME, "A request on it names another host.")
+
+
+def _host_header(headers: Headers, default_port: int) -> str | None:
+    try:
+        return Destination.parse(value_of(headers, b"host").decode(), default_port).host
+    except ValueError:
+        return None

@@ -4,18 +4,20 @@ import asyncio
 import contextlib
 
 from apps.egress.dialer import Route
-from apps.egress.hello import check_hello
+from apps.egress.tls_hello import check_hello
 from apps.egress.wire import HANG_UPS, Wire, first_of, pump
 
 HALF_CLOSED_SECONDS = 30
-# A TLS client that says no more than this after its hello has made no request.
+# A TLS client that sends no more than this after its hello has made no request.
 HANDSHAKE_BYTES = 130
 
 
 class Tunnel:
     def __init__(self, client: Wire, route: Route, host: str) -> None:
-        self._client, self._route, self._host = client, route, host
-        self._hello_end: int | None = None
+        self._client = client
+        self._route = route
+        self._host = host
+        self._hello_end: int | None = None  # This counts the client's bytes, and stays None without TLS.
 
     @property
     def handshake_was_aborted(self) -> bool:
@@ -23,15 +25,21 @@ class Tunnel:
 
     async def carry(self) -> None:
         with contextlib.suppress(*HANG_UPS):
-            await first_of(self._outward(), pump(self._route.stream, self._client))
+            await first_of(self._copy_to_host(), pump(self._route.stream, self._client))
         await self._client.send_eof()
 
-    async def _outward(self) -> None:
-        if await check_hello(self._client, self._host):
+    async def _copy_to_host(self) -> None:
+        is_tls = await check_hello(self._client, self._host)
+        if is_tls:
             self._hello_end = self._client.received
         await pump(self._client, self._route.stream)
-        if self._hello_end is None:  # without TLS, a client can close its half and still await the answer
-            await self._route.wire.send_eof()
-            received = None
-            while received != (received := self._route.wire.received):
-                await asyncio.sleep(HALF_CLOSED_SECONDS)
+        if not is_tls:  # Without TLS, a client can close its half and still await the answer.
+            await self._route.socket.send_eof()
+            await self._wait_until_host_is_quiet()
+
+    async def _wait_until_host_is_quiet(self) -> None:
+        while True:
+            received_before = self._route.socket.received
+            await asyncio.sleep(HALF_CLOSED_SECONDS)
+            if self._route.socket.received == received_before:
+                return

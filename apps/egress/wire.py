@@ -11,36 +11,45 @@ from anyio.abc import ByteStream
 
 T = TypeVar("T")
 READ_BYTES = 256 * 1024
-LINGER_SECONDS = 2
+DRAIN_SECONDS = 2
 HANG_UPS = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 class Wire(ByteStream):
-    """It reads only when asked, so a sandbox can't fill our memory. A cancelled read loses nothing."""
+    """A connected socket as a stream that counts its bytes.
+
+    It reads only when asked, so a sandbox can't fill our memory. A cancelled read loses nothing.
+    """
 
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(False)
         if connected.family != socket.AF_UNIX:
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self.sent = self.received = 0
+        self.sent = 0
+        self.received = 0
         self._socket = connected
         self._unread = b""
-        self._sending = asyncio.Lock()  # TLS also writes while it reads
+        self._send_lock = asyncio.Lock()  # TLS also writes while it reads.
 
     async def receive(self, max_bytes: int = READ_BYTES) -> bytes:
-        data, self._unread = self._unread, b""
-        return data or await self._read()
+        if not self._unread:
+            return await self._read()
+        data = self._unread
+        self._unread = b""
+        return data
 
     async def peek(self) -> bytes:
-        self.unread(data := await self.receive())
+        data = await self.receive()
+        self.unread(data)
         return data
 
     def unread(self, data: bytes) -> None:
+        """Put `data` back, so that the next read returns it."""
         self._unread = data + self._unread
 
     async def send(self, item: bytes) -> None:
-        async with self._sending:
+        async with self._send_lock:
             await asyncio.get_running_loop().sock_sendall(self._socket, item)
         self.sent += len(item)
 
@@ -48,11 +57,11 @@ class Wire(ByteStream):
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
-    async def linger(self) -> None:
-        """Closing with unread data resets the connection, and the peer could lose our last words."""
+    async def drain_before_close(self) -> None:
+        """Discard what still arrives. A close with unread data is a reset, and the peer could lose our answer."""
         await self.send_eof()
         with contextlib.suppress(*HANG_UPS):
-            async with asyncio.timeout(LINGER_SECONDS):
+            async with asyncio.timeout(DRAIN_SECONDS):
                 while True:
                     await self._read()
 
@@ -63,7 +72,7 @@ class Wire(ByteStream):
         self.close()
 
     async def _read(self) -> bytes:
-        await asyncio.sleep(0)  # a fast peer mustn't keep the loop to itself
+        await asyncio.sleep(0)  # A fast peer mustn't keep the loop to itself.
         while True:
             try:
                 data = self._socket.recv(READ_BYTES)
@@ -82,11 +91,12 @@ async def pump(source: ByteStream, sink: ByteStream) -> None:
 
 
 async def first_of(*work: Awaitable[T]) -> T:
-    """The outcome of whichever ends first. The others are cancelled."""
+    """Return or raise the outcome of whichever ends first, and cancel the others. In a tie, the first given wins."""
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return next(task for task in tasks if task in done).result()
+        first = next(task for task in tasks if task in done)
+        return first.result()
     finally:
         for task in tasks:
             task.cancel()

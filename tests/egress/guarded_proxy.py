@@ -1,4 +1,4 @@
-"""Started in a network namespace of its own: the real proxy, an injected resolver, and stand-ins at each address."""
+"""A program that runs the real proxy in its own network namespace, with a fake resolver and stand-in hosts."""
 
 import http.client
 import json
@@ -11,7 +11,10 @@ import django
 
 from tests.support.namespaces import bring_up_loopback
 
-PUBLIC, PRIVATE, LINK_LOCAL = "203.0.113.7", "10.0.0.7", "169.254.7.7"
+PUBLIC = "203.0.113.7"
+PRIVATE = "10.0.0.7"
+LINK_LOCAL = "169.254.7.7"
+# The resolver gives these answers for each name, one for each look-up.
 ANSWERS = {
     "public.test": [[PUBLIC]],
     "private.test": [[PRIVATE]],
@@ -38,7 +41,9 @@ def main(run_id, project_id, *hosts):
     from apps.egress.dialer import Dialer
     from apps.egress.gateway import Gateway
 
-    reached, looked_up, results = [], [], {}
+    reached = []
+    looked_up = []
+    results = {}
 
     async def resolver(host):
         looked_up.append(host)

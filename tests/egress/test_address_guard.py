@@ -13,7 +13,7 @@ from tests.support.namespaces import OFFLINE
 def test_only_public_or_mapped_addresses_are_dialled_and_only_allowed_names_looked_up(cast):
     cast.set_policy(network={"unlisted": "allow", "deny": ["denied.test"], "hosts": {"mapped.test": PRIVATE}})
     handle = cast.owner.finish("true", network="enabled")
-    # The status, the number of look-ups, and the addresses at which a stand-in was reached
+    # Each host has its status, its number of look-ups, and the addresses at which a stand-in was reached.
     expected = {
         "public.test": [200, 1, [PUBLIC]],
         "rebinding.test": [200, 1, [PUBLIC]],
@@ -36,4 +36,5 @@ def test_only_public_or_mapped_addresses_are_dialled_and_only_allowed_names_look
 )
 def test_private_ranges_and_their_wrapped_forms_are_not_public(address):
     assert not is_public(address)
-    assert is_public("2001:db8::1") and is_public("64:ff9b::cb00:7107")
+    assert is_public("2001:db8::1")
+    assert is_public("64:ff9b::cb00:7107")

@@ -1,4 +1,4 @@
-"""What needs a server with other settings: a short hold, and a corporate proxy."""
+"""These tests need a server with other settings: a short hold, and a corporate proxy."""
 
 import base64
 import contextlib
@@ -17,23 +17,34 @@ pytestmark = pytest.mark.slow
 
 class CorporateProxy(socketserver.BaseRequestHandler):
     def handle(self):
-        self.server.heads.append(head := self.request.recv(65536).decode())
+        head = self.request.recv(65536).decode()
+        self.server.heads.append(head)
         if "blocked.invalid" in head:
-            return self.request.sendall(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
-        if not head.startswith("CONNECT"):
-            return self.request.sendall(f"HTTP/1.0 200 OK\r\n\r\n{head}".encode())
+            self.request.sendall(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        elif head.startswith("CONNECT"):
+            self.tunnel()
+        else:
+            self.request.sendall(f"HTTP/1.0 200 OK\r\n\r\n{head}".encode())
+
+    def tunnel(self):
         with socket.create_connection(("127.0.0.1", self.server.target)) as host, contextlib.suppress(OSError):
             self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            other = {host: self.request, self.request: host}
-            while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
-                other[ready].sendall(data)
-        return None
+            other_end = {host: self.request, self.request: host}
+            while True:
+                readable, _, _ = select.select(other_end, [], [])
+                source = readable[0]
+                data = source.recv(65536)
+                if not data:
+                    return
+                other_end[source].sendall(data)
 
 
 @pytest.fixture(scope="module")
 def corporate(upstream_server):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), CorporateProxy) as proxy:
-        proxy.heads, proxy.target, proxy.daemon_threads = [], upstream_server.plain_port, True
+        proxy.heads = []
+        proxy.target = upstream_server.plain_port
+        proxy.daemon_threads = True
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         yield proxy
         proxy.shutdown()
@@ -61,8 +72,10 @@ def test_a_held_connection_gets_a_403_in_the_end_and_its_request_stays_open_for_
     set_network(owner, upstream.network())
     fetch = f"curl -sS http://api.test:{upstream.plain_port}/"
     handle = owner.finish(f"{fetch} -i\n{fetch}", network="enabled")
-    assert handle.outputs[0].startswith("HTTP/1.1 403") and "No reviewer decided" in handle.outputs[1]
-    assert [each["cause"] for each in handle.connections] == ["no_decision"] * 2 and upstream.requests == []
+    assert handle.outputs[0].startswith("HTTP/1.1 403")
+    assert "No reviewer decided" in handle.outputs[1]
+    assert [each["cause"] for each in handle.connections] == ["no_decision"] * 2
+    assert upstream.requests == []
     [approval] = handle.approvals
     reviewer.decide(approval)
     assert handle.send(fetch).wait().outputs[-1] == "hello\n"
@@ -84,5 +97,6 @@ def test_an_upstream_proxy_is_used_with_its_login_which_no_sandbox_sees(people, 
     login = base64.b64encode(b"corp:p@ssword").decode()
     assert all(f"Proxy-Authorization: Basic {login}" in head for head in corporate.heads)
     assert [seen.path for seen in upstream.requests] == ["/tunnelled", "/mapped"]
-    assert "Basic ****" in handle.outputs[1] and not any(login in text or "ssword" in text for text in handle.outputs)
+    assert "Basic ****" in handle.outputs[1]
+    assert not any(login in text or "ssword" in text for text in handle.outputs)
     eventually(lambda: [each["cause"] for each in handle.connections[3:]] == ["lookup", "policy", "unreachable"])

@@ -24,7 +24,8 @@ def test_curl_pip_npm_git_and_fetch_reach_an_allowed_host_with_verification_on(c
         f"node -e 'fetch(\"{upstream.url()}\").then(r => r.text()).then(t => process.stdout.write(t))'",
     ]
     # With a credential for them, the proxy ends TLS itself.
-    for vault_ids in ([], [cast.admin.add_credential("not-used-here", *map(upstream.entry, hosts)).vault_id]):
+    credential = cast.admin.add_credential("not-used-here", *map(upstream.entry, hosts))
+    for vault_ids in ([], [credential.vault_id]):
         handle = cast.owner.finish("\n".join(commands), network="enabled", vault_ids=vault_ids)
         greetings = ["hello", "hello", "hello from pip", "hello from npm", "hello from git", "hello"]
         assert handle.outputs == [f"{text}\n" for text in greetings]
@@ -48,10 +49,13 @@ def test_a_refusal_is_at_once_and_names_the_setting_that_would_allow_it(
     cast.set_policy(network=upstream.network("api.test") | policy)
     script = model.script(run(f"{CURL} {upstream.url()}; {CURL} {upstream.url()}"))
     handle = cast.owner.finish(model=script, network=network)
-    assert upstream.requests == [] and handle.approvals == []
+    assert upstream.requests == []
+    assert handle.approvals == []
     assert verdicts(handle) == [("api.test", "refused", "policy")] * 2
-    assert "403" in script.results[0] and reason in script.results[0]
-    assert handle.page.count(reason) == 1 and remedy in handle.page
+    assert "403" in script.results[0]
+    assert reason in script.results[0]
+    assert handle.page.count(reason) == 1
+    assert remedy in handle.page
 
 
 def test_the_proxy_is_the_only_way_out(cast, upstream):
@@ -69,17 +73,16 @@ def test_parallel_connections_wait_for_one_request_whose_approval_lasts_for_the_
     handle = cast.owner.start(f"{fetch} & {fetch} & {fetch}; wait\n{fetch}", network="enabled")
     eventually(lambda: verdicts(handle) == [("api.test", "held", "review")] * 3)
     [approval] = handle.approvals
-    assert (approval["kind"], approval["action"]["host"], approval["action"]["port"]) == (
-        "network",
-        "api.test",
-        upstream.port,
-    )
+    assert approval["kind"] == "network"
+    assert (approval["action"]["host"], approval["action"]["port"]) == ("api.test", upstream.port)
     assert upstream.requests == []
     cast.reviewer.decide(approval)
-    assert handle.wait().outputs == ["hello\n" * 3, "hello\n"] and len(handle.approvals) == 1
+    assert handle.wait().outputs == ["hello\n" * 3, "hello\n"]
+    assert len(handle.approvals) == 1
 
     cast.reviewer.decide(handle.send(fetch).pending(), "deny", reason="Not twice.")
-    assert handle.wait().exit_codes[-1] == 56 and len(upstream.requests) == 4
+    assert handle.wait().exit_codes[-1] == 56
+    assert len(upstream.requests) == 4
     assert "Not twice." in handle.connections[-1]["because"]
 
 
@@ -89,7 +92,8 @@ def test_an_approval_covers_only_its_host_and_port(cast, upstream):
     handle = cast.owner.start("\n".join(f"{CURL} --fail {url}" for url in urls), network="enabled")
     for decision in ("approve", "deny", "deny"):
         cast.reviewer.decide(handle.pending(), decision)
-    assert [bool(code) for code in handle.wait().exit_codes] == [False, True, True] and len(upstream.requests) == 1
+    assert [bool(code) for code in handle.wait().exit_codes] == [False, True, True]
+    assert len(upstream.requests) == 1
 
 
 def test_a_request_whose_client_gave_up_is_not_sent_when_approved(cast, upstream):
@@ -107,7 +111,8 @@ def test_a_request_whose_client_gave_up_is_not_sent_when_approved(cast, upstream
 def test_never_denies_what_would_ask(cast, upstream):
     cast.set_policy(network=upstream.network("api.test"), approval_policy="never")
     handle = cast.owner.finish(f"{CURL} {upstream.url()}\n{CURL} {upstream.url('other.test')}", network="enabled")
-    assert handle.exit_codes == [0, 56] and handle.approvals == []
+    assert handle.exit_codes == [0, 56]
+    assert handle.approvals == []
 
 
 def test_a_denied_host_a_bad_certificate_and_a_failed_look_up_have_three_reasons(cast, upstream):
@@ -122,7 +127,8 @@ def test_a_denied_host_a_bad_certificate_and_a_failed_look_up_have_three_reasons
         "certificate of wrong.test is not valid",
         "look-up of nowhere.invalid",
     ):
-        assert reason in handle.page and reason in tab
+        assert reason in handle.page
+        assert reason in tab
 
 
 def test_a_tls_name_or_host_header_for_another_host_does_not_get_through(cast, upstream):
@@ -142,11 +148,9 @@ def test_bytes_are_counted_and_each_connection_is_audited(cast, upstream):
     cast.set_policy(network=upstream.network("api.test"))
     handle = cast.owner.finish(f"{CURL} {upstream.url(path='/bytes/20000000')} | wc -c", network="enabled")
     [row] = eventually(lambda: [each for each in handle.connections if each["ended_at"]])
-    assert (
-        handle.outputs == ["20000000\n"]
-        and 20_000_000 < row["received_bytes"] < 20_100_000
-        and 0 < row["sent_bytes"] < 5000
-    )
+    assert handle.outputs == ["20000000\n"]
+    assert 20_000_000 < row["received_bytes"] < 20_100_000
+    assert 0 < row["sent_bytes"] < 5000
     assert [each["action"] for each in cast.audit(handle) if each["subject_id"] == row["id"]] == ["action.allowed"]
 
 
@@ -164,7 +168,8 @@ def test_stop_ends_held_connections_and_their_request(cast, upstream):
     approval = handle.pending()
     cast.operator.post(f"/runs/{handle.id}/stop", reason="Enough")
     handle.wait("stopped")
-    assert cast.reviewer.decide(approval).status_code == 409 and upstream.requests == []
+    assert cast.reviewer.decide(approval).status_code == 409
+    assert upstream.requests == []
     eventually(
         lambda: [(each["verdict"], bool(each["ended_at"])) for each in handle.connections] == [("refused", True)]
     )
@@ -178,6 +183,5 @@ def test_a_malformed_request_gets_a_400(cast, head):
         f"exec 3<>/dev/tcp/127.0.0.1/${{HTTP_PROXY##*:}}; printf '{head}\\r\\nHost: a\\r\\n\\r\\n' >&3; head -1 <&3"
     )
     handle = cast.owner.finish(script, network="enabled")
-    assert handle.outputs[0].startswith("HTTP/1.1 400 Sandgate: ") and verdicts(handle) == [
-        ("", "refused", "bad_request")
-    ]
+    assert handle.outputs[0].startswith("HTTP/1.1 400 Sandgate: ")
+    assert verdicts(handle) == [("", "refused", "bad_request")]

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from apps.core.hosts import Destination
 from apps.core.loops import LoopThread
 from apps.egress.blocked import Blocked
-from apps.egress.exchanges import Exchanges
-from apps.egress.hello import check_hello
+from apps.egress.http_relay import HttpRelay
 from apps.egress.peer import Peer
-from apps.egress.targets import destination_of, for_origin, for_same_host
+from apps.egress.targets import destination_of, prepare_plain_request, prepare_tunnelled_request
+from apps.egress.tls_hello import check_hello
 from apps.egress.wire import Wire
 from tests.support.generated import CUTS, cut, examples, soup, spliced
 
@@ -45,57 +45,60 @@ REQUESTS = st.builds(
     st.sampled_from([b"", b"hello", b"5\r\nhello\r\n0\r\n\r\n", b"0\r\n\r\nGET / HTTP/1.1\r\nHost: b.test\r\n\r\n"]),
 )
 DAMAGE = soup(b"\r\n", b"\n", b"\r", b" ", b"\0", b":", b"\xff", most=2)
-_loop = LoopThread("fuzz")  # Playwright may keep a loop running on the main thread
+_loop = LoopThread("fuzz")  # Playwright may keep a loop running on the main thread.
 
 
 def result_of(coroutine):
     return _loop.submit(coroutine).result()
 
 
-class Arriving(Wire):
+class PiecewiseSocket(Wire):
     """A sandbox's end, whose bytes come in exactly these pieces."""
 
     def __init__(self, pieces):
-        ours, self.far = socket.socketpair()
+        ours, self.far_end = socket.socketpair()
         super().__init__(ours)
         self.pieces = list(pieces)
 
     async def _read(self):
         if self.pieces:
-            self.far.sendall(self.pieces.pop(0))
+            self.far_end.sendall(self.pieces.pop(0))
         else:
-            self.far.shutdown(socket.SHUT_WR)
+            self.far_end.shutdown(socket.SHUT_WR)
         return await super()._read()
 
     def close(self):
-        self.far.close()
+        self.far_end.close()
         super().close()
 
 
 @examples(300)
 @given(st.sampled_from([(b"CONNECT", b""), (b"GET", b"http://"), (b"GET", b"HTTP://"), (b"GET", b"")]), AUTHORITIES)
 def test_a_target_is_refused_or_gives_a_destination_with_one_spelling(start, authority):
+    method, scheme = start
     with contextlib.suppress(h11.LocalProtocolError, Blocked):
-        found = destination_of(h11.Request(method=start[0], target=start[1] + authority, headers=[("Host", "x")]))
-        assert Destination.parse(str(found), 1) == found and 0 < found.port < 65536
+        found = destination_of(h11.Request(method=method, target=scheme + authority, headers=[("Host", "x")]))
+        assert Destination.parse(str(found), 1) == found
+        assert 0 < found.port < 65536
         assert set(found.host) <= set("abcdefghijklmnopqrstuvwxyz0123456789.:_-")
         assert ":" in found.host or found.host.encode() in authority.lower()
 
 
 async def forwarded(pieces, is_tunnel):
-    """What reaches a host that never answers."""
+    """Return what reaches a host that never answers."""
     near, far = socket.socketpair()
-    with far, contextlib.closing(Arriving(pieces)) as wire:
+    with far, contextlib.closing(PiecewiseSocket(pieces)) as client_socket:
         with contextlib.closing(Wire(near)) as to_host, contextlib.suppress(Blocked):
-            client, request = Peer(wire, h11.SERVER), None
-            prepare = functools.partial(for_same_host, ALLOWED)
+            client = Peer(client_socket, h11.SERVER)
+            request = None
+            prepare = functools.partial(prepare_tunnelled_request, ALLOWED)
             if not is_tunnel:
                 with contextlib.suppress(h11.ProtocolError):
                     request = await client.next()
                 if not isinstance(request, h11.Request) or destination_of(request) != ALLOWED:
                     return b""
-                prepare = functools.partial(for_origin, ALLOWED, None)
-            await Exchanges(client, Peer(to_host, h11.CLIENT), prepare).relay(request)
+                prepare = functools.partial(prepare_plain_request, ALLOWED, None)
+            await HttpRelay(client, Peer(to_host, h11.CLIENT), prepare).run(request)
         return far.recv(65536)
 
 
@@ -106,13 +109,17 @@ async def forwarded(pieces, is_tunnel):
 )
 @example(b"GET http://a.test/ HTTP/1.1\r\nHost: b.test\r\nProxy-Authorization: Basic x\r\n\r\n", [], False)
 def test_a_host_gets_at_most_one_request_with_its_own_name_and_one_length(data, cuts, is_tunnel):
-    if not (received := result_of(forwarded(cut(data, cuts), is_tunnel))):
+    received = result_of(forwarded(cut(data, cuts), is_tunnel))
+    if not received:
         return
-    (host := h11.Connection(h11.SERVER)).receive_data(received)
-    headers = dict((request := host.next_event()).headers)
+    host = h11.Connection(h11.SERVER)
+    host.receive_data(received)
+    request = host.next_event()
+    headers = dict(request.headers)
     assert Destination.parse(headers[b"host"].decode(), 80).host == ALLOWED.host
     assert request.target.startswith(b"/") or request.target == b"*"
-    assert b"proxy-authorization" not in headers and not {b"content-length", b"transfer-encoding"} <= set(headers)
+    assert b"proxy-authorization" not in headers
+    assert not {b"content-length", b"transfer-encoding"} <= set(headers)
     while isinstance(host.next_event(), h11.Data):
         continue
     assert host.trailing_data[0] == b""
@@ -120,26 +127,28 @@ def test_a_host_gets_at_most_one_request_with_its_own_name_and_one_length(data, 
 
 @functools.cache
 def hello_for(name):
-    context, outgoing = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    outgoing = ssl.MemoryBIO()
     with contextlib.suppress(ssl.SSLWantReadError):
         context.wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=name).do_handshake()
     return outgoing.read()
 
 
 async def passed_on(pieces):
-    """All that the host would get, or None if the handshake is refused."""
-    with contextlib.closing(Arriving(pieces)) as wire, contextlib.suppress(Blocked, anyio.EndOfStream):
-        await check_hello(wire, ALLOWED.host)
-        return b"".join([piece async for piece in wire])
+    """Return all that the host would get, or None if the handshake is refused."""
+    with contextlib.closing(PiecewiseSocket(pieces)) as client_socket, contextlib.suppress(Blocked, anyio.EndOfStream):
+        await check_hello(client_socket, ALLOWED.host)
+        return b"".join([piece async for piece in client_socket])
     return None
 
 
 @examples(40, cost=2)
 @given(st.sampled_from(["a.test", "A.Test", "b.test", "a.test.b.test", "xa.test"]), st.integers(1, 600), CUTS)
 def test_a_handshake_in_any_records_and_pieces_passes_only_with_the_allowed_name(name, record_bytes, cuts):
-    start, message = hello_for(name)[:3], hello_for(name)[5:]
+    type_and_version = hello_for(name)[:3]
+    message = hello_for(name)[5:]  # It follows the record's two bytes of length.
     records = cut(message, range(40, len(message), 20 + record_bytes))
-    hello = b"".join(start + len(record).to_bytes(2) + record for record in records)
+    hello = b"".join(type_and_version + len(record).to_bytes(2) + record for record in records)
     assert result_of(passed_on(cut(hello, cuts))) == (hello if name.lower() == ALLOWED.host else None)
 
 

@@ -1,0 +1,173 @@
+"""Passing HTTP requests on to a host, and its responses back with any secret in them masked."""
+
+import asyncio
+import contextlib
+import zlib
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple
+
+import anyio
+import h11
+
+from apps.core.masking import Masker, Secrets
+from apps.egress.blocked import Blocked
+from apps.egress.exchanges import FOR_THIS_HOP, Headers, value_of, without
+from apps.egress.models import Cause
+from apps.egress.peer import Peer
+from apps.egress.wire import READ_BYTES, first_of, pump
+
+QUIET_SECONDS = 0.05
+GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # With this, zlib tells the two formats apart by their headers.
+
+
+class PreparedRequest(NamedTuple):
+    """A request's target and headers as the host should get them, and what to mask in the response."""
+
+    target: bytes
+    headers: Headers
+    secrets: Secrets
+
+
+class HttpRelay:
+    """Relays one connection. `prepare` gets each request's target and headers, and raises Blocked to refuse it."""
+
+    def __init__(
+        self, client: Peer, host: Peer, prepare: Callable[[bytes, Headers], Awaitable[PreparedRequest]]
+    ) -> None:
+        self._client = client
+        self._host = host
+        self._prepare = prepare
+        self._secrets = Secrets()
+
+    async def run(self, only_request: h11.Request | None = None) -> None:
+        """Relay requests until either side closes, or only `only_request`, whose head is already read."""
+        while True:
+            await first_of(self._forward_response(closing=bool(only_request)), self._forward_request(only_request))
+            if self._client.http.our_state is h11.SWITCHED_PROTOCOL:
+                await first_of(self._copy_upgraded_to_host(), self._copy_upgraded_to_client())
+                return
+            if not (self._client.is_reusable and self._host.is_reusable):
+                return
+            self._client.http.start_next_cycle()
+            self._host.http.start_next_cycle()
+
+    async def _forward_request(self, already_read: h11.Request | None) -> None:
+        """Send the next request to the host, and then wait: this returns only if the client leaves."""
+        try:
+            request = already_read or await self._client.next()
+            if not isinstance(request, h11.Request):
+                return
+            await self._send_request(request)
+        except h11.ProtocolError:
+            raise Blocked(Cause.BAD_REQUEST, "The request is not valid HTTP/1.1.") from None
+        except (BrokenPipeError, ConnectionResetError):
+            pass  # A host may answer, and close, before it has read the whole request.
+        await self._client.wait_for_disconnect()
+
+    async def _send_request(self, request: h11.Request) -> None:
+        prepared = await self._prepare(request.target, _headers_for_host(request))
+        self._secrets = prepared.secrets
+        headers = prepared.headers
+        if self._secrets.forms:  # Masking can't see into what is compressed.
+            headers = without(headers, b"accept-encoding", b"sec-websocket-extensions")
+            headers.append((b"Accept-Encoding", b"identity"))
+        await self._host.send(h11.Request(method=request.method, target=prepared.target, headers=headers))
+        while event := await self._client.next_body_data():
+            await self._host.send(event)
+        await self._host.send(h11.EndOfMessage())
+
+    async def _forward_response(self, *, closing: bool) -> None:
+        try:
+            response = await self._host.next()
+            while isinstance(response, h11.InformationalResponse):
+                await self._client.send(self._head_for_client(response))
+                if response.status_code == 101:  # Switching Protocols
+                    return
+                response = await self._host.next()
+            if isinstance(response, h11.Response):
+                await self._forward_final_response(response, closing)
+        except (h11.ProtocolError, zlib.error):
+            raise Blocked(Cause.BAD_RESPONSE, "The host's response was cut short, or is not valid HTTP.") from None
+
+    async def _forward_final_response(self, response: h11.Response, closing: bool) -> None:
+        encoding = value_of(response.headers.raw_items(), b"content-encoding").lower()
+        must_decompress = bool(self._secrets.forms) and encoding not in (b"", b"identity")
+        if must_decompress and encoding not in (b"gzip", b"x-gzip", b"deflate"):
+            raise Blocked(Cause.BAD_RESPONSE, "The response is compressed in a way that can't be checked for secrets.")
+        dropped_headers = (b"content-encoding", b"content-length") if must_decompress else ()
+        await self._client.send(self._head_for_client(response, *dropped_headers, closing=closing))
+        masker = Masker(lambda: self._secrets)
+        decompressor = _Decompressor()
+        while event := await self._host.next_body_data():
+            data = bytes(event.data)
+            pieces = decompressor.feed(data) if must_decompress else [data]
+            for piece in pieces:
+                await self._send_body_data(masker.feed(piece))
+        await self._send_body_data(masker.flush())
+        await self._client.send(h11.EndOfMessage())
+
+    async def _send_body_data(self, data: bytes) -> None:
+        if data:
+            await self._client.send(h11.Data(data=data))
+        await asyncio.sleep(0)  # A body that decompresses to a great size mustn't keep the loop to itself.
+
+    def _head_for_client(
+        self, head: h11.Response | h11.InformationalResponse, *dropped_headers: bytes, closing: bool = False
+    ) -> h11.Event:
+        mask = self._secrets.mask
+        kept = _with_one_length(without(head.headers.raw_items(), *dropped_headers))
+        headers = [(mask(name), mask(value)) for name, value in kept]
+        if closing:
+            headers.append((b"Connection", b"close"))
+        return type(head)(status_code=head.status_code, reason=mask(head.reason), headers=headers)
+
+    async def _copy_upgraded_to_host(self) -> None:
+        await self._host.stream.send(self._client.unparsed_bytes)
+        await pump(self._client.stream, self._host.stream)
+
+    async def _copy_upgraded_to_client(self) -> None:
+        """Copy with masking. We can't see where a message ends, so what the masker holds goes on after a pause."""
+        masker = Masker(lambda: self._secrets)
+        released = masker.feed(self._host.unparsed_bytes)
+        with contextlib.suppress(anyio.EndOfStream):
+            while True:
+                await self._client.stream.send(released)
+                try:
+                    async with asyncio.timeout(QUIET_SECONDS if masker.held else None):
+                        released = masker.feed(await self._host.stream.receive())
+                except TimeoutError:
+                    released = masker.flush()
+        await self._client.stream.send(masker.flush())
+
+
+def _headers_for_host(request: h11.Request) -> Headers:
+    if request.method == b"CONNECT":
+        raise Blocked(Cause.BAD_REQUEST, "A tunnel can't be opened inside another.")
+    headers = _with_one_length(without(request.headers.raw_items(), *FOR_THIS_HOP))
+    if value_of(headers, b"upgrade").lower() in (b"", b"websocket"):
+        return headers
+    return without(headers, b"upgrade", b"connection")
+
+
+def _with_one_length(headers: Headers) -> Headers:
+    """Drop the length of a chunked message. With both, we and the next hop could disagree about where it ends."""
+    if value_of(headers, b"transfer-encoding"):
+        return without(headers, b"content-length")
+    return headers
+
+
+class _Decompressor:
+    """Decompresses in pieces of bounded size, so that a small body can't fill our memory."""
+
+    def __init__(self) -> None:
+        self._stream = zlib.decompressobj(GZIP_OR_ZLIB)
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        may_have_more = False
+        while data or may_have_more:
+            if self._stream.eof:  # A gzip body can have several members.
+                self._stream = zlib.decompressobj(GZIP_OR_ZLIB)
+            piece = self._stream.decompress(data, READ_BYTES)
+            yield piece
+            may_have_more = len(piece) == READ_BYTES and not self._stream.eof
+            data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
