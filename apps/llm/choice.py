@@ -1,3 +1,5 @@
+"""Choosing between the built-in model and a model behind an endpoint."""
+
 from apps.llm import playbook
 from apps.llm.conversation import Model, ModelError
 from apps.llm.endpoints import Endpoint

@@ -33,12 +33,17 @@ class Text:
 
 @dataclass(frozen=True)
 class Call:
+    """A tool call that the model made."""
+
     invocation: Invocation
     provider: ProviderData | None = None
 
     @property
     def replayable_arguments(self) -> str:
-        """Some servers refuse a whole history over one malformed call. Its result already says what was wrong."""
+        """Return the arguments, or `{}` if they are malformed.
+
+        Some servers refuse a whole history over one malformed call, and its result already says what was wrong.
+        """
         try:
             is_object = isinstance(json.loads(self.invocation.arguments), dict)
         except (ValueError, RecursionError):
@@ -62,7 +67,7 @@ class Request:
     tools: Sequence[FunctionTool]
     history: Sequence[Entry]
     turn_start: int = 0  # where the current turn begins in the history
-    # A Responses request that another harness wrote. It is sent in place of all the above.
+    # This is a Responses request that another harness wrote. It is sent in place of all the above.
     body: dict[str, Any] | None = None
     headers: dict[str, str] = field(default_factory=dict)
 
@@ -74,9 +79,23 @@ class Usage:
     output_tokens: int = 0
     reasoning_tokens: int = 0
 
+    @classmethod
+    def from_report(cls, report: dict[str, Any], *, input_key: str, output_key: str) -> "Usage":
+        """Read an endpoint's `usage` object. The two protocols differ only in these keys."""
+        input_details = report.get(f"{input_key}_details") or {}
+        output_details = report.get(f"{output_key}_details") or {}
+        return cls(
+            input_tokens=int(report.get(input_key) or 0),
+            cached_tokens=int(input_details.get("cached_tokens") or 0),
+            output_tokens=int(report.get(output_key) or 0),
+            reasoning_tokens=int(output_details.get("reasoning_tokens") or 0),
+        )
+
 
 @dataclass(frozen=True)
 class Delta:
+    """A piece of text that has just arrived. `slot` says which of the reply's outputs it belongs to."""
+
     slot: int
     text: str
     is_reasoning: bool = False
@@ -90,7 +109,7 @@ class Reply:
 
 
 class ModelError(Exception):
-    """`code` is one of the Agents API's turn error codes."""
+    """A request to a model that failed. `code` is one of the Agents API's turn error codes."""
 
     def __init__(self, code: str, message: str, *, retryable: bool = False, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -106,10 +125,10 @@ class Watcher(Protocol):
     def add(self, delta: Delta) -> None: ...
 
     def tick(self) -> None:
-        """Called often, also while the model is silent."""
+        """Give the watcher a chance to raise. This is called often, also while the model is silent."""
 
     def discard(self) -> None:
-        """The attempt failed, and its deltas are void."""
+        """Forget the deltas so far, because the attempt that sent them has failed."""
 
 
 class Model(Protocol):
@@ -117,7 +136,10 @@ class Model(Protocol):
 
 
 def provider_fields(entry: Text | Call, origin: str) -> dict[str, Any]:
-    return entry.provider.fields if entry.provider and entry.provider.origin == origin else {}
+    """Return the provider's own fields of an entry, but only for the endpoint and model that sent them."""
+    if entry.provider and entry.provider.origin == origin:
+        return entry.provider.fields
+    return {}
 
 
 def present(**fields: Any) -> dict[str, Any]:

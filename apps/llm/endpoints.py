@@ -26,22 +26,27 @@ class Endpoint:
 
     @property
     def address(self) -> str:
-        """Safe to show: it has no user name or password."""
+        """Return the host and port, which are safe to show: they have no user name or password."""
         return urlsplit(self.base_url).netloc.rpartition("@")[2]
 
 
 def server_endpoint() -> Endpoint | None:
     if not settings.MODEL_BASE_URL and not settings.MODEL_API_KEY:
         return None
-    terms = (settings.MODEL_REGION, settings.MODEL_RETENTION_DAYS)
-    return Endpoint(settings.MODEL_BASE_URL or OPENAI_URL, settings.MODEL_API, settings.MODEL_API_KEY, "", *terms)
+    return Endpoint(
+        base_url=settings.MODEL_BASE_URL or OPENAI_URL,
+        api=settings.MODEL_API,
+        api_key=settings.MODEL_API_KEY,
+        region=settings.MODEL_REGION,
+        retention_days=settings.MODEL_RETENTION_DAYS,
+    )
 
 
 def project_endpoint(project_id: str) -> Endpoint | None:
-    own = ProjectEndpoint.objects.filter(project_id=project_id).first()
-    return (
-        Endpoint(own.base_url, own.api, own.api_key, own.default_model, own.region, own.retention_days) if own else None
-    )
+    row = ProjectEndpoint.objects.filter(project_id=project_id).first()
+    if row is None:
+        return None
+    return Endpoint(row.base_url, row.api, row.api_key, row.default_model, row.region, row.retention_days)
 
 
 def endpoint_for(project_id: str) -> Endpoint | None:
@@ -50,11 +55,15 @@ def endpoint_for(project_id: str) -> Endpoint | None:
 
 @transaction.atomic
 def connect_endpoint(*, project: Project, endpoint: Endpoint, actor: Actor) -> None:
-    _remove(project)
+    _remove_endpoint(project)
     row = ProjectEndpoint(
-        project=project, base_url=endpoint.base_url, api=endpoint.api, default_model=endpoint.default_model
+        project=project,
+        base_url=endpoint.base_url,
+        api=endpoint.api,
+        default_model=endpoint.default_model,
+        region=endpoint.region,
+        retention_days=endpoint.retention_days,
     )
-    row.region, row.retention_days = endpoint.region, endpoint.retention_days
     keys.create(row.id)
     row.api_key = endpoint.api_key
     row.save(force_insert=True)
@@ -70,14 +79,16 @@ def connect_endpoint(*, project: Project, endpoint: Endpoint, actor: Actor) -> N
 
 @transaction.atomic
 def disconnect_endpoint(*, project: Project, actor: Actor) -> None:
-    if _remove(project):
+    if _remove_endpoint(project):
         audit.record("model.disconnected", actor=actor, project_id=project.id)
 
 
-def _remove(project: Project) -> bool:
+def _remove_endpoint(project: Project) -> bool:
+    """Delete the project's endpoint and its key, and return whether it had one."""
     row = ProjectEndpoint.objects.select_for_update().filter(project=project).first()
-    if row:
-        key_id = row.id
-        row.delete()
-        transaction.on_commit(lambda: keys.destroy(key_id))
-    return row is not None
+    if row is None:
+        return False
+    key_id = row.id  # Deleting the row clears its id.
+    row.delete()
+    transaction.on_commit(lambda: keys.destroy(key_id))
+    return True

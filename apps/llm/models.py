@@ -11,7 +11,7 @@ class Api(models.TextChoices):
 
 
 class ProjectEndpoint(Identified):
-    """A project's own model endpoint. It has a key of its own, with the same id."""
+    """A project's own model endpoint. Its API key is sealed under an encryption key that has the row's id."""
 
     id_prefix = "endpoint"
 
@@ -20,7 +20,7 @@ class ProjectEndpoint(Identified):
     api = models.CharField(max_length=20, choices=Api)
     default_model = models.CharField(max_length=200)
     region = models.CharField(max_length=50, blank=True)
-    retention_days = models.PositiveIntegerField(null=True)  # at the provider
+    retention_days = models.PositiveIntegerField(null=True)  # for which the provider keeps what it is sent
     sealed_api_key = models.BinaryField()
 
     api_key = Sealed[str](str, empty="")

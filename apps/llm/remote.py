@@ -1,4 +1,8 @@
-"""A model behind an HTTP endpoint: streaming, retries and errors in words."""
+"""A model behind an HTTP endpoint: streaming, retries and errors in words.
+
+Within this module, a ModelError's message is the rest of a sentence that starts with "The model endpoint at ...".
+`RemoteModel.reply` completes that sentence.
+"""
 
 import functools
 import queue
@@ -26,7 +30,9 @@ MAX_RETRY_AFTER_SECONDS = 60
 SILENCE_SECONDS = 600
 TRIAL_SECONDS = 60
 TICK_SECONDS = 0.05
-STATUS_CODES = {
+MIN_MASKED_KEY_LENGTH = 8  # A shorter key would be found all over ordinary text.
+MAX_CAUSE_CHARS = 1000
+ERROR_CODES_BY_STATUS = {
     401: "authentication_error",
     403: "authentication_error",
     404: "resource_not_found",
@@ -35,7 +41,7 @@ STATUS_CODES = {
     503: "server_overloaded",
 }
 # Requests run here and not on the turn's thread, so that a stop can cancel one that is stuck.
-_requests = LoopThread("models")
+_request_thread = LoopThread("models")
 
 
 class RemoteModel:
@@ -54,34 +60,36 @@ class RemoteModel:
                 if not error.retryable or attempt == self._attempts:
                     raise ModelError(error.code, self._explain(error, attempt)) from error
                 backoff = FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1) * random.uniform(0.75, 1)
-                resume_at = time.monotonic() + max(backoff, error.retry_after)
-            while time.monotonic() < resume_at:
-                watcher.tick()
-                time.sleep(TICK_SECONDS)
+                delay = max(backoff, error.retry_after)
+            _wait(delay, watcher)
             attempt += 1
 
     def _attempt(self, request: Request, watcher: Watcher) -> Reply:
-        deltas: queue.SimpleQueue[Delta | None] = queue.SimpleQueue()
-        future = _requests.submit(self._exchange(request, deltas.put))
+        deltas: queue.SimpleQueue[Delta | None] = queue.SimpleQueue()  # None marks the end.
+        future = _request_thread.submit(self._exchange(request, deltas.put))
         future.add_done_callback(lambda _: deltas.put(None))
         try:
             while True:
                 try:
-                    if (delta := deltas.get(timeout=TICK_SECONDS)) is None:
-                        return future.result()
-                    watcher.add(delta)
+                    delta = deltas.get(timeout=TICK_SECONDS)
                 except queue.Empty:
-                    pass
+                    watcher.tick()
+                    continue
+                if delta is None:
+                    return future.result()
+                watcher.add(delta)
                 watcher.tick()
         finally:
             future.cancel()
 
     async def _exchange(self, request: Request, on_delta: Callable[[Delta], None]) -> Reply:
-        kind = ChatExchange if self._endpoint.api == Api.CHAT else ResponsesExchange
-        exchange = kind(origin=f"{self._endpoint.api} {self._endpoint.address} {request.agent.model}")
-        optional: dict[str, Any] = exchange.optional_fields if self._sends_optional_fields and not request.body else {}
+        origin = f"{self._endpoint.api} {self._endpoint.address} {request.agent.model}"
+        exchange = ChatExchange(origin) if self._endpoint.api == Api.CHAT else ResponsesExchange(origin)
+        optional: dict[str, Any] = {}
+        if self._sends_optional_fields and not request.body:
+            optional = exchange.optional_fields
         try:
-            # Untyped, because typing a long history costs milliseconds a step, and servers differ in details.
+            # We skip the SDK's types: they cost milliseconds a step on a long history, and servers differ in details.
             stream = await _client(self._endpoint).post(
                 exchange.path,
                 body=request.body or {**exchange.body(request), **optional},
@@ -96,7 +104,8 @@ class RemoteModel:
                         on_delta(delta)
             reply = exchange.reply()
         except openai.APIError as error:
-            if isinstance(error, openai.BadRequestError) and any(name in error.message for name in optional):
+            names_an_optional_field = any(name in error.message for name in optional)
+            if isinstance(error, openai.BadRequestError) and names_an_optional_field:
                 self._sends_optional_fields = False
                 return await self._exchange(request, on_delta)
             raise _as_model_error(error) from error
@@ -108,14 +117,28 @@ class RemoteModel:
 
     def _explain(self, error: ModelError, attempts: int) -> str:
         key = self._endpoint.api_key
-        cause = shorten(error.message.replace(key, "[the API key]") if len(key) > 7 else error.message, 1000)
+        cause = error.message
+        if len(key) >= MIN_MASKED_KEY_LENGTH:
+            cause = cause.replace(key, "[the API key]")
+        cause = shorten(cause, MAX_CAUSE_CHARS)
         tries = f" (tried {attempts} times)" if attempts > 1 else ""
         return f"The model endpoint at {self._endpoint.address} {cause.rstrip('.')}{tries}."
 
 
+def _wait(seconds: float, watcher: Watcher) -> None:
+    """Sleep, and let the watcher abandon the request meanwhile."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        watcher.tick()
+        time.sleep(TICK_SECONDS)
+
+
 class _Deadline:
+    """A watcher that only abandons a request that takes too long."""
+
     def __init__(self, seconds: int) -> None:
-        self._seconds, self._end = seconds, time.monotonic() + seconds
+        self._seconds = seconds
+        self._end = time.monotonic() + seconds
 
     def add(self, delta: Delta) -> None:
         pass
@@ -129,7 +152,7 @@ class _Deadline:
 
 
 def try_endpoint(endpoint: Endpoint) -> None:
-    """Ask the endpoint's default model for one word. Raises ModelError with the cause."""
+    """Ask the endpoint's default model for one word, and raise ModelError if that fails."""
     question = UserMessage([Part(text="Reply with the word: ready")])
     request = Request(AgentConfig(model=endpoint.default_model), "This is a connection test.", [], [question])
     ask_once(endpoint, request, TRIAL_SECONDS)
@@ -140,15 +163,16 @@ def ask_once(endpoint: Endpoint, request: Request, seconds: int) -> Reply:
 
 
 def reach_endpoint(endpoint: Endpoint) -> str | None:
-    """Without a model's name, only the connection and the key can be tried. Returns what is wrong with them."""
+    """Return what is wrong with the connection or the key, which is all that can be tried without a model's name."""
     try:
-        _requests.submit(_client(endpoint).with_options(timeout=10).get("/models", cast_to=object)).result()
+        client = _client(endpoint).with_options(timeout=10)
+        _request_thread.submit(client.get("/models", cast_to=object)).result()
     except openai.AuthenticationError:
         return "refuses the API key"
     except openai.APIConnectionError as error:
         return _as_model_error(error).message
     except openai.APIStatusError:
-        pass  # not every server lists its models
+        pass  # Not every server lists its models.
     return None
 
 
@@ -156,7 +180,7 @@ def reach_endpoint(endpoint: Endpoint) -> str | None:
 def _client(endpoint: Endpoint) -> openai.AsyncOpenAI:
     return openai.AsyncOpenAI(
         base_url=endpoint.base_url,
-        api_key=endpoint.api_key or "none",  # never the SDK's fallback, OPENAI_API_KEY
+        api_key=endpoint.api_key or "none",  # The SDK must never fall back on OPENAI_API_KEY.
         max_retries=0,
         timeout=openai.Timeout(SILENCE_SECONDS, connect=10),
         http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
@@ -171,17 +195,26 @@ def _as_model_error(error: openai.APIError) -> ModelError:
         if error.request.url.host in LOOPBACK and is_in_container():
             cause += ". In a container this address is the container itself, and the host is host.docker.internal"
         return ModelError("connection_failed", f"can't be reached: {cause}", retryable=True)
-    detail = well_formed_json(str(error.body.get("message")) if isinstance(error.body, dict) else error.message)
+    message = str(error.body.get("message")) if isinstance(error.body, dict) else error.message
+    detail = well_formed_json(message)
     if error.code == "context_length_exceeded":
         return ModelError("context_length_exceeded", f"refused the request: {detail}")
     if not isinstance(error, openai.APIStatusError):
         return ModelError("server_error", f"reported an error: {detail}", retryable=True)
-    status, wait = error.status_code, error.response.headers.get("retry-after", "")
+    return _status_error(error, detail)
+
+
+def _status_error(error: openai.APIStatusError, detail: str) -> ModelError:
+    status = error.status_code
+    default_code = "server_error" if status >= 500 else "invalid_request"
+    is_temporary = status in (408, 409, 429) or status >= 500
+    header = error.response.headers.get("retry-after", "")
+    retry_after = int(header) if header.isdecimal() else 0
     return ModelError(
-        STATUS_CODES.get(status, "server_error" if status >= 500 else "invalid_request"),
+        ERROR_CODES_BY_STATUS.get(status, default_code),
         f"answered {status}: {detail}",
-        retryable=(status in (408, 409, 429) or status >= 500) and error.code != "insufficient_quota",
-        retry_after=min(int(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0,
+        retryable=is_temporary and error.code != "insufficient_quota",
+        retry_after=min(retry_after, MAX_RETRY_AFTER_SECONDS),
     )
 
 

@@ -26,15 +26,17 @@ class Residency(Document):
 
     @property
     def allowed(self) -> list[str]:
-        return [region for each in self.regions.split(",") if (region := each.strip().lower())]
+        regions = [region.strip().lower() for region in self.regions.split(",")]
+        return [region for region in regions if region]
 
     def allows(self, region: str) -> bool:
         return not self.allowed or region.strip().lower() in self.allowed
 
     def refusal(self, endpoint: Endpoint | None) -> str:
-        """Without an endpoint, it judges only this machine."""
+        """Return why the data may not go to this server or to the endpoint, if one is given, or "" if it may."""
         places = [("this Sandgate (SANDGATE_REGION)", settings.REGION)]
-        places += [(f"the model endpoint {endpoint.address}", endpoint.region)] if endpoint else []
+        if endpoint:
+            places.append((f"the model endpoint {endpoint.address}", endpoint.region))
         for place, region in places:
             if not self.allows(region):
                 where = f"is in '{region}'" if region else "declares no region"
@@ -48,7 +50,7 @@ class Residency(Document):
 
 
 class Recipient(BaseModel):
-    """Stored with a run, so a change must still open older ones."""
+    """An endpoint that a run's data was sent to. It is stored with the run, so a change must still open older ones."""
 
     address: str
     region: str
@@ -56,7 +58,11 @@ class Recipient(BaseModel):
 
 
 def spoken_retention(days: int | None) -> str:
-    return "Not declared" if days is None else f"{days:,} day{'s' * (days != 1)}" if days else "Zero retention"
+    if days is None:
+        return "Not declared"
+    if days == 0:
+        return "Zero retention"
+    return "1 day" if days == 1 else f"{days:,} days"
 
 
 def endpoint_of(project_id: str, model: str) -> Endpoint | None:
@@ -69,7 +75,10 @@ def require_residency(project_id: str, model: str) -> None:
 
 
 def clear_for_sending(run: Run, endpoint: Endpoint | None) -> str:
-    """Call this under the run's lock, before each request. Returns why it may not be made, or notes its recipient."""
+    """Return why a model request may not be made, or else note its recipient on the run and return "".
+
+    Call this under the run's lock, before each request.
+    """
     if why_not := Residency.of(run.project_id).refusal(endpoint):
         return f"{why_not} This request was not sent."
     if endpoint:

@@ -9,6 +9,8 @@ from apps.vault.shapes import Auth
 
 
 class Labelled(KeyOwner):
+    """A row with a name and metadata, sealed under a key of its own."""
+
     sealed_name = models.BinaryField()
     sealed_metadata = models.BinaryField()
 
@@ -29,7 +31,7 @@ class Credential(Labelled):
     id_prefix = "credential"
 
     vault = models.ForeignKey(Vault, models.CASCADE, related_name="credentials")
-    # Without a list, every member may attach it.
+    # These users may attach the credential to a run. Without a list, every member may.
     attacher_ids = ArrayField(models.CharField(max_length=40), null=True)
     expires_at = models.DateTimeField(null=True)
     asks_first = models.BooleanField(default=False)
@@ -37,7 +39,7 @@ class Credential(Labelled):
     sealed_secrets = models.BinaryField()
 
     auth = Sealed[Auth](Auth)
-    # `value`, and for OAuth also `refresh_token` and `client_secret`. Only the proxy and masking read these.
+    # This has `value`, and for OAuth also `refresh_token` and `client_secret`. Only the proxy and masking read it.
     secrets = Sealed[dict[str, str]](dict[str, str], empty={})
 
     @property

@@ -1,3 +1,5 @@
+"""Finding vaults and credentials, and checking which of them a run may use."""
+
 import contextlib
 import functools
 from collections.abc import Iterable, Sequence
@@ -12,7 +14,7 @@ from apps.core.prepared import Prepared, Slot
 from apps.sealing.keys import KeyGone
 from apps.vault.models import Credential, Vault
 
-_versions = Prepared(
+_credential_versions = Prepared(
     lambda: Credential.objects.filter(vault__project_id=Slot("id")).order_by("id").values_list("id", "updated_at")
 )
 
@@ -22,6 +24,7 @@ def visible_vaults(access: Access) -> QuerySet[Vault]:
 
 
 def get_vault(access: Access, vault_id: str, *any_of: Role) -> Vault:
+    """Return a vault that the user can see. If roles are given, the user must have one of them."""
     vault = visible_vaults(access).filter(id=vault_id).first()
     if vault is None:
         raise NotFound(f"There is no vault '{vault_id}'.")
@@ -44,61 +47,83 @@ def attacher_names(credential: Credential) -> list[str] | None:
 
 
 def usable_credentials(vault_ids: Sequence[str], user_id: str) -> list[Credential]:
-    """Those that put a placeholder in the sandbox of this user's run. Of two with one variable, the older counts."""
-    usable: dict[str, Credential] = {}
-    for credential in Credential.objects.filter(vault_id__in=vault_ids).order_by("id") if vault_ids else ():
-        with contextlib.suppress(KeyGone):  # it is being deleted
+    """Return the credentials that put a placeholder in this user's run. Of two with one variable, the older counts."""
+    if not vault_ids:
+        return []
+    by_variable: dict[str, Credential] = {}
+    for credential in Credential.objects.filter(vault_id__in=vault_ids).order_by("id"):
+        with contextlib.suppress(KeyGone):  # The credential is being deleted.
             if credential.auth.variable and credential.may_be_attached_by(user_id):
-                usable.setdefault(credential.auth.variable, credential)
-    return list(usable.values())
+                by_variable.setdefault(credential.auth.variable, credential)
+    return list(by_variable.values())
 
 
 def credential_for_server(vault_ids: Sequence[str], user_id: str, url: str, wanted_id: str | None) -> Credential | None:
-    """A token goes only to the address that its credential names."""
-    found = []
-    for each in Credential.objects.filter(vault_id__in=vault_ids, **({"id": wanted_id} if wanted_id else {})):
+    """Return the credential for the MCP server at `url`. A token goes only to the address that its credential names."""
+    candidates = Credential.objects.filter(vault_id__in=vault_ids)
+    if wanted_id:
+        candidates = candidates.filter(id=wanted_id)
+    matching = []
+    for credential in candidates:
         with contextlib.suppress(KeyGone):
-            if (each.auth.mcp_server_url or "").rstrip("/") == url.rstrip("/") and each.may_be_attached_by(user_id):
-                found.append(each)
-    if wanted_id and not found:
+            server_url = credential.auth.mcp_server_url or ""
+            if server_url.rstrip("/") == url.rstrip("/") and credential.may_be_attached_by(user_id):
+                matching.append(credential)
+    if wanted_id and not matching:
         raise BadRequest(f"No vault of this run has a credential '{wanted_id}' for this server's address.")
-    if len(found) > 1:
+    if len(matching) > 1:
         raise BadRequest("Several credentials are for this server's address. Name one in its credential_id.")
-    if found and found[0].is_expired:
-        raise Forbidden(f"The credential {found[0].name} has expired. An admin can extend it.")
-    return found[0] if found else None
+    if not matching:
+        return None
+    credential = matching[0]
+    if credential.is_expired:
+        raise Forbidden(f"The credential {credential.name} has expired. An admin can extend it.")
+    return credential
 
 
 def check_attachment(
     access: Access, project_id: str, vault_ids: Sequence[str], *, variables: Iterable[str], has_allowed_domains: bool
 ) -> None:
-    """`variables` are those that the run sets itself."""
+    """Raise unless the user may attach these vaults to a run. `variables` are those that the run sets itself."""
     taken = set(variables)
     for vault_id in vault_ids:
-        vault = Vault.objects.filter(project_id=project_id, id=vault_id).first() if vault_id.isidentifier() else None
-        if vault is None:
-            raise NotFound(f"There is no vault '{vault_id}'.", param="vault_ids")
+        vault = _vault_to_attach(project_id, vault_id)
         for credential in vault.credentials.order_by("id"):
-            auth, named = credential.auth, f"The credential '{credential.name}'"
+            auth = credential.auth
+            subject = f"The credential '{credential.name}'"
             if not credential.may_be_attached_by(access.user.id):
-                raise Forbidden(f"{named} doesn't name {access.user.username} among those who may attach it.")
+                raise Forbidden(f"{subject} doesn't name {access.user.username} among those who may attach it.")
+            if not auth.variable:
+                continue
             if auth.variable in taken:
-                raise BadRequest(f"{named} needs the variable {auth.variable}, which is taken.", param="vault_ids")
-            if auth.variable and auth.hosts is None and not has_allowed_domains:
+                raise BadRequest(f"{subject} needs the variable {auth.variable}, which is taken.", param="vault_ids")
+            if auth.hosts is None and not has_allowed_domains:
                 problem = "names no hosts, so it needs the network 'restricted' with allowed_domains"
-                raise BadRequest(f"{named} {problem}.", param="vault_ids")
-            taken.update(filter(None, [auth.variable]))
+                raise BadRequest(f"{subject} {problem}.", param="vault_ids")
+            taken.add(auth.variable)
+
+
+def _vault_to_attach(project_id: str, vault_id: str) -> Vault:
+    vault = None
+    if vault_id.isidentifier():  # Other text is no id, and Postgres would refuse a NUL in it.
+        vault = Vault.objects.filter(project_id=project_id, id=vault_id).first()
+    if vault is None:
+        raise NotFound(f"There is no vault '{vault_id}'.", param="vault_ids")
+    return vault
 
 
 def known_secrets(project_id: str) -> Secrets:
-    """Every value in the project's vaults, attached or not: a file can bring one into any run."""
-    return _secrets(tuple(_versions.all(id=project_id)))
+    """Return every secret in the project's vaults, attached or not, because a file can bring one into any run."""
+    versions = tuple(_credential_versions.all(id=project_id))
+    return _unseal_secrets(versions)
 
 
 @functools.lru_cache(maxsize=64)
-def _secrets(versions: tuple[tuple[str, object], ...]) -> Secrets:
+def _unseal_secrets(versions: tuple[tuple[str, object], ...]) -> Secrets:
+    """Unseal the credentials. `versions` has each one's id and `updated_at`, so that a change misses the cache."""
+    ids = [credential_id for credential_id, _ in versions]
     values: list[str] = []
-    for credential in Credential.objects.filter(id__in=[id for id, _ in versions]):
+    for credential in Credential.objects.filter(id__in=ids):
         with contextlib.suppress(KeyGone):
-            values += (value.strip() for value in credential.secrets.values())
+            values += [value.strip() for value in credential.secrets.values()]
     return Secrets(values)

@@ -1,4 +1,4 @@
-"""Changing vaults and credentials. Only an admin does."""
+"""Changing vaults and credentials. Only a project's admins may."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -18,13 +18,14 @@ from apps.vault.selectors import get_credential, get_vault
 from apps.vault.shapes import Auth
 
 MAX_CREDENTIALS = 100
+AUDITED_CHANGES = ("attachers", "expires_at", "asks_first")  # The audit log gets their new values.
 
 
 class Changes(TypedDict, total=False):
     name: str | None
     metadata: dict[str, str]
     auth: Auth
-    secrets: dict[str, str]  # each replaces the one with its name
+    secrets: dict[str, str]  # Each replaces the secret of the same name, and the others stay.
     attachers: Sequence[str] | None  # user names
     expires_at: datetime | None
     asks_first: bool
@@ -34,14 +35,15 @@ def create_vault(*, access: Access, project_id: str, name: str | None, metadata:
     access.require(project_id, Role.ADMIN)
     vault = Vault(project_id=project_id)
     with under_new_key(vault.id):
-        vault.name, vault.metadata = name, metadata
+        vault.name = name
+        vault.metadata = metadata
         vault.save(force_insert=True)
         _audit("vault.created", access, vault, vault)
     return vault
 
 
 def update_vault(*, access: Access, vault_id: str, **changes: Any) -> Vault:
-    with _locked(access, vault_id) as vault:
+    with _lock_as_admin(access, vault_id) as vault:
         for field, value in changes.items():
             setattr(vault, field, value)
         vault.save()
@@ -50,7 +52,7 @@ def update_vault(*, access: Access, vault_id: str, **changes: Any) -> Vault:
 
 
 def delete_vault(*, access: Access, vault_id: str) -> None:
-    with _locked(access, vault_id) as vault:
+    with _lock_as_admin(access, vault_id) as vault:
         for credential in vault.credentials.all():
             _revoke(access, vault, credential)
         _audit("vault.deleted", access, vault, vault)
@@ -59,46 +61,45 @@ def delete_vault(*, access: Access, vault_id: str) -> None:
 
 def create_credential(*, access: Access, vault_id: str, **given: Unpack[Changes]) -> Credential:
     credential = Credential(vault=get_vault(access, vault_id, Role.ADMIN))
-    with under_new_key(credential.id), _locked(access, vault_id) as vault:
-        others, variable = list(vault.credentials.all()), given["auth"].variable
+    with under_new_key(credential.id), _lock_as_admin(access, vault_id) as vault:
+        others = vault.credentials.all()
+        variable = given["auth"].variable
         if len(others) >= MAX_CREDENTIALS:
             raise Conflict(f"A vault holds {MAX_CREDENTIALS} credentials at most.")
         if variable and any(other.auth.variable == variable for other in others):
             raise Conflict(f"This vault has a credential for {variable} already. Rotate or delete that one.")
-        _apply(vault, credential, given)
+        _apply_changes(vault, credential, given)
         credential.save(force_insert=True)
         _audit("credential.created", access, vault, credential, variable=variable, hosts=credential.auth.hosts)
     return credential
 
 
 def update_credential(*, access: Access, vault_id: str, credential_id: str, **changes: Unpack[Changes]) -> Credential:
-    """The proxy reads a credential for each request, so this applies to running sandboxes at once."""
-    with _locked(access, vault_id) as vault:
+    """Change a credential. The proxy reads it for each request, so this applies to running sandboxes at once."""
+    with _lock_as_admin(access, vault_id) as vault:
         credential = get_credential(vault, credential_id)
-        _apply(vault, credential, changes)
+        _apply_changes(vault, credential, changes)
         credential.save()
         action = "credential.rotated" if changes.get("secrets") else "credential.updated"
-        terms = {
-            name: str(value) for name, value in changes.items() if name in ("attachers", "expires_at", "asks_first")
-        }
-        _audit(action, access, vault, credential, **terms)
+        details = {name: str(value) for name, value in changes.items() if name in AUDITED_CHANGES}
+        _audit(action, access, vault, credential, **details)
     return credential
 
 
 def delete_credential(*, access: Access, vault_id: str, credential_id: str) -> None:
-    with _locked(access, vault_id) as vault:
+    with _lock_as_admin(access, vault_id) as vault:
         _revoke(access, vault, get_credential(vault, credential_id))
 
 
 @contextlib.contextmanager
-def _locked(access: Access, vault_id: str) -> Iterator[Vault]:
+def _lock_as_admin(access: Access, vault_id: str) -> Iterator[Vault]:
     with transaction.atomic():
         get_vault(access, vault_id, Role.ADMIN)
         Vault.objects.select_for_update().filter(id=vault_id).first()
-        yield get_vault(access, vault_id)
+        yield get_vault(access, vault_id)  # It is read again, since it may have changed while we waited.
 
 
-def _apply(vault: Vault, credential: Credential, changes: Changes) -> None:
+def _apply_changes(vault: Vault, credential: Credential, changes: Changes) -> None:
     for field, value in changes.items():
         if field not in ("secrets", "attachers"):
             setattr(credential, field, value)
@@ -110,11 +111,15 @@ def _apply(vault: Vault, credential: Credential, changes: Changes) -> None:
 
 
 def _user_ids(vault: Vault, names: Sequence[str]) -> list[str]:
-    known = dict(User.objects.filter(memberships__project_id=vault.project_id).values_list("username", "id"))
-    wanted = [name.strip().lower() for name in names]
-    if unknown := [name for name in wanted if name not in known]:
-        raise BadRequest(f"Nobody in the project is named '{unknown[0]}'.", param="sandgate.attachable_by")
-    return sorted({known[name] for name in wanted})
+    members = User.objects.filter(memberships__project_id=vault.project_id)
+    ids_by_name = dict(members.values_list("username", "id"))
+    ids = set()
+    for typed_name in names:
+        name = typed_name.strip().lower()
+        if name not in ids_by_name:
+            raise BadRequest(f"Nobody in the project is named '{name}'.", param="sandgate.attachable_by")
+        ids.add(ids_by_name[name])
+    return sorted(ids)
 
 
 def _revoke(access: Access, vault: Vault, credential: Credential) -> None:

@@ -10,14 +10,16 @@ from apps.core.variables import CERTIFICATE_VARIABLES, PROXY_VARIABLES, check_na
 
 HTTPS_PORTS = (443, 8443)
 MAX_SECRET_LENGTH = 16384
+RESERVED_VARIABLES = (*PROXY_VARIABLES, *CERTIFICATE_VARIABLES, "NO_PROXY", "no_proxy", "NODE_OPTIONS")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # A secret goes in a header, which these could end.
 
 
 def variable_name(name: str) -> str:
-    return check_name(name.strip(), *PROXY_VARIABLES, *CERTIFICATE_VARIABLES, "NO_PROXY", "no_proxy", "NODE_OPTIONS")
+    return check_name(name.strip(), *RESERVED_VARIABLES)
 
 
 def secret_value(value: str) -> str:
-    if not value.strip() or len(value) > MAX_SECRET_LENGTH or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
+    if not value.strip() or len(value) > MAX_SECRET_LENGTH or _CONTROL_CHARACTER.search(value):
         raise ValueError(f"a secret has 1 to {MAX_SECRET_LENGTH:,} characters, and no line break or control character")
     return value
 
@@ -40,7 +42,7 @@ class Auth(BaseModel):
 
     type: Literal["environment_variable", "static_bearer", "mcp_oauth"] = "environment_variable"
     variable: str | None = None
-    hosts: CredentialHosts | None = None  # without any, the run's allowed domains
+    hosts: CredentialHosts | None = None  # Without any, it goes to the run's allowed domains.
     mcp_server_url: str | None = None
     token_expires_at: str | None = None
     refresh: dict[str, Any] | None = None

@@ -13,7 +13,9 @@ def connect(cast, url, api):
 
 
 def test_responses_reasoning_is_carried_over_also_across_a_wait(cast, model):
-    reasoning, remark, asking = think("Plan.", "opaque"), say("On it."), escalate("true")
+    reasoning = think("Plan.", "opaque")
+    remark = say("On it.")
+    asking = escalate("true")
     script = model.script([reasoning, remark, asking])
     handle = cast.owner.start("Go", script)
     cast.reviewer.decide(handle.pending())
@@ -57,7 +59,8 @@ def test_passing_failures_are_retried_and_a_half_sent_reply_is_dropped(cast, mod
         agent={"model": script.name}, environment={"type": "none"}, input="Go", stream=True
     )
     assert stream.get_final_result().output_text == "Whole."
-    assert len(script.requests) == 4 and script.requests[3] == script.requests[0]
+    assert len(script.requests) == 4
+    assert script.requests[3] == script.requests[0]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +75,8 @@ def test_a_lasting_refusal_fails_the_turn_at_once_with_its_cause(cast, model, re
     script = model.script(refusal)
     error = cast.owner.finish("Go", script).turn.error
     assert (error.code, len(script.requests)) == (code, 1)
-    assert refusal.message.removesuffix(MODEL_KEY) in error.message and MODEL_KEY not in error.message
+    assert refusal.message.removesuffix(MODEL_KEY) in error.message
+    assert MODEL_KEY not in error.message
 
 
 def test_a_model_that_refuses_encrypted_reasoning_is_asked_without_it(cast, model):

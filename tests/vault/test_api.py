@@ -19,10 +19,13 @@ OAUTH = {"type": "mcp_oauth", "access_token": SECRET, "mcp_server_url": "https:/
 
 
 def test_vaults_and_credentials_are_managed_through_the_sdk_and_no_value_comes_back(cast, server):
-    vaults, credentials = cast.admin.vaults, cast.admin.vaults.credentials
-    vault, other = vaults.create(name="One", metadata={"team": "a"}), vaults.create()
+    vaults = cast.admin.vaults
+    credentials = vaults.credentials
+    vault = vaults.create(name="One", metadata={"team": "a"})
+    other = vaults.create()
     assert [each.id for each in vaults.list(metadata={"team": "a"})] == [vault.id]
-    assert vaults.update(other.id, name="Two").name == "Two" and list(vaults.list(status="archived")) == []
+    assert vaults.update(other.id, name="Two").name == "Two"
+    assert list(vaults.list(status="archived")) == []
     made = [credentials.create(vault.id, name=auth["type"], auth=auth) for auth in (VARIABLE, BEARER, OAUTH)]
     assert made[0].auth.networking.allowed_hosts == ["api.example.com"]
     change = {"type": "mcp_oauth", "refresh": {"scope": "read", "refresh_token": f"{SECRET}2"}}
@@ -32,7 +35,8 @@ def test_vaults_and_credentials_are_managed_through_the_sdk_and_no_value_comes_b
     listed = list(credentials.list(vault.id, order="asc", limit=2))
     assert [each.id for each in listed] == [each.id for each in made]
     texts = [each.to_json() for each in (*made, *listed)] + [cast.admin.http.get("/api/v1/audit").text]
-    assert not any(SECRET in text for text in texts) and server.files_containing(SECRET) == []
+    assert not any(SECRET in text for text in texts)
+    assert server.files_containing(SECRET) == []
     assert vaults.delete(vault.id).deleted
     assert not any((server.data / "keys" / each.id).exists() for each in (vault, *made))
 
@@ -52,4 +56,5 @@ def test_a_bad_credential_is_refused_without_quoting_its_value(cast, auth, words
     vault = cast.admin.vaults.create()
     with pytest.raises(openai.BadRequestError, match=words) as refusal:
         cast.admin.vaults.credentials.create(vault.id, name="a", auth=VARIABLE | auth)
-    assert SECRET not in refusal.value.response.text and list(cast.admin.vaults.credentials.list(vault.id)) == []
+    assert SECRET not in refusal.value.response.text
+    assert list(cast.admin.vaults.credentials.list(vault.id)) == []
