@@ -1,4 +1,8 @@
-"""Requests for a connection, or for a credential's first use. One request serves all who wait for the same."""
+"""Requests for a connection, or for a credential's first use.
+
+Unlike a call's request, one such request serves every connection to the same destination, or with the same credential.
+Its decision stays **in force** until the turn ends.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -6,7 +10,7 @@ from dataclasses import dataclass, replace
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apps.approvals import gate, grants
+from apps.approvals import gate, grant_matching
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Boundary, Ruling, Verdict, decide
@@ -18,7 +22,7 @@ MAX_PENDING = 20
 
 @dataclass(frozen=True)
 class Standing:
-    """The policy's ruling, or where that asks, the reviewers' so far."""
+    """The ruling on a connection for now: the policy's, or where the policy asks, that of a reviewer or a grant."""
 
     ruling: Ruling
     approval_id: str = ""
@@ -26,38 +30,48 @@ class Standing:
 
 
 def standings(run: Run, boundary: Boundary, actions: Iterable[Action]) -> dict[Action, Standing]:
-    found = {action: Standing(decide(boundary, action)) for action in actions}
-    if asking := [action for action, standing in found.items() if standing.ruling.verdict is Verdict.ASK]:
-        approvals = {_subject(approval.action): approval for approval in _in_force(run.id).order_by("id")}
-        for action in asking:
-            if approval := approvals.get(_subject(action)):
-                found[action] = _as_decided(found[action].ruling, approval)
-            if found[action].ruling.verdict is Verdict.ASK and (grant := grants.covering(run, action)):
-                found[action] = Standing(grants.ruling_of(grant), grant_id=grant.id)
-    return found
+    """Return the current ruling on each action, without recording anything."""
+    by_action = {action: Standing(decide(boundary, action)) for action in actions}
+    asking = [action for action, standing in by_action.items() if standing.ruling.verdict is Verdict.ASK]
+    if not asking:
+        return by_action
+    approvals = {_sharing_key(approval.action): approval for approval in _in_force(run.id).order_by("id")}
+    for action in asking:
+        standing = by_action[action]
+        if approval := approvals.get(_sharing_key(action)):
+            standing = _as_decided(standing.ruling, approval)
+        if standing.ruling.verdict is Verdict.ASK:
+            standing = _as_granted(run, action) or standing
+        by_action[action] = standing
+    return by_action
 
 
 def admit(writer: RunWriter, action: Action, *, subject_id: str, waited_for: str = "") -> Standing:
-    """Judges and records it, and opens a request if it needs one."""
+    """Judge a connection, record the ruling, and open a request if it needs one.
+
+    `waited_for` is the id of the request for which the connection has been held so far, if any.
+    """
     standing = standings(writer.run, writer.boundary, [action])[action]
     if standing.ruling.verdict is Verdict.ASK and not standing.approval_id:
         if waited_for:  # the turn ended, or the run was stopped
-            standing = _refusal(standing.ruling, "Its request ended without an approval.", waited_for)
+            standing = _denied(standing.ruling, "Its request ended without an approval.", waited_for)
         elif _in_force(writer.run.id).filter(status=ApprovalStatus.PENDING).count() >= MAX_PENDING:
-            standing = _refusal(standing.ruling, f"{MAX_PENDING} requests of this run wait for a reviewer already.")
+            standing = _denied(standing.ruling, f"{MAX_PENDING} requests of this run wait for a reviewer already.")
         else:
             item = writer.add_marker(ItemKind.REQUEST)
-            standing = replace(standing, approval_id=gate.ask(writer, item, subject_id, action, standing.ruling).id)
+            approval = gate.ask(writer, item, subject_id, action, standing.ruling)
+            standing = replace(standing, approval_id=approval.id)
     if standing.grant_id:
-        grants.record_use(writer, standing.grant_id, subject_id)
+        grant_matching.record_use(writer, standing.grant_id, subject_id)
     gate.record(writer, action, standing.ruling, subject_id=subject_id, approval_id=standing.approval_id)
     return standing
 
 
 def end_turn(run_id: str) -> None:
-    """Decisions lapse with the turn, but a credential stays approved. An open request stays open for the next."""
+    """Let the turn's decisions lapse. A credential stays approved, and a pending request stays open."""
     for approval in _in_force(run_id).exclude(status=ApprovalStatus.PENDING):
-        if not (approval.action.credential and approval.status == ApprovalStatus.APPROVED):
+        is_approved_credential = approval.action.credential and approval.status == ApprovalStatus.APPROVED
+        if not is_approved_credential:
             Approval.objects.filter(id=approval.id).update(used_at=timezone.now())
 
 
@@ -68,18 +82,25 @@ def _in_force(run_id: str) -> QuerySet[Approval]:
     )
 
 
-def _subject(action: Action) -> object:
+def _sharing_key(action: Action) -> object:
+    """Return a value that is equal for the actions that share one request."""
     return action.credential or (action.destination, action.in_setup)
 
 
-def _as_decided(asked: Ruling, approval: Approval) -> Standing:
+def _as_decided(policy_ruling: Ruling, approval: Approval) -> Standing:
     if approval.is_pending:
-        return Standing(asked, approval.id)
+        return Standing(policy_ruling, approval.id)
     if approval.status == ApprovalStatus.APPROVED:
         names = " and ".join(approval.decisions.order_by("id").values_list("reviewer__username", flat=True))
         return Standing(Ruling(Verdict.ALLOW, f"Approved by {names or 'auto-review'}."), approval.id)
-    return _refusal(asked, gate.denial(approval), approval.id)
+    return _denied(policy_ruling, gate.denial(approval), approval.id)
 
 
-def _refusal(asked: Ruling, because: str, approval_id: str = "") -> Standing:
-    return Standing(Ruling(Verdict.DENY, because, asked.remedy), approval_id)
+def _as_granted(run: Run, action: Action) -> Standing | None:
+    if grant := grant_matching.find_grant(run, action):
+        return Standing(grant_matching.ruling_of(grant), grant_id=grant.id)
+    return None
+
+
+def _denied(policy_ruling: Ruling, because: str, approval_id: str = "") -> Standing:
+    return Standing(Ruling(Verdict.DENY, because, policy_ruling.remedy), approval_id)

@@ -1,4 +1,8 @@
-"""The ways in which a pending approval ends."""
+"""The ways in which a pending request ends: reviewers decide it, a new grant covers it, it expires or it is cancelled.
+
+Start at `decide`. One denial ends a request, while approving it takes as many reviewers as the policy asks for. Nothing
+here runs the action: the worker sees that the request is closed, in `gate.apply_decision`.
+"""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -8,7 +12,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from apps.accounts.access import Access
-from apps.approvals import closing, grants
+from apps.approvals import closing, grant_matching, grants
 from apps.approvals.deciders import approvals_needed, approvals_that_count, own_run_exception, refusal
 from apps.approvals.grants import GrantRequest
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Grant, Scope
@@ -26,105 +30,100 @@ MAX_REASON_LENGTH = 4000
 
 @dataclass(frozen=True)
 class Answer:
+    """What a reviewer sends. Once it has been checked, it is stored as a `Decision`."""
+
     choice: Choice
-    digest: str
+    digest: str  # of the request that the reviewer read
     reason: str = ""
     wish: GrantRequest = field(default_factory=GrantRequest)
-    is_question: bool = False
+    is_question: bool = False  # a denial whose reason is a question for the agent
     ends_turn: bool = False
     shown: str | None = None  # from a page: `name_shown()` of the request as the page drew it
 
 
+# A reviewer decides
+
+
 def decide(*, access: Access, approval_id: str, answer: Answer) -> Approval:
-    grant = None
+    """Record a reviewer's answer, and close the request if that decides it. Return the request as it is then."""
     with writing(run_id_of(access, approval_id)) as writer:
         if why_not := refusal(access, writer.run):
             raise Forbidden(why_not)
-        approval = get_approval(access, approval_id)
-        _require_pending(approval, access)
-        _check(approval, answer)
-        decisions = [*approvals_that_count(approval), _add_decision(writer, approval, access, answer)]
-        exception = own_run_exception(writer.run) if writer.run.owner_id == access.user.id else ""
-        details = {"reason": answer.reason, "exception": exception, "scope": answer.wish.scope}
-        if answer.choice == Choice.DENY:
-            closing.answer(writer, approval, ApprovalStatus.DENIED, access.user, **details)
-        elif len(decisions) < approvals_needed(writer.run):
-            closing.announce(writer, approval, "approval.partly_approved", access.user, **details)
-        else:
-            grant = _approve(
-                writer,
-                approval,
-                decisions,
-                access.user,
-                reason=answer.reason,
-                exception=exception,
-                chosen_scope=answer.wish.scope,
-            )
+        approval = get_approval(access, approval_id)  # read under the run's lock, so that two answers take turns
+        _require_not_decided(approval, access)
+        _require_pending(approval)
+        _check_answer(approval, answer)
+        grant = _record_answer(writer, approval, access, answer)
     if grant:
-        _answer_those_covered(grant)
+        _approve_requests_covered_by(grant)
     return get_approval(access, approval_id)
 
 
-def partly_approved() -> QuerySet[Approval]:
-    has_decision = Exists(Decision.objects.filter(approval=OuterRef("pk")))
-    return Approval.objects.filter(has_decision, status=ApprovalStatus.PENDING, expires_at__gt=Now())
+def _require_not_decided(approval: Approval, access: Access) -> None:
+    """Refuse, and name who decided, if reviewers have closed the request or this one has answered it before."""
+    if approval.grant_id:
+        return
+    is_decided = approval.status in (ApprovalStatus.APPROVED, ApprovalStatus.DENIED)
+    newest_first = sorted(approval.decisions.all(), key=lambda each: each.id, reverse=True)
+    for decision in newest_first:
+        if is_decided or decision.reviewer_id == access.user.id:
+            verb = "approved" if decision.choice == Choice.APPROVE else "denied"
+            raise Conflict(f"{decision.reviewer.username} has already {verb} this request.")
 
 
-def approve_those_with_enough() -> None:
-    """Approve each request whose approvals have become enough, as when the policy now needs fewer people."""
-    for candidate in with_decisions(partly_approved().select_related("run")):
-        if len(approvals_that_count(candidate)) >= approvals_needed(candidate.run):
-            with contextlib.suppress(NotFound):  # its run was deleted meanwhile
-                _approve_if_enough(candidate.run_id, candidate.id)
+def _require_pending(approval: Approval) -> None:
+    if not approval.is_pending:
+        how = ""
+        if approval.grant_id:
+            how = " by a grant"
+        elif approval.opinion and approval.opinion.has_decided:
+            how = " by auto-review"
+        raise Conflict(f"This request is no longer pending: it is {approval.status}{how}.")
+    if approval.expires_at <= timezone.now():  # `expire_overdue` hasn't closed it yet
+        raise Conflict("This request is no longer pending: it is expired.")
 
 
-def _approve_if_enough(run_id: str, approval_id: str) -> None:
-    with writing(run_id) as writer:
-        approval = with_decisions(partly_approved().filter(id=approval_id)).first()
-        decisions = approvals_that_count(approval) if approval else []
-        if approval is None or len(decisions) < approvals_needed(writer.run):
-            return
-        grant = _approve(writer, approval, decisions, SYSTEM, cause="its approvals are now enough for the policy")
-    if grant:
-        _answer_those_covered(grant)
-
-
-def _approve(
-    writer: RunWriter, approval: Approval, decisions: list[Decision], actor: Actor, **details: str
-) -> Grant | None:
-    closing.answer(writer, approval, ApprovalStatus.APPROVED, actor, scope=grants.narrowest_scope(decisions), **details)
-    return grants.create(writer, approval, decisions)
-
-
-def expire_overdue(writer: RunWriter) -> None:
-    for approval in _pending(writer).filter(expires_at__lte=timezone.now()):
-        closing.answer(writer, approval, ApprovalStatus.EXPIRED, SYSTEM)
-
-
-def cancel_pending(writer: RunWriter, *, actor: Actor, only: Q | None = None) -> None:
-    for approval in _pending(writer).filter(only or Q()):
-        closing.close(writer, approval, ApprovalStatus.CANCELLED, actor)
-
-
-def _check(approval: Approval, answer: Answer) -> None:
+def _check_answer(approval: Approval, answer: Answer) -> None:
+    """Refuse an answer that was given to something else than this request, or whose parts contradict each other."""
     if answer.digest != approval.digest:
         raise Conflict("The digest differs from this request's, so you decided on another action.")
-    if answer.choice == Choice.APPROVE and answer.shown is not None:
-        require_unchanged(approval, answer.shown)
-    if answer.choice == Choice.APPROVE and (answer.is_question or answer.ends_turn):
-        raise BadRequest("A question, or ending the turn, goes only with a denial.", param="decision")
+    is_for_the_agent = answer.is_question or answer.ends_turn
+    if answer.choice == Choice.APPROVE:
+        if answer.shown is not None:
+            require_unchanged(approval, answer.shown)
+        if is_for_the_agent:
+            raise BadRequest("A question, or ending the turn, goes only with a denial.", param="decision")
     if answer.choice == Choice.DENY and answer.wish != GrantRequest():
         raise BadRequest("Only an approval can reach further than once.", param="scope")
-    if approval.kind in (ActionKind.EXPORT, ActionKind.PORT) and (answer.is_question or answer.ends_turn):
+    if is_for_the_agent and approval.kind in (ActionKind.EXPORT, ActionKind.PORT):
         raise BadRequest("No agent waits for this request, so there is no turn to end and nobody to ask.")
     if answer.is_question and (answer.ends_turn or not answer.reason.strip()):
         raise BadRequest(
             "Write the question as the reason. The turn goes on, so that the agent can answer.", param="reason"
         )
-    grants.check_wish(approval, answer.wish)
+    grants.check_request(approval, answer.wish)
+
+
+def _record_answer(writer: RunWriter, approval: Approval, access: Access, answer: Answer) -> Grant | None:
+    """Store the decision, and deny, approve or partly approve the request. Return the grant, if that made one."""
+    reviewer = access.user
+    scope = answer.wish.scope
+    decisions = approvals_that_count(approval)
+    decisions.append(_add_decision(writer, approval, access, answer))
+    exception = own_run_exception(writer.run) if writer.run.owner_id == reviewer.id else ""
+    details = {"reason": answer.reason, "exception": exception}
+
+    if answer.choice == Choice.DENY:
+        closing.answer(writer, approval, ApprovalStatus.DENIED, reviewer, **details, scope=scope)
+        return None
+    if len(decisions) < approvals_needed(writer.run):
+        closing.announce(writer, approval, "approval.partly_approved", reviewer, **details, scope=scope)
+        return None
+    return _approve(writer, approval, decisions, reviewer, **details, chosen_scope=scope)
 
 
 def _add_decision(writer: RunWriter, approval: Approval, access: Access, answer: Answer) -> Decision:
+    grant_request = answer.wish
     decision = Decision(
         run=writer.run,
         approval=approval,
@@ -133,46 +132,90 @@ def _add_decision(writer: RunWriter, approval: Approval, access: Access, answer:
         digest=answer.digest,
         is_question=answer.is_question,
         ends_turn=answer.ends_turn,
-        scope=answer.wish.scope,
-        grant_seconds=answer.wish.seconds or grants.DEFAULT_SECONDS[answer.wish.scope],
+        scope=grant_request.scope,
+        grant_seconds=grant_request.seconds or grants.DEFAULT_SECONDS[grant_request.scope],
     )
-    decision.reason, decision.prefix = answer.reason, answer.wish.prefix
+    decision.reason = answer.reason
+    decision.prefix = grant_request.prefix
     writer.save(decision)
     return decision
 
 
-def _answer_those_covered(grant: Grant) -> None:
-    """Requests that were already waiting. One run is locked at a time."""
-    waiting = Approval.objects.filter(status=ApprovalStatus.PENDING, run__project_id=grant.project_id)
-    for run_id in {grant.run_id} if grant.scope == Scope.RUN else set(waiting.values_list("run_id", flat=True)):
-        with contextlib.suppress(NotFound), writing(run_id) as writer:
-            for approval in _pending(writer):
-                asks = rule_on(writer.boundary, approval.action).verdict is Verdict.ASK
-                if asks and (found := grants.covering(writer.run, approval.action, approval.risks)):
-                    approval.grant_id = found.id
-                    closing.answer(writer, approval, ApprovalStatus.APPROVED, SYSTEM, grant_id=found.id)
+def _approve(
+    writer: RunWriter, approval: Approval, decisions: list[Decision], actor: Actor, **details: str
+) -> Grant | None:
+    """Close the request as approved. Return the new grant, if all its approvers asked for one."""
+    scope = grants.narrowest_scope(decisions)
+    closing.answer(writer, approval, ApprovalStatus.APPROVED, actor, scope=scope, **details)
+    return grants.create(writer, approval, decisions)
 
 
-def _pending(writer: RunWriter) -> QuerySet[Approval]:
+# A new grant covers requests that were already waiting
+
+
+def _approve_requests_covered_by(grant: Grant) -> None:
+    """Call this outside any run's lock, because it locks each run in the grant's scope, one at a time."""
+    if grant.scope == Scope.RUN:
+        run_ids = {grant.run_id}
+    else:
+        waiting = Approval.objects.filter(status=ApprovalStatus.PENDING, run__project_id=grant.project_id)
+        run_ids = set(waiting.values_list("run_id", flat=True))
+    for run_id in run_ids:
+        with contextlib.suppress(NotFound), writing(run_id) as writer:  # the run may have been deleted meanwhile
+            for approval in _pending_requests(writer):
+                _approve_if_covered(writer, approval)
+
+
+def _approve_if_covered(writer: RunWriter, approval: Approval) -> None:
+    if rule_on(writer.boundary, approval.action).verdict is not Verdict.ASK:
+        return  # the policy has changed since it asked, and a grant never beats a denial
+    if grant := grant_matching.find_grant(writer.run, approval.action, approval.risks):
+        approval.grant_id = grant.id
+        closing.answer(writer, approval, ApprovalStatus.APPROVED, SYSTEM, grant_id=grant.id)
+
+
+# The approvals that a request already has become enough
+
+
+def approve_those_with_enough() -> None:
+    """Approve each request whose approvals have become enough, as when the policy now needs fewer people."""
+    for candidate in with_decisions(_partly_approved().select_related("run")):
+        if len(approvals_that_count(candidate)) >= approvals_needed(candidate.run):
+            with contextlib.suppress(NotFound):  # its run was deleted meanwhile
+                _approve_if_enough(candidate.run_id, candidate.id)
+
+
+def _approve_if_enough(run_id: str, approval_id: str) -> None:
+    """Count the request's approvals again under its run's lock, and approve it if they are still enough."""
+    with writing(run_id) as writer:
+        approval = with_decisions(_partly_approved().filter(id=approval_id)).first()
+        if approval is None:
+            return
+        decisions = approvals_that_count(approval)
+        if len(decisions) < approvals_needed(writer.run):
+            return
+        grant = _approve(writer, approval, decisions, SYSTEM, cause="its approvals are now enough for the policy")
+    if grant:
+        _approve_requests_covered_by(grant)
+
+
+def _partly_approved() -> QuerySet[Approval]:
+    has_decision = Exists(Decision.objects.filter(approval=OuterRef("pk")))
+    return Approval.objects.filter(has_decision, status=ApprovalStatus.PENDING, expires_at__gt=Now())
+
+
+# Nobody decides
+
+
+def expire_overdue(writer: RunWriter) -> None:
+    for approval in _pending_requests(writer).filter(expires_at__lte=timezone.now()):
+        closing.answer(writer, approval, ApprovalStatus.EXPIRED, SYSTEM)
+
+
+def cancel_pending(writer: RunWriter, *, actor: Actor, only: Q | None = None) -> None:
+    for approval in _pending_requests(writer).filter(only or Q()):
+        closing.close(writer, approval, ApprovalStatus.CANCELLED, actor)
+
+
+def _pending_requests(writer: RunWriter) -> QuerySet[Approval]:
     return Approval.objects.filter(run=writer.run, status=ApprovalStatus.PENDING).select_related("item")
-
-
-def _require_pending(approval: Approval, access: Access) -> None:
-    for decision in sorted(approval.decisions.all(), key=lambda each: each.id, reverse=True):
-        if approval.grant_id:
-            break
-        if decision.reviewer_id == access.user.id or approval.status in (
-            ApprovalStatus.APPROVED,
-            ApprovalStatus.DENIED,
-        ):
-            verb = "approved" if decision.choice == Choice.APPROVE else "denied"
-            raise Conflict(f"{decision.reviewer.username} has already {verb} this request.")
-    if not approval.is_pending:
-        how = (
-            " by a grant"
-            if approval.grant_id
-            else " by auto-review" * bool(approval.opinion and approval.opinion.has_decided)
-        )
-        raise Conflict(f"This request is no longer pending: it is {approval.status}{how}.")
-    if approval.expires_at <= timezone.now():
-        raise Conflict("This request is no longer pending: it is expired.")

@@ -11,14 +11,15 @@ from apps.runs.models import Run
 
 
 def dormant_ids(grants: Sequence[Grant]) -> set[str]:
-    """The number of queries depends on the projects, and not on the grants."""
+    """Return the ids of the dormant ones among these grants. The number of queries grows only with their projects."""
     facts = Facts()
     active = [grant for grant in grants if grant.state == "active"]
-    reviewers = {project_id: _able_reviewers(project_id, facts) for project_id in {each.project_id for each in active}}
+    project_ids = {grant.project_id for grant in active}
+    reviewer_ids = {project_id: _able_reviewer_ids(project_id, facts) for project_id in project_ids}
     runs = Run.objects.in_bulk([grant.run_id for grant in active if grant.scope == Scope.RUN])
     dormant = set()
     for grant in active:
-        approvers = reviewers[grant.project_id] & set(grant.approver_ids)
+        approvers = reviewer_ids[grant.project_id] & set(grant.approver_ids)
         run = runs.get(grant.run_id) if grant.scope == Scope.RUN else None
         if run and run.owner_id in approvers and not own_run_exception(run, facts):
             approvers.remove(run.owner_id)
@@ -27,7 +28,7 @@ def dormant_ids(grants: Sequence[Grant]) -> set[str]:
     return dormant
 
 
-def _able_reviewers(project_id: str, facts: Facts) -> set[str]:
+def _able_reviewer_ids(project_id: str, facts: Facts) -> set[str]:
     reviewers = people_with(Role.REVIEWER, project_id)
     if facts.policy(project_id).require_second_factor:
         reviewers = with_second_factor(reviewers)

@@ -1,4 +1,4 @@
-"""Requests to let an artifact out."""
+"""Requests to export an artifact, which is to let people download it."""
 
 import hashlib
 from dataclasses import dataclass
@@ -31,27 +31,28 @@ def export_of(artifact: Artifact) -> Action:
 
 
 def examined(artifact: Artifact) -> Examined:
-    """This reads the whole file, so call it outside the run's lock."""
+    """Gather what a reviewer is told of an artifact. This reads the whole file, so call it outside the run's lock."""
     digest = hashlib.sha256()
     for chunk in blobs.read(artifact.id):
         digest.update(chunk)
-    findings = ["Its name is that of a file of secrets."] * is_secret_name(artifact.path)
-    facts: dict[str, object] = {
-        "size": artifact.size,
-        "sha256": digest.hexdigest(),
-        "findings": findings + findings_in(blobs.read(artifact.id)),
-    }
+    findings = []
+    if is_secret_name(artifact.path):
+        findings.append("Its name is that of a file of secrets.")
+    findings += findings_in(blobs.read(artifact.id))
+    details: dict[str, object] = {"size": artifact.size, "sha256": digest.hexdigest(), "findings": findings}
     files = None
     if artifact.is_patch:
         changes = changes_in(blobs.read(artifact.id))
-        facts["changed_counts"] = counts_of(changes)
+        details["changed_counts"] = counts_of(changes)
         listed = most_harmful(changes, MAX_LISTED_FILES)
         files = PinnedFiles(patched=[Change(path=path, change=kind) for path, kind in listed])
-    return Examined(export_of(artifact).model_copy(update=facts), files)
+    return Examined(export_of(artifact).model_copy(update=details), files)
 
 
 def hold(writer: RunWriter, artifact: Artifact, export: Examined, ruling: Ruling) -> Approval:
-    approval = gate.ask(writer, writer.add_marker(ItemKind.REQUEST), artifact.id, export.action, ruling, export.files)
+    """Open the request that the artifact waits for before anyone can download it."""
+    item = writer.add_marker(ItemKind.REQUEST)
+    approval = gate.ask(writer, item, artifact.id, export.action, ruling, export.files)
     artifact.approval_id = approval.id
     writer.save(artifact)
     return approval

@@ -29,6 +29,7 @@ class Choice(models.TextChoices):
     DENY = "deny"
 
 
+# How far an approval reaches. The docstring is published in the API's schema.
 class Scope(models.TextChoices):
     """From the narrowest to the widest."""
 
@@ -38,7 +39,7 @@ class Scope(models.TextChoices):
 
 
 class RehearsalState(models.TextChoices):
-    NONE = "none"  # it isn't a command of the agent's
+    NONE = "none"  # the action isn't one of the agent's commands
     OFF = "off"
     PENDING = "pending"
     READY = "ready"
@@ -47,6 +48,8 @@ class RehearsalState(models.TextChoices):
 
 
 class Approval(RunPart):
+    """A request that reviewers allow one action."""
+
     id_prefix = "approval"
 
     item = models.ForeignKey(Item, models.CASCADE, related_name="approvals")
@@ -56,10 +59,10 @@ class Approval(RunPart):
     expires_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True)
     used_at = models.DateTimeField(null=True)  # for a connection, when the decision lapsed
-    replaces_id = models.CharField(max_length=40, blank=True)  # a request that went stale
-    grant_id = models.CharField(max_length=40, blank=True)  # that answered it while it waited
+    replaces_id = models.CharField(max_length=40, blank=True)  # the stale request that this one replaces
+    grant_id = models.CharField(max_length=40, blank=True)  # the grant that answered it while it waited
     rehearsal_state = models.CharField(max_length=20, choices=RehearsalState, default=RehearsalState.NONE)
-    # Set while its host owes it a rehearsal or a model's opinion
+    # This is set while the run's worker has yet to rehearse the action or to get a model's opinion.
     examination_due = models.DateTimeField(null=True)
     notices_queued = models.PositiveSmallIntegerField(default=0)  # 1 once announced, and 2 once reminded of
     sealed_action = models.BinaryField()
@@ -98,6 +101,8 @@ class Evidence(RunPart):
 
 
 class Decision(RunPart):
+    """One reviewer's answer to a request, with the grant that they asked for."""
+
     id_prefix = "decision"
 
     approval = models.ForeignKey(Approval, models.CASCADE, related_name="decisions")
@@ -128,13 +133,13 @@ class Decision(RunPart):
 
 
 class Grant(KeyOwner):
-    """Answers matching requests in advance."""
+    """An approval given in advance, for the later requests that match `cover`."""
 
     id_prefix = "grant"
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="grants")
     scope = models.CharField(max_length=20, choices=Scope)
-    # Where it was made. Deleting that run erases it.
+    # The run in which the grant was made. Deleting that run erases the grant.
     run_id = models.CharField(max_length=40, db_index=True)
     approval_id = models.CharField(max_length=40)
     owner = models.ForeignKey(User, models.PROTECT, related_name="+")
@@ -149,7 +154,9 @@ class Grant(KeyOwner):
 
     @property
     def state(self) -> str:
-        return "revoked" if self.revoked_at else "expired" if self.expires_at <= timezone.now() else "active"
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at <= timezone.now() else "active"
 
     @property
     def summary(self) -> str:
@@ -160,16 +167,19 @@ class Preview(RunPart):
     """A port of the sandbox that browsers may open, once its approval has come."""
 
     id_prefix = "port"
+
     approval = models.OneToOneField(Approval, models.CASCADE, related_name="preview")
     port = models.PositiveIntegerField()
     minutes = models.PositiveIntegerField()
-    epoch = models.PositiveIntegerField()  # the run's, which a stop raises
+    epoch = models.PositiveIntegerField()  # the run's `placeholder_epoch`. A stop raises that, which closes this port
     is_closed = models.BooleanField(default=False)
 
     @property
     def expires_at(self) -> datetime | None:
         approved_at = self.approval.closed_at if self.approval.status == ApprovalStatus.APPROVED else None
-        return approved_at and approved_at + timedelta(minutes=self.minutes)
+        if approved_at is None:
+            return None
+        return approved_at + timedelta(minutes=self.minutes)
 
     @property
     def state(self) -> str:

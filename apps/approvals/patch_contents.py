@@ -10,7 +10,7 @@ MAX_LINE_BYTES = 64 * 1024  # more than any header has
 
 
 def changes_in(chunks: Iterable[bytes]) -> list[ChangedPath]:
-    """Reads a patch that Sandgate wrote. No line of a file's content can start as a header does."""
+    """List the changes of a patch. Sandgate wrote it, so no line of a file's content can start as a header does."""
     changes: list[ChangedPath] = []
     for line in _lines(chunks):
         if line.startswith(HEADER):
@@ -31,9 +31,9 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _path_in(header: bytes) -> str:
-    """The header names the file twice, as `a/NAME b/NAME`."""
+    """Return the path in a header, which names the file twice, as `a/NAME b/NAME`."""
     names = header.removeprefix(HEADER)
     name = names[: len(names) // 2]
-    if name.startswith(b'"'):
+    if name.startswith(b'"'):  # git quotes an unusual name, and escapes its bytes as C does
         name = codecs.decode(name[1:-1], "unicode_escape").encode("latin-1")
     return name.removeprefix(b"a/").decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Requests to open a port of the sandbox to browsers."""
+"""Requests to open a port of the sandbox to browsers. Each has a `Preview`, which is open once it is approved."""
 
 from django.conf import settings
 from django.db.models import Q, QuerySet
@@ -17,8 +17,9 @@ from apps.runs.selectors import is_owner, require_owner
 from apps.runs.writer import writing
 from sandgate_sandbox.places import PROXY_ADDRESS
 
-DEFAULT_MINUTES, MAX_MINUTES = 60, 24 * 60
-MAX_LIVE = 10
+DEFAULT_MINUTES = 60
+MAX_MINUTES = 24 * 60
+MAX_OPEN_OR_PENDING = 10
 NO_DOMAIN = "Previews need a domain of their own. Whoever runs this server can set SANDGATE_PREVIEW_URL."
 
 
@@ -27,13 +28,14 @@ def previews_of(run: Run) -> QuerySet[Preview]:
 
 
 def get_preview(run: Run, preview_id: str) -> Preview:
-    if preview_id.isidentifier() and (preview := previews_of(run).filter(id=preview_id).first()):
-        return preview
-    raise NotFound(f"There is no preview '{preview_id}'.")
+    preview = previews_of(run).filter(id=preview_id).first() if preview_id.isidentifier() else None
+    if preview is None:
+        raise NotFound(f"There is no preview '{preview_id}'.")
+    return preview
 
 
 def request_port(*, access: Access, run: Run, port: int, minutes: int = DEFAULT_MINUTES) -> Preview:
-    """One that is open, or waits, for the same port is returned instead."""
+    """Ask to open a port. If a preview of that port is open or pending already, return that one instead."""
     require_owner(access, run)
     if not settings.PREVIEW_URL:
         raise Conflict(NO_DOMAIN)
@@ -48,14 +50,16 @@ def request_port(*, access: Access, run: Run, port: int, minutes: int = DEFAULT_
         live = {each.port: each for each in previews_of(run) if each.state in ("pending", "open")}
         if port in live:
             return live[port]
-        if len(live) >= MAX_LIVE:
-            raise Conflict(f"A run can have {MAX_LIVE} ports open or waiting. Close one first.")
+        if len(live) >= MAX_OPEN_OR_PENDING:
+            raise Conflict(f"A run can have {MAX_OPEN_OR_PENDING} ports open or waiting. Close one first.")
         preview = Preview(run_id=run.id, port=port, minutes=minutes, epoch=run.placeholder_epoch)
         action = Action(kind=ActionKind.PORT, port=port, minutes=minutes)
-        if (ruling := gate.judge(writer, action, subject_id=preview.id)).verdict is Verdict.ASK:
-            preview.approval = gate.ask(writer, writer.add_marker(ItemKind.REQUEST), preview.id, action, ruling)
+        ruling = gate.judge(writer, action, subject_id=preview.id)
+        if ruling.verdict is Verdict.ASK:
+            item = writer.add_marker(ItemKind.REQUEST)
+            preview.approval = gate.ask(writer, item, preview.id, action, ruling)
             writer.save(preview)
-    if ruling.verdict is not Verdict.ASK:
+    if ruling.verdict is not Verdict.ASK:  # raised after the commit, so that the denial stays in the audit log
         raise Forbidden(ruling.because)
     return get_preview(run, preview.id)
 
@@ -68,7 +72,8 @@ def close_port(*, access: Access, run: Run, preview_id: str) -> None:
     if not may_close(access, run):
         raise Forbidden("Only a run's owner, a reviewer or an operator can close its ports.")
     with writing(run.id) as writer:
-        (preview := get_preview(run, preview_id)).is_closed = True
+        preview = get_preview(run, preview_id)
+        preview.is_closed = True
         writer.save(preview)
         cancel_pending(writer, actor=access.user, only=Q(id=preview.approval_id))
         writer.emit(EventKind.RUN_CHANGED)

@@ -1,3 +1,5 @@
+"""Reading the requests that a person may see."""
+
 from collections.abc import Sequence
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
@@ -10,10 +12,10 @@ from apps.runs.selectors import may_see, visible_to
 
 
 def with_decisions(approvals: QuerySet[Approval]) -> QuerySet[Approval]:
-    return approvals.prefetch_related(_decisions())
+    return approvals.prefetch_related(_prefetch_decisions())
 
 
-def _decisions() -> "Prefetch[str]":
+def _prefetch_decisions() -> "Prefetch[str]":
     return Prefetch("decisions", Decision.objects.select_related("reviewer").order_by("id"))
 
 
@@ -23,15 +25,16 @@ def visible_approvals(access: Access) -> QuerySet[Approval]:
 
 
 def get_approval(access: Access, approval_id: str) -> Approval:
-    prefetch_related_objects([approval := _visible(access, approval_id)], _decisions())
+    approval = _get_visible(access, approval_id)
+    prefetch_related_objects([approval], _prefetch_decisions())
     return approval
 
 
 def run_id_of(access: Access, approval_id: str) -> str:
-    return _visible(access, approval_id).run_id
+    return _get_visible(access, approval_id).run_id
 
 
-def _visible(access: Access, approval_id: str) -> Approval:
+def _get_visible(access: Access, approval_id: str) -> Approval:
     approvals = Approval.objects.filter(run__is_erased=False).select_related("run__owner", "run__project", "item")
     approval = approvals.filter(id=approval_id).first() if approval_id.isidentifier() else None
     if approval is None or not may_see(access, approval.run):
@@ -41,23 +44,23 @@ def _visible(access: Access, approval_id: str) -> Approval:
 
 def grants_made_by(approvals: Sequence[Approval]) -> dict[str, Grant]:
     """Return the grants by the id of the approval that made each. The approvals must have their decisions loaded."""
-    candidates = [
-        approval
-        for approval in approvals
-        if not approval.is_pending and any(each.scope != Scope.ONCE for each in approval.decisions.all())
-    ]
+    candidates = [approval for approval in approvals if _may_have_made_grant(approval)]
     grants = Grant.objects.filter(
         run_id__in={each.run_id for each in candidates}, approval_id__in=[each.id for each in candidates]
     )
     return {grant.approval_id: grant for grant in grants}
 
 
+def _may_have_made_grant(approval: Approval) -> bool:
+    return not approval.is_pending and any(each.scope != Scope.ONCE for each in approval.decisions.all())
+
+
 def count_awaiting(access: Access) -> int:
-    """The pending requests that this person can decide."""
+    """Count the pending requests that this person can decide."""
     user_id = access.user.id
     is_own = Q(run__owner_id=user_id)
-    is_alone = ~Exists(people().exclude(id=user_id))
-    reviewed = Q(run__project_id__in=access.project_ids(Role.REVIEWER)) & (~is_own | is_alone)
+    is_only_person = ~Exists(people().exclude(id=user_id))
+    reviewed = Q(run__project_id__in=access.project_ids(Role.REVIEWER)) & (~is_own | is_only_person)
     own_tour = is_own & Q(run__is_tour=True, run__project_id__in=access.project_ids())
     has_decided = Exists(Decision.objects.filter(approval=OuterRef("pk"), reviewer_id=user_id))
     return Approval.objects.filter(reviewed | own_tour, ~has_decided, status=ApprovalStatus.PENDING).count()

@@ -22,11 +22,14 @@ class Change(BaseModel):
 
 
 class PinnedFiles(BaseModel):
+    """What a reviewer is shown of the files that an action would run or export."""
+
     texts: dict[str, str] = {}  # by path, for those that are text and small enough
     changes: list[Change] = []  # since the request that this one replaces
     patched: list[Change] = []  # for a patch under review, the files that it changes, without their diffs
 
 
+# What a command did in a trial run, whose changes were thrown away
 class Rehearsal(BaseModel):
     exit_code: int | None = None
     output: str = ""
@@ -46,6 +49,7 @@ class Rehearsal(BaseModel):
         return {kind: count - listed[kind] for kind, count in self.totals if count > listed[kind]}
 
 
+# What a reviewing model said of a request. The docstring is published in the API's schema.
 class Opinion(BaseModel):
     """A model's, and never shown as a person's."""
 
@@ -53,7 +57,7 @@ class Opinion(BaseModel):
     decision: Literal["approve", "deny"] | None = None  # None if it gave no usable answer
     risk: Literal["low", "medium", "high"] | None = None
     rationale: str
-    has_decided: bool = False
+    has_decided: bool = False  # False if it only advised, and left the request to a person
 
 
 class GrantMatch(BaseModel):

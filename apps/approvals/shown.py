@@ -1,4 +1,4 @@
-"""Names what a page showed of a request, so that an approval can be refused if that has changed since.
+"""A fingerprint of what a page showed of a request, so that an approval can be refused if that has changed since.
 
 A request's action and pinned files never change, and its digest names them. Its risk marks and its rehearsal can.
 """
@@ -11,23 +11,26 @@ from apps.core.errors import Conflict
 
 
 def name_shown(approval: Approval, evidence: Evidence | None) -> str:
-    return f"{_name_risks(approval)}.{_name_rehearsal(evidence)}"
+    return f"{_hash_risks(approval)}.{_hash_rehearsal(evidence)}"
 
 
 def require_unchanged(approval: Approval, shown: str) -> None:
-    """Whoever was shown no rehearsal chose not to wait for it, so its arrival matters only if it adds a risk mark."""
+    """Refuse an approval if the request is no longer as its page showed it.
+
+    Whoever was shown no rehearsal chose not to wait for it, so its arrival matters only if it adds a risk mark.
+    """
     risks, _, rehearsal = shown.partition(".")
-    if risks != _name_risks(approval):
+    if risks != _hash_risks(approval):
         raise Conflict("Nothing was approved: the request's risk marks are not those on your page. Read it again.")
-    if rehearsal and rehearsal != _name_rehearsal(Evidence.objects.filter(approval=approval).first()):
+    if rehearsal and rehearsal != _hash_rehearsal(Evidence.objects.filter(approval=approval).first()):
         raise Conflict("Nothing was approved: the rehearsal was made again, with another result. Read it again.")
 
 
-def _name_risks(approval: Approval) -> str:
+def _hash_risks(approval: Approval) -> str:
     return _hash(json.dumps(approval.risks))
 
 
-def _name_rehearsal(evidence: Evidence | None) -> str:
+def _hash_rehearsal(evidence: Evidence | None) -> str:
     if evidence is None or evidence.rehearsal is None:
         return ""
     return _hash(evidence.rehearsal.model_dump_json())
