@@ -1,4 +1,4 @@
-"""One request to the model, paid for however it ends."""
+"""Charging a run for one request to the model, however that request ends."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,28 +13,47 @@ from apps.worker.harnesses.replies import ReplyRecorder
 from apps.worker.host.lease import Lease, LeaseLost
 
 
-class Bill:
-    def __init__(self, lease: Lease, price: ModelPrice | None, recorder: ReplyRecorder, input_tokens: int) -> None:
-        """`input_tokens` is our estimate."""
-        self._run_id, self._price, self._recorder, self._input_tokens = lease.run.id, price, recorder, input_tokens
+class RequestBill:
+    """Charges the usage that the model reports, and an estimate for each attempt that reported none."""
 
-    def settle(self, writer: RunWriter, reply: Reply) -> None:
+    def __init__(
+        self, lease: Lease, price: ModelPrice | None, recorder: ReplyRecorder, estimated_input_tokens: int
+    ) -> None:
+        self._run_id = lease.run.id
+        self._price = price
+        self._recorder = recorder
+        self._estimated_input_tokens = estimated_input_tokens
+
+    def charge_for(self, writer: RunWriter, reply: Reply) -> None:
+        """Charge for a whole reply, and for the attempts that broke off before it."""
         record_usage(writer, self._price, reply.usage)
-        if reply.usage == Usage():
+        if reply.usage == Usage():  # the server reported none
             output_tokens = sum(map(size_of, reply.outputs.values())) // CHARS_PER_TOKEN
-            charge_estimate(writer, self._price, Usage(self._input_tokens, 0, output_tokens), was_wasted=False)
-        broken = self._recorder.broken_replies * (reply.usage.input_tokens or self._input_tokens)
-        charge_estimate(writer, self._price, Usage(broken), was_wasted=True)
+            estimate = Usage(input_tokens=self._estimated_input_tokens, output_tokens=output_tokens)
+            charge_estimate(writer, self._price, estimate, was_wasted=False)
+        tokens_per_attempt = reply.usage.input_tokens or self._estimated_input_tokens
+        wasted = Usage(input_tokens=self._recorder.broken_replies * tokens_per_attempt)
+        charge_estimate(writer, self._price, wasted, was_wasted=True)
 
     @contextlib.contextmanager
-    def also_if_abandoned(self) -> Iterator[None]:
-        """Or cancelling just before each reply's end would make it free. This alone is written without the lease."""
+    def charging_if_abandoned(self) -> Iterator[None]:
+        """Charge an estimate if the request is given up. Otherwise a cancel just before its end would make it free."""
         try:
             yield
-        except (LeaseLost, ModelError) as error:
-            requests = self._recorder.broken_replies + isinstance(error, LeaseLost)
-            if requests and self._price:
-                usage = Usage(requests * self._input_tokens, 0, self._recorder.streamed_chars // CHARS_PER_TOKEN)
-                with contextlib.suppress(NotFound), writing(self._run_id) as writer:
-                    charge_estimate(writer, self._price, usage, was_wasted=True)
+        except LeaseLost:
+            self._charge_for_abandoned(self._recorder.broken_replies + 1)  # with the attempt that was under way
             raise
+        except ModelError:
+            self._charge_for_abandoned(self._recorder.broken_replies)
+            raise
+
+    def _charge_for_abandoned(self, attempts: int) -> None:
+        """Write the charge without the lease, which may be lost by now."""
+        if not attempts or not self._price:
+            return
+        estimate = Usage(
+            input_tokens=attempts * self._estimated_input_tokens,
+            output_tokens=self._recorder.streamed_chars // CHARS_PER_TOKEN,
+        )
+        with contextlib.suppress(NotFound), writing(self._run_id) as writer:
+            charge_estimate(writer, self._price, estimate, was_wasted=True)

@@ -1,4 +1,8 @@
-"""The harness for a run whose loop is in its owner's program. It runs the calls that the program sends."""
+"""The harness for a run whose loop is in its owner's program. It runs the calls that the program sends.
+
+A program often sends several calls in a row, and a new task costs as much as a command. So a task that has nothing to
+do **lingers** for a moment, in case another call comes.
+"""
 
 import time
 
@@ -11,61 +15,71 @@ from apps.runs.turns import requeue, wait
 from apps.runs.writer import RunWriter
 from apps.worker.harnesses.loop import Activity, Loop
 
-LOOK_SECONDS = 0.25  # for new calls, while others run
-LINGER_SECONDS = 0.15  # a program often sends several calls in a row, and a new task costs as much as a command
-LINGERING_TASK_SECONDS = 1  # each new task checks the backend again, and lets other runs have the slot
+POLL_SECONDS = 0.25  # for new calls, while others run
+LINGER_SECONDS = 0.15
+# An older task doesn't linger, because each new task checks the backend again, and lets other runs have the slot.
+MAX_LINGERING_AGE_SECONDS = 1
 
 
 class ClientLoop(Loop):
     _has_lingered = False  # since the last call
 
     def run(self) -> None:
-        self._lingers_until = time.monotonic() + LINGERING_TASK_SECONDS
-        with listen_from_thread(Hint.CALL_SENT.about(self._lease.run.id)) as self._heard:
+        self._may_linger_until = time.monotonic() + MAX_LINGERING_AGE_SECONDS
+        with listen_from_thread(Hint.CALL_SENT.about(self._lease.run.id)) as call_sent:
+            self._call_sent = call_sent
             super().run()
 
     def _take_over(self, writer: RunWriter) -> None:
-        unanswered = unanswered_calls(writer.run.id)
-        self._driver.take_over(writer, [call for call in unanswered if call.action])
+        judged = [call for call in unanswered_calls(writer.run.id) if call.action]
+        self._driver.take_over(writer, judged)
         writer.flush()
-        writer.run.has_unread_input = True
+        writer.run.has_unread_input = True  # so that `_plan` looks for calls that aren't judged yet
 
     def _plan(self, writer: RunWriter) -> Activity | None:
         run = writer.run
-        self._heard.clear()
+        self._call_sent.clear()
         if run.has_unread_input:
-            run.has_unread_input = self._has_lingered = False
-            self._judge_calls(writer, [call for call in unanswered_calls(run.id) if not call.sealed_action])
+            run.has_unread_input = False
+            self._has_lingered = False
+            unjudged = [call for call in unanswered_calls(run.id) if not call.sealed_action]
+            self._judge_calls(writer, unjudged)
         self._advance_calls(writer)
-        self._driver.take_answered()
+        self._driver.take_answered()  # the program reads their results from the API
         if self._driver.is_busy:
             return self._run_calls
         if self._driver.needs_another_task:
             requeue(writer)
-        elif self._driver.unanswered:
+            return None
+        if self._driver.unanswered:
             return self._wait(writer)
-        elif run.is_released:
+        if run.is_released:
             return self._release
-        elif not self._has_lingered and time.monotonic() < self._lingers_until and not self._lease.is_wanted_back:
+        if self._may_linger():
             return self._linger
-        else:
-            wait(writer, WaitsFor.NEXT_CALL)  # the keeper saves its files if the next call is slow to come
+        wait(writer, WaitsFor.NEXT_CALL)  # the worker saves the run's files later, if the next call is slow to come
         return None
 
     def _run_calls(self) -> Activity | None:
-        has_input = Run.objects.filter(id=self._lease.run.id, has_unread_input=True)
-        while not self._driver.work(LOOK_SECONDS) and not has_input.exists():
-            connection.close()
+        """Let the driver work until it has something to record, or the program has sent another call."""
+        with_new_calls = Run.objects.filter(id=self._lease.run.id, has_unread_input=True)
+        while not self._driver.work(POLL_SECONDS) and not with_new_calls.exists():
+            connection.close()  # no connection to Postgres is held during a wait
         return self._plan_again()
+
+    def _may_linger(self) -> bool:
+        return not self._has_lingered and time.monotonic() < self._may_linger_until and not self._lease.is_wanted_back
 
     def _linger(self) -> Activity | None:
         began = time.monotonic()
-        self._has_lingered = not self._heard.wait(LINGER_SECONDS)
+        has_new_call = self._call_sent.wait(LINGER_SECONDS)
+        self._has_lingered = not has_new_call
         with self._lease.writing() as writer:
-            writer.run.turn_seconds -= time.monotonic() - began  # waiting doesn't count
+            writer.run.turn_seconds -= time.monotonic() - began  # waiting doesn't count towards the turn's time
             return self._plan(writer)
 
     def _release(self) -> Activity | None:
+        """End the run's processes, since the program has said that it is done."""
         self._lease.sandboxes.end_all()
         with self._lease.writing() as writer:
             writer.run.is_warm = False

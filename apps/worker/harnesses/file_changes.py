@@ -1,6 +1,5 @@
 """One change to one file, as Codex and client programs make them. It is judged and shown as a patch."""
 
-import contextlib
 import difflib
 import hashlib
 from typing import Literal
@@ -13,11 +12,14 @@ from apps.policy.decide import Boundary
 from apps.runs.content import Invocation
 from apps.runs.models import Run
 from apps.vault.selectors import known_secrets
-from apps.worker.harnesses.tools import MalformedCall, parse, patch_of
+from apps.worker.harnesses.arguments import MalformedCall, parse_arguments
+from apps.worker.harnesses.sandbox_tools import patch_action_for
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
 from sandgate_sandbox.change_file import fingerprint
 
-MAX_COMPARED_LINES, MAX_COMPARED_BYTES = 5000, 2**20  # past these, the reviewer is shown the whole new text
+# Past these, the reviewer is shown the whole new text instead of a diff.
+MAX_COMPARED_LINES = 5000
+MAX_COMPARED_BYTES = 2**20
 
 
 class ChangeFile(BaseModel):
@@ -30,59 +32,79 @@ class ChangeFile(BaseModel):
 
 
 def action_of(invocation: Invocation, run: Run, boundary: Boundary, sandboxes: RunSandboxes) -> Action:
-    change = parse(invocation, ChangeFile)
-    action = patch_of([change.path, *[change.to] * (change.operation == "move")], "", run, boundary)
-    path, *others = action.paths or []
+    """Return the change as a patch action. The patch's text is only for people to read, and is never applied."""
+    change = parse_arguments(invocation, ChangeFile)
+    named_paths = [change.path, change.to] if change.operation == "move" else [change.path]
+    action = patch_action_for(named_paths, "", run, boundary)
+    paths = action.paths or []
+    path = paths[0]
     if path == "." and change.operation != "make_folder":
         raise MalformedCall("the workspace itself can't be changed")
-    secrets, before = (
-        known_secrets(run.project_id),
-        _content(run, sandboxes, path) if change.operation == "write" else None,
-    )
-    if before and secrets.mask(before) != before and b"*" * SHORTEST in change.data:
+
+    secrets = known_secrets(run.project_id)
+    before = _read_current(run, sandboxes, path) if change.operation == "write" else None
+    holds_secret = before and secrets.mask(before) != before
+    if holds_secret and b"*" * SHORTEST in change.data:
         raise MalformedCall(f"{path} holds a secret, which this would replace with its mask; change it with a command")
-    if change.operation in ("write", "create", "append"):
-        shown = _new_content(change, path, before)
-    else:
-        shown = {
-            "remove": f"*** Delete File: {path}" + "\n(with all that is in it)" * change.recursive,
-            "make_folder": f"*** Add Folder: {path}",
-            "move": f"*** Update File: {path}\n*** Move to: {''.join(others) or path}",
-            "set_mode": f"*** Update File: {path}\n*** Set mode: {change.mode:03o}",
-        }[change.operation]
-    facts = {
+
+    body = _describe_change(change, path, paths[-1], before)
+    is_binary = _text_lines(change.data) is None
+    is_compared = change.operation == "write" and len(before or b"") <= MAX_COMPARED_BYTES
+    details = {
         "name": change.operation.replace("_", " "),
-        "patch": secrets.mask_text(f"*** Begin Patch\n{shown}\n*** End Patch"),
+        "patch": secrets.mask_text(f"*** Begin Patch\n{body}\n*** End Patch"),
         "sha256": hashlib.sha256(invocation.arguments.encode()).hexdigest(),
-        "size": len(change.data) if _lines(change.data) is None else None,
-        "replaces": fingerprint(before)
-        if change.operation == "write" and len(before or b"") <= MAX_COMPARED_BYTES
-        else None,
+        "size": len(change.data) if is_binary else None,
+        "replaces": fingerprint(before) if is_compared else None,
     }
-    return action.model_copy(update=facts)
+    return action.model_copy(update=details)
 
 
-def _content(run: Run, sandboxes: RunSandboxes, path: str) -> bytes | None:
-    with (
-        contextlib.suppress(OSError),
-        sandboxes.backend.workspace(run.id, run.environment.mounted).tree.reading(path) as file,
-    ):
-        return file.read(MAX_COMPARED_BYTES + 1)
-    return None
+def _read_current(run: Run, sandboxes: RunSandboxes, path: str) -> bytes | None:
+    """Return the file's content, cut just past the size that is compared, or None if it can't be read."""
+    try:
+        tree = sandboxes.backend.workspace(run.id, run.environment.mounted).tree
+        with tree.reading(path) as file:
+            return file.read(MAX_COMPARED_BYTES + 1)
+    except OSError:
+        return None
 
 
-def _new_content(change: ChangeFile, path: str, before: bytes | None) -> str:
-    verb = "Append to" if change.operation == "append" else "Add" if before is None else "Replace"
-    if (new := _lines(change.data)) is None:
-        return f"*** {verb} File: {path}\n({len(change.data):,} bytes that are not text)"
-    old = _lines(before) if before and len(before) <= MAX_COMPARED_BYTES else None
-    if old is None or max(len(old), len(new)) > MAX_COMPARED_LINES:
-        return "\n".join([f"*** {verb} File: {path}", *(f"+{line}" for line in new)])
-    return "\n".join([f"*** Update File: {path}", *list(difflib.unified_diff(old, new, lineterm=""))[2:]])
+def _describe_change(change: ChangeFile, path: str, moved_to: str, before: bytes | None) -> str:
+    if change.operation == "remove" and change.recursive:
+        return f"*** Delete File: {path}\n(with all that is in it)"
+    if change.operation == "remove":
+        return f"*** Delete File: {path}"
+    if change.operation == "make_folder":
+        return f"*** Add Folder: {path}"
+    if change.operation == "move":
+        return f"*** Update File: {path}\n*** Move to: {moved_to}"
+    if change.operation == "set_mode":
+        return f"*** Update File: {path}\n*** Set mode: {change.mode:03o}"
+    return _describe_new_content(change, path, before)
 
 
-def _lines(data: bytes) -> list[str] | None:
-    """A stray byte must not hide a script from its reviewer."""
+def _describe_new_content(change: ChangeFile, path: str, before: bytes | None) -> str:
+    if change.operation == "append":
+        heading = f"*** Append to File: {path}"
+    elif before is None:
+        heading = f"*** Add File: {path}"
+    else:
+        heading = f"*** Replace File: {path}"
+    new_lines = _text_lines(change.data)
+    if new_lines is None:
+        return f"{heading}\n({len(change.data):,} bytes that are not text)"
+    old_lines = _text_lines(before) if before and len(before) <= MAX_COMPARED_BYTES else None
+    if old_lines is None or max(len(old_lines), len(new_lines)) > MAX_COMPARED_LINES:
+        return "\n".join([heading, *(f"+{line}" for line in new_lines)])
+    diff = list(difflib.unified_diff(old_lines, new_lines, lineterm=""))
+    return "\n".join([f"*** Update File: {path}", *diff[2:]])  # the diff's first two lines would name the files
+
+
+def _text_lines(data: bytes) -> list[str] | None:
+    """Return the lines, or None for binary data. Invalid UTF-8 is escaped, so that a stray byte can't hide a script."""
     if b"\0" in data:
         return None
-    return data.decode(errors="backslashreplace").removesuffix("\n").split("\n") if data else []
+    if not data:
+        return []
+    return data.decode(errors="backslashreplace").removesuffix("\n").split("\n")

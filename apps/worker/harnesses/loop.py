@@ -18,10 +18,11 @@ from apps.runs.writer import RunWriter
 from apps.worker.calls.driver import CallDriver
 from apps.worker.calls.real_repositories import look_for_repositories
 from apps.worker.calls.running_call import WaitLimits
+from apps.worker.harnesses.arguments import MalformedCall
 from apps.worker.harnesses.budget import Budget
 from apps.worker.harnesses.repeats import count_repeats
+from apps.worker.harnesses.sandbox_tools import wait_limits_in
 from apps.worker.harnesses.toolbox import Toolbox
-from apps.worker.harnesses.tools import MalformedCall, wait_limits_in
 from apps.worker.host.lease import Lease
 from apps.worker.workspace.artifacts import publish_artifacts
 from apps.worker.workspace.snapshots.saving import take_snapshot

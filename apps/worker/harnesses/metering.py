@@ -1,4 +1,4 @@
-"""Counting what a run uses."""
+"""Adding the tokens and the cost of a model request to the run, and to its project's usage."""
 
 import dataclasses
 
@@ -9,13 +9,16 @@ from apps.runs.writer import RunWriter
 
 
 def record_usage(writer: RunWriter, price: ModelPrice | None, usage: Usage) -> None:
-    run, counts = writer.run, {name: count for name, count in dataclasses.asdict(usage).items() if count > 0}
+    """Record the usage that the model reported."""
+    run = writer.run
+    counts = {name: count for name, count in dataclasses.asdict(usage).items() if count > 0}
     if not counts:
         return
     writer.count_tokens(counts)
     tokens = {name: counts.get(name, 0) for name in ("input_tokens", "cached_tokens", "output_tokens")}
     if price:
-        run.spent_micros += (cost := price.micros_for(**tokens))
+        cost = price.micros_for(**tokens)
+        run.spent_micros += cost
         meter(run.project_id, run.id, **tokens, model_micros=cost)
     else:
         run.has_unpriced_usage = True
@@ -23,7 +26,15 @@ def record_usage(writer: RunWriter, price: ModelPrice | None, usage: Usage) -> N
 
 
 def charge_estimate(writer: RunWriter, price: ModelPrice | None, usage: Usage, *, was_wasted: bool) -> None:
-    """For a request that reported no usage, so that it too counts towards a spend limit."""
-    if price and (cost := price.micros_for(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)):
-        writer.run.spent_micros += cost
-        meter(writer.run.project_id, writer.run.id, **{"retry_micros" if was_wasted else "model_micros": cost})
+    """Charge for a request that reported no usage, so that it too counts towards a spend limit."""
+    if not price:
+        return
+    cost = price.micros_for(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+    if not cost:
+        return
+    run = writer.run
+    run.spent_micros += cost
+    if was_wasted:
+        meter(run.project_id, run.id, retry_micros=cost)
+    else:
+        meter(run.project_id, run.id, model_micros=cost)

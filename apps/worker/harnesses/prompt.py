@@ -12,7 +12,7 @@ from apps.runs.models import Run
 WITHOUT_SANDBOX = "You are a helpful agent. You have no shell and no files, only the tools that are listed."
 
 OUTPUTS = "- Files that you put in /workspace/outputs are handed to the user when your turn ends."
-WORK = f"""\
+WITH_SANDBOX = f"""\
 You are a coding agent with a Linux sandbox. Carry the task through: look before you change, check your \
 work by running it, and end with a short, honest account of what you did and what is left.
 
@@ -52,15 +52,15 @@ FOLDERS = {
     "direct": "is a person's real folder, so changes there take effect at once. Your processes end with each turn",
     "clone": "is your private copy of a person's folder, without its secrets. Don't commit their deletion",
 }
-ELSEWHERE = (
+WORKSPACE_PATH_DIFFERS = (
     "On this machine the workspace may have another path, so use relative paths in commands. `workdir` and patches "
     "still call it /workspace. Keep temporary files in $TMPDIR."
 )
 BACKENDS = {
     "microvm-docker": "You have a Docker engine of your own. A container reaches the proxy only with `--network host`.",
     "executor": "The workspace may be a person's real folder, where changes take effect at once.",
-    "executor-codex": f"{ELSEWHERE} It may be macOS, or Windows with PowerShell, and it has no network.",
-    "local-unix": f"{ELSEWHERE} It is a person's own machine: touch nothing outside the workspace.",
+    "executor-codex": f"{WORKSPACE_PATH_DIFFERS} It may be macOS, or Windows with PowerShell, and it has no network.",
+    "local-unix": f"{WORKSPACE_PATH_DIFFERS} It is a person's own machine: touch nothing outside the workspace.",
 }
 OFFLINE = "There is no network, and no approval opens it. Work with what is installed."
 ONLINE = """\
@@ -75,37 +75,44 @@ as the password of Basic auth, and the proxy swaps it for HTTPS to its hosts: ""
 
 
 def instructions_for(run: Run, boundary: Boundary) -> str:
-    return _with_rules([WORK] if run.has_sandbox else [WITHOUT_SANDBOX], run, boundary)
+    """Return the whole prompt of Sandgate's own harness."""
+    opening = WITH_SANDBOX if run.has_sandbox else WITHOUT_SANDBOX
+    return _with_rules(opening, run, boundary)
 
 
 def rules_for(run: Run, boundary: Boundary) -> str:
-    """For a harness that has a base prompt of its own."""
-    return _with_rules(["# The sandbox", OUTPUTS], run, boundary)
+    """Return only the run's rules, for a harness that has a base prompt of its own."""
+    return _with_rules(f"# The sandbox\n{OUTPUTS}", run, boundary)
 
 
-def _with_rules(opening: list[str], run: Run, boundary: Boundary) -> str:
-    sections = ["\n".join([*opening, *_entries(run)])]
+def _with_rules(opening: str, run: Run, boundary: Boundary) -> str:
+    sections = ["\n".join([opening, *_workspace_bullets(run)])]
     if run.has_sandbox:
-        sections += ["# The boundary\n" + _boundary(boundary), "# The network\n" + _network(run)]
+        sections.append(f"# The boundary\n{_describe_boundary(boundary)}")
+        sections.append(f"# The network\n{_describe_network(run)}")
     if run.agent.instructions:
         sections.append(f"# Instructions from the application\n{run.agent.instructions}")
     return "\n\n".join(sections)
 
 
-def _entries(run: Run) -> Iterator[str]:
-    if remark := BACKENDS.get(run.backend, ELSEWHERE * (KINDS[run.backend].place is Place.PROVIDER)):
-        yield f"- {remark}"
+def _workspace_bullets(run: Run) -> Iterator[str]:
+    if run.backend in BACKENDS:
+        yield f"- {BACKENDS[run.backend]}"
+    elif KINDS[run.backend].place is Place.PROVIDER:
+        yield f"- {WORKSPACE_PATH_DIFFERS}"
     for entry in run.environment.entries:
         if isinstance(entry, Repository):
             yield f"- {entry.path} is a clone of {entry.url}."
         elif isinstance(entry, Folder):
             yield f"- {entry.path} {FOLDERS[entry.mode]}."
-    if packages := [name for _, names in run.environment.packages for name in names]:
+    packages = [name for _, names in run.environment.packages for name in names]
+    if packages:
         yield f"- These packages are installed: {', '.join(packages)}."
 
 
-def _boundary(boundary: Boundary) -> str:
-    lines = [MODES[boundary.mode].format(protected=", ".join([*PROTECTED_NAMES, *boundary.policy.protected_paths]))]
+def _describe_boundary(boundary: Boundary) -> str:
+    protected = ", ".join([*PROTECTED_NAMES, *boundary.policy.protected_paths])
+    lines = [MODES[boundary.mode].format(protected=protected)]
     if boundary.mode is not SandboxMode.FULL_ACCESS:
         lines.append(NO_ESCALATION if ApprovalPolicy.NEVER in boundary.approval_policies else ESCALATION)
     if ApprovalPolicy.UNTRUSTED in boundary.approval_policies:
@@ -113,7 +120,7 @@ def _boundary(boundary: Boundary) -> str:
     return "\n".join(lines)
 
 
-def _network(run: Run) -> str:
+def _describe_network(run: Run) -> str:
     network = run.environment.network
     if network.access == "disabled":
         return OFFLINE

@@ -1,4 +1,7 @@
-"""Storing a model's reply, while it streams and when it is whole."""
+"""Storing a model's reply, while it streams and when it is whole.
+
+A reply's outputs are numbered by **slot**. A **draft** is the item that holds a slot's text while it still streams.
+"""
 
 import time
 
@@ -19,44 +22,55 @@ FLUSH_SECONDS = 0.08
 
 
 class ReplyRecorder:
-    """Deltas are written in batches. A reply that is whole sooner than a batch needs no commit of its own."""
+    """The `Watcher` of one request. It writes deltas in batches, so a quick reply is stored by a single commit."""
 
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
-        self._drafts: dict[int, Item] = {}
+        self._drafts: dict[int, Item] = {}  # by slot
         self._unwritten: list[Delta] = []
-        self._due = 0.0
-        self.broken_replies = self.streamed_chars = 0
+        self._flush_at = 0.0
+        self.broken_replies = 0  # attempts that failed after they had begun to stream
+        self.streamed_chars = 0
 
     def add(self, delta: Delta) -> None:
         if not self._unwritten:
-            self._due = time.monotonic() + FLUSH_SECONDS
+            self._flush_at = time.monotonic() + FLUSH_SECONDS
         self._unwritten.append(delta)
         self.streamed_chars += len(delta.text)
 
     def tick(self) -> None:
         self._lease.check()
-        if not self._unwritten or time.monotonic() < self._due:
+        if not self._unwritten or time.monotonic() < self._flush_at:
             return
         with self._lease.writing() as writer:
             writer.run.model_heard_at = timezone.now()
-            for slot, first in {delta.slot: delta for delta in self._unwritten}.items():
-                item = self._draft(writer, slot, first.is_reasoning)
-                _grow(writer, item, "".join(delta.text for delta in self._unwritten if delta.slot == slot))
+            by_slot: dict[int, list[Delta]] = {}
+            for delta in self._unwritten:
+                by_slot.setdefault(delta.slot, []).append(delta)
+            for slot, deltas in by_slot.items():
+                item = self._draft(writer, slot, deltas[-1].is_reasoning)
+                _append_text(writer, item, "".join(delta.text for delta in deltas))
         self._unwritten = []
 
     def discard(self) -> None:
-        self.broken_replies += bool(self._drafts or self._unwritten)
+        if self._drafts or self._unwritten:
+            self.broken_replies += 1
         meter(self._lease.run.project_id, self._lease.run.id, retries=1)
-        connection.close()
+        connection.close()  # no connection to Postgres is held while the request is made again
         if self._drafts:
             with self._lease.writing() as writer:
                 abandon_drafts(writer)
-        self._drafts, self._unwritten = {}, []
+        self._drafts = {}
+        self._unwritten = []
 
-    def store(self, writer: RunWriter, reply: Reply, used_call_ids: set[str], *, goes_on: bool = False) -> list[Item]:
-        """Returns the step's items. Their calls are not yet judged. `goes_on` if it had calls that it lacks here."""
-        has_calls = goes_on or any(isinstance(output, Call) for output in reply.outputs.values())
+    def store(
+        self, writer: RunWriter, reply: Reply, used_call_ids: set[str], *, has_omitted_calls: bool = False
+    ) -> list[Item]:
+        """Store the whole reply and return its items, whose calls are not yet judged.
+
+        Pass `has_omitted_calls` if the model made calls that `reply` leaves out, so that its text is no final answer.
+        """
+        has_calls = has_omitted_calls or any(isinstance(output, Call) for output in reply.outputs.values())
         items = []
         for order, (slot, output) in enumerate(reply.outputs.items()):
             content = ItemContent(order=order, provider=output.provider)
@@ -80,17 +94,17 @@ class ReplyRecorder:
         item = self._draft(writer, slot, text.is_reasoning)
         del self._drafts[slot]
         if text.text.startswith(item.text):
-            _grow(writer, item, text.text[len(item.text) :])
+            _append_text(writer, item, text.text[len(item.text) :])
         content.parts = [Part(text=text.text)]
         if not text.is_reasoning:
-            is_commentary = has_calls or (text.provider and text.provider.fields.get("phase") == "commentary")
-            content.phase = "commentary" if is_commentary else "final_answer"
+            is_marked_commentary = text.provider and text.provider.fields.get("phase") == "commentary"
+            content.phase = "commentary" if has_calls or is_marked_commentary else "final_answer"
         item.content = content
         writer.finish_item(item)
         return item
 
 
-def _grow(writer: RunWriter, item: Item, more: str) -> None:
+def _append_text(writer: RunWriter, item: Item, more: str) -> None:
     if more:
         item.content = ItemContent(parts=[Part(text=item.text + more)])
         writer.save(item)
@@ -109,7 +123,7 @@ def _store_call(writer: RunWriter, output: Call, content: ItemContent, used_call
 
 
 class SilentRecorder(ReplyRecorder):
-    """For a request whose reply is no part of the transcript."""
+    """The `Watcher` of a request whose reply is no part of the transcript."""
 
     def add(self, delta: Delta) -> None:
         pass

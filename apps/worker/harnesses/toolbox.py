@@ -20,14 +20,21 @@ from apps.worker.calls.context import CommandContext
 from apps.worker.calls.running_call import Started
 from apps.worker.calls.starting import start_in_sandbox
 from apps.worker.harnesses import file_changes
-from apps.worker.harnesses.tools import ARGUMENTS, SANDBOX_TOOLS, MalformedCall, arguments_of, parse, sandbox_action
+from apps.worker.harnesses.arguments import MalformedCall, arguments_of, parse_arguments
+from apps.worker.harnesses.sandbox_tools import SANDBOX_ARGUMENTS, SANDBOX_TOOLS, sandbox_action
 from apps.worker.host.lease import Lease
 
+# The mcp package takes a second or two to load, so it is imported only where it is used.
 if TYPE_CHECKING:
+    from mcp_types import Tool
+
     from apps.worker.mcp.servers import Servers
 
-MAX_NAME_LENGTH, MAX_DESCRIPTION_LENGTH = 64, 4000
-CLAIMS = {
+MAX_NAME_LENGTH = 64
+MAX_DESCRIPTION_LENGTH = 4000
+NAME_HASH_LENGTH = 8
+# How a reviewer is told of an MCP server's hints about a tool, by the hint's name and value
+SERVER_CLAIMS = {
     ("read_only_hint", True): "it changes nothing",
     ("destructive_hint", True): "it can destroy data",
     ("destructive_hint", False): "it only adds",
@@ -36,6 +43,8 @@ CLAIMS = {
 
 
 class OwnFunction(BaseModel):
+    """A call that a client program wants to make to a function of its own, once the gate allows it."""
+
     name: str = Field(pattern=r"^[\w.-]{1,128}$")
     arguments: dict[str, Any] = {}
     description: str = ""
@@ -44,7 +53,7 @@ class OwnFunction(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Served:
+class _McpTool:
     definition: FunctionTool  # as the model sees it
     action: Action  # without its arguments
 
@@ -53,113 +62,151 @@ class Toolbox:
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
         self._servers: Servers | None = None
-        self._loaded: list[McpServer] = []
-        self._served: dict[str, _Served] = {}
-        self.outages: list[str] = []
+        self._loaded_servers: list[McpServer] = []
+        self._mcp_tools: dict[str, _McpTool] = {}  # by the name that the model sees
+        self.outages: list[str] = []  # a sentence for the model about each server that can't be used
 
     @property
     def is_loaded(self) -> bool:
-        return self._loaded == self._lease.run.agent.servers
+        return self._loaded_servers == self._lease.run.agent.servers
 
     @property
-    def beyond_the_sandbox(self) -> list[FunctionTool]:
-        return [*self._lease.run.agent.tools, *(each.definition for each in self._served.values())]
+    def outside_tools(self) -> list[FunctionTool]:
+        """The tools that aren't the sandbox's: the application's functions, and those of the MCP servers."""
+        return [*self._lease.run.agent.tools, *(each.definition for each in self._mcp_tools.values())]
 
     @property
     def definitions(self) -> list[FunctionTool]:
-        return [*(SANDBOX_TOOLS if self._lease.run.has_sandbox else []), *self.beyond_the_sandbox]
+        if self._lease.run.has_sandbox:
+            return [*SANDBOX_TOOLS, *self.outside_tools]
+        return self.outside_tools
 
     def load(self) -> None:
-        """Asks each server for its tools, outside any transaction."""
-        from apps.worker.mcp.links import ServerFailed
+        """Ask each MCP server for its tools. This waits for the servers, so call it outside any transaction."""
+        from apps.worker.mcp.connection import ServerFailed
 
-        self._loaded, self._served, self.outages = self._lease.run.agent.servers, {}, []
-        for server in self._loaded:
+        self._loaded_servers = self._lease.run.agent.servers
+        self._mcp_tools = {}
+        self.outages = []
+        for server in self._loaded_servers:
             try:
-                for tool in self._connected.tools_of(server):
-                    served = self._served_by(server, tool)
-                    self._served.setdefault(served.definition.name, served)
+                for tool in self._get_servers().tools_of(server):
+                    mcp_tool = self._to_mcp_tool(server, tool)
+                    self._mcp_tools.setdefault(mcp_tool.definition.name, mcp_tool)
             except ServerFailed as error:
-                self.outages.append(outage := f"The MCP server {server.label} can't be used. {error}")
+                outage = f"The MCP server {server.label} can't be used. {error}"
+                self.outages.append(outage)
                 if server.is_required:
                     raise ModelError("connection_failed", outage) from None
                 with self._lease.writing() as writer:
                     writer.add_notice(outage)
 
     def action_for(self, writer: RunWriter, invocation: Invocation, typed: dict[int, str]) -> Action:
-        run, name, sandboxes = writer.run, invocation.name, self._lease.sandboxes
-        if run.has_sandbox and name in ARGUMENTS:
+        """Return the action that the gate judges for this call, or raise MalformedCall."""
+        run = writer.run
+        sandboxes = self._lease.sandboxes
+        if invocation.name in SANDBOX_ARGUMENTS and run.has_sandbox:
             return sandbox_action(invocation, run, writer.boundary, sandboxes, typed)
-        if name == CHANGE_FILE and run.harness != Harness.SANDGATE:
+        if invocation.name == CHANGE_FILE and run.harness != Harness.SANDGATE:
             return file_changes.action_of(invocation, run, writer.boundary, sandboxes)
-        if name == OWN_FUNCTION and run.harness == Harness.CLIENT:
-            own = parse(invocation, OwnFunction)
-            action = Action(kind=ActionKind.FUNCTION, name=own.name, needs_approval=own.needs_approval or None)
-            return _described(writer, action, own, own.arguments)
-        if (tool := next((each for each in self.beyond_the_sandbox if each.name == name), None)) is None:
-            names = ", ".join(each.name for each in self.definitions)
-            raise MalformedCall(f"there is no tool {name!r}; the tools are: {names or 'none'}")
-        if problem := mismatch(tool.parameters, arguments := arguments_of(invocation)):
-            raise MalformedCall(f"the arguments don't match the tool's schema: {problem}")
-        action = self._served[name].action if name in self._served else Action(kind=ActionKind.FUNCTION, name=name)
-        return _described(writer, action, tool, arguments)
+        if invocation.name == OWN_FUNCTION and run.harness == Harness.CLIENT:
+            function = parse_arguments(invocation, OwnFunction)
+            needs_approval = function.needs_approval or None
+            action = Action(kind=ActionKind.FUNCTION, name=function.name, needs_approval=needs_approval)
+            return _with_details(writer, action, function, function.arguments)
+        return self._outside_action(writer, invocation)
 
     def start(self, call: ToolCall, context: CommandContext) -> Started:
-        """The driver's step 4."""
+        """Start a call that is committed as running. This is the driver's step 4."""
         if call.action and call.action.kind is ActionKind.MCP:
-            return self._connected.start_call(call)
+            return self._get_servers().start_call(call)
         return start_in_sandbox(self._lease, call, context)
 
     def close(self) -> None:
         if self._servers:
             self._servers.close()
 
-    @property
-    def _connected(self) -> "Servers":
-        from apps.worker.mcp.servers import Servers  # the mcp package takes a second or two to load
+    def _outside_action(self, writer: RunWriter, invocation: Invocation) -> Action:
+        name = invocation.name
+        tool = next((each for each in self.outside_tools if each.name == name), None)
+        if tool is None:
+            names = ", ".join(each.name for each in self.definitions)
+            raise MalformedCall(f"there is no tool {name!r}; the tools are: {names or 'none'}")
+        arguments = arguments_of(invocation)
+        if problem := mismatch(tool.parameters, arguments):
+            raise MalformedCall(f"the arguments don't match the tool's schema: {problem}")
+        mcp_tool = self._mcp_tools.get(name)
+        action = mcp_tool.action if mcp_tool else Action(kind=ActionKind.FUNCTION, name=name)
+        return _with_details(writer, action, tool, arguments)
 
-        self._servers = self._servers or Servers(self._lease)
+    def _get_servers(self) -> "Servers":
+        from apps.worker.mcp.servers import Servers
+
+        if self._servers is None:
+            self._servers = Servers(self._lease)
         return self._servers
 
-    def _served_by(self, server: McpServer, tool: Any) -> _Served:
+    def _to_mcp_tool(self, server: McpServer, tool: "Tool") -> _McpTool:
         name, description, schema = well_formed_json([tool.name, tool.description or "", tool.input_schema])
         action = Action(
             kind=ActionKind.MCP,
             server=server.label,
             name=shorten(name, 200),
             host=server.host,
-            sha256=self._connected.fingerprint(server),
-            server_claims=[
-                text for (hint, value), text in CLAIMS.items() if getattr(tool.annotations, hint, None) is value
-            ],
+            sha256=self._get_servers().fingerprint(server),
+            server_claims=_claims_about(tool),
         )
-        shown = shorten(description, MAX_DESCRIPTION_LENGTH)
-        return _Served(FunctionTool(name=_model_name(server.label, name), description=shown, parameters=schema), action)
+        definition = FunctionTool(
+            name=_name_for_model(server.label, name),
+            description=shorten(description, MAX_DESCRIPTION_LENGTH),
+            parameters=schema,
+        )
+        return _McpTool(definition, action)
 
 
-def _model_name(label: str, tool: str) -> str:
-    """Models take only short, plain names."""
-    whole = f"{MCP_PREFIX}{label}__{tool}"
+def _claims_about(tool: "Tool") -> list[str]:
+    return [claim for (hint, value), claim in SERVER_CLAIMS.items() if getattr(tool.annotations, hint, None) is value]
+
+
+def _name_for_model(server_label: str, tool_name: str) -> str:
+    """Return a name that is short and plain, as models require. One that had to change ends in a hash of the whole."""
+    whole = f"{MCP_PREFIX}{server_label}__{tool_name}"
     plain = re.sub(r"[^\w-]", "_", whole, flags=re.ASCII)
     if plain == whole and len(whole) <= MAX_NAME_LENGTH:
         return whole
-    return f"{plain[: MAX_NAME_LENGTH - 9]}_{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
+    suffix = "_" + hashlib.sha256(whole.encode()).hexdigest()[:NAME_HASH_LENGTH]
+    return plain[: MAX_NAME_LENGTH - len(suffix)] + suffix
 
 
-def _described(
+def _with_details(
     writer: RunWriter, action: Action, tool: FunctionTool | OwnFunction, arguments: dict[str, Any]
 ) -> Action:
-    properties, labels = tool.parameters.get("properties"), {}
-    for name in arguments:
-        if isinstance(properties, dict) and isinstance(about := properties.get(name), dict):
-            labels[name] = shorten(str(about.get("description") or about.get("title") or ""), 300)
-    found = rule_for(writer.boundary.policy.tools, action)
-    facts = {
+    """Return the action with the call's arguments, and with what a reviewer is told about its tool."""
+    is_reversible = None
+    if found := rule_for(writer.boundary.policy.tools, action):
+        _, rule = found
+        is_reversible = rule.reversible
+    details = {
         "arguments": arguments,
         "description": shorten(tool.description, 1000) or None,
-        "labels": {
-            name: label for name, label in labels.items() if label.lower().replace(" ", "_") not in ("", name.lower())
-        },
-        "is_reversible": found[1].reversible if found else None,
+        "labels": _argument_labels(tool.parameters, arguments),
+        "is_reversible": is_reversible,
     }
-    return action.model_copy(update=facts)
+    return action.model_copy(update=details)
+
+
+def _argument_labels(schema: dict[str, Any], arguments: dict[str, Any]) -> dict[str, str]:
+    """Return what the schema says about each argument, where that is more than the argument's name."""
+    properties = schema.get("properties")
+    if not isinstance(properties, dict):
+        return {}
+    labels = {}
+    for name in arguments:
+        about = properties.get(name)
+        if not isinstance(about, dict):
+            continue
+        label = shorten(str(about.get("description") or about.get("title") or ""), 300)
+        repeats_name = label.lower().replace(" ", "_") == name.lower()
+        if label and not repeats_name:
+            labels[name] = label
+    return labels

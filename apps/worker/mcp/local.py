@@ -20,15 +20,15 @@ from apps.runs.content import McpServer
 from apps.worker.calls.context import CommandContext
 from apps.worker.calls.driver import ServerNotAllowed, drive_server_start
 from apps.worker.host.lease import Lease
-from apps.worker.mcp.links import ServerFailed
+from apps.worker.mcp.connection import ServerFailed
 from apps.worker.sandboxes.linked import LIFETIME_SECONDS, Linked, StderrTail
 from apps.worker.sandboxes.protocol import Command, UnprotectablePath, shell
 
-LAST_WORDS_SECONDS = 0.3
+STDERR_WAIT_SECONDS = 0.3  # for the last of what a server wrote before it ended
 
 
 def start(lease: Lease, server: McpServer) -> "LocalTransport":
-    """The run's owner wrote its command, so it is judged as a setup command is. Raises ServerFailed."""
+    """Start the server, or raise ServerFailed. The run's owner wrote its command, so that is judged as setup."""
     action = Action(kind=ActionKind.SETUP, command=shlex.join(server.command), workdir=server.cwd)
 
     def command_for(context: CommandContext) -> Command:
@@ -42,52 +42,57 @@ def start(lease: Lease, server: McpServer) -> "LocalTransport":
 
     stderr = StderrTail()
     try:
-        return LocalTransport(drive_server_start(lease, server.label, action, command_for, stderr), stderr)
+        program = drive_server_start(lease, server.label, action, command_for, stderr)
     except (ServerNotAllowed, UnprotectablePath) as error:
         raise ServerFailed(str(error)) from None
+    return LocalTransport(program, stderr)
 
 
 class LocalTransport:
-    def __init__(self, program: Linked, complaints: StderrTail) -> None:
-        self.problem, self.ended = "", asyncio.Event()
-        self._program, self._complaints = program, complaints
+    def __init__(self, program: Linked, stderr: StderrTail) -> None:
+        self.problem = ""
+        self.ended = asyncio.Event()
+        self._program = program
+        self._stderr = stderr
 
     @property
     def is_alive(self) -> bool:
-        return self._program.sandbox.is_alive and not self._complaints.has_ended
+        return self._program.sandbox.is_alive and not self._stderr.has_ended
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         wire = Wire(self._program.socket)
-        heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, said = anyio.create_memory_object_stream[SessionMessage]()
+        to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._read, wire, heard)
-                tasks.start_soon(self._write, wire, said)
+                tasks.start_soon(self._read, wire, to_client)
+                tasks.start_soon(self._write, wire, from_client)
                 yield incoming, outgoing
                 tasks.cancel_scope.cancel()
         finally:
             self._program.kill()
             wire.close()
 
-    async def _read(self, wire: Wire, heard: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
+    async def _read(self, wire: Wire, to_client: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
         lines = BufferedByteReceiveStream(wire)
-        with heard:
+        with to_client:
             try:
                 while True:
                     line = await lines.receive_until(b"\n", MAX_RESPONSE_BYTES)
                     with contextlib.suppress(ValidationError):  # many servers log to standard output too
-                        await heard.send(SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False)))
-                    await asyncio.sleep(0)
+                        message = jsonrpc_message_adapter.validate_json(line, by_name=False)
+                        await to_client.send(SessionMessage(message))
+                    await asyncio.sleep(0)  # so that a flood of lines can't hold up the thread's other work
             except anyio.DelimiterNotFound:
                 self.problem = f"Its answer is over {MAX_RESPONSE_BYTES >> 20} MiB."
             except (anyio.IncompleteRead, *HANG_UPS):
-                await asyncio.sleep(LAST_WORDS_SECONDS)
-                self.problem = f"Its process ended. {self._complaints}".strip()
+                await asyncio.sleep(STDERR_WAIT_SECONDS)
+                self.problem = f"Its process ended. {self._stderr}".strip()
             self.ended.set()
 
-    async def _write(self, wire: Wire, said: MemoryObjectReceiveStream[SessionMessage]) -> None:
-        async for each in said:
-            with contextlib.suppress(*HANG_UPS):  # the reader says why
-                await wire.send(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+    async def _write(self, wire: Wire, from_client: MemoryObjectReceiveStream[SessionMessage]) -> None:
+        async for each in from_client:
+            with contextlib.suppress(*HANG_UPS):  # `_read` reports why
+                line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+                await wire.send(line.encode() + b"\n")

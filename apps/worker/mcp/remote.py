@@ -25,13 +25,17 @@ from apps.vault import oauth
 from apps.vault.models import Credential
 from apps.vault.selectors import credential_for_server
 
-RENEWAL_SECONDS = 30
+RENEWAL_LOCK_SECONDS = 30
 
 
 class RemoteTransport(httpx2.AsyncBaseTransport):
     def __init__(self, run_id: str, server: McpServer, gateway: Gateway) -> None:
-        self.problem, self.ended = "", asyncio.Event()
-        self._run_id, self._server, self._gateway, self._url = run_id, server, gateway, server.url or ""
+        self.problem = ""
+        self.ended = asyncio.Event()
+        self._run_id = run_id
+        self._server = server
+        self._gateway = gateway
+        self._url = server.url or ""
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
@@ -49,26 +53,28 @@ class RemoteTransport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if request.method == "GET" and "last-event-id" not in request.headers:
             return httpx2.Response(405)  # nothing listens for what a server says unasked
-        with self._noting_problems():
+        with self.noting_problems():
             if Destination.of_url(str(request.url)) != Destination.of_url(self._url):
                 raise Blocked(Cause.OTHER_NAME, "It redirected to another host.")
-            response = await self._send_signed_in(request)
-        if response.status_code in (401, 403) or response.status_code >= 500:
-            hint = " Check its credential." * (response.status_code < 500)
-            self.problem = f"It answered with the status {response.status_code}.{hint}"
+            response = await self._send_with_credential(request)
+        if response.status_code in (401, 403):
+            self.problem = f"It answered with the status {response.status_code}. Check its credential."
+        elif response.status_code >= 500:
+            self.problem = f"It answered with the status {response.status_code}."
         elif response.is_success:
             self.problem = ""
-        response.stream = _Watched(response.stream, self)
+        response.stream = _ResponseStream(response.stream, self)
         return response
 
-    async def _send_signed_in(self, request: httpx2.Request) -> httpx2.Response:
-        credential = await query(self._credential)
+    async def _send_with_credential(self, request: httpx2.Request) -> httpx2.Response:
+        credential = await query(self._find_credential)
         if credential and oauth.is_due(credential):
-            credential = await self._renewed(credential)
+            credential = await self._renew(credential)
         response = await self._send(request, credential)
         if response.status_code == 401 and credential and credential.auth.refresh:
             await response.aclose()
-            response = await self._send(request, await self._renewed(credential))
+            credential = await self._renew(credential)
+            response = await self._send(request, credential)
         return response
 
     async def _send(self, request: httpx2.Request, credential: Credential | None) -> httpx2.Response:
@@ -76,10 +82,10 @@ class RemoteTransport(httpx2.AsyncBaseTransport):
             request.headers["Authorization"] = f"Bearer {credential.secrets['value'].strip()}"
         return await outbound.send(request, self._connector(credential))
 
-    async def _renewed(self, stale: Credential) -> Credential | None:
-        async with _renewing(stale.id):
-            current = await query(self._credential)
-            if current is None or current.secrets != stale.secrets:
+    async def _renew(self, stale: Credential) -> Credential | None:
+        async with _renewal_lock(stale.id):
+            current = await query(self._find_credential)
+            if current is None or current.secrets != stale.secrets:  # it was removed or renewed meanwhile
                 return current
             response = await outbound.send(oauth.renewal(current), self._connector(current))
             try:
@@ -90,18 +96,18 @@ class RemoteTransport(httpx2.AsyncBaseTransport):
 
     def _connector(self, credential: Credential | None) -> outbound.Connect:
         offer = Offer(credential.id, credential.name or "", asks_first=credential.asks_first) if credential else None
-        return partial(
-            self._gateway.connect, Errand(None if self._server.is_from_environment else self._server.label, offer)
-        )
+        label = None if self._server.is_from_environment else self._server.label
+        return partial(self._gateway.connect, Errand(label, offer))
 
-    def _credential(self) -> Credential | None:
+    def _find_credential(self) -> Credential | None:
         if "authorization" in map(str.lower, self._server.headers):
             return None
         run = Run.objects.get(id=self._run_id)
         return credential_for_server(run.vault_ids, run.owner_id, self._url, self._server.credential_id)
 
     @contextlib.contextmanager
-    def _noting_problems(self) -> Iterator[None]:
+    def noting_problems(self) -> Iterator[None]:
+        """Keep the reason for a refusal in `problem`, and give the MCP client an error that it knows."""
         try:
             yield
         except (Blocked, SandgateError) as error:
@@ -110,9 +116,10 @@ class RemoteTransport(httpx2.AsyncBaseTransport):
 
 
 @contextlib.asynccontextmanager
-async def _renewing(credential_id: str) -> AsyncIterator[None]:
-    """Many providers void a refresh token once it is used, so one run at a time renews it, on whichever worker."""
-    while not await asyncio.to_thread(cache.add, key := f"renewing:{credential_id}", True, RENEWAL_SECONDS):
+async def _renewal_lock(credential_id: str) -> AsyncIterator[None]:
+    """Let one run at a time renew a credential, on any worker. Many providers void a refresh token once it is used."""
+    key = f"renewing:{credential_id}"
+    while not await asyncio.to_thread(cache.add, key, True, RENEWAL_LOCK_SECONDS):
         await asyncio.sleep(0.2)
     try:
         yield
@@ -120,12 +127,15 @@ async def _renewing(credential_id: str) -> AsyncIterator[None]:
         await asyncio.to_thread(cache.delete, key)
 
 
-class _Watched(httpx2.AsyncByteStream):
+class _ResponseStream(httpx2.AsyncByteStream):
+    """A response's body, which tells the transport if it is cut off by a refusal."""
+
     def __init__(self, stream: Any, transport: RemoteTransport) -> None:
-        self._stream, self._transport = stream, transport
+        self._stream = stream
+        self._transport = transport
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with self._transport._noting_problems():
+        with self._transport.noting_problems():
             async for data in self._stream:
                 yield data
 

@@ -1,7 +1,7 @@
 """The MCP servers of one run, while a task drives it."""
 
 import asyncio
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from typing import Any
 
 from mcp_types import Tool
@@ -15,112 +15,119 @@ from apps.runs.content import McpServer
 from apps.runs.models import CallStatus, ToolCall
 from apps.sealing import keys
 from apps.vault.selectors import known_secrets
-from apps.worker.calls.running_call import (
-    LEASE_CHECK_SECONDS,
-    EndedAtOnce,
-    Started,
-    ToolAnswer,
-)
+from apps.worker.calls.running_call import LEASE_CHECK_SECONDS, EndedAtOnce, Started, ToolAnswer
 from apps.worker.host.lease import Lease
 from apps.worker.mcp import local, results
-from apps.worker.mcp.links import Link, ServerFailed
+from apps.worker.mcp.connection import ServerConnection, ServerFailed
 from apps.worker.mcp.remote import RemoteTransport
 
 STARTING_SECONDS = 120
 
 
 class Servers:
-    """One in the sandbox is kept for the next task, since it may hold state. The others are closed with this one."""
+    """A server in the sandbox is kept for the next task, since it may hold state. A remote one is closed with this."""
 
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
-        self._remote: dict[str, Link] = {}
-        self._calls: list[Any] = []
+        self._remote_connections: dict[str, ServerConnection] = {}  # by label
+        self._answers: list[Future[ToolAnswer]] = []
 
     def tools_of(self, server: McpServer) -> list[Tool]:
-        """Raises ServerFailed."""
-        return self._opened(server).tools.result()
+        """Return the server's tools, or raise ServerFailed."""
+        return self._connect(server).tools.result()
+
+    def fingerprint(self, server: McpServer) -> str:
+        """Return a digest of the server's settings.
+
+        An approval is for one server, and the run's owner could give its label to another.
+        """
+        return keys.load(self._lease.run.id).digest(server.model_dump_json().encode())
 
     def start_call(self, call: ToolCall) -> Started:
-        """The call must already be committed as running."""
-        action, changed = call.action, self._lease.sandboxes.processes.changed
+        """Send a call to its server. The call must already be committed as running."""
+        action = call.action
         assert action is not None
+        changed = self._lease.sandboxes.processes.changed
         try:
-            link, tool = self._tool_for(action)
+            connection, tool = self._find_tool(action)
         except ServerFailed as error:
             return EndedAtOnce(CallStatus.FAILED, f"Not run: the server {action.server} failed. {error}")
 
-        def wake(_: object) -> None:
+        def wake_driver(_: object) -> None:
             with changed:
                 changed.notify_all()
 
         self._lease.check()
-        self._calls.append(answer := egress_thread.submit(self._call(link, tool, action.arguments or {})))
-        answer.add_done_callback(wake)
+        answer = egress_thread.submit(self._call(connection, tool, action.arguments or {}))
+        self._answers.append(answer)
+        answer.add_done_callback(wake_driver)
         return answer
 
     def close(self) -> None:
-        for answer in self._calls:
+        for answer in self._answers:
             answer.cancel()
-        for link in self._remote.values():
-            link.close()
+        for connection in self._remote_connections.values():
+            connection.close()
 
-    def _tool_for(self, action: Action) -> tuple[Link, Tool]:
+    def _find_tool(self, action: Action) -> tuple[ServerConnection, Tool]:
         server = next((each for each in self._lease.run.agent.servers if each.label == action.server), None)
         if server is None or self.fingerprint(server) != action.sha256:
             raise ServerFailed("Its settings have changed since this call was judged.")
-        link = self._opened(server)
-        if (tool := next((each for each in link.tools.result() if each.name == action.name), None)) is None:
-            raise ServerFailed("It no longer has this tool.")
-        return link, tool
+        connection = self._connect(server)
+        for tool in connection.tools.result():
+            if tool.name == action.name:
+                return connection, tool
+        raise ServerFailed("It no longer has this tool.")
 
-    def fingerprint(self, server: McpServer) -> str:
-        """An approval is for one server, and the run's owner could give its label to another."""
-        return keys.load(self._lease.run.id).digest(server.model_dump_json().encode())
-
-    def _opened(self, server: McpServer) -> Link:
-        link = self._remote_link(server) if server.url else self._local_link(server)
-        while not wait([link.tools], LEASE_CHECK_SECONDS).done:
+    def _connect(self, server: McpServer) -> ServerConnection:
+        """Return a connection whose tools are listed, or raise ServerFailed."""
+        connection = self._remote_connection(server) if server.url else self._local_connection(server)
+        while not wait([connection.tools], LEASE_CHECK_SECONDS).done:
             self._lease.check()
-        if error := link.tools.exception():
-            raise ServerFailed(self._worded(error, self._secrets(server)))
-        return link
+        if error := connection.tools.exception():
+            raise ServerFailed(_masked_message(error, self._secrets_to_mask(server)))
+        return connection
 
-    def _remote_link(self, server: McpServer) -> Link:
-        link = self._remote.get(server.label)
-        if not (link and link.is_open and link.server == server):
-            if link:
-                link.close()
-            transport = RemoteTransport(self._lease.run.id, server, self._lease.sandboxes.gateway)
-            link = self._remote[server.label] = Link(server, transport)
-        return link
+    def _remote_connection(self, server: McpServer) -> ServerConnection:
+        if connection := self._remote_connections.get(server.label):
+            if connection.is_open and connection.server == server:
+                return connection
+            connection.close()
+        transport = RemoteTransport(self._lease.run.id, server, self._lease.sandboxes.gateway)
+        connection = ServerConnection(server, transport)
+        self._remote_connections[server.label] = connection
+        return connection
 
-    def _local_link(self, server: McpServer) -> Link:
+    def _local_connection(self, server: McpServer) -> ServerConnection:
         kept = self._lease.sandboxes.kept
-        link, transport = kept.get(name := f"mcp {server.label}", (None, None))
-        if not (link and link.is_open and link.server == server and transport.is_alive):
-            if link:
-                link.close()
-            transport = local.start(self._lease, server)
-            link, _ = kept[name] = Link(server, transport, STARTING_SECONDS), transport
-        return link
+        key = f"mcp {server.label}"
+        connection, transport = kept.get(key, (None, None))
+        if connection:
+            if connection.is_open and connection.server == server and transport.is_alive:
+                return connection
+            connection.close()
+        transport = local.start(self._lease, server)
+        connection = ServerConnection(server, transport, STARTING_SECONDS)
+        kept[key] = (connection, transport)
+        return connection
 
-    async def _call(self, link: Link, tool: Tool, arguments: dict[str, Any]) -> ToolAnswer:
+    async def _call(self, connection: ServerConnection, tool: Tool, arguments: dict[str, Any]) -> ToolAnswer:
         try:
-            result = await link.call(tool.name, arguments)
+            result = await connection.call(tool.name, arguments)
         except ServerFailed as error:
-            cause = self._worded(error, await query(self._secrets, link.server))
+            secrets = await query(self._secrets_to_mask, connection.server)
+            cause = _masked_message(error, secrets)
             return ToolAnswer(CallStatus.FAILED, error=f"The call gave no result, and may have run. {cause}")
-        return await asyncio.to_thread(results.checked, tool, result, await query(self._secrets, link.server))
+        secrets = await query(self._secrets_to_mask, connection.server)
+        return await asyncio.to_thread(results.to_answer, tool, result, secrets)
 
-    def _secrets(self, server: McpServer) -> Secrets:
-        """A server can echo what it was sent."""
+    def _secrets_to_mask(self, server: McpServer) -> Secrets:
+        """Return the project's secrets and the values of the server's headers, since it can echo what it was sent."""
         sandboxes = self._lease.sandboxes
         sandboxes.secrets.learn(known_secrets(sandboxes.project_id))
-        return Secrets(
-            (value.rpartition(" ")[2] for value in server.headers.values()), verbatim=sandboxes.secrets.known.forms
-        )
+        header_values = [value.rpartition(" ")[2] for value in server.headers.values()]  # without "Bearer" or the like
+        return Secrets(header_values, verbatim=sandboxes.secrets.known.forms)
 
-    @staticmethod
-    def _worded(error: BaseException, secrets: Secrets) -> str:
-        return shorten(secrets.mask_text(well_formed(str(error))), 2000)
+
+def _masked_message(error: BaseException, secrets: Secrets) -> str:
+    return shorten(secrets.mask_text(well_formed(str(error))), 2000)

@@ -1,6 +1,11 @@
-"""The three ways in which Codex talks to us: as an app server, as our exec server's client, and to its model.
+"""The three ways in which Codex talks to us.
 
-Nothing reads them while no task drives the run, so Codex then simply waits.
+- As an **app server**, on its standard input and output. There we start its threads and turns.
+- As the client of our **exec server**, through which it runs commands and opens files.
+- By HTTP, to what it takes for its **model**.
+
+The last two connect to the same port of its sandbox, and their first byte tells them apart. Nothing reads any of them
+while no task drives the run, so Codex then simply waits.
 """
 
 import contextlib
@@ -18,25 +23,30 @@ from apps.worker.sandboxes.linked import Linked, StderrTail
 
 Json = dict[str, Any]
 MAX_MESSAGE_BYTES = 64 * 2**20
-MAX_CALLERS = 16
+MAX_SOCKETS = 16
 SEND_SECONDS = 30
 READ_BYTES = 2**20
-NOT_FOUND = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"
+HTTP_NOT_FOUND = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+HTTP_STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"
+# Error codes of JSON-RPC
+UNKNOWN_METHOD = -32601
+INTERNAL_ERROR = -32603
 
 
 class CodexEnded(Exception):
-    pass
+    """Codex has exited, stopped answering or broken its protocol, so its session can't go on."""
 
 
 class Channel:
-    """JSON-RPC, a message to a line."""
+    """A socket that carries JSON-RPC, with one message on each line."""
 
     def __init__(self, connected: socket.socket) -> None:
-        self.socket, self._buffer = connected, bytearray()
+        self.socket = connected
+        self._buffer = bytearray()
         connected.settimeout(SEND_SECONDS)
 
     def feed(self, data: bytes) -> list[Json]:
+        """Take received bytes, and return the messages that they complete."""
         self._buffer += data
         if not data or len(self._buffer) > MAX_MESSAGE_BYTES:
             raise CodexEnded
@@ -64,15 +74,19 @@ class Rpc:
     def answer(self, **result: Any) -> None:
         self.channel.send(id=self.id, result=result)
 
-    def refuse(self, message: str, code: int = -32603) -> None:
+    def refuse(self, message: str, code: int = INTERNAL_ERROR) -> None:
         self.channel.send(id=self.id, error={"code": code, "message": message})
 
 
 class ModelRequest:
+    """An HTTP request from Codex, which waits on its socket for the model's reply."""
+
     def __init__(self, connected: socket.socket) -> None:
-        self.socket, self.headers = connected, dict[str, str]()
+        self.socket = connected
+        self.headers: dict[str, str] = {}
         self.is_for_the_model = False
-        self._http, self._body = h11.Connection(h11.SERVER), bytearray()
+        self._http = h11.Connection(h11.SERVER)
+        self._body = bytearray()
 
     @property
     def body(self) -> Json:
@@ -80,14 +94,15 @@ class ModelRequest:
 
     @property
     def is_compaction(self) -> bool:
-        return json.loads(self.headers.get("x-codex-turn-metadata", "{}")).get("request_kind") == "compaction"
+        metadata = json.loads(self.headers.get("x-codex-turn-metadata", "{}"))
+        return metadata.get("request_kind") == "compaction"
 
     def feed(self, data: bytes) -> bool:
-        """Returns whether it is whole."""
+        """Take received bytes, and return whether the request is whole."""
         self._http.receive_data(data)
         while (event := self._http.next_event()) is not h11.NEED_DATA:
             if isinstance(event, h11.Request):
-                self.is_for_the_model = (event.method, event.target) == (b"POST", b"/responses")
+                self.is_for_the_model = event.method == b"POST" and event.target == b"/responses"
                 self.headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
             elif isinstance(event, h11.Data) and len(self._body) < MAX_MESSAGE_BYTES:
                 self._body += event.data
@@ -96,70 +111,89 @@ class ModelRequest:
         return False
 
     def answer(self, response: Json) -> None:
+        """Send the model's whole response as the stream of events that Codex expects, and close the socket."""
         events = [
             {"type": "response.created", "response": {"id": response.get("id", "")}},
             *({"type": "response.output_item.done", "item": item} for item in response["output"]),
             {"type": "response.completed", "response": {"id": response.get("id", ""), "usage": response.get("usage")}},
         ]
-        with contextlib.suppress(OSError), self.socket:  # if it has hung up, the app server says why
-            self.socket.sendall(STREAM_HEAD + "".join(f"data: {json.dumps(each)}\n\n" for each in events).encode())
+        stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        with contextlib.suppress(OSError), self.socket:  # if Codex has hung up, its app server says why
+            self.socket.sendall(HTTP_STREAM_HEAD + stream.encode())
 
 
 class Connection:
-    def __init__(self, program: Linked, complaints: StderrTail) -> None:
-        self.app, self.complaints = Channel(program.socket), complaints
+    """All the sockets of one Codex process. `listen` sorts what arrives into messages, replies and model requests."""
+
+    def __init__(self, program: Linked, stderr: StderrTail) -> None:
+        self.app_server = Channel(program.socket)
+        self.stderr = stderr
         self.messages: deque[Rpc] = deque()
         self.replies: dict[object, Json] = {}  # to our own requests, by id
         self.model_requests: deque[ModelRequest] = deque()
-        self._sandbox, self._sockets = program.sandbox, selectors.PollSelector()
-        self._sockets.register(program.socket, selectors.EVENT_READ, self.app)
-        self._sockets.register(program.sandbox.listener, selectors.EVENT_READ)
+        self._sandbox = program.sandbox
+        self._selector = selectors.PollSelector()  # a socket's data is its reader, or None before its first byte
+        self._selector.register(program.socket, selectors.EVENT_READ, self.app_server)
+        self._selector.register(program.sandbox.listener, selectors.EVENT_READ)
 
     @property
     def is_alive(self) -> bool:
-        return self._sandbox.is_alive and not self.complaints.has_ended
+        return self._sandbox.is_alive and not self.stderr.has_ended
 
     def listen(self, seconds: float) -> None:
+        """Wait up to `seconds` for Codex to send something, and read what has come."""
         if not self.is_alive:
             raise CodexEnded
         try:
-            for key, _ in self._sockets.select(seconds):
+            for key, _ in self._selector.select(seconds):
                 assert isinstance(key.fileobj, socket.socket)
-                self._hear(key.fileobj, key.data)
+                if key.fileobj is self._sandbox.listener:
+                    self._accept(key.fileobj)
+                else:
+                    self._read(key.fileobj, key.data)
         except (OSError, ValueError, h11.ProtocolError):
             raise CodexEnded from None
 
     def close(self) -> None:
         self._sandbox.close()
-        for each in [
-            *(key.fileobj for key in self._sockets.get_map().values()),
-            *(each.socket for each in self.model_requests),
-        ]:
-            assert isinstance(each, socket.socket)
-            each.close()
+        for key in self._selector.get_map().values():
+            assert isinstance(key.fileobj, socket.socket)
+            key.fileobj.close()
+        for request in self.model_requests:
+            request.socket.close()
 
-    def _hear(self, source: socket.socket, reader: Channel | ModelRequest | None) -> None:
-        if source is self._sandbox.listener:
-            if len(self._sockets.get_map()) + len(self.model_requests) > MAX_CALLERS:
-                raise CodexEnded
-            (caller := source.accept()[0]).settimeout(SEND_SECONDS)
-            caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._sockets.register(caller, selectors.EVENT_READ)
-            return
+    def _accept(self, listener: socket.socket) -> None:
+        if len(self._selector.get_map()) + len(self.model_requests) > MAX_SOCKETS:
+            raise CodexEnded
+        accepted, _ = listener.accept()
+        accepted.settimeout(SEND_SECONDS)
+        accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._selector.register(accepted, selectors.EVENT_READ)
+
+    def _read(self, source: socket.socket, reader: Channel | ModelRequest | None) -> None:
         data = source.recv(READ_BYTES)
         if reader is None:
             reader = Channel(source) if data.startswith(b"{") else ModelRequest(source)
-            self._sockets.modify(source, selectors.EVENT_READ, reader)
+            self._selector.modify(source, selectors.EVENT_READ, reader)
         if isinstance(reader, Channel):
-            for message in reader.feed(data):
-                if "method" in message:
-                    self.messages.append(Rpc(reader, message["method"], message.get("params") or {}, message.get("id")))
-                else:
-                    self.replies[message.get("id")] = message
-        elif reader.feed(data):
-            self._sockets.unregister(source)
-            if reader.is_for_the_model:
-                self.model_requests.append(reader)
+            self._feed_channel(reader, data)
+        else:
+            self._feed_request(reader, data)
+
+    def _feed_channel(self, channel: Channel, data: bytes) -> None:
+        for message in channel.feed(data):
+            if "method" in message:
+                self.messages.append(Rpc(channel, message["method"], message.get("params") or {}, message.get("id")))
             else:
-                with source:
-                    source.send(NOT_FOUND)
+                self.replies[message.get("id")] = message
+
+    def _feed_request(self, request: ModelRequest, data: bytes) -> None:
+        is_whole = request.feed(data)
+        if not is_whole:
+            return
+        self._selector.unregister(request.socket)
+        if request.is_for_the_model:
+            self.model_requests.append(request)
+        else:
+            with request.socket:
+                request.socket.send(HTTP_NOT_FOUND)

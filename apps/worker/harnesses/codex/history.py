@@ -1,4 +1,4 @@
-"""Codex's conversation, as Postgres keeps it for the next Codex process."""
+"""Codex's conversation, as Postgres keeps it for the next Codex process. Its items are those of the Responses API."""
 
 from itertools import takewhile
 
@@ -9,20 +9,23 @@ from apps.runs.selectors import model_calls_of
 from apps.runs.writer import RunWriter
 from apps.worker.harnesses.codex.connection import Json
 
-# Each new thread begins with its own.
+# Codex begins each new thread with user messages that start like this, so they are not stored.
 PREAMBLES = ("<environment_context>", "# AGENTS.md instructions")
 RESTARTED = (
     "Codex was restarted. It has the conversation up to the model's last reply. The results of the calls in that "
     "reply, and its terminals' session ids, were lost. Nothing was run twice."
 )
-MAX_TOLD_CALLS, MAX_RESULT_CHARS = 20, 2000
+MAX_LISTED_CALLS = 20
+MAX_RESULT_CHARS = 2000
 
 
 def save(writer: RunWriter, items: list[Json]) -> None:
     run = writer.run
     history = CodexHistory.objects.defer("sealed_items").filter(turn_id=run.active_turn_id).first()
-    history = history or CodexHistory(run_id=run.id, turn_id=run.active_turn_id)
-    history.items, history.step = list(filter(_is_conversation, items)), run.last_step
+    if history is None:
+        history = CodexHistory(run_id=run.id, turn_id=run.active_turn_id)
+    history.items = [item for item in items if _is_conversation(item)]
+    history.step = run.last_step
     writer.save(history)
 
 
@@ -31,34 +34,48 @@ def latest(run: Run) -> CodexHistory | None:
 
 
 def has_answered(run: Run) -> bool:
+    """Return whether the model has given its final answer in the active turn."""
     history = latest(run)
     return history is not None and history.turn_id == run.active_turn_id and _ends_with_answer(history)
 
 
-def what_was_lost(run: Run, history: CodexHistory) -> str:
-    """Empty if its last turn had ended in order."""
-    calls = model_calls_of(run.id).filter(item__step__gte=history.step).order_by("item__position")
-    if not (count := calls.count()) and (history.turn_id != run.active_turn_id or _ends_with_answer(history)):
-        return ""
-    told = [f"- {_summary(call)}\n{shorten(text_of(call.result), MAX_RESULT_CHARS)}" for call in calls[:MAX_TOLD_CALLS]]
-    told += [f"- And {count - len(told):,} more."] * (count > len(told))
-    return "\n".join([RESTARTED + " These calls were made since:" * bool(count), *told])
+def describe_what_was_lost(run: Run, history: CodexHistory) -> str:
+    """Return a note for the model about what happened after `history` was stored, or "" if its turn ended in order."""
+    later_calls = model_calls_of(run.id).filter(item__step__gte=history.step).order_by("item__position")
+    count = later_calls.count()
+    if not count:
+        was_interrupted = history.turn_id == run.active_turn_id and not _ends_with_answer(history)
+        return RESTARTED if was_interrupted else ""
+    listed = [_describe_call(call) for call in later_calls[:MAX_LISTED_CALLS]]
+    lines = [f"{RESTARTED} These calls were made since:", *listed]
+    if count > len(listed):
+        lines.append(f"- And {count - len(listed):,} more.")
+    return "\n".join(lines)
+
+
+def is_call(item: Json) -> bool:
+    return item["type"].endswith("_call")
 
 
 def _ends_with_answer(history: CodexHistory) -> bool:
-    reply = list(
-        takewhile(lambda item: item.get("role") != "user" and not item["type"].endswith("_output"), history.items[::-1])
-    )
-    return any(item.get("role") == "assistant" for item in reply) and not any(
-        item["type"].endswith("_call") for item in reply
-    )
+    last_reply = list(takewhile(_is_from_model, reversed(history.items)))
+    has_text = any(item.get("role") == "assistant" for item in last_reply)
+    return has_text and not any(is_call(item) for item in last_reply)
 
 
-def _summary(call: ToolCall) -> str:
-    return shorten(call.action.summary if call.action else call.invocation.name, 300)
+def _is_from_model(item: Json) -> bool:
+    return item.get("role") != "user" and not item["type"].endswith("_output")
+
+
+def _describe_call(call: ToolCall) -> str:
+    summary = call.action.summary if call.action else call.invocation.name
+    return f"- {shorten(summary, 300)}\n{shorten(text_of(call.result), MAX_RESULT_CHARS)}"
 
 
 def _is_conversation(item: Json) -> bool:
-    if item.get("role") != "user":
-        return item.get("role") not in ("developer", "system")
-    return not all(str(part.get("text", "")).startswith(PREAMBLES) for part in item["content"])
+    """Return False for the instructions and preambles, which a new Codex process writes anew."""
+    role = item.get("role")
+    if role == "user":
+        is_preamble = all(str(part.get("text", "")).startswith(PREAMBLES) for part in item["content"])
+        return not is_preamble
+    return role not in ("developer", "system")

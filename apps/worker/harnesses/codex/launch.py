@@ -10,21 +10,22 @@ from apps.worker.sandboxes.linked import LIFETIME_SECONDS, Linked, StderrTail
 from apps.worker.sandboxes.protocol import HARNESS, Command, SandboxError, SandboxSpec, shell
 from sandgate_sandbox.places import HOME
 
-SETTINGS = "/etc/codex-home"
+HOME_TEMPLATE = "/etc/codex-home"
 
 
-def start(lease: Lease, settings: Mapping[str, str], complaints: StderrTail) -> Linked:
-    """`settings` are the files that its home starts with."""
-    if (programs := codex_folder()) is None:
+def start(lease: Lease, home_files: Mapping[str, str], stderr: StderrTail) -> Linked:
+    """Start Codex's app server, with `home_files` in its home folder."""
+    programs = codex_folder()
+    if programs is None:
         raise SandboxError("this worker lacks the optional extra codex")
-    run, sandboxes = lease.run, lease.sandboxes
-    files = {f"{SETTINGS}/{name}": text.encode() for name, text in settings.items()}
+    run = lease.run
+    files = {f"{HOME_TEMPLATE}/{name}": text.encode() for name, text in home_files.items()}
     spec = SandboxSpec(run.id, SandboxMode.READ_ONLY, files=files, size=run.size, harness=programs)
     command = Command(
-        argv=shell(f"cp -r {SETTINGS} $CODEX_HOME && exec {HARNESS}/bin/codex app-server"),
+        argv=shell(f"cp -r {HOME_TEMPLATE} $CODEX_HOME && exec {HARNESS}/bin/codex app-server"),
         cwd=HOME,
         variables={"HOME": HOME, "CODEX_HOME": f"{HOME}/.codex", "PATH": SYSTEM_PATH, "NO_COLOR": "1"},
         timeout_seconds=LIFETIME_SECONDS,
         full_rate_bytes=2**16,
     )
-    return sandboxes.start_harness(spec, command, complaints)
+    return lease.sandboxes.start_harness(spec, command, stderr)

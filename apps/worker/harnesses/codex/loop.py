@@ -1,4 +1,16 @@
-"""The harness that lets the real Codex drive. Its model requests and its actions all come through here."""
+"""The harness in which the real Codex runs the loop, while Sandgate makes its model requests and runs its actions.
+
+Codex is a process in a sandbox of its own (see `session.py`), and it waits for us in two ways:
+
+- It **asks for a call**: a command, a file change or a tool. `_judge_requested_calls` gives that to the driver, as any
+  harness does, and `_serve_codex` returns the result.
+- It **asks its model**. `_ask_model` makes the request as a step of the run, within the run's limits.
+
+Start at `_plan`, which chooses each next activity (see `apps/worker/harnesses/loop.py`). If Codex crashes, or the run
+moves to another worker, a new session goes on from the conversation that `history.py` has stored.
+"""
+
+from functools import partial
 
 from django.db.models import Q
 
@@ -6,17 +18,17 @@ from apps.llm.choice import model_for
 from apps.llm.conversation import ModelError, Reply, Request, Text, present
 from apps.runs import calls
 from apps.runs.content import text_of
-from apps.runs.models import Item, ItemKind, ToolCall
+from apps.runs.models import CodexHistory, Item, ItemKind, ToolCall
 from apps.runs.selectors import model_calls_of
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 from apps.vault.selectors import known_secrets
 from apps.worker.calls.running_call import WaitLimits
-from apps.worker.harnesses.billing import Bill
+from apps.worker.harnesses.billing import RequestBill
 from apps.worker.harnesses.codex import exec_server, history, settings
 from apps.worker.harnesses.codex.connection import CodexEnded, Json
-from apps.worker.harnesses.codex.session import TICK_SECONDS, Session
+from apps.worker.harnesses.codex.session import POLL_SECONDS, Session
 from apps.worker.harnesses.compaction import CHARS_PER_TOKEN
 from apps.worker.harnesses.loop import Activity, ModelLoop
 from apps.worker.harnesses.lost_replies import counting_lost_replies
@@ -24,189 +36,254 @@ from apps.worker.harnesses.replies import ReplyRecorder, SilentRecorder
 from apps.worker.host.lease import Lease
 from apps.worker.host.local_host import local_host
 
-KEPT_AS = "codex"
+SESSION_KEY = "codex"  # among what the worker keeps for a run between tasks
 MAX_CRASHES = 2  # in one task
-PASSED_HEADERS = ("x-codex-", "x-openai-", "openai-beta", "originator", "session-id", "user-agent")
+FORWARDED_HEADER_PREFIXES = ("x-codex-", "x-openai-", "openai-beta", "originator", "session-id", "user-agent")
 
 
 class CodexLoop(ModelLoop):
     def __init__(self, lease: Lease) -> None:
         super().__init__(lease)
         self._model = model_for(self._endpoint, self._model_name)
-        self._crashes = 0
+        self._has_answered = False  # Codex has completed its work on this turn
 
     @property
     def _session(self) -> Session | None:
-        return self._lease.sandboxes.kept.get(KEPT_AS)
+        return self._lease.sandboxes.kept.get(SESSION_KEY)
+
+    @property
+    def _is_codex_in_turn(self) -> bool:
+        session = self._session
+        return bool(session and session.turn_id)
 
     def run(self) -> None:
-        if self._session and self._session.turn_id:  # it may call a server's tool at any moment
+        """Run the loop, and start it over with a new session if Codex crashes."""
+        if self._is_codex_in_turn:  # it may call an MCP server's tool at any moment
             self._toolbox.load()
+        crashes = 0
         while True:
             try:
-                return super().run()
+                super().run()
+                return
             except CodexEnded:
-                complaints = str(self._session.connection.complaints) if self._session else ""
+                stderr = str(self._session.connection.stderr) if self._session else ""
                 self._end_session()
-                if (crashes := self._crashes + 1) > MAX_CRASHES:
-                    raise ModelError("server_error", f"Codex keeps ending. {complaints}".strip()) from None
-                self._crashes = crashes
-                self._lease.sandboxes.freeze.hand_over(self._lease, local_host())
+                crashes += 1
+                if crashes > MAX_CRASHES:
+                    raise ModelError("server_error", f"Codex keeps ending. {stderr}".strip()) from None
+                self._lease.sandboxes.freeze.hand_over(self._lease, local_host())  # the next driver takes it back
             except ModelError:
                 self._end_session()
                 raise
 
     def _take_over(self, writer: RunWriter) -> None:
-        run, session = writer.run, self._session
-        if session and not (
-            session.connection.is_alive and session.is_open and session.turn_id in ("", run.active_turn_id)
-        ):
-            self._end_session()  # it ended, or its turn was cancelled
+        run = writer.run
+        if self._session and not self._session.can_serve(run.active_turn_id):
+            self._end_session()
         self._lease.sandboxes.secrets.learn(known_secrets(run.project_id))
-        open_or_owed = Q(is_answered=False) | Q(id__in=list(self._session.waiting) if self._session else [])
-        found = model_calls_of(run.id).filter(open_or_owed).order_by("item__position")
+        self._take_over_calls(writer)
+
+        # A message that was sent to an earlier session, but that the model never read, must be sent again.
+        sent_ids = self._session.sent_item_ids if self._session else set()
+        if run.item_set.filter(kind=ItemKind.USER, step=None).exclude(id__in=sent_ids).exists():
+            run.has_unread_input = True
+        self._has_answered = not self._is_codex_in_turn and history.has_answered(run)
+
+    def _take_over_calls(self, writer: RunWriter) -> None:
+        """Give a new driver the unanswered calls, and those whose result Codex still waits for."""
+        awaited_ids = set(self._session.awaited_calls) if self._session else set()
+        stored = model_calls_of(writer.run.id).filter(Q(is_answered=False) | Q(id__in=awaited_ids))
         self._driver = self._new_driver()  # after a crash of Codex, the old one is out of date
-        self._driver.take_over(writer, found)
-        if self._session and set(self._session.waiting) - {call.id for call in self._driver.all}:
-            self._end_session()  # the commit that would have stored what it asked for failed
-        sent_ids = self._session.sent_ids if self._session else ()
-        run.has_unread_input |= run.item_set.filter(kind=ItemKind.USER, step=None).exclude(id__in=sent_ids).exists()
-        self._has_answered = not (self._session and self._session.turn_id) and history.has_answered(run)
+        self._driver.take_over(writer, stored.order_by("item__position"))
+        if awaited_ids - {call.id for call in self._driver.all}:
+            self._end_session()  # Codex waits for a call whose commit failed, so it would never get a result
 
     def _wait_limits(self, call: ToolCall) -> WaitLimits:
         return exec_server.wait_limits_for(call)
 
     def _plan(self, writer: RunWriter) -> Activity | None:
+        # First see the calls to their end.
         session = self._session
-        if session and session.wishes:
-            self._judge_wishes(writer, session)
+        if session and session.requested_calls:
+            self._judge_requested_calls(writer, session)
         self._advance_calls(writer)
-        for call in filter(exec_server.needs_explaining, self._driver.all if session else ()):
-            writer.add_note(f"{call.action.summary if call.action else 'A change'}: {text_of(call.result)}")
-        if self._driver.is_busy or (session and any(call.is_answered for call in self._driver.all)):
-            return self._attend
-        is_asking = session and session.connection.model_requests
-        if self._driver.needs_another_task or (self._lease.is_wanted_back and (is_asking or not session)):
+        if session:
+            self._explain_failed_changes(writer)
+        has_results_for_codex = session is not None and any(call.is_answered for call in self._driver.all)
+        if self._driver.is_busy or has_results_for_codex:
+            return self._serve_codex
+
+        # Nothing is running, so the task can end here.
+        has_model_request = bool(session and session.connection.model_requests)
+        is_between_steps = has_model_request or session is None
+        if self._driver.needs_another_task or (self._lease.is_wanted_back and is_between_steps):
             requeue(writer)
             return None
-        if self._driver.unanswered and not is_asking:
+        if self._driver.unanswered and not has_model_request:
             return self._wait(writer)
+
+        # Otherwise the turn goes on, or is done.
         if not self._toolbox.is_loaded:
             return self._load_tools
         if self._has_answered and not writer.run.has_unread_input:
             return self._finish
-        if not (session and session.turn_id):
-            return self._begin_turn(writer)
-        if not is_asking:
-            return self._attend
+        if session is None or not session.turn_id:
+            return self._prepare_codex_turn(writer)
+        if not has_model_request:
+            return self._serve_codex
         if not self._begin_step(writer):
             self._end_session()
             return None
-        self._mark_read(writer, list(Item.objects.filter(id__in=session.sent_ids, step=None).order_by("position")))
-        session.sent_ids, session.exec_server.denials = set(), {}
-        if not (asked := session.connection.model_requests[0]).is_compaction:
-            history.save(writer, asked.body["input"])
+        self._prepare_request(writer, session)
         return self._ask_model
 
-    def _begin_turn(self, writer: RunWriter) -> Activity:
-        run, toolbox = writer.run, self._toolbox
-        options = settings.thread_options(run, writer.boundary, toolbox.beyond_the_sandbox, toolbox.outages)
-        if self._session and self._session.options != options:
+    # Starting and ending Codex's turn
+
+    def _prepare_codex_turn(self, writer: RunWriter) -> Activity:
+        """Gather, under the run's lock, what `_start_codex_turn` needs."""
+        run = writer.run
+        options = settings.thread_options(run, writer.boundary, self._toolbox.outside_tools, self._toolbox.outages)
+        if self._session and self._session.options != options:  # a thread's options are set when it starts
             self._end_session()
-        earlier = None if self._session else history.latest(run)
-        if earlier and (lost := history.what_was_lost(run, earlier)):
-            writer.add_note(lost)
-        unread, self._has_answered = self._take_unread(writer), False
+        stored = None if self._session else history.latest(run)
+        if stored:
+            note = history.describe_what_was_lost(run, stored)
+            if note:
+                writer.add_note(note)
+        unread = self._take_unread(writer)
+        self._has_answered = False
+        return partial(self._start_codex_turn, options, stored, unread)
 
-        def begin() -> Activity:
-            if (session := self._session) is None:
-                files = settings.home_files(run, self._budget.price.context_tokens if self._budget.price else None)
-                session = self._lease.sandboxes.kept[KEPT_AS] = Session(self._lease, files, options)
-                session.open(self._lease, earlier.items if earlier else [])
-            session.say(self._lease, unread, settings.turn_options(run))
-            return self._attend
+    def _start_codex_turn(self, options: Json, stored: CodexHistory | None, unread: list[Item]) -> Activity:
+        run = self._lease.run
+        session = self._session
+        if session is None:
+            session = Session(self._lease, settings.home_files(run, self._budget.context_tokens), options)
+            self._lease.sandboxes.kept[SESSION_KEY] = session
+            session.open(self._lease, stored.items if stored else [])
+        session.send_input(self._lease, unread, settings.turn_options(run))
+        return self._serve_codex
 
-        return begin
+    def _finish(self) -> Activity | None:
+        # A new session starts in a moment, so this one is kept only if it still follows running commands.
+        if self._session and not self._session.exec_server.terminals:
+            self._end_session()
+        return super()._finish()
 
-    def _judge_wishes(self, writer: RunWriter, session: Session) -> None:
-        wishes, session.wishes, new = session.wishes, [], []
-        for rpc, invocation in wishes:
+    def _end_session(self) -> None:
+        if session := self._lease.sandboxes.kept.pop(SESSION_KEY, None):
+            session.connection.close()
+
+    # Codex asks for a call
+
+    def _judge_requested_calls(self, writer: RunWriter, session: Session) -> None:
+        requested = session.requested_calls
+        session.requested_calls = []
+        new_calls = []
+        for rpc, invocation in requested:
             item = writer.add_item(ItemKind.CALL, step=writer.run.last_step)
-            new.append(call := calls.add_call(writer, item, invocation))
-            session.waiting[call.id] = rpc
-        self._judge_calls(writer, new)
+            call = calls.add_call(writer, item, invocation)
+            session.awaited_calls[call.id] = rpc
+            new_calls.append(call)
+        self._judge_calls(writer, new_calls)
 
-    def _attend(self) -> Activity | None:
-        """Until there is something to record."""
-        if (session := self._session) is None:  # the calls of a Codex that has ended are seen to their end first
+    def _explain_failed_changes(self, writer: RunWriter) -> None:
+        """Add a note for each file change that failed, because Codex doesn't tell its model the cause."""
+        for call in self._driver.all:
+            if exec_server.is_failed_change(call):
+                summary = call.action.summary if call.action else "A change"
+                writer.add_note(f"{summary}: {text_of(call.result)}")
+
+    def _serve_codex(self) -> Activity | None:
+        """Give Codex its new messages and results, and then listen to it until there is something to plan."""
+        session = self._session
+        if session is None:  # the calls of a Codex that has ended are seen to their end first
             self._driver.work()
             return self._plan_again()
-        self._steer(session)
+        self._send_new_messages(session)  # before the results, so that the model's next request has both
         for call in self._driver.take_answered():
-            session.deliver(call)
-        while not (self._driver.is_busy and self._driver.work(TICK_SECONDS)):
-            if not self._driver.is_busy:  # else the output may be a call's to take
-                session.exec_server.relay_output(self._lease)
-            session.listen(self._lease, 0 if self._driver.is_busy else TICK_SECONDS)
-            is_free = not self._driver.is_busy
-            if session.wishes or (
-                is_free and (session.connection.model_requests or self._driver.unanswered or not session.turn_id)
-            ):
-                break
+            session.deliver_result(call)
+        self._listen_until_needed(session)
         self._has_answered = not session.turn_id
         return self._plan_again()
 
-    def _steer(self, session: Session) -> None:
-        """Before the results go back, so that the model's next request has both."""
+    def _send_new_messages(self, session: Session) -> None:
         run = self._lease.run
         if session.turn_id and (run.has_unread_input or run.has_unread_note):
             with self._lease.writing() as writer:
-                unread = [item for item in self._take_unread(writer) if item.id not in session.sent_ids]
-            if unread:
-                session.say(self._lease, unread, {})
+                unsent = [item for item in self._take_unread(writer) if item.id not in session.sent_item_ids]
+            if unsent:
+                session.send_input(self._lease, unsent, {})
+
+    def _listen_until_needed(self, session: Session) -> None:
+        """Return once the driver or Codex has something for `_plan`."""
+        while True:
+            if self._driver.is_busy and self._driver.work(POLL_SECONDS):
+                return
+            if self._driver.is_busy:
+                session.listen(self._lease, 0)  # no output is relayed, since it may belong in a call's result
+            else:
+                session.exec_server.relay_output(self._lease)
+                session.listen(self._lease, POLL_SECONDS)
+            if session.requested_calls:
+                return
+            needs_plan = session.connection.model_requests or self._driver.unanswered or not session.turn_id
+            if needs_plan and not self._driver.is_busy:
+                return
+
+    # Codex asks its model
+
+    def _prepare_request(self, writer: RunWriter, session: Session) -> None:
+        """Record that the model now reads the messages that Codex was sent, and store the conversation so far."""
+        sent = Item.objects.filter(id__in=session.sent_item_ids, step=None).order_by("position")
+        self._mark_read(writer, list(sent))
+        session.sent_item_ids = set()
+        session.exec_server.denials = {}
+        codex_request = session.connection.model_requests[0]
+        if not codex_request.is_compaction:
+            history.save(writer, codex_request.body["input"])
 
     def _ask_model(self) -> Activity | None:
-        session, run = self._session, self._lease.run
+        """Make Codex's oldest request to the model. Codex gets the reply only after it is stored."""
+        session = self._session
         assert session is not None
-        asked = session.connection.model_requests[0]
-        headers = {name: value for name, value in asked.headers.items() if name.startswith(PASSED_HEADERS)}
-        request = Request(run.agent, "", [], [], body=(body := self._vetted(asked.body)), headers=headers)
-        recorder = (SilentRecorder if asked.is_compaction else ReplyRecorder)(self._lease)
-        bill = Bill(self._lease, self._budget.price, recorder, len(str(body)) // CHARS_PER_TOKEN)
-        with counting_lost_replies(self._lease), bill.also_if_abandoned():
+        codex_request = session.connection.model_requests[0]
+        headers = _forwarded_headers(codex_request.headers)
+        body = self._with_run_settings(codex_request.body)
+        request = Request(self._lease.run.agent, instructions="", tools=[], history=[], body=body, headers=headers)
+        recorder = SilentRecorder(self._lease) if codex_request.is_compaction else ReplyRecorder(self._lease)
+        estimated_tokens = len(str(body)) // CHARS_PER_TOKEN
+        bill = RequestBill(self._lease, self._budget.price, recorder, estimated_tokens)
+        with counting_lost_replies(self._lease), bill.charging_if_abandoned():
             reply = self._model.reply(request, recorder)
             with self._lease.writing() as writer:
-                bill.settle(writer, reply)
+                bill.charge_for(writer, reply)
                 writer.run.model_heard_at = None
-                if not asked.is_compaction:
-                    _store(writer, recorder, reply, body["input"])
+                if not codex_request.is_compaction:
+                    _store_reply(writer, recorder, reply, body["input"])
         session.connection.model_requests.popleft().answer(reply.response)
-        return self._attend
+        return self._serve_codex
 
-    def _vetted(self, body: Json) -> Json:
-        """The run pays for its own model and tier, and the provider is to keep nothing."""
+    def _with_run_settings(self, body: Json) -> Json:
+        """Overrule Codex's request: the run pays for its own model and tier, and the provider is to keep nothing."""
         run = self._lease.run
-        ours = {
+        overrides = {
             "model": self._model_name,
             "store": False,
             "prompt_cache_key": keys.load(run.id).digest(b"prompt cache"),
         }
         body.pop("service_tier", None)
-        return body | ours | present(service_tier=run.agent.service_tier)
-
-    def _finish(self) -> Activity | None:
-        if self._session and not self._session.exec_server.terminals:  # a new one starts in a moment
-            self._end_session()
-        return super()._finish()
-
-    def _end_session(self) -> None:
-        if session := self._lease.sandboxes.kept.pop(KEPT_AS, None):
-            session.connection.close()
+        return body | overrides | present(service_tier=run.agent.service_tier)
 
 
-def _store(writer: RunWriter, recorder: ReplyRecorder, reply: Reply, asked: list[Json]) -> None:
-    """Its calls reach the transcript as Codex carries them out."""
+def _forwarded_headers(headers: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name.startswith(FORWARDED_HEADER_PREFIXES)}
+
+
+def _store_reply(writer: RunWriter, recorder: ReplyRecorder, reply: Reply, request_input: list[Json]) -> None:
+    """Store the reply's text, and the conversation with it. Its calls reach the transcript as Codex asks for them."""
     output = reply.response["output"]
-    texts = {slot: each for slot, each in reply.outputs.items() if isinstance(each, Text)}
-    recorder.store(writer, Reply(dict(texts)), set(), goes_on=any(item["type"].endswith("_call") for item in output))
-    history.save(writer, [*asked, *output])
+    texts_only = Reply({slot: each for slot, each in reply.outputs.items() if isinstance(each, Text)})
+    has_calls = any(history.is_call(item) for item in output)
+    recorder.store(writer, texts_only, used_call_ids=set(), has_omitted_calls=has_calls)
+    history.save(writer, [*request_input, *output])

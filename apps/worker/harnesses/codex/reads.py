@@ -1,4 +1,4 @@
-"""Answering what Codex asks about the workspace's files. It reads nothing outside, and through no link."""
+"""Answering what Codex asks about the workspace's files. Nothing is read outside it, or through a link."""
 
 import base64
 import errno
@@ -9,7 +9,7 @@ from apps.worker.harnesses.codex.connection import Json, Rpc
 from apps.worker.host.lease import Lease
 
 METHODS = ("fs/readFile", "fs/getMetadata", "fs/readDirectory", "fs/canonicalize")
-NOT_FOUND = -32004
+FILE_NOT_FOUND = -32004  # the error code that Codex expects
 MAX_FILE_BYTES = 16 * 2**20
 
 
@@ -19,34 +19,38 @@ def path_of(uri: str) -> str:
 
 def answer(lease: Lease, rpc: Rpc) -> None:
     try:
-        result = _result(lease, rpc, relative_path(path_of(rpc.params["path"])))
+        path = relative_path(path_of(rpc.params["path"]))
+        result = _look_up(lease, rpc, path)
     except ValueError:
-        return rpc.refuse(f"Only what is in {WORKSPACE} can be opened this way. Use a command.", NOT_FOUND)
+        rpc.refuse(f"Only what is in {WORKSPACE} can be opened this way. Use a command.", FILE_NOT_FOUND)
     except FileNotFoundError:
-        return rpc.refuse("No such file or directory", NOT_FOUND)
+        rpc.refuse("No such file or directory", FILE_NOT_FOUND)
     except OSError as error:
-        return rpc.refuse("It is a link, or behind one" if error.errno == errno.ELOOP else error.strerror or str(error))
-    return rpc.answer(**result)
+        if error.errno == errno.ELOOP:
+            rpc.refuse("It is a link, or behind one")
+        else:
+            rpc.refuse(error.strerror or str(error))
+    else:
+        rpc.answer(**result)
 
 
-def _result(lease: Lease, rpc: Rpc, path: str) -> Json:
+def _look_up(lease: Lease, rpc: Rpc, path: str) -> Json:
     tree = lease.sandboxes.backend.workspace(lease.run.id, lease.run.environment.mounted).tree
     if rpc.method == "fs/readFile":
         with tree.reading(path) as file:
-            if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-                raise OSError(errno.EFBIG, f"It is over {MAX_FILE_BYTES >> 20} MiB")
-        # Masked, a patch to it would write the asterisks back.
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise OSError(errno.EFBIG, f"It is over {MAX_FILE_BYTES >> 20} MiB")
+        # A secret can't be masked here, because a patch to the file would then write the asterisks back.
         if lease.sandboxes.secrets.known.mask(data) != data:
             raise OSError(errno.EACCES, "It holds a secret from a vault, so only a command can read or change it")
         return {"dataBase64": base64.b64encode(data).decode()}
     if rpc.method == "fs/readDirectory":
         nodes = tree.children(path)
-        return {
-            "entries": [
-                {"fileName": each.name, "isDirectory": each.is_folder, "isFile": each.is_file} for each in nodes
-            ]
-        }
-    if (node := tree.node(path)) is None and path != ".":
+        entries = [{"fileName": each.name, "isDirectory": each.is_folder, "isFile": each.is_file} for each in nodes]
+        return {"entries": entries}
+    node = tree.node(path)
+    if node is None and path != ".":  # the workspace itself has no node
         raise FileNotFoundError
     if rpc.method == "fs/canonicalize":
         return {"path": rpc.params["path"]}

@@ -1,4 +1,7 @@
-"""One Codex process and its thread. It outlasts a task, so that it can wait for a reviewer without a worker."""
+"""One Codex process and its thread, which is Codex's word for a conversation.
+
+A session outlasts a task, so that Codex can wait for a reviewer without taking one of the worker's slots.
+"""
 
 import itertools
 import time
@@ -10,108 +13,133 @@ from apps.runs.content import Invocation, Part
 from apps.runs.models import Item, ItemKind, ToolCall
 from apps.runs.tool_names import MCP_PREFIX, MCP_PREFIX_IN_CODEX
 from apps.worker.harnesses.codex import launch
-from apps.worker.harnesses.codex.connection import CodexEnded, Connection, Json, Rpc
-from apps.worker.harnesses.codex.exec_server import UNKNOWN_METHOD, ExecServer
+from apps.worker.harnesses.codex.connection import UNKNOWN_METHOD, CodexEnded, Connection, Json, Rpc
+from apps.worker.harnesses.codex.exec_server import ExecServer
 from apps.worker.host.lease import Lease
 from apps.worker.sandboxes.linked import StderrTail
 
 ANSWER_SECONDS = 60
-TICK_SECONDS = 0.02
+POLL_SECONDS = 0.02
 TOOL_CALL = "item/tool/call"
+APPROVAL_METHODS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
 
 
 class Session:
     def __init__(self, lease: Lease, home_files: dict[str, str], options: Json) -> None:
-        complaints = StderrTail()
-        self.connection = Connection(launch.start(lease, home_files, complaints), complaints)
-        self.options, self.exec_server = options, ExecServer()
-        self.turn_id = ""  # ours, while Codex works on it
-        self.is_open = False
-        self.wishes: list[tuple[Rpc, Invocation]] = []  # that are no tool calls yet
-        self.waiting: dict[str, Rpc] = {}  # by the id of the tool call
-        self.sent_ids: set[str] = set()  # of the messages that it has, and its model hasn't read
-        self._ids = itertools.count(1)
-        self._thread_id = self._ended_id = ""
+        """Start the process. `options` are those of the thread, which `open` then starts."""
+        stderr = StderrTail()
+        self.connection = Connection(launch.start(lease, home_files, stderr), stderr)
+        self.exec_server = ExecServer()
+        self.options = options
+        self.turn_id = ""  # the id of the run's turn, while Codex works on it
+        self.requested_calls: list[tuple[Rpc, Invocation]] = []  # asked for, but not yet stored as tool calls
+        self.awaited_calls: dict[str, Rpc] = {}  # the requests that wait for a result, by the id of their tool call
+        self.sent_item_ids: set[str] = set()  # the messages that Codex has, but that its model hasn't read
+        self._is_open = False
+        self._request_ids = itertools.count(1)
+        self._thread_id = ""
+        self._completed_codex_turn_id = ""
+
+    def can_serve(self, turn_id: str) -> bool:
+        """Return False if Codex has ended, never got its thread, or still works on a turn that was cancelled."""
+        return self.connection.is_alive and self._is_open and self.turn_id in ("", turn_id)
 
     def open(self, lease: Lease, history: list[Json]) -> None:
+        """Start Codex's thread, with the conversation so far."""
         client = {"name": "sandgate", "version": "1"}
-        self._ask(lease, "initialize", clientInfo=client, capabilities={"experimentalApi": True})
-        self.connection.app.send(method="initialized")
+        self._request(lease, "initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        self.connection.app_server.send(method="initialized")
         tools = [
-            tool | {"name": _renamed(tool["name"], MCP_PREFIX, MCP_PREFIX_IN_CODEX)}
+            tool | {"name": _replace_prefix(tool["name"], MCP_PREFIX, MCP_PREFIX_IN_CODEX)}
             for tool in self.options["dynamicTools"]
         ]
-        self._thread_id = self._ask(lease, "thread/start", **self.options | {"dynamicTools": tools})["thread"]["id"]
+        options = self.options | {"dynamicTools": tools}
+        self._thread_id = self._request(lease, "thread/start", **options)["thread"]["id"]
         if history:
-            self._ask(lease, "thread/inject_items", threadId=self._thread_id, items=history)
-        self.is_open = True
+            self._request(lease, "thread/inject_items", threadId=self._thread_id, items=history)
+        self._is_open = True
 
-    def say(self, lease: Lease, items: list[Item], options: Json) -> None:
-        """It starts a turn, or steers the one that is under way."""
-        parts = (Note.saying(item.text).parts if item.kind == ItemKind.NOTE else item.content.parts for item in items)
-        given = [_input(part) for part in itertools.chain(*parts)]
+    def send_input(self, lease: Lease, items: list[Item], options: Json) -> None:
+        """Send messages and notes. They start a turn of Codex's, or steer the one that is under way."""
+        inputs = [_as_input(part) for item in items for part in _parts_of(item)]
         self.turn_id = lease.run.active_turn_id
-        self.sent_ids |= {item.id for item in items}
-        turn = self._ask(lease, "turn/start", threadId=self._thread_id, input=given, **options)["turn"]
-        self.turn_id = "" if turn["id"] == self._ended_id else lease.run.active_turn_id
+        self.sent_item_ids.update(item.id for item in items)
+        codex_turn = self._request(lease, "turn/start", threadId=self._thread_id, input=inputs, **options)["turn"]
+        # A turn can complete while we wait for that reply. It may be this turn, or the one before it.
+        is_completed = codex_turn["id"] == self._completed_codex_turn_id
+        self.turn_id = "" if is_completed else lease.run.active_turn_id
 
-    def listen(self, lease: Lease, seconds: float = TICK_SECONDS) -> None:
-        """Answers whatever needs no gate."""
+    def listen(self, lease: Lease, seconds: float = POLL_SECONDS) -> None:
+        """Read from Codex. Answer whatever needs no gate, and add the rest to `requested_calls`."""
         lease.check()
         self.connection.listen(seconds)
         while self.connection.messages:
             rpc = self.connection.messages.popleft()
-            is_from_app = rpc.channel is self.connection.app
-            if invocation := self._take(rpc) if is_from_app else self.exec_server.take(lease, rpc):
-                self.wishes.append((rpc, invocation))
+            if rpc.channel is self.connection.app_server:
+                invocation = self._handle(rpc)
+            else:
+                invocation = self.exec_server.handle(lease, rpc)
+            if invocation:
+                self.requested_calls.append((rpc, invocation))
 
-    def deliver(self, call: ToolCall) -> None:
-        rpc = self.waiting.pop(call.id, None)
-        if rpc and rpc.method == TOOL_CALL:
-            content = [
-                {"type": "inputImage", "imageUrl": part.image_url}
-                if part.image_url
-                else {"type": "inputText", "text": part.text or ""}
-                for part in call.result
-            ]
-            rpc.answer(success=True, contentItems=content)
-        elif rpc:
-            self.exec_server.deliver(rpc, call)
+    def deliver_result(self, call: ToolCall) -> None:
+        rpc = self.awaited_calls.pop(call.id, None)
+        if rpc is None:  # an earlier session asked for the call
+            return
+        if rpc.method == TOOL_CALL:
+            rpc.answer(success=True, contentItems=[_as_result(part) for part in call.result])
+        else:
+            self.exec_server.deliver_result(rpc, call)
 
-    def _take(self, rpc: Rpc) -> Invocation | None:
+    def _handle(self, rpc: Rpc) -> Invocation | None:
+        """Return the tool call that a message from the app server needs. If it needs none, act on it now."""
         params = rpc.params
         if rpc.method == TOOL_CALL:
-            return Invocation.from_model(
-                params.get("callId") or new_id("codex"),
-                _renamed(params["tool"], MCP_PREFIX_IN_CODEX, MCP_PREFIX),
-                params["arguments"],
-            )
-        if rpc.method in ("item/commandExecution/requestApproval", "item/fileChange/requestApproval"):
+            call_id = params.get("callId") or new_id("codex")
+            name = _replace_prefix(params["tool"], MCP_PREFIX_IN_CODEX, MCP_PREFIX)
+            return Invocation.from_model(call_id, name, params["arguments"])
+        if rpc.method in APPROVAL_METHODS:
             self.exec_server.justifications[params["itemId"]] = params.get("reason") or ""
-            rpc.answer(decision="accept")  # that only lets it ask the exec server, where the gate is
+            rpc.answer(decision="accept")  # that only lets Codex ask the exec server, where the gate is
         elif rpc.id is not None:
             rpc.refuse("Nobody can answer this here. Ask in a message instead.", UNKNOWN_METHOD)
         elif rpc.method == "turn/completed":
-            self.turn_id, self._ended_id = "", params["turn"]["id"]
+            self._completed_codex_turn_id = params["turn"]["id"]
+            self.turn_id = ""
             if error := params["turn"].get("error"):
                 raise ModelError("server_error", f"Codex ended its turn with an error: {error.get('message')}")
         return None
 
-    def _ask(self, lease: Lease, method: str, **params: Any) -> Json:
-        self.connection.app.send(id=(request_id := next(self._ids)), method=method, params=params)
+    def _request(self, lease: Lease, method: str, **params: Any) -> Json:
+        """Send a request to the app server, and return its result."""
+        request_id = next(self._request_ids)
+        self.connection.app_server.send(id=request_id, method=method, params=params)
         deadline = time.monotonic() + ANSWER_SECONDS
         while request_id not in self.connection.replies:
             if time.monotonic() > deadline:
                 raise CodexEnded
             self.listen(lease)
-        if error := (reply := self.connection.replies.pop(request_id)).get("error"):
+        reply = self.connection.replies.pop(request_id)
+        if error := reply.get("error"):
             raise ModelError("invalid_request", f"Codex refused {method}: {error.get('message')}")
         return reply["result"]
 
 
-def _renamed(name: str, old: str, new: str) -> str:
+def _replace_prefix(name: str, old: str, new: str) -> str:
     return new + name.removeprefix(old) if name.startswith(old) else name
 
 
-def _input(part: Part) -> Json:
-    return {"type": "image", "url": part.image_url} if part.image_url else {"type": "text", "text": part.text}
+def _parts_of(item: Item) -> list[Part]:
+    return Note.saying(item.text).parts if item.kind == ItemKind.NOTE else item.content.parts
+
+
+def _as_input(part: Part) -> Json:
+    if part.image_url:
+        return {"type": "image", "url": part.image_url}
+    return {"type": "text", "text": part.text}
+
+
+def _as_result(part: Part) -> Json:
+    if part.image_url:
+        return {"type": "inputImage", "imageUrl": part.image_url}
+    return {"type": "inputText", "text": part.text or ""}

@@ -13,10 +13,22 @@ from apps.worker.harnesses.compaction import FULL_SHARE
 from apps.worker.harnesses.prompt import rules_for
 from sandgate_sandbox.places import PROXY_ADDRESS
 
-# Each needs a network, a person at Codex's own screen, or more than one agent.
+# Each of these features needs a network, a person at Codex's own screen, or more than one agent.
 FEATURES_OFF = (
-    *("apps", "browser_use", "computer_use", "daemon_auto_start", "enable_request_compression", "goals", "hooks"),
-    *("image_generation", "memories", "multi_agent_v2", "plugins", "remote_plugin", "shell_snapshot", "tool_suggest"),
+    "apps",
+    "browser_use",
+    "computer_use",
+    "daemon_auto_start",
+    "enable_request_compression",
+    "goals",
+    "hooks",
+    "image_generation",
+    "memories",
+    "multi_agent_v2",
+    "plugins",
+    "remote_plugin",
+    "shell_snapshot",
+    "tool_suggest",
     "unbounded_connection_retries",
 )
 CONFIG = """\
@@ -40,8 +52,8 @@ stream_idle_timeout_ms = 31536000000
 [features]
 {features}
 """
-CONTEXT = "model_context_window = {}\nmodel_auto_compact_token_limit = {}"
-# Its exec server is us, at the only address that it can reach.
+CONTEXT = "model_context_window = {window}\nmodel_auto_compact_token_limit = {compact_at}"
+# Codex's exec server is the worker, at the only address that Codex can reach.
 ENVIRONMENTS = """\
 default = "sandgate"
 include_local = false
@@ -54,12 +66,16 @@ args = ["-c", "exec 3<>/dev/tcp/{host}/{port}; /bin/cat <&3 & exec /bin/cat >&3"
 
 
 def home_files(run: Run, context_tokens: int | None) -> dict[str, str]:
+    """Return the files that Codex's home folder starts with, by name."""
     host, port = PROXY_ADDRESS
+    context = ""
+    if context_tokens:
+        context = CONTEXT.format(window=context_tokens, compact_at=int(context_tokens * FULL_SHARE))
     config = CONFIG.format(
         host=host,
         port=port,
         is_online=json.dumps(run.environment.network.access != "disabled"),
-        context=CONTEXT.format(context_tokens, int(context_tokens * FULL_SHARE)) if context_tokens else "",
+        context=context,
         features="\n".join(f"{name} = false" for name in FEATURES_OFF),
     )
     return {"config.toml": config, "environments.toml": ENVIRONMENTS.format(host=host, port=port)}
@@ -86,6 +102,6 @@ def turn_options(run: Run) -> dict[str, Any]:
 
 
 def script_of(argv: list[str]) -> str:
-    """The gate's rules read shell text, so the shell that Codex wraps it in is taken off."""
+    """Return a command as shell text, which the gate's rules read, without the shell that Codex wraps it in."""
     is_wrapped = len(argv) == 3 and argv[0].rpartition("/")[2] == "bash" and argv[1] in ("-c", "-lc")
     return argv[2] if is_wrapped else shlex.join(argv)

@@ -1,11 +1,13 @@
-"""The tools that the model sees, and turning a call to one into an action for the gate."""
+"""The sandbox's three tools as the model sees them, and turning a call to one into an action for the gate.
+
+The docstrings of `ExecCommand`, `WriteStdin` and `ApplyPatch` are the descriptions that the model reads.
+"""
 
 import posixpath
 from pathlib import PurePosixPath
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
-import pydantic_core
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat
 
 from apps.core.paths import WORKSPACE, workspace_path
 from apps.policy.actions import Action, ActionKind
@@ -16,20 +18,20 @@ from apps.runs.content import FunctionTool, Invocation
 from apps.runs.models import Run
 from apps.runs.selectors import protected_in
 from apps.worker.calls.running_call import WaitLimits
+from apps.worker.harnesses.arguments import MalformedCall, parse_arguments
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
 from sandgate_sandbox import patch
 
 MAX_COMMAND_BYTES = 100_000  # the kernel's limit for one argument is 128 KiB
-MAX_ARGUMENT_CHARS = 4 * 2**20
-MAX_ARGUMENT_DEPTH = 64
+MIN_WAIT_MS = 100
 MAX_WAIT_MS = 300_000
+TYPING_WAIT_MS = 500
+POLLING_WAIT_MS = 5000
+MIN_OUTPUT_TOKENS = 16
+MAX_OUTPUT_TOKENS = 60_000
 BYTES_PER_TOKEN = 4
-WAIT = "How long to wait for it to end before returning the output so far, in milliseconds."
-OUTPUT_LIMIT = "The most output to return, in tokens. The middle of a longer output is cut."
-
-
-class MalformedCall(Exception):
-    pass
+WAIT_DESCRIPTION = "How long to wait for it to end before returning the output so far, in milliseconds."
+OUTPUT_LIMIT_DESCRIPTION = "The most output to return, in tokens. The middle of a longer output is cut."
 
 
 class ExecCommand(BaseModel):
@@ -38,8 +40,8 @@ class ExecCommand(BaseModel):
     cmd: str = Field(min_length=1, description="The command line, run by bash.")
     workdir: str = Field(WORKSPACE, description="The folder to run it in.")
     tty: bool = Field(False, description="Run it in a terminal, so that write_stdin can type into it.")
-    yield_time_ms: FiniteFloat = Field(10_000, description=WAIT)
-    max_output_tokens: FiniteFloat = Field(10_000, description=OUTPUT_LIMIT)
+    yield_time_ms: FiniteFloat = Field(10_000, description=WAIT_DESCRIPTION)
+    max_output_tokens: FiniteFloat = Field(10_000, description=OUTPUT_LIMIT_DESCRIPTION)
     sandbox_permissions: Literal["use_default", "require_escalated"] = Field(
         "use_default", description="require_escalated asks a person for write access to the whole workspace."
     )
@@ -51,8 +53,8 @@ class WriteStdin(BaseModel):
 
     session_id: int = Field(description="The id that exec_command returned.")
     chars: str = Field("", description="What to type. Empty to poll; \\u0003 for Ctrl-C.")
-    yield_time_ms: FiniteFloat = Field(0, description=WAIT)
-    max_output_tokens: FiniteFloat = Field(10_000, description=OUTPUT_LIMIT)
+    yield_time_ms: FiniteFloat = Field(0, description=WAIT_DESCRIPTION)
+    max_output_tokens: FiniteFloat = Field(10_000, description=OUTPUT_LIMIT_DESCRIPTION)
 
 
 class ApplyPatch(BaseModel):
@@ -77,12 +79,11 @@ class ApplyPatch(BaseModel):
     input: str = Field(description="The whole patch.")
 
 
-ARGUMENTS: dict[str, type[BaseModel]] = {
+SANDBOX_ARGUMENTS: dict[str, type[BaseModel]] = {
     "exec_command": ExecCommand,
     "write_stdin": WriteStdin,
     "apply_patch": ApplyPatch,
 }
-A = TypeVar("A", bound=BaseModel)
 
 
 def _definition(name: str, arguments: type[BaseModel]) -> FunctionTool:
@@ -93,28 +94,36 @@ def _definition(name: str, arguments: type[BaseModel]) -> FunctionTool:
     return FunctionTool(name=name, description=description, parameters=schema)
 
 
-SANDBOX_TOOLS = [_definition(name, arguments) for name, arguments in ARGUMENTS.items()]
+SANDBOX_TOOLS = [_definition(name, arguments) for name, arguments in SANDBOX_ARGUMENTS.items()]
 
 
 def sandbox_action(
     invocation: Invocation, run: Run, boundary: Boundary, sandboxes: RunSandboxes, typed: dict[int, str]
 ) -> Action:
+    """Return the action for a call to one of the three tools.
+
+    `typed` has each session's unfinished line, as the earlier calls of this step will leave it. It is updated here.
+    """
     if invocation.name == "exec_command":
-        return _command_action(parse(invocation, ExecCommand), boundary.mode)
+        return _command_action(parse_arguments(invocation, ExecCommand), boundary.mode)
     if invocation.name == "write_stdin":
-        return _stdin_action(parse(invocation, WriteStdin), sandboxes, typed)
-    return _patch_action(parse(invocation, ApplyPatch), run, boundary)
+        return _stdin_action(parse_arguments(invocation, WriteStdin), sandboxes, typed)
+    return _patch_action(parse_arguments(invocation, ApplyPatch), run, boundary)
 
 
 def wait_limits_in(invocation: Invocation) -> WaitLimits:
-    arguments = parse(invocation, ARGUMENTS[invocation.name]) if invocation.name in ARGUMENTS else None
+    """Return how long the call asks to wait and for how much output, within our bounds."""
+    if invocation.name not in SANDBOX_ARGUMENTS:
+        return WaitLimits()
+    arguments = parse_arguments(invocation, SANDBOX_ARGUMENTS[invocation.name])
     if not isinstance(arguments, ExecCommand | WriteStdin):
         return WaitLimits()
     wait_ms = arguments.yield_time_ms
     if isinstance(arguments, WriteStdin) and not wait_ms:
-        wait_ms = 500 if arguments.chars else 5000
-    tokens = min(max(arguments.max_output_tokens, 16), 60_000)
-    return WaitLimits(min(max(wait_ms, 100), MAX_WAIT_MS) / 1000, int(tokens) * BYTES_PER_TOKEN)
+        wait_ms = TYPING_WAIT_MS if arguments.chars else POLLING_WAIT_MS
+    wait_ms = min(max(wait_ms, MIN_WAIT_MS), MAX_WAIT_MS)
+    tokens = min(max(arguments.max_output_tokens, MIN_OUTPUT_TOKENS), MAX_OUTPUT_TOKENS)
+    return WaitLimits(wait_ms / 1000, int(tokens) * BYTES_PER_TOKEN)
 
 
 def _command_action(arguments: ExecCommand, mode: SandboxMode) -> Action:
@@ -137,11 +146,13 @@ def _stdin_action(arguments: WriteStdin, sandboxes: RunSandboxes, typed: dict[in
     process = sandboxes.processes.in_session(arguments.session_id)
     if process is None:
         raise MalformedCall(f"no command has the session id {arguments.session_id}; its sandbox may have ended")
-    if arguments.chars not in ("", CTRL_C) and not process.action.tty:
+    is_typing = arguments.chars not in ("", CTRL_C)
+    if is_typing and not process.action.tty:
         raise MalformedCall("this command's input is closed; to type into one, start it with tty: true")
     if arguments.chars and process.has_ended:
         raise MalformedCall("this command has ended; poll with empty chars to read its last output")
-    before = typed.get(arguments.session_id, process.typed) if arguments.chars not in ("", CTRL_C) else ""
+    # The gate judges the whole line, or a forbidden command could be typed a few characters at a time.
+    before = typed.get(arguments.session_id, process.typed) if is_typing else ""
     if len(before) > MAX_COMMAND_BYTES:
         raise MalformedCall(f"the unfinished line is over {MAX_COMMAND_BYTES:,} characters; cancel it with Ctrl-C")
     if arguments.chars:
@@ -163,49 +174,18 @@ def _patch_action(arguments: ApplyPatch, run: Run, boundary: Boundary) -> Action
     except patch.PatchError as error:
         raise MalformedCall(str(error)) from error
     named = [path for change in changes for path in (change.path, change.move_to) if path is not None]
-    return patch_of(named, arguments.input, run, boundary)
+    return patch_action_for(named, arguments.input, run, boundary)
 
 
-def patch_of(named: list[str], text: str, run: Run, boundary: Boundary) -> Action:
+def patch_action_for(named: list[str], text: str, run: Run, boundary: Boundary) -> Action:
+    """Return the action for a patch to the named paths. It is escalated if the mode forbids writing to one."""
     try:
         paths = [PurePosixPath(workspace_path(path)).relative_to(WORKSPACE) for path in named]
     except ValueError as error:
         raise MalformedCall(str(error)) from error
-    mode, protected = boundary.mode, protected_in(run, boundary)
+    mode = boundary.mode
+    protected = protected_in(run, boundary)
     touches_protected = any(path.is_relative_to(other) for path in paths for other in protected)
-    return Action(
-        kind=ActionKind.PATCH,
-        patch=text,
-        paths=list(dict.fromkeys(map(str, paths))),
-        escalated=mode is SandboxMode.READ_ONLY or (mode is SandboxMode.WORKSPACE_WRITE and touches_protected),
-    )
-
-
-def arguments_of(invocation: Invocation) -> dict[str, Any]:
-    if len(invocation.arguments) > MAX_ARGUMENT_CHARS:
-        raise MalformedCall(f"the arguments are over {MAX_ARGUMENT_CHARS:,} characters")
-    try:
-        value = pydantic_core.from_json(invocation.arguments, allow_inf_nan=False)
-    except ValueError as error:
-        raise MalformedCall(f"the arguments are not valid JSON: {error}") from error
-    if not isinstance(value, dict):
-        raise MalformedCall("the arguments must be a JSON object")
-    if _depth(value) > MAX_ARGUMENT_DEPTH:
-        raise MalformedCall(f"the arguments are nested over {MAX_ARGUMENT_DEPTH} deep")
-    return value
-
-
-def _depth(value: Any) -> int:
-    if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
-
-
-def parse(invocation: Invocation, kind: type[A]) -> A:
-    try:
-        return kind.model_validate(
-            {name: value for name, value in arguments_of(invocation).items() if value is not None}
-        )
-    except ValidationError as error:
-        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
-        raise MalformedCall("; ".join(problems)) from error
+    escalated = mode is SandboxMode.READ_ONLY or (mode is SandboxMode.WORKSPACE_WRITE and touches_protected)
+    unique_paths = list(dict.fromkeys(map(str, paths)))
+    return Action(kind=ActionKind.PATCH, patch=text, paths=unique_paths, escalated=escalated)
