@@ -14,7 +14,8 @@ def test_an_approved_command_runs_once_and_the_next_one_asks_again(cast, server,
     command = "echo ran >> .git/count"
     script = model.script(escalate(command, "Because."), escalate(command, "Because."))
     handle = cast.owner.start("Go", script, setup=REPOSITORY)
-    first, count = handle.pending(), server.workspace(handle.id) / ".git/count"
+    first = handle.pending()
+    count = server.workspace(handle.id) / ".git/count"
     assert first["action"] == {
         "kind": "command",
         "command": command,
@@ -41,9 +42,8 @@ def test_a_denied_command_does_not_run_and_the_model_gets_the_reason(cast, serve
     assert "Use a branch" in script.results[0]
     assert [call["status"] for call in handle.calls] == ["denied"]
     assert not (server.workspace(handle.id) / "ran").exists()
-    assert {"actor": cast.reviewer.name, "action": "approval.denied"}.items() <= next(
-        entry for entry in cast.audit(handle) if entry["action"] == "approval.denied"
-    ).items()
+    denial = next(entry for entry in cast.audit(handle) if entry["action"] == "approval.denied")
+    assert denial["actor"] == cast.reviewer.name
 
 
 def test_approvals_sent_at_once_cause_one_execution(cast, server):
@@ -58,9 +58,11 @@ def test_approvals_sent_at_once_cause_one_execution(cast, server):
 
 
 def test_a_decision_with_another_digest_is_refused(cast):
-    one, other = cast.owner.start("!true"), cast.owner.start("!true")
+    one = cast.owner.start("!true")
+    other = cast.owner.start("!true")
     reply = cast.reviewer.decide(one.pending(), digest=other.pending()["digest"])
-    assert (reply.status_code, reply.headers["x-should-retry"]) == (409, "false")
+    assert reply.status_code == 409
+    assert reply.headers["x-should-retry"] == "false"
     assert one.pending()["decisions"] == []
     assert cast.reviewer.decide(one.pending()).status_code == 200
 
@@ -92,7 +94,8 @@ def test_an_undecided_request_expires_as_denied(cast, server, model):
     script = model.script(escalate("touch ran"))
     handle = cast.owner.finish("Go", script)
     [approval] = handle.approvals
-    assert approval["status"] == "expired" and "expired" in script.results[0]
+    assert approval["status"] == "expired"
+    assert "expired" in script.results[0]
     assert cast.reviewer.decide(approval).status_code == 409
     assert not (server.workspace(handle.id) / "ran").exists()
 
@@ -106,6 +109,7 @@ def test_a_request_that_nobody_can_decide_says_so(cast):
     assert "Nobody is able to decide" in cast.admin.web.get(page).text
 
     reviewer = cast.reviewer
-    assert handle.pending()["decidable"] and "Nobody is able to decide" not in cast.admin.web.get(page).text
+    assert handle.pending()["decidable"]
+    assert "Nobody is able to decide" not in cast.admin.web.get(page).text
     set_active(user=reviewer.user, active=False, actor=SYSTEM)
     assert not handle.pending()["decidable"]

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 @contextlib.contextmanager
 def refusing(table, condition, change="UPDATE"):
-    """Postgres refuses changes that meet the condition. Yields a function that counts the refusals."""
+    """Make Postgres refuse the changes that meet the condition. Yield a function that counts the refusals."""
     name = f"refuse_{secrets.token_hex(4)}"
     with connection.cursor() as cursor:
         cursor.execute(f"CREATE SEQUENCE {name}_count")

@@ -10,7 +10,8 @@ def test_thirty_blocked_writes_leave_thirty_records(cast, server, model):
     workspace = server.workspace(handle.id)
     assert handle.exit_codes == [1] * 30
     assert all("Read-only file system" in output for output in handle.outputs)
-    assert (len(list(workspace.glob("ok*"))), list(workspace.glob(".git/no*"))) == (30, [])
+    assert len(list(workspace.glob("ok*"))) == 30
+    assert list(workspace.glob(".git/no*")) == []
     recorded = {entry["subject_id"] for entry in cast.audit(handle) if entry["action"] == "action.allowed"}
     assert {call["id"] for call in handle.calls} <= recorded
 
@@ -33,15 +34,19 @@ def test_typing_into_an_escalated_shell_asks_but_polling_and_ctrl_c_do_not(cast,
         ("stdin", "touch .git/approved; exit\n"),
     ]
     git = server.workspace(handle.id) / ".git"
-    assert (git / "approved").exists() and not (git / "denied").exists()
+    assert (git / "approved").exists()
+    assert not (git / "denied").exists()
 
 
 def test_a_patch_asks_only_for_a_protected_path(cast, server, model):
     script = model.script(patch("*** Add File: plain\n+a"), patch("*** Add File: .git/hooks/pre-commit\n+b"))
     handle = cast.owner.start("Go", script, setup=REPOSITORY)
-    approval, workspace = handle.pending(), server.workspace(handle.id)
-    assert (approval["kind"], approval["action"]["paths"]) == ("patch", [".git/hooks/pre-commit"])
-    assert (workspace / "plain").exists() and not (workspace / ".git/hooks/pre-commit").exists()
+    approval = handle.pending()
+    workspace = server.workspace(handle.id)
+    assert approval["kind"] == "patch"
+    assert approval["action"]["paths"] == [".git/hooks/pre-commit"]
+    assert (workspace / "plain").exists()
+    assert not (workspace / ".git/hooks/pre-commit").exists()
     cast.reviewer.decide(approval)
     handle.wait()
     assert (workspace / ".git/hooks/pre-commit").read_text() == "b\n"
@@ -60,17 +65,20 @@ def test_an_approved_patch_is_not_redirected_by_a_link(cast, server, model):
 
 def test_untrusted_asks_for_everything_and_an_approval_does_not_lift_the_mode(cast, server):
     handle = cast.owner.start("touch ok .git/no", setup=REPOSITORY, options={"approval_policy": "untrusted"})
-    approval, workspace = handle.pending(), server.workspace(handle.id)
+    approval = handle.pending()
+    workspace = server.workspace(handle.id)
     assert not (workspace / "ok").exists()
     cast.reviewer.decide(approval)
     handle.wait()
-    assert (workspace / "ok").exists() and not (workspace / ".git/no").exists()
+    assert (workspace / "ok").exists()
+    assert not (workspace / ".git/no").exists()
 
 
 def test_never_denies_whatever_would_ask(cast, server):
     cast.set_policy(approval_policy="never")
     handle = cast.owner.finish("touch ok\n!touch no")
-    assert ([call["status"] for call in handle.calls], handle.approvals) == (["completed", "denied"], [])
+    assert [call["status"] for call in handle.calls] == ["completed", "denied"]
+    assert handle.approvals == []
     assert sorted(path.name for path in server.workspace(handle.id).iterdir()) == ["ok", "outputs"]
 
 

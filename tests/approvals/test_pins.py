@@ -13,10 +13,10 @@ def test_a_changed_script_goes_stale_and_the_new_request_shows_the_difference(ca
     (server.workspace(handle.id) / "deploy.sh").write_text("rm -rf data\n")
     assert cast.reviewer.decide(first).status_code == 200
     second = handle.pending()
-    assert [each["status"] for each in handle.approvals] == ["stale", "pending"] and handle.calls[0][
-        "status"
-    ] == "waiting"
-    assert second["replaces"] == first["id"] and second["digest"] != first["digest"]
+    assert [each["status"] for each in handle.approvals] == ["stale", "pending"]
+    assert handle.calls[0]["status"] == "waiting"
+    assert second["replaces"] == first["id"]
+    assert second["digest"] != first["digest"]
     assert "-echo safe\n+rm -rf data\n" in second["changes_since"][0]["diff"]
     assert second["risks"] == ["Deletes files, in deploy.sh"]
     cast.reviewer.decide(second)
@@ -43,7 +43,8 @@ def test_a_file_is_pinned_however_the_command_names_it(cast, model, command, cha
     cast.set_policy(rehearsal=False)
     script = model.script(run("ln -s sub link"), [run(change), escalate(command)])
     handle = cast.owner.start(model=script, files={"sub/a.sh": "true", "with space": "true"}).wait("waiting")
-    assert [each["status"] for each in handle.approvals] == ["stale"] * is_stale + ["pending"]
+    expected = ["stale", "pending"] if is_stale else ["pending"]
+    assert [each["status"] for each in handle.approvals] == expected
 
 
 def test_a_path_that_climbs_out_of_a_link_pins_the_file_that_will_run(cast):
@@ -57,7 +58,7 @@ def test_a_path_that_climbs_out_of_a_link_pins_the_file_that_will_run(cast):
 def test_background_processes_are_frozen_until_the_command_ends(cast, model, ask):
     cast.set_policy(rules='prefix_rule(["wc"], "prompt")', rehearsal=False)
     count = "a=$(cat tick? | {}); sleep 0.4; test $a = $(cat tick? | {})"
-    unasked = run(count.format(*["grep -c ''"] * 2))
+    unasked = run(count.format("grep -c ''", "grep -c ''"))
     handle = cast.owner.start(model=model.script(run(WRITER), unasked, ask(count.format("wc -l", "wc -l")), unasked))
     cast.reviewer.decide(handle.pending())
     assert handle.wait().exit_codes == [0, 1, 0, 1]
@@ -72,17 +73,18 @@ def test_they_go_on_when_the_command_first_yields_or_is_cancelled(cast, server, 
     handle = cast.owner.start(model=script)
     ticks = server.workspace(handle.id) / "ticks"
 
-    def goes_on():
+    def is_still_writing():
         size = ticks.stat().st_size
         return eventually(lambda: ticks.stat().st_size > size + 2)
 
     cast.reviewer.decide(handle.pending())
     second = handle.pending()
-    assert goes_on() and "were paused" in script.results[1]
+    assert is_still_writing()
+    assert "were paused" in script.results[1]
     cast.reviewer.decide(second)
     eventually(lambda: processes_with("sleep 90813"))
     handle.cancel()
-    assert goes_on()
+    assert is_still_writing()
     cast.owner.sessions.delete(handle.id)
 
 
@@ -91,7 +93,9 @@ def test_a_process_that_wakes_while_frozen_is_killed(cast, model):
     script = model.script(
         run("setsid sleep 90814 & echo $! > pid; setsid sleep 90815 &"), run("kill -CONT $(cat pid); sleep 0.5")
     )
-    cast.reviewer.decide((handle := cast.owner.start(model=script)).pending())
+    handle = cast.owner.start(model=script)
+    cast.reviewer.decide(handle.pending())
     handle.wait()
-    assert processes_with("sleep 90814") == [] and processes_with("sleep 90815")
+    assert processes_with("sleep 90814") == []
+    assert processes_with("sleep 90815")
     cast.owner.sessions.delete(handle.id)

@@ -28,14 +28,17 @@ def test_it_shows_what_a_command_would_do_and_leaves_no_trace(cast, server, mode
     script = model.script(escalate(f"{command}; echo rehearsed$((1)); exit 3"))
     handle = cast.owner.start(model=script, files=FILES)
     approval = handle.rehearsed()
-    deleted, added = ("data/a", "data/deep/b", "again/old", "moved", "dir/x"), ("again/new", "here", "dir")
+    deleted = ("data/a", "data/deep/b", "again/old", "moved", "dir/x")
+    added = ("again/new", "here", "dir")
     assert changes(approval) == {
         **dict.fromkeys(deleted, "deleted"),
         **dict.fromkeys(added, "added"),
         "edit": "modified",
     }
     rehearsal = approval["rehearsal"]
-    assert (rehearsal["exit_code"], rehearsal["output"], rehearsal["partial"]) == (3, "rehearsed1\n", [])
+    assert rehearsal["exit_code"] == 3
+    assert rehearsal["output"] == "rehearsed1\n"
+    assert rehearsal["partial"] == []
     assert " 1\n+2\n" in next(each["diff"] for each in rehearsal["changes"] if each["path"] == "edit")
     workspace = server.workspace(handle.id)
     assert {str(path): content.decode() for path, (content, _) in snapshot(workspace).items()} == FILES
@@ -54,12 +57,12 @@ def test_it_has_the_access_that_the_command_asks_for_and_no_more(cast, server, r
         f"echo home > ~/note\n{command}\n!{command}", files=files, workspace=[entry(source, "direct")]
     )
     inside = handle.rehearsed()
-    assert set(changes(inside)) == {"repo/y", "app/z"} and inside["rehearsal"]["output"].startswith("home\n")
+    assert set(changes(inside)) == {"repo/y", "app/z"}
+    assert inside["rehearsal"]["output"].startswith("home\n")
     cast.reviewer.decide(inside, "deny")
     assert set(changes(handle.rehearsed())) == {".git/x", "repo/y", "repo/.git/y", "app/z"}
-    assert not any(
-        path.name in "xyz" for folder in (server.workspace(handle.id).parent, source) for path in folder.rglob("*")
-    )
+    for folder in (server.workspace(handle.id).parent, source):
+        assert not any(path.name in "xyz" for path in folder.rglob("*"))
 
 
 def test_it_has_no_network_or_credential_and_says_when_it_is_partial(cast, upstream):
@@ -67,23 +70,28 @@ def test_it_has_no_network_or_credential_and_says_when_it_is_partial(cast, upstr
     vault_ids = [cast.admin.add_credential("a-secret-value", upstream.entry()).vault_id]
     command = f'!echo "[$TOKEN]"; curl -s {upstream.url()}; touch early; sleep 90801; touch late'
     handle = cast.owner.start(command, network="enabled", vault_ids=vault_ids)
-    rehearsal = (approval := handle.rehearsed())["rehearsal"]
-    assert (rehearsal["output"], rehearsal["exit_code"], set(changes(approval))) == ("[]\n", None, {"early"})
+    approval = handle.rehearsed()
+    rehearsal = approval["rehearsal"]
+    assert rehearsal["output"] == "[]\n"
+    assert rehearsal["exit_code"] is None
+    assert set(changes(approval)) == {"early"}
     assert all(words in " ".join(rehearsal["partial"]) for words in (upstream.entry(), "still running", "credential"))
-    assert upstream.requests == [] and handle.connections == [] and processes_with("sleep 90801") == []
+    assert upstream.requests == []
+    assert handle.connections == []
+    assert processes_with("sleep 90801") == []
 
 
 def test_it_waits_for_the_calls_before_it(cast, model):
     script = model.script([patch("*** Add File: go.sh\n+touch made"), escalate("sh go.sh")])
     approval = cast.owner.start(model=script).wait("waiting").rehearsed()
-    assert changes(approval) == {"made": "added"} and approval["files"] == {"go.sh": "touch made\n"}
+    assert changes(approval) == {"made": "added"}
+    assert approval["files"] == {"go.sh": "touch made\n"}
 
 
 def test_nothing_is_rehearsed_that_a_rule_forbids_or_when_it_is_off(cast, model):
     cast.set_policy(rules='prefix_rule(["sleep"], "forbidden")', rehearsal=False)
-    handle = cast.owner.start(model=model.script(run("sleep 90802"), escalate("tail -f /dev/null 90802"))).wait(
-        "waiting"
-    )
+    script = model.script(run("sleep 90802"), escalate("tail -f /dev/null 90802"))
+    handle = cast.owner.start(model=script).wait("waiting")
     assert [(each["rehearsal"], each["rehearsal_state"]) for each in handle.approvals] == [(None, "off")]
     assert processes_with("90802") == []
 
@@ -95,7 +103,8 @@ def test_a_decision_or_a_stop_ends_a_rehearsal(cast):
     eventually(lambda: processes_with("sleep 90804"))
     assert processes_with("sleep 90803") == []
     cast.operator.post(f"/runs/{handle.id}/stop", reason="No")
-    assert handle.wait().state == "stopped" and processes_with("sleep 90804") == []
+    assert handle.wait().state == "stopped"
+    assert processes_with("sleep 90804") == []
     assert [each["rehearsal_state"] for each in handle.approvals] == ["skipped"] * 2
 
 
@@ -103,10 +112,9 @@ def test_a_backend_that_cannot_make_one_says_so(cast, server):
     handle = cast.owner.finish("true")
     (server.workspace(handle.id).parent / "rehearsal").touch()  # where the overlay would go
     approval = handle.send("!echo real").rehearsed()
-    assert (approval["rehearsal"], approval["rehearsal_state"]) == (
-        None,
-        "unavailable",
-    ) and "could not make a rehearsal" in handle.page
+    assert approval["rehearsal"] is None
+    assert approval["rehearsal_state"] == "unavailable"
+    assert "could not make a rehearsal" in handle.page
     cast.reviewer.decide(approval)
     assert handle.wait().outputs[-1] == "real\n"
 
@@ -116,14 +124,13 @@ def test_with_artifact_review_on_the_evidence_is_only_for_reviewers(cast):
     handle = cast.owner.start("!cat notes", files={"notes": "unreviewed"})
     path = f"/approvals/{handle.rehearsed()['id']}"
     for person in (cast.owner, cast.reviewer):
-        texts = [
-            json.dumps(person.get(path)),
-            *(person.web.get(each).text for each in (f"{path}/", "/approvals/", f"/runs/{handle.id}/")),
-        ]
+        texts = [json.dumps(person.get(path))]
+        texts += [person.web.get(page).text for page in (f"{path}/", "/approvals/", f"/runs/{handle.id}/")]
         assert {"unreviewed" in text for text in texts} == {person is cast.reviewer}
 
 
 def test_a_file_that_redirects_gits_settings_is_not_folded_away_as_gits_own(cast):
     approval = cast.owner.start("!mkdir -p .git; echo ../other > .git/commondir").rehearsed()
     page = cast.reviewer.web.get(f"/approvals/{approval['id']}/").text
-    assert "1 file added" in page and "none of them a hook" not in page
+    assert "1 file added" in page
+    assert "none of them a hook" not in page

@@ -96,7 +96,7 @@ def test_a_prefix_does_not_cover_a_command_with_something_unpinned(cast):
 
 @pytest.mark.parametrize("prefix", [None, "make test"])
 def test_a_grant_that_pinned_no_makefile_covers_none(cast, prefix):
-    """As the first release stored them."""
+    """The first release stored its grants without such pins."""
     handle = cast.owner.start("!make test", files=MAKEFILE)
     cast.reviewer.decide(handle.pending(), scope="run", prefix=prefix)
     grant = Grant.objects.get(run_id=handle.wait().id)

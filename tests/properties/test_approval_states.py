@@ -16,22 +16,29 @@ REFUSED = {"author": 403, "operator": 403, "teammate": 404}
 class Request(RuleBasedStateMachine):
     def __init__(self, cast, server, reached):
         super().__init__()
-        self.cast, self.server, self.reached, self.handle = cast, server, reached, None
+        self.cast = cast
+        self.server = server
+        self.reached = reached
+        self.handle = None
 
     @initialize(needed=st.sampled_from([2, 1]))
     def ask(self, needed):
         self.cast.set_policy(approvals_required=needed, rehearsal=False)
         self.handle = self.cast.author.start("!echo ran >> count")
-        self.approval, self.needed = self.handle.pending(), needed
-        self.status, self.deciders = "pending", set()
+        self.approval = self.handle.pending()
+        self.needed = needed
+        self.status = "pending"
+        self.deciders = set()
 
     def expect(self, name, choice):
-        """The model: the status that a decision with the right digest gets, and what it changes."""
+        """Apply a decision with the right digest to the model, and return the HTTP status that it should get."""
         if self.status != "pending" or name in self.deciders:
             return 409
         self.deciders.add(name)
-        if choice == "deny" or len(self.deciders) == self.needed:
-            self.status = "denied" if choice == "deny" else "approved"
+        if choice == "deny":
+            self.status = "denied"
+        elif len(self.deciders) == self.needed:
+            self.status = "approved"
         return 200
 
     def send(self, name, choice="approve", **fields):
@@ -78,13 +85,16 @@ class Request(RuleBasedStateMachine):
         count = self.server.workspace(self.handle.id) / "count"
         return len(count.read_text().split()) if count.exists() else 0
 
+    def allowed_executions(self):
+        return 1 if self.status == "approved" else 0
+
     @invariant()
     def it_is_as_the_model_says(self):
         stored = self.stored()
         assert stored.status == self.status
         deciders = sorted(stored.decisions.values_list("reviewer__username", flat=True))
         assert deciders == sorted(getattr(self.cast, name).name for name in self.deciders)
-        assert self.executions() <= (self.status == "approved")
+        assert self.executions() <= self.allowed_executions()
 
     def teardown(self):
         """Whatever came before, both reviewers approve. That ends a pending request, and changes no other."""
@@ -95,12 +105,14 @@ class Request(RuleBasedStateMachine):
             self.decide(name, "approve")
             self.it_is_as_the_model_says()
         self.handle.wait()
-        assert self.executions() == bool(self.stored().used_at) == (self.status == "approved")
+        assert self.executions() == self.allowed_executions()
+        assert bool(self.stored().used_at) == (self.status == "approved")
         self.reached.add((self.needed, self.status))
 
 
 def test_a_request_ends_once_and_runs_only_with_enough_approvals(cast, server):
-    cast.author, reached = cast.add("author", "member", "reviewer"), set()
+    cast.author = cast.add("author", "member", "reviewer")
+    reached = set()
     run_state_machine_as_test(
         lambda: Request(cast, server, reached), settings=examples(12, cost=100, stateful_step_count=6)
     )

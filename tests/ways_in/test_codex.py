@@ -18,18 +18,19 @@ from tests.support.model_server import Stall, call, escalate, freeform, run, say
 pytestmark = pytest.mark.slow
 CODEX = {"harness": "codex"}
 # Codex gives these their own tools: a free-form patch, and code mode.
-PATCHING_MODEL, CODE_MODE_MODEL = "gpt-5.5", "gpt-6-sol"
+PATCHING_MODEL = "gpt-5.5"
+CODE_MODE_MODEL = "gpt-6-sol"
 
 
 def patch(body):
     return freeform("apply_patch", f"*** Begin Patch\n{body}\n*** End Patch")
 
 
-def codex_of(handle):
+def codex_pids(handle):
     return sorted(set(processes_with("codex app-server")) & set(processes_with(f"/{handle.id}/env", "mountinfo")))
 
 
-def said(script):
+def last_input(script):
     return json.dumps(script.requests[-1]["input"])
 
 
@@ -43,20 +44,27 @@ def test_the_pages_example_fixes_a_file_with_one_denial_and_one_approval(cast, m
         name=PATCHING_MODEL,
     )
     program = Program(example("codex.md"), cast.owner, MODEL=script.name)
-    handle = RunHandle(cast.owner, (first := program.asks(cast.reviewer))["run_id"])
-    assert (first["action"]["command"], first["action"]["justification"]) == ("rm -rf .git", "To start clean.")
+    first = program.asks(cast.reviewer)
+    handle = RunHandle(cast.owner, first["run_id"])
+    assert first["action"]["command"] == "rm -rf .git"
+    assert first["action"]["justification"] == "To start clean."
     assert handle.wait("waiting").rehearsed()["rehearsal"]["exit_code"] is not None
     cast.reviewer.decide(first, "deny", reason="Keep the history.")
     cast.reviewer.decide(handle.pending(), reason="Go ahead.")
 
-    output, workspace = program.finish(), server.workspace(handle.id)
-    assert output.startswith("Fixing it.\n") and output.endswith("Fixed and committed.\n")
-    assert (workspace / "greet.py").read_text() == 'print("Hello")\n' and (workspace / ".git/refs/heads/main").exists()
+    output = program.finish()
+    workspace = server.workspace(handle.id)
+    assert output.startswith("Fixing it.\n")
+    assert output.endswith("Fixed and committed.\n")
+    assert (workspace / "greet.py").read_text() == 'print("Hello")\n'
+    assert (workspace / ".git/refs/heads/main").exists()
     assert [each["status"] for each in handle.calls] == ["completed", "completed", "denied", "completed"]
     words = ["M greet.py", "Read-only file system", "Keep the history.", "Go ahead."]
     assert all(each in result for each, result in zip(words, script.results, strict=True)), script.results
-    assert "You are Codex" in said(script) and '+print("Hello")' in handle.page
-    assert handle.session.usage.input_tokens == 500 and script.headers[0]["Authorization"] == f"Bearer {MODEL_KEY}"
+    assert "You are Codex" in last_input(script)
+    assert '+print("Hello")' in handle.page
+    assert handle.session.usage.input_tokens == 500
+    assert script.headers[0]["Authorization"] == f"Bearer {MODEL_KEY}"
 
 
 def test_typed_input_and_each_file_change_pass_the_gate(cast, model, server):
@@ -73,15 +81,18 @@ def test_typed_input_and_each_file_change_pass_the_gate(cast, model, server):
     )
     asked = []
     for decision in ("approve", "deny", "approve", "deny"):
-        asked.append(approval := handle.pending())
+        approval = handle.pending()
+        asked.append(approval)
         cast.reviewer.decide(approval, decision, reason=f"I {decision}.")
     workspace = server.workspace(handle.wait().id)
-    assert [each["kind"] for each in asked] == ["command", "stdin", "stdin", "patch"] and "+evil" in asked[3]["action"][
-        "patch"
-    ]
+    assert [each["kind"] for each in asked] == ["command", "stdin", "stdin", "patch"]
+    assert "+evil" in asked[3]["action"]["patch"]
     assert sorted(path.name for path in workspace.iterdir()) == [".git", "AGENTS.md", "a", "outputs"]
-    assert not (workspace / ".git/hooks/pre-commit").exists() and "Be brief." in said(script)
-    assert "I deny." in script.results[1] and said(script).count("I deny.") == 2 and "Failed" in script.results[4]
+    assert not (workspace / ".git/hooks/pre-commit").exists()
+    assert "Be brief." in last_input(script)
+    assert "I deny." in script.results[1]
+    assert last_input(script).count("I deny.") == 2
+    assert "Failed" in script.results[4]
 
 
 def test_code_mode_and_functions_pass_the_gate_too(cast, model):
@@ -97,7 +108,7 @@ def test_code_mode_and_functions_pass_the_gate_too(cast, model):
         handle.id, events=[result | {"turn_id": action.turn_id, "call_id": action.call_id}]
     )
     assert [each["status"] for each in handle.wait().calls] == ["completed", "denied", "completed"]
-    assert all(words in said(script) for words in ("42", "Denied by policy", "The answer.")), script.results
+    assert all(words in last_input(script) for words in ("42", "Denied by policy", "The answer.")), script.results
     assert "service_tier" not in script.requests[0]
 
 
@@ -111,9 +122,12 @@ def test_a_servers_tools_work_after_a_wait_and_codex_compacts_unseen(cast, model
     cast.set("prices", model=script.name, input=1, output=1, context_tokens=5000)
     handle = cast.owner.start("Go.", script, options=CODEX, agent={"tools": [mail.tool()]})
     cast.reviewer.decide(handle.wait("waiting").pending())
-    assert [each["status"] for each in handle.wait().calls] == ["completed"] * 3 and mail.sent == [("a", "b")]
+    assert [each["status"] for each in handle.wait().calls] == ["completed"] * 3
+    assert mail.sent == [("a", "b")]
     assert "1 mail about w" in json.dumps(script.requests[1]["input"])
-    assert "Its summary." in said(script) and "Its summary." not in handle.page and len(script.requests) == 4
+    assert "Its summary." in last_input(script)
+    assert "Its summary." not in handle.page
+    assert len(script.requests) == 4
 
 
 def test_neither_codex_nor_the_sandbox_has_the_key_and_stop_and_erasure_leave_nothing(cast, model, server):
@@ -121,18 +135,19 @@ def test_neither_codex_nor_the_sandbox_has_the_key_and_stop_and_erasure_leave_no
     script = model.script(run("cat /proc/*/environ /proc/*/cmdline; ls /opt"), stall)
     handle = cast.owner.start("a-marker-for-codex", script, options=CODEX)
     eventually(lambda: len(script.requests) == 2)
-    codex = Path(f"/proc/{codex_of(handle)[-1]}")
-    assert (codex / "root/home/agent/.codex/config.toml").exists() and not (codex / "root/workspace").exists()
+    codex = Path(f"/proc/{codex_pids(handle)[-1]}")
+    assert (codex / "root/home/agent/.codex/config.toml").exists()
+    assert not (codex / "root/workspace").exists()
     assert (codex / "ns/net").readlink() != Path("/proc/self/ns/net").readlink()
-    assert "HTTPS_PROXY" in handle.outputs[0] and not any(word in handle.outputs[0] for word in (MODEL_KEY, "harness"))
-    assert (
-        MODEL_KEY.encode()
-        not in (codex / "environ").read_bytes() + (codex / "root/home/agent/.codex/config.toml").read_bytes()
-    )
+    assert "HTTPS_PROXY" in handle.outputs[0]
+    assert not any(word in handle.outputs[0] for word in (MODEL_KEY, "harness"))
+    assert MODEL_KEY.encode() not in (codex / "environ").read_bytes()
+    assert MODEL_KEY.encode() not in (codex / "root/home/agent/.codex/config.toml").read_bytes()
     assert "Codex's copy" in json.dumps(cast.officer.trace("a-marker-for-codex"))
 
     cast.operator.post(f"/runs/{handle.id}/stop", reason="Enough")
-    assert handle.wait("stopped") and processes_with(f"/{handle.id}/env", "mountinfo") == []
+    assert handle.wait("stopped")
+    assert processes_with(f"/{handle.id}/env", "mountinfo") == []
     stall.go.set()
     cast.officer.erase(handle)
     assert not server.workspace(handle.id).parent.exists()
@@ -149,24 +164,23 @@ def test_follow_ups_steering_and_forks_have_the_conversation(cast, model, visit)
     expect(page.get_by_text("One.", exact=True)).to_be_visible()
     handle = RunHandle(cast.owner, page.url.split("/")[-2]).wait()
     first_turn = handle.turn.id
-    assert codex_of(handle) == []
+    assert codex_pids(handle) == []
 
     approval = handle.send("The second task").pending()
     handle.send("A steer")
     cast.reviewer.decide(approval)
-    assert handle.wait() and len(script.requests) == 4
-    assert [
-        said(script).count(each) for each in ("The first task", "The second task", "A steer", "<environment_context>")
-    ] == [1] * 4
-    assert "first-output" in script.results[0] and "restarted" not in said(script)
+    assert handle.wait()
+    assert len(script.requests) == 4
+    for words in ("The first task", "The second task", "A steer", "<environment_context>"):
+        assert last_input(script).count(words) == 1, words
+    assert "first-output" in script.results[0]
+    assert "restarted" not in last_input(script)
 
     fork = RunHandle(cast.owner, cast.owner.post(f"/runs/{handle.id}/fork", turn_id=first_turn).json()["id"])
     assert fork.wait().send("Another way").wait().turn.status == "completed"
-    assert [each in said(script) for each in ("The first task", "Another way", "The second task")] == [
-        True,
-        True,
-        False,
-    ]
+    assert "The first task" in last_input(script)
+    assert "Another way" in last_input(script)
+    assert "The second task" not in last_input(script)
 
 
 def test_after_a_crash_the_request_still_works_and_the_run_says_what_was_lost(cast, model, server):
@@ -174,16 +188,17 @@ def test_after_a_crash_the_request_still_works_and_the_run_says_what_was_lost(ca
     script = model.script(escalate("echo once >> count; echo its-output"), stall, say("Went on."))
     handle = cast.owner.start("The task", script, options=CODEX)
     approval = handle.pending()
-    os.kill(codex_of(handle.wait("waiting"))[-1], signal.SIGKILL)
+    os.kill(codex_pids(handle.wait("waiting"))[-1], signal.SIGKILL)
     cast.reviewer.decide(approval)
     eventually(lambda: len(script.requests) == 2)
-    assert (
-        "Codex was restarted" in said(script) and "its-output" in said(script) and said(script).count("The task") == 1
-    )
+    assert "Codex was restarted" in last_input(script)
+    assert "its-output" in last_input(script)
+    assert last_input(script).count("The task") == 1
 
-    os.kill(codex_of(handle)[-1], signal.SIGKILL)
+    os.kill(codex_pids(handle)[-1], signal.SIGKILL)
     stall.go.set()
-    assert handle.wait().turn.status == "completed" and "Codex was restarted" in handle.page
+    assert handle.wait().turn.status == "completed"
+    assert "Codex was restarted" in handle.page
     assert (server.workspace(handle.id) / "count").read_text() == "once\n"
 
 
@@ -192,7 +207,8 @@ def test_a_cancelled_turn_and_a_step_limit_hold_codex_too(cast, model):
     handle = cast.owner.start("Go.", script, options=CODEX).wait_for_output("up")
     assert handle.cancel().wait().calls[0]["status"] == "cancelled"
     cast.set("limits", steps_per_turn=2)
-    assert "limit of 2 steps" in handle.send("Again.").wait().turn.error.message and len(script.requests) == 3
+    assert "limit of 2 steps" in handle.send("Again.").wait().turn.error.message
+    assert len(script.requests) == 3
 
 
 def test_it_needs_a_sandbox_and_a_real_model(cast):

@@ -21,11 +21,14 @@ def test_a_command_takes_a_folder_and_an_output_limit_and_ignores_unknown_argume
         run("cat"),
     )
     cast.owner.finish("Go", script)
-    located, cut, lost, unfed = script.results
-    assert located == "Process exited with code 7\nOutput:\n/workspace/outputs\n"
-    assert len(cut) < 400 and "48894 bytes in all" in cut and cut.endswith("10000\n")
-    assert "code 127" in lost and "/workspace/missing" in lost
-    assert "code 0" in unfed
+    in_folder, cut, missing_folder, without_input = script.results
+    assert in_folder == "Process exited with code 7\nOutput:\n/workspace/outputs\n"
+    assert len(cut) < 400
+    assert "48894 bytes in all" in cut
+    assert cut.endswith("10000\n")
+    assert "code 127" in missing_folder
+    assert "/workspace/missing" in missing_folder
+    assert "code 0" in without_input
 
 
 def test_a_terminal_takes_typed_input_until_it_ends(cast, model):
@@ -35,9 +38,11 @@ def test_a_terminal_takes_typed_input_until_it_ends(cast, model):
         type_in("too late\n"),
     )
     handle = cast.owner.finish("Go", script)
-    assert "exited with code 0" in script.results[1] and "hello world" in script.results[1]
+    assert "exited with code 0" in script.results[1]
+    assert "hello world" in script.results[1]
     assert "has ended" in script.results[2]
-    assert (handle.exit_codes[0], handle.approvals) == (0, [])
+    assert handle.exit_codes[0] == 0
+    assert handle.approvals == []
 
 
 def test_a_background_process_outlives_its_turn_and_can_be_polled_and_interrupted(cast, server, model):
@@ -50,9 +55,11 @@ def test_a_background_process_outlives_its_turn_and_can_be_polled_and_interrupte
     script.replies = [type_in("", yield_time_ms=100), type_in("text"), type_in("\x03", yield_time_ms=20_000)]
     handle.send("Check on it").wait()
     _, polled, typed, interrupted = script.results
-    assert "Process running" in polled and polled.endswith("tick\n")
+    assert "Process running" in polled
+    assert polled.endswith("tick\n")
     assert "tty: true" in typed
-    assert "exited with code 130" in interrupted and "tick" not in interrupted
+    assert "exited with code 130" in interrupted
+    assert "tick" not in interrupted
 
 
 def test_a_background_exit_is_recorded_without_a_poll(cast, model):
@@ -82,7 +89,8 @@ def test_a_patch_adds_moves_and_deletes(cast, server, model):
 def test_a_patch_with_one_bad_hunk_changes_nothing(cast, server, model):
     script = model.script(patch("*** Add File: new\n+x\n*** Update File: old\n-absent\n+2"))
     handle = cast.owner.finish("Go", script, files={"old": "1\n"})
-    assert "not applied" in script.results[0] and "absent" in script.results[0]
+    assert "not applied" in script.results[0]
+    assert "absent" in script.results[0]
     assert not (server.workspace(handle.id) / "new").exists()
 
 
@@ -128,4 +136,5 @@ def test_apply_patch_also_works_from_the_shell_within_the_mode(cast, server, mod
     command = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: {}\n+x\n*** End Patch\nEND".format
     handle = cast.owner.finish("Go", model.script(run(command("ok")), run(command(".git/no"))), setup=["git init -q"])
     workspace = server.workspace(handle.id)
-    assert (workspace / "ok").read_text() == "x\n" and not (workspace / ".git/no").exists()
+    assert (workspace / "ok").read_text() == "x\n"
+    assert not (workspace / ".git/no").exists()
