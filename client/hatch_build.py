@@ -12,7 +12,8 @@ class SandboxPackage(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":  # a checkout has it on the path already
             return
-        root = Path(self.root)
-        source = root / PACKAGE if (root / PACKAGE).exists() else root.parent / PACKAGE  # the first is in an sdist
+        source = Path(self.root) / PACKAGE  # as in an sdist
+        if not source.exists():
+            source = Path(self.root).parent / PACKAGE  # as in a checkout
         for file in (*source.rglob("*.py"), *source.rglob("*.cjs")):
             build_data["force_include"][str(file)] = file.relative_to(source.parent).as_posix()

@@ -1,4 +1,4 @@
-"""Applies a patch from standard input. It runs inside the sandbox, under the same limits as a command."""
+"""The program that applies a patch. It runs inside the sandbox, under the same limits as a command."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from sandgate_sandbox.places import ROOT_FLAG, absolute
 
 
 class Edit:
-    """New contents are worked out first, so that a patch with a bad hunk changes nothing."""
+    """The changes of one patch. They are all worked out before any is written, so that a bad hunk changes nothing."""
 
     def __init__(self, follow_links: bool) -> None:
         self.follow_links = follow_links
-        self.contents: dict[str, str | None] = {}
+        self.contents: dict[str, str | None] = {}  # by path. None removes the file
         self.moved_from: dict[str, str] = {}
         self.summary: list[str] = []
 
     def plan(self, change: FileChange) -> None:
-        path = self.vet(change.path)
+        path = self.checked_path(change.path)
         if change.kind == "add":
             self.contents[path] = change.content
             self.summary.append(f"A {change.path}")
@@ -30,14 +30,14 @@ class Edit:
             self.contents[path] = None
             self.summary.append(f"D {change.path}")
             return
-        target = self.vet(change.move_to or change.path)
+        target = self.checked_path(change.move_to or change.path)
         self.contents[path] = None
         self.contents[target] = apply_hunks(original, change.hunks, change.path)
         if target != path:
             self.moved_from[target] = path
         self.summary.append(f"M {change.move_to or change.path}")
 
-    def vet(self, name: str) -> str:
+    def checked_path(self, name: str) -> str:
         path = absolute(name)
         # A reviewer approved these paths, and a link would send the write to another one.
         if not self.follow_links and os.path.realpath(path) != path:
@@ -57,22 +57,25 @@ class Edit:
 
     def write(self) -> None:
         for path, content in self.contents.items():
-            if content is not None:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                with open(path, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-                    file.write(content)
-                if os.path.exists(self.moved_from.get(path, "")):
-                    shutil.copymode(self.moved_from[path], path)
+            if content is None:
+                continue
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+                file.write(content)
+            if path in self.moved_from and os.path.exists(self.moved_from[path]):
+                shutil.copymode(self.moved_from[path], path)
         for path, content in self.contents.items():
             if content is None and os.path.lexists(path):
                 os.unlink(path)
 
 
 def main() -> None:
+    """Apply the patch that is given as an argument, or else on standard input."""
     edit = Edit(follow_links="--no-links" not in sys.argv)
     given = [argument for argument in sys.argv[1:] if not argument.startswith(("--no-links", ROOT_FLAG))]
     try:
-        for change in parse(given[0] if given else sys.stdin.read()):
+        text = given[0] if given else sys.stdin.read()
+        for change in parse(text):
             edit.plan(change)
     except (PatchError, OSError) as error:
         sys.exit(f"The patch was not applied: {error}")

@@ -1,4 +1,4 @@
-"""Starts a hardened bubblewrap with the supervisor as its first process."""
+"""Starting a hardened bubblewrap with the supervisor as its first process."""
 
 from __future__ import annotations
 
@@ -17,11 +17,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sandgate_sandbox import seccomp, shipped
+from sandgate_sandbox import provided_files, seccomp
+from sandgate_sandbox.command_lines import module_command
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import CODE, HOME
 
-SUPERVISOR_MODULES = ("__init__", "first_process", "frames", "freezer", "places", "processes", "shipped", "supervisor")
+# A sandbox gets only these modules of the package.
+SUPERVISOR_MODULES = (
+    "__init__",
+    "command_lines",
+    "first_process",
+    "frames",
+    "freezer",
+    "places",
+    "processes",
+    "supervisor",
+)
 PATCH_MODULES = ("apply_patch", "change_file", "patch")
 PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3")
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
@@ -31,9 +42,8 @@ ISOLATION = (
     "--unshare-all --unshare-user --disable-userns --cap-drop ALL --new-session --die-with-parent"
     " --as-pid-1 --uid 1000 --gid 1000 --hostname sandbox"
 )
-
-
 SETPRIV = "/usr/bin/setpriv"
+# This script turns sources into .pyc files that Python uses without comparing them to their source.
 COMPILE = """
 import marshal, sys
 from importlib.util import MAGIC_NUMBER, cache_from_source
@@ -43,6 +53,7 @@ compiled = {cache_from_source(path): unchecked + marshal.dumps(compile(text, pat
 marshal.dump(compiled, sys.stdout.buffer, 4)
 """
 SCRATCH_BYTES = 512 * 2**20
+IN_MEMORY = ""  # as a mount's overlay
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ class Mount:
     source_fd: int
     target: str
     writable: bool
-    # With this, the source is never written. Changes go to `upper` in this folder, or if it is "" to memory.
+    # With an overlay, the source is never written. Changes go to `upper` in this folder, or with IN_MEMORY to memory.
     overlay: str | None = None
 
 
@@ -66,8 +77,8 @@ class User:
 @dataclass(frozen=True)
 class Launched:
     process: subprocess.Popen[bytes]
-    channel: socket.socket
-    handout: socket.socket  # the supervisor sends sockets here, and the proxy's before it is ready
+    channel: socket.socket  # for the supervisor's frames
+    handout: socket.socket  # the supervisor sends sockets here, starting with the proxy's listener before it is ready
     info_fd: int  # bubblewrap writes JSON here that names the first process
 
 
@@ -90,38 +101,44 @@ def launch(
     """The sandbox dies with the calling thread, so call this from one that lives long enough."""
     if platform.machine() not in seccomp.MACHINES:
         raise SandboxError(f"there is no seccomp filter for {platform.machine()}")
-    supervisor = [*shipped.module_command(system_python(), "first_process"), str(silence_limit)]
+    supervisor = [*module_command(system_python(), "first_process"), str(silence_limit)]
     with contextlib.ExitStack() as ours_until_started, contextlib.ExitStack() as theirs:
-        passed = [mount.source_fd for mount in mounts if mount.overlay is None]  # bubblewrap closes only those
+        # An overlay's source is named by its path, so bubblewrap would leave that descriptor open in the sandbox.
+        passed = [mount.source_fd for mount in mounts if mount.overlay is None]
 
-        def hand_over(fd: int) -> str:
+        def pass_fd(fd: int) -> str:
             theirs.callback(os.close, fd)
             passed.append(fd)
             return str(fd)
 
-        def data(content: bytes) -> str:
+        def pass_content(content: bytes) -> str:
             with tempfile.TemporaryFile() as file:  # conda's and uv's Pythons may lack os.memfd_create
                 os.pwrite(file.fileno(), content, 0)
-                return hand_over(os.dup(file.fileno()))
+                return pass_fd(os.dup(file.fileno()))
 
         info_fd, info_writer = _unbreakable_pipe()
         ours_until_started.callback(os.close, info_fd)
-        arguments = [*ISOLATION.split(), "--info-fd", hand_over(info_writer)]
-        arguments += ["--seccomp", data(seccomp.program(platform.machine()))]
+        arguments = [*ISOLATION.split(), "--info-fd", pass_fd(info_writer)]
+        arguments += ["--seccomp", pass_content(seccomp.program(platform.machine()))]
         arguments += _system_mounts()
-        arguments += [word for device in devices for word in ("--dev-bind", device, device)]
+        for device in devices:
+            arguments += ["--dev-bind", device, device]
         for path, content in {**_generated_files(), **files}.items():
-            arguments += ["--perms", "0755" if content.startswith(b"#!") else "0644", "--file", data(content), path]
+            permissions = "0755" if content.startswith(b"#!") else "0644"
+            arguments += ["--perms", permissions, "--file", pass_content(content), path]
         for mount in mounts:
             arguments += _mount_arguments(mount)
         arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
 
         def socket_pair() -> tuple[socket.socket, int]:
             near, far = socket.socketpair()
-            return ours_until_started.enter_context(near), theirs.enter_context(far).fileno()
+            ours_until_started.enter_context(near)
+            theirs.enter_context(far)
+            return near, far.fileno()
 
-        (channel, stdin), (handout, stdout) = socket_pair(), socket_pair()
-        prefix, identity = _becoming(user, devices) if user else ([], {})
+        channel, stdin = socket_pair()
+        handout, stdout = socket_pair()
+        prefix, user_options = _run_as(user, devices)
         process = subprocess.Popen(
             [*prefix, program, *arguments, "--", *supervisor],
             stdin=stdin,
@@ -130,14 +147,14 @@ def launch(
             pass_fds=passed,
             cwd="/",
             env={},  # --clearenv would leave ours readable in /proc/1/environ
-            **identity,
+            **user_options,
         )
         ours_until_started.pop_all()
     return Launched(process, channel, handout, info_fd)
 
 
 def _unbreakable_pipe() -> tuple[int, int]:
-    """A pipe whose writing end is a reader too, so that a write succeeds even after we have died.
+    """Return a pipe whose writing end is a reader too, so that a write succeeds even after we have died.
 
     bubblewrap reports its child's id before it tells the child to go on. A broken pipe would kill it there, and leave
     the child waiting for ever.
@@ -151,13 +168,20 @@ def _unbreakable_pipe() -> tuple[int, int]:
     return reader, both
 
 
-def _becoming(user: User, devices: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """Started by root, --uid only renames root. The real uid has to change first.
+def _run_as(user: User | None, devices: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """Return a prefix for the command and options for Popen, which together start bubblewrap as the user.
 
-    Popen can do that only in a full fork, which takes long in a large process and slows it afterwards.
+    When root starts bubblewrap, --uid only renames root, so the real uid has to change first. setpriv is preferred,
+    because Popen can do that only in a full fork, which takes long in a large process and slows it afterwards.
     """
-    groups = [user.run_gid, *filter(None, (os.stat(each).st_gid for each in devices))]
-    if os.path.isfile(SETPRIV) and not os.path.islink(SETPRIV):  # BusyBox's lacks these options
+    if user is None:
+        return [], {}
+    groups = [user.run_gid]
+    for device in devices:
+        device_gid = os.stat(device).st_gid
+        if device_gid != 0:
+            groups.append(device_gid)
+    if os.path.isfile(SETPRIV) and not os.path.islink(SETPRIV):  # a link is BusyBox's, which lacks these options
         ids = [f"--reuid={user.uid}", f"--regid={user.gid}", f"--groups={','.join(map(str, groups))}"]
         return [SETPRIV, *ids, "--"], {}
     return [], {"user": user.uid, "group": user.gid, "extra_groups": groups}
@@ -165,9 +189,12 @@ def _becoming(user: User, devices: Sequence[str]) -> tuple[list[str], dict[str, 
 
 def _mount_arguments(mount: Mount) -> list[str]:
     if mount.overlay is None:
-        return ["--bind-fd" if mount.writable else "--ro-bind-fd", str(mount.source_fd), mount.target]
-    changes = ["--overlay", f"{mount.overlay}/upper", f"{mount.overlay}/work"] if mount.overlay else ["--tmp-overlay"]
-    return ["--overlay-src", os.readlink(f"/proc/self/fd/{mount.source_fd}"), *changes, mount.target]
+        option = "--bind-fd" if mount.writable else "--ro-bind-fd"
+        return [option, str(mount.source_fd), mount.target]
+    source = os.readlink(f"/proc/self/fd/{mount.source_fd}")
+    if mount.overlay == IN_MEMORY:
+        return ["--overlay-src", source, "--tmp-overlay", mount.target]
+    return ["--overlay-src", source, "--overlay", f"{mount.overlay}/upper", f"{mount.overlay}/work", mount.target]
 
 
 def _system_mounts() -> list[str]:
@@ -187,25 +214,32 @@ def _system_mounts() -> list[str]:
 
 @functools.cache
 def _generated_files() -> dict[str, bytes]:
-    code = shipped.code_files(system_python(), (*SUPERVISOR_MODULES, *PATCH_MODULES))
+    code = provided_files.code_files(system_python(), (*SUPERVISOR_MODULES, *PATCH_MODULES))
     files = {f"{CODE}/{name}": content for name, content in code.items()}
     sources = {path: content for path, content in files.items() if Path(path).stem in SUPERVISOR_MODULES}
-    return {**shipped.etc_files(), **files, **_bytecode(sources)}
+    return {**provided_files.etc_files(), **files, **_bytecode(sources)}
 
 
 def _bytecode(sources: dict[str, bytes]) -> dict[str, bytes]:
-    """By the sandbox's Python, which may not be ours. Without it, each supervisor would compile itself."""
+    """Compile the sources with the sandbox's Python, which may not be ours, so that no supervisor has to."""
     command = [system_python(), "-I", "-S", "-c", COMPILE]
     result = subprocess.run(command, input=marshal.dumps(sources, 4), capture_output=True, env={}, check=False)
     return {} if result.returncode else marshal.loads(result.stdout)
 
 
 def first_pid(info_fd: int, seconds: float) -> int:
-    """It is known before the supervisor starts. Returns 0 if bubblewrap fails or stalls."""
-    info, readable = b"", select.poll()
+    """Return the id of the sandbox's first process, or 0 if bubblewrap fails or stalls.
+
+    bubblewrap reports it before the supervisor starts.
+    """
+    info = b""
+    readable = select.poll()
     readable.register(info_fd, select.POLLIN)
-    while readable.poll(seconds * 1000) and (more := os.read(info_fd, 65536)):
-        info += more
-        with contextlib.suppress(ValueError):
+    while readable.poll(seconds * 1000):
+        piece = os.read(info_fd, 65536)
+        if not piece:
+            break
+        info += piece
+        with contextlib.suppress(ValueError):  # the JSON is not complete yet
             return int(json.loads(info)["child-pid"])
     return 0

@@ -12,9 +12,13 @@ CPU_PERIOD_MICROSECONDS = 100_000
 
 
 def _own_paths() -> dict[str, str]:
-    """This process's cgroup for each v1 controller, and under "" for v2."""
-    entries = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    return {name: path.lstrip("/") for _, names, path in entries for name in names.split(",")}
+    """Return this process's cgroup for each v1 controller, and under "" for v2."""
+    paths = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        for controller in controllers.split(","):
+            paths[controller] = path.lstrip("/")
+    return paths
 
 
 def _is_v2() -> bool:
@@ -22,7 +26,7 @@ def _is_v2() -> bool:
 
 
 def delegate() -> None:
-    """v2 allows limits only below a cgroup that holds no process, so move into a leaf.
+    """Move this process into a leaf, because v2 allows limits only below a cgroup that holds no process.
 
     The rest of our job, such as the `make` that started us, moves too. A cgroup that holds anything else is left alone.
     """
@@ -37,7 +41,9 @@ def delegate() -> None:
         for pid in members:
             _set(own / SERVER_LEAF / "cgroup.procs", pid)
         _set(own / "cgroup.subtree_control", "+memory +pids")
-        _set(own / "cgroup.subtree_control", "+cpu")  # apart, because it is often not delegated
+        _set(
+            own / "cgroup.subtree_control", "+cpu"
+        )  # a write of its own, because this controller is often not delegated
 
 
 def _is_in_our_job(pid: int) -> bool:
@@ -50,7 +56,9 @@ class Cgroup:
         own = _own_paths()
         if _is_v2():
             parent = ROOT / own.get("", "")
-            self.memory = self.pids = self.cpu = (parent.parent if parent.name == SERVER_LEAF else parent) / name
+            if parent.name == SERVER_LEAF:
+                parent = parent.parent
+            self.memory = self.pids = self.cpu = parent / name  # in v2, one folder has all controllers
         else:
             self.memory = ROOT / "memory" / own.get("memory", "") / name
             self.pids = ROOT / "pids" / own.get("pids", "") / name
@@ -58,11 +66,14 @@ class Cgroup:
 
     def create(self, *, memory_bytes: int, processes: int) -> bool:
         """Return False, leaving nothing behind, if this machine doesn't let us."""
-        memory_file, swap_file, swap_limit = (
-            ("memory.max", "memory.swap.max", 0)
-            if _is_v2()
-            else ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", memory_bytes)
-        )
+        if _is_v2():
+            memory_file = "memory.max"
+            swap_file = "memory.swap.max"
+            swap_limit = 0
+        else:
+            memory_file = "memory.limit_in_bytes"
+            swap_file = "memory.memsw.limit_in_bytes"
+            swap_limit = memory_bytes  # v1 limits memory and swap together
         try:
             for folder in {self.memory, self.pids}:
                 folder.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Makes one change to a file, as standard input describes it. It runs inside the sandbox, like a patch."""
+"""The program that makes one change to a file, as standard input describes it. It runs inside the sandbox."""
 
 import base64
 import errno
@@ -11,13 +11,20 @@ from pathlib import Path
 
 from sandgate_sandbox.places import absolute
 
-NOT_FOUND, EXISTS = errno.ENOENT, errno.EEXIST  # as exit codes. Any other failure is 1
-REVIEWED = "SANDGATE_REVIEWED"
+# Exit codes. Any other failure exits with 1.
+NOT_FOUND = errno.ENOENT
+EXISTS = errno.EEXIST
+
+REVIEWED = "SANDGATE_REVIEWED"  # the variable with the fingerprint of the content that the reviewer saw
 FILE_MODES = {"write": "wb", "create": "xb", "append": "ab"}
 
 
-def vetted(path: str, *, is_followed: bool = True) -> str:
-    """A reviewer approved this path, and a link would send the change to another one."""
+def checked_path(path: str, *, is_followed: bool = True) -> str:
+    """Return the absolute path. With --no-links, refuse one that leads through a link.
+
+    A reviewer approved this path, and a link would send the change to another one. If the operation doesn't follow the
+    path's last name, that name may be a link.
+    """
     path = absolute(path)
     reached = path if is_followed else os.path.dirname(path)
     if "--no-links" in sys.argv and os.path.realpath(reached) != reached:
@@ -30,7 +37,7 @@ def fingerprint(content: "bytes | None") -> str:
 
 
 def require_unchanged(path: str) -> None:
-    """The reviewer saw a difference from this content, and the write would silently undo any later change."""
+    """Refuse a file that has changed since the reviewer saw it, because the write would silently undo that change."""
     if reviewed := os.environ.get(REVIEWED):
         content = Path(path).read_bytes() if os.path.exists(path) else None
         if fingerprint(content) != reviewed:
@@ -39,7 +46,7 @@ def require_unchanged(path: str) -> None:
 
 def change(request: dict) -> None:
     operation = request["operation"]
-    path = vetted(request["path"], is_followed=operation not in ("remove", "move"))
+    path = checked_path(request["path"], is_followed=operation not in ("remove", "move"))
     if operation in FILE_MODES:
         if os.path.exists(path) and not os.path.isfile(path):
             raise OSError(errno.EINVAL, "It is not a regular file", path)
@@ -52,7 +59,7 @@ def change(request: dict) -> None:
     elif operation == "set_mode":
         os.chmod(path, request["mode"])
     elif operation == "move":
-        os.replace(path, vetted(request["to"], is_followed=False))
+        os.replace(path, checked_path(request["to"], is_followed=False))
     elif os.path.islink(path) or not os.path.isdir(path):
         os.unlink(path)
     elif request.get("recursive"):

@@ -7,4 +7,4 @@ class UnprotectablePath(SandboxError):
 
 
 class Away(SandboxError):
-    """Its executor is not connected now, and may come back."""
+    """The run's executor is not connected now, and may come back."""

@@ -1,4 +1,4 @@
-"""The wire format between a host and a supervisor: two lengths, a JSON header, a binary body."""
+"""The wire format between a worker and a sandbox. A frame is two lengths, a JSON header and a binary body."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ def encode(header: dict, body: bytes = b"") -> bytes:
 
 class Decoder:
     def __init__(self, max_part_bytes: int = MAX_PART_BYTES) -> None:
-        self._buffer, self._max_part_bytes = bytearray(), max_part_bytes
+        self._buffer = bytearray()
+        self._max_part_bytes = max_part_bytes
 
     def feed(self, data: bytes) -> list[tuple[dict, bytes]]:
         """Return the frames that `data` completes."""
@@ -53,18 +54,22 @@ def _parse_header(text: bytearray) -> dict:
 
 
 def read(source: socket.socket) -> tuple[dict, bytes]:
-    """Exactly one frame, and no byte after it. The socket's timeout is for all of it."""
-    seconds, began = source.gettimeout(), time.monotonic()
+    """Read exactly one frame, and no byte after it. The socket's timeout applies to the whole frame."""
+    timeout = source.gettimeout()
+    began = time.monotonic()
 
-    def exactly(size: int) -> bytearray:
+    def read_exactly(size: int) -> bytearray:
         data = bytearray()
         while len(data) < size:
-            if not (piece := source.recv(size - len(data))) or (seconds and time.monotonic() - began > seconds):
+            piece = source.recv(size - len(data))
+            is_late = timeout and time.monotonic() - began > timeout
+            if not piece or is_late:
                 raise FrameError("the stream ended or stalled inside a frame")
             data += piece
         return data
 
-    sizes = LENGTHS.unpack(exactly(LENGTHS.size))
-    if max(sizes) > MAX_PART_BYTES:
+    header_size, body_size = LENGTHS.unpack(read_exactly(LENGTHS.size))
+    if max(header_size, body_size) > MAX_PART_BYTES:
         raise FrameError("the frame is too large")
-    return _parse_header(exactly(sizes[0])), bytes(exactly(sizes[1]))
+    header = _parse_header(read_exactly(header_size))
+    return header, bytes(read_exactly(body_size))

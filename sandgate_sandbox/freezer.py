@@ -7,33 +7,32 @@ import os
 import signal
 import time
 
-SETTLE_SECONDS = 2
+STOP_SECONDS = 2  # the longest wait for all processes to stop
 # A process that waits in the kernel may be writing, or may be a vfork's parent, which never stops.
 KERNEL_WAIT_SECONDS = 0.3
+
+# States of a thread, as /proc shows them
+STOPPED = "T"
+IN_KERNEL = "D"
+MOVING = {"R", "S"}  # running, or in a sleep that it can wake from
 
 
 class Freezer:
     def __init__(self) -> None:
         self.frozen: set[int] = set()
-        self._were_stopped: set[int] = set()
+        self._were_stopped: set[int] = set()  # something else had stopped these, so a thaw leaves them stopped
 
     def freeze(self) -> None:
-        self._were_stopped |= {pid for pid in _others() - self.frozen if "T" in _states(pid)}
+        for pid in _others() - self.frozen:
+            if STOPPED in _states(pid):
+                self._were_stopped.add(pid)
         _signal(-1, signal.SIGSTOP)
-        self.frozen, start = _others(), time.monotonic()
-        while (waited := time.monotonic() - start) < SETTLE_SECONDS:
-            unsettled = set("RS" if waited > KERNEL_WAIT_SECONDS else "RSD")
-            is_still = not any(_states(pid) & unsettled for pid in self.frozen)
-            # A fork that was under way passes the signal on to its child, which appears only now.
-            newcomers = _others() - self.frozen
-            self.frozen |= newcomers
-            if is_still and not newcomers:
-                break
-            time.sleep(0.002)
+        self.frozen = _others()
+        self._wait_until_stopped()
         self.enforce()
 
     def enforce(self) -> None:
-        """A process can arrange a SIGCONT for itself beforehand. One that moves again is killed."""
+        """Kill each frozen process that moves again. A process can arrange a SIGCONT for itself beforehand."""
         for pid in list(self.frozen):
             if _has_escaped(pid):
                 time.sleep(0.005)  # it may be between taking the signal and stopping
@@ -43,34 +42,62 @@ class Freezer:
                 self.frozen.discard(pid)
 
     def leave_to(self, other: Freezer) -> None:
-        """Instead of a thaw, while `other` holds the same processes."""
-        other._were_stopped -= self.frozen - self._were_stopped
-        self.frozen, self._were_stopped = set(), set()
+        """Let go without a thaw, because `other` holds the same processes. Its thaw wakes those that we stopped."""
+        other._were_stopped -= self._stopped_by_us()
+        self._forget()
 
     def thaw(self) -> None:
         # Children first, or a shell would take its job for one that was suspended.
-        for pid in sorted(self.frozen - self._were_stopped, reverse=True):
+        for pid in sorted(self._stopped_by_us(), reverse=True):
             _signal(pid, signal.SIGCONT)
-        self.frozen, self._were_stopped = set(), set()
+        self._forget()
+
+    def _stopped_by_us(self) -> set[int]:
+        return self.frozen - self._were_stopped
+
+    def _forget(self) -> None:
+        self.frozen = set()
+        self._were_stopped = set()
+
+    def _wait_until_stopped(self) -> None:
+        start = time.monotonic()
+        while (waited := time.monotonic() - start) < STOP_SECONDS:
+            awaited_states = MOVING if waited > KERNEL_WAIT_SECONDS else {*MOVING, IN_KERNEL}
+            is_still = not any(_states(pid) & awaited_states for pid in self.frozen)
+            # A fork that was under way passes the signal on to its child, which appears only now.
+            new_pids = _others() - self.frozen
+            self.frozen.update(new_pids)
+            if is_still and not new_pids:
+                return
+            time.sleep(0.002)
 
 
 def _others() -> set[int]:
+    """Return every process but the first, which is this one."""
     return {int(name) for name in os.listdir("/proc") if name.isdecimal()} - {1}
 
 
 def _has_escaped(pid: int) -> bool:
-    """One that is still in a long system call hasn't: its stop is pending, or has reached its other threads."""
-    if not _states(pid) & set("RS"):
+    """Return whether a frozen process moves again.
+
+    One that is still in a long system call hasn't escaped: its stop is pending, or has reached its other threads.
+    """
+    if not _states(pid) & MOVING or _is_stop_pending(pid):
         return False
+    states = _states(pid)
+    return bool(states & MOVING) and STOPPED not in states
+
+
+def _is_stop_pending(pid: int) -> bool:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
-        pending = next(int(line.split()[1], 16) for line in file if line.startswith(b"ShdPnd:"))
-        if pending & 1 << (signal.SIGSTOP - 1):
-            return False
-    return bool((states := _states(pid)) & set("RS")) and "T" not in states
+        line = next(line for line in file if line.startswith(b"ShdPnd:"))
+        pending_signals = int(line.split()[1], 16)
+        return bool(pending_signals & (1 << (signal.SIGSTOP - 1)))
+    return False
 
 
 def _states(pid: int) -> set[str]:
-    """Of its threads."""
+    """Return the states of the process's threads."""
     states = set()
     with contextlib.suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):

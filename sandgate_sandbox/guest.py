@@ -1,4 +1,7 @@
-"""The first process of a virtual machine: it mounts the run's folders, and starts the supervisor below itself."""
+"""The first process of a virtual machine: it mounts the run's folders, and starts the supervisor below itself.
+
+The name of this module and of its `main` are written into each guest when it is built.
+"""
 
 from __future__ import annotations
 
@@ -11,40 +14,50 @@ import struct
 import sys
 import time
 
-from sandgate_sandbox import carried, shipped
+from sandgate_sandbox import provided_files, stream_supervisor
 from sandgate_sandbox.places import BUNDLE, CODE, HOME, INSTALLED, PROXY_ADDRESS, WORKSPACE
 
 SHARES = {"workspace": WORKSPACE, "installed": INSTALLED, "home": HOME}
 SHARE_OPTIONS = "trans=virtio,version=9p2000.L,msize=524288,cache=mmap,access=any"
 GUEST_BUNDLE = f"{CODE}/bundle.pem"
-AGENT = 1000
-CLONE_NEWNS, CLONE_NEWPID, NO_SUID_OR_DEVICES, SIOCSIFFLAGS = 0x20000, 0x20000000, 0x6, 0x8914
-ENGINE_SOCKET, CONTAINERD_SOCKET = "/run/docker.sock", "/run/containerd/containerd.sock"
+AGENT_ID = 1000  # its uid and its gid
+
+# The kernel's constants
+CLONE_NEWNS = 0x20000
+CLONE_NEWPID = 0x20000000
+NO_SUID_OR_DEVICES = 0x6
+SIOCSIFFLAGS = 0x8914
+IFF_UP = 1
+
+ENGINE_SOCKET = "/run/docker.sock"
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 NO_NETWORK = ("--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false")
 ENGINE = ["dockerd", "--host=fd://", f"--containerd={CONTAINERD_SOCKET}", *NO_NETWORK]
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def main() -> None:
-    """Its arguments are the seconds that it may go without a heartbeat, and optionally "docker"."""
-    _prepare()
+    """The arguments are the seconds that the supervisor may go without a heartbeat, and optionally "docker"."""
+    _mount_file_systems()
+    _write_etc()
+    _set_up_network()
     if "docker" in sys.argv:
-        _offer_engine()
-    link = os.open(_port(), os.O_RDWR)
+        _listen_for_engine()
+    serial_port = os.open(_wait_for_serial_port(), os.O_RDWR)
     _check(_libc.unshare(CLONE_NEWPID), "a namespace")
-    if supervisor := os.fork():
-        while os.wait()[0] != supervisor:
+    if supervisor_pid := os.fork():
+        while os.wait()[0] != supervisor_pid:
             continue
         return  # the kernel then ends the machine
     _check(_libc.unshare(CLONE_NEWNS), "a namespace")
     _mount("proc", "/proc")
     os.setgroups([])
-    os.setgid(AGENT)
-    os.setuid(AGENT)
-    carried.supervise(link, link, float(sys.argv[1]))
+    os.setgid(AGENT_ID)
+    os.setuid(AGENT_ID)
+    stream_supervisor.supervise(serial_port, serial_port, silence_limit=float(sys.argv[1]))
 
 
-def _prepare() -> None:
+def _mount_file_systems() -> None:
     for kind, target in (("proc", "/proc"), ("sysfs", "/sys"), ("tmpfs", "/tmp"), ("tmpfs", "/dev/shm")):
         _mount(kind, target)
     _mount("devpts", "/dev/pts", "ptmxmode=0666", flags=0)
@@ -53,23 +66,30 @@ def _prepare() -> None:
     os.symlink("/proc/self/fd", "/dev/fd")
     for tag, target in SHARES.items():
         _mount("9p", target, SHARE_OPTIONS, source=tag)
+
+
+def _write_etc() -> None:
     with open(GUEST_BUNDLE, "rb") as bundle:
-        files = {**shipped.etc_files(), BUNDLE: bundle.read()}
+        files = {**provided_files.etc_files(), BUNDLE: bundle.read()}
     for path, content in files.items():
-        with open(path, "ab" if path in ("/etc/passwd", "/etc/group") else "wb") as file:
+        mode = "ab" if path in ("/etc/passwd", "/etc/group") else "wb"
+        with open(path, mode) as file:
             file.write(content)
+
+
+def _set_up_network() -> None:
     socket.sethostname("sandbox")
     with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", 1))
+        fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
-def _offer_engine() -> None:
-    """It starts at the first connection, which waits for it, so a machine that needs none doesn't pay for it."""
+def _listen_for_engine() -> None:
+    """Start the Docker engine at the first connection to its socket, so that a machine pays only if it uses it."""
     _mount("cgroup2", "/sys/fs/cgroup")
     _mount("tmpfs", "/var/lib/docker", "size=75%", flags=0)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(ENGINE_SOCKET)
-        os.chown(ENGINE_SOCKET, AGENT, AGENT)
+        os.chown(ENGINE_SOCKET, AGENT_ID, AGENT_ID)
         listener.listen(64)
         if os.fork() == 0:
             try:
@@ -88,15 +108,17 @@ def _become_engine(listener: socket.socket) -> None:
     os.posix_spawn("/usr/bin/containerd", ["containerd"], variables)
     while not os.path.exists(CONTAINERD_SOCKET):  # dockerd would give an emulated one too little time
         time.sleep(0.1)
-    os.dup2(listener.fileno(), 3)
+    os.dup2(listener.fileno(), 3)  # dockerd takes it there, as it would from systemd
     os.set_inheritable(3, True)
     os.execve("/usr/sbin/dockerd", ENGINE, {**variables, "LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid())})
 
 
-def _port() -> str:
-    while not (ports := [name for name in os.listdir("/dev") if name.startswith("vport")]):
+def _wait_for_serial_port() -> str:
+    while True:
+        for name in os.listdir("/dev"):
+            if name.startswith("vport"):
+                return f"/dev/{name}"
         time.sleep(0.01)
-    return f"/dev/{ports[0]}"
 
 
 def _mount(kind: str, target: str, options: str = "", source: str = "", flags: int = NO_SUID_OR_DEVICES) -> None:

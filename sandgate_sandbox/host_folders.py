@@ -11,12 +11,12 @@ from pathlib import Path
 
 from sandgate_sandbox.bubblewrap import User
 from sandgate_sandbox.errors import SandboxError
-from sandgate_sandbox.local_tree import LocalTree
+from sandgate_sandbox.local_tree import LocalTree, permissions_of
 from sandgate_sandbox.places import PROTECTED_NAMES
 
 
 def direct_owner(sources: Sequence[Path]) -> tuple[int, int] | None:
-    """The user and group that a run with these folders takes under root."""
+    """Return the uid and gid that a run with these folders in direct mode takes, when the server runs as root."""
     owners = {}
     for source in sources:
         with LocalTree(source).folder(".") as fd:
@@ -26,19 +26,15 @@ def direct_owner(sources: Sequence[Path]) -> tuple[int, int] | None:
                 f"{source} belongs to root, and a direct mount runs as the folder's owner. "
                 "Give it to another user, or use clone mode"
             )
-        owners[status.st_uid] = status.st_gid or status.st_uid
+        owners[status.st_uid] = status.st_gid or status.st_uid  # never root's group
     if len(owners) > 1:
         raise SandboxError("the folders in direct mode have different owners, and a run has one user")
     return next(iter(owners.items()), None)
 
 
 def check_mountable(source: Path, user: User | None) -> None:
-    for path in (*source.parents, source) if user else ():
-        status = path.stat()
-        shift = 0 if user is None else 6 if status.st_uid == user.uid else 3 if status.st_gid == user.gid else 0
-        needed = 0o5 if path == source else 0o1
-        if status.st_mode >> shift & needed != needed:
-            raise SandboxError(f"the run's user can't enter {path}. Open it to other users, or use clone mode")
+    if user:
+        _require_enterable(source, user)
     for node in LocalTree(source).scan():
         # Even a read-only mount lets a process connect to a socket, and so reach whatever listens on the host.
         if stat.S_ISSOCK(node.status.st_mode) or stat.S_ISFIFO(node.status.st_mode):
@@ -47,25 +43,36 @@ def check_mountable(source: Path, user: User | None) -> None:
             )
 
 
-class Placeholders:
+def _require_enterable(source: Path, user: User) -> None:
+    for path in (*source.parents, source):
+        needed = os.R_OK | os.X_OK if path == source else os.X_OK
+        if permissions_of(user, path.stat()) & needed != needed:
+            raise SandboxError(f"the run's user can't enter {path}. Open it to other users, or use clone mode")
+
+
+class StubFolders:
     """Empty folders at the protected names that a direct mount lacks, since only what exists can be protected."""
 
     def __init__(self, record: Path) -> None:
+        """The file `record` lists the stubs, so that they can be removed even after a crash."""
         self._record = record
 
     def make(self, sources: Sequence[Path], user: User | None) -> None:
         for source in sources:
             tree = LocalTree(source, user)
             present = {node.name for node in tree.children(".")}
-            for name in (name for name in PROTECTED_NAMES if name not in present):
+            for name in PROTECTED_NAMES:
+                if name in present:
+                    continue
                 with self._record.open("a") as record:  # first, so that a crash leaves none unrecorded
                     print(json.dumps([str(source), name]), file=record)
                 tree.make_folder(name)
 
     def remove(self) -> None:
-        """One that an escalated command has filled, as `git init` does, stays."""
+        """Remove the stubs. One that an escalated command has filled, as `git init` does, stays."""
         with contextlib.suppress(FileNotFoundError):
-            for source, name in map(json.loads, self._record.read_text().splitlines()):
+            for line in self._record.read_text().splitlines():
+                source, name = json.loads(line)
                 with contextlib.suppress(OSError), LocalTree(Path(source)).folder(".") as folder:
                     os.rmdir(name, dir_fd=folder)
             self._record.unlink()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import secrets
 from collections.abc import Mapping
@@ -11,18 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from sandgate_sandbox.bubblewrap import User
-from sandgate_sandbox.host_folders import Placeholders, check_mountable, direct_owner
+from sandgate_sandbox.host_folders import StubFolders, check_mountable, direct_owner
 from sandgate_sandbox.local_tree import LocalTree
 from sandgate_sandbox.places import INSTALLED
 from sandgate_sandbox.tree import Tree
 from sandgate_sandbox.untrusted_files import remove_tree
 
-# systemd leaves this range unassigned. It is wide enough that two runs drawing the same id is remote.
+# systemd leaves this range unassigned. It is so wide that two runs are unlikely to draw the same id.
 SANDBOX_IDS = range(1_879_048_192, 2_147_352_576)
 
 
 @dataclass(frozen=True)
-class Graft:
+class HostFolder:
     """One of the machine's own folders, mounted in the workspace."""
 
     source: Path
@@ -30,18 +29,23 @@ class Graft:
 
 
 class Layout:
-    def __init__(self, path: Path, grafts: Mapping[str, Graft], project: Path | None = None) -> None:
-        """A `project` is someone's own folder, and serves as the whole workspace."""
-        self.path, self.grafts, self.project = path, grafts, project
+    def __init__(self, path: Path, host_folders: Mapping[str, HostFolder], project: Path | None = None) -> None:
+        """`host_folders` are named by their place in the workspace.
+
+        A `project` is someone's own folder, and serves as the whole workspace.
+        """
+        self.path = path
+        self.host_folders = host_folders
+        self.project = project
         self.workspace = project or path / "workspace"
         self.home = path / "home"
         self.installed = path / "env"
         self.rehearsal = path / "rehearsal"
-        self.placeholders = Placeholders(path / "placeholders")
+        self.stubs = StubFolders(path / "placeholders")
 
     @property
     def user(self) -> User | None:
-        """None if sandboxes run as this process's user."""
+        """The user that the run's sandboxes run as, or None if that is this process's user."""
         if os.geteuid() != 0:
             return None
         status = self.home.stat()
@@ -50,16 +54,22 @@ class Layout:
     @property
     def tree(self) -> LocalTree:
         """The workspace as a sandbox sees it."""
-        return LocalTree(self.workspace, self.user, {name: each.source for name, each in self.grafts.items()})
+        return LocalTree(self.workspace, self.user, self.host_sources)
+
+    @property
+    def host_sources(self) -> dict[str, Path]:
+        return {name: each.source for name, each in self.host_folders.items()}
 
     @property
     def direct_sources(self) -> list[Path]:
-        return [*filter(None, [self.project]), *(each.source for each in self.grafts.values() if each.is_writable)]
+        """The machine's own folders that a sandbox may write to."""
+        sources = [self.project] if self.project else []
+        return sources + [each.source for each in self.host_folders.values() if each.is_writable]
 
     @property
     def overlays(self) -> dict[str, Path]:
         """A rehearsal's folder for each writable place in the workspace."""
-        places = [".", *(name for name, each in self.grafts.items() if each.is_writable)]
+        places = [".", *(name for name, each in self.host_folders.items() if each.is_writable)]
         return {place: self.rehearsal / str(number) for number, place in enumerate(places)}
 
     @property
@@ -67,20 +77,20 @@ class Layout:
         return {place: LocalTree(path / "upper") for place, path in self.overlays.items()}
 
     def make(self, python: str) -> None:
-        """`python` is the interpreter's path inside its sandboxes."""
+        """Make the folders. `python` is the interpreter's path inside the run's sandboxes."""
         self.path.mkdir(mode=0o700, exist_ok=True)
-        shared = [self.home, self.installed, *[self.workspace] * (not self.project)]
-        owner = direct_owner(self.direct_sources) if os.geteuid() == 0 else None
+        shared = [self.home, self.installed]
+        if not self.project:
+            shared.append(self.workspace)
+        is_root = os.geteuid() == 0
+        owner = direct_owner(self.direct_sources) if is_root else None
         for folder in shared:
             folder.mkdir()
-        if os.geteuid() == 0:
-            run_gid = _unused_id(self.path.parent)
-            for folder in shared:
-                os.chown(folder, *owner or (run_gid, run_gid))
-            # A direct mount's owner is a person on this machine, so owning the files must not be enough to get in.
-            os.chown(self.path, 0, run_gid)
-            self.path.chmod(0o710)
-        for source in (*filter(None, [self.project]), *(each.source for each in self.grafts.values())):
+        if is_root:
+            self._set_owners(shared, owner)
+        if self.project:
+            check_mountable(self.project, self.user)
+        for source in self.host_sources.values():
             check_mountable(source, self.user)
         make_virtual_environment(LocalTree(self.installed, self.user), python)
 
@@ -89,8 +99,20 @@ class Layout:
         self.rehearsal.mkdir()
         if user := self.user:
             os.chown(self.rehearsal, user.uid, user.gid)
-        for folder, name in itertools.product(self.overlays.values(), ("upper", "work")):
-            LocalTree(self.rehearsal, user).make_folder(f"{folder.name}/{name}")
+        tree = LocalTree(self.rehearsal, user)
+        for folder in self.overlays.values():
+            tree.make_folder(f"{folder.name}/upper")
+            tree.make_folder(f"{folder.name}/work")
+
+    def _set_owners(self, shared: list[Path], owner: tuple[int, int] | None) -> None:
+        """Give the folders that sandboxes write to a user of the run's own, or the owner of its direct mounts."""
+        run_gid = _unused_id(self.path.parent)
+        uid, gid = owner or (run_gid, run_gid)
+        for folder in shared:
+            os.chown(folder, uid, gid)
+        # A direct mount's owner is a person on this machine, so owning the files must not be enough to get in.
+        os.chown(self.path, 0, run_gid)
+        self.path.chmod(0o710)
 
 
 def _unused_id(parent: Path) -> int:
@@ -98,13 +120,14 @@ def _unused_id(parent: Path) -> int:
     for folder in parent.iterdir():
         with contextlib.suppress(FileNotFoundError):
             taken.add(folder.stat().st_gid)
-    while (chosen := secrets.choice(SANDBOX_IDS)) in taken:
-        continue
-    return chosen
+    while True:
+        chosen = secrets.choice(SANDBOX_IDS)
+        if chosen not in taken:
+            return chosen
 
 
 def make_virtual_environment(installed: Tree, python: str, place: str = INSTALLED) -> None:
-    """What `python -m venv --system-site-packages` would make, without starting a process."""
+    """Make what `python -m venv --system-site-packages` would make, without starting a process."""
     config = f"home = {PurePosixPath(python).parent}\ninclude-system-site-packages = true\n"
     installed.write("pyvenv.cfg", [config.encode()])
     for version in ("", "3"):

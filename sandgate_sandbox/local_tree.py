@@ -13,26 +13,28 @@ from typing import BinaryIO
 
 from sandgate_sandbox.bubblewrap import User
 from sandgate_sandbox.errors import UnprotectablePath
-from sandgate_sandbox.tree import Node, RepositorySearch, Tree, names_in
+from sandgate_sandbox.tree import Node, RepositorySearch, Tree, child_path, is_git, names_in
 from sandgate_sandbox.untrusted_files import FOLDER, HANDLE, NO_LINKS, opened
 
 
 class LocalTree(Tree):
-    """A name in `grafts` stands for another folder, as a mount does.
+    """A tree on this machine. A top-level name in `mounted` stands for another folder, as a mount does.
 
-    With a `user`, what it makes is theirs, and it reads only what they could.
+    With a `user`, whatever the tree makes belongs to that user, and it reads only what that user could.
     """
 
-    def __init__(self, root: Path, user: User | None = None, grafts: Mapping[str, Path] | None = None) -> None:
-        self._root, self._user, self._grafts = root, user, grafts or {}
+    def __init__(self, root: Path, user: User | None = None, mounted: Mapping[str, Path] | None = None) -> None:
+        self._root = root
+        self._user = user
+        self._mounted = mounted or {}
 
     @property
     def unrestricted(self) -> Tree:
-        return LocalTree(self._root, None, self._grafts)
+        return LocalTree(self._root, None, self._mounted)
 
-    def pin(self, path: str) -> int | None:
-        """A handle on the path itself, or None if it doesn't exist. It stops at the first link on the way."""
-        fd, names = self._start(path)
+    def open_handle(self, path: str) -> int | None:
+        """Return a handle on the path itself, or on the first link on the way. Return None if it doesn't exist."""
+        fd, names = self._open_root(path)
         for name in names:
             if stat.S_ISLNK(os.fstat(fd).st_mode):
                 break
@@ -47,10 +49,12 @@ class LocalTree(Tree):
 
     @contextlib.contextmanager
     def folder(self, path: str, *, create: bool = False) -> Iterator[int]:
-        fd, names = self._start(path)
+        """Yield a file descriptor of the folder."""
+        fd, names = self._open_root(path)
         try:
             for name in (".", *names):
-                parent, fd = fd, self._enter(fd, name, create)
+                parent = fd
+                fd = self._enter(parent, name, create)
                 os.close(parent)
             yield fd
         finally:
@@ -61,7 +65,7 @@ class LocalTree(Tree):
         with self.folder(path) as folder:
             for name in sorted(os.listdir(folder)):
                 with contextlib.suppress(FileNotFoundError):
-                    nodes.append(Node(name if path == "." else f"{path}/{name}", os.lstat(name, dir_fd=folder)))
+                    nodes.append(Node(child_path(path, name), os.lstat(name, dir_fd=folder)))
         return nodes
 
     def node(self, path: str) -> Node | None:
@@ -72,10 +76,11 @@ class LocalTree(Tree):
             return None
 
     def repositories(self, path: str) -> list[str]:
-        """This runs before each command in a real folder, so it asks for no file's status."""
+        """This search runs before each command in a real folder, so unlike `Tree`'s it reads no file's status."""
         search = RepositorySearch()
-        for top in [path, *self._grafts] if path == "." else [path]:
-            with LocalTree(self._root, None, self._grafts).folder(top) as fd:
+        tops = [path, *self._mounted] if path == "." else [path]
+        for top in tops:
+            with LocalTree(self._root, None, self._mounted).folder(top) as fd:
                 _search_below(fd, top, search)
         return search.found
 
@@ -107,7 +112,7 @@ class LocalTree(Tree):
             self._replacing(path) as (folder, draft),
             opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as fd,
         ):
-            self._hand_over(fd, 0o755 if is_executable else 0o644)
+            self._set_mode_and_owner(fd, 0o755 if is_executable else 0o644)
             with open(fd, "wb", closefd=False) as file:
                 file.writelines(chunks)
 
@@ -123,10 +128,14 @@ class LocalTree(Tree):
             if self._user:
                 os.chown(draft, self._user.uid, self._user.gid, dir_fd=folder, follow_symlinks=False)
 
-    def _start(self, path: str) -> tuple[int, tuple[str, ...]]:
+    def _open_root(self, path: str) -> tuple[int, tuple[str, ...]]:
+        """Return a handle on the real folder that holds the path, and the names that lead from there to it."""
+        root = self._root
         names = names_in(path)
-        root, names = (self._grafts[names[0]], names[1:]) if names and names[0] in self._grafts else (self._root, names)
-        # A host folder's own path can lead through one that another run writes to.
+        if names and names[0] in self._mounted:
+            root = self._mounted[names[0]]
+            names = names[1:]
+        # No link is followed on the way to the root either, since that can lead through a folder of another run's.
         fd = os.open("/", HANDLE | NO_LINKS)
         for name in root.parts[1:]:
             parent = fd
@@ -137,25 +146,25 @@ class LocalTree(Tree):
         return fd, names
 
     def _enter(self, parent: int, name: str, create: bool) -> int:
-        with contextlib.suppress(FileExistsError):
-            if create:
+        if create:
+            with contextlib.suppress(FileExistsError):
                 os.mkdir(name, dir_fd=parent)
                 with opened(name, FOLDER, parent) as made:
-                    self._hand_over(made, 0o755)
+                    self._set_mode_and_owner(made, 0o755)
         with opened(name, FOLDER, parent) as fd:
             self._require_readable(fd)
             return os.dup(fd)
 
     @contextlib.contextmanager
     def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
-        names_in(path)  # the last name could climb too
+        names_in(path)  # this raises if any name is "..", even the last
         parent, _, name = path.rpartition("/")
         with self.folder(parent or ".", create=create) as folder:
             yield folder, name
 
     @contextlib.contextmanager
     def _replacing(self, path: str) -> Iterator[tuple[int, str]]:
-        """What is there may be a link, so it is replaced and never opened."""
+        """Yield a folder and a draft's name in it. The draft then replaces the path, which may be a link."""
         draft = f".sandgate-{secrets.token_hex(8)}"
         with self._parent(path, create=True) as (folder, name):
             try:
@@ -166,38 +175,50 @@ class LocalTree(Tree):
                     os.unlink(draft, dir_fd=folder)
                 raise
 
-    def _hand_over(self, fd: int, mode: int) -> None:
+    def _set_mode_and_owner(self, fd: int, mode: int) -> None:
         os.fchmod(fd, mode)
         if self._user:
             os.fchown(fd, self._user.uid, self._user.gid)
 
     def _require_readable(self, fd: int) -> None:
-        status, user = os.fstat(fd), self._user
-        if user and status.st_uid != user.uid:
-            needed = (0o5 if stat.S_ISDIR(status.st_mode) else 0o4) << (3 if status.st_gid == user.gid else 0)
-            if status.st_mode & needed != needed:
+        status = os.fstat(fd)
+        if self._user and status.st_uid != self._user.uid:
+            needed = os.R_OK | os.X_OK if stat.S_ISDIR(status.st_mode) else os.R_OK
+            if permissions_of(self._user, status) & needed != needed:
                 raise PermissionError(errno.EACCES, "Permission denied")
 
 
+def permissions_of(user: User, status: os.stat_result) -> int:
+    """Return those three bits of a file's mode that apply to the user. They match os.R_OK, W_OK and X_OK."""
+    if status.st_uid == user.uid:
+        return (status.st_mode & stat.S_IRWXU) >> 6
+    if status.st_gid == user.gid:
+        return (status.st_mode & stat.S_IRWXG) >> 3
+    return status.st_mode & stat.S_IRWXO
+
+
 def _search_below(fd: int, folder: str, search: RepositorySearch) -> None:
-    search.enter(folder)
+    search.check_bounds(folder)
+    names = []
     with os.scandir(fd) as entries:
-        names = [
-            each.name for each in entries if not search.is_git(folder, each.name) and each.is_dir(follow_symlinks=False)
-        ]
+        for entry in entries:
+            if is_git(entry.name):
+                search.add(folder)
+            elif entry.is_dir(follow_symlinks=False):
+                names.append(entry.name)
     for name in names:
-        path = name if folder == "." else f"{folder}/{name}"
+        path = child_path(folder, name)
         try:
             with opened(name, FOLDER, fd) as child:
                 _search_below(child, path, search)
         except PermissionError:
             # An agent can unlock a folder of its user's, and go through one that it may enter but not list.
-            if not os.access(".", os.X_OK, dir_fd=fd) or _is_within_reach(fd, name):
+            if not os.access(".", os.X_OK, dir_fd=fd) or _can_agent_enter(fd, name):
                 raise UnprotectablePath("a folder in it is locked") from None
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):  # it was removed or replaced meanwhile
                 raise
 
 
-def _is_within_reach(parent: int, name: str) -> bool:
+def _can_agent_enter(parent: int, name: str) -> bool:
     return os.lstat(name, dir_fd=parent).st_uid == os.geteuid() or os.access(name, os.X_OK, dir_fd=parent)

@@ -1,4 +1,7 @@
-"""What the kernel, and not our own records, says that sandboxes have mounted."""
+"""What the kernel, and not our own records, says that sandboxes have mounted.
+
+A sandbox's **owner** is the worker or executor that started it.
+"""
 
 import contextlib
 import errno
@@ -16,19 +19,23 @@ FIRST_IN_NAMESPACE = re.compile(rb"^NSpid:(\t\d+)+\t1$", re.MULTILINE)
 GONE_OR_NOT_OURS = (errno.ENOENT, errno.ESRCH, errno.EINVAL, errno.EACCES, errno.EPERM)
 
 
-def mark_of(owner: str) -> str:
-    """Each sandbox has its run's /opt/env mounted here too, which tells whose its processes are."""
+def owner_mount_point(owner: str) -> str:
+    """Return where each of the owner's sandboxes has its run's `env` folder mounted a second time.
+
+    In a process's mount table, the mount point then names the owner, and the mount's source names the run.
+    """
     return f"{CODE}/worker-{owner}"
 
 
 def processes_by_run(owner: str) -> dict[str, list[int]]:
-    """Every process on this machine that is in a sandbox of this worker or executor, or is starting one."""
-    mark = re.compile(rb"/(\w+)/env(?://deleted)? " + mark_of(owner).encode() + b" ")
+    """Return every process on this machine that is in one of the owner's sandboxes, or is starting one."""
+    owner_mount = re.compile(rb"/(\w+)/env(?://deleted)? " + owner_mount_point(owner).encode() + b" ")
     found: dict[str, list[int]] = {}
     for process in _processes():
         with _unless_gone():
-            match = mark.search((process / "mountinfo").read_bytes())
-            if run_id := match[1].decode() if match else _run_being_started(process, owner):
+            match = owner_mount.search((process / "mountinfo").read_bytes())
+            run_id = match[1].decode() if match else _run_being_started(process, owner)
+            if run_id:
                 found.setdefault(run_id, []).append(int(process.name))
     return found
 
@@ -41,28 +48,38 @@ def kill_orphans(owner: str) -> None:
     """
     for process in _processes():
         with _unless_gone():
-            if _run_being_started(process, owner) and _arguments_of(_parent_of(process)) != _arguments_of(process):
+            if not _run_being_started(process, owner):
+                continue
+            is_parent_bubblewrap = _arguments_of(_parent_of(process)) == _arguments_of(process)
+            if not is_parent_bubblewrap:
                 os.kill(int(process.name), signal.SIGKILL)
 
 
 def kill_all(owner: str, run_id: str) -> int:
-    """Returns how many are left."""
+    """Kill the run's processes, and return how many are left."""
     deadline = time.monotonic() + KILL_SECONDS
-    while (left := processes_by_run(owner).get(run_id, [])) and time.monotonic() < deadline:
+    while True:
+        left = processes_by_run(owner).get(run_id, [])
+        if not left or time.monotonic() >= deadline:
+            return len(left)
         for pid in left:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.02)
-    return len(left)
 
 
 def mount_points(pid: int) -> dict[str, bool]:
-    """The process's mount points, and whether each is writable."""
-    rows = (line.split(b" ") for line in Path(f"/proc/{pid}/mountinfo").read_bytes().split(b"\n") if line)
-    return {_unescaped(row[4]): row[5].startswith(b"rw") for row in rows}
+    """Return the process's mount points, and whether each is writable."""
+    is_writable = {}
+    for line in Path(f"/proc/{pid}/mountinfo").read_bytes().split(b"\n"):
+        if line:
+            mount_point, options = line.split(b" ")[4:6]
+            is_writable[_unescaped(mount_point)] = options.startswith(b"rw")
+    return is_writable
 
 
 def _unescaped(path: bytes) -> str:
+    """The kernel writes a space, for one, as a backslash and three octal digits."""
     return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path))
 
 
@@ -80,14 +97,14 @@ def _unless_gone() -> Iterator[None]:
 
 
 def _run_being_started(process: Path, owner: str) -> str:
-    """The run's id, if this is a bubblewrap's child that is yet to make its mounts. Its arguments name them."""
+    """Return the run's id if this is a bubblewrap's child that is yet to make the mounts that its arguments name."""
     # Only the first process of a namespace counts. No command can be one, so none can pose as another run's.
     if not FIRST_IN_NAMESPACE.search((process / "status").read_bytes()):
         return ""
     arguments = _arguments_of(process)
-    if mark_of(owner) not in arguments:
+    if owner_mount_point(owner) not in arguments:
         return ""
-    source_fd = arguments[arguments.index(mark_of(owner)) - 1]
+    source_fd = arguments[arguments.index(owner_mount_point(owner)) - 1]
     if not source_fd.isdecimal():
         return ""
     match = re.search(r"/(\w+)/env(?: \(deleted\))?$", os.readlink(process / "fd" / source_fd))

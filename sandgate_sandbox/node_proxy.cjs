@@ -6,22 +6,34 @@ const proxy = process.env.HTTPS_PROXY;
 const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
 
 function connect({ protocol, hostname, port }, done) {
-  const [http, net, tls] = ["http", "net", "tls"].map((name) => require(`node:${name}`));
+  // These are loaded only now, because every Node process in a sandbox runs this file.
+  const http = require("node:http");
+  const net = require("node:net");
+  const tls = require("node:tls");
   const host = hostname.replace(/^\[|\]$/g, "");
   const isSecure = protocol === "https:";
   port = Number(port) || (isSecure ? 443 : 80);
   const finish = (socket) => {
     if (!isSecure) return done(null, socket);
     const secure = tls.connect({ socket, host, servername: net.isIP(host) ? undefined : host });
-    secure.once("error", done).once("secureConnect", () => done(null, secure.off("error", done)));
+    secure.once("error", done);
+    secure.once("secureConnect", () => {
+      secure.off("error", done);
+      done(null, secure);
+    });
   };
   if ((process.env.NO_PROXY || "").split(",").includes(host)) {
-    const socket = net.connect(port, host, () => finish(socket.off("error", done))).once("error", done);
+    const socket = net.connect(port, host, () => {
+      socket.off("error", done);
+      finish(socket);
+    });
+    socket.once("error", done);
     return;
   }
-  const path = `${net.isIPv6(host) ? `[${host}]` : host}:${port}`;
+  const path = net.isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
   const request = http.request(proxy, { method: "CONNECT", path, headers: { host: path }, agent: false });
-  request.once("error", done).end();
+  request.once("error", done);
+  request.end();
   request.once("connect", (response, socket) => {
     if (response.statusCode === 200) return finish(socket);
     socket.destroy();

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass, field
 
-BEGIN, END, END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
+BEGIN = "*** Begin Patch"
+END = "*** End Patch"
+END_OF_FILE = "*** End of File"
 MOVE = "*** Move to: "
 HEADERS = {"*** Add File: ": "add", "*** Delete File: ": "delete", "*** Update File: ": "update"}
 
@@ -16,7 +18,7 @@ class PatchError(Exception):
 
 @dataclass
 class Hunk:
-    anchors: list[str] = field(default_factory=list)
+    anchors: list[str] = field(default_factory=list)  # lines to find first, from the "@@" lines
     lines: list[tuple[str, str]] = field(default_factory=list)  # (" ", "-" or "+", text)
     at_end: bool = False
 
@@ -41,20 +43,27 @@ def parse(text: str) -> list[FileChange]:
         header = next((prefix for prefix in HEADERS if line.startswith(prefix)), None)
         if header:
             changes.append(FileChange(HEADERS[header], line[len(header) :].strip()))
-        elif not (changes and _extend(changes[-1], line)) and line.strip():
+            continue
+        is_part_of_change = bool(changes) and _extend(changes[-1], line)
+        if not is_part_of_change and line.strip():
             raise PatchError(f"line {number} is not a file header or part of a change: {line[:200]!r}")
     if not changes:
         raise PatchError("the patch changes no file")
     for change in changes:
-        if not change.path or "\0" in change.path + (change.move_to or ""):
-            raise PatchError("a path can't be empty or hold a NUL character")
-        if change.kind == "update" and not change.move_to and not any(hunk.lines for hunk in change.hunks):
-            raise PatchError(f"the update of {change.path} has no changed lines")
+        _validate(change)
     return changes
 
 
+def _validate(change: FileChange) -> None:
+    if not change.path or "\0" in change.path + (change.move_to or ""):
+        raise PatchError("a path can't be empty or hold a NUL character")
+    has_lines = any(hunk.lines for hunk in change.hunks)
+    if change.kind == "update" and not change.move_to and not has_lines:
+        raise PatchError(f"the update of {change.path} has no changed lines")
+
+
 def _extend(change: FileChange, line: str) -> bool:
-    """Add `line` to `change`, and say whether it belongs there."""
+    """Add `line` to `change`, and return whether it belongs there."""
     if change.kind == "add" and line.startswith("+"):
         change.content += line[1:] + "\n"
         return True
@@ -66,21 +75,21 @@ def _extend(change: FileChange, line: str) -> bool:
     elif line.startswith("@@"):
         if not hunks or hunks[-1].lines:
             hunks.append(Hunk())
-        if line[2:].strip():
-            hunks[-1].anchors.append(line[2:].strip())
+        if anchor := line[2:].strip():
+            hunks[-1].anchors.append(anchor)
     elif line.strip() == END_OF_FILE and hunks:
         hunks[-1].at_end = True
     elif line[:1] in (" ", "-", "+") or (not line and hunks):
         if not hunks:
             hunks.append(Hunk())
-        hunks[-1].lines.append((line[:1] or " ", line[1:]))
+        hunks[-1].lines.append((line[:1] or " ", line[1:]))  # an empty line is an empty line of context
     else:
         return False
     return True
 
 
 def apply_hunks(original: str, hunks: list[Hunk], path: str) -> str:
-    """Lines that the hunks don't change keep their bytes, line endings included."""
+    """Return the patched text. Lines that the hunks don't change keep their bytes, line endings included."""
     missing_final_newline = bool(original) and not original.endswith("\n")
     lines = original.removesuffix("\n").split("\n") if original else []
     ending = "\r" if lines and lines[0].endswith("\r") else ""
@@ -94,24 +103,30 @@ def apply_hunks(original: str, hunks: list[Hunk], path: str) -> str:
             if sign == "+":
                 lines.insert(cursor, text + ending)
             cursor += 1
-    return "\n".join(lines) + ("" if missing_final_newline or not lines else "\n")
+    patched = "\n".join(lines)
+    if lines and not missing_final_newline:
+        patched += "\n"
+    return patched
 
 
 def _locate(lines: list[str], hunk: Hunk, cursor: int, path: str) -> tuple[int, list[tuple[str, str]]]:
-    """Where the hunk goes, and those of its lines that count."""
+    """Return the index of the line at which the hunk goes, and those of its lines that count."""
     for anchor in hunk.anchors:
         cursor = _find(lines, [anchor], cursor, path) + 1
-    # Models often end on stray blank lines.
-    whole = last = len(hunk.lines)
-    while last and hunk.lines[last - 1] == (" ", ""):
-        last -= 1
-    for length in sorted({whole, max(whole - 1, last)} - {last}, reverse=True):
-        with contextlib.suppress(PatchError):
-            return _place(lines, hunk, length, cursor, path), hunk.lines[:length]
-    return _place(lines, hunk, last, cursor, path), hunk.lines[:last]
+    # Models often end a hunk on stray blank lines. So try it whole, then without its last one, then without any.
+    full_length = len(hunk.lines)
+    trimmed_length = full_length
+    while trimmed_length and hunk.lines[trimmed_length - 1] == (" ", ""):
+        trimmed_length -= 1
+    for length in (full_length, full_length - 1):
+        if length > trimmed_length:
+            with contextlib.suppress(PatchError):
+                return _position_of(lines, hunk, length, cursor, path), hunk.lines[:length]
+    return _position_of(lines, hunk, trimmed_length, cursor, path), hunk.lines[:trimmed_length]
 
 
-def _place(lines: list[str], hunk: Hunk, length: int, cursor: int, path: str) -> int:
+def _position_of(lines: list[str], hunk: Hunk, length: int, cursor: int, path: str) -> int:
+    """Return where the first `length` lines of the hunk go."""
     expected = [text for sign, text in hunk.lines[:length] if sign != "+"]
     if not expected:
         return cursor if hunk.anchors else len(lines)
@@ -120,16 +135,17 @@ def _place(lines: list[str], hunk: Hunk, length: int, cursor: int, path: str) ->
     try:
         return _find(lines, expected, cursor, path)
     except PatchError:
-        # They also repeat the anchor as the first line of context.
+        # Models also repeat the anchor as the first line of context.
         if hunk.anchors and expected[0].strip() == hunk.anchors[-1]:
             return _find(lines, expected, cursor - 1, path)
         raise
 
 
 def _find(lines: list[str], expected: list[str], start: int, path: str) -> int:
-    for normal in (str, str.rstrip, str.strip):
-        wanted = [normal(line) for line in expected]
-        present = [normal(line) for line in lines]
+    """Return the index of the expected lines. Whitespace around them is ignored only if there is no exact match."""
+    for normalize in (str, str.rstrip, str.strip):
+        wanted = [normalize(line) for line in expected]
+        present = [normalize(line) for line in lines]
         for index in range(start, len(lines) - len(expected) + 1):
             if present[index] == wanted[0] and present[index : index + len(wanted)] == wanted:
                 return index

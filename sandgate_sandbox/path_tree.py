@@ -18,27 +18,30 @@ class PathTree(Tree):
         self._root = root.resolve()
 
     def children(self, path: str) -> list[Node]:
-        names = sorted(os.listdir(self._whole(path)))
-        return list(filter(None, (self.node(str(PurePosixPath(path, name))) for name in names)))
+        names = sorted(os.listdir(self._real_path(path)))
+        nodes = [self.node(str(PurePosixPath(path, name))) for name in names]
+        return [node for node in nodes if node]
 
     def node(self, path: str) -> Node | None:
         with contextlib.suppress(OSError):
-            return Node(path, self._last(path).lstat())
+            return Node(path, self._in_real_folder(path).lstat())
         return None
 
     def reading(self, path: str) -> BinaryIO:
-        if (file := self._whole(path)).exists() and not file.is_file():
+        file = self._real_path(path)
+        if file.exists() and not file.is_file():
             raise OSError(errno.EINVAL, "Not a regular file")
         return file.open("rb")
 
     def target_of(self, link: str) -> str:
-        return os.readlink(self._last(link))
+        return os.readlink(self._in_real_folder(link))
 
     def make_folder(self, path: str) -> None:
-        self._whole(path).mkdir(parents=True, exist_ok=True)
+        self._real_path(path).mkdir(parents=True, exist_ok=True)
 
     def write(self, path: str, chunks: Iterable[bytes], *, is_executable: bool = False) -> None:
-        if (target := self._last(path)) == self._root:  # its draft would be outside
+        target = self._in_real_folder(path)
+        if target == self._root:  # its draft would be outside the tree
             raise OSError(errno.EISDIR, "Is a directory")
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".sandgate-{secrets.token_hex(8)}")
@@ -52,26 +55,29 @@ class PathTree(Tree):
 
     def set_status(self, path: str, mode: int, modified_ns: int | None = None) -> None:
         if modified_ns is not None:
-            os.utime(self._whole(path), ns=(modified_ns, modified_ns))
-        self._whole(path).chmod(mode & 0o777)
+            os.utime(self._real_path(path), ns=(modified_ns, modified_ns))
+        self._real_path(path).chmod(mode & 0o777)
 
     def link(self, path: str, target: str) -> None:
-        self._last(path).parent.mkdir(parents=True, exist_ok=True)
-        self._last(path).symlink_to(target)
+        self._in_real_folder(path).parent.mkdir(parents=True, exist_ok=True)
+        self._in_real_folder(path).symlink_to(target)
 
-    def _whole(self, path: str) -> Path:
-        _require_real(place := self._last(path))
+    def _real_path(self, path: str) -> Path:
+        """Return the path on this machine. No name in it may be a link."""
+        place = self._in_real_folder(path)
+        _require_real(place)
         return place
 
-    def _last(self, path: str) -> Path:
-        """Only its last name may be a link."""
+    def _in_real_folder(self, path: str) -> Path:
+        """Return the path on this machine. Only its last name may be a link."""
         if "\\" in path or ":" in path:
             raise OSError(errno.EINVAL, "Not a path inside the folder")
-        _require_real((place := self._root.joinpath(*names_in(path))).parent)
+        place = self._root.joinpath(*names_in(path))
+        _require_real(place.parent)
         return place
 
 
 def _require_real(place: Path) -> None:
-    # Not Path.resolve, which before Python 3.13 raises RuntimeError on a loop.
+    # Path.resolve won't do, because before Python 3.13 it raises RuntimeError on a loop.
     if Path(os.path.realpath(place)) != place:
         raise OSError(errno.ELOOP, "It leads through a link")

@@ -5,14 +5,26 @@ from __future__ import annotations
 import os
 import sys
 
-WORKSPACE, INSTALLED, HOME, CODE = "/workspace", "/opt/env", "/home/agent", "/run/sandgate"
+WORKSPACE = "/workspace"
+INSTALLED = "/opt/env"  # what the run's setup installed
+HOME = "/home/agent"
+CODE = "/run/sandgate"  # a copy of this package
 NODE_PRELOAD = f"{CODE}/sandgate_sandbox/node_proxy.cjs"
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 PROXY_ADDRESS = ("127.0.0.1", 31280)
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
-ROOT_FLAG = "--root="  # the workspace's real path, where it can't be mounted at its usual one
+ROOT_FLAG = "--root="  # it gives the workspace's real path, where that can't be mounted at its usual one
 
 
 def absolute(path: str) -> str:
-    root = next((each[len(ROOT_FLAG) :] for each in sys.argv[1:] if each.startswith(ROOT_FLAG)), WORKSPACE)
-    return os.path.abspath(root + path[len(WORKSPACE) :] if f"{path}/".startswith(f"{WORKSPACE}/") else path)
+    """Return the absolute path. One below /workspace is moved to where this process's `--root=` says that is."""
+    if path == WORKSPACE or path.startswith(f"{WORKSPACE}/"):
+        path = _real_workspace() + path.removeprefix(WORKSPACE)
+    return os.path.abspath(path)
+
+
+def _real_workspace() -> str:
+    for argument in sys.argv[1:]:
+        if argument.startswith(ROOT_FLAG):
+            return argument.removeprefix(ROOT_FLAG)
+    return WORKSPACE

@@ -7,18 +7,41 @@ import errno
 import socket
 import struct
 
-LOAD, JUMP_IF_EQUAL, JUMP_IF_AT_LEAST, JUMP_IF_ANY_BIT, RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-ALLOW, KILL, FAIL_WITH = 0x7FFF0000, 0x80000000, 0x00050000
-NUMBER, ARCHITECTURE, FIRST_ARGUMENT, SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in seccomp_data
-PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, MODE_FILTER = 22, 38, 2
+# BPF's operations
+LOAD = 0x20
+JUMP_IF_EQUAL = 0x15
+JUMP_IF_AT_LEAST = 0x35
+JUMP_IF_ANY_BIT = 0x45
+RETURN = 0x06
+
+# What a filter can return
+ALLOW = 0x7FFF0000
+KILL = 0x80000000
+FAIL_WITH = 0x00050000  # the error's number goes in the low bits
+
+# Offsets in seccomp_data
+NUMBER = 0
+ARCHITECTURE = 4
+FIRST_ARGUMENT = 16
+SECOND_ARGUMENT = 24
+
+# The kernel's other constants
+PR_SET_SECCOMP = 22
+PR_SET_NO_NEW_PRIVS = 38
+MODE_FILTER = 2
 X32_BIT = 0x40000000
 CLONE_NEWUSER = 0x10000000
-TIOCSTI, TIOCLINUX = 0x5412, 0x541C
+TIOCSTI = 0x5412
+TIOCLINUX = 0x541C
+AF_NETLINK = 16
 
 MACHINES = ("x86_64", "aarch64")
 # Each pair holds the numbers for MACHINES, in that order.
 AUDIT_ARCH = (0xC000003E, 0xC00000B7)
-CLONE, CLONE3, IOCTL, SOCKET = (56, 220), (435, 435), (16, 29), (41, 198)
+CLONE = (56, 220)
+CLONE3 = (435, 435)
+IOCTL = (16, 29)
+SOCKET = (41, 198)
 DENIED = {
     # Reading or steering another process
     "ptrace": (101, 117),
@@ -57,9 +80,9 @@ DENIED = {
     "delete_module": (176, 106),
 }
 # AF_VSOCK, for one, reaches the hypervisor even from an empty network namespace.
-SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, 16)  # 16 is AF_NETLINK
+SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, AF_NETLINK)
 
-Instruction = tuple[int, int, int, int]
+Instruction = tuple[int, int, int, int]  # the operation, how far to jump if true and if false, and the operand
 
 
 def program(machine: str) -> bytes:
@@ -76,13 +99,13 @@ def program(machine: str) -> bytes:
     ]
     for numbers in DENIED.values():
         instructions += _when(JUMP_IF_EQUAL, numbers[column], [_return(refuse)])
-    for call, argument, test, values, on_match, otherwise in (
-        (CLONE, FIRST_ARGUMENT, JUMP_IF_ANY_BIT, (CLONE_NEWUSER,), refuse, ALLOW),
-        (IOCTL, SECOND_ARGUMENT, JUMP_IF_EQUAL, (TIOCSTI, TIOCLINUX), refuse, ALLOW),
-        (SOCKET, FIRST_ARGUMENT, JUMP_IF_EQUAL, SOCKET_FAMILIES, ALLOW, refuse),
-    ):
-        checks = [step for value in values for step in _when(test, value, [_return(on_match)])]
-        instructions += _when(JUMP_IF_EQUAL, call[column], [_load(argument), *checks, _return(otherwise)])
+    # These calls are judged by one argument.
+    new_user_namespace = _when(JUMP_IF_ANY_BIT, CLONE_NEWUSER, [_return(refuse)])
+    instructions += _when(JUMP_IF_EQUAL, CLONE[column], [_load(FIRST_ARGUMENT), *new_user_namespace, _return(ALLOW)])
+    terminal_injection = _return_if_any((TIOCSTI, TIOCLINUX), refuse)
+    instructions += _when(JUMP_IF_EQUAL, IOCTL[column], [_load(SECOND_ARGUMENT), *terminal_injection, _return(ALLOW)])
+    known_family = _return_if_any(SOCKET_FAMILIES, ALLOW)
+    instructions += _when(JUMP_IF_EQUAL, SOCKET[column], [_load(FIRST_ARGUMENT), *known_family, _return(refuse)])
     instructions.append(_return(ALLOW))
     return b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
 
@@ -96,13 +119,23 @@ def _return(action: int) -> Instruction:
 
 
 def _when(test: int, value: int, body: list[Instruction]) -> list[Instruction]:
+    """Run the body if the loaded word passes the test, and otherwise jump over it."""
     return [(test, 0, len(body), value), *body]
 
 
+def _return_if_any(values: tuple[int, ...], action: int) -> list[Instruction]:
+    instructions = []
+    for value in values:
+        instructions += _when(JUMP_IF_EQUAL, value, [_return(action)])
+    return instructions
+
+
 def install(machine: str) -> None:
-    """In this process and all that it starts, where bubblewrap isn't there to do it."""
-    code = ctypes.create_string_buffer(text := program(machine))
-    description = ctypes.create_string_buffer(struct.pack("HP", len(text) // 8, ctypes.addressof(code)))
+    """Install the filter in this process and all that it starts. In a bubblewrap, bubblewrap does that."""
+    code = program(machine)
+    buffer = ctypes.create_string_buffer(code)
+    instruction_count = len(code) // 8
+    description = ctypes.create_string_buffer(struct.pack("HP", instruction_count, ctypes.addressof(buffer)))
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.prctl(PR_SET_SECCOMP, MODE_FILTER, description, 0, 0):
         raise OSError(ctypes.get_errno(), "The seccomp filter could not be installed")

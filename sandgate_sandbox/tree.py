@@ -1,4 +1,4 @@
-"""A folder that an agent controls, on whichever machine. No link in it is ever followed."""
+"""A **tree** is a folder that an agent controls, on whichever machine. No link in it is ever followed."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ SEARCH_SECONDS = 10
 
 
 class Status(NamedTuple):
+    """The fields of a file's status that a remote agent reports."""
+
     st_mode: int
     st_ino: int
     st_size: int
@@ -55,33 +57,30 @@ class Node:
 
 
 class RepositorySearch:
-    """The bounds of one search for `.git`. Past any of them it raises, so that no answer leaves one out."""
+    """One search for `.git`. Past any of its bounds it raises, so that no answer leaves a repository out."""
 
     def __init__(self) -> None:
         self.found: list[str] = []
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
-    def enter(self, folder: str) -> None:
+    def check_bounds(self, folder: str) -> None:
         if folder.count("/") >= MAX_DEPTH:
             raise UnprotectablePath(f"it is over {MAX_DEPTH} folders deep")
         if time.monotonic() > self._deadline:
             raise UnprotectablePath(f"it is too large to search in {SEARCH_SECONDS} seconds")
 
-    def is_git(self, folder: str, name: str) -> bool:
-        if name.lower() != ".git":  # on macOS and Windows, git takes either case
-            return False
+    def add(self, folder: str) -> None:
         self.found.append(folder)
         if len(self.found) > MAX_REPOSITORIES:
             raise UnprotectablePath(f"it has over {MAX_REPOSITORIES} repositories")
-        return True
 
 
 class Tree(ABC):
-    """Paths are relative, and "." is the top. What fails raises OSError."""
+    """Paths are relative, and "." is the top. An operation that fails raises OSError."""
 
     @property
     def unrestricted(self) -> Tree:
-        """For reading all that the server can."""
+        """The same tree, in which all that the server can read is readable, even if the run's user can't."""
         return self
 
     @abstractmethod
@@ -89,7 +88,7 @@ class Tree(ABC):
 
     @abstractmethod
     def node(self, path: str) -> Node | None:
-        """None if there is nothing at the path, or it is behind a link."""
+        """Return None if there is nothing at the path, or it is behind a link."""
 
     @abstractmethod
     def reading(self, path: str) -> AbstractContextManager[BinaryIO]: ...
@@ -110,26 +109,31 @@ class Tree(ABC):
     def link(self, path: str, target: str) -> None: ...
 
     def is_opaque(self, folder: str) -> bool:
-        """In an overlay's upper layer: whether it was removed and made again, which hides all that is below it."""
+        """Return whether a folder in an overlay's upper layer was removed and made again, which hides lower layers."""
         return False
 
     def repositories(self, path: str) -> list[str]:
-        """The folders at or below `path` that hold a `.git`. Raises UnprotectablePath if it can't find them all."""
+        """Return the folders at or below `path` that hold a `.git`. Raise UnprotectablePath if any may be missing."""
         search = RepositorySearch()
         pending = [path]
         while pending:
-            search.enter(folder := pending.pop())
+            folder = pending.pop()
+            search.check_bounds(folder)
             try:
                 nodes = self.children(folder)
             except FileNotFoundError:
                 continue
             except OSError as error:
                 raise UnprotectablePath(f"a folder in it can't be listed ({cause_of(error)})") from error
-            pending += [node.path for node in nodes if not search.is_git(folder, node.name) and node.is_folder]
+            for node in nodes:
+                if is_git(node.name):
+                    search.add(folder)
+                elif node.is_folder:
+                    pending.append(node.path)
         return search.found
 
     def scan(self, path: str = ".", skip: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
-        """All below `path` but folders, in order. A folder among the results is one that can't be read."""
+        """Yield everything below `path` but folders, in order. A folder is yielded only if it can't be read."""
         for node in self.children(path):
             if skip(node):
                 continue
@@ -142,7 +146,16 @@ class Tree(ABC):
                 yield node
 
 
+def is_git(name: str) -> bool:
+    return name.lower() == ".git"  # on macOS and Windows, git takes either case
+
+
+def child_path(folder: str, name: str) -> str:
+    return name if folder == "." else f"{folder}/{name}"
+
+
 def names_in(path: str) -> tuple[str, ...]:
+    """Split the path. Raise OSError if it could lead out of the tree."""
     names = PurePosixPath(path).parts
     if ".." in names or path.startswith("/") or "\0" in path:
         raise OSError(errno.EINVAL, "Not a path inside the folder")
@@ -150,6 +163,7 @@ def names_in(path: str) -> tuple[str, ...]:
 
 
 def cause_of(error: OSError) -> str:
-    """In words that name no path of the host."""
-    is_blocked = error.errno in (errno.ELOOP, errno.ENOTDIR)
-    return "a link or a file is in the way" if is_blocked else (error.strerror or "it failed").lower()
+    """Describe the error in words that name no path of the host."""
+    if error.errno in (errno.ELOOP, errno.ENOTDIR):
+        return "a link or a file is in the way"
+    return (error.strerror or "it failed").lower()

@@ -1,4 +1,4 @@
-"""Runs the adapters for the tests, among the providers' SDKs, in a network namespace of its own.
+"""The program that runs the adapters for the tests, among the providers' SDKs, in a network namespace of its own.
 
 It hands the tests a socket for each stand-in, listening in that namespace. Then it answers their calls.
 One process serves every provider, because importing the Agents SDK takes seconds.
@@ -18,7 +18,7 @@ from tests.support.namespaces import bring_up_loopback
 
 
 async def point_at(name, url):
-    """These three have no option for their API's address."""
+    """Point the SDK at its stand-in. This is for the three that have no option for their API's address."""
     if name == "blaxel":
         importlib.import_module("blaxel.core.client").client.with_base_url(url)
     elif name == "vercel":
@@ -31,7 +31,8 @@ async def point_at(name, url):
 
 class Driver:
     def __init__(self):
-        self.provider, self.hosts = None, set()
+        self.provider = None
+        self.hosts = set()
         sys.addaudithook(self.note_host)
 
     def note_host(self, event, arguments):
@@ -48,8 +49,10 @@ class Driver:
         return sorted(self.hosts)
 
     async def call(self, method, *arguments):
+        """Make a call that a test has sent by name: to the driver itself, or else to the provider."""
         try:
-            return {"value": await (getattr(self, method, None) or getattr(self.provider, method))(*arguments)}
+            target = self if hasattr(self, method) else self.provider
+            return {"value": await getattr(target, method)(*arguments)}
         except Exception as error:
             return {"error": f"{type(error).__name__}: {error} ({error.__cause__})"}
 

@@ -1,4 +1,4 @@
-"""Serves Modal's gRPC API by passing each call to its stand-in as JSON. It runs beside the SDK, for its schemas."""
+"""Serving Modal's gRPC API by passing each call to its stand-in as JSON. It runs beside the SDK, for its schemas."""
 
 import socket
 import ssl
@@ -30,7 +30,8 @@ class Gateway:
         }
 
     async def forward(self, method, stream):
-        url, message = f"{self.stand_in_url}/{method.name.rpartition('/')[2]}", await stream.recv_message()
+        url = f"{self.stand_in_url}/{method.name.rpartition('/')[2]}"
+        message = await stream.recv_message()
         headers = {**stream.metadata, "Router-Url": self.router_url}
         async with aiohttp.request("POST", url, json=MessageToDict(message), headers=headers) as response:
             answer = await response.json()
@@ -40,7 +41,7 @@ class Gateway:
             await stream.send_message(ParseDict(reply, method.reply_type()))
 
     async def start(self):
-        """Returns the URL for the SDK."""
+        """Return the URL for the SDK."""
         self.router_url = f"https://{await self.listen(self_signed())}"
         return f"http://{await self.listen(None)}"
 

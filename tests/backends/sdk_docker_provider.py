@@ -1,4 +1,4 @@
-"""The bridge over the Agents SDK's own Docker client. Options: `image`, and `engine`, such as unix:///path."""
+"""An `SdkProvider` over the Agents SDK's own Docker client. Options: `image`, and `engine`, such as unix:///path."""
 
 import asyncio
 from contextlib import suppress
@@ -7,10 +7,10 @@ import docker
 from agents.sandbox.sandboxes.docker import DockerSandboxClient, DockerSandboxClientOptions
 from docker.errors import NotFound
 
-from apps.worker.sandboxes.providers.bridge import Bridge
+from apps.worker.sandboxes.providers.sdk_provider import SdkProvider
 
 
-class Docker(Bridge):
+class Docker(SdkProvider):
     def __init__(self, account):
         super().__init__(account)
         self.engine = docker.DockerClient(base_url=account.options["engine"])
@@ -20,14 +20,14 @@ class Docker(Bridge):
         options = DockerSandboxClientOptions(self.account.options["image"], network_mode="none")
         return DockerSandboxClient(self.engine), options
 
-    def id_in(self, state):
+    def sandbox_id_in(self, state):
         return state.container_id
 
     async def delete(self, sandbox_id):
         with suppress(NotFound):
             await asyncio.to_thread(self.engine.api.remove_container, sandbox_id, v=True, force=True)
 
-    async def ask(self, sandbox_id):
+    async def check_exists(self, sandbox_id):
         try:
             await asyncio.to_thread(self.engine.api.inspect_container, sandbox_id)
         except NotFound:

@@ -19,8 +19,11 @@ def test_a_run_that_needs_what_its_backend_lacks_is_refused_until_each_control_i
     assert refusal(cast, **local)[1].startswith("This project doesn't have the backend local-unix")
     cast.use("local-unix", "isolation", "network_control", "proof_of_deletion")
     status, message = refusal(cast, **local)
-    assert status == 403 and "protected_paths (the mode is workspace-write)" in message and "rehearsal" in message
-    assert "isolation" not in message and "credential_proxy" not in message
+    assert status == 403
+    assert "protected_paths (the mode is workspace-write)" in message
+    assert "rehearsal" in message
+    assert "isolation" not in message
+    assert "credential_proxy" not in message
     cast.set_policy(sandbox_mode="danger-full-access", rehearsal=False)
     vault_id = cast.admin.add_credential("a-secret-value", "api.test").vault_id
     assert "credential_proxy (the run has a vault)" in refusal(cast, **local, vault_ids=[vault_id])[1]
@@ -51,7 +54,8 @@ def test_a_providers_key_is_in_a_vault_that_no_run_can_attach_and_never_follows_
     path = f"/api/v1/projects/{cast.project}/backends/e2b"
     assert "Enter the provider's key" in cast.admin.http.put(path, json={}).text
     reply = cast.admin.http.put(path, json={"key": "the-providers-key"})
-    assert reply.json()["is_experimental"] and "the-providers-key" not in reply.text
+    assert reply.json()["is_experimental"]
+    assert "the-providers-key" not in reply.text
     [vault] = cast.owner.vaults.list()
     assert refusal(cast, vault_ids=[vault.id])[0] == 403
     assert cast.admin.http.put(path, json={"options": {"template": "mine"}}).status_code == 200
@@ -67,9 +71,9 @@ def test_four_answers_lead_to_the_smallest_environment(cast):
     backends = backends_of(cast.project.id)
     assert suggested("no", True, "provider", "anywhere") == "none"
     assert suggested("yes", True, "us", "ours") == suggested("yes", True, "provider", "anywhere") == "bubblewrap"
-    assert [suggested(need, True, "us", "ours") for need in ("packages", "kernel", "containers")] == [
-        *("docker", "microvm", "microvm-docker")
-    ]
+    assert suggested("packages", True, "us", "ours") == "docker"
+    assert suggested("kernel", True, "us", "ours") == "microvm"
+    assert suggested("containers", True, "us", "ours") == "microvm-docker"
     assert suggested("yes", True, "developer", "ours") == "executor"
     assert backends[suggested("yes", False, "provider", "anywhere")].kind.is_experimental
     for shell, persists in itertools.product(("yes", "packages", "kernel", "containers"), (True, False)):

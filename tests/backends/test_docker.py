@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from apps.policy.document import SandboxMode
-from apps.worker.sandboxes.containers.pins import Pins
+from apps.worker.sandboxes.containers.mount_sources import MountSources
 from apps.worker.sandboxes.protocol import SandboxSpec
 from tests.support.engine import IMAGE
 from tests.support.installation import eventually, scratch_folder
@@ -21,7 +21,7 @@ CONTROL = (
 
 @pytest.fixture
 def mirror():
-    """Of one package, whose script runs as root."""
+    """Serve a mirror with one package, whose script runs as root."""
     folder = scratch_folder()
     files = {"DEBIAN/control": CONTROL, "DEBIAN/postinst": "#!/bin/sh\nid -u > /etc/installed-by; ls -A /workspace"}
     write_files(folder / "package", {**files, "usr/bin/greet": "#!/bin/sh\necho hello"})
@@ -51,12 +51,17 @@ def test_system_packages_survive_a_suspension_and_go_with_the_run(cast, server, 
     cast.set_policy(network={"hosts": {"mirror.test": "127.0.0.1"}})
     task = "greet; cat /etc/installed-by; touch /etc/x || echo read-only"
     handle = cast.owner.start(task, files={"mine": ""}, environment={"packages": {"system": ["greeter"]}})
-    assert handle.wait(seconds=200).outputs[0].split()[:2] == ["hello", "0"] and "read-only" in handle.outputs[0]
+    assert handle.wait(seconds=200).outputs[0].split()[:2] == ["hello", "0"]
+    assert "read-only" in handle.outputs[0]
 
     [container, _] = engine.objects_of(handle.id)
     given = engine.api.inspect_container(container["Id"])["HostConfig"]
-    assert (given["CapDrop"], given["CapAdd"], given["NetworkMode"]) == (["ALL"], None, "none")
-    assert (given["Memory"], given["PidsLimit"], given["LogConfig"]["Type"]) == (2**31, 512, "none")
+    assert given["CapDrop"] == ["ALL"]
+    assert given["CapAdd"] is None
+    assert given["NetworkMode"] == "none"
+    assert given["Memory"] == 2**31
+    assert given["PidsLimit"] == 512
+    assert given["LogConfig"]["Type"] == "none"
 
     cast.set("limits", idle_seconds=1)
     eventually(lambda: not server.workspace(handle.id).exists())
@@ -70,7 +75,8 @@ def test_system_packages_survive_a_suspension_and_go_with_the_run(cast, server, 
 def test_it_runs_on_gvisor(cast, engine):
     cast.use("docker", options={"image": IMAGE, "runtime": "runsc"}, is_default=True)
     handle = cast.owner.finish("uname -r; touch free .git/sneaked; echo * .git/*", files={".git/HEAD": ""})
-    assert handle.outputs[0].startswith("4.4.0\n") and handle.outputs[0].endswith("free outputs .git/HEAD\n")
+    assert handle.outputs[0].startswith("4.4.0\n")
+    assert handle.outputs[0].endswith("free outputs .git/HEAD\n")
     assert "A Docker container on runsc" in handle.page
 
 
@@ -81,11 +87,9 @@ def test_an_image_without_python_fails_setup_with_the_cause(cast, engine):
 
 def test_a_link_that_stood_in_a_protected_paths_place_for_a_moment_is_noticed(cast, server):
     handle = cast.owner.finish("mkdir .aws")
-    pins, protected = (
-        Pins(SandboxSpec(handle.id, SandboxMode.WORKSPACE_WRITE, [".aws"])),
-        server.workspace(handle.id) / ".aws",
-    )
-    assert pins.were_untouched
+    sources = MountSources(SandboxSpec(handle.id, SandboxMode.WORKSPACE_WRITE, [".aws"]))
+    protected = server.workspace(handle.id) / ".aws"
+    assert sources.were_untouched
     protected.rename(protected.with_name("aside")).rename(protected)
-    assert not pins.were_untouched
-    pins.close()
+    assert not sources.were_untouched
+    sources.close()

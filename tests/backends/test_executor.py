@@ -14,7 +14,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from apps.backends.catalog import KINDS
-from apps.backends.models import Executor as Link
+from apps.backends.models import Executor as ExecutorRow
 from apps.runs.models import Run
 from tests.support.clients import RunHandle
 from tests.support.executor import Executor
@@ -40,22 +40,26 @@ def self_hosted(cast, text="true", model="playbook", directory="/workspace"):
 
 
 def project_folder(is_given_away):
-    (project := scratch_folder() / "project").mkdir()
+    project = scratch_folder() / "project"
+    project.mkdir()
     (project / ".git").mkdir()
     (project / "app.py").write_text("old\n")
     (project / "outputs").mkdir()
     (project / "outputs/earlier").touch()
     project.with_name("private").write_text("not the agent's")
-    for path in (project, *project.rglob("*")) if is_given_away else ():
-        os.chown(path, 12345, 12345)
+    if is_given_away:
+        for path in (project, *project.rglob("*")):
+            os.chown(path, 12345, 12345)
     return project
 
 
-class Cable:
-    """Between an executor and the server. A cut loses whatever was on its way."""
+class CuttableRelay:
+    """A TCP relay between an executor and the server. A cut loses whatever was on its way."""
 
     def __init__(self, port):
-        self._port, self._ends, self.is_cut = port, [], False
+        self._port = port
+        self._ends = []
+        self.is_cut = False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -71,8 +75,9 @@ class Cable:
             if self.is_cut:
                 near.close()
                 continue
-            self._ends += (ends := [near, socket.create_connection(("127.0.0.1", self._port))])
-            for pair in (ends, ends[::-1]):
+            far = socket.create_connection(("127.0.0.1", self._port))
+            self._ends += [near, far]
+            for pair in ((near, far), (far, near)):
                 threading.Thread(target=self._copy, args=pair, daemon=True).start()
 
     def _copy(self, source, target):
@@ -82,22 +87,23 @@ class Cable:
             target.shutdown(socket.SHUT_WR)
 
 
-def through_a_cable(server, handle):
-    cable = Cable(server.port)
-    return cable, Executor(handle, url=f"ws://127.0.0.1:{cable.port}/executor/{handle.id}/")
+def executor_behind_relay(server, handle):
+    relay = CuttableRelay(server.port)
+    return relay, Executor(handle, url=f"ws://127.0.0.1:{relay.port}/executor/{handle.id}/")
 
 
 def test_a_session_waits_for_its_executor_and_keeps_its_files_when_that_restarts(cast):
     handle = self_hosted(cast, "echo kept > file").wait("waiting")
-    session, executor = handle.session, Executor(handle)
-    assert (session.status, [each.type for each in session.required_actions]) == (
-        "requires_action",
-        ["environment_connection"],
-    )
-    assert (session.environment.remote_url, executor.status) == (executor.url, "pending")
+    session = handle.session
+    executor = Executor(handle)
+    assert session.status == "requires_action"
+    assert [each.type for each in session.required_actions] == ["environment_connection"]
+    assert session.environment.remote_url == executor.url
+    assert executor.status == "pending"
     assert "No executor has connected yet" in handle.page
     with executor:
-        assert (handle.wait("idle").exit_codes, executor.status) == ([0], "connected")
+        assert handle.wait("idle").exit_codes == [0]
+        assert executor.status == "connected"
     eventually(lambda: executor.status == "disconnected")
     handle.send("cat file").wait("waiting")
     with executor:
@@ -105,7 +111,8 @@ def test_a_session_waits_for_its_executor_and_keeps_its_files_when_that_restarts
     kinds = [event.type.rpartition(".")[2] for event in handle.events_until("environment.disconnected")]
     assert kinds.index("requires_action") < kinds.index("connected") < kinds.index("ready")
     with Executor(handle) as elsewhere:
-        assert elsewhere.process.wait(60) == 1 and "first connected from another machine" in elsewhere.output
+        assert elsewhere.process.wait(60) == 1
+        assert "first connected from another machine" in elsewhere.output
 
 
 def test_a_turn_fails_if_no_executor_comes(cast):
@@ -114,46 +121,51 @@ def test_a_turn_fails_if_no_executor_comes(cast):
     assert "No executor connected in 300 seconds" in handle.wait().turn.error.message
 
 
-def test_a_dropped_link_reruns_nothing_and_loses_no_output(cast, server):
+def test_a_dropped_connection_reruns_nothing_and_loses_no_output(cast, server):
     lines = "echo ran >> starts; echo begun; until test -e go; do sleep 0.1; done; seq 300000; touch done"
     handle = self_hosted(cast, f"{lines}\ncat starts")
-    cable, executor = through_a_cable(server, handle)
+    relay, executor = executor_behind_relay(server, handle)
     with executor:
         handle.wait_for_output("begun")
-        cable.cut()
+        relay.cut()
         eventually(lambda: executor.status == "disconnected")
         (executor.folder / "workspace/go").touch()
         eventually(lambda: "Not connected" in executor.output)
         assert handle.outputs == ["begun\n"]
-        cable.is_cut = False
+        relay.is_cut = False
         first, second = handle.wait("idle").outputs
-        assert (first.split(), second) == (["begun", *map(str, range(1, 300001))], "ran\n")
+        assert first.split() == ["begun", *map(str, range(1, 300001))]
+        assert second == "ran\n"
 
 
 def test_a_stop_or_an_erasure_is_unconfirmed_until_the_executor_is_back(cast, server):
     handle = self_hosted(cast, "echo begun; sleep 86421")
-    cable, executor = through_a_cable(server, handle)
+    relay, executor = executor_behind_relay(server, handle)
     with executor:
         handle.wait_for_output("begun")
-        cable.cut()
+        relay.cut()
         eventually(lambda: executor.status == "disconnected")
         cast.operator.post(f"/runs/{handle.id}/stop", reason="Enough")
         eventually(lambda: "No process is left: unconfirmed" in handle.page)
-        assert handle.state == "stopping" and processes_with("sleep 86421")
-        cable.is_cut = False
+        assert handle.state == "stopping"
+        assert processes_with("sleep 86421")
+        relay.is_cut = False
         handle.wait("stopped")
         assert not processes_with("sleep 86421")
         executor.stop(signal.SIGKILL)
     eventually(lambda: executor.status == "disconnected")
-    Link.objects.filter(run_id=handle.id).update(seen_at=timezone.now() - timedelta(hours=1))
+    ExecutorRow.objects.filter(run_id=handle.id).update(seen_at=timezone.now() - timedelta(hours=1))
     stores = cast.officer.erase(handle)["receipt"]["stores"]
     assert "unconfirmed" in json.dumps([each for each in stores if each["store"] == "remote_sandbox"])
     assert executor.folder.exists()
-    assert executor.start().process.wait(60) == 0 and list(executor.state.iterdir()) == []
+    assert executor.start().process.wait(60) == 0
+    assert list(executor.state.iterdir()) == []
 
 
 def test_its_credential_opens_one_environment_and_can_be_revoked(cast, server):
-    handle, other, keychain = self_hosted(cast, "echo begun; sleep 86422"), self_hosted(cast), scratch_folder()
+    handle = self_hosted(cast, "echo begun; sleep 86422")
+    other = self_hosted(cast)
+    keychain = scratch_folder()
     (keychain / "stand_in.py").write_text(KEYCHAIN)
     variables = {"PYTHONPATH": str(keychain), "PYTHON_KEYRING_BACKEND": "stand_in.Keychain"}
     executor = Executor(handle, variables=variables)
@@ -172,8 +184,10 @@ def test_its_credential_opens_one_environment_and_can_be_revoked(cast, server):
     with executor:
         handle.wait("idle").send("echo again; sleep 86422").wait_for_output("again")
         assert cast.operator.http.delete(f"/api/v1/runs/{handle.id}/executor/credential").status_code == 204
-        assert executor.process.wait(60) == 1 and "revoked" in executor.output
-    assert not processes_with("sleep 86422") and not (keychain / "kept.json").exists()
+        assert executor.process.wait(60) == 1
+        assert "revoked" in executor.output
+    assert not processes_with("sleep 86422")
+    assert not (keychain / "kept.json").exists()
     assert handle.calls[0]["status"] == "interrupted"
 
 
@@ -191,20 +205,24 @@ def test_it_locks_the_agent_to_one_project_folder(cast, model, flags):
     handle = self_hosted(cast, "Go", script, directory=str(project))
     for refused in ((), ("--folder", scratch_folder())):
         with Executor(handle, *flags, *refused) as executor:
-            assert executor.process.wait(60) == 1 and "not a folder inside the one" in executor.output
+            assert executor.process.wait(60) == 1
+            assert "not a folder inside the one" in executor.output
     with Executor(handle, *flags, "--folder", project) as executor:
         cast.reviewer.decide(handle.pending())
         first = handle.wait("idle").outputs[0]
-        assert "old\n" in first and "not the agent's" not in first and first.endswith("\n1\n")
+        assert "old\n" in first
+        assert "not the agent's" not in first
+        assert first.endswith("\n1\n")
         assert [each.path for each in cast.owner.sessions.artifacts.list(handle.id)] == ["/workspace/outputs/new"]
         assert handle.session.sandgate["backend"] == ("executor-codex" if flags else "executor")
         stores = cast.officer.erase(handle)["receipt"]["stores"]
-        assert executor.process.wait(60) == 0 and not executor.folder.exists()
+        assert executor.process.wait(60) == 0
+        assert not executor.folder.exists()
     assert "A project folder on its executor's machine" in [each.get("copy") for each in stores]
-    assert ((project / "app.py").read_text(), outside.read_text()) == ("new\n", "not the agent's")
-    assert sorted(str(path.relative_to(project)) for path in project.rglob("*")) == [
-        *(".git", ".git/approved", "app.py", "outputs", "outputs/earlier", "outputs/new")
-    ]
+    assert (project / "app.py").read_text() == "new\n"
+    assert outside.read_text() == "not the agent's"
+    paths = sorted(str(path.relative_to(project)) for path in project.rglob("*"))
+    assert paths == [".git", ".git/approved", "app.py", "outputs", "outputs/earlier", "outputs/new"]
 
 
 def test_unconfined_takes_a_flag_and_waivers_and_the_page_says_so(cast, model):
@@ -226,15 +244,20 @@ def test_unconfined_takes_a_flag_and_waivers_and_the_page_says_so(cast, model):
         if waived:
             cast.use("local-unix", *waived)
         with Executor(handle, "--unconfined") as executor:
-            assert executor.process.wait(60) == 1 and refusal in executor.output
+            assert executor.process.wait(60) == 1
+            assert refusal in executor.output
     assert not outside.exists()
     cast.use("local-unix", *KINDS["local-unix"].lacks)
     with Executor(handle, "--unconfined"):
-        assert "got typed" in handle.wait("idle").outputs[0] and outside.exists() and processes_with("sleep 86423")
-        assert "Isolation. Commands can do all" in handle.page and "It is only a test" in handle.page
+        assert "got typed" in handle.wait("idle").outputs[0]
+        assert outside.exists()
+        assert processes_with("sleep 86423")
+        assert "Isolation. Commands can do all" in handle.page
+        assert "It is only a test" in handle.page
         assert "None: commands run as the executor's user" in handle.page
         cast.operator.post(f"/runs/{handle.id}/stop", reason="Enough")
-        assert handle.wait("stopped") and not processes_with("sleep 86423")
+        assert handle.wait("stopped")
+        assert not processes_with("sleep 86423")
 
 
 def test_codexs_sandbox_follows_no_planted_link_and_keeps_nested_paths_in_place(cast):
@@ -248,4 +271,5 @@ def test_codexs_sandbox_follows_no_planted_link_and_keeps_nested_paths_in_place(
         assert sorted(path.name for path in (workspace / "repo").rglob("*")) == [".git", "HEAD", "free"]
         (workspace / ".codex").symlink_to(outside)
         cast.reviewer.decide(handle.pending())
-        assert handle.wait().exit_codes[1] != 0 and list(outside.iterdir()) == []
+        assert handle.wait().exit_codes[1] != 0
+        assert list(outside.iterdir()) == []

@@ -1,12 +1,12 @@
-"""Whole runs through the bridge: with providers' real SDKs against stand-ins, and with the SDK's Docker client."""
+"""Whole runs at a provider: with the providers' real SDKs against stand-ins, and with the SDK's Docker client."""
 
 import json
 
 import pytest
 
 from apps.backends.catalog import KINDS
-from apps.worker.sandboxes.remote.bridge import Bridge
-from apps.worker.sandboxes.remote.link import ANYTHING
+from apps.worker.sandboxes.remote.client import ANYTHING
+from apps.worker.sandboxes.remote.provider_process import ProviderProcess
 from apps.worker.sandboxes.remote.tree import RemoteTree
 from tests.backends.stand_ins import STAND_INS
 from tests.support.engine import IMAGE
@@ -35,12 +35,18 @@ def test_a_run_at_a_provider_has_the_gate_the_proxy_and_a_confirmed_deletion(cas
         )
         approval = handle.rehearsed()
         assert approval["rehearsal_state"] == "unavailable"
-        assert "Any command can write anywhere in the sandbox" in handle.page and "change nothing" not in handle.page
+        assert "Any command can write anywhere in the sandbox" in handle.page
+        assert "change nothing" not in handle.page
         cast.reviewer.decide(approval)
         first, _, last = handle.wait().outputs
-        assert (first, last.split()[0], upstream.requests[0].headers["A"]) == ("sent", "patched", "a-secret-value")
-        assert provider.key not in last and "a-secret-value" not in last and not server.files_containing(provider.key)
-        assert len(cast.owner.sessions.artifacts.list(handle.id).data) == 1 and "experimental" in handle.page
+        assert first == "sent"
+        assert last.split()[0] == "patched"
+        assert upstream.requests[0].headers["A"] == "a-secret-value"
+        assert provider.key not in last
+        assert "a-secret-value" not in last
+        assert not server.files_containing(provider.key)
+        assert len(cast.owner.sessions.artifacts.list(handle.id).data) == 1
+        assert "experimental" in handle.page
         assert [each["result"] for each in remote_stores(cast.officer.erase(handle))] == ["erased and checked"]
 
 
@@ -50,21 +56,23 @@ def test_a_provider_that_cannot_say_is_reported_as_unconfirmed(cast):
         handle = cast.owner.start("echo there").wait(seconds=200)
         assert handle.outputs == ["there\n"]
         stores = remote_stores(cast.officer.erase(handle))
-    assert stores[0]["result"] == "partly out of reach" and "Its deletion is unconfirmed" in json.dumps(stores[1])
+    assert stores[0]["result"] == "partly out of reach"
+    assert "Its deletion is unconfirmed" in json.dumps(stores[1])
 
 
-def test_the_bridge_works_over_the_sdks_real_docker_client(server, engine):
+def test_a_provider_process_works_over_the_sdks_real_docker_client(server, engine):
     arguments = ("tests.backends.sdk_docker_provider", "no key", {"image": IMAGE, "engine": engine.url})
-    bridge = Bridge(*arguments, lifetime_seconds=600, patience=300)
-    container = bridge.report()["id"]
-    bridge.report()
-    bridge.carry()
-    bridge.link.ask(ANYTHING, op="prepare", afresh=True)
-    tree, content = RemoteTree(bridge.link, "workspace"), bytes(range(256)) * 400
+    process = ProviderProcess(*arguments, lifetime_seconds=600, silence_limit=300)
+    container = process.next_report()["id"]
+    process.next_report()
+    process.start_relaying()
+    process.client.ask(ANYTHING, op="prepare", afresh=True)
+    tree = RemoteTree(process.client, "workspace")
+    content = bytes(range(256)) * 400
     tree.write("a/file", [content])
     with tree.reading("a/file") as file:
         assert file.read() == content
     assert engine.api.exec_start(engine.api.exec_create(container, "cat /workspace/a/file")) == content
-    assert Bridge(*arguments, delete=container).report() == {"exists": False}
+    assert ProviderProcess(*arguments, delete=container).next_report() == {"exists": False}
     assert container not in [each["Id"] for each in engine.api.containers(all=True)]
-    bridge.close()
+    process.close()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from apps.backends.provider_options import CONFIRMS_DELETION, MODULES, NETWORK_OFF, OPTIONS
-from apps.worker.sandboxes.providers.framing import Frame
+from apps.worker.sandboxes.providers.delimited_command import DelimitedCommand
 from tests.backends.stand_ins import STAND_INS
 from tests.support.namespaces import OFFLINE
 
@@ -40,10 +40,12 @@ class Failed(Exception):
 
 
 class Adapter:
-    """Calls the adapter in the driver's process."""
+    """A proxy that calls the adapter in the driver's process."""
 
     def __init__(self, name, stand_in, channel):
-        self.name, self.stand_in, self.channel = name, stand_in, channel
+        self.name = name
+        self.stand_in = stand_in
+        self.channel = channel
         self.account = {"key": stand_in.key, "options": stand_in.options, "lifetime_seconds": LIFETIME}
 
     def together(self, *calls):
@@ -67,7 +69,8 @@ class Adapter:
 @pytest.fixture(scope="module")
 def adapters(tmp_path_factory):
     assert PYTHON.exists(), "The providers' SDKs aren't installed. Run: make test"
-    folder, (ours, theirs) = tmp_path_factory.mktemp("driver"), socket.socketpair()
+    folder = tmp_path_factory.mktemp("driver")
+    ours, theirs = socket.socketpair()
     command = [*OFFLINE, PYTHON, "-m", "tests.backends.driver", str(theirs.fileno())]
     environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT), "HOME": str(folder)}
     with ExitStack() as stack, ours, ours.makefile("rw") as channel:
@@ -76,10 +79,11 @@ def adapters(tmp_path_factory):
         stack.enter_context(process)
         stack.callback(process.kill)
         listeners = socket.recv_fds(ours, 1, len(OPTIONS))[1]
-        yield {
-            name: Adapter(name, stack.enter_context(STAND_INS[name](socket.socket(fileno=listener))), channel)
-            for name, listener in zip(OPTIONS, listeners, strict=True)
-        }
+        by_name = {}
+        for name, listener in zip(OPTIONS, listeners, strict=True):
+            stand_in = stack.enter_context(STAND_INS[name](socket.socket(fileno=listener)))
+            by_name[name] = Adapter(name, stand_in, channel)
+        yield by_name
 
 
 @pytest.fixture(params=list(OPTIONS))
@@ -95,7 +99,8 @@ def adapter(request, adapters):
     assert set(adapter("hosts_reached")) <= {"127.0.0.1"}
 
 
-def answer(adapter, truth):
+def expected_existence(adapter, truth):
+    """Return what `exists` should say. A provider that can't confirm a deletion always says None."""
     return truth if adapter.name in CONFIRMS_DELETION else None
 
 
@@ -104,9 +109,9 @@ def test_a_sandbox_outlives_its_adapter_and_another_deletes_it(adapter):
     adapter("close")
     adapter.open()
     assert list(adapter.stand_in.machines) == [sandbox_id]
-    assert adapter("exists", sandbox_id) is answer(adapter, True)
+    assert adapter("exists", sandbox_id) is expected_existence(adapter, True)
     adapter("delete", sandbox_id)
-    assert adapter("exists", sandbox_id) is answer(adapter, False)
+    assert adapter("exists", sandbox_id) is expected_existence(adapter, False)
     adapter("delete", sandbox_id)
     assert adapter.stand_in.machines == {}
 
@@ -159,7 +164,8 @@ def test_a_sandbox_that_fails_to_start_is_deleted(adapter):
     adapter.stand_in.fails_to_start = True
     with pytest.raises(Failed):
         adapter("create")
-    assert (len(adapter.stand_in.requested), adapter.stand_in.machines) == (made + 1, {})
+    assert len(adapter.stand_in.requested) == made + 1
+    assert adapter.stand_in.machines == {}
 
 
 def test_a_deletion_that_did_not_happen_is_not_confirmed(adapter):
@@ -167,7 +173,7 @@ def test_a_deletion_that_did_not_happen_is_not_confirmed(adapter):
     adapter.stand_in.ignores_deletion = True
     with suppress(Failed):  # Modal's adapter waits for the end, and so notices
         adapter("delete", sandbox_id)
-    assert adapter("exists", sandbox_id) is answer(adapter, True)
+    assert adapter("exists", sandbox_id) is expected_existence(adapter, True)
 
 
 def test_a_provider_that_errors_cannot_say(adapter):
@@ -186,8 +192,8 @@ def test_the_options_describe_the_adapter(adapter):
 
 
 def test_output_that_was_cut_short_is_an_error():
-    frame = Frame(["seq", "3"])
-    assert frame.read(0, f"Welcome\n{frame.mark}\n1\n2\n3\n{frame.mark}\n", "").output == "1\n2\n3\n"
-    for output in (f"{frame.mark}\n1\n", f"3\n{frame.mark}\n", ""):
+    command = DelimitedCommand(["seq", "3"])
+    assert command.read(0, f"Welcome\n{command.delimiter}\n1\n2\n3\n{command.delimiter}\n", "").output == "1\n2\n3\n"
+    for output in (f"{command.delimiter}\n1\n", f"3\n{command.delimiter}\n", ""):
         with pytest.raises(ConnectionError, match="incomplete"):
-            frame.read(0, output, "")
+            command.read(0, output, "")

@@ -30,7 +30,8 @@ def test_any_patch_applies_or_is_a_patch_error(lines, original):
     with contextlib.suppress(PatchError):
         changes = parse(text)
         for change in changes:
-            assert change.path and "\0" not in change.path + (change.move_to or "")
+            assert change.path
+            assert "\0" not in change.path + (change.move_to or "")
             apply_hunks(original, change.hunks, change.path)
         assert changes == parse(text)  # applying them changed none
 
@@ -39,7 +40,9 @@ def test_any_patch_applies_or_is_a_patch_error(lines, original):
 @given(st.lists(LINE, max_size=5), st.sampled_from(["\n", "\r\n"]))
 def test_an_added_file_has_exactly_its_lines(lines, ending):
     [change] = parse(patch_of("*** Add File: a b", *(f"+{line}" for line in lines)).replace("\n", ending))
-    assert (change.kind, change.path, change.content) == ("add", "a b", "".join(f"{line}\n" for line in lines))
+    assert change.kind == "add"
+    assert change.path == "a b"
+    assert change.content == "".join(f"{line}\n" for line in lines)
 
 
 @examples(120)
@@ -51,7 +54,8 @@ def test_an_added_file_has_exactly_its_lines(lines, ending):
 def test_a_diff_from_difflib_turns_the_old_file_into_the_new(edits, context, ending):
     # The format has no line numbers, so only distinct lines tell it where a hunk goes.
     numbered = [(sign, f"{text}#{number}") for number, (sign, text) in enumerate([(" ", ""), *edits, ("+", "")])]
-    old, new = ([text for sign, text in numbered if sign != absent] for absent in "+-")
+    old = [text for sign, text in numbered if sign != "+"]
+    new = [text for sign, text in numbered if sign != "-"]
     diff = list(difflib.unified_diff(old, new, n=context, lineterm=""))[2:]
     [change] = parse(patch_of("*** Update File: f", *("@@" if line[0] == "@" else line for line in diff)))
     assert apply_hunks(ending.join([*old, ""]), change.hunks, "f") == ending.join([*new, ""])

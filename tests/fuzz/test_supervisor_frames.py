@@ -1,4 +1,4 @@
-"""What a host reads from a sandbox: frames, the mux that they carry, and the line that carries them."""
+"""What a worker reads from a sandbox: frames, the mux that they carry, and the reliable stream that carries them."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sandgate_sandbox import frames
-from sandgate_sandbox.line import HEADER, NOBODY, Line, Restarted
+from sandgate_sandbox.line import HEADER, NOBODY, PeerRestarted, ReliableStream
 from sandgate_sandbox.mux import Mux
 from tests.support.generated import CUTS, cut, examples, spliced
 
@@ -42,7 +42,8 @@ def decoded(pieces):
 
 
 def read_one_by_one(wire):
-    found, (near, far) = [], socket.socketpair()
+    found = []
+    near, far = socket.socketpair()
     with near, far, contextlib.suppress(frames.FrameError):
         far.sendall(wire)
         far.shutdown(socket.SHUT_WR)
@@ -75,12 +76,14 @@ def test_both_readers_agree_on_damaged_frames_and_raise_only_frame_errors(wire, 
 @given(st.lists(st.tuples(MUX_HEADERS, st.binary(max_size=3)), max_size=6))
 @example([({"op": "open", "id": 3, "request": {}}, b"")])
 def test_a_mux_outlives_no_peer_and_leaves_no_stream_open(sent):
-    pieces, streams, others = [wire_of(sent)], [], set(threading.enumerate())
+    pieces = [wire_of(sent)]
+    streams = []
+    others = set(threading.enumerate())
 
     def on_stream(_request, stream):
-        streams.extend([stream, mux.open({})])  # so that the host numbers some of its own after the peer's
+        streams.extend([stream, mux.open({})])  # so that the worker numbers some of its own after the peer's
 
-    mux = Mux(lambda: pieces.pop() if pieces else b"", lambda _: None, on_stream, is_host=True)
+    mux = Mux(lambda: pieces.pop() if pieces else b"", lambda _: None, on_stream, is_worker=True)
     streams.append(mux.open({}))
     mux.start()
     for thread in set(threading.enumerate()) - others:
@@ -94,32 +97,35 @@ def test_a_mux_outlives_no_peer_and_leaves_no_stream_open(sent):
                 continue
 
 
-def drained(line):
-    line.patience = 0
-    return line.receive()
+def drained(stream):
+    stream.silence_limit = 0
+    return stream.receive()
 
 
 @examples(100)
 @given(st.lists(st.tuples(st.binary(max_size=8), st.sampled_from([0, 1, 1, 2]), st.sampled_from([0, 1])), max_size=15))
-def test_a_line_delivers_each_byte_once_whichever_packets_are_lost_or_repeated(steps):
-    sender, receiver = Line(60), Line(60)
+def test_a_reliable_stream_delivers_each_byte_once_whichever_packets_are_lost_or_repeated(steps):
+    sender = ReliableStream(60)
+    receiver = ReliableStream(60)
     for data, copies, confirmations in [*steps, *[(b"", 1, 1)] * 30]:
         sender.send(data)
         for source, target, times in ((sender, receiver, copies), (receiver, sender, confirmations)):
-            packet = source.outgoing(0, most_bytes=5)
-            if not all(target.incoming(packet) for _ in range(times)):
+            packet = source.next_packet(0, most_bytes=5)
+            if not all(target.accept_packet(packet) for _ in range(times)):
                 source.rewind()
     assert drained(receiver) == b"".join(data for data, _, _ in steps)
 
 
 @examples(100)
 @given(st.lists(st.tuples(st.sampled_from([b"peer", b"peer", b"other"]), COUNTS, COUNTS, st.integers(-3, 6))))
-def test_no_packet_makes_a_line_deliver_bytes_out_of_place_or_send_others(packets):
-    (line := Line(60)).send(content := bytes(range(30)))
+def test_no_packet_makes_a_reliable_stream_deliver_bytes_out_of_place_or_send_others(packets):
+    content = bytes(range(30))
+    stream = ReliableStream(60)
+    stream.send(content)
     for sender, confirmed, offset, length in packets:
         packet = HEADER.pack(sender, NOBODY, confirmed, offset) + content[offset:]
-        with contextlib.suppress(Restarted):
-            line.incoming(packet[: HEADER.size + length])
-        answer = line.outgoing(0, most_bytes=2)
+        with contextlib.suppress(PeerRestarted):
+            stream.accept_packet(packet[: HEADER.size + length])
+        answer = stream.next_packet(0, most_bytes=2)
         assert content[HEADER.unpack_from(answer)[3] :][:2] == answer[HEADER.size :]
-    assert content.startswith(drained(line))
+    assert content.startswith(drained(stream))

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 # It is the first process of a namespace of its own, so its signals reach only its children.
-# Much memory makes each fork slow, so that freezes land inside one.
+# Much memory makes each fork slow, so that freezes happen inside one.
 PROGRAM = """
 import os, time
 from sandgate_sandbox import freezer
@@ -11,8 +11,13 @@ assert os.getpid() == 1
 ballast = b"x" * 2**28
 if not os.fork():
     while True:
-        os.waitpid(os.fork() or os._exit(0), 0)
-holder, stopped = freezer.Freezer(), lambda: any("T" in freezer._states(pid) for pid in freezer._others())
+        child = os.fork()
+        if not child:
+            os._exit(0)
+        os.waitpid(child, 0)
+holder = freezer.Freezer()
+def stopped():
+    return any("T" in freezer._states(pid) for pid in freezer._others())
 for _ in range(30):
     time.sleep(0.02)
     holder.freeze()

@@ -13,7 +13,7 @@ def python(code):
 
 
 def both_ways(cast, model, command):
-    """The command's output in the run's own sandbox, and in an approved escalation."""
+    """Return the command's output in the run's own sandbox, and in an approved escalation."""
     handle = cast.owner.start("Go", model.script(run(command), escalate(command)))
     cast.reviewer.decide(handle.pending())
     return handle.wait().outputs

@@ -18,5 +18,7 @@ def test_a_supervisor_has_its_users_ids_and_no_capability_with_setpriv_or_withou
         for pid in pids:
             status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
             assert set(status["Uid"].split()) == {str(user.uid if user else os.getuid())}
-            assert not user or (set(status["Gid"].split()), status["Groups"].split()) == ({"70002"}, ["70003"])
+            if user:
+                assert set(status["Gid"].split()) == {"70002"}
+                assert status["Groups"].split() == ["70003"]
             assert [int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Amb")] == [0] * 4

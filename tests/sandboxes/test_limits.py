@@ -21,7 +21,8 @@ def test_memory(member):
 
 def test_processes(member):
     spawn = "python3 -c \"import subprocess as s; [s.Popen(['sleep', '1']) for _ in range({})]\"".format
-    few, many = member.finish(spawn(10)), member.finish(spawn(100))
+    few = member.finish(spawn(10))
+    many = member.finish(spawn(100))
     assert few.exit_codes == [0]
     assert "Resource temporarily unavailable" in many.outputs[0]
 
@@ -29,8 +30,10 @@ def test_processes(member):
 def test_time(member):
     handle = member.finish("echo before; sleep 90401 | cat\necho next")
     killed, following = handle.calls
-    assert (killed["status"], killed["note"]) == ("failed", "Killed at the time limit of 4 seconds.")
-    assert (handle.outputs[0], following["exit_code"]) == ("before\n", 0)
+    assert killed["status"] == "failed"
+    assert killed["note"] == "Killed at the time limit of 4 seconds."
+    assert handle.outputs[0] == "before\n"
+    assert following["exit_code"] == 0
     eventually(lambda: not processes_with("sleep 90401"))
 
 
@@ -39,7 +42,9 @@ def test_stored_output_keeps_both_ends_and_the_true_size(member):
     handle = member.finish("\n".join([flood] * 3))
     assert [call["output_bytes"] for call in handle.calls] == [50_000_010] * 3
     for output in handle.outputs:
-        assert output.startswith("start\n") and output.endswith("y\nend\n")
+        assert output.startswith("start\n")
+        assert output.endswith("y\nend\n")
         assert "the output was 50000010 bytes in all" in output
     first, _, past_the_runs_limit = map(len, handle.outputs)
-    assert 2**20 < first < 1.1 * 2**20 and past_the_runs_limit < 0.1 * 2**20
+    assert 2**20 < first < 1.1 * 2**20
+    assert past_the_runs_limit < 0.1 * 2**20

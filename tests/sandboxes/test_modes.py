@@ -42,7 +42,8 @@ def test_a_git_folder_that_an_escalation_makes_is_protected_too(cast, server, se
     cast.reviewer.decide(handle.pending())
     handle.wait()
     workspace = server.workspace(handle.id)
-    assert (workspace / "ok").exists() and not (workspace / ".git/no").exists()
+    assert (workspace / "ok").exists()
+    assert not (workspace / ".git/no").exists()
 
 
 def test_an_ordinary_escalation_leaves_background_processes_alone(cast):
@@ -57,7 +58,8 @@ def test_a_link_at_a_protected_path_is_never_followed_and_can_be_removed(cast, s
     handle = cast.owner.start("ls .aws/\n!rm .aws\necho free", setup=[f"ln -s {server.data}/keys .aws"])
     cast.reviewer.decide(handle.pending())
     refused, _, free = handle.wait().calls
-    assert refused["status"] == "failed" and "symbolic link" in refused["note"]
+    assert refused["status"] == "failed"
+    assert "symbolic link" in refused["note"]
     assert free["exit_code"] == 0
 
 

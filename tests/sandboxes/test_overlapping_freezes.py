@@ -9,8 +9,8 @@ from sandgate_sandbox import freezer
 from sandgate_sandbox.supervisor import Supervisor
 assert os.getpid() == 1
 child = subprocess.Popen(["sleep", "60"])
-system = types.SimpleNamespace(freezer=freezer.Freezer(), pauser=freezer.Freezer())
-supervisor = Supervisor(socket.socket(), system, None, silence_limit=60)
+control = types.SimpleNamespace(freezer=freezer.Freezer(), pauser=freezer.Freezer())
+supervisor = Supervisor(socket.socket(), control, None, silence_limit=60)
 supervisor.answer({"to": "pause"})
 supervisor.answer({"to": "freeze"})
 supervisor.unpause()

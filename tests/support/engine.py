@@ -10,7 +10,9 @@ import docker
 from tests.support.installation import eventually, scratch_folder
 
 FIXTURES = Path(__file__).parents[2] / ".venv" / "backends"
-GUEST, PROGRAMS, PROVIDERS_PYTHON = FIXTURES / "guest", FIXTURES / "engine", FIXTURES.parent / "providers/bin/python"
+GUEST = FIXTURES / "guest"
+PROGRAMS = FIXTURES / "engine"
+PROVIDERS_PYTHON = FIXTURES.parent / "providers/bin/python"
 IMAGE = "sandgate-test/debian:1"
 START = 'mount --make-rprivate /; mount -t tmpfs tmpfs /run; exec dockerd --config-file "$0"'
 
@@ -48,8 +50,10 @@ class Engine:
 
     def objects_of(self, run_id):
         label = {"label": f"sandgate.run={run_id}"}
-        found = self.api.containers(all=True, filters=label), self.api.images(filters=label)
-        return [*found[0], *found[1], *(self.api.volumes(filters=label)["Volumes"] or ())]
+        containers = self.api.containers(all=True, filters=label)
+        images = self.api.images(filters=label)
+        volumes = self.api.volumes(filters=label)["Volumes"] or []
+        return [*containers, *images, *volumes]
 
     def stop(self):
         if self._process:

@@ -15,8 +15,11 @@ FLAGS = {"executor": [], "executor-codex": ["--sandbox", "codex"], "local-unix":
 class Executor:
     def __init__(self, handle, *flags, url=None, credential=None, variables=None):
         self.credential = credential or handle.owner.post(f"/runs/{handle.id}/executor/credential").json()["credential"]
-        self.handle, self.url = handle, url or f"{handle.owner.url.replace('http', 'ws')}/executor/{handle.id}/"
-        self.state, self.flags, self.process = scratch_folder() / "state", list(map(str, flags)), None
+        self.handle = handle
+        self.url = url or f"{handle.owner.url.replace('http', 'ws')}/executor/{handle.id}/"
+        self.state = scratch_folder() / "state"
+        self.flags = list(map(str, flags))
+        self.process = None
         self.variables = {
             "PATH": os.environ["PATH"],
             "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",

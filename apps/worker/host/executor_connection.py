@@ -1,4 +1,7 @@
-"""A host's end of an executor's connection, which the web process relays."""
+"""A worker's end of an executor's connection, which the web process relays.
+
+The connection carries the packets of the run's reliable stream, which outlasts it.
+"""
 
 import asyncio
 import contextlib
@@ -15,65 +18,73 @@ from apps.lifecycle.executors.waiting import mark_connected, mark_disconnected
 from apps.runs.models import Run
 from apps.runs.writer import writing
 from apps.worker.host.local_host import LocalHost
-from apps.worker.sandboxes.remote.executors import is_current, link_for
+from apps.worker.sandboxes.remote.executors import client_for, is_current
 from sandgate_sandbox.line import KEEPALIVE_SECONDS, SILENCE_SECONDS
 
-_latest: dict[str, "_Attachment"] = {}
+_latest: dict[str, "_Connection"] = {}  # by run
 
 
 def attach(host: LocalHost, stream: Stream, connection: int) -> None:
+    """Serve the executor's connection with this number in the background, in place of any earlier one."""
     run_id = stream.run_id
     if not Run.objects.filter(id=run_id, host_id=host.id).exists():
         raise Unavailable(WORKER_AWAY)
     wait_for(stream.accept_connection())
     older = _latest.get(run_id)
-    _latest[run_id] = _Attachment(stream, connection)
+    _latest[run_id] = _Connection(stream, connection)
     threading.Thread(target=_latest[run_id].serve, args=[older], name="executor", daemon=True).start()
 
 
-class _Attachment:
-    def __init__(self, stream: Stream, connection: int) -> None:
+class _Connection:
+    def __init__(self, stream: Stream, number: int) -> None:
         self._stream = stream
         self._run_id = stream.run_id
-        self._connection = connection
-        self._link, self._has_ended = link_for(stream.run_id), threading.Event()
-        self._recording = threading.Thread(target=self._record, kwargs={"is_connected": True}, daemon=True)
+        self._number = number
+        self._client = client_for(stream.run_id)
+        self._has_ended = threading.Event()
+        # Recording needs the run's lock, whose holder may be waiting for a packet. So it has a thread of its own.
+        self._recorder: threading.Thread | None = None
 
-    def serve(self, older: "_Attachment | None") -> None:
-        if older:  # or it would take packets that are meant for this connection
+    def serve(self, older: "_Connection | None") -> None:
+        if older:  # until it has ended, it would take packets that are meant for this connection
             older._has_ended.wait()
         with log_and_continue("carrying an executor's connection"):
-            self._link.line.rewind()
-            asyncio.run(self._carry())
-        self._link.is_present = False
+            self._client.reliable_stream.rewind()
+            asyncio.run(self._exchange_packets())
+        self._client.is_connected = False
         self._has_ended.set()
         if _latest.get(self._run_id) is self:
             del _latest[self._run_id]
-        if self._recording.ident:
-            self._recording.join()
+        if self._recorder:
+            self._recorder.join()
         self._record(is_connected=False)
 
     @property
     def _is_wanted(self) -> bool:
-        return _latest.get(self._run_id) is self and is_current(self._run_id, self._link)
+        return _latest.get(self._run_id) is self and is_current(self._run_id, self._client)
 
-    async def _carry(self) -> None:
-        executor = self._stream
+    async def _exchange_packets(self) -> None:
         with contextlib.suppress(*HANG_UPS):
-            await first_of(self._send(executor), self._receive(executor), self._until_unwanted())
-        self._link.is_present = False
-        self._link.line.rewind()  # which also frees the thread that waits for a packet
-        await executor.aclose()
+            await first_of(self._send(), self._receive(), self._until_unwanted())
+        self._client.is_connected = False
+        self._client.reliable_stream.rewind()  # this also frees the thread that waits for a packet
+        await self._stream.aclose()
 
-    async def _send(self, executor: Stream) -> None:
+    async def _send(self) -> None:
         while True:
-            await executor.send(await asyncio.to_thread(self._link.line.outgoing, KEEPALIVE_SECONDS))
+            packet = await asyncio.to_thread(self._client.reliable_stream.next_packet, KEEPALIVE_SECONDS)
+            await self._stream.send(packet)
 
-    async def _receive(self, executor: Stream) -> None:
-        while self._link.incoming(await asyncio.wait_for(executor.receive(), SILENCE_SECONDS)):
-            if self._link.line.has_peer and not self._recording.ident:
-                self._link.is_present = True
-                self._recording.start()  # it needs the run's lock, whose holder may be waiting for a packet
+    async def _receive(self) -> None:
+        while True:
+            packet = await asyncio.wait_for(self._stream.receive(), SILENCE_SECONDS)
+            if not self._client.accept_packet(packet):
+                return
+            if self._client.reliable_stream.has_peer and not self._recorder:
+                self._client.is_connected = True
+                recorder = threading.Thread(target=self._record, kwargs={"is_connected": True}, daemon=True)
+                recorder.start()
+                self._recorder = recorder
 
     async def _until_unwanted(self) -> None:
         while self._is_wanted:
@@ -81,5 +92,9 @@ class _Attachment:
 
     def _record(self, *, is_connected: bool) -> None:
         with log_and_continue("recording an executor's state"), writing(self._run_id) as writer:
-            if Executor.objects.filter(run_id=self._run_id, connection=self._connection).exists():
-                (mark_connected if is_connected else mark_disconnected)(writer)
+            if not Executor.objects.filter(run_id=self._run_id, connection=self._number).exists():
+                return  # a later connection has replaced this one
+            if is_connected:
+                mark_connected(writer)
+            else:
+                mark_disconnected(writer)

@@ -13,8 +13,8 @@ from apps.core import programs
 from apps.core.text import decode
 from apps.worker.sandboxes.protocol import SandboxError, SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder, worker_tag
-from apps.worker.sandboxes.supervised import host_thread
 from apps.worker.sandboxes.supervised_sandbox import KILL_SECONDS, SupervisedSandbox
+from apps.worker.sandboxes.supervisor_connection import sandbox_thread
 from sandgate_sandbox import bubblewrap
 from sandgate_sandbox.bubblewrap import Launched, Mount, User
 from sandgate_sandbox.cgroups import Cgroup
@@ -31,29 +31,33 @@ class BubblewrapSandbox(SupervisedSandbox):
         self.protected = protected_among(mounts)
         self._pid = 0  # of the supervisor, once it is ready
         self._gone = threading.Event()
-        self._complaint = ""
-        launched = host_thread.submit(self._launch(mounts, user, devices)).result()
+        self._errors = ""
+        launched = sandbox_thread.submit(self._launch(mounts, user, devices)).result()
         with open(launched.info_fd, "rb"):
             if pid := bubblewrap.first_pid(launched.info_fd, START_SECONDS):
                 self._apply_limits(pid)  # the kernel is slow to move a process, so this overlaps its start
-            if not pid or not self._link.settled.wait(START_SECONDS) or not self._link.is_alive:
+            if not pid or not self._wait_until_ready():
                 self.close()
-                raise SandboxError(f"bubblewrap could not start: {self._complaint or 'it gave no reason'}")
+                raise SandboxError(f"bubblewrap could not start: {self._errors or 'it gave no reason'}")
         self._pid = pid
         self.listener = self._take_socket()
 
     def protects_its_paths(self) -> bool:
-        return are_in_place(RunFolder(self._spec.run_id, self._spec.folders), self._spec.plan, self._pid)
+        return are_in_place(RunFolder(self._spec.run_id, self._spec.folders), self._spec.access, self._pid)
 
     def close(self) -> None:
         self._kill()
         self._gone.wait(KILL_SECONDS)
 
+    def _wait_until_ready(self) -> bool:
+        return self._supervisor.ready_or_lost.wait(START_SECONDS) and self._supervisor.is_alive
+
     def _take_socket(self) -> socket.socket:
         try:
-            taken = socket.socket(fileno=socket.recv_fds(self._handout, 1, 1)[1][0])
+            _, fds, _, _ = socket.recv_fds(self._handout, 1, 1)
+            taken = socket.socket(fileno=fds[0])
         except (OSError, IndexError):
-            self.close()  # or one that came late would be taken for the next
+            self.close()  # otherwise a socket that came late would be taken for the next
             raise SandboxError("the sandbox ended, or handed over no socket") from None
         taken.set_inheritable(False)
         return taken
@@ -67,18 +71,19 @@ class BubblewrapSandbox(SupervisedSandbox):
             devices=devices,
             silence_limit=settings.LEASE_SECONDS,
         )
-        self._process, self._handout = launched.process, launched.handout
+        self._process = launched.process
+        self._handout = launched.handout
         self._handout.settimeout(self.answer_seconds)
         await self._attach(launched.channel)
         return launched
 
     def _apply_limits(self, pid: int) -> None:
-        """No command has started yet, so each will inherit these."""
-        memory, processes = self._spec.size.memory_bytes, settings.SANDBOX_PROCESSES
+        """Limit the supervisor. No command has started yet, so each will inherit its limits."""
+        memory = self._spec.size.memory_bytes
         cgroup = cgroup_of(self._spec.run_id, self._spec.is_rehearsal)
         self.limits_by = "rlimit"
         with contextlib.suppress(OSError):
-            if cgroup.create(memory_bytes=memory, processes=processes):
+            if cgroup.create(memory_bytes=memory, processes=settings.SANDBOX_PROCESSES):
                 cgroup.add(pid)
                 self.limits_by = "cgroup" if cgroup.limit_cpu(self._spec.size.cpus, pid) else "cgroup without cpu"
         if self.limits_by == "rlimit":
@@ -89,7 +94,7 @@ class BubblewrapSandbox(SupervisedSandbox):
         with contextlib.suppress(ProcessLookupError):
             if not self._pid:
                 self._process.kill()
-            elif self._process.poll() is None:  # or the id is no longer the supervisor's
+            elif self._process.poll() is None:  # once bubblewrap has exited, the id may be another process's
                 os.kill(self._pid, signal.SIGKILL)
 
     def _end(self) -> None:
@@ -98,18 +103,21 @@ class BubblewrapSandbox(SupervisedSandbox):
         threading.Thread(target=self._reap, name="reaper", daemon=True).start()
 
     def _reap(self) -> None:
-        self._complaint = decode(self._process.communicate()[1]).strip()[-500:]
+        _, stderr = self._process.communicate()
+        self._errors = decode(stderr).strip()[-500:]
         self._gone.set()
-        with self._handing:
+        with self._handout_lock:
             self._handout.close()
 
 
 def bubblewrap_program() -> str:
-    if (program := programs.bubblewrap()) is None:
+    program = programs.bubblewrap()
+    if program is None:
         raise SandboxError("bubblewrap is not installed, or is too old; `sandgate doctor` names the fix")
     return program
 
 
 def cgroup_of(run_id: str, is_rehearsal: bool = False) -> Cgroup:
-    """A rehearsal has its own, so that it can't starve the agent's processes."""
-    return Cgroup(f"sandgate-{run_id}-{worker_tag()}" + "-rehearsal" * is_rehearsal)
+    """A rehearsal has a cgroup of its own, so that it can't starve the agent's processes."""
+    name = f"sandgate-{run_id}-{worker_tag()}"
+    return Cgroup(f"{name}-rehearsal" if is_rehearsal else name)

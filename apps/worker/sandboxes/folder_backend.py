@@ -17,12 +17,15 @@ from sandgate_sandbox.untrusted_files import Unmeasurable, remove_tree
 
 
 class FolderBackend(ABC):
+    """The base of every backend. `protocol.Backend` says what its methods do."""
+
     def __init__(self, name: str, options: dict[str, Any]) -> None:
-        self.name, self.options = name, options
+        self.name = name
+        self.options = options
 
     @abstractmethod
-    def offer(self) -> str:
-        """What this worker would make with it. Raises SandboxError if it can make nothing."""
+    def check_available(self) -> str:
+        """Describe the sandboxes that this worker would make with the backend. Raise SandboxError if it can't."""
 
     @abstractmethod
     def start(self, spec: SandboxSpec) -> Sandbox: ...
@@ -35,7 +38,8 @@ class FolderBackend(ABC):
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
         with as_sandbox_error():
-            python, folder = self._python(), RunFolder(run_id, mounted)
+            python = self._python()
+            folder = RunFolder(run_id, mounted)
             folder.create(self.name, self.options)
             folder.make(python)
 
@@ -77,8 +81,8 @@ class FolderBackend(ABC):
             remove_tree(RunFolder(run_id).rehearsal)
 
     def release_leftovers(self, run_id: str) -> None:
-        """At a worker's start: frees whatever a crashed one still held for the run's sandboxes."""
-        RunFolder(run_id).placeholders.remove()
+        """Free whatever a crashed worker still held for the run's sandboxes. A worker calls this when it starts."""
+        RunFolder(run_id).stubs.remove()
 
     def set_aside(self, run_id: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -89,7 +93,7 @@ class FolderBackend(ABC):
             RunFolder(run_id).remove()
 
     def _python(self) -> str:
-        """Its path inside a sandbox."""
+        """Return Python's path inside this backend's sandboxes."""
         return shutil.which("python3", path="/usr/local/bin:/usr/bin") or "/usr/bin/python3"
 
 

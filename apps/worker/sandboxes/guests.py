@@ -1,3 +1,5 @@
+"""What `sandgate build_guest` calls: it builds the microVM's guest, and words a failure for the admin."""
+
 from pathlib import Path
 
 from apps.core.errors import ServerError

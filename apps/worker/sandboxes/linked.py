@@ -1,4 +1,4 @@
-"""A long-lived program in a sandbox that the host talks to, such as an MCP server."""
+"""A long-lived program in a sandbox, such as an MCP server, which the worker talks to on its input and output."""
 
 import signal
 import socket
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from apps.core.text import decode
 from apps.worker.sandboxes.protocol import Sandbox
 
-LIFETIME_SECONDS = 366 * 86400  # it ends with its sandbox
-COMPLAINT_BYTES = 1000
+LIFETIME_SECONDS = 366 * 86400  # in effect no limit: such a program ends with its sandbox
+STDERR_TAIL_BYTES = 1000
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Linked:
 
 
 class StderrTail:
-    """Keeps the end of what it writes to standard error."""
+    """A listener that keeps the end of what the program writes to standard error."""
 
     def __init__(self) -> None:
         self.has_ended = False
@@ -32,7 +32,7 @@ class StderrTail:
         return decode(self._tail).strip()
 
     def on_output(self, data: bytes, skipped: int) -> None:
-        self._tail = (self._tail + data)[-COMPLAINT_BYTES:]
+        self._tail = (self._tail + data)[-STDERR_TAIL_BYTES:]
 
     def on_exit(self, code: int, timed_out: bool) -> None:
         self.has_ended = True

@@ -12,10 +12,13 @@ from django.conf import settings
 _copying = threading.Lock()
 
 
-def reachable(folder: Path) -> Path:
-    """Under root, bubblewrap runs as the run's own user, who can't get into a place like /root."""
+def make_reachable(folder: Path) -> Path:
+    """Return the folder, or a copy of it that any user can reach.
+
+    Under root, bubblewrap runs as the run's own user, who can't get into a place like /root.
+    """
     folder = folder.resolve()
-    if os.geteuid() != 0 or all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents)):
+    if os.geteuid() != 0 or _can_anyone_enter(folder):
         return folder
     version = zlib.crc32(f"{folder} {folder.stat().st_mtime_ns}".encode())
     copy = settings.DATA.root.resolve() / "programs" / f"{folder.name}-{version:08x}"
@@ -23,15 +26,26 @@ def reachable(folder: Path) -> Path:
         if not copy.exists():
             for older in copy.parent.glob(f"{folder.name}-*"):
                 shutil.rmtree(older)
-            draft = shutil.copytree(folder, copy.with_suffix(".draft"), copy_function=_link_or_copy)
-            for each in (copy.parent, draft, *filter(Path.is_dir, draft.rglob("*"))):
-                each.chmod(0o755)
-            draft.rename(copy)
+            _copy_folder(folder, copy)
     return copy
 
 
+def _can_anyone_enter(folder: Path) -> bool:
+    return all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents))
+
+
+def _copy_folder(source: Path, target: Path) -> None:
+    draft = shutil.copytree(source, target.with_suffix(".draft"), copy_function=_link_or_copy)
+    subfolders = [path for path in draft.rglob("*") if path.is_dir()]
+    for folder in (target.parent, draft, *subfolders):
+        folder.chmod(0o755)
+    draft.rename(target)
+
+
 def _link_or_copy(source: str, target: str) -> None:
-    if os.stat(source).st_mode & stat.S_IROTH and os.stat(source).st_dev == os.stat(os.path.dirname(target)).st_dev:
+    status = os.stat(source)
+    can_anyone_read = status.st_mode & stat.S_IROTH
+    if can_anyone_read and status.st_dev == os.stat(os.path.dirname(target)).st_dev:
         os.link(source, target)
     else:
         shutil.copyfile(source, target)

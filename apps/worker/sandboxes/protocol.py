@@ -1,4 +1,4 @@
-"""What execution needs from a backend, whichever kind of sandbox it makes."""
+"""What a worker needs from a backend, whichever kind of sandbox it makes."""
 
 import socket
 from collections.abc import Mapping, Sequence
@@ -12,14 +12,14 @@ from pydantic import BaseModel, FiniteFloat
 from apps.budgets.limits import ContainerSize
 from apps.environments.shapes import Folder
 from apps.policy.document import SandboxMode
-from sandgate_sandbox import shipped
+from sandgate_sandbox import command_lines
 from sandgate_sandbox.errors import Away, SandboxError, UnprotectablePath
-from sandgate_sandbox.plan import Plan
+from sandgate_sandbox.folder_access import FolderAccess
 from sandgate_sandbox.tree import Tree
 
 __all__ = ["Away", "SandboxError", "UnprotectablePath"]
 
-HARNESS = "/opt/harness"
+HARNESS = "/opt/harness"  # where a harness's folder is mounted
 
 
 @dataclass(frozen=True)
@@ -31,28 +31,32 @@ class SandboxSpec:
     files: Mapping[str, bytes] = field(default_factory=dict)  # read-only, outside the workspace
     size: ContainerSize = ContainerSize.MEDIUM
     is_setup: bool = False
-    # It installs system packages, as its own root, and sees none of the run's files.
+    # The sandbox installs system packages, as its own root, and sees none of the run's files.
     is_system: bool = False
-    # It runs one command and ends with it, and shares no home folder with the run's other sandboxes.
+    # The sandbox runs one command and ends with it, and shares no home folder with the run's other sandboxes.
     is_sibling: bool = False
-    # It sees the workspace and the home folder through overlays, and changes neither.
+    # The sandbox sees the workspace and the home folder through overlays, and changes neither.
     is_rehearsal: bool = False
-    # It runs the agent's own program, whose folder this is, and sees none of the run's files.
+    # The sandbox runs the agent's own program, whose folder this is, and sees none of the run's files.
     harness: Path | None = None
 
     @property
-    def plan(self) -> Plan:
+    def access(self) -> FolderAccess:
         protected = list(self.protected) if self.mode is SandboxMode.WORKSPACE_WRITE else []
         may_write = self.mode is not SandboxMode.READ_ONLY
-        return Plan(may_write, protected, self.is_setup, self.is_sibling, self.is_rehearsal)
+        return FolderAccess(may_write, protected, self.is_setup, self.is_sibling, self.is_rehearsal)
 
 
 def shell(script: str) -> list[str]:
-    return [shipped.SHELL, script]
+    return [command_lines.SHELL, script]
 
 
 def patcher(*, follow_links: bool, is_single_change: bool = False) -> list[str]:
-    return [shipped.MODULE, "change_file" if is_single_change else "apply_patch", *["--no-links"] * (not follow_links)]
+    """Return the command line that applies a patch, or makes a single change to a file."""
+    argv = [command_lines.MODULE, "change_file" if is_single_change else "apply_patch"]
+    if not follow_links:
+        argv.append("--no-links")
+    return argv
 
 
 @dataclass(frozen=True)
@@ -61,13 +65,13 @@ class Command:
     cwd: str
     variables: dict[str, str]
     timeout_seconds: int
-    full_rate_bytes: int
+    full_rate_bytes: int  # past this much, its output is only sampled
     tty: bool = False
     stdin: bytes = b""
 
 
 class CommandListener(Protocol):
-    """Called on the host thread, so these must return at once."""
+    """These methods are called on the one thread that serves all sandboxes, so they must return at once."""
 
     def on_output(self, data: bytes, skipped: int) -> None: ...
 
@@ -98,38 +102,39 @@ class Sandbox(Protocol):
     @property
     def is_alive(self) -> bool: ...
 
-    def start(self, command: Command, listener: CommandListener) -> int: ...
+    def start(self, command: Command, listener: CommandListener) -> int:
+        """Start the command, and return its handle."""
 
     def start_linked(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
-        """The socket is its standard input and output. The listener hears its standard error."""
+        """Return the command's handle, and a socket for its input and output. The listener gets its standard error."""
 
     def connect(self, port: int) -> socket.socket:
-        """To a port on its own loopback. Raises OSError if nothing listens there."""
+        """Connect to a port on the sandbox's own loopback. Raise OSError if nothing listens there."""
 
     def write(self, handle: int, data: bytes) -> None: ...
 
     def signal(self, handle: int, number: int) -> None: ...
 
     def freeze(self) -> int:
-        """Holds still the processes that it has now, and returns their number. If it can't, it ends."""
+        """Hold still the processes that there are now, and return their number. If that fails, the sandbox ends."""
 
     def thaw(self) -> None: ...
 
     def pause(self) -> int:
-        """Like `freeze`, but independent of it, and its commands' time limits stand still too."""
+        """Do as `freeze` does, but independently of it, and stop the commands' time limits too."""
 
     def unpause(self) -> None: ...
 
     def processes(self) -> list[LiveProcess]: ...
 
     def kill(self, process: LiveProcess) -> bool:
-        """Kills it and its descendants. Returns False if it had ended."""
+        """Kill the process and its descendants. Return False if it had ended."""
 
     def protects_its_paths(self) -> bool:
-        """False once a protected path has appeared, or was replaced from outside this sandbox."""
+        """Return False once a protected path has appeared, or was replaced from outside this sandbox."""
 
     def close(self) -> None:
-        """Kill everything in it, and wait for that."""
+        """Kill everything in the sandbox, and wait until it is gone."""
 
 
 @dataclass(frozen=True)
@@ -144,43 +149,43 @@ class Backend(Protocol):
     name: str
 
     def is_away(self, run_id: str) -> bool:
-        """Its machine is out of reach for now, so nothing should start."""
+        """Return whether the run's machine is out of reach for now, so that nothing should start."""
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None: ...
 
     def placement_of(self, run_id: str) -> int | None:
-        """The number that its workspace was marked with, 0 if it has no mark, and None if there is none."""
+        """Return the workspace's placement number, 0 if it was marked with none, or None if there is no workspace."""
 
     def mark_placed(self, run_id: str, placement: int) -> None: ...
 
     def areas(self, run_id: str) -> dict[str, Tree]:
-        """All of the run's own files, by name. No mounted folder is among them."""
+        """Return the folders that hold the run's own files, by name. No mounted folder is among them."""
 
     def disk_bytes(self, run_id: str) -> int | None:
-        """None if a folder is too deep or locked."""
+        """Return the space that the run's files take, or None if a folder is too deep or locked."""
 
     def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace: ...
 
     def start(self, spec: SandboxSpec) -> Sandbox: ...
 
     def outputs_since(self, run_id: str) -> int:
-        """By its machine's clock, in nanoseconds. What is older was in someone's folder before the run."""
+        """Return a time in nanoseconds, by the clock of the run's machine. An older file was there before the run."""
 
     def system_mirrors(self) -> list[str]:
-        """Where its system packages come from."""
+        """Return the addresses that system packages come from."""
 
     def keep_system(self, run_id: str) -> None:
-        """Later sandboxes get what the live system sandbox has installed. It is safe to repeat."""
+        """Save what the live system sandbox has installed, for later sandboxes. This is safe to repeat."""
 
     def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:
-        """The upper layer of each overlay, by its place in the workspace."""
+        """Return the upper layer of each overlay, by its place in the workspace."""
 
     def discard_rehearsal(self, run_id: str) -> None: ...
 
     def kill_all(self, run_id: str) -> int:
-        """Kills the run's processes, even an earlier worker's. Returns how many are left, or 1 if it can't look."""
+        """Kill the run's processes, even an earlier worker's. Return how many are left, or 1 if that is unknown."""
 
     def set_aside(self, run_id: str) -> None:
-        """Frees the workspace's name at once, and leaves deleting it for later."""
+        """Free the workspace's name at once, and leave deleting it for later."""
 
     def remove_workspace(self, run_id: str) -> None: ...

@@ -6,7 +6,7 @@ from django.conf import settings
 
 from apps.backends.catalog import DEFAULT, KINDS, Place
 from apps.runs.models import Run
-from apps.worker.sandboxes.bubblewrap import BubblewrapBackend
+from apps.worker.sandboxes.bubblewrap_backend import BubblewrapBackend
 from apps.worker.sandboxes.containers.backend import DockerBackend
 from apps.worker.sandboxes.folder_backend import FolderBackend
 from apps.worker.sandboxes.microvm.backend import MicroVmBackend
@@ -16,29 +16,42 @@ from apps.worker.sandboxes.run_folder import RunFolder, worker_tag
 from sandgate_sandbox import mount_tables
 from sandgate_sandbox.untrusted_files import remove_tree
 
-REMOTE: dict[Place, type[FolderBackend]] = {Place.EXECUTOR: ExecutorBackend, Place.PROVIDER: HostedBackend}
-LOCAL: dict[str, type[FolderBackend]] = {DEFAULT: BubblewrapBackend, "docker": DockerBackend}
-
 
 def backend_named(name: str = DEFAULT, options: dict[str, Any] | None = None) -> FolderBackend:
-    return (REMOTE.get(KINDS[name].place) or LOCAL.get(name, MicroVmBackend))(name, options or {})
+    return _class_of(name)(name, options or {})
+
+
+def _class_of(name: str) -> type[FolderBackend]:
+    place = KINDS[name].place
+    if place is Place.EXECUTOR:
+        return ExecutorBackend
+    if place is Place.PROVIDER:
+        return HostedBackend
+    if name == DEFAULT:
+        return BubblewrapBackend
+    if name == "docker":
+        return DockerBackend
+    return MicroVmBackend
 
 
 def backend_of(run_id: str) -> FolderBackend:
-    """Its folder knows, even once the run is erased."""
+    """The run's folder is asked first, because it names the backend even once the run is erased."""
     stored = Run.objects.filter(id=run_id).values_list("backend", "backend_options")
-    return backend_named(*RunFolder(run_id).backend or stored.first() or (DEFAULT, {}))
+    name, options = RunFolder(run_id).backend or stored.first() or (DEFAULT, {})
+    return backend_named(name, options)
 
 
 def present_runs() -> set[str]:
-    """Those that have a folder or a process on this worker."""
-    names = {*(folder.name for folder in settings.DATA.runs.iterdir()), *mount_tables.processes_by_run(worker_tag())}
+    """Return the ids of the runs that have a folder or a process on this worker."""
+    names = {folder.name for folder in settings.DATA.runs.iterdir()}
+    names.update(mount_tables.processes_by_run(worker_tag()))
     return {name for name in names if name.startswith("run_")}
 
 
 def release_leftovers() -> None:
     for folder in settings.DATA.runs.glob("run_*"):
-        backend_named(*RunFolder(folder.name).backend or (DEFAULT, {})).release_leftovers(folder.name)
+        name, options = RunFolder(folder.name).backend or (DEFAULT, {})
+        backend_named(name, options).release_leftovers(folder.name)
 
 
 def remove_set_aside() -> None:

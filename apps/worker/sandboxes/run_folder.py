@@ -1,4 +1,4 @@
-"""`runs/<id>/` on a host: the only place on a worker where a run's content lies unsealed."""
+"""A run's folder, `runs/<id>/`: the only place on a worker where a run's content lies unsealed."""
 
 import functools
 import json
@@ -11,7 +11,7 @@ from django.conf import settings
 from apps.core.disk import Allowance
 from apps.core.paths import relative_path
 from apps.environments.shapes import Folder
-from sandgate_sandbox.layout import Graft, Layout
+from sandgate_sandbox.layout import HostFolder, Layout
 from sandgate_sandbox.local_tree import LocalTree
 from sandgate_sandbox.tree import Tree
 from sandgate_sandbox.untrusted_files import disk_bytes, remove_tree
@@ -21,7 +21,7 @@ ENTRY_BYTES = 4096  # what even an empty file or folder is taken to need
 
 @functools.cache
 def worker_tag() -> str:
-    """Two workers on one machine can each have had the same run."""
+    """Return what marks a sandbox as this worker's, since two workers on one machine can each have had the same run."""
     return settings.DATA.secret("host-id")[:8]
 
 
@@ -29,7 +29,7 @@ def this_host_id() -> str:
     return "host_" + settings.DATA.secret("host-id")[:16]
 
 
-class CheckedTree(LocalTree):
+class DiskCheckedTree(LocalTree):
     """A tree whose writes raise DiskFull before they reach the disk's reserve."""
 
     @functools.cached_property
@@ -51,24 +51,34 @@ class CheckedTree(LocalTree):
 
 class RunFolder(Layout):
     def __init__(self, run_id: str, mounted: Sequence[Folder] = ()) -> None:
-        grafts = {relative_path(each.path): Graft(Path(each.source), each.mode == "direct") for each in mounted}
-        super().__init__(settings.DATA.runs.resolve() / run_id, grafts)
+        host_folders = {}
+        for folder in mounted:
+            host_folders[relative_path(folder.path)] = HostFolder(
+                Path(folder.source), is_writable=folder.mode == "direct"
+            )
+        super().__init__(settings.DATA.runs.resolve() / run_id, host_folders)
         self.baseline = self.path / "baseline"
         self.system = self.path / "system"  # what its system packages added to an image
-        self.shipped = self.path / "shipped"  # Sandgate's own files, for a container to mount
+        self.provided = self.path / "shipped"  # Sandgate's own files, for a container to mount
 
     @property
     def tree(self) -> LocalTree:
-        return CheckedTree(self.workspace, self.user, {name: each.source for name, each in self.grafts.items()})
+        return DiskCheckedTree(self.workspace, self.user, self.host_sources)
 
     @property
     def areas(self) -> dict[str, Tree]:
-        theirs = {"workspace": self.workspace, "home": self.home, "env": self.installed}
-        ours = {"baseline": self.baseline, "system": self.system}
-        return {
-            **{name: CheckedTree(path, self.user) for name, path in theirs.items()},
-            **{name: CheckedTree(path) for name, path in ours.items() if path.exists()},
+        user = self.user
+        areas: dict[str, Tree] = {
+            "workspace": DiskCheckedTree(self.workspace, user),
+            "home": DiskCheckedTree(self.home, user),
+            "env": DiskCheckedTree(self.installed, user),
         }
+        # These two are the server's own, and no sandbox sees them.
+        if self.baseline.exists():
+            areas["baseline"] = DiskCheckedTree(self.baseline)
+        if self.system.exists():
+            areas["system"] = DiskCheckedTree(self.system)
+        return areas
 
     @property
     def placement(self) -> int | None:
@@ -79,7 +89,7 @@ class RunFolder(Layout):
 
     @property
     def backend(self) -> tuple[str, dict[str, Any]] | None:
-        """Its name and options, which are needed to clean up even after the run is erased."""
+        """The backend's name and options, which are needed to clean up even after the run is erased."""
         try:
             name, options = json.loads((self.path / "backend").read_text())
         except (FileNotFoundError, ValueError):
@@ -99,6 +109,6 @@ class RunFolder(Layout):
         self.baseline.mkdir(mode=0o700)
 
     def remove(self) -> None:
-        self.placeholders.remove()
+        self.stubs.remove()
         (self.path / "placement").unlink(missing_ok=True)
         remove_tree(self.path)

@@ -1,4 +1,4 @@
-"""Tries a real sandbox from the outside, for `sandgate doctor`."""
+"""Finding out what works on this machine: which backends are available, and whether a real sandbox confines."""
 
 import threading
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ from apps.worker.calls.process import Process
 from apps.worker.sandboxes.protocol import Command, SandboxError, SandboxSpec, shell
 from apps.worker.sandboxes.registry import backend_named
 
-TRIAL_SECONDS = 20
+PROBE_SECONDS = 20
+# It prints a line for each thing that is wrong.
 SCRIPT = """
 touch written || echo "the workspace can't be written"
 touch .git/written 2>/dev/null && echo ".git can be written"
@@ -29,24 +30,26 @@ echo finished
 
 
 @dataclass(frozen=True)
-class Trial:
+class ProbeResult:
     problem: str = ""
     limits_by: str = ""
 
 
 def offer_of(name: str) -> list[object]:
-    """Whether a backend works on this machine, and as what or why not."""
+    """Return whether the backend works on this machine, and with that its description or why it doesn't."""
     try:
-        return [True, backend_named(name).offer()]
+        return [True, backend_named(name).check_available()]
     except SandboxError as error:
         return [False, str(error)]
 
 
-def try_sandbox(*, as_rehearsal: bool = False) -> Trial:
-    backend, run_id = backend_named(), new_id("trial")
+def try_sandbox(*, as_rehearsal: bool = False) -> ProbeResult:
+    """Run `SCRIPT` in a bubblewrap, for `sandgate doctor`."""
+    backend = backend_named()
+    run_id = new_id("trial")
     host_network = str(Path("/proc/self/ns/net").readlink())
     variables = {**BASE_VARIABLES, "DATA": str(settings.DATA.runs), "NETWORK": host_network}
-    command = Command(shell(SCRIPT), WORKSPACE, variables, TRIAL_SECONDS, full_rate_bytes=4096)
+    command = Command(shell(SCRIPT), WORKSPACE, variables, PROBE_SECONDS, full_rate_bytes=4096)
     changed = threading.Condition()
     process = Process(call_id="", action=Action(kind=ActionKind.COMMAND), command=command, changed=changed)
     try:
@@ -56,16 +59,21 @@ def try_sandbox(*, as_rehearsal: bool = False) -> Trial:
         sandbox.listener.close()
         process.start_in(sandbox)
         with changed:
-            changed.wait_for(lambda: process.has_ended, TRIAL_SECONDS)
+            changed.wait_for(lambda: process.has_ended, PROBE_SECONDS)
         sandbox.close()
         if as_rehearsal and backend.workspace(run_id, ()).tree.node("written"):
-            return Trial(problem="a rehearsal changed the real workspace")
+            return ProbeResult(problem="a rehearsal changed the real workspace")
     except SandboxError as error:
-        return Trial(problem=str(error))
+        return ProbeResult(problem=str(error))
     finally:
         backend.kill_all(run_id)
         backend.discard_rehearsal(run_id)
         backend.remove_workspace(run_id)
     output = decode(process.take_unread(4096)).strip()
-    problem = "" if output == "finished" else output.removesuffix("finished").strip() or "a command did not run"
-    return Trial(problem, sandbox.limits_by)
+    return ProbeResult(_problem_in(output), sandbox.limits_by)
+
+
+def _problem_in(output: str) -> str:
+    if output == "finished":
+        return ""
+    return output.removesuffix("finished").strip() or "a command did not run"

@@ -8,7 +8,8 @@ import sys
 import keyring
 from keyring.errors import KeyringError
 
-SERVICE, VARIABLE = "sandgate-executor", "SANDGATE_EXECUTOR_CREDENTIAL"
+SERVICE = "sandgate-executor"
+VARIABLE = "SANDGATE_EXECUTOR_CREDENTIAL"
 
 
 def find(url: str) -> str:
@@ -17,11 +18,13 @@ def find(url: str) -> str:
     with contextlib.suppress(KeyringError):
         if kept := keyring.get_password(SERVICE, url):
             return kept
-    return (getpass.getpass("Credential: ") if sys.stdin.isatty() else sys.stdin.readline()).strip()
+    if sys.stdin.isatty():
+        return getpass.getpass("Credential: ").strip()
+    return sys.stdin.readline().strip()
 
 
 def keep(url: str, credential: str) -> bool:
-    """Returns False if this machine has no keychain."""
+    """Store the credential. Return False if this machine has no keychain."""
     with contextlib.suppress(KeyringError):
         keyring.set_password(SERVICE, url, credential)
         return True

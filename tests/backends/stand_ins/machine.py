@@ -31,7 +31,8 @@ class Machine:
     def __init__(self):
         self.folder = tempfile.TemporaryDirectory(prefix="stand-in-")
         command = ["bwrap", "--unshare-all", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]
-        command += [word for path in SYSTEM for word in ("--ro-bind-try", path, path)]
+        for path in SYSTEM:
+            command += ["--ro-bind-try", path, path]
         command += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--dir", "/home/user", "--chdir", "/"]
         command += ["--bind", self.folder.name, "/run/stand-in"]
         # As process 1 the shell collects orphans, and its end is the end of them all.
@@ -41,7 +42,7 @@ class Machine:
         assert self.process.stdout.readline() == b"ready\n"
 
     def run(self, argv):
-        """The exit code, the output and the errors."""
+        """Return the exit code, the output and the errors."""
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(f"{self.folder.name}/socket")
             connection.sendall(json.dumps(argv).encode() + b"\n")

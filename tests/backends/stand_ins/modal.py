@@ -12,7 +12,8 @@ class Modal(StandIn):
     options = {"token_id": "ak-1", "environment": "main"}
 
     def __enter__(self):
-        self.commands, self.threads = {}, ThreadPoolExecutor(8)
+        self.commands = {}
+        self.threads = ThreadPoolExecutor(8)
         return super().__enter__()
 
     def __exit__(self, *error):

@@ -8,7 +8,8 @@ LAST_LINES = 100
 
 class Runloop(StandIn):
     def __enter__(self):
-        self.policies, self.outputs = {}, {}
+        self.policies = {}
+        self.outputs = {}
         return super().__enter__()
 
     @property
@@ -21,7 +22,8 @@ class Runloop(StandIn):
 
     @route("POST /v1/network-policies")
     def create_policy(self, request):
-        egress, policy_id = {"allow_all": True, **request.json}, f"np-{len(self.policies)}"
+        egress = {"allow_all": True, **request.json}
+        policy_id = f"np-{len(self.policies)}"
         self.policies[policy_id] = {"id": policy_id, "name": egress.pop("name"), "egress": egress}
         return self.policies[policy_id]
 
@@ -47,8 +49,10 @@ class Runloop(StandIn):
     @route("POST /v1/devboxes/*/execute")
     def execute(self, request, sandbox_id):
         code, output, errors = self.run(sandbox_id, ["bash", "-l", "-c", request.json["command"]])
-        execution_id, lines = secrets.token_hex(8), output.splitlines(keepends=True)
-        if is_truncated := len(lines) > LAST_LINES:
+        execution_id = secrets.token_hex(8)
+        lines = output.splitlines(keepends=True)
+        is_truncated = len(lines) > LAST_LINES
+        if is_truncated:
             self.outputs[execution_id] = output
         return {
             "devbox_id": sandbox_id,

@@ -16,7 +16,8 @@ from tests.backends.stand_ins.machine import Machine
 
 class Refusal(Exception):
     def __init__(self, status, message):
-        self.status, self.message = status, message
+        self.status = status
+        self.message = message
 
 
 @dataclass
@@ -53,7 +54,8 @@ def route(pattern):
 
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
-        url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        url = urlsplit(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.headers, dict(parse_qsl(url.query)), body)
         reply = self.server.stand_in.answer(f"{self.command} {url.path}", request)
         with suppress(ConnectionError):  # the client gave up waiting
@@ -76,12 +78,15 @@ class StandIn:
     def __init__(self, listener=None):
         self.server = ThreadingHTTPServer(None, Handler, bind_and_activate=False)
         self.server.socket.close()
-        self.server.socket, self.server.stand_in = listener or socket.create_server(("127.0.0.1", 0)), self
+        self.server.socket = listener or socket.create_server(("127.0.0.1", 0))
+        self.server.stand_in = self
         self.url = f"http://127.0.0.1:{self.server.socket.getsockname()[1]}"
         self.key = self.key_prefix + secrets.token_hex(20)
         self.machines = {}  # by id, while they live
         self.requested = {}  # by id, the request that made each
-        self.ignores_deletion = self.is_broken = self.fails_to_start = False
+        self.ignores_deletion = False
+        self.is_broken = False
+        self.fails_to_start = False
 
     def __enter__(self):
         threading.Thread(target=self.server.serve_forever, args=[0.05], daemon=True).start()
@@ -103,7 +108,9 @@ class StandIn:
             if self.is_broken:
                 raise Refusal(500, "Something broke.")
             for method in vars(type(self)).values():
-                if hasattr(method, "pattern") and (match := method.pattern.fullmatch(target)):
+                if not hasattr(method, "pattern"):
+                    continue
+                if match := method.pattern.fullmatch(target):
                     reply = method(self, request, *match.groups())
                     return reply if isinstance(reply, Reply) else as_json(reply)
             raise Refusal(501, f"The stand-in has no {target}")  # a 404 could pass for "it is gone"
@@ -118,7 +125,8 @@ class StandIn:
 
     def make(self, requested, sandbox_id=None):
         sandbox_id = sandbox_id or f"sb-{secrets.token_hex(11)}"
-        self.machines[sandbox_id], self.requested[sandbox_id] = Machine(), requested
+        self.machines[sandbox_id] = Machine()
+        self.requested[sandbox_id] = requested
         return sandbox_id
 
     def find(self, sandbox_id):

@@ -4,24 +4,25 @@ import contextlib
 from collections.abc import Sequence
 
 from apps.environments.shapes import Folder
-from apps.worker.sandboxes.bubblewrap import kill_bubblewraps
+from apps.worker.sandboxes.bubblewrap_backend import kill_bubblewraps
 from apps.worker.sandboxes.containers import engine, system_layer
 from apps.worker.sandboxes.containers.container import Container, remove_container
-from apps.worker.sandboxes.containers.pins import Pins
+from apps.worker.sandboxes.containers.mount_sources import MountSources
 from apps.worker.sandboxes.folder_backend import FolderBackend, as_sandbox_error
 from apps.worker.sandboxes.protocol import Sandbox, SandboxError, SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder
 
-ATTEMPTS = 3
+START_ATTEMPTS = 3
 
 
 class DockerBackend(FolderBackend):
-    _installer: Container | None = None
+    _installer: Container | None = None  # the latest container that installed system packages
 
-    def offer(self) -> str:
-        with engine.asking() as api:
+    def check_available(self) -> str:
+        with engine.api() as api:
             api.ping()
-        return f"{engine.facts()['Product']} {engine.facts()['ServerVersion']}"
+        facts = engine.facts()
+        return f"{facts['Product']} {facts['ServerVersion']}"
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
         super().create_workspace(run_id, mounted)
@@ -30,14 +31,15 @@ class DockerBackend(FolderBackend):
     def start(self, spec: SandboxSpec) -> Sandbox:
         image = self._image
         with as_sandbox_error():
-            image_id = system_layer.image_with(spec.run_id, image.id)
-            for _ in range(ATTEMPTS):
+            image_id = system_layer.image_with_packages(spec.run_id, image.id)
+            for _ in range(START_ATTEMPTS):
                 with contextlib.ExitStack() as undo:
-                    pins = undo.enter_context(contextlib.closing(Pins(spec)))
-                    container = Container(spec, image, image_id, self.options.get("runtime", ""), pins)
-                    if pins.were_untouched:
+                    sources = undo.enter_context(contextlib.closing(MountSources(spec)))
+                    container = Container(spec, image, image_id, self.options.get("runtime", ""), sources)
+                    if sources.were_untouched:
                         undo.pop_all()
-                        self._installer = container if spec.is_system else self._installer
+                        if spec.is_system:
+                            self._installer = container
                         return container
                     container.close()
                     container.listener.close()
@@ -47,14 +49,15 @@ class DockerBackend(FolderBackend):
         return self._image.mirrors
 
     def keep_system(self, run_id: str) -> None:
-        if not system_layer.is_saved(run_id):
-            if not (self._installer and self._installer.is_alive):
-                raise SandboxError("its container ended before the packages were saved")
-            system_layer.save(run_id, self._installer.id)
+        if system_layer.is_saved(run_id):
+            return
+        if not self._installer or not self._installer.is_alive:
+            raise SandboxError("its container ended before the packages were saved")
+        system_layer.save(run_id, self._installer.id)
 
     def discard_rehearsal(self, run_id: str) -> None:
-        with engine.asking() as api:
-            for volume in api.volumes(filters=engine.of_run(run_id))["Volumes"] or ():
+        with engine.api() as api:
+            for volume in api.volumes(filters=engine.filter_for_run(run_id))["Volumes"] or ():
                 api.remove_volume(volume["Name"], force=True)
         super().discard_rehearsal(run_id)
 
@@ -62,21 +65,21 @@ class DockerBackend(FolderBackend):
         if RunFolder(run_id).backend is None:  # nothing starts before the folder is there
             return 0
         try:
-            with engine.asking() as api:
-                for container in api.containers(all=True, filters=engine.of_run(run_id)):
+            with engine.api() as api:
+                for container in api.containers(all=True, filters=engine.filter_for_run(run_id)):
                     remove_container(container["Id"])
-                if left := api.containers(all=True, filters=engine.of_run(run_id)):
+                if left := api.containers(all=True, filters=engine.filter_for_run(run_id)):
                     return len(left)
             self.discard_rehearsal(run_id)
             system_layer.remove_images(run_id)
         except SandboxError:
-            return 1
+            return 1  # the engine can't say, which must not pass for "none left"
         return kill_bubblewraps(run_id)
 
     def remove_workspace(self, run_id: str) -> None:
         if RunFolder(run_id).backend:
-            with engine.asking() as api:
-                if api.images(filters=engine.of_run(run_id), quiet=True):
+            with engine.api() as api:
+                if api.images(filters=engine.filter_for_run(run_id), quiet=True):
                     raise SandboxError("the engine still has the run's image")
         super().remove_workspace(run_id)
 

@@ -13,13 +13,18 @@ from apps.core.text import decode, shorten
 from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_folder import worker_tag
 
-RUN_LABEL, WORKER_LABEL = "sandgate.run", "sandgate.worker"
+RUN_LABEL = "sandgate.run"
+WORKER_LABEL = "sandgate.worker"
 USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
+# It prints the path of the image's Python, whether that is recent enough, and where the image gets its packages.
 PROBE = r"""
 import glob, json, re, sys
-texts = [open(path, errors="replace").read() for pattern in
-         ("/etc/apt/sources.list", "/etc/apt/sources.list.d/*", "/etc/apk/repositories") for path in glob.glob(pattern)]
-mirrors = re.findall(r"https?://[^\s/]+", re.sub("#.*", "", "\n".join(texts)))
+texts = []
+for pattern in ("/etc/apt/sources.list", "/etc/apt/sources.list.d/*", "/etc/apk/repositories"):
+    for path in glob.glob(pattern):
+        texts.append(open(path, errors="replace").read())
+without_comments = re.sub("#.*", "", "\n".join(texts))
+mirrors = re.findall(r"https?://[^\s/]+", without_comments)
 print(json.dumps([sys.executable, sys.version_info >= (3, 9), sorted(set(mirrors))]))
 """
 
@@ -40,7 +45,8 @@ def client() -> Any:
 
 
 @contextlib.contextmanager
-def asking() -> Iterator[Any]:
+def api() -> Iterator[Any]:
+    """Yield the engine's client, and turn its errors into SandboxError."""
     from docker.errors import APIError, DockerException
 
     try:
@@ -53,7 +59,7 @@ def asking() -> Iterator[Any]:
 
 @functools.cache
 def facts() -> dict[str, Any]:
-    with asking() as engine:
+    with api() as engine:
         is_podman = any("Podman" in each["Name"] for each in engine.version().get("Components", ()))
         return {**engine.info(), "Product": "Podman" if is_podman else "Docker"}
 
@@ -62,27 +68,34 @@ def labels(run_id: str) -> dict[str, str]:
     return {RUN_LABEL: run_id, WORKER_LABEL: worker_tag()}
 
 
-def of_run(run_id: str) -> dict[str, list[str]]:
+def filter_for_run(run_id: str) -> dict[str, list[str]]:
     return {"label": [f"{name}={value}" for name, value in labels(run_id).items()]}
 
 
 def image_named(name: str) -> Image:
+    """Describe the image, pulling it first if the engine lacks it."""
     from docker.errors import NotFound
 
-    with asking() as engine:
+    with api() as engine:
         try:
             found = engine.inspect_image(name)
         except NotFound:
             engine.pull(name)
             found = engine.inspect_image(name)
-    return _probe(found["Id"], tuple((found.get("Config") or {}).get("Env") or ()))
+    config = found.get("Config") or {}
+    return _probe(found["Id"], tuple(config.get("Env") or ()))
 
 
 @functools.cache
 def _probe(image_id: str, variables: tuple[str, ...]) -> Image:
-    output = cause = ""
-    environment = dict([("PATH", USUAL_PATH), *(each.partition("=")[::2] for each in variables)])
-    with asking() as engine:
+    """Run `PROBE` in a container of the image. Each of `variables` is NAME=VALUE."""
+    environment = {"PATH": USUAL_PATH}
+    for variable in variables:
+        name, _, value = variable.partition("=")
+        environment[name] = value
+    output = ""
+    cause = ""
+    with api() as engine:
         limits = engine.create_host_config(
             network_mode="none", cap_drop=["ALL"], read_only=True, log_config={"type": "json-file"}
         )
@@ -90,7 +103,7 @@ def _probe(image_id: str, variables: tuple[str, ...]) -> Image:
             image_id, ["-Ic", PROBE], entrypoint="python3", user="65534", environment=environment, host_config=limits
         )
         try:
-            with asking():
+            with api():
                 engine.start(probe)
                 engine.wait(probe)
                 output = decode(engine.logs(probe, stderr=False))
@@ -98,7 +111,8 @@ def _probe(image_id: str, variables: tuple[str, ...]) -> Image:
             cause = f" ({error})"
         finally:
             engine.remove_container(probe, force=True, v=True)
-    python, is_recent, mirrors = json.loads(output) if output.startswith("[") else ("", False, [])
-    if not is_recent:
-        raise SandboxError(f"the image doesn't start python3, version 3.9 or later, from its PATH{cause}")
-    return Image(image_id, python, environment, mirrors)
+    if output.startswith("["):
+        python, is_recent, mirrors = json.loads(output)
+        if is_recent:
+            return Image(image_id, python, environment, mirrors)
+    raise SandboxError(f"the image doesn't start python3, version 3.9 or later, from its PATH{cause}")

@@ -4,6 +4,7 @@ import contextlib
 import tarfile
 import tempfile
 from pathlib import PurePosixPath
+from typing import Any
 
 from django.conf import settings
 
@@ -15,7 +16,7 @@ from sandgate_sandbox.places import CODE, HOME, WORKSPACE
 
 LAYER = "packages.tar"
 MOUNTED = (CODE, HOME, WORKSPACE, "/tmp", "/dev", "/proc", "/sys")
-DELETED = 2
+DELETED = 2  # a kind of change, as the engine reports it
 
 
 def is_saved(run_id: str) -> bool:
@@ -23,10 +24,10 @@ def is_saved(run_id: str) -> bool:
 
 
 def save(run_id: str, container_id: str) -> None:
+    """Keep those files of the container that differ from its image."""
     draft = RunFolder(run_id).system / "draft"
-    with engine.asking() as api, tempfile.TemporaryFile(dir=settings.DATA.temporary) as whole:
-        changed = {PurePosixPath(each["Path"]) for each in api.diff(container_id) or () if each["Kind"] != DELETED}
-        changed = {path for path in changed if not any(map(path.is_relative_to, MOUNTED))}
+    with engine.api() as api, tempfile.TemporaryFile(dir=settings.DATA.temporary) as whole:
+        changed = _changed_paths(api.diff(container_id) or [])
         allowance = Allowance()
         whole.writelines(allowance.checked(api.export(container_id)))
         whole.seek(0)
@@ -38,12 +39,22 @@ def save(run_id: str, container_id: str) -> None:
     draft.replace(draft.with_name(LAYER))
 
 
-def image_with(run_id: str, base_id: str) -> str:
-    """It lasts only until the run's sandboxes are ended, and is then made again."""
+def _changed_paths(changes: list[dict[str, Any]]) -> set[PurePosixPath]:
+    paths = set()
+    for change in changes:
+        path = PurePosixPath(change["Path"])
+        is_mounted = any(path.is_relative_to(folder) for folder in MOUNTED)
+        if change["Kind"] != DELETED and not is_mounted:
+            paths.add(path)
+    return paths
+
+
+def image_with_packages(run_id: str, base_id: str) -> str:
+    """Return the id of an image with the run's packages. It goes with the run's sandboxes, and is then made again."""
     if not is_saved(run_id):
         return base_id
-    with engine.asking() as api:
-        if made := api.images(filters=engine.of_run(run_id), quiet=True):
+    with engine.api() as api:
+        if made := api.images(filters=engine.filter_for_run(run_id), quiet=True):
             return made[0]
         draft = api.create_container(base_id, ["true"], labels=engine.labels(run_id), use_config_proxy=False)
         try:
@@ -55,7 +66,7 @@ def image_with(run_id: str, base_id: str) -> str:
 
 
 def remove_images(run_id: str) -> None:
-    with engine.asking() as api:
-        for image_id in api.images(filters=engine.of_run(run_id), quiet=True):
-            with contextlib.suppress(SandboxError), engine.asking():
+    with engine.api() as api:
+        for image_id in api.images(filters=engine.filter_for_run(run_id), quiet=True):
+            with contextlib.suppress(SandboxError), engine.api():
                 api.remove_image(image_id, force=True, noprune=True)

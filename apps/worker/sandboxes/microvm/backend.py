@@ -7,14 +7,16 @@ from django.conf import settings
 
 from apps.core.ids import new_id
 from apps.policy.document import SandboxMode
-from apps.worker.sandboxes.bubblewrap import BubblewrapBackend
+from apps.worker.sandboxes.bubblewrap_backend import BubblewrapBackend
 from apps.worker.sandboxes.microvm.guest_image import Guest, built_guest
 from apps.worker.sandboxes.microvm.machine import ISOLATION, KVM, Machine, qemu_program
 from apps.worker.sandboxes.protocol import Sandbox, SandboxError, SandboxSpec
 
-TRIAL_SECONDS, START_SECONDS = 15, 180
-_trying = threading.Lock()
-_found: list[str] = []
+TRIAL_BOOT_SECONDS = 15
+START_SECONDS = 180
+
+_detection_lock = threading.Lock()
+_detected_accelerator = ""
 
 
 class MicroVmBackend(BubblewrapBackend):
@@ -22,8 +24,8 @@ class MicroVmBackend(BubblewrapBackend):
     def _has_engine(self) -> bool:
         return self.name == "microvm-docker"
 
-    def offer(self) -> str:
-        qemu_program()
+    def check_available(self) -> str:
+        qemu_program()  # it raises if QEMU is missing
         return ISOLATION[self._accelerator(self._guest())]
 
     def start(self, spec: SandboxSpec) -> Sandbox:
@@ -31,30 +33,35 @@ class MicroVmBackend(BubblewrapBackend):
         return Machine(spec, guest, self._accelerator(guest), self._has_engine, START_SECONDS)
 
     def _guest(self) -> Guest:
-        if not (guest := built_guest()).has_docker and self._has_engine:
+        guest = built_guest()
+        if self._has_engine and not guest.has_docker:
             raise SandboxError("this worker's guest has no Docker engine; run `sandgate build_guest --docker` on it")
         return guest
 
     def _accelerator(self, guest: Guest) -> str:
-        """Under some hypervisors KVM opens and then boots nothing, so only a boot can tell."""
+        """Return "kvm" or "tcg". Under some hypervisors KVM opens and then boots nothing, so only a boot can tell."""
+        global _detected_accelerator
         if settings.MICROVM_ACCELERATOR != "auto":
             return settings.MICROVM_ACCELERATOR
-        with _trying:
-            if not _found:
-                _found.append("kvm" if os.access(KVM, os.R_OK | os.W_OK) and self._boots_on_kvm(guest) else "tcg")
-        return _found[0]
+        with _detection_lock:
+            if not _detected_accelerator:
+                has_kvm = os.access(KVM, os.R_OK | os.W_OK) and self._boots_on_kvm(guest)
+                _detected_accelerator = "kvm" if has_kvm else "tcg"
+        return _detected_accelerator
 
     def _boots_on_kvm(self, guest: Guest) -> bool:
-        self.create_workspace(trial := new_id("trial"), ())
+        run_id = new_id("trial")
+        self.create_workspace(run_id, ())
         try:
-            machine = Machine(SandboxSpec(trial, SandboxMode.READ_ONLY), guest, "kvm", False, TRIAL_SECONDS)
+            spec = SandboxSpec(run_id, SandboxMode.READ_ONLY)
+            machine = Machine(spec, guest, "kvm", has_engine=False, start_seconds=TRIAL_BOOT_SECONDS)
             machine.close()
             machine.listener.close()
         except SandboxError:
             return False
         finally:
-            self.kill_all(trial)
-            self.remove_workspace(trial)
+            self.kill_all(run_id)
+            self.remove_workspace(run_id)
         return True
 
     def _python(self) -> str:

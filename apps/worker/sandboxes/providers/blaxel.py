@@ -6,14 +6,14 @@ from typing import Any
 
 from agents.extensions.sandbox.blaxel import BlaxelSandboxClient, BlaxelSandboxClientOptions
 
-from apps.worker.sandboxes.providers.bridge import ANSWER_SECONDS, Bridge
 from apps.worker.sandboxes.providers.interface import Account, Provider
+from apps.worker.sandboxes.providers.sdk_provider import ANSWER_SECONDS, SdkProvider
 
 IMAGE = "blaxel/py-app:latest"
 SHORTEST_LIFETIME_SECONDS = 300
 
 
-class Blaxel(Bridge):
+class Blaxel(SdkProvider):
     def __init__(self, account: Account) -> None:
         super().__init__(account)
         os.environ.update(BL_API_KEY=account.key, BL_WORKSPACE=account.options["workspace"], DO_NOT_TRACK="1")
@@ -22,14 +22,16 @@ class Blaxel(Bridge):
         self.sdk = sandbox
 
     async def prepare(self) -> tuple[BlaxelSandboxClient, BlaxelSandboxClientOptions]:
-        return BlaxelSandboxClient(token=self.account.key), BlaxelSandboxClientOptions(
+        client = BlaxelSandboxClient(token=self.account.key)
+        options = BlaxelSandboxClientOptions(
             image=self.account.options.get("image") or IMAGE,
             region=self.account.options.get("region"),
             ttl=f"{max(self.account.lifetime_seconds, SHORTEST_LIFETIME_SECONDS)}s",
             exposed_port_public=False,
         )
+        return client, options
 
-    def id_in(self, state: Any) -> str:
+    def sandbox_id_in(self, state: Any) -> str:
         return state.sandbox_name
 
     async def delete(self, sandbox_id: str) -> None:
@@ -41,7 +43,7 @@ class Blaxel(Bridge):
                 return
             await asyncio.sleep(1)
 
-    async def ask(self, sandbox_id: str) -> bool:
+    async def check_exists(self, sandbox_id: str) -> bool:
         return await self.status(sandbox_id) != "TERMINATED"
 
     async def status(self, sandbox_id: str) -> str:

@@ -6,11 +6,11 @@ from urllib.parse import quote
 import aiohttp
 from agents.extensions.sandbox.cloudflare import CloudflareSandboxClient, CloudflareSandboxClientOptions
 
-from apps.worker.sandboxes.providers.bridge import ANSWER_SECONDS, Bridge
 from apps.worker.sandboxes.providers.interface import Account, Provider
+from apps.worker.sandboxes.providers.sdk_provider import ANSWER_SECONDS, SdkProvider
 
 
-class Cloudflare(Bridge):
+class Cloudflare(SdkProvider):
     @property
     def worker_url(self) -> str:
         return self.account.options["worker_url"].rstrip("/")
@@ -18,7 +18,7 @@ class Cloudflare(Bridge):
     async def prepare(self) -> tuple[CloudflareSandboxClient, CloudflareSandboxClientOptions]:
         return CloudflareSandboxClient(), CloudflareSandboxClientOptions(self.worker_url, api_key=self.account.key)
 
-    def id_in(self, state: Any) -> str:
+    def sandbox_id_in(self, state: Any) -> str:
         return state.sandbox_id
 
     async def delete(self, sandbox_id: str) -> None:
@@ -32,8 +32,8 @@ class Cloudflare(Bridge):
             if response.status >= 300 and response.status != 404:
                 raise ConnectionError(f"The worker didn't delete the sandbox: it answered {response.status}.")
 
-    async def ask(self, sandbox_id: str) -> None:
-        """The worker can't say. Its `running` route starts a container for any id that it is asked about."""
+    async def check_exists(self, sandbox_id: str) -> None:
+        """Return None, because Cloudflare's worker can't say: its `running` route starts a container for any id."""
 
     async def close(self) -> None:
         if hasattr(self, "session"):

@@ -8,12 +8,12 @@ from typing import Any
 from agents.extensions.sandbox.daytona import DaytonaSandboxClient, DaytonaSandboxClientOptions
 from daytona import AsyncDaytona, DaytonaConfig, DaytonaNotFoundError, SandboxState
 
-from apps.worker.sandboxes.providers.bridge import ANSWER_SECONDS, Bridge
 from apps.worker.sandboxes.providers.interface import Account, Provider
+from apps.worker.sandboxes.providers.sdk_provider import ANSWER_SECONDS, SdkProvider
 
 
 class ConfinedClient(DaytonaSandboxClient):
-    """Adds what Daytona offers and the Agents SDK has no options for."""
+    """The Agents SDK's client, with those limits of Daytona's that the SDK has no options for."""
 
     def __init__(self, account: Account) -> None:
         super().__init__(api_key=account.key, api_url=account.options.get("api_url"))
@@ -29,7 +29,7 @@ class ConfinedClient(DaytonaSandboxClient):
         return params
 
 
-class Daytona(Bridge):
+class Daytona(SdkProvider):
     def __init__(self, account: Account) -> None:
         super().__init__(account)
         os.environ.update(DAYTONA_OTEL_ENABLED="false", DAYTONA_EXPERIMENTAL_OTEL_ENABLED="false")
@@ -41,7 +41,7 @@ class Daytona(Bridge):
         client = await self.connections.enter_async_context(ConfinedClient(self.account))
         return client, DaytonaSandboxClientOptions(sandbox_snapshot_name=self.account.options.get("snapshot"))
 
-    def id_in(self, state: Any) -> str:
+    def sandbox_id_in(self, state: Any) -> str:
         return state.sandbox_id
 
     async def delete(self, sandbox_id: str) -> None:
@@ -51,12 +51,13 @@ class Daytona(Bridge):
                 if sandbox.state != SandboxState.DESTROYED:
                     await sandbox.delete(timeout=ANSWER_SECONDS, wait=True)
 
-    async def ask(self, sandbox_id: str) -> bool:
+    async def check_exists(self, sandbox_id: str) -> bool:
         async with AsyncDaytona(self.config) as api:
             try:
-                return (await api.get(sandbox_id)).state != SandboxState.DESTROYED
+                sandbox = await api.get(sandbox_id)
             except DaytonaNotFoundError:
                 return False
+            return sandbox.state != SandboxState.DESTROYED
 
 
 def provider(account: Account) -> Provider:

@@ -13,26 +13,26 @@ class Account:
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandResult:
     exit_code: int
     output: str  # its standard output
     errors: str = ""
 
 
 class Provider(Protocol):
-    """It is made from an `Account`, and may set this process's environment variables."""
+    """Each provider's module makes one with `provider(account)`. It may set this process's environment variables."""
 
     async def create(self) -> str:
-        """Makes a Linux sandbox, with the network off where the provider can do that, and returns its id."""
+        """Make a Linux sandbox, with the network off where the provider can do that, and return its id."""
 
-    async def run(self, argv: Sequence[str], seconds: float) -> Ran:
-        """In the sandbox that `create` made. Two calls can overlap."""
+    async def run(self, argv: Sequence[str], seconds: float) -> CommandResult:
+        """Run a command in the sandbox that `create` made. Two calls can overlap."""
 
     async def delete(self, sandbox_id: str) -> None:
-        """Another process may have made it, and it may be gone already. This never makes a sandbox."""
+        """Delete a sandbox, which another process may have made, or which may be gone. This never makes one."""
 
     async def exists(self, sandbox_id: str) -> bool | None:
-        """Asks the provider. None if it can't say."""
+        """Ask the provider whether the sandbox exists. Return None if it can't say."""
 
     async def close(self) -> None:
-        """Frees this process's connections, and leaves the sandbox alone."""
+        """Free this process's connections, and leave the sandbox alone."""

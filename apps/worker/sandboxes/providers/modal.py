@@ -9,15 +9,15 @@ from agents.extensions.sandbox.modal import ModalSandboxClient, ModalSandboxClie
 from agents.sandbox.config import DEFAULT_PYTHON_SANDBOX_IMAGE
 from modal.exception import NotFoundError
 
-from apps.worker.sandboxes.providers.bridge import Bridge
 from apps.worker.sandboxes.providers.interface import Account, Provider
+from apps.worker.sandboxes.providers.sdk_provider import SdkProvider
 
 APP = "sandgate"
 IMAGE_BUILDER = "2025.06"  # as the Agents SDK sets: older ones install Modal's own packages in the image
 LONGEST_LIFETIME_SECONDS = 24 * 3600
 
 
-class Modal(Bridge):
+class Modal(SdkProvider):
     def __init__(self, account: Account) -> None:
         super().__init__(account)
         os.environ.update(
@@ -41,7 +41,7 @@ class Modal(Bridge):
         self.connections.push_async_callback(sandbox.detach.aio)
         return ModalSandboxClient(sandbox=ModalSandboxSelector.from_sandbox(sandbox)), ModalSandboxClientOptions(APP)
 
-    def id_in(self, state: Any) -> str:
+    def sandbox_id_in(self, state: Any) -> str:
         return state.sandbox_id
 
     async def delete(self, sandbox_id: str) -> None:
@@ -50,7 +50,7 @@ class Modal(Bridge):
             if sandbox.returncode is None:
                 await sandbox.terminate.aio(wait=True)
 
-    async def ask(self, sandbox_id: str) -> bool:
+    async def check_exists(self, sandbox_id: str) -> bool:
         try:
             sandbox = await modal.Sandbox.from_id.aio(sandbox_id)
         except NotFoundError:

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from runloop_api_client import AsyncRunloop, NotFoundError, omit
 
-from apps.worker.sandboxes.providers.framing import Frame
-from apps.worker.sandboxes.providers.interface import Account, Provider, Ran
+from apps.worker.sandboxes.providers.delimited_command import DelimitedCommand
+from apps.worker.sandboxes.providers.interface import Account, CommandResult, Provider
 
 ANSWER_SECONDS = 30
 LONGEST_LIFETIME_SECONDS = 48 * 3600
@@ -40,7 +40,7 @@ class Runloop:
         return devbox.id
 
     async def closed_policy_id(self) -> str:
-        """One policy serves every sandbox. Its name proves nothing, since someone may have edited it."""
+        """Find or make a network policy that allows nothing. A name proves nothing, since someone may edit a policy."""
         async for policy in self.api.network_policies.list(name=POLICY):
             if policy.name == POLICY and not any(policy.egress.to_dict().values()):
                 return policy.id
@@ -55,15 +55,17 @@ class Runloop:
         )
         return policy.id
 
-    async def run(self, argv: Sequence[str], seconds: float) -> Ran:
-        frame, devboxes = Frame(argv), self.api.devboxes
+    async def run(self, argv: Sequence[str], seconds: float) -> CommandResult:
+        command = DelimitedCommand(argv)
+        devboxes = self.api.devboxes
         async with asyncio.timeout(seconds):
-            result = await devboxes.execute_and_await_completion(self.sandbox_id, command=shlex.join(frame.argv))
+            result = await devboxes.execute_and_await_completion(self.sandbox_id, command=shlex.join(command.argv))
             output = result.stdout or ""
             if result.stdout_truncated:
                 chunks = await devboxes.executions.stream_stdout_updates(result.execution_id, devbox_id=self.sandbox_id)
                 output = "".join([chunk.output async for chunk in chunks])
-        return frame.read(-1 if result.exit_status is None else result.exit_status, output, result.stderr or "")
+        exit_code = -1 if result.exit_status is None else result.exit_status
+        return command.read(exit_code, output, result.stderr or "")
 
     async def delete(self, sandbox_id: str) -> None:
         if await self.exists(sandbox_id) is not False:
@@ -77,8 +79,9 @@ class Runloop:
             return False
         except Exception:
             return None
-        # A shutdown is final. A failure doesn't say what became of the disk.
-        return None if devbox.status == "failure" else devbox.status != "shutdown"
+        if devbox.status == "failure":  # that doesn't say what became of the disk
+            return None
+        return devbox.status != "shutdown"  # a shutdown is final
 
     async def close(self) -> None:
         await self.api.close()

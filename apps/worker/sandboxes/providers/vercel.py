@@ -6,29 +6,32 @@ from typing import Any
 from agents.extensions.sandbox.vercel import VercelSandboxClient, VercelSandboxClientOptions
 from vercel.sandbox import SandboxApiError, SandboxClient, SandboxCredentials, SandboxServiceOptions
 
-from apps.worker.sandboxes.providers.bridge import Bridge
 from apps.worker.sandboxes.providers.interface import Account, Provider
+from apps.worker.sandboxes.providers.sdk_provider import SdkProvider
 
 
-class Vercel(Bridge):
+class Vercel(SdkProvider):
     async def prepare(self) -> tuple[VercelSandboxClient, VercelSandboxClientOptions]:
-        return VercelSandboxClient(token=self.account.key), VercelSandboxClientOptions(
+        client = VercelSandboxClient(token=self.account.key)
+        options = VercelSandboxClientOptions(
             team_id=self.account.options["team_id"],
             project_id=self.account.options["project_id"],
             timeout_ms=self.account.lifetime_seconds * 1000,
             runtime="python3.13",
             network_policy="deny-all",
         )
+        return client, options
 
-    def id_in(self, state: Any) -> str:
+    def sandbox_id_in(self, state: Any) -> str:
         return state.sandbox_name  # its `sandbox_id` names only one boot, and stopping that leaves the sandbox
 
     async def delete(self, sandbox_id: str) -> None:
         async with aclosing(self.connect()) as api:
-            if (sandbox := await find(api, sandbox_id)) is not None:
+            sandbox = await find(api, sandbox_id)
+            if sandbox is not None:
                 await sandbox.destroy(delete_orphan_snapshots=True)
 
-    async def ask(self, sandbox_id: str) -> bool:
+    async def check_exists(self, sandbox_id: str) -> bool:
         async with aclosing(self.connect()) as api:
             return await find(api, sandbox_id) is not None
 

@@ -1,4 +1,4 @@
-"""What executors and hosted providers share: the run's files and processes are on a station's machine."""
+"""What executors and hosted providers share: the run's files and processes are on a remote agent's machine."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -11,44 +11,46 @@ from apps.environments.shapes import Folder
 from apps.runs.models import EnvironmentState, Run
 from apps.worker.sandboxes.folder_backend import FolderBackend, as_sandbox_error
 from apps.worker.sandboxes.protocol import Sandbox, SandboxSpec, Workspace
-from apps.worker.sandboxes.remote.link import ANYTHING, StationLink
-from apps.worker.sandboxes.remote.sandbox import StationSandbox
+from apps.worker.sandboxes.remote.client import ANYTHING, RemoteAgentClient
+from apps.worker.sandboxes.remote.sandbox import RemoteSandbox
 from apps.worker.sandboxes.remote.tree import RemoteTree
 from apps.worker.sandboxes.run_folder import RunFolder
 from sandgate_sandbox.tree import Tree
 
-LEFT = TypeAdapter[int](NonNegativeInt)
+NON_NEGATIVE = TypeAdapter[int](NonNegativeInt)
 
 
-class StationBackend(FolderBackend):
+class RemoteBackend(FolderBackend):
     @abstractmethod
-    def _link(self, run_id: str) -> StationLink: ...
+    def _client(self, run_id: str) -> RemoteAgentClient: ...
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
-        """The folder on the worker stays empty. A harness's sandbox needs its owner."""
+        """The run gets a folder on the worker too. It stays empty, but a harness's sandbox runs as its owner."""
         super().create_workspace(run_id, ())
         is_in_use = Run.objects.filter(id=run_id, environment_state=EnvironmentState.READY).exists()
         with as_sandbox_error():
-            self._link(run_id).ask(ANYTHING, op="prepare", afresh=not is_in_use)
+            self._client(run_id).ask(ANYTHING, op="prepare", afresh=not is_in_use)
 
     def outputs_since(self, run_id: str) -> int:
         with as_sandbox_error():
-            return self._link(run_id).ask(LEFT, op="began")
+            return self._client(run_id).ask(NON_NEGATIVE, op="began")
 
     def areas(self, run_id: str) -> dict[str, Tree]:
-        return {area: RemoteTree(self._link(run_id), area) for area in ("workspace", "home", "env")}
+        return {area: RemoteTree(self._client(run_id), area) for area in ("workspace", "home", "env")}
 
     def workspace(self, run_id: str, mounted: Sequence[Folder]) -> Workspace:
-        return Workspace(RemoteTree(self._link(run_id), "workspace"), RunFolder(run_id).baseline)
+        return Workspace(RemoteTree(self._client(run_id), "workspace"), RunFolder(run_id).baseline)
 
     def start(self, spec: SandboxSpec) -> Sandbox:
         with as_sandbox_error():
-            spec = spec if KINDS[self.name].enforces(Control.PROTECTED_PATHS) else replace(spec, protected=())
-            return StationSandbox(spec, self._link(spec.run_id), KINDS[self.name].isolation)
+            kind = KINDS[self.name]
+            if not kind.enforces(Control.PROTECTED_PATHS):
+                spec = replace(spec, protected=())
+            return RemoteSandbox(spec, self._client(spec.run_id), kind.isolation)
 
     def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:
-        return {".": RemoteTree(self._link(run_id), "rehearsal")}
+        return {".": RemoteTree(self._client(run_id), "rehearsal")}
 
     def discard_rehearsal(self, run_id: str) -> None:
         with as_sandbox_error():
-            self._link(run_id).ask(ANYTHING, op="discard_rehearsal")
+            self._client(run_id).ask(ANYTHING, op="discard_rehearsal")

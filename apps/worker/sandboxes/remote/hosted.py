@@ -1,4 +1,4 @@
-"""Hosted providers. A run has one of their sandboxes, which lasts as long as its bridge."""
+"""Hosted providers. A run has one of their sandboxes, which lasts as long as the run's `ProviderProcess`."""
 
 import contextlib
 import functools
@@ -12,103 +12,118 @@ from apps.backends.models import CopyState, RemoteCopy
 from apps.backends.provider_options import MODULES
 from apps.environments.shapes import Folder
 from apps.runs.models import Run
-from apps.worker.sandboxes.bubblewrap import kill_bubblewraps
+from apps.worker.sandboxes.bubblewrap_backend import kill_bubblewraps
 from apps.worker.sandboxes.protocol import Sandbox, SandboxError, SandboxSpec
-from apps.worker.sandboxes.remote.backend import LEFT, StationBackend
-from apps.worker.sandboxes.remote.bridge import Bridge
-from apps.worker.sandboxes.remote.link import StationLink
+from apps.worker.sandboxes.remote.backend import NON_NEGATIVE, RemoteBackend
+from apps.worker.sandboxes.remote.client import RemoteAgentClient
+from apps.worker.sandboxes.remote.provider_process import ProviderProcess
 from apps.worker.sandboxes.run_folder import this_host_id
 
-FIND = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))"
-_bridges: dict[str, Bridge] = {}
+PRINT_INSTALLED = "import importlib.util, sys; print(*filter(importlib.util.find_spec, sys.argv[1:]))"
+_processes: dict[str, ProviderProcess] = {}  # by run
 
 
-class HostedBackend(StationBackend):
-    def offer(self) -> str:
-        if not {"agents" if self.name != "runloop" else MODULES[self.name], MODULES[self.name]} <= _installed():
+class HostedBackend(RemoteBackend):
+    def check_available(self) -> str:
+        needed = {MODULES[self.name]}
+        if self.name != "runloop":  # the others' adapters build on the Agents SDK
+            needed.add("agents")
+        if not needed <= _installed_sdks():
             raise SandboxError(f"this worker lacks the optional extra: pip install 'sandgate[{self.name}]'")
         return "Its SDK is installed"
 
     def create_workspace(self, run_id: str, mounted: Sequence[Folder]) -> None:
-        self.offer()
-        _let_go(run_id)
+        self.check_available()
+        _give_up_sandbox(run_id)
         run = Run.objects.get(id=run_id)
         lifetime = int(self.options.get("lifetime_minutes") or 60) * 60
-        bridge = _bridge(self.name, self.options, lifetime_seconds=lifetime, patience=settings.REMOTE_SECONDS)
+        process = _start_process(
+            self.name, self.options, lifetime_seconds=lifetime, silence_limit=settings.REMOTE_SECONDS
+        )
         try:
-            remote_copies.record(run, this_host_id(), bridge.report()["id"])
-            bridge.report()
+            sandbox_id = process.next_report()["id"]
+            remote_copies.record(run, this_host_id(), sandbox_id)
+            process.next_report()  # the remote agent has started
         except BaseException:
-            bridge.close()
-            _let_go(run_id)
+            process.close()
+            _give_up_sandbox(run_id)
             raise
-        bridge.carry()
-        _bridges[run_id] = bridge
+        process.start_relaying()
+        _processes[run_id] = process
         super().create_workspace(run_id, mounted)
 
     def placement_of(self, run_id: str) -> int | None:
-        return super().placement_of(run_id) if _live(run_id) else None
+        return super().placement_of(run_id) if _live_process(run_id) else None
 
     def kill_all(self, run_id: str) -> int:
-        """If its station can't say that nothing runs, the whole sandbox is deleted, and that must be confirmed."""
-        here, ours = kill_bubblewraps(run_id), RemoteCopy.objects.filter(run_id=run_id, host_id=this_host_id())
+        """If the remote agent can't say that nothing runs, the whole sandbox is deleted, and that must be confirmed."""
+        left_here = kill_bubblewraps(run_id)
+        copies = RemoteCopy.objects.filter(run_id=run_id, host_id=this_host_id())
         with contextlib.suppress(SandboxError, OSError):
-            if not self._link(run_id).ask(LEFT, op="kill_all"):
-                ours.filter(state=CopyState.LIVE).update(is_quiet=True)
-                return here
-        _let_go(run_id)
+            left_there = self._client(run_id).ask(NON_NEGATIVE, op="kill_all")
+            if not left_there:
+                copies.filter(state=CopyState.LIVE).update(is_quiet=True)
+                return left_here
+        _give_up_sandbox(run_id)
         if not Run.objects.filter(id=run_id, host_id=this_host_id()).exists():
-            return here
-        return here + ours.filter(is_quiet=False).exclude(state=CopyState.DELETED).count()
+            return left_here
+        return left_here + copies.filter(is_quiet=False).exclude(state=CopyState.DELETED).count()
 
     def start(self, spec: SandboxSpec) -> Sandbox:
         RemoteCopy.objects.filter(run_id=spec.run_id, state=CopyState.LIVE).update(is_quiet=False)
         return super().start(spec)
 
     def release_leftovers(self, run_id: str) -> None:
-        _let_go(run_id)
+        _give_up_sandbox(run_id)
 
     def set_aside(self, run_id: str) -> None:
-        _let_go(run_id)
+        _give_up_sandbox(run_id)
         super().set_aside(run_id)
 
     def remove_workspace(self, run_id: str) -> None:
-        _let_go(run_id)
+        _give_up_sandbox(run_id)
         super().remove_workspace(run_id)
 
-    def _link(self, run_id: str) -> StationLink:
-        if not ((bridge := _live(run_id)) and bridge.link):
+    def _client(self, run_id: str) -> RemoteAgentClient:
+        process = _live_process(run_id)
+        if not process or not process.client:
             raise SandboxError("its sandbox at the provider has ended")
-        return bridge.link
+        return process.client
 
 
 def delete_and_look_again(copy: RemoteCopy) -> None:
     try:
-        exists, problem = _bridge(copy.backend, copy.options, delete=copy.reference).report()["exists"], ""
+        process = _start_process(copy.backend, copy.options, delete=copy.reference)
+        exists = process.next_report()["exists"]
+        problem = ""
     except SandboxError as error:
-        exists, problem = None, str(error)
+        exists = None
+        problem = str(error)
     remote_copies.record_outcome(copy, exists, problem)
 
 
-def _bridge(name: str, options: dict[str, str], **task: object) -> Bridge:
-    if (key := remote_copies.key_of(options)) is None:
+def _start_process(name: str, options: dict[str, str], **task: object) -> ProviderProcess:
+    key = remote_copies.key_of(options)
+    if key is None:
         raise SandboxError(f"the vault has no key for {name}, or it has expired; an admin can enter one under Backends")
-    return Bridge(f"apps.worker.sandboxes.providers.{name}", key, options, **task)
+    return ProviderProcess(f"apps.worker.sandboxes.providers.{name}", key, options, **task)
 
 
-def _live(run_id: str) -> Bridge | None:
-    return bridge if (bridge := _bridges.get(run_id)) and bridge.is_open else None
+def _live_process(run_id: str) -> ProviderProcess | None:
+    process = _processes.get(run_id)
+    return process if process and process.is_open else None
 
 
-def _let_go(run_id: str) -> None:
-    if bridge := _bridges.pop(run_id, None):
-        bridge.close()
+def _give_up_sandbox(run_id: str) -> None:
+    """Have the run's sandbox deleted, and record that its deletion is still to be confirmed."""
+    if process := _processes.pop(run_id, None):
+        process.close()
     remote_copies.doom(run_id=run_id, host_id=this_host_id())
 
 
 @functools.cache
-def _installed() -> set[str]:
-    command = [settings.PROVIDERS_PYTHON, "-Ic", FIND, "agents", *MODULES.values()]
+def _installed_sdks() -> set[str]:
+    command = [settings.PROVIDERS_PYTHON, "-Ic", PRINT_INSTALLED, "agents", *MODULES.values()]
     with contextlib.suppress(OSError):
         return set(subprocess.run(command, capture_output=True, text=True, check=False).stdout.split())
     return set()

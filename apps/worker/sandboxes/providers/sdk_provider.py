@@ -10,14 +10,17 @@ from agents import set_tracing_disabled
 from agents.sandbox.session import BaseSandboxClient, SandboxSession
 from agents.sandbox.snapshot import NoopSnapshotSpec
 
-from apps.worker.sandboxes.providers.framing import Frame
-from apps.worker.sandboxes.providers.interface import Account, Ran
+from apps.worker.sandboxes.providers.delimited_command import DelimitedCommand
+from apps.worker.sandboxes.providers.interface import Account, CommandResult
 
 ANSWER_SECONDS = 30
 
 
-class Bridge(ABC):
-    """Deleting and asking go to the provider itself: the SDK's `delete` hides errors, and its `resume` may create."""
+class SdkProvider(ABC):
+    """A subclass deletes a sandbox, and checks that one exists, through the provider's own API.
+
+    The Agents SDK won't do for that: its `delete` hides errors, and its `resume` may create a sandbox.
+    """
 
     session: SandboxSession
     sandbox_id: str
@@ -29,23 +32,23 @@ class Bridge(ABC):
 
     @abstractmethod
     async def prepare(self) -> tuple[BaseSandboxClient[Any], Any]:
-        """The SDK's client, and the options for its `create`."""
+        """Return the SDK's client, and the options for its `create`."""
 
     @abstractmethod
-    def id_in(self, state: Any) -> str:
-        """The provider's name for the sandbox, from the SDK's state."""
+    def sandbox_id_in(self, state: Any) -> str:
+        """Return the provider's name for the sandbox, from the SDK's state."""
 
     @abstractmethod
     async def delete(self, sandbox_id: str) -> None: ...
 
     @abstractmethod
-    async def ask(self, sandbox_id: str) -> bool | None:
-        """As `exists`, but it may raise."""
+    async def check_exists(self, sandbox_id: str) -> bool | None:
+        """Answer as `exists` does, except that this may raise."""
 
     async def create(self) -> str:
         client, options = await self.prepare()
         self.session = await client.create(snapshot=NoopSnapshotSpec(), options=options)
-        self.sandbox_id = self.id_in(self.session.state)
+        self.sandbox_id = self.sandbox_id_in(self.session.state)
         try:
             await self.session.start()
         except BaseException:
@@ -54,20 +57,21 @@ class Bridge(ABC):
             raise
         return self.sandbox_id
 
-    async def run(self, argv: Sequence[str], seconds: float) -> Ran:
+    async def run(self, argv: Sequence[str], seconds: float) -> CommandResult:
         # When its own limit is reached, Modal's client ends the sandbox, and makes another for the next command, with
         # the network on. So this limit comes first, and a client that has let go of its sandbox is not used again.
-        if self.id_in(self.session.state) != self.sandbox_id:
+        if self.sandbox_id_in(self.session.state) != self.sandbox_id:
             raise ConnectionError("The sandbox has ended.")
-        frame = Frame(argv)
+        command = DelimitedCommand(argv)
         async with asyncio.timeout(seconds):
-            result = await self.session.exec(*frame.argv, shell=False, timeout=seconds + ANSWER_SECONDS)
-        output, errors = (stream.decode(errors="replace") for stream in (result.stdout, result.stderr))
-        return frame.read(result.exit_code, output, errors)
+            result = await self.session.exec(*command.argv, shell=False, timeout=seconds + ANSWER_SECONDS)
+        output = result.stdout.decode(errors="replace")
+        errors = result.stderr.decode(errors="replace")
+        return command.read(result.exit_code, output, errors)
 
     async def exists(self, sandbox_id: str) -> bool | None:
         try:
-            return await asyncio.wait_for(self.ask(sandbox_id), ANSWER_SECONDS)
+            return await asyncio.wait_for(self.check_exists(sandbox_id), ANSWER_SECONDS)
         except Exception:
             return None
 

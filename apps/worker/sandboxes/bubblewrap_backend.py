@@ -10,7 +10,7 @@ from django.conf import settings
 from apps.core.programs import bubblewrap_with_overlays
 from apps.worker.sandboxes.bubblewrap_sandbox import BubblewrapSandbox, bubblewrap_program, cgroup_of
 from apps.worker.sandboxes.folder_backend import FolderBackend, as_sandbox_error
-from apps.worker.sandboxes.programs import reachable
+from apps.worker.sandboxes.programs import make_reachable
 from apps.worker.sandboxes.protocol import HARNESS, Sandbox, SandboxError, SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder, worker_tag
 from sandgate_sandbox import bubblewrap, mount_tables
@@ -20,7 +20,7 @@ from sandgate_sandbox.untrusted_files import opened
 
 
 class BubblewrapBackend(FolderBackend):
-    def offer(self) -> str:
+    def check_available(self) -> str:
         bubblewrap_program()
         if not bubblewrap_with_overlays():
             return f"{BubblewrapSandbox.isolation}, but without rehearsals, which need bubblewrap 0.11"
@@ -37,32 +37,34 @@ class BubblewrapBackend(FolderBackend):
         return kill_bubblewraps(run_id)
 
     def release_leftovers(self, run_id: str) -> None:
-        _release(run_id)
+        _release_cgroups_and_stubs(run_id)
 
 
 def launch(spec: SandboxSpec, programs: Mapping[str, Path], devices: Sequence[str] = ()) -> BubblewrapSandbox:
-    """`programs` are folders of the server's own, by where they are mounted."""
+    """Start a bubblewrap. `programs` are folders of the server's own, by the path where each is mounted read-only."""
     for shared in bubblewrap.SYSTEM_FOLDERS:
         if settings.DATA.root.is_relative_to(shared):
             raise SandboxError(f"every sandbox can read {shared}, so the data folder can't be inside it")
     folder = RunFolder(spec.run_id, spec.folders)
     with as_sandbox_error(), contextlib.ExitStack() as handles:
-        read_only = {target: reachable(source) for target, source in programs.items()}
-        if spec.harness:
-            read_only[mount_tables.mark_of(worker_tag())] = folder.installed
-        mounts = [] if spec.harness else mounts_for(folder, spec.plan, worker_tag(), handles)
-        mounts += [Mount(handles.enter_context(opened(read_only[each], os.O_PATH)), each, False) for each in read_only]
+        read_only = {target: make_reachable(source) for target, source in programs.items()}
+        if spec.harness:  # it gets none of the run's folders, but its processes must be found as the run's
+            read_only[mount_tables.owner_mount_point(worker_tag())] = folder.installed
+        mounts = [] if spec.harness else mounts_for(folder, spec.access, worker_tag(), handles)
+        for target, source in read_only.items():
+            source_fd = handles.enter_context(opened(source, os.O_PATH))
+            mounts.append(Mount(source_fd, target, writable=False))
         return BubblewrapSandbox(spec, mounts, folder.user, devices)
 
 
 def kill_bubblewraps(run_id: str) -> int:
-    """With any backend, a run can have one for its harness."""
+    """Return how many processes are left. Every backend calls this, because a run's harness is in a bubblewrap."""
     left = mount_tables.kill_all(worker_tag(), run_id)
-    _release(run_id)
+    _release_cgroups_and_stubs(run_id)
     return left
 
 
-def _release(run_id: str) -> None:
+def _release_cgroups_and_stubs(run_id: str) -> None:
     cgroup_of(run_id).remove()
     cgroup_of(run_id, is_rehearsal=True).remove()
-    RunFolder(run_id).placeholders.remove()
+    RunFolder(run_id).stubs.remove()

@@ -1,4 +1,4 @@
-"""The host's end of a supervisor's socket. Whatever arrives on it is untrusted."""
+"""The worker's end of a supervisor's channel. Whatever arrives on it is untrusted."""
 
 import asyncio
 import itertools
@@ -13,12 +13,12 @@ from apps.worker.sandboxes.protocol import Command, CommandListener
 from sandgate_sandbox import frames
 
 logger = logging.getLogger(__name__)
-# It starts every sandbox, so they all die with it.
-host_thread = LoopThread("host")
+# This thread serves every supervisor's channel. It also starts every bubblewrap, so they all die with it.
+sandbox_thread = LoopThread("host")
 
 
-class SupervisorLink(asyncio.Protocol):
-    """Its public methods can be called from any thread."""
+class SupervisorConnection(asyncio.Protocol):
+    """`start`, `ask` and `send` can be called from any thread. All else runs on the sandbox thread."""
 
     def __init__(
         self,
@@ -28,7 +28,8 @@ class SupervisorLink(asyncio.Protocol):
         single_command: bool,
         on_lost: Callable[[], None],
     ) -> None:
-        self.settled = threading.Event()  # the supervisor is ready, or gone
+        """Each heartbeat lets the supervisor live for `seconds_left`. With `single_command`, the first exit ends it."""
+        self.ready_or_lost = threading.Event()
         self.lost = threading.Event()
         self.is_alive = False
         self._heartbeat_seconds = heartbeat_seconds
@@ -43,9 +44,10 @@ class SupervisorLink(asyncio.Protocol):
     def start(
         self, command: Command, rlimits: dict[str, int], listener: CommandListener, *, is_linked: bool = False
     ) -> int:
+        handle = next(self._handles)
         request = {
             "op": "start",
-            "id": (handle := next(self._handles)),
+            "id": handle,
             "argv": command.argv,
             "cwd": command.cwd,
             "env": command.variables,
@@ -55,21 +57,21 @@ class SupervisorLink(asyncio.Protocol):
             "full_rate_bytes": command.full_rate_bytes,
             "rlimits": rlimits,
         }
-        host_thread.loop.call_soon_threadsafe(self._start, request, command.stdin, listener)
+        sandbox_thread.loop.call_soon_threadsafe(self._start, request, command.stdin, listener)
         return handle
 
     def ask(self, to: str, **details: int) -> Future[object]:
-        """Gives None if the sandbox ends first."""
+        """Ask the supervisor to do something. The answer is None if the sandbox ends first."""
         answer = Future[object]()
-        host_thread.loop.call_soon_threadsafe(self._ask, {"op": "ask", "to": to, **details}, answer)
+        sandbox_thread.loop.call_soon_threadsafe(self._ask, {"op": "ask", "to": to, **details}, answer)
         return answer
 
     def send(self, header: dict[str, Any], body: bytes = b"") -> None:
-        host_thread.loop.call_soon_threadsafe(self._send, header, body)
+        sandbox_thread.loop.call_soon_threadsafe(self._send, header, body)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._beat()
+        self._send_heartbeat()
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -81,21 +83,23 @@ class SupervisorLink(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_alive = False
-        self._next_beat.cancel()
+        self._next_heartbeat.cancel()
         self._on_lost()
         while self._listeners:
-            self._listeners.popitem()[1].on_closed()
+            _, listener = self._listeners.popitem()
+            listener.on_closed()
         while self._questions:
-            self._questions.popitem()[1].set_result(None)
-        self.settled.set()
+            _, answer = self._questions.popitem()
+            answer.set_result(None)
+        self.ready_or_lost.set()
         self.lost.set()
 
     def _receive(self, header: dict[str, Any], body: bytes) -> None:
         if header["op"] == "ready":
             self.is_alive = True
-            self.settled.set()
+            self.ready_or_lost.set()
         elif header["op"] == "answer":
-            value = header["value"]
+            value = header["value"]  # read first, so that a malformed answer leaves the question for `connection_lost`
             self._questions.pop(header["id"]).set_result(value)
         elif header["op"] == "output":
             self._listeners[header["id"]].on_output(body, _bounded(header["skipped"], 2**40))
@@ -117,16 +121,17 @@ class SupervisorLink(asyncio.Protocol):
         if self._transport.is_closing():
             answer.set_result(None)
         else:
-            self._questions[handle := next(self._handles)] = answer
+            handle = next(self._handles)
+            self._questions[handle] = answer
             self._send({**request, "id": handle})
 
     def _send(self, header: dict[str, Any], body: bytes = b"") -> None:
         if not self._transport.is_closing():
             self._transport.write(frames.encode(header, body))
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         self._send({"op": "heartbeat", "seconds": self._seconds_left()})
-        self._next_beat = host_thread.loop.call_later(self._heartbeat_seconds, self._beat)
+        self._next_heartbeat = sandbox_thread.loop.call_later(self._heartbeat_seconds, self._send_heartbeat)
 
 
 def _bounded(value: object, most: int) -> int:

@@ -1,4 +1,4 @@
-"""The line and the mux, over connections that lose and repeat packets."""
+"""The reliable stream and the mux, over connections that lose and repeat packets."""
 
 import contextlib
 import os
@@ -9,52 +9,68 @@ import threading
 import pytest
 
 from sandgate_sandbox import frames
-from sandgate_sandbox.line import Line, Restarted
+from sandgate_sandbox.line import PeerRestarted, ReliableStream
 from sandgate_sandbox.mux import WINDOW_BYTES, Mux
 from sandgate_sandbox.path_tree import PathTree
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_each_byte_arrives_once_and_in_order(seed):
-    chance, (sender, receiver), sent, received = random.Random(seed), (Line(60), Line(60)), b"", b""
+    chance = random.Random(seed)
+    sender = ReliableStream(60)
+    receiver = ReliableStream(60)
+    sent = b""
+    received = b""
     for step in range(2000):
         if step < 1500:
-            sender.send(piece := chance.randbytes(chance.randrange(50)))
+            piece = chance.randbytes(chance.randrange(50))
+            sender.send(piece)
             sent += piece
         for source, target in ((sender, receiver), (receiver, sender)):
-            packet = source.outgoing(0, most_bytes=200)
-            if not all(target.incoming(packet) for _ in range(chance.choice([0, 1, 1, 1, 1, 2]) if step < 1500 else 1)):
+            packet = source.next_packet(0, most_bytes=200)
+            copies = chance.choice([0, 1, 1, 1, 1, 2]) if step < 1500 else 1
+            if not all(target.accept_packet(packet) for _ in range(copies)):
                 source.rewind()
-    receiver.patience = 0.05
+    receiver.silence_limit = 0.05
     while data := receiver.receive():
         received += data
     assert received == sent
 
 
 def test_an_end_that_restarts_is_noticed_and_gets_none_of_the_old_bytes():
-    host, station = Line(60), Line(60)
-    station.incoming(host.outgoing(0))
-    host.incoming(station.outgoing(0))
-    host.send(b"a command")
-    (successor := Line(0.05)).incoming(host.outgoing(0))
-    with pytest.raises(Restarted):
-        host.incoming(successor.outgoing(0))
+    worker = ReliableStream(60)
+    remote_agent = ReliableStream(60)
+    remote_agent.accept_packet(worker.next_packet(0))
+    worker.accept_packet(remote_agent.next_packet(0))
+    worker.send(b"a command")
+    successor = ReliableStream(0.05)
+    successor.accept_packet(worker.next_packet(0))
+    with pytest.raises(PeerRestarted):
+        worker.accept_packet(successor.next_packet(0))
     assert successor.receive() == b""
 
 
-def mux_on(end, on_stream, is_host):
-    (mux := Mux(lambda: end.recv(65536), end.sendall, on_stream, is_host=is_host)).start()
+def mux_on(end, on_stream, is_worker):
+    mux = Mux(lambda: end.recv(65536), end.sendall, on_stream, is_worker=is_worker)
+    mux.start()
     return mux
 
 
 def test_a_stream_that_nobody_reads_holds_up_no_other():
-    (near, far), accepted, content = socket.socketpair(), {}, os.urandom(5 * WINDOW_BYTES)
+    near, far = socket.socketpair()
+    accepted = {}
+    content = os.urandom(5 * WINDOW_BYTES)
     arrived = threading.Semaphore(0)
-    host = mux_on(near, None, True)
-    mux_on(far, lambda request, stream: (accepted.update({request["name"]: stream}), arrived.release()), False)
+
+    def on_stream(request, stream):
+        accepted[request["name"]] = stream
+        arrived.release()
+
+    worker = mux_on(near, None, is_worker=True)
+    mux_on(far, on_stream, is_worker=False)
 
     def send(name):
-        with host.open({"name": name}) as stream:
+        with worker.open({"name": name}) as stream:
             stream.sendall(content)
 
     for name in ("unread", "read"):
@@ -66,12 +82,14 @@ def test_a_stream_that_nobody_reads_holds_up_no_other():
 
 def test_an_end_that_ignores_the_window_is_cut_off():
     near, far = socket.socketpair()
-    stream = (host := mux_on(near, None, True)).open({})
+    worker = mux_on(near, None, is_worker=True)
+    stream = worker.open({})
     number = frames.read(far)[0]["id"]
     far.settimeout(2)
     with contextlib.suppress(TimeoutError):
         far.sendall(frames.encode({"op": "data", "id": number}, bytes(65536)) * 100)
-    assert len(stream.makefile("rb").read()) < 4 * WINDOW_BYTES and host.is_closed
+    assert len(stream.makefile("rb").read()) < 4 * WINDOW_BYTES
+    assert worker.is_closed
 
 
 def test_the_tree_for_windows_follows_no_link(tmp_path):
