@@ -17,6 +17,7 @@ CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not i
 FLAGS = {1: "bold", 2: "dim", 3: "italic", 4: "underline"}
 FLAGS_OFF = {22: {"bold", "dim"}, 23: {"italic"}, 24: {"underline"}}
 COLOURS_BY_HUE = (1, 3, 2, 6, 4, 5)  # red, yellow, green, cyan, blue, magenta
+WHITE = 7
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,17 @@ class Style:
     background: int | None = None
     flags: frozenset[str] = frozenset()
 
-    def wrap(self, text: str, show: Callable[[str], str]) -> str:
-        html = show(text.translate(CONTROL_PICTURES))
-        colours = (("fg", self.foreground), ("bg", self.background))
-        names = [*(f"{layer}-{colour}" for layer, colour in colours if colour is not None), *sorted(self.flags)]
-        return f'<span class="{" ".join(f"ansi-{name}" for name in names)}">{html}</span>' if names else html
+    def wrap(self, text: str, to_html: Callable[[str], str]) -> str:
+        html = to_html(text.translate(CONTROL_PICTURES))
+        classes = []
+        if self.foreground is not None:
+            classes.append(f"ansi-fg-{self.foreground}")
+        if self.background is not None:
+            classes.append(f"ansi-bg-{self.background}")
+        classes += [f"ansi-{flag}" for flag in sorted(self.flags)]
+        if not classes:
+            return html
+        return f'<span class="{" ".join(classes)}">{html}</span>'
 
 
 def split_lines(text: str) -> list[str]:
@@ -37,23 +44,28 @@ def split_lines(text: str) -> list[str]:
 
 
 def plain(text: str) -> str:
+    """Return the text without its escape sequences."""
     return ESCAPE.sub("", text)
 
 
-def html_lines(lines: list[str], *, show: Callable[[str], str] = escape) -> list[SafeString]:
-    """`show` turns a piece of plain text into HTML."""
-    style, rendered = Style(), []
+def html_lines(lines: list[str], *, to_html: Callable[[str], str] = escape) -> list[SafeString]:
+    """Return each line as coloured HTML. `to_html` converts a piece of plain text."""
+    style = Style()
+    rendered = []
     for line in lines:
         parts: list[str] = []
-        returned = False
+        is_after_carriage_return = False
         for text, arguments in _pieces(line):
             for index, segment in enumerate(text.split("\r")):
-                returned = returned or index > 0
-                if segment:
-                    # A progress bar returns to the line's start and draws again. Keep its last state.
-                    if returned:
-                        parts, returned = [], False
-                    parts.append(style.wrap(segment, show))
+                if index > 0:
+                    is_after_carriage_return = True
+                if not segment:
+                    continue
+                # A progress bar returns to the line's start and draws again. Keep its last state.
+                if is_after_carriage_return:
+                    parts = []
+                    is_after_carriage_return = False
+                parts.append(style.wrap(segment, to_html))
             if arguments is not None:
                 style = _restyled(style, arguments)
         rendered.append(mark_safe("".join(parts)))
@@ -61,10 +73,11 @@ def html_lines(lines: list[str], *, show: Callable[[str], str] = escape) -> list
 
 
 def _pieces(line: str) -> Iterator[tuple[str, str | None]]:
-    """Each run of text, with the arguments of the colour sequence after it, if it is one."""
+    """Yield each text between escape sequences, with the arguments of the sequence after it if that sets a style."""
     start = 0
     for match in ESCAPE.finditer(line):
-        yield line[start : match.start()], match["arguments"] if match["final"] == "m" else None
+        arguments = match["arguments"] if match["final"] == "m" else None
+        yield line[start : match.start()], arguments
         start = match.end()
     yield line[start:], None
 
@@ -78,24 +91,41 @@ def _restyled(style: Style, arguments: str) -> Style:
             style = replace(style, flags=style.flags | {FLAGS[code]})
         elif code in FLAGS_OFF:
             style = replace(style, flags=style.flags - FLAGS_OFF[code])
-        elif code // 10 in (3, 9):
+        elif code // 10 in (3, 9):  # 30 to 39, and the bright colours from 90
             style = replace(style, foreground=_colour(code % 10, codes))
-        elif code // 10 in (4, 10):
+        elif code // 10 in (4, 10):  # 40 to 49, and the bright colours from 100
             style = replace(style, background=_colour(code % 10, codes))
     return style
 
 
 def _colour(digit: int, codes: Iterator[int]) -> int | None:
-    """One of the eight base colours. Wider palettes map to the nearest, so no text can be made invisible."""
-    if digit != 8:
-        return digit if digit < 8 else None
-    if next(codes, 5) == 2:
-        red, green, blue = (next(codes, 0) for _ in range(3))
-    elif (index := next(codes, 7)) < 16:
+    """Return one of the eight base colours, or None for the default.
+
+    The digit 8 says that the next codes give a colour of a wider palette. That becomes the nearest base colour, so
+    that no text can be made invisible.
+    """
+    if digit < 8:
+        return digit
+    if digit == 9:
+        return None
+    is_rgb = next(codes, 5) == 2
+    if is_rgb:
+        return _nearest_base_colour(red=next(codes, 0), green=next(codes, 0), blue=next(codes, 0))
+    return _from_256_colours(next(codes, WHITE))
+
+
+def _from_256_colours(index: int) -> int:
+    """The palette has 16 basic colours, then a cube with 6 levels of red, green and blue, and then greys."""
+    if index < 16:
         return index % 8
-    elif index < 232:
-        red, green, blue = (index - 16) // 36, (index - 16) // 6 % 6, (index - 16) % 6
-    else:
-        return 7
+    if index >= 232:
+        return WHITE
+    in_cube = index - 16
+    return _nearest_base_colour(red=in_cube // 36, green=in_cube // 6 % 6, blue=in_cube % 6)
+
+
+def _nearest_base_colour(*, red: int, green: int, blue: int) -> int:
     hue, saturation, _ = colorsys.rgb_to_hsv(red, green, blue)
-    return COLOURS_BY_HUE[round(hue * 6) % 6] if saturation > 0.25 else 7
+    if saturation <= 0.25:
+        return WHITE
+    return COLOURS_BY_HUE[round(hue * 6) % 6]

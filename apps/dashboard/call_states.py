@@ -14,4 +14,6 @@ STATE_WHILE_PAUSED: dict[str, str] = {
 def call_state(call: ToolCall, run: Run) -> str:
     if call.status == CallStatus.RUNNING and run.is_frozen:
         return STATE_WHILE_PAUSED[run.paused_processes]
-    return CallStatus.FAILED if call.exit_code else call.status
+    if call.exit_code:
+        return CallStatus.FAILED
+    return call.status

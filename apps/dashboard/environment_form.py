@@ -1,6 +1,6 @@
 """The fields that describe an environment, on the pages for a new run and for a template."""
 
-from typing import Any
+from typing import Any, Literal
 
 from django import forms
 
@@ -20,7 +20,7 @@ NETWORKS = [
     ("enabled", "enabled: whatever the policy allows"),
 ]
 # Each part of an environment, and the fields that make it
-PARTS = {
+FIELDS_BY_PART = {
     "files": {"uploads"},
     "archives": {"archive"},
     "repositories": {"repository", "ref"},
@@ -75,74 +75,116 @@ class EnvironmentForm(Form):
         exact_entry, commas=True, label="Hosts, if restricted", rows=2, help_text="The project's policy applies too."
     )
 
-    def lock_what_it_cannot_hold(self, environment: EnvironmentConfig) -> None:
-        """Or a change to one repository would drop the others."""
-        repositories, folders, commands = environment.repositories, environment.folders, environment.setup_commands
-        fits = {
-            "repositories": [each.path for each in repositories] in ([], [WORKSPACE]),
-            "folders": folders == [_folder(each.source, each.mode, bool(repositories)) for each in folders[:1]],
-            "setup_commands": [each.cwd for each in commands] in ([], [WORKSPACE]),
-            "network": not environment.network.blocked_domains,
-        }
-        for name in (name for part, does in fits.items() if not does for name in PARTS[part]):
-            self.fields[name].disabled = True
-            self.fields[name].help_text = "There is more to this than the page can hold. Change it through the API."
+    def disable_parts_that_do_not_fit(self, environment: EnvironmentConfig) -> None:
+        """Disable each part that its fields can't show whole. Otherwise a change to one repository drops the others."""
+        for part in _parts_that_do_not_fit(environment):
+            for name in FIELDS_BY_PART[part]:
+                self.fields[name].disabled = True
+                self.fields[name].help_text = "There is more to this than the page can hold. Change it through the API."
 
-    def given(self) -> Given:
-        """The parts whose fields were changed. The others stay as the template has them."""
-        idle = {
-            name
-            for name, filled in (("folder_mode", "folder"), ("uploads", "uploads"))
-            if not self.cleaned_data[filled]
-        }
-        changed = set(self.changed_data) - idle
-        return {part: value for part, value in self._parts(self.cleaned_data).items() if PARTS[part] & changed}
+    def changed_parts(self) -> Given:
+        """Return the parts whose fields were changed. The others stay as the template has them."""
+        changed_fields = set(self.changed_data)
+        if not self.cleaned_data["folder"]:
+            changed_fields.discard("folder_mode")
+        if not self.cleaned_data["uploads"]:
+            changed_fields.discard("uploads")
+        parts = self._all_parts()
+        return {part: value for part, value in parts.items() if FIELDS_BY_PART[part] & changed_fields}
 
-    def _parts(self, typed: dict[str, Any]) -> Given:
-        archive, folder = typed["archive"], typed["folder"]
-        mode: shapes.FolderMode = typed["folder_mode"] or "clone"
+    def _all_parts(self) -> Given:
+        values = self.cleaned_data
+        archive = values["archive"]
         if archive:
             uploads.check_size(archive.name, archive.size)
-        if typed["ref"] and not typed["repository"]:
+        if values["ref"] and not values["repository"]:
             raise BadRequest("A branch, tag or commit needs a repository.")
-        access = typed["network"] or ("restricted" if typed["domains"] else "disabled")
-        if (access == "restricted") != bool(typed["domains"]):
-            raise BadRequest("The network 'restricted' needs a list of hosts, and only it takes one.")
+        access = self._network_access()
         return {
-            "files": [(file.name, file.read()) for file in typed["uploads"] or []],
+            "files": [(file.name, file.read()) for file in values["uploads"] or []],
             "archives": [(WORKSPACE, archive.read())] if archive else [],
-            "repositories": [Repository(path=WORKSPACE, url=typed["repository"], ref=typed["ref"] or None)]
-            if typed["repository"]
-            else [],
-            "folders": [_folder(folder, mode, bool(typed["repository"]))] if folder else [],
-            "packages": Packages(python=typed["python"], npm=typed["npm"], system=typed["system"]),
-            "setup_commands": [SetupCommand(command=STOP_AT_FAILURE + typed["setup"], cwd=WORKSPACE)]
-            if typed["setup"]
-            else [],
-            "network": RunNetwork(access=access, allowed_domains=typed["domains"]),
+            "repositories": self._repositories(),
+            "folders": self._folders(),
+            "packages": Packages(python=values["python"], npm=values["npm"], system=values["system"]),
+            "setup_commands": self._setup_commands(),
+            "network": RunNetwork(access=access, allowed_domains=values["domains"]),
         }
 
+    def _network_access(self) -> Literal["disabled", "restricted", "enabled"]:
+        has_hosts = bool(self.cleaned_data["domains"])
+        access = self.cleaned_data["network"]
+        if not access:
+            access = "restricted" if has_hosts else "disabled"
+        is_restricted = access == "restricted"
+        if is_restricted != has_hosts:
+            raise BadRequest("The network 'restricted' needs a list of hosts, and only it takes one.")
+        return access
 
-def _folder(source: str, mode: shapes.FolderMode, is_beside_repository: bool) -> shapes.Folder:
-    return shapes.folder_at(source.rstrip("/").rpartition("/")[2] if is_beside_repository else None, source, mode)
+    def _repositories(self) -> list[Repository]:
+        url = self.cleaned_data["repository"]
+        if not url:
+            return []
+        return [Repository(path=WORKSPACE, url=url, ref=self.cleaned_data["ref"] or None)]
+
+    def _folders(self) -> list[shapes.Folder]:
+        source = self.cleaned_data["folder"]
+        if not source:
+            return []
+        mode: shapes.FolderMode = self.cleaned_data["folder_mode"] or "clone"
+        return [_folder(source, mode, is_beside_repository=bool(self.cleaned_data["repository"]))]
+
+    def _setup_commands(self) -> list[SetupCommand]:
+        script = self.cleaned_data["setup"]
+        if not script:
+            return []
+        return [SetupCommand(command=STOP_AT_FAILURE + script, cwd=WORKSPACE)]
 
 
-def _shows_network(environment: EnvironmentConfig) -> bool:
-    return environment.is_network_set and not environment.network.blocked_domains
+def _folder(source: str, mode: shapes.FolderMode, *, is_beside_repository: bool) -> shapes.Folder:
+    """A repository takes the workspace's root, so a folder beside one goes under its own name."""
+    path = None
+    if is_beside_repository:
+        _, _, path = source.rstrip("/").rpartition("/")
+    return shapes.folder_at(path, source, mode)
 
 
-def as_typed(environment: EnvironmentConfig) -> dict[str, Any]:
-    """As much of it as the fields can hold."""
-    typed = {
+def _parts_that_do_not_fit(environment: EnvironmentConfig) -> list[str]:
+    """The fields hold one repository, one folder and one script, each in its usual place, and no blocked hosts."""
+    parts = []
+    repository_paths = [repository.path for repository in environment.repositories]
+    if repository_paths not in ([], [WORKSPACE]):
+        parts.append("repositories")
+    if environment.folders:
+        first = environment.folders[0]
+        as_in_form = _folder(first.source, first.mode, is_beside_repository=bool(environment.repositories))
+        if environment.folders != [as_in_form]:
+            parts.append("folders")
+    setup_directories = [command.cwd for command in environment.setup_commands]
+    if setup_directories not in ([], [WORKSPACE]):
+        parts.append("setup_commands")
+    if environment.network.blocked_domains:
+        parts.append("network")
+    return parts
+
+
+def initial_values(environment: EnvironmentConfig) -> dict[str, Any]:
+    """Return as much of the environment as the form's fields can hold."""
+    scripts = [each.command.removeprefix(STOP_AT_FAILURE) for each in environment.setup_commands]
+    shows_network = environment.is_network_set and not environment.network.blocked_domains
+    values = {
         "python": "\n".join(environment.packages.python),
         "npm": "\n".join(environment.packages.npm),
         "system": "\n".join(environment.packages.system),
-        "setup": "\n".join(each.command.removeprefix(STOP_AT_FAILURE) for each in environment.setup_commands).strip(),
-        "network": environment.network.access if _shows_network(environment) else "",
+        "setup": "\n".join(scripts).strip(),
+        "network": environment.network.access if shows_network else "",
         "domains": "\n".join(environment.network.allowed_domains),
     }
-    for repository in environment.repositories[:1]:
-        typed |= {"repository": repository.url, "ref": repository.ref or ""}
-    for folder in environment.folders[:1]:
-        typed |= {"folder": folder.source, "folder_mode": folder.mode}
-    return typed
+    if environment.repositories:
+        repository = environment.repositories[0]
+        values["repository"] = repository.url
+        values["ref"] = repository.ref or ""
+    if environment.folders:
+        folder = environment.folders[0]
+        values["folder"] = folder.source
+        values["folder_mode"] = folder.mode
+    return values

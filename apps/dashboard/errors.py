@@ -1,3 +1,5 @@
+"""Error pages, and Django's handlers for errors that no view has answered."""
+
 import sys
 
 from django.http import HttpRequest, HttpResponse
@@ -18,7 +20,7 @@ def error_page(request: HttpRequest, error: SandgateError) -> HttpResponse:
     context = {"heading": HEADINGS.get(error.status, "That didn't work"), "message": error.message}
     if not request.headers.get("HX-Request"):
         return render(request, "error.html", context, status=error.status)
-    # The page stays as it is, with whatever was typed into it.
+    # htmx gets a toast, so that the page stays as it is, with whatever was typed into it.
     toast = render(request, "components/toast.html", context, status=error.status)
     return reswap(retarget(toast, "#toasts"), "innerHTML")
 
@@ -33,7 +35,9 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     refusal = form_refusal(exception)
-    return error_page(request, refusal) if refusal else defaults.bad_request(request, exception)
+    if refusal:
+        return error_page(request, refusal)
+    return defaults.bad_request(request, exception)
 
 
 def server_error(request: HttpRequest) -> HttpResponse:

@@ -1,8 +1,9 @@
-"""What the pages' forms share."""
+"""The base class and the fields that the pages' forms share."""
 
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -18,7 +19,7 @@ MAX_LIST_ENTRIES = 10_000  # each list has a lower limit of its own, which is ch
 class Form(forms.Form):
     @contextlib.contextmanager
     def showing_errors(self) -> Iterator[None]:
-        """A service's refusal goes on the form, which is shown again with all that was typed."""
+        """Put a refusal that the block raises on the form, so that the form is shown again with all that was typed."""
         try:
             yield
         except NotFound:
@@ -27,32 +28,33 @@ class Form(forms.Form):
             self.add_error(None, error.message)
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
-            place, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-            self.add_error(None, f"{place}: {cause}.".removeprefix(": "))
+            place = ".".join(str(part) for part in problem["loc"])
+            cause = problem["msg"].removeprefix("Value error, ")
+            self.add_error(None, f"{place}: {cause}." if place else f"{cause}.")
 
     @property
     def status(self) -> int:
         return 400 if self.errors else 200
 
-    def offer(self, name: str, choices: Iterable[tuple[str, str]]) -> None:
+    def set_choices(self, name: str, choices: Iterable[tuple[str, str]]) -> None:
         field = self.fields[name]
         assert isinstance(field, forms.ChoiceField)
         field.choices = list(choices)
 
 
 class Text(forms.CharField):
-    """Browsers send line breaks as CRLF, which a shell would take as part of each command."""
+    """A text area. A browser's CRLF becomes LF, because a shell would take the CR as part of each command."""
 
     def __init__(self, *, rows: int = 3, code: bool = False, placeholder: str = "", **options: Any) -> None:
-        attributes = {
-            "rows": rows,
-            "placeholder": placeholder,
-            **({"class": "code", "spellcheck": "false"} if code else {}),
-        }
+        attributes = {"rows": rows, "placeholder": placeholder}
+        if code:
+            attributes["class"] = "code"
+            attributes["spellcheck"] = "false"
         super().__init__(widget=forms.Textarea(attributes), **options)
 
     def to_python(self, value: Any) -> str:
-        return (super().to_python(value) or "").replace("\r\n", "\n")
+        text = super().to_python(value) or ""
+        return text.replace("\r\n", "\n")
 
 
 class Day(forms.DateField):
@@ -64,37 +66,61 @@ class Dollars(forms.DecimalField):
         super().__init__(required=False, min_value=Decimal("0.01"), max_digits=11, decimal_places=2, **options)
 
 
+@dataclass(frozen=True)
+class TypedComment:
+    """A comment in a `Lines` field. It stands beside its entry, or else on a line above it."""
+
+    entry_index: int
+    text: str
+    is_beside: bool
+
+
 class Lines(Text):
-    """A list, one entry a line. `parse` cleans an entry or raises ValueError, and the error names the line."""
+    """A list with one entry a line. A line that starts with # is a comment.
+
+    `parse` cleans an entry or raises ValueError, which the form shows with the line's number. With `commas`, a line
+    can hold several entries, and can end in a comment.
+    """
 
     def __init__(self, parse: Callable[[str], Any], *, commas: bool = False, **options: Any) -> None:
-        super().__init__(**{"code": True, "required": False, "strip": False, **options})
-        self._parse, self._commas = parse, commas
-        self.comments: list[tuple[int, str, bool]] = []  # the index of its entry, its text, and whether it is beside it
+        defaults: dict[str, Any] = {"code": True, "required": False, "strip": False}
+        super().__init__(**(defaults | options))
+        self._parse = parse
+        self._commas = commas
+        self.comments: list[TypedComment] = []  # set by `clean`
 
     def clean(self, value: Any) -> list[Any]:
         text = super().clean(value)
         separators = "\r\n," if self._commas else "\r\n"
-        if sum(map(text.count, separators)) > MAX_LIST_ENTRIES:
+        if sum(text.count(separator) for separator in separators) > MAX_LIST_ENTRIES:
             raise forms.ValidationError(f"No list takes over {MAX_LIST_ENTRIES:,} entries.")
         entries: list[Any] = []
         self.comments = []
         for number, line in enumerate(re.split(r"[\r\n]", text), start=1):
             if trimmed(line).startswith("#"):
-                self.comments.append((len(entries), trimmed(line)[1:], False))
+                self.comments.append(TypedComment(len(entries), trimmed(line)[1:], is_beside=False))
                 continue
-            listed, _, comment = line.partition("#") if self._commas else (line, "", "")
-            for entry in filter(None, map(trimmed, listed.split(",") if self._commas else [listed])):
-                try:
-                    entries.append(self.entry(entry, comment))
-                except ValueError as error:
-                    raise forms.ValidationError(f"Line {number}: {error}.") from error
+            typed_entries, comment = self._split_line(line)
+            try:
+                entries += [self.parse_entry(entry, comment) for entry in typed_entries]
+            except ValueError as error:
+                raise forms.ValidationError(f"Line {number}: {error}.") from error
             if trimmed(comment):
-                self.comments.append((len(entries) - 1, comment, True))
+                self.comments.append(TypedComment(len(entries) - 1, comment, is_beside=True))
         return entries
 
-    def entry(self, text: str, comment: str) -> Any:
+    def parse_entry(self, text: str, comment: str) -> Any:
         return self._parse(text)
+
+    def _split_line(self, line: str) -> tuple[list[str], str]:
+        """Return the line's entries, and the comment at its end."""
+        pieces = [line]
+        comment = ""
+        if self._commas:
+            listed, _, comment = line.partition("#")
+            pieces = listed.split(",")
+        entries = [trimmed(piece) for piece in pieces]
+        return [entry for entry in entries if entry], comment
 
 
 class Parsed(forms.CharField):
@@ -106,11 +132,13 @@ class Parsed(forms.CharField):
 
     def clean(self, value: Any) -> str:
         try:
-            return self._parse(text) if (text := super().clean(value)) else ""
+            text = super().clean(value)
+            return self._parse(text) if text else ""
         except ValueError as error:
-            raise forms.ValidationError(f"{str(error)[:1].upper()}{str(error)[1:]}.") from error
+            problem = str(error)
+            raise forms.ValidationError(f"{problem[:1].upper()}{problem[1:]}.") from error
 
 
-def same(values: Iterable[str]) -> list[tuple[str, str]]:
-    """Choices whose labels are their values."""
+def as_choices(values: Iterable[str]) -> list[tuple[str, str]]:
+    """Return choices whose labels are their values."""
     return [(str(value), str(value)) for value in values]

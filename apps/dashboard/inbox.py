@@ -1,4 +1,4 @@
-"""The inbox's rows: filtered, with repeats folded, and for decided requests what came of them."""
+"""The inbox's filters, its rows, and what came of the requests that are decided."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,29 +6,29 @@ from typing import Any
 
 from django import forms
 from django.core.signing import Signer
-from django.db.models import Count, QuerySet, Sum
+from django.db.models import Count, Q, QuerySet, Sum
 
 from apps.approvals.models import Approval
 from apps.audit.models import Entry
 from apps.core.text import decode
 from apps.dashboard.ansi import plain, split_lines
-from apps.dashboard.forms import same
-from apps.dashboard.requests import Request
+from apps.dashboard.forms import as_choices
+from apps.dashboard.request_cards import RequestCard
 from apps.dashboard.run_filters import RunFilters
 from apps.egress.models import Connection, Outcome
 from apps.runs.models import Artifact, ToolCall
 from apps.runs.output import excerpts
 
 KINDS = ("command", "stdin", "patch", "network", "function", "mcp", "export", "port")
-LOOKUPS = {"kind": "kind", "run": "run_id"}
-LAST_LINES = 3
+SHOWN_OUTPUT_LINES = 3
+SHOWN_OUTPUT_CHARS = 400
 
 
-class Filters(RunFilters):
+class InboxFilters(RunFilters):
     q = forms.CharField(
         label="Search", required=False, widget=forms.SearchInput({"placeholder": "A command, host or title"})
     )
-    kind = forms.ChoiceField(required=False, choices=[("", "Any"), *same(KINDS)])
+    kind = forms.ChoiceField(required=False, choices=[("", "Any"), *as_choices(KINDS)])
     risk = forms.ChoiceField(required=False, choices=[("", "Any"), ("marked", "Marked"), ("unmarked", "Not marked")])
     owner = forms.ChoiceField(required=False)
     project = forms.ChoiceField(required=False)
@@ -36,33 +36,49 @@ class Filters(RunFilters):
 
     @property
     def wanted(self) -> dict[str, Any]:
-        self.is_valid()
+        """The filters that are set to a valid value."""
+        self.is_valid()  # this fills `cleaned_data`
         return {name: value for name, value in self.cleaned_data.items() if value}
 
-    def narrowed(self, approvals: QuerySet[Approval]) -> QuerySet[Approval]:
-        plain = {LOOKUPS[name]: value for name, value in self.wanted.items() if name in LOOKUPS}
-        return approvals.filter(self.whose("run__"), **plain)
+    @property
+    def has_sealed_filter(self) -> bool:
+        return "q" in self.wanted or "risk" in self.wanted
 
-    def keeps(self, approval: Approval) -> bool:
-        """For what is sealed, and so can't be compared in SQL."""
-        words, risk = self.wanted.get("q", "").casefold(), self.wanted.get("risk")
-        is_found = not words or any(words in text.casefold() for text in (approval.action.summary, approval.run.title))
-        return is_found and (not risk or bool(approval.risks) == (risk == "marked"))
+    def apply_in_sql(self, approvals: QuerySet[Approval]) -> QuerySet[Approval]:
+        approvals = approvals.filter(self.owner_and_project("run__"))
+        if kind := self.wanted.get("kind"):
+            approvals = approvals.filter(kind=kind)
+        if run_id := self.wanted.get("run"):
+            approvals = approvals.filter(run_id=run_id)
+        return approvals
+
+    def matches_sealed(self, approval: Approval) -> bool:
+        """Apply the filters on sealed fields, which SQL can't compare."""
+        if words := self.wanted.get("q", "").casefold():
+            texts = (approval.action.summary, approval.run.title)
+            if not any(words in text.casefold() for text in texts):
+                return False
+        risk = self.wanted.get("risk")
+        if risk == "marked":
+            return bool(approval.risks)
+        if risk == "unmarked":
+            return not approval.risks
+        return True
 
 
 @dataclass
-class Row:
-    """Requests for the same action on the same pinned files, in one project. Its key stays as they come and go."""
+class InboxRow:
+    """The requests for the same action on the same pinned files, in one project. The key stays as they come and go."""
 
     key: str
-    requests: list[Request] = field(default_factory=list)
+    requests: list[RequestCard] = field(default_factory=list)
 
     @property
-    def pending(self) -> list[Request]:
+    def pending(self) -> list[RequestCard]:
         return [each for each in self.requests if each.approval.is_pending]
 
     @property
-    def decidable(self) -> list[Request]:
+    def decidable(self) -> list[RequestCard]:
         return [each for each in self.pending if not each.refusal]
 
     @property
@@ -70,39 +86,66 @@ class Row:
         return any(each.approval.risks for each in self.pending)
 
     @property
-    def shown(self) -> Request:
-        return (self.decidable or self.pending or self.requests[::-1])[0]
+    def shown(self) -> RequestCard:
+        """The request that stands for the row."""
+        if self.decidable:
+            return self.decidable[0]
+        if self.pending:
+            return self.pending[0]
+        return self.requests[-1]
 
 
-def folded(requests: Sequence[Request]) -> list[Row]:
-    rows: dict[str, Row] = {}
-    for request in requests:
-        approval = request.approval
-        sameness = approval.run.project_id + approval.action.model_dump_json(exclude={"justification", "session_id"})
-        key = Signer(salt="inbox").signature(sameness)[:16]
-        rows.setdefault(key, Row(key)).requests.append(request)
+def group_into_rows(cards: Sequence[RequestCard]) -> list[InboxRow]:
+    rows: dict[str, InboxRow] = {}
+    for card in cards:
+        key = _row_key(card.approval)
+        if key not in rows:
+            rows[key] = InboxRow(key)
+        rows[key].requests.append(card)
     return list(rows.values())
 
 
-def results_of(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
-    """By id: what each then did, in a fixed number of queries."""
-    ids, runs = [each.id for each in approvals], {each.run_id for each in approvals}
-    calls = list(ToolCall.objects.filter(item_id__in=[each.item_id for each in approvals], approval_id__in=ids))
+def _row_key(approval: Approval) -> str:
+    action = approval.action.model_dump_json(exclude={"justification", "session_id"})
+    return Signer(salt="inbox").signature(approval.run.project_id + action)[:16]
+
+
+def results_by_approval(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
+    """Return what each approval led to, by its id. The number of queries is the same for any number of approvals."""
+    return _call_results(approvals) | _connection_results(approvals) | _download_results(approvals)
+
+
+def _call_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
+    item_ids = [approval.item_id for approval in approvals]
+    approval_ids = [approval.id for approval in approvals]
+    calls = list(ToolCall.objects.filter(item_id__in=item_ids, approval_id__in=approval_ids))
     outputs = excerpts(calls)
-    results: dict[str, dict[str, Any]] = {
-        call.approval_id: {
-            "call": call,
-            "output": "\n".join(split_lines(plain(decode(outputs[call.id])))[-LAST_LINES:])[-400:],
-        }
-        for call in calls
-    }
-    used = Connection.objects.filter(run_id__in=runs, approval_id__in=ids, verdict=Outcome.ALLOWED).values(
-        "approval_id"
+    return {call.approval_id: {"call": call, "output": _end_of(outputs[call.id])} for call in calls}
+
+
+def _end_of(output: bytes) -> str:
+    lines = split_lines(plain(decode(output)))
+    return "\n".join(lines[-SHOWN_OUTPUT_LINES:])[-SHOWN_OUTPUT_CHARS:]
+
+
+def _connection_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
+    allowed = Connection.objects.filter(_under(approvals), verdict=Outcome.ALLOWED)
+    totals = allowed.values("approval_id").annotate(
+        count=Count("id"), sent=Sum("sent_bytes"), received=Sum("received_bytes")
     )
-    for row in used.annotate(count=Count("id"), sent=Sum("sent_bytes"), received=Sum("received_bytes")):
-        results[row["approval_id"]] = {"connections": row}
-    artifacts = dict(Artifact.objects.filter(run_id__in=runs, approval_id__in=ids).values_list("id", "approval_id"))
-    downloads = Entry.objects.filter(run_id__in=runs, action="artifact.downloaded", subject_id__in=artifacts)
-    for artifact_id, count in downloads.values_list("subject_id").annotate(Count("id")):
-        results[artifacts[artifact_id]] = {"downloads": count}
-    return results
+    return {row["approval_id"]: {"connections": row} for row in totals}
+
+
+def _download_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
+    approval_by_artifact = dict(Artifact.objects.filter(_under(approvals)).values_list("id", "approval_id"))
+    run_ids = {approval.run_id for approval in approvals}
+    downloads = Entry.objects.filter(
+        run_id__in=run_ids, action="artifact.downloaded", subject_id__in=approval_by_artifact
+    )
+    counts = downloads.values_list("subject_id").annotate(Count("id"))
+    return {approval_by_artifact[artifact_id]: {"downloads": count} for artifact_id, count in counts}
+
+
+def _under(approvals: Sequence[Approval]) -> Q:
+    """Select the connections or the artifacts that these approvals answered."""
+    return Q(run_id__in={each.run_id for each in approvals}, approval_id__in=[each.id for each in approvals])

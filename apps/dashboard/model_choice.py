@@ -8,7 +8,7 @@ from apps.project_settings.documents import Document
 
 
 class TestedModel(Document):
-    """The model that last answered the project's test at the server's default endpoint, which names none itself."""
+    """The model that last answered the project's test at the server's default endpoint, which names no model itself."""
 
     name: ClassVar[str] = "tested_model"
 
@@ -16,7 +16,10 @@ class TestedModel(Document):
 
 
 def suggested_model(project_id: str) -> str:
-    """It is empty if an endpoint is connected but no model of it is known: `playbook` would run a task as commands."""
+    """Return the model to suggest, or "" if an endpoint is connected but none of its models is known.
+
+    Suggesting `playbook` in that case would run a task in words as shell commands.
+    """
     endpoint = endpoint_for(project_id)
     if endpoint is None:
         return playbook.NAME

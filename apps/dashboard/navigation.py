@@ -1,3 +1,5 @@
+"""The context processor that gives every page `nav`: what its navigation bar shows, and what the person may do."""
+
 from typing import Any
 
 from django.http import HttpRequest

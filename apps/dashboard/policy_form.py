@@ -1,4 +1,4 @@
-"""The fields of the policy's editor."""
+"""The form of the policy's editor, and the conversion between its fields and a policy."""
 
 from collections import defaultdict
 from typing import Any
@@ -14,21 +14,26 @@ from apps.policy.tools import EXAMPLE, parse_line
 from apps.policy.versions import check_rules
 
 EXAMPLE_RULE = 'prefix_rule(pattern=["git", "push"], decision="prompt", justification="It publishes.")'
-BOXES = ("artifact_review", "rehearsal", "require_second_factor", "require_second_admin")
+CHECKBOXES = ("artifact_review", "rehearsal", "require_second_factor", "require_second_admin")
 LISTS = ("protected_paths", "tools", "allow", "deny", "hosts")
 NETWORK_FIELDS = ("allow", "deny", "unlisted", "hosts")
 
 
-def _mapping(line: str) -> tuple[str, str]:
-    if len(words := line.replace("=", " ").split()) != 2:
+def _name_and_address(line: str) -> tuple[str, str]:
+    words = line.replace("=", " ").split()
+    if len(words) != 2:
         raise ValueError("type a name and then its address, as in git.internal 10.0.0.5")
-    words = words[::-1] if is_address(words[0]) and not is_address(words[1]) else words  # as in /etc/hosts
-    return clean_host(words[0]), document.ip_address(words[1])
+    name, address = words
+    if is_address(name) and not is_address(address):  # the order of /etc/hosts is accepted too
+        address, name = words
+    return clean_host(name), document.ip_address(address)
 
 
 class ExplainedHosts(Lines):
-    def entry(self, text: str, comment: str) -> tuple[str, str]:
-        return super().entry(text, comment), comment.strip()
+    """Each entry is a host, with the comment beside it that says why it is allowed."""
+
+    def parse_entry(self, text: str, comment: str) -> tuple[str, str]:
+        return super().parse_entry(text, comment), comment.strip()
 
 
 class PolicyForm(Form):
@@ -126,7 +131,7 @@ class PolicyForm(Form):
         ],
     )
     hosts = Lines(
-        _mapping,
+        _name_and_address,
         commas=True,
         label="Private addresses",
         rows=2,
@@ -142,56 +147,92 @@ class PolicyForm(Form):
         return self.cleaned_data["rules"]
 
     def applied_to(self, policy: Policy) -> Policy:
-        """What the request doesn't mention stays. A browser leaves out an unticked box, but sends `based_on`."""
-        sent = {*self.data, *BOXES * ("based_on" in self.data)} - {"based_on"}
-        given = {name: value for name, value in self.cleaned_data.items() if name in sent}
-        given["comments"] = [each for each in policy.comments if each.list_name not in given]
-        given["comments"] += [comment for name in LISTS if name in given for comment in self._comments_in(name)]
-        if "allow" in given:
-            given["host_notes"] = {entry: {"why": why} for entry, why in reversed(given["allow"])}
-            given["allow"] = [entry for entry, _ in given["allow"]]
-        given |= {name: dict(given[name]) for name in ("hosts", "tools") if name in given}
-        network = policy.network.model_dump() | {name: given.pop(name) for name in NETWORK_FIELDS if name in given}
-        return Policy.model_validate(policy.model_dump() | given | {"network": network})
+        """Return the policy with the fields that were sent. What the request doesn't mention stays as it is."""
+        changes = self._sent_values()
+        changes["comments"] = self._merged_comments(policy, sent=set(changes))
+        if "allow" in changes:
+            explained_hosts = changes["allow"]
+            changes["allow"] = [host for host, _ in explained_hosts]
+            # Reversed, so that a host that is listed twice keeps its first note.
+            changes["host_notes"] = {host: {"why": why} for host, why in reversed(explained_hosts)}
+        for name in ("hosts", "tools"):
+            if name in changes:
+                changes[name] = dict(changes[name])
+        network = policy.network.model_dump()
+        for name in NETWORK_FIELDS:
+            if name in changes:
+                network[name] = changes.pop(name)
+        changes["network"] = network
+        return Policy.model_validate(policy.model_dump() | changes)
+
+    def _sent_values(self) -> dict[str, Any]:
+        sent = set(self.data)
+        # A browser leaves out an unticked box. It always sends `based_on`, so with that every box counts as sent.
+        if "based_on" in sent:
+            sent.remove("based_on")
+            sent.update(CHECKBOXES)
+        return {name: value for name, value in self.cleaned_data.items() if name in sent}
+
+    def _merged_comments(self, policy: Policy, *, sent: set[str]) -> list[Any]:
+        """Return the comments typed in the lists that were sent, after the policy's comments in the other lists."""
+        comments: list[Any] = [comment for comment in policy.comments if comment.list_name not in sent]
+        for name in LISTS:
+            if name in sent:
+                comments += self._comments_in(name)
+        return comments
 
     def _comments_in(self, name: str) -> list[dict[str, Any]]:
         field = self.fields[name]
         assert isinstance(field, Lines)
-        entries = [each if isinstance(each, str) else each[0] for each in self.cleaned_data[name]] + [""]
-        return [
-            {"list_name": name, "entry": entries[index], "text": text, "is_beside": is_beside}
-            for index, text, is_beside in field.comments
-            if not (is_beside and name == "allow")  # that is the host's note
-        ]
+        entries = [each if isinstance(each, str) else each[0] for each in self.cleaned_data[name]]
+        entries.append("")  # for a comment that no entry follows
+        comments = []
+        for comment in field.comments:
+            if comment.is_beside and name == "allow":
+                continue  # it is stored as the host's note
+            entry = entries[comment.entry_index]
+            comments.append({"list_name": name, "entry": entry, "text": comment.text, "is_beside": comment.is_beside})
+        return comments
 
 
-def as_typed(policy: Policy) -> dict[str, Any]:
-    network, whys = policy.network, {entry: note.why for entry, note in policy.host_notes.items() if note.why}
-    lists = {
+def initial_values(policy: Policy) -> dict[str, Any]:
+    """Return the policy as the form's fields show it."""
+    network = policy.network
+    lines_by_list = {
         "protected_paths": {path: path for path in policy.protected_paths},
-        "allow": {entry: f"{entry}  # {whys[entry]}" if entry in whys else entry for entry in network.allow},
+        "allow": {entry: _allowed_host_line(policy, entry) for entry in network.allow},
         "deny": {entry: entry for entry in network.deny},
         "tools": {name: rule.as_line(name) for name, rule in sorted(policy.tools.items())},
         "hosts": {name: f"{name} {address}" for name, address in network.hosts.items()},
     }
-    typed = policy.model_dump() | {"unlisted": network.unlisted}
-    for name, lines in lists.items():
-        typed[name] = _with_comments(lines, [each for each in policy.comments if each.list_name == name])
-    return typed
+    values = policy.model_dump()
+    values["unlisted"] = network.unlisted
+    for name, lines in lines_by_list.items():
+        comments = [comment for comment in policy.comments if comment.list_name == name]
+        values[name] = _with_comments(lines, comments)
+    return values
 
 
-def _with_comments(lines: dict[str, str], comments: list[ListComment]) -> str:
-    """`lines` are by entry. A comment whose entry is not among them goes at the end."""
-    above, beside = defaultdict(list), defaultdict(list)
+def _allowed_host_line(policy: Policy, entry: str) -> str:
+    note = policy.host_notes.get(entry)
+    if note and note.why:
+        return f"{entry}  # {note.why}"
+    return entry
+
+
+def _with_comments(line_by_entry: dict[str, str], comments: list[ListComment]) -> str:
+    """Return a list's text, with each comment at its entry. A comment whose entry is not listed goes at the end."""
+    above = defaultdict(list)
+    beside = defaultdict(list)
     for comment in comments:
-        if comment.entry not in lines:
+        if comment.entry not in line_by_entry:
             above[""].append(f"# {comment.text}")
         elif comment.is_beside and comment.list_name in ("deny", "hosts"):
             beside[comment.entry].append(f"# {comment.text}")
         else:
             above[comment.entry].append(f"# {comment.text}")
-    typed = []
-    for entry, line in lines.items():
-        typed += above[entry]
-        typed.append("  ".join([line, *beside[entry]]))
-    return "\n".join(typed + above[""])
+    lines = []
+    for entry, line in line_by_entry.items():
+        lines += above[entry]
+        lines.append("  ".join([line, *beside[entry]]))
+    return "\n".join(lines + above[""])

@@ -98,7 +98,7 @@ def backend_kind(name: str) -> Kind:
 
 @register.filter
 def when(moment: datetime) -> SafeString:
-    """A script makes it relative, and puts the exact local time on hover."""
+    """Return a time element. `times.js` makes it relative, and shows the exact local time on hover."""
     return format_html('<time datetime="{}">{}</time>', moment.isoformat(), moment.strftime("%Y-%m-%d %H:%M UTC"))
 
 
@@ -114,7 +114,9 @@ def duration(milliseconds: float) -> str:
     minutes, seconds = divmod(milliseconds / 1000, 60)
     if minutes >= 120:
         return f"{minutes / 60:.1f} h"
-    return f"{minutes:.0f} min {seconds:.0f} s" if minutes else f"{seconds:.1f} s"
+    if minutes:
+        return f"{minutes:.0f} min {seconds:.0f} s"
+    return f"{seconds:.1f} s"
 
 
 @register.filter
@@ -124,14 +126,22 @@ def thousands(number: int) -> str:
 
 @register.filter
 def usd(dollars: float | Decimal) -> str:
-    """Small amounts get the digits that show them."""
-    return f"${dollars:,.2f}" if not dollars or dollars >= 1 or round(dollars, 2) == dollars else f"${dollars:.4f}"
+    """Format an amount. One under a dollar gets four decimals, if two would not show it exactly."""
+    if dollars >= 1 or round(dollars, 2) == dollars:
+        return f"${dollars:,.2f}"
+    return f"${dollars:.4f}"
 
 
 @register.filter
 def legible(text: str) -> str:
-    """For a piece of what may be a binary file."""
-    return "".join(char if char.isprintable() and char != "\ufffd" else " " if char.isspace() else "·" for char in text)
+    """Replace the characters that can't be printed, in a piece of what may be a binary file."""
+    return "".join(_legible_character(character) for character in text)
+
+
+def _legible_character(character: str) -> str:
+    if character.isprintable() and character != "\N{REPLACEMENT CHARACTER}":
+        return character
+    return " " if character.isspace() else "·"
 
 
 @register.filter
@@ -151,8 +161,11 @@ def as_json(value: object) -> str:
 
 @register.filter
 def labelled_arguments(action: Action) -> list[tuple[str, str, str]]:
-    """Text stands as it is, and any other value as JSON."""
-    return [
-        (name, (action.labels or {}).get(name, ""), value if isinstance(value, str) and value else as_json(value))
-        for name, value in (action.arguments or {}).items()
-    ]
+    """Return each argument's name, label and value. Text is shown as it is, and any other value as JSON."""
+    labels = action.labels or {}
+    arguments = action.arguments or {}
+    rows = []
+    for name, value in arguments.items():
+        is_text = isinstance(value, str) and value != ""
+        rows.append((name, labels.get(name, ""), value if is_text else as_json(value)))
+    return rows

@@ -18,7 +18,7 @@ LEAST_REPEATS = 4
 TAB_COLUMNS = 4
 
 SPACES = re.compile(rf"[ \t]{{{LEAST_BLANK_COLUMNS // TAB_COLUMNS},}}")
-PATCH_LINES = {"+": "added", "-": "removed", "*": "file", "@": "hunk"}
+PATCH_LINE_CLASSES = {"+": "added", "-": "removed", "*": "file", "@": "hunk"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class Mark:
 
 def revealed(text: str, limit: int | None = None) -> SafeString:
     """Return the text as HTML, with marks. `limit` cuts it after marking, so that blank space can't use it up."""
-    pieces = _pieces(text) if limit is None else _cut(_pieces(text), limit)
+    pieces = _pieces(text)
+    if limit is not None:
+        pieces = _cut(pieces, limit)
     return mark_safe("".join(piece.html if isinstance(piece, Mark) else escape(piece) for piece in pieces))
 
 
@@ -44,15 +46,17 @@ def patch_lines(patch: str) -> SafeString:
     html = []
     for start, count in fold_blank_lines(lines, signs="+-"):
         line = lines[start]
-        content = revealed(line) if count == 1 else escape(line[:1].strip()) + blank_lines_mark(count).html
-        html.append(format_html('<span class="line {}">{}\n</span>', PATCH_LINES.get(line[:1], ""), content))
+        sign = line[:1]
+        content = revealed(line) if count == 1 else escape(sign.strip()) + blank_lines_mark(count).html
+        css_class = PATCH_LINE_CLASSES.get(sign, "")
+        html.append(format_html('<span class="line {}">{}\n</span>', css_class, content))
     return mark_safe("".join(html))
 
 
 def output_lines(output: str) -> list[SafeString]:
     """Return a command's coloured output, with marks."""
     lines = split_lines(output)
-    html = html_lines(lines, show=revealed)
+    html = html_lines(lines, to_html=revealed)
     folds = fold_blank_lines([plain(line) for line in lines])
     return [html[start] if count == 1 else blank_lines_mark(count).html for start, count in folds]
 
@@ -73,7 +77,8 @@ def fold_blank_lines(lines: Sequence[str], *, signs: str = "") -> Iterator[tuple
         if sign is not None and count >= LEAST_BLANK_LINES:
             yield start, count
         else:
-            yield from ((index, 1) for index in range(start, start + count))
+            for index in range(start, start + count):
+                yield index, 1
         start += count
 
 
@@ -111,7 +116,11 @@ def _is_wide(spaces: str) -> bool:
 
 
 def _spaces_mark(spaces: str) -> Mark:
-    names = [name for char, name in ((" ", "spaces"), ("\t", "tabs")) if char in spaces]
+    names = []
+    if " " in spaces:
+        names.append("spaces")
+    if "\t" in spaces:
+        names.append("tabs")
     return Mark("blank-space", f"{len(spaces):,} {' and '.join(names)}")
 
 
@@ -132,7 +141,7 @@ def _mark_hidden(text: str) -> Iterator[str | Mark]:
 
 
 def _cut(pieces: Iterator[str | Mark], limit: int) -> Iterator[str | Mark]:
-    """A mark counts as one character, so a text that is no longer than `limit` is never cut."""
+    """Yield the pieces up to `limit` characters. A mark counts as one, so a text within the limit is never cut."""
     for piece in pieces:
         size = 1 if isinstance(piece, Mark) else len(piece)
         if size > limit:

@@ -1,4 +1,4 @@
-"""The pages' WebSockets: who may open one, and which audience it joins."""
+"""The pages' WebSockets: who may open one, and which broadcast it joins."""
 
 import asyncio
 import contextlib
@@ -15,18 +15,22 @@ from django.urls import path, re_path
 from apps.accounts.access import Access
 from apps.core.database import query
 from apps.core.errors import Forbidden, SandgateError
-from apps.dashboard.audiences import Audience, Viewer, access_by_session
-from apps.dashboard.live import CountsViewer, ProjectsAudience, RunAudience, RunViewer
+from apps.dashboard.broadcast import Broadcast, Viewer, access_by_session
+from apps.dashboard.counts_broadcast import CountsBroadcast, CountsViewer
+from apps.dashboard.query_values import whole_number
+from apps.dashboard.run_broadcast import RunBroadcast, RunViewer
 from apps.runs.selectors import get_run
 
 
 class LiveSocket(AsyncWebsocketConsumer):
-    channel_layer_alias = None  # its audience does the subscribing, without a queue for each socket
-    audience: type[Audience]
-    pump: asyncio.Task[None] | None = None
+    """Forwards a broadcast's updates to a page. This base class admits nobody, so it also serves unknown addresses."""
+
+    channel_layer_alias = None  # the broadcast subscribes to hints, so that no socket needs a queue of its own
+    broadcast_class: type[Broadcast]
+    _forwarding: asyncio.Task[None] | None = None
 
     def admit(self, session_key: str, access: Access) -> tuple[Viewer, list[str]]:
-        """Also returns what to listen for. Raises if the person may not."""
+        """Return the viewer and the ids of the subjects that it watches. Raise if the person may not watch them."""
         raise Forbidden("There is no socket at this address.")
 
     async def connect(self) -> None:
@@ -38,56 +42,62 @@ class LiveSocket(AsyncWebsocketConsumer):
             await self.close()
             return
         await self.accept()
-        self.pump = asyncio.create_task(self._pump(viewer, subject_ids))
+        self._forwarding = asyncio.create_task(self._forward_updates(viewer, subject_ids))
 
     async def receive(self, *args: Any, **kwargs: Any) -> None:
-        """Pages act through HTTP, where CSRF is checked. Whatever they send here is ignored."""
+        """Ignore whatever a page sends. Pages act through HTTP, where CSRF is checked."""
 
     async def disconnect(self, code: int) -> None:
-        if self.pump:
-            self.pump.cancel()
+        if self._forwarding:
+            self._forwarding.cancel()
 
-    async def _pump(self, viewer: Viewer, subject_ids: list[str]) -> None:
+    async def _forward_updates(self, viewer: Viewer, subject_ids: list[str]) -> None:
         with (
-            contextlib.suppress(OSError, RuntimeError),
-            self.audience.joined(viewer, subject_ids) as audience,
-        ):  # it has left
-            while isinstance(outcome := await audience.next_for(viewer), str):
-                await self.send(outcome)
-            await self.close(outcome)
+            contextlib.suppress(OSError, RuntimeError),  # sending raises these once the page has left
+            self.broadcast_class.join(viewer, subject_ids) as broadcast,
+        ):
+            update = await broadcast.next_update(viewer)
+            while isinstance(update, str):
+                await self.send(update)
+                update = await broadcast.next_update(viewer)
+            await self.close(code=update)
 
     def _check_origin(self) -> None:
         """Browsers send our cookie from other ports of this host too, so the port must match as well."""
         headers = dict(self.scope["headers"])
-        origin, host = (headers.get(name, b"").decode("latin-1") for name in (b"origin", b"host"))
-        is_our_host = validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)
-        if origin != settings.PUBLIC_URL and not (is_our_host and origin == f"http://{host}"):
+        origin = headers.get(b"origin", b"").decode("latin-1")
+        host = headers.get(b"host", b"").decode("latin-1")
+        domain, _port = split_domain_port(host)
+        is_from_allowed_host = validate_host(domain, settings.ALLOWED_HOSTS) and origin == f"http://{host}"
+        if origin != settings.PUBLIC_URL and not is_from_allowed_host:
             raise Forbidden("The page is from another origin.")
 
 
-class ProjectsSocket(LiveSocket):
-    audience = ProjectsAudience
+class CountsSocket(LiveSocket):
+    broadcast_class = CountsBroadcast
 
     def admit(self, session_key: str, access: Access) -> tuple[Viewer, list[str]]:
         return CountsViewer(session_key, access), sorted(access.project_ids())
 
 
 class RunSocket(LiveSocket):
-    """It goes on from the event number in `?after=`."""
+    """The socket of a run's page. Its updates start after the event whose number is in `?after=`."""
 
-    audience = RunAudience
+    broadcast_class = RunBroadcast
 
     def admit(self, session_key: str, access: Access) -> tuple[Viewer, list[str]]:
-        run, viewer = get_run(access, self.scope["url_route"]["kwargs"]["run_id"]), RunViewer(session_key, access)
-        after = parse_qs(self.scope["query_string"].decode("latin-1")).get("after", ["0"])[0]
-        viewer.after = int(after) if after.isdecimal() and len(after) < 10 else 0
+        run = get_run(access, self.scope["url_route"]["kwargs"]["run_id"])
+        parameters = parse_qs(self.scope["query_string"].decode("latin-1"))
+        after = parameters.get("after", ["0"])[0]
+        viewer = RunViewer(session_key, access)
+        viewer.last_event = whole_number(after) or 0
         return viewer, [run.id]
 
 
 socket_application = CookieMiddleware(
     URLRouter(
         [
-            path("ws/projects/", ProjectsSocket.as_asgi()),
+            path("ws/projects/", CountsSocket.as_asgi()),
             path("ws/runs/<str:run_id>/", RunSocket.as_asgi()),
             re_path("", LiveSocket.as_asgi()),
         ]

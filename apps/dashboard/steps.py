@@ -1,41 +1,28 @@
-"""A run's items, loaded with everything that the transcript shows of them."""
+"""A run's steps. A step is an item, loaded with everything that the transcript shows of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.utils.safestring import SafeString
 
 from apps.accounts.access import Access
-from apps.accounts.models import Role
-from apps.approvals import ports
 from apps.approvals.models import ApprovalStatus
 from apps.approvals.selectors import with_decisions
-from apps.backends.catalog import KINDS, Control
-from apps.budgets.limits import Limits
 from apps.core.text import decode
 from apps.dashboard.ansi import html_lines, split_lines
-from apps.dashboard.requests import Request, requests_for
-from apps.exports.artifacts import review_states
-from apps.insights.costs import cost_of_run
-from apps.lifecycle.executors.credentials import has_credential
-from apps.lifecycle.expiry import deadlines_of
-from apps.lifecycle.placement import host_of
-from apps.operations.alerts import stuck_reason
-from apps.policy.document import PROTECTED_NAMES
-from apps.previews.links import link_for
-from apps.runs.models import Harness, Item, ItemKind, Run, RunState, ToolCall
+from apps.dashboard.request_cards import RequestCard, request_cards_for
+from apps.runs.models import Harness, Item, ItemKind, Run, ToolCall
 from apps.runs.output import excerpts
-from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
-from apps.vault.models import Vault
+from apps.runs.selectors import is_owner
 
 CALL_KINDS = (ItemKind.CALL, ItemKind.SETUP)
-# Their content is shown on the call that they belong to.
+# An item of these kinds is no step, because its content is shown on the call that it belongs to.
 UNSHOWN_KINDS = (ItemKind.APPROVAL_NOTICE, ItemKind.FUNCTION_RESULT)
 UNFOLDED_LINES = 12
-FOLDED_LINES = 300
+MOST_LINES_NOT_WORTH_FOLDING = 4
+MAX_SHOWN_LINES = 300
 
 
 @dataclass
@@ -44,15 +31,15 @@ class Step:
 
     item: Item
     call: ToolCall | None = None
-    request: Request | None = None
+    request: RequestCard | None = None
     is_abridged: bool = False
     may_fork: bool = False
-    folded: list[SafeString] = field(default_factory=list)
-    lines: list[SafeString] = field(default_factory=list)
+    folded: list[SafeString] = field(default_factory=list)  # the output's earlier lines, which are behind a fold
+    lines: list[SafeString] = field(default_factory=list)  # its last lines, which are in view
 
     @property
     def is_denied_by_review(self) -> bool:
-        """The approval's outcome then says all that the call's note does."""
+        """Whether the request was not approved. Its outcome then says all that the call's note does."""
         return bool(self.request and self.request.approval.status != ApprovalStatus.APPROVED)
 
 
@@ -63,73 +50,41 @@ def shown_items(run: Run) -> QuerySet[Item]:
 def steps_for(access: Access, run: Run, items: Sequence[Item]) -> list[Step]:
     steps = [Step(item, item.call if item.kind in CALL_KINDS else None) for item in items]
     calls = [step.call for step in steps if step.call]
-    of_calls = Q(id__in=[call.approval_id for call in calls])
-    standalone = Q(item_id__in=[item.id for item in items if item.kind == ItemKind.REQUEST])
-    approvals = list(with_decisions(run.approval_set.filter(of_calls | standalone)))
-    requests = {
-        request.approval.item_id: request
-        for request in requests_for(access, approvals, with_evidence=[each for each in approvals if each.is_pending])
-    }
-    outputs, has_snapshots = excerpts(calls), run.is_resumable and not (run.has_direct_folder or run.is_expired)
-    may_fork = (
-        is_owner(access, run)
-        and not run.is_tour
-        and run.harness != Harness.CLIENT
-        and (has_snapshots or not run.has_sandbox)
-    )
+    cards = _request_cards_by_item(access, run, items, calls)
+    outputs = excerpts(calls)
+    may_fork = _may_fork(access, run)
     for step in steps:
         step.may_fork = may_fork
-        step.request = requests.get(step.item.id)
+        step.request = cards.get(step.item.id)
         if step.call:
-            lines = split_lines(decode(outputs[step.call.id]))
-            rendered = html_lines(lines[-FOLDED_LINES:])
-            step.is_abridged = len(lines) > FOLDED_LINES or len(outputs[step.call.id]) < step.call.output_bytes
-            fold = len(rendered) - UNFOLDED_LINES if len(rendered) > UNFOLDED_LINES + 4 else 0
-            step.folded, step.lines = rendered[:fold], rendered[fold:]
+            _add_output(step, outputs[step.call.id], whole_bytes=step.call.output_bytes)
     return steps
 
 
-def run_context(access: Access, run: Run) -> dict[str, Any]:
-    """For the parts of a run's page around the transcript."""
-    artifacts = list(artifacts_of(run.id).order_by("id"))
-    latest = {artifact.path: artifact for artifact in artifacts}
-    reviews, boundary = review_states(run, artifacts), boundary_of(run)
-    return {
-        "run": run,
-        "boundary": boundary,
-        "backend": (kind := KINDS[run.backend]),
-        "waivers": [(each, Control(each["control"]).label, kind.note_on(each["control"])) for each in run.waivers],
-        "has_executor_credential": run.is_self_hosted and has_credential(run.id),
-        "protected_names": [*PROTECTED_NAMES, *boundary.policy.protected_paths],
-        "vaults": Vault.objects.filter(id__in=run.vault_ids).order_by("id"),
-        "limits": {
-            "processes": settings.SANDBOX_PROCESSES,
-            "seconds": settings.COMMAND_SECONDS,
-            "remote_seconds": settings.REMOTE_SECONDS,
-        },
-        "artifacts": [(artifact, latest[artifact.path] is artifact, reviews[artifact.id]) for artifact in artifacts],
-        "previews": [
-            (each, link_for(access, each)) for each in ports.previews_of(run) if each.state in ("pending", "open")
-        ],
-        "may_close_ports": ports.may_close(access, run),
-        "pending_item_id": run.approval_set.filter(status=ApprovalStatus.PENDING)
-        .values_list("item_id", flat=True)
-        .first(),
-        "stuck_reason": stuck_reason(run),
-        "at_once": _reached_limit_on_runs(run),
-        "deadlines": deadlines_of(run),
-        "cost": cost_of_run(run),
-        "spend_limit_usd": run.spend_limit_cents and run.spend_limit_cents / 100,
-        "host": host_of(run) if run.host_id and access.has(run.project_id, Role.OPERATOR) else None,
-        "is_owner": is_owner(access, run),
-        "is_operator": access.has(run.project_id, Role.OPERATOR),
-        "may_delete": may_delete(access, run),
-        "reads_audit": access.has(run.project_id, Role.COMPLIANCE),
-    }
+def _request_cards_by_item(
+    access: Access, run: Run, items: Sequence[Item], calls: Sequence[ToolCall]
+) -> dict[str, RequestCard]:
+    of_calls = Q(id__in=[call.approval_id for call in calls])
+    standalone = Q(item_id__in=[item.id for item in items if item.kind == ItemKind.REQUEST])
+    approvals = list(with_decisions(run.approval_set.filter(of_calls | standalone)))
+    pending = [approval for approval in approvals if approval.is_pending]
+    cards = request_cards_for(access, approvals, with_evidence=pending)
+    return {card.approval.item_id: card for card in cards}
 
 
-def _reached_limit_on_runs(run: Run) -> int | None:
-    """The project's limit on runs at once, if that is what keeps this run in the queue."""
-    if run.state != RunState.QUEUED or not (most := Limits.of(run.project_id).concurrent_runs):
-        return None
-    return most if Run.objects.filter(project_id=run.project_id, state=RunState.RUNNING).count() >= most else None
+def _may_fork(access: Access, run: Run) -> bool:
+    if not is_owner(access, run) or run.is_tour or run.harness == Harness.CLIENT:
+        return False
+    has_snapshots = run.is_resumable and not run.has_direct_folder and not run.is_expired
+    return has_snapshots or not run.has_sandbox
+
+
+def _add_output(step: Step, excerpt: bytes, *, whole_bytes: int) -> None:
+    lines = split_lines(decode(excerpt))
+    step.is_abridged = len(lines) > MAX_SHOWN_LINES or len(excerpt) < whole_bytes
+    html = html_lines(lines[-MAX_SHOWN_LINES:])
+    if len(html) > UNFOLDED_LINES + MOST_LINES_NOT_WORTH_FOLDING:
+        step.folded = html[:-UNFOLDED_LINES]
+        step.lines = html[-UNFOLDED_LINES:]
+    else:
+        step.lines = html

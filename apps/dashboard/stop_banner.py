@@ -18,9 +18,12 @@ class StopBanner:
 
 def stop_banner_for(access: Access) -> StopBanner | None:
     project_ids = access.project_ids()
-    if (first := halt_of(*project_ids)) is None:
+    first_halt = halt_of(*project_ids)
+    if first_halt is None:
         return None
     halts = list(halts_of(*project_ids))
-    halted = {halt.project_id for halt in halts}
-    is_partial = None not in halted and not halted.issuperset(project_ids)
-    return StopBanner(first, is_partial, switch_status(halts, access.project_ids(Role.OPERATOR)))
+    halted_ids = {halt.project_id for halt in halts}
+    covers_every_project = None in halted_ids
+    is_partial = not covers_every_project and not halted_ids.issuperset(project_ids)
+    status = switch_status(halts, access.project_ids(Role.OPERATOR))
+    return StopBanner(first_halt, is_partial, status)

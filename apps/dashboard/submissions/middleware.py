@@ -11,7 +11,7 @@ Handler = Callable[[HttpRequest], HttpResponseBase]
 
 
 def handle_submissions(get_response: Handler) -> Handler:
-    """Every page's POST passes here. It goes above the session's middleware, so that it sees each cookie being set."""
+    """Handle every page's POST. This goes above the session's middleware, so that it sees each cookie being set."""
 
     def handle(request: HttpRequest) -> HttpResponseBase:
         if request.method != "POST" or request.path.startswith(API_PREFIXES):

@@ -27,7 +27,8 @@ class NewSecret:
 
 def redirect_with_secret(request: HttpRequest, url: str, *, intro: str, secret: str, usage: str = "") -> HttpResponse:
     key = secrets.token_urlsafe(24)
-    _record(request, key).write(asdict(NewSecret(intro, secret, usage)), timedelta(minutes=SHOWN_MINUTES))
+    content = asdict(NewSecret(intro, secret, usage))
+    _record(request, key).write(content, lifetime=timedelta(minutes=SHOWN_MINUTES))
     return redirect(f"{url}?{PARAMETER}={key}")
 
 

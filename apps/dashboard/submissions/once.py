@@ -13,6 +13,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.core.files.uploadedfile import UploadedFile
 from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils import timezone
@@ -28,7 +29,7 @@ OUTCOME_LIFETIME = timedelta(hours=1)
 LONGEST_WAIT = timedelta(seconds=30)
 POLL_SECONDS = 0.1
 TOKEN_FIELD = "csrfmiddlewaretoken"
-# Never the body, which can hold a run's content.
+# Only these headers of an answer are kept. Its body never is, because that can hold a run's content.
 KEPT_HEADERS = ("Location", "HX-Redirect", "HX-Refresh", MESSAGES_HEADER)
 UNKNOWN_OUTCOME = (
     "This was sent before, and Sandgate has not finished it, so it may or may not have been done. "
@@ -58,7 +59,7 @@ def answer_once(request: HttpRequest, answer: Callable[[HttpRequest], HttpRespon
 
 
 def _submission_id(request: HttpRequest) -> str:
-    """The page's script sends an id. Without it the CSRF token serves, as Django masks it anew for each page."""
+    """Return the id that the page's script sent, or else the CSRF token, which Django masks anew for each page."""
     if sent := request.headers.get(ID_HEADER):
         return sent
     if "HX-Request" in request.headers:
@@ -67,16 +68,21 @@ def _submission_id(request: HttpRequest) -> str:
 
 
 def _contents(request: HttpRequest) -> list[Any]:
+    """Return what a repeat has in common with the first submission, besides the id."""
     fields = [(name, values) for name, values in request.POST.lists() if name != TOKEN_FIELD]
     files = []
     for name, uploads in request.FILES.lists():
         for upload in uploads:
-            digest = hashlib.sha256()
-            for chunk in upload.chunks():
-                digest.update(chunk)
-            upload.seek(0)
-            files.append((name, upload.name, digest.hexdigest()))
+            files.append((name, upload.name, _digest_of(upload)))
     return [request.COOKIES.get(settings.SESSION_COOKIE_NAME), request.get_full_path(), fields, files]
+
+
+def _digest_of(upload: UploadedFile) -> str:
+    digest = hashlib.sha256()
+    for chunk in upload.chunks():
+        digest.update(chunk)
+    upload.seek(0)  # for the view, which reads it next
+    return digest.hexdigest()
 
 
 def _claim_or_wait(request: HttpRequest, record: Record) -> HttpResponse | None:
@@ -88,7 +94,7 @@ def _claim_or_wait(request: HttpRequest, record: Record) -> HttpResponse | None:
             if row.has_failed or row.expires_at < timezone.now():
                 record.mark_failed()  # now that the person is told, their next press may try again
                 return error_page(request, Conflict(UNKNOWN_OUTCOME))
-            connection.close()
+            connection.close()  # a request that only waits must not hold a database connection
             time.sleep(POLL_SECONDS)
     return None
 
@@ -115,7 +121,7 @@ def _has_done_work(request: HttpRequest, response: HttpResponseBase) -> bool:
 
 
 def _repeated(outcome: dict[str, Any]) -> HttpResponse:
-    """The cookies carry the first answer's messages and sign-in, which a browser drops when it sends a repeat."""
+    """Return the first answer again. Its cookies carry the messages and the sign-in, which the browser has dropped."""
     response = HttpResponse(status=outcome["status"], headers=outcome["headers"])
     response[REPEAT_HEADER] = "yes"
     for cookie in outcome["cookies"]:

@@ -17,7 +17,7 @@ from apps.dashboard.models import FormRecord
 
 
 class Record:
-    """One row. Its id and its key are both derived from `secret`, which the server never stores."""
+    """One row, whose id and encryption key are both derived from `secret`, which the server never stores."""
 
     def __init__(self, secret: object) -> None:
         text = json.dumps(secret)
@@ -44,7 +44,9 @@ class Record:
             return self._row().first()
 
     def read(self, row: FormRecord) -> Any:
-        return None if row.content is None else json.loads(self._cipher.decrypt(bytes(row.content)))
+        if row.content is None:
+            return None
+        return json.loads(self._cipher.decrypt(bytes(row.content)))
 
     def write(self, content: Any, lifetime: timedelta) -> None:
         encrypted = self._cipher.encrypt(json.dumps(content).encode())
@@ -73,7 +75,7 @@ def delete_older_than(age: timedelta) -> None:
 
 @contextlib.contextmanager
 def _brief_transaction() -> Iterator[None]:
-    """A lock on this table must not hold up the form that it only keeps notes on."""
+    """Open a transaction that soon gives up on a lock, because this table must not hold up the form that it records."""
     with transaction.atomic():
         with connection.cursor() as cursor:
             cursor.execute("SET LOCAL lock_timeout = '2s'")

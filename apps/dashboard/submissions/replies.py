@@ -24,7 +24,7 @@ def asks_to_sign_in(response: HttpResponseBase) -> bool:
 
 
 def adapt_for_script(request: HttpRequest, response: HttpResponseBase) -> None:
-    """A script can't read a redirect, so it gets a status and a header in its place."""
+    """Replace a redirect with a status and a header if a script sent the form, because a script can't read one."""
     if ID_HEADER not in request.headers:
         return
     if asks_to_sign_in(response):
@@ -38,19 +38,20 @@ def adapt_for_script(request: HttpRequest, response: HttpResponseBase) -> None:
 
 
 def attach_messages(request: HttpRequest, response: HttpResponseBase) -> None:
-    """After htmx has sent a form no page is loaded, so the messages go in a header and become toasts."""
+    """Put the messages in a header if htmx sent the form. No page is loaded then, so they are shown as toasts."""
     if ID_HEADER not in request.headers or "HX-Request" not in request.headers:
         return
     if any(name in response for name in ("Location", "HX-Redirect", "HX-Refresh")):
         return
-    if found := [{"level": each.level_tag, "text": str(each)} for each in messages.get_messages(request)]:
-        response[MESSAGES_HEADER] = json.dumps(found)
+    toasts = [{"level": message.level_tag, "text": str(message)} for message in messages.get_messages(request)]
+    if toasts:
+        response[MESSAGES_HEADER] = json.dumps(toasts)
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    """A sign-in in another tab replaces the CSRF token, so the script is given the new one.
+    """Refuse the request, and give the script the current CSRF token, which a sign-in in another tab replaces.
 
-    Another site can neither send these headers nor read the answer.
+    This is safe, because another site can neither send these headers nor read the answer.
     """
     response = errors.csrf_failure(request, reason)
     if ID_HEADER in request.headers or "HX-Request" in request.headers:

@@ -1,3 +1,8 @@
+"""The inbox, a request's own page, and deciding.
+
+The inbox has a *queue* of rows, and beside it a *pane*, which shows one request with the steps that led to it.
+"""
+
 import shlex
 from typing import Any
 
@@ -13,26 +18,27 @@ from apps.approvals.selectors import get_approval, visible_approvals
 from apps.core.errors import BadRequest, Conflict
 from apps.core.paging import Page, paginate
 from apps.dashboard.call_states import call_state
-from apps.dashboard.forms import Form, Parsed, Text, same
-from apps.dashboard.guard import PageRequest, done, page, valid
+from apps.dashboard.forms import Form, Parsed, Text, as_choices
 from apps.dashboard.highlighting import Highlighter
-from apps.dashboard.inbox import Filters, folded, results_of
-from apps.dashboard.requests import Request, checksum, requests_for
+from apps.dashboard.inbox import InboxFilters, InboxRow, group_into_rows, results_by_approval
+from apps.dashboard.page_views import PageRequest, action_done, cleaned_or_refuse, page
+from apps.dashboard.request_cards import RequestCard, checksum, request_cards_for
 from apps.dashboard.steps import CALL_KINDS, shown_items, steps_for
 from apps.exports.artifacts import preview_for_review, response_for_review
 from apps.lifecycle.decide import deny_all, send_answer
 from apps.policy.actions import ActionKind
 from apps.runs.models import Item, ItemKind
 
-PENDING_PAGE, DECIDED_PAGE = 200, 50
-MAX_TICKED = 2 * PENDING_PAGE
+PENDING_PAGE_SIZE = 200
+DECIDED_PAGE_SIZE = 50
+MAX_TICKED = 2 * PENDING_PAGE_SIZE
 SCAN_LIMIT = 5000
 STEPS_BEFORE = 6
 DENIALS = ("deny", "question", "end_turn")
 
 
 class DecisionForm(Form):
-    decision = forms.ChoiceField(choices=same([Choice.APPROVE, *DENIALS]))
+    decision = forms.ChoiceField(choices=as_choices([Choice.APPROVE, *DENIALS]))
     digest = forms.CharField()
     shown = forms.CharField(required=False)  # without it, an approval is refused
     reason = Text(required=False, max_length=MAX_REASON_LENGTH)
@@ -40,70 +46,105 @@ class DecisionForm(Form):
     seconds = forms.IntegerField(required=False, min_value=1, max_value=MAX_SECONDS)
     starts_with = Parsed(lambda text: shlex.join(shlex.split(text)), required=False)
 
+    def answer(self) -> Answer:
+        """Return the reviewer's answer, or raise if the form is not valid."""
+        values = cleaned_or_refuse(self)
+        choice = Choice.DENY if values["decision"] in DENIALS else Choice.APPROVE
+        scope = Scope(values["scope"] or Scope.ONCE)
+        grant_request = GrantRequest()
+        if choice == Choice.APPROVE and scope != Scope.ONCE:
+            prefix = shlex.split(values["starts_with"]) or None
+            grant_request = GrantRequest(scope, values["seconds"], prefix)
+        return Answer(
+            choice=choice,
+            digest=values["digest"],
+            reason=values["reason"],
+            wish=grant_request,
+            is_question=values["decision"] == "question",
+            ends_turn=values["decision"] == "end_turn",
+            shown=values["shown"],
+        )
 
-class DenialsForm(Form):
+
+class DenyManyForm(Form):
     reason = Text(required=False, max_length=MAX_REASON_LENGTH)
 
 
 @page("GET")
 def inbox(request: PageRequest) -> HttpResponse:
     if request.GET.get("show") == "closed":
-        filters, found = _found(request, ~Q(status=ApprovalStatus.PENDING), DECIDED_PAGE, newest_first=True)
-        results = results_of(found.rows)
-        rows = [(each, results.get(each.approval.id)) for each in requests_for(request.access, found.rows)]
-        return render(
-            request, "approvals/decided.html", {"filters": filters, "page": found, "rows": rows, "shows_closed": True}
-        )
-    context = _queue(request)
-    if first := next((row for row in context["rows"] if row.decidable), next(iter(context["rows"]), None)):
-        context |= _pane(request, _asked(request, first.shown.approval))
+        return _decided_list(request)
+    context = _queue_context(request)
+    if row := _row_to_open(context["rows"]):
+        context |= _pane_context(request, _card_with_evidence(request, row.shown.approval))
     return render(request, "approvals/inbox.html", context)
+
+
+def _decided_list(request: PageRequest) -> HttpResponse:
+    is_closed = ~Q(status=ApprovalStatus.PENDING)
+    filters, found = _filtered_page(request, is_closed, limit=DECIDED_PAGE_SIZE, newest_first=True)
+    results = results_by_approval(found.rows)
+    rows = [(card, results.get(card.approval.id)) for card in request_cards_for(request.access, found.rows)]
+    context = {"filters": filters, "page": found, "rows": rows, "shows_closed": True}
+    return render(request, "approvals/decided.html", context)
+
+
+def _row_to_open(rows: list[InboxRow]) -> InboxRow | None:
+    """Return the first row that the person can decide, or else the first row."""
+    for row in rows:
+        if row.decidable:
+            return row
+    return rows[0] if rows else None
 
 
 @page("GET")
 def queue(request: PageRequest) -> HttpResponse:
-    """The inbox's rows again. Those in `?keep=` stay after they are decided, so that nothing on the page moves."""
-    return render(request, "approvals/queue.html", _queue(request))
+    """Render the inbox's rows again. Those in `?keep=` stay once they are decided, so that no row moves."""
+    return render(request, "approvals/queue.html", _queue_context(request))
 
 
 @page("POST")
 def deny_many(request: PageRequest) -> HttpResponse:
-    ids = [id for ticked in request.POST.getlist("ids") for id in ticked.split() if id.isidentifier()]
+    ticked = " ".join(request.POST.getlist("ids"))  # one row's box can hold several ids
+    ids = [approval_id for approval_id in ticked.split() if approval_id.isidentifier()]
     if not ids:
         raise BadRequest("Nothing is ticked, so nothing was denied.")
     if len(ids) > MAX_TICKED:
         raise BadRequest(f"Nothing was denied: {len(ids):,} requests are ticked, and the most at once is {MAX_TICKED}.")
-    if problems := deny_all(access=request.access, approval_ids=ids, reason=valid(DenialsForm(request.POST))["reason"]):
+    reason = cleaned_or_refuse(DenyManyForm(request.POST))["reason"]
+    problems = deny_all(access=request.access, approval_ids=ids, reason=reason)
+    if problems:
         denied = len(ids) - len(problems)
         outcome = f"{denied} of {len(ids)} were denied." if denied else "Nothing was denied."
-        raise Conflict(" ".join([outcome, *dict.fromkeys(problems)]))
-    return done(request, "/approvals/")
+        distinct_problems = dict.fromkeys(problems)
+        raise Conflict(" ".join([outcome, *distinct_problems]))
+    return action_done(request, "/approvals/")
 
 
 @page("GET")
 def detail(request: PageRequest, approval_id: str) -> HttpResponse:
-    return render(
-        request, "approvals/detail.html", _pane(request, _asked(request, get_approval(request.access, approval_id)))
-    )
+    card = _card_with_evidence(request, get_approval(request.access, approval_id))
+    return render(request, "approvals/detail.html", _pane_context(request, card))
 
 
 @page("GET")
 def pane(request: PageRequest, approval_id: str) -> HttpResponse:
-    """The answer is empty if the page already has this `?version=`. A run's page asks for `?part=request`."""
-    asked = _asked(request, get_approval(request.access, approval_id))
+    """Render the pane, unless the page already has this `?version=`. With `?part=request`, render only the card."""
+    card = _card_with_evidence(request, get_approval(request.access, approval_id))
     version = request.GET.get("version")
     if request.GET.get("part") == "request":
-        if version == asked.version or not asked.approval.is_pending:  # the run's socket brings a closed one
+        if version == card.version or not card.approval.is_pending:  # the run's socket brings a closed one
             return HttpResponse(status=204)
-        return render(request, "approvals/request.html", {"asked": asked})
-    if version and version == _pane_version(asked, _items_before(asked.approval)):
+        return render(request, "approvals/request.html", {"card": card})
+    if version and version == _pane_version(card, _items_before(card.approval)):
         return HttpResponse(status=204)
-    return render(request, "approvals/pane.html", _pane(request, asked))
+    return render(request, "approvals/pane.html", _pane_context(request, card))
 
 
 @page("GET")
 def preview(request: PageRequest, approval_id: str) -> HttpResponse:
-    return render(request, "approvals/preview.html", _preview(request, get_approval(request.access, approval_id)))
+    approval = get_approval(request.access, approval_id)
+    return render(request, "approvals/preview.html", _preview_context(request, approval))
 
 
 @page("GET")
@@ -113,44 +154,41 @@ def file(request: PageRequest, approval_id: str) -> HttpResponseBase:
 
 @page("POST")
 def decision(request: PageRequest, approval_id: str) -> HttpResponse:
-    given = valid(DecisionForm(request.POST))
-    choice, scope = Choice.DENY if given["decision"] in DENIALS else Choice.APPROVE, Scope(given["scope"] or "once")
-    is_grant = choice == Choice.APPROVE and scope != Scope.ONCE
-    answer = Answer(
-        choice=choice,
-        digest=given["digest"],
-        reason=given["reason"],
-        wish=GrantRequest(scope, given["seconds"], shlex.split(given["starts_with"]) or None)
-        if is_grant
-        else GrantRequest(),
-        is_question=given["decision"] == "question",
-        ends_turn=given["decision"] == "end_turn",
-        shown=given["shown"],
-    )
+    answer = DecisionForm(request.POST).answer()
     approval = send_answer(access=request.access, approval_id=approval_id, answer=answer)
     if not request.htmx:
         return redirect("approval", approval.id)
-    return render(request, "approvals/verdict.html", {"asked": requests_for(request.access, [approval])[0]})
+    [card] = request_cards_for(request.access, [approval])
+    return render(request, "approvals/verdict.html", {"card": card})
 
 
-def _found(request: PageRequest, which: Q, limit: int, **options: Any) -> tuple[Filters, Page[Approval]]:
-    filters = Filters(request.GET)
-    filters.offer_those_of(request.access)
-    approvals = filters.narrowed(visible_approvals(request.access).filter(which))
-    keep = filters.keeps if filters.wanted.keys() & {"q", "risk"} else None
-    return filters, paginate(
-        approvals, limit=limit, after=request.GET.get("after"), keep=keep, scan_limit=SCAN_LIMIT, **options
+def _filtered_page(
+    request: PageRequest, condition: Q, *, limit: int, newest_first: bool = False
+) -> tuple[InboxFilters, Page[Approval]]:
+    filters = InboxFilters(request.GET)
+    filters.set_choices_for(request.access)
+    found = paginate(
+        filters.apply_in_sql(visible_approvals(request.access).filter(condition)),
+        limit=limit,
+        after=request.GET.get("after"),
+        newest_first=newest_first,
+        keep=filters.matches_sealed if filters.has_sealed_filter else None,
+        scan_limit=SCAN_LIMIT,
     )
+    return filters, found
 
 
-def _queue(request: PageRequest) -> dict[str, Any]:
-    kept = request.GET.get("keep", "").split(",")[:PENDING_PAGE]
-    filters, found = _found(request, Q(status=ApprovalStatus.PENDING) | Q(id__in=kept), PENDING_PAGE + len(kept))
-    return {"filters": filters, "page": found, "rows": folded(requests_for(request.access, found.rows))}
+def _queue_context(request: PageRequest) -> dict[str, Any]:
+    kept_ids = request.GET.get("keep", "").split(",")[:PENDING_PAGE_SIZE]
+    is_listed = Q(status=ApprovalStatus.PENDING) | Q(id__in=kept_ids)
+    filters, found = _filtered_page(request, is_listed, limit=PENDING_PAGE_SIZE + len(kept_ids))
+    cards = request_cards_for(request.access, found.rows)
+    return {"filters": filters, "page": found, "rows": group_into_rows(cards)}
 
 
-def _asked(request: PageRequest, approval: Approval) -> Request:
-    return requests_for(request.access, [approval], with_evidence=[approval])[0]
+def _card_with_evidence(request: PageRequest, approval: Approval) -> RequestCard:
+    [card] = request_cards_for(request.access, [approval], with_evidence=[approval])
+    return card
 
 
 def _items_before(approval: Approval) -> list[Item]:
@@ -161,33 +199,45 @@ def _items_before(approval: Approval) -> list[Item]:
         .exclude(kind=ItemKind.REQUEST)
         .order_by("-position")
     )
-    latest = [*earlier.exclude(kind=ItemKind.USER)[:STEPS_BEFORE], *earlier.filter(kind=ItemKind.USER)[:1]]
-    return sorted(latest, key=lambda item: item.position)
+    last_steps = earlier.exclude(kind=ItemKind.USER)[:STEPS_BEFORE]
+    task = earlier.filter(kind=ItemKind.USER)[:1]
+    return sorted([*last_steps, *task], key=lambda item: item.position)
 
 
-def _pane_version(asked: Request, items: list[Item]) -> str:
-    run = asked.approval.run
-    states = [(item.status, call_state(item.call, run) if item.kind in CALL_KINDS else "") for item in items]
-    return checksum(asked.version, states)
+def _pane_version(card: RequestCard, items: list[Item]) -> str:
+    """Return a checksum that changes whenever the pane must be drawn again."""
+    states = []
+    for item in items:
+        state_of_call = call_state(item.call, card.approval.run) if item.kind in CALL_KINDS else ""
+        states.append((item.status, state_of_call))
+    return checksum(card.version, states)
 
 
-def _pane(request: PageRequest, asked: Request) -> dict[str, Any]:
-    approval, run = asked.approval, asked.approval.run
+def _pane_context(request: PageRequest, card: RequestCard) -> dict[str, Any]:
+    approval = card.approval
+    run = approval.run
     items = _items_before(approval)
     context = {
         "run": run,
-        "asked": asked,
-        "pane_version": _pane_version(asked, items),
+        "card": card,
+        "pane_version": _pane_version(card, items),
         "steps": steps_for(request.access, run, items),
         "is_context": True,
         "replacement": run.approval_set.filter(replaces_id=approval.id).first(),
     }
-    return context | (_preview(request, approval) if approval.kind == ActionKind.EXPORT else {})
+    if approval.kind == ActionKind.EXPORT:
+        context |= _preview_context(request, approval)
+    return context
 
 
-def _preview(request: PageRequest, approval: Approval) -> dict[str, Any]:
-    shown, action = preview_for_review(access=request.access, approval=approval), approval.action
-    context = {"approval": approval, "preview": shown, "previewed_id": approval.id}
-    if shown and shown.text and action.name:
-        return context | {"diff_rows": list(Highlighter().diff(shown.text, with_names=True))}
-    return context | {"lines": Highlighter().file(action.summary, shown.text) if shown and shown.text else []}
+def _preview_context(request: PageRequest, approval: Approval) -> dict[str, Any]:
+    shown = preview_for_review(access=request.access, approval=approval)
+    action = approval.action
+    context: dict[str, Any] = {"approval": approval, "preview": shown, "previewed_id": approval.id}
+    if not shown or not shown.text:
+        context["lines"] = []
+    elif action.name:  # the export is a patch of the run's changes
+        context["diff_rows"] = list(Highlighter().diff(shown.text, with_names=True))
+    else:
+        context["lines"] = Highlighter().file(action.summary, shown.text)
+    return context

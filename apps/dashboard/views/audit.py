@@ -1,3 +1,5 @@
+"""Reading, exporting and verifying the audit log."""
+
 from django import forms
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
@@ -8,16 +10,17 @@ from apps.audit.verification import verify as verify_log
 from apps.core.downloads import attachment_headers
 from apps.core.paging import paginate
 from apps.core.text import decode_saved
-from apps.dashboard.forms import Day, Form, Text, same
-from apps.dashboard.guard import PageRequest, page, valid
+from apps.dashboard.forms import Day, Form, Text, as_choices
+from apps.dashboard.page_views import PageRequest, cleaned_or_refuse, page
 from apps.exports import audit_log
 from apps.exports.audit_filters import AuditFilters
 from apps.runs.models import Tombstone
 
 PAGE_SIZE = 100
+MAX_CHECKPOINT_LENGTH = 20_000
 
 
-class Filters(Form):
+class LogFilters(Form):
     run = forms.CharField(label="Run id", required=False, max_length=200)
     actor = forms.CharField(
         required=False, max_length=200, widget=forms.TextInput({"placeholder": "a name, or system"})
@@ -31,18 +34,25 @@ class Filters(Form):
 
     def __init__(self, request: PageRequest) -> None:
         super().__init__(request.GET)
-        self.offer("project", [("", "All"), *same(each.slug for each in request.access.projects())])
+        self.set_choices("project", [("", "All"), *as_choices(each.slug for each in request.access.projects())])
 
 
-class OlderForm(Form):
-    pasted = Text(label="An older checkpoint", rows=5, code=True, required=False, max_length=20_000)
+class OlderCheckpointForm(Form):
+    pasted = Text(label="An older checkpoint", rows=5, code=True, required=False, max_length=MAX_CHECKPOINT_LENGTH)
     file = forms.FileField(label="Or its file", required=False)
+
+    def checkpoints(self) -> list[str]:
+        texts = [self.cleaned_data["pasted"]]
+        if file := self.cleaned_data["file"]:
+            texts.append(decode_saved(file.read(MAX_CHECKPOINT_LENGTH)))
+        return [text for text in texts if text]
 
 
 @page("GET")
 def log(request: PageRequest) -> HttpResponse:
     readable_audit(request.access)
-    entries = AuditFilters(**valid(filters := Filters(request))).entries(request.access)
+    filters = LogFilters(request)
+    entries = AuditFilters(**cleaned_or_refuse(filters)).entries(request.access)
     found = paginate(entries, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True)
     slugs = dict(request.access.projects().values_list("id", "slug"))
     rows = [(entry, slugs[entry.project_id], entry.details) for entry in found.rows]
@@ -59,20 +69,26 @@ def log(request: PageRequest) -> HttpResponse:
 
 @page("GET")
 def export(request: PageRequest) -> HttpResponseBase:
-    filters = AuditFilters(**valid(Filters(request)))
+    filters = AuditFilters(**cleaned_or_refuse(LogFilters(request)))
     return audit_log.export_response(access=request.access, filters=filters, as_csv=request.GET.get("format") == "csv")
 
 
 @page("GET", "POST")
 def verify(request: PageRequest) -> HttpResponse:
     readable_audit(request.access)
-    form, report, older = OlderForm(request.POST or None, request.FILES or None), None, []
-    if request.method == "POST" and (not form.is_bound or form.is_valid()):
-        pasted, file = (form.cleaned_data["pasted"], form.cleaned_data["file"]) if form.is_bound else ("", None)
-        older = list(filter(None, [pasted, file and decode_saved(file.read(20_000))]))
+    form = OlderCheckpointForm(request.POST or None, request.FILES or None)
+    older = form.checkpoints() if form.is_valid() else []
+    report = None
+    if request.method == "POST" and not form.errors:  # an empty POST leaves the form unbound, and still verifies
         report = verify_log(older)
-    context = {"form": form, "report": report, "older": older, "newest": tree.newest_checkpoint()}
-    return render(request, "audit/verify.html", context | {"key": tree.signer().verifier}, status=form.status)
+    context = {
+        "form": form,
+        "report": report,
+        "older": older,
+        "newest": tree.newest_checkpoint(),
+        "key": tree.signer().verifier,
+    }
+    return render(request, "audit/verify.html", context, status=form.status)
 
 
 @page("GET")

@@ -14,15 +14,16 @@ from apps.backends.catalog import Control, Place
 from apps.backends.models import ProjectBackend, Report, Waiver
 from apps.backends.selectors import backends_of, default_among, get_backend, latest_reports
 from apps.dashboard.forms import Form
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.lifecycle.models import answering_hosts
 from apps.proving import reports
 from apps.proving.advice import advise
 from apps.proving.checks import TITLES
 from apps.proving.comparisons import hourly_dollars, visible_comparisons
 
-SHOWN_REPORTS = SHOWN_COMPARISONS = 10
-OPTION = "option_"
+SHOWN_REPORTS = 10
+SHOWN_COMPARISONS = 10
+OPTION_PREFIX = "option_"  # of the field for each of a backend's own options
 PLACES = {
     Place.WORKER: "On your workers",
     Place.EXECUTOR: "On a machine of the run's owner",
@@ -40,7 +41,7 @@ MEANINGS = {
 }
 
 
-class Questions(Form):
+class AdviceForm(Form):
     shell = forms.ChoiceField(
         label="Does the task need a shell?",
         initial="yes",
@@ -87,26 +88,35 @@ class SettingsForm(Form):
     )
 
     def __init__(self, data: Any, backend: ProjectBackend) -> None:
-        initial = {name: getattr(backend, name) for name in ("is_on", "is_default", "region", "hourly_dollars")}
-        super().__init__(data, initial=initial | {OPTION + name: value for name, value in backend.options.items()})
-        place = backend.kind.place
+        initial = {
+            "is_on": backend.is_on,
+            "is_default": backend.is_default,
+            "region": backend.region,
+            "hourly_dollars": backend.hourly_dollars,
+        }
+        for name, value in backend.options.items():
+            initial[OPTION_PREFIX + name] = value
+        super().__init__(data, initial=initial)
         for option in backend.kind.options:
             needed = "Needed to turn it on." if option.is_required else "Optional."
-            self.fields[OPTION + option.name] = forms.CharField(
+            self.fields[OPTION_PREFIX + option.name] = forms.CharField(
                 label=option.label, required=False, help_text=f"{needed} {option.hint}".strip()
             )
-        unused = {
-            "key": place is not Place.PROVIDER,
-            "region": place is Place.WORKER,
-            "is_default": place is Place.EXECUTOR,
-        }
-        for name in filter(unused.get, unused):
-            del self.fields[name]
-        self.order_fields(["is_on", "is_default", "key", *(OPTION + option.name for option in backend.kind.options)])
+        place = backend.kind.place
+        if place is not Place.PROVIDER:
+            del self.fields["key"]
+        if place is Place.WORKER:
+            del self.fields["region"]
+        if place is Place.EXECUTOR:
+            del self.fields["is_default"]
+        option_fields = [OPTION_PREFIX + option.name for option in backend.kind.options]
+        self.order_fields(["is_on", "is_default", "key", *option_fields])
 
 
 @dataclass(frozen=True)
 class Cell:
+    """How one backend stands on one control."""
+
     control: Control
     is_enforced: bool
     note: str
@@ -120,19 +130,30 @@ class Cell:
 @page("GET")
 def backends(request: PageRequest, slug: str) -> HttpResponse:
     project = request.access.project(slug)
-    found, latest, waivers = backends_of(project.id), latest_reports(project.id), _waivers(project.id)
-    questions, advice = Questions(request.GET or None), None
+    by_name = backends_of(project.id)
+    latest_report_by_name = latest_reports(project.id)
+    waivers = _waivers(project.id)
+    questions = AdviceForm(request.GET or None)
+    advice = None
     if questions.is_valid():
-        answers = dict(questions.cleaned_data)
-        advice = advise(found, must_persist=answers.pop("state") == "yes", **answers)
-    rows = [(each, _cells(each, waivers), hourly_dollars(each), latest.get(name)) for name, each in found.items()]
-    hosts = list(answering_hosts())
+        answers = questions.cleaned_data
+        advice = advise(
+            by_name,
+            shell=answers["shell"],
+            must_persist=answers["state"] == "yes",
+            operator=answers["operator"],
+            reach=answers["reach"],
+        )
+    rows_by_place: dict[Place, list[tuple[object, ...]]] = {place: [] for place in PLACES}
+    for name, each in by_name.items():
+        row = (each, _cells(each, waivers), hourly_dollars(each), latest_report_by_name.get(name))
+        rows_by_place[each.kind.place].append(row)
     context = {
         "project": project,
-        "unavailable": {name for name, each in found.items() if each.is_on and all(host.lacks(name) for host in hosts)},
+        "unavailable": _on_but_on_no_worker(by_name),
         "controls": [(control, MEANINGS[control]) for control in Control],
-        "default": default_among(found),
-        "places": [(title, [row for row in rows if row[0].kind.place is place]) for place, title in PLACES.items()],
+        "default": default_among(by_name),
+        "places": [(title, rows_by_place[place]) for place, title in PLACES.items()],
         "questions": questions,
         "advice": advice,
         "comparisons": visible_comparisons(request.access).filter(project=project).order_by("-id")[:SHOWN_COMPARISONS],
@@ -143,16 +164,19 @@ def backends(request: PageRequest, slug: str) -> HttpResponse:
 
 @page("GET", "POST")
 def backend(request: PageRequest, slug: str, name: str) -> HttpResponse:
-    access, project = request.access, request.access.project(slug)
-    found, where = get_backend(project.id, name), {"access": access, "project_id": project.id, "name": name}
-    if request.method == "POST" and _act(request, where):
-        return redirect("backend", slug, name)
+    access = request.access
+    project = access.project(slug)
+    found = get_backend(project.id, name)
+    if request.method == "POST":
+        if _handle_button(request, project.id, name):
+            return redirect("backend", slug, name)
+        access.require(project.id, Role.ADMIN)
     form = SettingsForm(request.POST if request.method == "POST" else None, found)
     if form.is_valid():
         with form.showing_errors():
-            typed = form.cleaned_data
-            options = {each.name: typed.pop(OPTION + each.name) for each in found.kind.options}
-            services.configure(access=access, project_id=project.id, name=name, options=options, **typed)
+            values = form.cleaned_data
+            options = {each.name: values.pop(OPTION_PREFIX + each.name) for each in found.kind.options}
+            services.configure(access=access, project_id=project.id, name=name, options=options, **values)
             messages.success(request, "Saved. It applies to new runs.")
             return redirect("backend", slug, name)
     history = list(Report.objects.filter(project=project, backend=name).order_by("-id")[:SHOWN_REPORTS])
@@ -171,28 +195,33 @@ def backend(request: PageRequest, slug: str, name: str) -> HttpResponse:
     return render(request, "backends/detail.html", context, status=form.status)
 
 
-def _act(request: PageRequest, where: dict[str, Any]) -> bool:
-    """Returns False if it is the settings that were sent."""
+def _handle_button(request: PageRequest, project_id: str, name: str) -> bool:
+    """Check the backend, or change a waiver. Return False if the POST asks for neither, and so holds the settings."""
+    access = request.access
     if "check" in request.POST:
-        reports.request_check(**where)
+        reports.request_check(access=access, project_id=project_id, name=name)
         messages.success(request, "The checks are queued.")
     elif control := request.POST.get("waive"):
-        services.waive(**where, control=control, reason=request.POST.get("reason", ""))
+        reason = request.POST.get("reason", "")
+        services.waive(access=access, project_id=project_id, name=name, control=control, reason=reason)
         messages.success(request, "The waiver is saved.")
     elif control := request.POST.get("withdraw"):
-        services.withdraw_waiver(**where, control=control)
+        services.withdraw_waiver(access=access, project_id=project_id, name=name, control=control)
         messages.success(request, "The waiver is withdrawn.")
     else:
-        request.access.require(where["project_id"], Role.ADMIN)
         return False
     return True
 
 
+def _on_but_on_no_worker(by_name: dict[str, ProjectBackend]) -> set[str]:
+    hosts = list(answering_hosts())
+    turned_on = [name for name, each in by_name.items() if each.is_on]
+    return {name for name in turned_on if all(host.lacks(name) for host in hosts)}
+
+
 def _waivers(project_id: str) -> dict[tuple[str, str], Waiver]:
-    return {
-        (each.backend, each.control): each
-        for each in Waiver.objects.filter(project_id=project_id).select_related("admin")
-    }
+    waivers = Waiver.objects.filter(project_id=project_id).select_related("admin")
+    return {(waiver.backend, waiver.control): waiver for waiver in waivers}
 
 
 def _cells(backend: ProjectBackend, waivers: dict[tuple[str, str], Waiver]) -> list[Cell]:

@@ -1,3 +1,5 @@
+"""Running one task on several backends, and comparing the results."""
+
 from django import forms
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -6,10 +8,11 @@ from apps.accounts.models import Role
 from apps.backends.catalog import KINDS
 from apps.backends.selectors import backends_of
 from apps.dashboard.forms import Form, Text
-from apps.dashboard.guard import PageRequest, page
 from apps.dashboard.model_choice import suggested_model
+from apps.dashboard.page_views import PageRequest, page
 from apps.environments.templates import based_on, visible_templates
 from apps.proving import comparisons
+from apps.runs.models import Run
 
 NO_SANDBOX = "No sandbox"
 
@@ -36,11 +39,13 @@ def compare(request: PageRequest, slug: str) -> HttpResponse:
     templates = visible_templates(request.access).filter(project=project).in_bulk()
     form = ComparisonForm(request.POST or None, initial={"model": suggested_model(project.id)})
     usable = [(name, each.kind.label) for name, each in backends_of(project.id).items() if each.is_on]
-    form.offer("environments", [(comparisons.NONE, NO_SANDBOX), *usable])
-    form.offer("template", [("", "None"), *((id, each.name or id) for id, each in templates.items())])
+    form.set_choices("environments", [(comparisons.NONE, NO_SANDBOX), *usable])
+    template_choices = [(each.id, each.name or each.id) for each in templates.values()]
+    form.set_choices("template", [("", "None"), *template_choices])
     if form.is_valid():
         with form.showing_errors():
-            environment = based_on(templates.get(form.cleaned_data.pop("template")), {})
+            template_id = form.cleaned_data.pop("template")
+            environment = based_on(templates.get(template_id), {})
             started = comparisons.start_comparison(
                 access=request.access, project_id=project.id, environment=environment, **form.cleaned_data
             )
@@ -52,12 +57,16 @@ def compare(request: PageRequest, slug: str) -> HttpResponse:
 def comparison(request: PageRequest, comparison_id: str) -> HttpResponse:
     found = comparisons.get_comparison(request.access, comparison_id)
     contestants = comparisons.contestants_of(found)
-    rows = [(comparisons.row_of(each), each.run) for each in contestants]
+    rows = [(comparisons.row_of(each), each.run, _backend_label(each.run)) for each in contestants]
     context = {
         "project": found.project,
         "comparison": found,
         "first": contestants[0].run if contestants else None,
-        "rows": [(row, run, KINDS[run.backend].label if run.has_sandbox else NO_SANDBOX) for row, run in rows],
+        "rows": rows,
         "is_running": not all(each.outcome for each in contestants),
     }
     return render(request, "backends/comparison.html", context)
+
+
+def _backend_label(run: Run) -> str:
+    return KINDS[run.backend].label if run.has_sandbox else NO_SANDBOX

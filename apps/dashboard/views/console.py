@@ -14,7 +14,7 @@ from django.utils import timezone
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.dashboard.forms import Form
-from apps.dashboard.guard import PageRequest, done, go_to, page, valid
+from apps.dashboard.page_views import PageRequest, action_done, cleaned_or_refuse, go_to, page
 from apps.dashboard.views.run_actions import StopForm
 from apps.lifecycle import bulk_resume, bulk_stop
 from apps.lifecycle.live_runs import Reports
@@ -26,6 +26,7 @@ from apps.runs.models import Run, RunState
 
 CONFIRM_SECONDS = 5
 SHOWN = 100
+SHOWN_RESOLVED_ALERTS = 10
 STOPS_SHOWN_FOR = timedelta(days=1)
 
 
@@ -41,18 +42,18 @@ class LiftedStopForm(Form):
 def console(request: PageRequest) -> HttpResponse:
     access = request.access
     project_ids = alerts.operated_projects(access)
-    ours = Run.objects.filter(project_id__in=project_ids)
-    shown = ours.select_related("owner", "project")
+    runs = Run.objects.filter(project_id__in=project_ids)
+    shown = runs.select_related("owner", "project")
     reports = Reports.latest()
     live = alerts.with_stuck_reason(reports.live(shown))
     is_idle = Case(When(state=RunState.IDLE, then=1), default=0)
     is_recent = Q(state=RunState.STOPPED, state_since__gt=timezone.now() - STOPS_SHOWN_FOR)
     recent_stops = shown.filter(Q(state=RunState.STOPPING) | is_recent)
     context = {
-        **_alerts(access, project_ids),
+        **_alerts_context(access, project_ids),
         "live": live.order_by("stuck_reason", is_idle, "-id")[:SHOWN],  # type: ignore[misc]
         "live_count": live.count(),
-        "silent_workers": reports.silent_about(ours),
+        "silent_workers": reports.silent_about(runs),
         "stops": recent_stops.order_by("-state", "-state_since")[:SHOWN],
         "stop_counts": recent_stops.aggregate(all=Count("id"), unconfirmed=Count("id", Q(state=RunState.STOPPING))),
         "lifted_stops": bulk_resume.lifted_stops(project_ids),
@@ -62,9 +63,10 @@ def console(request: PageRequest) -> HttpResponse:
     return render(request, "operations/console.html", context)
 
 
-def _alerts(access: Access, project_ids: list[str]) -> dict[str, Any]:
+def _alerts_context(access: Access, project_ids: list[str]) -> dict[str, Any]:
     found = alerts.alerts_for(access).select_related("run__project", "run__owner")
-    urgency = Case(*(When(cause=cause, then=rank) for rank, cause in enumerate([Cause.STOP_UNCONFIRMED, *Cause])))
+    most_urgent_first = [Cause.STOP_UNCONFIRMED, *Cause]
+    urgency = Case(*(When(cause=cause, then=rank) for rank, cause in enumerate(most_urgent_first)))
     current = found.filter(resolved_at=None).order_by(urgency, "id")
     new = list(current.filter(acknowledged_by="")[:SHOWN])
     return {
@@ -72,35 +74,41 @@ def _alerts(access: Access, project_ids: list[str]) -> dict[str, Any]:
         "unraised": [] if new else _unraised(current, project_ids),
         "acknowledged": current.exclude(acknowledged_by="")[:SHOWN],
         "alert_count": current.count(),
-        "resolved": found.exclude(resolved_at=None).order_by("-resolved_at")[:10],
+        "resolved": found.exclude(resolved_at=None).order_by("-resolved_at")[:SHOWN_RESOLVED_ALERTS],
     }
 
 
 def _unraised(current: QuerySet[Alert], project_ids: list[str]) -> list[Finding]:
-    """No alert can also mean that no sweep is running, so the page looks for itself before it says that all is well."""
+    """Return the problems that have no alert yet.
+
+    A lack of alerts can also mean that no sweep is running, so the page checks before it says that all is well.
+    """
     raised = set(current.values_list("cause", "run_id", "subject_id"))
-    ours = (each for each in findings() if each.project_id in (None, *project_ids))
-    return [each for each in ours if (each.cause, each.run_id, each.subject_id) not in raised]
+    relevant = [each for each in findings() if each.project_id is None or each.project_id in project_ids]
+    return [each for each in relevant if (each.cause, each.run_id, each.subject_id) not in raised]
 
 
 @page("POST")
 def stop_many(request: PageRequest) -> HttpResponse:
-    alerts.operated_projects(access := request.access)
-    given = valid(StopManyForm(request.POST))
-    kind, _, name = given["target"].partition(":")
-    reason = given["reason"]
+    access = request.access
+    alerts.operated_projects(access)  # this refuses someone who is no operator
+    values = cleaned_or_refuse(StopManyForm(request.POST))
+    kind, _, name = values["target"].partition(":")
+    reason = values["reason"]
     if kind == "everything":
         stopped = bulk_stop.stop_everything(access=access, reason=reason)
     elif kind == "project":
         stopped = bulk_stop.stop_project(access=access, slug=name, reason=reason)
     else:
-        run_ids = [name] if kind == "run" else [each for each in request.POST.getlist("run") if each.isidentifier()]
+        ticked_ids = [each for each in request.POST.getlist("run") if each.isidentifier()]
+        run_ids = [name] if kind == "run" else ticked_ids
         stopped = bulk_stop.stop_selection(access=access, run_ids=run_ids, reason=reason)
         if not stopped.run_ids:
             messages.info(request, "Someone had stopped what you chose already.")
             return redirect("console")
     check = bulk_stop.check_stop(stopped, CONFIRM_SECONDS)
-    messages.add_message(request, messages.SUCCESS if check.is_nothing_left else messages.WARNING, check.summary)
+    level = messages.SUCCESS if check.is_nothing_left else messages.WARNING
+    messages.add_message(request, level, check.summary)
     return redirect("console")
 
 
@@ -116,8 +124,9 @@ def lift(request: PageRequest) -> HttpResponse:
 
 @page("POST")
 def resume_many(request: PageRequest) -> HttpResponse:
-    alerts.operated_projects(access := request.access)
-    halted_at = valid(LiftedStopForm(request.POST))["halted_at"]
+    access = request.access
+    alerts.operated_projects(access)  # this refuses someone who is no operator
+    halted_at = cleaned_or_refuse(LiftedStopForm(request.POST))["halted_at"]
     if "leave" in request.POST:
         bulk_resume.leave_stopped(access=access, halted_at=halted_at)
         messages.success(request, "They stay stopped. Each can still be resumed on its own page.")
@@ -135,4 +144,4 @@ def resume_many(request: PageRequest) -> HttpResponse:
 @page("POST")
 def acknowledge(request: PageRequest, alert_id: str) -> HttpResponse:
     alerts.acknowledge(access=request.access, alert_id=alert_id)
-    return done(request, reverse("console"))
+    return action_done(request, reverse("console"))

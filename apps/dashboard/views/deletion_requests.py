@@ -1,3 +1,5 @@
+"""Deletion requests: listing and opening them, and reassigning and closing one."""
+
 from datetime import timedelta
 
 from django import forms
@@ -9,11 +11,12 @@ from django.utils import timezone
 from apps.compliance import casework, requests
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
 from apps.core.paging import paginate
-from apps.dashboard.forms import Day, Form, Text, same
-from apps.dashboard.guard import PageRequest, page, valid
+from apps.dashboard.forms import Day, Form, Text, as_choices
+from apps.dashboard.page_views import PageRequest, cleaned_or_refuse, page
 from apps.dashboard.views.traces import TraceForm, with_counts
 
 USUAL_DAYS = 30
+PAGE_SIZE = 25
 
 
 class AssignmentForm(Form):
@@ -37,16 +40,18 @@ def request_list(request: PageRequest) -> HttpResponse:
     access = request.access
     initial = {"owner": access.user.username, "due_on": timezone.now().date() + timedelta(days=USUAL_DAYS)}
     form = RequestForm(request.POST or None, initial=initial)
-    _offer_owners(form, officers_projects(access))
+    _set_owner_choices(form, officers_projects(access))
     if form.is_valid():
         with form.showing_errors():
-            return redirect("deletion_request", requests.create_request(access=access, **form.cleaned_data).id)
-    ours = casework.visible(DeletionRequest, access).select_related("owner")
+            created = requests.create_request(access=access, **form.cleaned_data)
+            return redirect("deletion_request", created.id)
+    visible = casework.visible(DeletionRequest, access).select_related("owner")
     incomplete = casework.visible(Erasure, access).filter(status=ErasureStatus.INCOMPLETE).order_by("id")
+    closed = visible.exclude(closed_at=None)
     context = {
         "form": form,
-        "open": ours.filter(closed_at=None).order_by("due_on", "id"),
-        "page": paginate(ours.exclude(closed_at=None), limit=25, after=request.GET.get("after"), newest_first=True),
+        "open": visible.filter(closed_at=None).order_by("due_on", "id"),
+        "page": paginate(closed, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True),
         "incomplete": list(incomplete.only("created_at")),
     }
     return render(request, "compliance/requests.html", context, status=form.status)
@@ -54,13 +59,14 @@ def request_list(request: PageRequest) -> HttpResponse:
 
 @page("GET", "POST")
 def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
-    access, action = request.access, request.POST.get("action")
+    access = request.access
+    action = request.POST.get("action")
     shown = casework.get(DeletionRequest, access, request_id)
     initial = {"owner": shown.owner.username, "due_on": shown.due_on}
     assignment = AssignmentForm(request.POST if action == "assign" else None, initial=initial)
-    _offer_owners(assignment, shown.project_ids)
+    _set_owner_choices(assignment, shown.project_ids)
     if action == "assign":
-        requests.reassign_request(access=access, request_id=request_id, **valid(assignment))
+        requests.reassign_request(access=access, request_id=request_id, **cleaned_or_refuse(assignment))
         messages.success(request, "The owner and the date are saved.")
         return redirect("deletion_request", request_id)
     closing = ClosingForm(request.POST if action == "close" else None)
@@ -69,11 +75,13 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
             requests.close_request(access=access, request_id=request_id, **closing.cleaned_data)
             messages.success(request, "The request is closed, and the values that were traced are destroyed.")
             return redirect("deletion_request", request_id)
+    standing = requests.standing_of(shown)
+    erasures = requests.erasures_of(shown)
     context = {
         "shown": shown,
-        "standing": requests.standing_of(shown),
+        "standing": standing,
         "traces": with_counts(shown.traces.order_by("id")),
-        "erasures": (erasures := requests.erasures_of(shown)),
+        "erasures": erasures,
         "copies": OutsideCopy.objects.filter(erasure__in=erasures).order_by("id"),
         "trace_form": TraceForm(),
         "assignment": assignment,
@@ -82,5 +90,6 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
     return render(request, "compliance/request.html", context, status=closing.status)
 
 
-def _offer_owners(form: Form, project_ids: list[str]) -> None:
-    form.offer("owner", same(requests.possible_owners(project_ids).values_list("username", flat=True)))
+def _set_owner_choices(form: Form, project_ids: list[str]) -> None:
+    names = requests.possible_owners(project_ids).values_list("username", flat=True)
+    form.set_choices("owner", as_choices(names))

@@ -1,8 +1,10 @@
+"""Issuing and revoking the credential with which an executor connects to its run."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.submissions.new_secrets import PARAMETER, redirect_with_secret
 from apps.lifecycle.executors import credentials
 from apps.runs.selectors import get_run, require_owner

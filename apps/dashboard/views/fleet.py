@@ -1,9 +1,11 @@
+"""The Fleet page: the workers, their queues and their sandboxes."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.access import operated_projects
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.lifecycle.live_runs import Reports
 from apps.operations import fleet as workers
 from apps.runs.models import Run
@@ -14,16 +16,9 @@ SHOWN = 200
 
 @page("GET", "POST")
 def fleet(request: PageRequest) -> HttpResponse:
-    access = request.access
-    project_ids = operated_projects(access)
+    project_ids = operated_projects(request.access)
     if request.method == "POST":
-        host_id, action = request.POST.get("worker", "").replace("\0", ""), request.POST.get("action")
-        if action == "remove":
-            workers.remove_worker(access=access, host_id=host_id)
-            messages.success(request, "The worker is removed.")
-        else:
-            workers.set_draining(access=access, host_id=host_id, is_draining=action == "drain")
-            messages.success(request, "The drain has begun." if action == "drain" else "The drain has ended.")
+        _change_worker(request)
         return redirect("fleet")
     found = workers.workers()
     hosts = [each.host for each in found]
@@ -40,3 +35,15 @@ def fleet(request: PageRequest) -> HttpResponse:
         "shown": SHOWN,
     }
     return render(request, "operations/fleet.html", context)
+
+
+def _change_worker(request: PageRequest) -> None:
+    host_id = request.POST.get("worker", "").replace("\0", "")
+    action = request.POST.get("action")
+    if action == "remove":
+        workers.remove_worker(access=request.access, host_id=host_id)
+        messages.success(request, "The worker is removed.")
+        return
+    is_draining = action == "drain"
+    workers.set_draining(access=request.access, host_id=host_id, is_draining=is_draining)
+    messages.success(request, "The drain has begun." if is_draining else "The drain has ended.")

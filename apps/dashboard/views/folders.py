@@ -1,3 +1,5 @@
+"""The folders on the server that a project's runs may use."""
+
 import os
 
 from django import forms
@@ -9,7 +11,7 @@ from apps.accounts.models import Role
 from apps.backups.exposure import require_no_key_backups_in
 from apps.core.errors import Forbidden
 from apps.dashboard.forms import Form
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.environments.folders import add_root, may_add_roots, remove_root
 
 
@@ -21,12 +23,14 @@ class RootForm(Form):
 
 @page("GET", "POST")
 def folders(request: PageRequest, slug: str) -> HttpResponse:
-    access, project = request.access, request.access.project(slug, Role.ADMIN)
+    access = request.access
+    project = access.project(slug, Role.ADMIN)
     if root_id := request.POST.get("remove"):
         remove_root(project=project, root_id=root_id.replace("\0", ""), actor=access.user)
         messages.success(request, "Removed the folder. Runs that have it mounted can't start another turn.")
         return redirect("folders", slug)
-    form, may_add = RootForm(request.POST or None), may_add_roots(access)
+    form = RootForm(request.POST or None)
+    may_add = may_add_roots(access)
     if form.is_valid():
         if not may_add:
             raise Forbidden("Listing a folder of the server needs the role admin in every project.")

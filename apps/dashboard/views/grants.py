@@ -7,7 +7,7 @@ from apps.accounts.models import Role, User
 from apps.approvals.dormancy import dormant_ids
 from apps.approvals.grants import get_grant_to_read, revoke, uses_of, visible_grants
 from apps.core.paging import paginate
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.runs.selectors import OVERSEERS
 
 PAGE_SIZE = 50
@@ -15,8 +15,10 @@ PAGE_SIZE = 50
 
 @page("GET")
 def grant_list(request: PageRequest) -> HttpResponse:
-    shows_ended, grants = request.GET.get("show") == "ended", visible_grants(request.access)
-    grants = (grants.exclude if shows_ended else grants.filter)(Q(revoked_at=None, expires_at__gt=timezone.now()))
+    shows_ended = request.GET.get("show") == "ended"
+    visible = visible_grants(request.access)
+    is_active = Q(revoked_at=None, expires_at__gt=timezone.now())
+    grants = visible.exclude(is_active) if shows_ended else visible.filter(is_active)
     found = paginate(grants, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True)
     context = {
         "page": found,
@@ -30,7 +32,8 @@ def grant_list(request: PageRequest) -> HttpResponse:
 @page("GET", "POST")
 def grant(request: PageRequest, grant_id: str) -> HttpResponse:
     if request.method == "POST":
-        return redirect("grant", revoke(access=request.access, grant_id=grant_id).id)
+        revoked = revoke(access=request.access, grant_id=grant_id)
+        return redirect("grant", revoked.id)
     found = get_grant_to_read(request.access, grant_id)
     uses = uses_of(request.access, found.id)
     context = {

@@ -1,6 +1,5 @@
-"""Fewer asks: charts of a project's requests, and what could be allowed."""
+"""The page "Fewer asks": charts of a project's requests, and suggestions of what its policy could allow."""
 
-from collections.abc import Callable
 from datetime import date
 
 from django.http import HttpResponse
@@ -8,7 +7,7 @@ from django.shortcuts import render
 
 from apps.core.errors import Forbidden
 from apps.dashboard.charts import Chart, chart
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.presentation import duration
 from apps.insights.figures import Figures, daily_figures
 from apps.insights.suggestions import LEAST_APPROVALS, suggestions_for
@@ -23,30 +22,29 @@ def insights(request: PageRequest) -> HttpResponse:
     if not projects:
         raise Forbidden("This page needs a role that sees all of a project's runs, such as reviewer.")
     project = request.access.project(request.GET.get("project") or projects[0].slug, *OVERSEERS)
-    days = request.GET["days"] if request.GET.get("days") in PERIODS else PERIODS[0]
+    days = request.GET.get("days", "")
+    if days not in PERIODS:
+        days = PERIODS[0]
     total, daily = daily_figures(project.id, int(days))
-    charts = [
-        _chart("Asks per run", "asks_per_run", "{:.1f}".format, total, daily),
-        _chart("Median time to a decision", "median_seconds", lambda seconds: duration(seconds * 1000), total, daily),
-        _chart("Approval rate", "approval_rate", "{:.0%}".format, total, daily, top=1),
-    ]
     context = {
         "project": project,
         "projects": projects,
         "periods": PERIODS,
         "days": days,
         "total": total,
-        "charts": charts,
+        "charts": _charts(total, daily),
+        "suggestions": suggestions_for(project.id),
+        "least": LEAST_APPROVALS,
     }
-    return render(
-        request,
-        "approvals/insights.html",
-        context | {"suggestions": suggestions_for(project.id), "least": LEAST_APPROVALS},
-    )
+    return render(request, "approvals/insights.html", context)
 
 
-def _chart(
-    title: str, name: str, word: Callable[[float], str], total: Figures, daily: dict[date, Figures], top: float = 0
-) -> Chart:
-    values = {day: getattr(figures, name) for day, figures in daily.items()}
-    return chart(title, getattr(total, name), values, word, top)
+def _charts(total: Figures, daily: dict[date, Figures]) -> list[Chart]:
+    asks = {day: figures.asks_per_run for day, figures in daily.items()}
+    waits = {day: figures.median_seconds for day, figures in daily.items()}
+    rates = {day: figures.approval_rate for day, figures in daily.items()}
+    return [
+        chart("Asks per run", total.asks_per_run, asks, "{:.1f}".format),
+        chart("Median time to a decision", total.median_seconds, waits, lambda seconds: duration(seconds * 1000)),
+        chart("Approval rate", total.approval_rate, rates, "{:.0%}".format, top=1),
+    ]

@@ -1,3 +1,5 @@
+"""A project's Limits page, which has one form each for its limits, its thresholds and its rates."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -5,8 +7,8 @@ from django.shortcuts import redirect, render
 from apps.accounts.models import Role
 from apps.budgets.limits import Limits
 from apps.budgets.prices import Rates
-from apps.dashboard.document_form import ModelBackedForm
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
+from apps.dashboard.pydantic_form import PydanticForm
 from apps.operations.thresholds import Thresholds
 from apps.project_settings.documents import Document
 
@@ -19,14 +21,16 @@ SECTIONS: tuple[tuple[type[Document], str], ...] = (
 
 @page("GET", "POST")
 def limits(request: PageRequest, slug: str) -> HttpResponse:
-    access, sections = request.access, []
+    access = request.access
     project = access.project(slug, Role.OPERATOR)
+    sections = []
     for kind, intro in SECTIONS:
-        may_edit, is_sent = access.has(project.id, kind.editor), request.POST.get("document") == kind.name
+        may_edit = access.has(project.id, kind.editor)
+        is_sent = request.POST.get("document") == kind.name
         if is_sent:
             access.require(project.id, kind.editor)
         data = request.POST if is_sent else None
-        form = ModelBackedForm(kind, data, prefix=kind.name, current=kind.of(project.id), disabled=not may_edit)
+        form = PydanticForm(kind, data, prefix=kind.name, current=kind.of(project.id), disabled=not may_edit)
         if form.is_valid():
             form.parsed.save(access=access, project_id=project.id)
             messages.success(request, f"The {kind.name} are saved.")

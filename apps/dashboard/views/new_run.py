@@ -1,4 +1,5 @@
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from django import forms
@@ -10,9 +11,9 @@ from apps.backends.selectors import backends_of
 from apps.budgets.limits import ContainerSize, Persistence
 from apps.core.errors import BadRequest, Forbidden
 from apps.dashboard.environment_form import EnvironmentForm
-from apps.dashboard.forms import Dollars, Text, same
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.forms import Dollars, Text, as_choices
 from apps.dashboard.model_choice import suggested_model
+from apps.dashboard.page_views import PageRequest, page
 from apps.environments.additions import on_top_of
 from apps.environments.folders import roots_of
 from apps.environments.models import Template
@@ -26,7 +27,7 @@ from apps.runs.models import Harness, Run
 from apps.vault.models import Vault
 from apps.vault.selectors import visible_vaults
 
-AS_THE_PROJECT = ("", "As the project's policy says")
+PROJECT_DEFAULT = ("", "As the project's policy says")
 
 
 class NewRunForm(EnvironmentForm):
@@ -53,10 +54,10 @@ class NewRunForm(EnvironmentForm):
     auto_review = forms.BooleanField(required=False, label="Auto-review its requests, if the project allows that")
     title = forms.CharField(required=False, max_length=100, help_text="By default, the task's first line.")
     instructions = Text(required=False, help_text="Added to the base prompt.")
-    sandbox_mode = forms.ChoiceField(required=False, choices=[AS_THE_PROJECT, *same(SandboxMode)])
-    approval_policy = forms.ChoiceField(required=False, choices=[AS_THE_PROJECT, *same(ApprovalPolicy)])
-    container_size = forms.ChoiceField(required=False, choices=[("", "The default"), *same(ContainerSize)])
-    persistence = forms.ChoiceField(required=False, choices=[("", "As the project says"), *same(Persistence)])
+    sandbox_mode = forms.ChoiceField(required=False, choices=[PROJECT_DEFAULT, *as_choices(SandboxMode)])
+    approval_policy = forms.ChoiceField(required=False, choices=[PROJECT_DEFAULT, *as_choices(ApprovalPolicy)])
+    container_size = forms.ChoiceField(required=False, choices=[("", "The default"), *as_choices(ContainerSize)])
+    persistence = forms.ChoiceField(required=False, choices=[("", "As the project says"), *as_choices(Persistence)])
     spend_limit = Dollars(label="Spend limit, in dollars")
     expiry_minutes = forms.IntegerField(
         label="Expires after idle minutes", required=False, min_value=1, max_value=10**6
@@ -68,50 +69,89 @@ def new_run(request: PageRequest) -> HttpResponse:
     projects = {project.slug: project for project in request.access.projects(Role.MEMBER)}
     if not projects:
         raise Forbidden("Starting a run needs the role member in a project.")
-    ids = [project.id for project in projects.values()]
-    templates = visible_templates(request.access).filter(project_id__in=ids).order_by("id").in_bulk()
-    vaults = visible_vaults(request.access).filter(project_id__in=ids).order_by("id")
-    chosen = templates.get(request.GET.get("template", ""))
-    in_view = chosen.project.slug if chosen else _project_in_view(request, projects)
-    models = {slug: suggested_model(project.id) for slug, project in projects.items()}
-    initial = {"project": in_view, "model": models[in_view], "template": chosen and chosen.id}
-
-    def choice(row: Template | Vault) -> tuple[str, str]:
-        return row.id, (row.name or row.id) + f" in {row.project.slug}" * (len(ids) > 1)
-
-    form = NewRunForm(request.POST or None, request.FILES or None, initial=initial)
-    form.offer("project", same(projects))
-    form.fields["project"].widget.attrs["data-models"] = json.dumps(models)
-    form.fields["model"].widget.attrs["data-suggested"] = models.get(form["project"].value(), "")
-    usable = {name: each.kind.label for id in ids for name, each in backends_of(id).items() if each.is_on}
-    form.offer("backend", [("", "The project's default"), *usable.items()])
-    form.offer("template", [("", "None"), *map(choice, templates.values())])
-    form.offer("vaults", map(choice, vaults))
+    project_ids = [project.id for project in projects.values()]
+    templates = visible_templates(request.access).filter(project_id__in=project_ids).order_by("id").in_bulk()
+    vaults = visible_vaults(request.access).filter(project_id__in=project_ids).order_by("id")
+    form = _build_form(request, projects, templates, vaults)
     if form.is_valid():
         with form.showing_errors():
-            project, template = projects[form.cleaned_data["project"]], templates.get(form.cleaned_data["template"])
+            project = projects[form.cleaned_data["project"]]
+            template = templates.get(form.cleaned_data["template"])
             attached = [vault for vault in vaults if vault.id in form.cleaned_data["vaults"]]
-            if any(row and row.project_id != project.id for row in (template, *attached)):
-                raise BadRequest(f"The template and the vaults must be those of the project {project.slug}.")
-            given = on_top_of(NewEnvironment.like(template.environment), form.given()) if template else form.given()
-            new = _new_run(form.cleaned_data, based_on(template, given))
-            return redirect("run", start_run(access=request.access, project_id=project.id, new=new).id)
-    context = {
-        "form": form,
-        "templates": templates.values(),
-        "roots": sorted({root for id in ids for root in roots_of(id)}),
-    }
+            _require_same_project(project, template, attached)
+            new = _new_run(form.cleaned_data, _environment(form, template))
+            run = start_run(access=request.access, project_id=project.id, new=new)
+            return redirect("run", run.id)
+    roots: set[str] = set()
+    for project_id in project_ids:
+        roots.update(roots_of(project_id))
+    context = {"form": form, "templates": templates.values(), "roots": sorted(roots)}
     return render(request, "runs/new.html", context, status=form.status)
 
 
 @page("POST")
 def tour(request: PageRequest) -> HttpResponse:
     project = request.access.project(request.POST.get("project", ""))
-    return redirect("run", start_tour(access=request.access, project_id=project.id).id)
+    run = start_tour(access=request.access, project_id=project.id)
+    return redirect("run", run.id)
+
+
+def _build_form(
+    request: PageRequest, projects: dict[str, Project], templates: dict[str, Template], vaults: Iterable[Vault]
+) -> NewRunForm:
+    linked_template = templates.get(request.GET.get("template", ""))
+    slug_in_view = linked_template.project.slug if linked_template else _project_in_view(request, projects)
+    model_by_slug = {slug: suggested_model(project.id) for slug, project in projects.items()}
+    initial = {
+        "project": slug_in_view,
+        "model": model_by_slug[slug_in_view],
+        "template": linked_template.id if linked_template else None,
+    }
+
+    def choice(row: Template | Vault) -> tuple[str, str]:
+        label = row.name or row.id
+        if len(projects) > 1:
+            label += f" in {row.project.slug}"
+        return row.id, label
+
+    form = NewRunForm(request.POST or None, request.FILES or None, initial=initial)
+    form.set_choices("project", as_choices(projects))
+    # With these two attributes, page.js suggests another model when the person chooses another project.
+    form.fields["project"].widget.attrs["data-models"] = json.dumps(model_by_slug)
+    form.fields["model"].widget.attrs["data-suggested"] = model_by_slug.get(form["project"].value(), "")
+    form.set_choices("backend", [("", "The project's default"), *_backend_choices(projects.values())])
+    form.set_choices("template", [("", "None"), *map(choice, templates.values())])
+    form.set_choices("vaults", map(choice, vaults))
+    return form
+
+
+def _backend_choices(projects: Iterable[Project]) -> list[tuple[str, str]]:
+    """Return each backend that is on in any of the projects."""
+    labels = {}
+    for project in projects:
+        for name, backend in backends_of(project.id).items():
+            if backend.is_on:
+                labels[name] = backend.kind.label
+    return list(labels.items())
+
+
+def _require_same_project(project: Project, template: Template | None, vaults: list[Vault]) -> None:
+    project_ids = {vault.project_id for vault in vaults}
+    if template:
+        project_ids.add(template.project_id)
+    if project_ids - {project.id}:
+        raise BadRequest(f"The template and the vaults must be those of the project {project.slug}.")
+
+
+def _environment(form: NewRunForm, template: Template | None) -> NewEnvironment:
+    if template is None:
+        return based_on(None, form.changed_parts())
+    parts = on_top_of(NewEnvironment.like(template.environment), form.changed_parts())
+    return based_on(template, parts)
 
 
 def _project_in_view(request: PageRequest, projects: dict[str, Project]) -> str:
-    """The project that the link names, or else that of the person's latest run."""
+    """Return the slug of the project that the link names, or else that of the person's latest run."""
     named = request.GET.get("project", "")
     if named in projects:
         return named
@@ -122,20 +162,20 @@ def _project_in_view(request: PageRequest, projects: dict[str, Project]) -> str:
     return own.values_list("project__slug", flat=True).first() or first
 
 
-def _new_run(given: dict[str, Any], environment: NewEnvironment) -> NewRun:
+def _new_run(values: dict[str, Any], environment: NewEnvironment) -> NewRun:
     return NewRun(
-        agent=AgentConfig(model=given["model"], instructions=given["instructions"] or None),
+        agent=AgentConfig(model=values["model"], instructions=values["instructions"] or None),
         environment=environment,
-        harness=Harness(given["harness"] or Harness.SANDGATE),
-        backend=given["backend"],
-        vault_ids=given["vaults"],
-        auto_review=given["auto_review"],
-        messages=[[Part(text=given["task"])]],
-        title=given["title"],
-        sandbox_mode=SandboxMode(given["sandbox_mode"]) if given["sandbox_mode"] else None,
-        approval_policy=ApprovalPolicy(given["approval_policy"]) if given["approval_policy"] else None,
-        container_size=ContainerSize(given["container_size"]) if given["container_size"] else None,
-        persistence=Persistence(given["persistence"]) if given["persistence"] else None,
-        spend_limit_cents=int(given["spend_limit"] * 100) if given["spend_limit"] else None,
-        expiry_minutes=given["expiry_minutes"],
+        harness=Harness(values["harness"] or Harness.SANDGATE),
+        backend=values["backend"],
+        vault_ids=values["vaults"],
+        auto_review=values["auto_review"],
+        messages=[[Part(text=values["task"])]],
+        title=values["title"],
+        sandbox_mode=SandboxMode(values["sandbox_mode"]) if values["sandbox_mode"] else None,
+        approval_policy=ApprovalPolicy(values["approval_policy"]) if values["approval_policy"] else None,
+        container_size=ContainerSize(values["container_size"]) if values["container_size"] else None,
+        persistence=Persistence(values["persistence"]) if values["persistence"] else None,
+        spend_limit_cents=int(values["spend_limit"] * 100) if values["spend_limit"] else None,
+        expiry_minutes=values["expiry_minutes"],
     )

@@ -1,3 +1,5 @@
+"""A project's Notifications page: its channels and its webhooks."""
+
 from django import forms
 from django.contrib import messages
 from django.db.models import Count
@@ -6,7 +8,7 @@ from django.shortcuts import redirect, render
 
 from apps.accounts.models import Role
 from apps.dashboard.forms import Form
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.notifications.channels import add_channel, get_channel, remove_channel
 from apps.notifications.models import Topic
 
@@ -33,7 +35,8 @@ class ChannelForm(Form):
 
 @page("GET", "POST")
 def notifications(request: PageRequest, slug: str) -> HttpResponse:
-    project, actor = request.access.project(slug, Role.ADMIN), request.access.user
+    project = request.access.project(slug, Role.ADMIN)
+    actor = request.access.user
     if channel_id := request.POST.get("remove"):
         remove_channel(channel=get_channel(project, channel_id), actor=actor)
         messages.success(request, "Removed the channel.")

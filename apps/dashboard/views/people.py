@@ -1,3 +1,5 @@
+"""A project's People page, and the page that manages one member."""
+
 from django import forms
 from django.contrib import messages
 from django.db.models import Exists, OuterRef
@@ -12,7 +14,7 @@ from apps.accounts.links import issue_link
 from apps.accounts.models import Project, Role, SignInLink, User
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.dashboard.forms import Form
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.submissions.new_secrets import redirect_with_secret
 
 ROLES = [
@@ -75,10 +77,10 @@ def member(request: PageRequest, slug: str, user_id: str) -> HttpResponse:
         return _show_new_link(request, membership.user)
     if action and not form.errors:
         _change(request, membership.user, project, action, form)
-        is_still_admin = membership.user != request.access.user or (
-            action == "roles" and Role.ADMIN in form.cleaned_data["roles"]
-        )
-        return redirect("people", slug) if is_still_admin else redirect("projects")
+        keeps_admin_role = action == "roles" and Role.ADMIN in form.cleaned_data["roles"]
+        if membership.user == request.access.user and not keeps_admin_role:
+            return redirect("projects")  # the People page is only for admins
+        return redirect("people", slug)
     context = {
         "project": project,
         "member": membership.user,
@@ -103,21 +105,25 @@ def _removed_member(request: PageRequest, project: Project, user_id: str) -> Htt
 
 
 def _add(request: PageRequest, project: Project, form: AddForm) -> User | None:
-    """Return the account if it needs a link to sign in."""
-    given, actor = form.cleaned_data, request.access.user
-    is_service = given["kind"] == "service"
-    user = members.find_user(given["name"])
-    if user and not user.is_service and not is_service:
-        return _add_existing(request, project, user, given["roles"])
-    if user and user.is_service and is_service and removed_from(project.id).contains(user):
-        return _add_existing(request, project, user, given["roles"])
+    """Add the account that the form names, which may be a new one. Return it if it needs a link to sign in."""
+    name = form.cleaned_data["name"]
+    roles = form.cleaned_data["roles"]
+    is_service = form.cleaned_data["kind"] == "service"
+    user = members.find_user(name)
+    if user and user.is_service == is_service and _may_be_added(user, project):
+        return _add_existing(request, project, user, roles)
     user = members.create_user(
-        name=given["name"], project=project, roles=given["roles"], actor=actor, is_service=is_service
+        name=name, project=project, roles=roles, actor=request.access.user, is_service=is_service
     )
     if is_service:
         messages.success(request, f"Added {user.username}. Make its token on the Tokens page.")
         return None
     return user
+
+
+def _may_be_added(user: User, project: Project) -> bool:
+    """A person can join any project. A service account can only return to one that it was removed from."""
+    return not user.is_service or removed_from(project.id).contains(user)
 
 
 def _show_new_link(request: PageRequest, user: User) -> HttpResponse:
@@ -127,6 +133,7 @@ def _show_new_link(request: PageRequest, user: User) -> HttpResponse:
 
 
 def _add_existing(request: PageRequest, project: Project, user: User, roles: list[str]) -> User | None:
+    """Add the account to the project. Return it if it needs a link to sign in."""
     actor = request.access.user
     if user.memberships.filter(project=project).exists():
         raise Conflict(

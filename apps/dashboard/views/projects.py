@@ -7,7 +7,7 @@ from apps.accounts.members import create_project, set_roles
 from apps.accounts.models import Role
 from apps.core.errors import Forbidden
 from apps.dashboard.forms import Form
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 
 
 class ProjectForm(Form):
@@ -16,7 +16,8 @@ class ProjectForm(Form):
 
 @page("GET", "POST")
 def projects(request: PageRequest) -> HttpResponse:
-    access, form = request.access, ProjectForm(request.POST or None)
+    access = request.access
+    form = ProjectForm(request.POST or None)
     is_admin = bool(access.project_ids(Role.ADMIN))
     if request.method == "POST" and not is_admin:
         raise Forbidden("Making a project needs the role admin in another one.")

@@ -1,3 +1,5 @@
+"""The forms and buttons on a run's page."""
+
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
@@ -6,7 +8,7 @@ from django.urls import reverse
 from apps.approvals.decisions import MAX_REASON_LENGTH
 from apps.compliance.erasure import delete_run
 from apps.dashboard.forms import Dollars, Form, Text
-from apps.dashboard.guard import PageRequest, done, go_to, page, valid
+from apps.dashboard.page_views import PageRequest, action_done, cleaned_or_refuse, go_to, page
 from apps.lifecycle.expiry import keep_alive
 from apps.lifecycle.fork import fork_run
 from apps.lifecycle.inputs import Cancel, Message, ask_model_again, retry_turn, submit, update_run
@@ -29,64 +31,65 @@ class StopForm(Form):
 
 @page("POST")
 def message(request: PageRequest, run_id: str) -> HttpResponse:
-    text = valid(MessageForm(request.POST))["message"]
+    text = cleaned_or_refuse(MessageForm(request.POST))["message"]
     submit(access=request.access, run_id=run_id, inputs=[Message([Part(text=text)])])
-    return done(request, reverse("run", args=[run_id]))
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def cancel(request: PageRequest, run_id: str) -> HttpResponse:
     submit(access=request.access, run_id=run_id, inputs=[Cancel()])
-    return done(request, reverse("run", args=[run_id]))
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def stop(request: PageRequest, run_id: str) -> HttpResponse:
-    request_stop(access=request.access, run_id=run_id, reason=valid(StopForm(request.POST))["reason"])
-    return done(request, reverse("run", args=[run_id]))
+    reason = cleaned_or_refuse(StopForm(request.POST))["reason"]
+    request_stop(access=request.access, run_id=run_id, reason=reason)
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def resume(request: PageRequest, run_id: str) -> HttpResponse:
     resume_run(access=request.access, run_id=run_id)
     messages.success(request, "The run is resumed.")
-    return done(request, reverse("run", args=[run_id]))
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def pause(request: PageRequest, run_id: str) -> HttpResponse:
     pause_run(access=request.access, run_id=run_id)
-    return done(request, reverse("run", args=[run_id]))
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def retry(request: PageRequest, run_id: str) -> HttpResponse:
     retry_turn(access=request.access, run_id=run_id)
     messages.success(request, "The turn is tried again.")
-    return done(request, reverse("run", args=[run_id]))
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def ask_again(request: PageRequest, run_id: str) -> HttpResponse:
     ask_model_again(access=request.access, run_id=run_id)
     messages.success(request, "The model is asked again.")
-    return done(request, reverse("run", args=[run_id]))
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def keepalive(request: PageRequest, run_id: str) -> HttpResponse:
     keep_alive(access=request.access, run_id=run_id)
     messages.success(request, "The run's idle time starts again.")
-    return done(request, reverse("run", args=[run_id]))
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")
 def spend_limit(request: PageRequest, run_id: str) -> HttpResponse:
-    dollars = valid(SpendForm(request.POST))["limit"]
+    dollars = cleaned_or_refuse(SpendForm(request.POST))["limit"]
     limits = {"spend_limit_cents": int(dollars * 100) if dollars else None}
     update_run(access=request.access, run_id=run_id, metadata=None, agent={}, limits=limits)
     messages.success(request, "The spend limit is saved.")
-    return done(request, reverse("run", args=[run_id]))
+    return action_done(request, reverse("run", args=[run_id]))
 
 
 @page("POST")

@@ -1,3 +1,5 @@
+"""The parts of signing in that allauth lacks: links that set a password, and an identity provider's outages."""
+
 from collections.abc import Callable
 
 import requests
@@ -30,7 +32,7 @@ class LinkForm(Form):
 @never_cache
 @require_http_methods(["GET", "POST"])
 def link(request: HttpRequest) -> HttpResponse:
-    """Only a POST spends the link, so a chat program's preview can't."""
+    """Set a password through a sign-in link. Only a POST spends the link, so a chat program's preview can't."""
     secret = request.GET.get("token", "")
     try:
         user = find_link(secret).user
@@ -38,16 +40,16 @@ def link(request: HttpRequest) -> HttpResponse:
         form.fields["username"].disabled = user is not None
         if form.is_valid():
             with form.showing_errors():
-                given = form.cleaned_data
-                signed_in = redeem_link(secret=secret, password=given["password"], name=given["username"])
-                return perform_login(request, signed_in)  # which asks for any second factor
+                values = form.cleaned_data
+                signed_in = redeem_link(secret=secret, password=values["password"], name=values["username"])
+                return perform_login(request, signed_in)  # this asks for any second factor
     except NotFound as error:
         return error_page(request, error)
     return render(request, "account/link.html", {"form": form, "is_first": user is None}, status=form.status)
 
 
 def with_provider(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """For allauth's views that speak to the identity provider, which may be down."""
+    """Wrap a view of allauth's that speaks to the identity provider, so that it says so when the provider is down."""
 
     def guarded(request: HttpRequest, provider_id: str) -> HttpResponse:
         try:

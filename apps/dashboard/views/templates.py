@@ -1,4 +1,4 @@
-"""Environment templates."""
+"""A project's environment templates: listing, creating and editing them."""
 
 from django import forms
 from django.contrib import messages
@@ -9,8 +9,8 @@ from django.template.defaultfilters import filesizeformat
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.core.errors import Forbidden, NotFound
-from apps.dashboard.environment_form import NETWORKS, EnvironmentForm, as_typed
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.environment_form import NETWORKS, EnvironmentForm, initial_values
+from apps.dashboard.page_views import PageRequest, page
 from apps.environments import templates
 from apps.environments.folders import roots_of
 from apps.environments.manifest import NewEnvironment
@@ -27,26 +27,28 @@ class TemplateForm(EnvironmentForm):
         error_messages={"invalid_choice": "The template was changed meanwhile. Tick the files again."},
     )
 
-    def describe(self, environment: EnvironmentConfig) -> None:
+    def fit_to(self, environment: EnvironmentConfig) -> None:
         """Fit the form to the template that it edits."""
-        self.lock_what_it_cannot_hold(environment)
+        self.disable_parts_that_do_not_fit(environment)
         if environment.network.blocked_domains:
-            self.offer("network", [("", str(environment.network))])
+            self.set_choices("network", [("", str(environment.network))])
         files = [(each, each.path) for each in environment.files]
         files += [(each, f"An archive, unpacked into {each.path}") for each in environment.archives]
-        self.offer("removed", [(each.id, f"{label} ({filesizeformat(each.size)})") for each, label in files])
+        self.set_choices("removed", [(each.id, f"{label} ({filesizeformat(each.size)})") for each, label in files])
 
-    def settings(self) -> templates.Given:
-        given = self.given()
+    def changed_parts(self) -> templates.Given:
+        """A template can also leave the network to each run, which is what blank fields mean."""
+        parts = super().changed_parts()
         is_blank = not self.cleaned_data["network"] and not self.cleaned_data["domains"]
         if is_blank and not self.fields["network"].disabled:
-            given["is_network_set"] = False
-        return given
+            parts["is_network_set"] = False
+        return parts
 
 
 @page("GET")
 def template_list(request: PageRequest, slug: str) -> HttpResponse:
-    access, project = request.access, request.access.project(slug)
+    access = request.access
+    project = access.project(slug)
     listed = templates.visible_templates(access).filter(project=project).order_by("id")
     context = {
         "project": project,
@@ -58,8 +60,9 @@ def template_list(request: PageRequest, slug: str) -> HttpResponse:
 
 @page("GET", "POST")
 def template(request: PageRequest, slug: str, template_id: str = "") -> HttpResponse:
-    """Without an id, a new one."""
-    access, project = request.access, request.access.project(slug, Role.MEMBER)
+    """Edit or delete the template with this id. Without an id, create one."""
+    access = request.access
+    project = access.project(slug, Role.MEMBER)
     old = templates.get_template(access, template_id) if template_id else None
     if old and old.project_id != project.id:
         raise NotFound(f"There is no template '{template_id}'.")
@@ -69,11 +72,11 @@ def template(request: PageRequest, slug: str, template_id: str = "") -> HttpResp
         templates.delete_template(access=access, template_id=old.id)
         messages.success(request, "Deleted the template. Runs that started from it keep their copy.")
         return redirect("templates", slug)
-    initial = {"name": old.name, **as_typed(old.environment)} if old else {}
+    initial = {"name": old.name, **initial_values(old.environment)} if old else {}
     form = TemplateForm(request.POST or None, request.FILES or None, initial=initial)
-    form.offer("network", [("", "Not set: each run chooses, and by default has none"), *NETWORKS])
+    form.set_choices("network", [("", "Not set: each run chooses, and by default has none"), *NETWORKS])
     if old:
-        form.describe(old.environment)
+        form.fit_to(old.environment)
     if form.is_valid():
         with form.showing_errors():
             _save(access, project.id, old, form)
@@ -84,12 +87,17 @@ def template(request: PageRequest, slug: str, template_id: str = "") -> HttpResp
 
 
 def _save(access: Access, project_id: str, old: Template | None, form: TemplateForm) -> None:
-    name, given = form.cleaned_data["name"], form.settings()
+    name = form.cleaned_data["name"]
+    parts = form.changed_parts()
     if old is None:
-        templates.create_template(access=access, project_id=project_id, name=name, new=NewEnvironment(**given))
+        templates.create_template(access=access, project_id=project_id, name=name, new=NewEnvironment(**parts))
         return
-    added: templates.Given = {part: given.pop(part) for part in ("files", "archives") if part in given}
+    # Files and archives are added to the template's own. Any other part replaces the template's.
+    added: templates.Given = {}
+    for part in ("files", "archives"):
+        if part in parts:
+            added[part] = parts.pop(part)
     removed_ids = form.cleaned_data["removed"]
     templates.update_template(
-        access=access, template_id=old.id, given=given, added=added, removed_ids=removed_ids, name=name
+        access=access, template_id=old.id, given=parts, added=added, removed_ids=removed_ids, name=name
     )

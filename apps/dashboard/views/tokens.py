@@ -1,3 +1,5 @@
+"""The Tokens page: issuing and revoking API tokens."""
+
 from django import forms
 from django.conf import settings
 from django.contrib import messages
@@ -10,8 +12,8 @@ from apps.accounts.models import ApiToken, Membership, Role
 from apps.accounts.second_factor import second_factor_passed_by
 from apps.accounts.tokens import issue_token, revoke_token
 from apps.core.errors import NotFound
-from apps.dashboard.forms import Form
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.forms import Form, as_choices
+from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.submissions.new_secrets import redirect_with_secret
 from apps.policy.versions import current_policy
 
@@ -30,38 +32,35 @@ class TokenForm(Form):
 @page("GET", "POST")
 def tokens(request: PageRequest) -> HttpResponse:
     access = request.access
-    # Never another person: a token would let an admin decide in their name.
-    mine = Q(user=access.user) | Q(user__is_service=True, project_id__in=access.project_ids(Role.ADMIN))
-    memberships = Membership.objects.filter(mine, user__is_active=True).select_related("user", "project")
-    holders = {f"{each.user.username} in {each.project.slug}": each for each in memberships.order_by("id")}
+    holders = _possible_holders(access)
     form = TokenForm(request.POST or None)
-    form.offer("holder", [(name, name) for name in holders])
+    form.set_choices("holder", as_choices(holders))
     if form.is_valid():
-        given = form.cleaned_data
-        holder = holders[given["holder"]]
+        values = form.cleaned_data
+        holder = holders[values["holder"]]
         secret = issue_token(
             user=holder.user,
             project=holder.project,
-            label=given["label"],
-            days=given["days"],
+            label=values["label"],
+            days=values["days"],
             actor=access.user,
             second_factor=second_factor_passed_by(access.user) if holder.user == access.user else None,
         )
         usage = f"For the openai package, set OPENAI_API_KEY to it, and OPENAI_BASE_URL to {settings.PUBLIC_URL}/v1."
         return redirect_with_secret(request, request.path, intro="Copy this token now.", secret=secret, usage=usage)
-    listed = list(_managed(access).order_by("-id"))
+    listed = list(_revocable_tokens(access).order_by("-id"))
     project_ids = {token.project_id for token in listed}
     context = {
         "form": form,
         "tokens": listed,
-        "requiring_second_factor": {id for id in project_ids if current_policy(id)[1].require_second_factor},
+        "requiring_second_factor": {each for each in project_ids if _requires_second_factor(each)},
     }
     return render(request, "projects/tokens.html", context, status=form.status)
 
 
 @page("POST")
 def revoke(request: PageRequest, token_id: str) -> HttpResponse:
-    token = _managed(request.access).filter(id=token_id).first()
+    token = _revocable_tokens(request.access).filter(id=token_id).first()
     if token is None:
         raise NotFound("There is no such token.")
     revoke_token(token=token, actor=request.access.user)
@@ -69,6 +68,23 @@ def revoke(request: PageRequest, token_id: str) -> HttpResponse:
     return redirect("tokens")
 
 
-def _managed(access: Access) -> QuerySet[ApiToken]:
-    mine = Q(user=access.user) | Q(project_id__in=access.project_ids(Role.ADMIN))
-    return ApiToken.objects.filter(mine, revoked_at=None).select_related("user", "project")
+def _possible_holders(access: Access) -> dict[str, Membership]:
+    """Return whom a new token can act as, by label: the person, or a service account of a project that they manage.
+
+    It is never another person, because the token would let an admin decide in their name.
+    """
+    is_own = Q(user=access.user)
+    is_managed_service = Q(user__is_service=True, project_id__in=access.project_ids(Role.ADMIN))
+    memberships = Membership.objects.filter(is_own | is_managed_service, user__is_active=True)
+    memberships = memberships.select_related("user", "project").order_by("id")
+    return {f"{each.user.username} in {each.project.slug}": each for each in memberships}
+
+
+def _revocable_tokens(access: Access) -> QuerySet[ApiToken]:
+    is_own_or_managed = Q(user=access.user) | Q(project_id__in=access.project_ids(Role.ADMIN))
+    return ApiToken.objects.filter(is_own_or_managed, revoked_at=None).select_related("user", "project")
+
+
+def _requires_second_factor(project_id: str) -> bool:
+    _, policy = current_policy(project_id)
+    return policy.require_second_factor

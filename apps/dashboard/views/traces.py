@@ -1,3 +1,5 @@
+"""Traces, which search the stored data for a person's values: starting one, and reading its hits."""
+
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -15,15 +17,18 @@ from apps.core.errors import BadRequest
 from apps.core.hosts import trimmed
 from apps.core.paging import paginate
 from apps.dashboard.forms import Form, Lines, Text
-from apps.dashboard.guard import PageRequest, page
+from apps.dashboard.page_views import PageRequest, page
 from apps.runs.models import Run
 
-RUNS_SHOWN, HITS_SHOWN, GAPS_SHOWN = 100, 30, 100
+TRACES_SHOWN = 25
+RUNS_SHOWN = 100
+HITS_SHOWN = 30
+GAPS_SHOWN = 100
 
 
-def _pair(line: str) -> tuple[str, str]:
-    key, is_split, value = line.partition("=")
-    if not is_split or not trimmed(key):
+def _metadata_pair(line: str) -> tuple[str, str]:
+    key, equals_sign, value = line.partition("=")
+    if not equals_sign or not trimmed(key):
         raise ValueError("write it as name = value")
     return trimmed(key), trimmed(value)
 
@@ -37,7 +42,7 @@ class TraceForm(Form):
     )
     file = forms.FileField(label="Or a list from a spreadsheet, as CSV", required=False)
     metadata = Lines(
-        _pair,
+        _metadata_pair,
         label="Only runs with this metadata",
         rows=1,
         placeholder="customer = 4711",
@@ -45,37 +50,43 @@ class TraceForm(Form):
     )
 
     def columns(self) -> list[Column]:
-        file, pasted = self.cleaned_data["file"], value_lists.from_pasted(self.cleaned_data["values"])
-        listed = value_lists.from_file(file.read(value_lists.MAX_FILE_BYTES + 1)) if file else []
-        if file and not listed:
+        pasted = value_lists.from_pasted(self.cleaned_data["values"])
+        file = self.cleaned_data["file"]
+        if not file:
+            return pasted
+        from_file = value_lists.from_file(file.read(value_lists.MAX_FILE_BYTES + 1))
+        if not from_file:
             raise BadRequest("The file has no values.")
-        return [*pasted, *listed]
+        return [*pasted, *from_file]
 
 
 @page("GET", "POST")
 def trace_list(request: PageRequest) -> HttpResponse:
-    access, request_id = request.access, request.POST.get("request", "")
-    ours = casework.visible(Trace, access)
+    """List the traces, and start one.
+
+    A file, or a list with several columns, takes two steps. The page first shows the columns, and the person ticks
+    those to search for and sends them back as `checked`.
+    """
+    visible = casework.visible(Trace, request.access)
     form = TraceForm(request.POST or None, request.FILES or None)
-    context: dict[str, Any] = {"form": form, "shown": request_id and casework.get(DeletionRequest, access, request_id)}
+    context: dict[str, Any] = {"form": form, "shown": None}
+    if request_id := request.POST.get("request"):
+        context["shown"] = casework.get(DeletionRequest, request.access, request_id)
     if form.is_valid():
         with form.showing_errors():
-            if is_checked := "checked" in request.POST:
-                columns = context["columns"] = _checked_columns(request)
-            else:
-                columns = form.columns()
-            if not is_checked and (form.cleaned_data["file"] or len(columns) > 1):
+            if "checked" in request.POST:
+                columns = _checked_columns(request)
+                ticked_numbers = request.POST.getlist("use")
                 context["columns"] = columns
-                context["used"] = ["0"] if len(columns) == 1 else []
-            else:
-                used = context["used"] = request.POST.getlist("use") if is_checked else ["0"]
-                values = [value for number, each in enumerate(columns) if str(number) in used for value in each.values]
-                if is_checked and not values:
-                    raise BadRequest("Tick the columns to search for.")
-                metadata = dict(form.cleaned_data["metadata"])
-                started = traces.start_trace(access=access, values=values, metadata=metadata, request_id=request_id)
-                return redirect("trace", started.id)
-    context["page"] = paginate(with_counts(ours), limit=25, after=request.GET.get("after"), newest_first=True)
+                context["used"] = ticked_numbers
+                return _start_trace(request, form, _ticked_values(columns, ticked_numbers))
+            columns = form.columns()
+            if not form.cleaned_data["file"] and len(columns) <= 1:
+                return _start_trace(request, form, columns[0].values if columns else [])
+            context["columns"] = columns
+            context["used"] = ["0"] if len(columns) == 1 else []
+    after = request.GET.get("after")
+    context["page"] = paginate(with_counts(visible), limit=TRACES_SHOWN, after=after, newest_first=True)
     return render(request, "compliance/traces.html", context, status=form.status)
 
 
@@ -86,16 +97,18 @@ def trace(request: PageRequest, trace_id: str) -> HttpResponse:
         traces.forget([shown], actor=request.access.user)
         messages.success(request, "What this trace looked for is destroyed.")
         return redirect("trace", trace_id)
-    hits, gaps = traces.hits_of(shown), traces.findings_of([shown]).exclude(gap_count=0)
+    hits = traces.hits_of(shown)
+    gaps = traces.findings_of([shown]).exclude(gap_count=0)
     with_hits = Run.objects.filter(id__in=hits.values("run_id")).select_related("owner", "project")
     context: dict[str, Any] = {"trace": shown, "run_count": with_hits.count()}
     if shown.finished_at:
         found = paginate(with_hits, limit=RUNS_SHOWN, after=request.GET.get("after"))
         shared = hits.filter(run=None).select_related("upload__owner", "template__project")
+        in_runs = hits.filter(run__in=found.rows).select_related("run__owner", "run__project")
         context |= {
             "page": found,
-            "groups": _grouped(hits.filter(run__in=found.rows).select_related("run__owner", "run__project")),
-            "shared": _grouped(shared),
+            "groups": _group_by_holder(in_runs),
+            "shared": _group_by_holder(shared),
             "gaps": [(BY_NAME[each.store].label, each) for each in gaps.select_related("run")[:GAPS_SHOWN]],
             "gap_count": gaps.count(),
             "hits_shown": HITS_SHOWN,
@@ -109,13 +122,36 @@ def with_counts(rows: QuerySet[Trace]) -> QuerySet[Trace]:
     return rows.annotate(hit_count=hit_count, unsearched=unsearched).select_related("request")
 
 
+def _start_trace(request: PageRequest, form: TraceForm, values: list[str]) -> HttpResponse:
+    started = traces.start_trace(
+        access=request.access,
+        values=values,
+        metadata=dict(form.cleaned_data["metadata"]),
+        request_id=request.POST.get("request", ""),
+    )
+    return redirect("trace", started.id)
+
+
 def _checked_columns(request: PageRequest) -> list[Column]:
-    given = zip(request.POST.getlist("heading"), request.POST.getlist("column"), strict=False)
-    return [Column(heading, list(filter(trimmed, text.splitlines()))) for heading, text in given]
+    columns = []
+    for heading, text in zip(request.POST.getlist("heading"), request.POST.getlist("column"), strict=False):
+        values = [line for line in text.splitlines() if trimmed(line)]
+        columns.append(Column(heading, values))
+    return columns
 
 
-def _grouped(hits: QuerySet[Hit]) -> list[tuple[Any, list[tuple[str, Hit]], int]]:
-    """What they are in, its first hits with their stores' names, and how many it has."""
+def _ticked_values(columns: list[Column], ticked_numbers: list[str]) -> list[str]:
+    values: list[str] = []
+    for number, column in enumerate(columns):
+        if str(number) in ticked_numbers:
+            values += column.values
+    if not values:
+        raise BadRequest("Tick the columns to search for.")
+    return values
+
+
+def _group_by_holder(hits: QuerySet[Hit]) -> list[tuple[Any, list[tuple[str, Hit]], int]]:
+    """Return each run, upload or template that has hits, with its first hits and their stores' names, and its count."""
     groups: dict[Any, list[tuple[str, Hit]]] = defaultdict(list)
     counts: Counter[Any] = Counter()
     for hit in hits.iterator():

@@ -1,4 +1,4 @@
-"""Approvals, as one person sees them."""
+"""A request's card: an approval, with all that a page shows of it to one person."""
 
 import shlex
 import zlib
@@ -25,7 +25,7 @@ from apps.approvals.ranking import is_gits_own
 from apps.approvals.selectors import grants_made_by
 from apps.approvals.shapes import Change
 from apps.approvals.shown import name_shown
-from apps.dashboard.highlighting import Highlighter, Line, Row
+from apps.dashboard.highlighting import DiffRow, Highlighter, Line
 from apps.dashboard.revealing import output_lines
 from apps.exports.evidence import evidence_for
 from apps.policy.actions import Pin
@@ -36,18 +36,19 @@ HAS_APPROVED = "You have approved this. It waits for another reviewer."
 
 
 @dataclass
-class Request:
+class RequestCard:
     approval: Approval
-    refusal: str = ""
-    nobody_can_decide: str = ""
-    is_own: bool = False
-    needed: int = 1
+    refusal: str = ""  # why this person can't decide it
+    nobody_can_decide: str = ""  # why nobody can
+    is_own: bool = False  # it comes from the person's own run, and an exception lets them decide it
+    needed: int = 1  # how many people must approve
     evidence: Evidence | None = None
     made_grant: Grant | None = None
     _highlighter: Highlighter = field(default_factory=Highlighter)
 
     @cached_property
     def shown(self) -> str:
+        """A digest of the risk marks and the rehearsal. An approval sends it back, and is refused if those changed."""
         return name_shown(self.approval, self.evidence)
 
     @property
@@ -88,6 +89,7 @@ class Request:
 
     @cached_property
     def counted(self) -> list[Decision]:
+        """The decisions to approve that count towards `needed`."""
         return approvals_that_count(self.approval) if self.approval.is_pending else []
 
     @property
@@ -96,35 +98,37 @@ class Request:
 
     @property
     def prefixes(self) -> list[str]:
-        return list(map(shlex.join, prefixes_of(self.approval.action.script)))
+        return [shlex.join(prefix) for prefix in prefixes_of(self.approval.action.script)]
 
     @property
     def pins(self) -> list[tuple[Pin, list[Line] | None]]:
+        """The pinned files, each with its lines if those are shown."""
         texts = self.evidence.files.texts if self.evidence else {}
-        order = {path: number for number, path in enumerate(texts)}  # what it runs comes first
-        shown = set(list(texts)[:MAX_SHOWN_PINS])
-        return [
-            (pin, self._highlighter.file(pin.path, texts[pin.path]) if pin.path in shown else None)
-            for pin in sorted(self.approval.action.pinned, key=lambda pin: order.get(pin.path, len(order)))
-        ]
+        order = {path: number for number, path in enumerate(texts)}  # the files that the command runs come first
+        shown_paths = set(list(texts)[:MAX_SHOWN_PINS])
+        pins = []
+        for pin in sorted(self.approval.action.pinned, key=lambda pin: order.get(pin.path, len(order))):
+            lines = self._highlighter.file(pin.path, texts[pin.path]) if pin.path in shown_paths else None
+            pins.append((pin, lines))
+        return pins
 
     @property
-    def stale_changes(self) -> list[tuple[Change, list[Row]]]:
+    def stale_changes(self) -> list[tuple[Change, list[DiffRow]]]:
         return self._with_rows(self.evidence.files.changes if self.evidence else [])
 
     @cached_property
     def rehearsed(self) -> dict[str, Any]:
-        rehearsal = self.evidence and self.evidence.rehearsal
+        rehearsal = self.evidence.rehearsal if self.evidence else None
         if not rehearsal:
             return {}
         return {
             "result": rehearsal,
             "lines": output_lines(rehearsal.output),
             "changes": self._with_rows([each for each in rehearsal.changes if not _is_gits_own(each)]),
-            "gits_own": list(filter(_is_gits_own, rehearsal.changes)),
+            "gits_own": [each for each in rehearsal.changes if _is_gits_own(each)],
         }
 
-    def _with_rows(self, changes: list[Change]) -> list[tuple[Change, list[Row]]]:
+    def _with_rows(self, changes: list[Change]) -> list[tuple[Change, list[DiffRow]]]:
         return [(each, list(self._highlighter.diff(each.diff))) for each in changes]
 
 
@@ -132,31 +136,35 @@ def checksum(*facts: object) -> str:
     return str(zlib.crc32(repr(facts).encode()))
 
 
-def requests_for(
+def request_cards_for(
     access: Access, approvals: Sequence[Approval], *, with_evidence: Sequence[Approval] = ()
-) -> list[Request]:
-    """Each approval must have its run loaded."""
-    evidence = evidence_for(access, with_evidence, facts := Facts())
+) -> list[RequestCard]:
+    """Return a card for each approval, which must have its run loaded. Only those in `with_evidence` get evidence."""
+    facts = Facts()
+    evidence = evidence_for(access, with_evidence, facts)
     made_grants = grants_made_by(approvals)
-    return [
-        Request(
-            each,
-            evidence=evidence.get(each.id),
-            made_grant=made_grants.get(each.id),
-            **(_standing(access, each, facts) if each.is_pending else {}),
-        )
-        for each in approvals
-    ]
+    return [_card(access, each, facts, evidence.get(each.id), made_grants.get(each.id)) for each in approvals]
 
 
-def _standing(access: Access, approval: Approval, facts: Facts) -> dict[str, Any]:
-    run, has_approved = approval.run, any(each.reviewer_id == access.user.id for each in approval.decisions.all())
-    return {
-        "refusal": refusal(access, run, facts) or (HAS_APPROVED if has_approved else ""),
-        "nobody_can_decide": why_undecidable(run, facts),
-        "needed": approvals_needed(run, facts),
-        "is_own": run.owner_id == access.user.id and bool(own_run_exception(run, facts)),
-    }
+def _card(
+    access: Access, approval: Approval, facts: Facts, evidence: Evidence | None, made_grant: Grant | None
+) -> RequestCard:
+    if not approval.is_pending:
+        return RequestCard(approval, evidence=evidence, made_grant=made_grant)
+    run = approval.run
+    has_approved = any(decision.reviewer_id == access.user.id for decision in approval.decisions.all())
+    why_not = refusal(access, run, facts) or ""
+    if not why_not and has_approved:
+        why_not = HAS_APPROVED
+    return RequestCard(
+        approval,
+        refusal=why_not,
+        nobody_can_decide=why_undecidable(run, facts),
+        needed=approvals_needed(run, facts),
+        is_own=run.owner_id == access.user.id and bool(own_run_exception(run, facts)),
+        evidence=evidence,
+        made_grant=made_grant,
+    )
 
 
 def _is_gits_own(change: Change) -> bool:

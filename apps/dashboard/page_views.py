@@ -1,4 +1,4 @@
-"""The wrapper around every page: it requires a signed-in person, and shows errors in words."""
+"""What every page's view uses: the decorator `page`, and the usual ways to answer a form."""
 
 import functools
 from collections.abc import Callable
@@ -25,26 +25,29 @@ View = Callable[..., HttpResponseBase]
 
 
 class PageRequest(HttpRequest):
-    """For annotations: a request that `page` has let in."""
+    """The type of a request that `page` has let in. It is used only in annotations."""
 
     access: Access
     htmx: HtmxDetails
 
 
 def page(*methods: str) -> Callable[[View], View]:
+    """Make a view require a signed-in person and one of these HTTP methods, and show its refusals in words."""
+
     def decorate(view: View) -> View:
         @never_cache
         @require_http_methods(list(methods))
         @functools.wraps(view)
         def guarded(request: PageRequest, **arguments: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
-                return go_to(request, redirect_to_login(request.get_full_path() if "GET" in methods else "/").url)
+                return_path = request.get_full_path() if "GET" in methods else "/"
+                return go_to(request, redirect_to_login(return_path).url)
             request.access = access_of(request.user)
             try:
                 response = view(request, **arguments)
             except StopDeferred as deferred:  # the stop has worked, so this is no refusal
                 messages.warning(request, deferred.message)
-                response = done(request, reverse("console"))
+                response = action_done(request, reverse("console"))
             except SandgateError as error:
                 return error_page(request, error)
             attach_messages(request, response)
@@ -56,16 +59,18 @@ def page(*methods: str) -> Callable[[View], View]:
 
 
 def go_to(request: PageRequest, url: str) -> HttpResponse:
+    """Make the browser load another page, even if htmx sent the request."""
     return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
 
 
-def done(request: PageRequest, url: str) -> HttpResponse:
-    """After an action on a live page, whose socket brings the change."""
+def action_done(request: PageRequest, url: str) -> HttpResponse:
+    """Answer an action on a live page. With htmx the page stays, because its socket brings the change."""
     return HttpResponse(status=204) if request.htmx else redirect(url)
 
 
-def valid(form: forms.Form) -> dict[str, Any]:
-    """For a form that isn't shown again with its errors."""
+def cleaned_or_refuse(form: forms.Form) -> dict[str, Any]:
+    """Return the cleaned data of a form that is never shown again with its errors, or raise those as a refusal."""
     if not form.is_valid():
-        raise BadRequest(" ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))
+        problems = [f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()]
+        raise BadRequest(" ".join(problems))
     return form.cleaned_data

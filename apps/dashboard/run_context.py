@@ -1,0 +1,74 @@
+"""What the parts of a run's page around its transcript show: the header, the banner and the facts."""
+
+from typing import Any
+
+from django.conf import settings
+
+from apps.accounts.access import Access
+from apps.accounts.models import Role
+from apps.approvals import ports
+from apps.approvals.models import ApprovalStatus
+from apps.backends.catalog import KINDS, Control
+from apps.budgets.limits import Limits
+from apps.exports.artifacts import review_states
+from apps.insights.costs import cost_of_run
+from apps.lifecycle.executors.credentials import has_credential
+from apps.lifecycle.expiry import deadlines_of
+from apps.lifecycle.placement import host_of
+from apps.operations.alerts import stuck_reason
+from apps.policy.document import PROTECTED_NAMES
+from apps.previews.links import link_for
+from apps.runs.models import Run, RunState
+from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
+from apps.vault.models import Vault
+
+SHOWN_PREVIEWS = ("pending", "open")
+
+
+def run_context(access: Access, run: Run) -> dict[str, Any]:
+    artifacts = list(artifacts_of(run.id).order_by("id"))
+    latest_by_path = {artifact.path: artifact for artifact in artifacts}
+    reviews = review_states(run, artifacts)
+    boundary = boundary_of(run)
+    backend = KINDS[run.backend]
+    pending_approvals = run.approval_set.filter(status=ApprovalStatus.PENDING)
+    is_operator = access.has(run.project_id, Role.OPERATOR)
+    return {
+        "run": run,
+        "boundary": boundary,
+        "backend": backend,
+        "waivers": [(each, Control(each["control"]).label, backend.note_on(each["control"])) for each in run.waivers],
+        "has_executor_credential": run.is_self_hosted and has_credential(run.id),
+        "protected_names": [*PROTECTED_NAMES, *boundary.policy.protected_paths],
+        "vaults": Vault.objects.filter(id__in=run.vault_ids).order_by("id"),
+        "limits": {
+            "processes": settings.SANDBOX_PROCESSES,
+            "seconds": settings.COMMAND_SECONDS,
+            "remote_seconds": settings.REMOTE_SECONDS,
+        },
+        "artifacts": [(each, latest_by_path[each.path] is each, reviews[each.id]) for each in artifacts],
+        "previews": [(each, link_for(access, each)) for each in ports.previews_of(run) if each.state in SHOWN_PREVIEWS],
+        "may_close_ports": ports.may_close(access, run),
+        "pending_item_id": pending_approvals.values_list("item_id", flat=True).first(),
+        "stuck_reason": stuck_reason(run),
+        "at_once": _reached_limit_on_runs(run),
+        "deadlines": deadlines_of(run),
+        "cost": cost_of_run(run),
+        "spend_limit_usd": None if run.spend_limit_cents is None else run.spend_limit_cents / 100,
+        "host": host_of(run) if run.host_id and is_operator else None,
+        "is_owner": is_owner(access, run),
+        "is_operator": is_operator,
+        "may_delete": may_delete(access, run),
+        "reads_audit": access.has(run.project_id, Role.COMPLIANCE),
+    }
+
+
+def _reached_limit_on_runs(run: Run) -> int | None:
+    """Return the project's limit on runs at once, if that is what keeps this run in the queue."""
+    if run.state != RunState.QUEUED:
+        return None
+    limit = Limits.of(run.project_id).concurrent_runs
+    if not limit:
+        return None
+    running = Run.objects.filter(project_id=run.project_id, state=RunState.RUNNING).count()
+    return limit if running >= limit else None
