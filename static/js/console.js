@@ -2,7 +2,11 @@
 
 import { clearToasts, showToast } from "./toasts.js";
 
-const NAMED = 10;
+const MAX_NAMED_RUNS = 10;
+
+function hiddenRunField(runId) {
+  return Object.assign(document.createElement("input"), { type: "hidden", name: "run", value: runId });
+}
 
 function takeSelection(click) {
   const button = click.target.closest("#stop-selection");
@@ -14,11 +18,11 @@ function takeSelection(click) {
     showToast("warning", "Tick the runs to stop first.");
     return;
   }
-  const titles = ticks.slice(0, NAMED).map((tick) => `“${tick.dataset.title}”`);
-  if (ticks.length > NAMED) titles.push(`${ticks.length - NAMED} more`);
+  const titles = ticks.slice(0, MAX_NAMED_RUNS).map((tick) => `“${tick.dataset.title}”`);
+  if (ticks.length > MAX_NAMED_RUNS) titles.push(`${ticks.length - MAX_NAMED_RUNS} more`);
   button.dataset.title = ticks.length === 1 ? "Stop the selected run?" : `Stop the ${ticks.length} selected runs?`;
   button.dataset.detail = new Intl.ListFormat("en").format(titles);
-  const fields = ticks.map(({ value }) => Object.assign(document.createElement("input"), { type: "hidden", name: "run", value }));
+  const fields = ticks.map((tick) => hiddenRunField(tick.value));
   document.getElementById("selected-runs").replaceChildren(...fields);
 }
 

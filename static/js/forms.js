@@ -2,13 +2,13 @@
 
 import { forgetId, headersFor, parsePage, showRefusal, takeNewToken } from "./submission.js";
 import { showTimes } from "./times.js";
-import { clearToasts, keepToastsOff, showToast } from "./toasts.js";
-import { carryInput, hasUnsentInput } from "./typed.js";
+import { clearToasts, keepToastsAwayFrom, showToast } from "./toasts.js";
+import { carryInput, hasUnsentInput } from "./unsent_input.js";
 
-const UPLOAD_LIMITS = { uploads: 10, archive: 50 };
+const UPLOAD_LIMITS_IN_MIB = { uploads: 10, archive: 50 };
 const NO_REPLY = { status: 0, text: "", header: () => null };
 
-async function ask(address, options) {
+async function fetchReply(address, options) {
   try {
     const response = await fetch(address, options);
     return { status: response.status, text: await response.text(), header: (name) => response.headers.get(name) };
@@ -24,12 +24,12 @@ function fieldsOf(form, button) {
 }
 
 async function post(address, body) {
-  const send = () => ask(address, { method: "POST", body, headers: headersFor(address) });
+  const send = () => fetchReply(address, { method: "POST", body, headers: headersFor(address) });
   const reply = await send();
   return takeNewToken(reply) ? send() : reply;
 }
 
-// Returns the function that undoes it. A disabled button would lose the focus, so it is only marked.
+// Marks the form as busy, and returns the function that undoes that. The button is not disabled, which would blur it.
 function showBusy(form, button) {
   const label = [...(button?.childNodes ?? [])];
   form.ariaBusy = "true";
@@ -64,23 +64,43 @@ function showPage(page, address) {
     history.pushState(null, ""); // so that Back returns to the page that the form was on
     addEventListener("popstate", () => location.reload());
   }
-  const news = main.querySelector("[aria-invalid=true]") ?? main.querySelector("[role=alert], [role=status]:not(.messages)");
-  for (let fold = news?.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
-  const focused = news ?? main;
+  focusOutcome(main);
+}
+
+function openFoldsAround(element) {
+  let fold = element.closest("details");
+  while (fold) {
+    fold.open = true;
+    fold = fold.parentElement.closest("details");
+  }
+}
+
+// Brings the first invalid field, or else the first message, into view. Without either, it goes to the page's top.
+function focusOutcome(main) {
+  const invalidField = main.querySelector("[aria-invalid=true]");
+  const outcome = invalidField ?? main.querySelector("[role=alert], [role=status]:not(.messages)");
+  if (outcome) openFoldsAround(outcome);
+  const focused = outcome ?? main;
   if (!focused.matches("input, select, textarea")) focused.tabIndex = -1;
   focused.focus({ preventScroll: true });
-  if (news) (news.closest(".field") ?? news).scrollIntoView({ block: news.offsetHeight > innerHeight / 2 ? "start" : "center" });
-  else scrollTo(0, 0);
+  if (!outcome) {
+    scrollTo(0, 0);
+    return;
+  }
+  const isTall = outcome.offsetHeight > innerHeight / 2;
+  const shown = outcome.closest(".field") ?? outcome;
+  shown.scrollIntoView({ block: isTall ? "start" : "center" });
 }
 
 // Returns whether the browser is leaving this page.
 async function goTo(destination, form) {
   const isSamePage = destination.pathname === location.pathname;
   if (isSamePage && hasUnsentInput({ except: form })) {
-    const reply = await ask(destination);
+    const reply = await fetchReply(destination);
     if (reply.status === 200) {
       history.replaceState(null, "", destination);
-      replaceMain(parsePage(reply.text), { except: form }).querySelector(".secret")?.scrollIntoView();
+      const main = replaceMain(parsePage(reply.text), { except: form });
+      main.querySelector(".secret")?.scrollIntoView();
       return false;
     }
   }
@@ -90,18 +110,25 @@ async function goTo(destination, form) {
 }
 
 async function submit(form, button) {
-  // Not `form.action`, which is the button if one is named "action".
-  const address = new URL(button?.getAttribute("formaction") ?? form.getAttribute("action") ?? "", location).href;
+  // This avoids `form.action`, which is the button if one is named "action".
+  const action = button?.getAttribute("formaction") ?? form.getAttribute("action") ?? "";
+  const address = new URL(action, location).href;
   const body = fieldsOf(form, button);
   const endBusy = showBusy(form, button);
   clearToasts();
   const reply = await post(address, body);
   const destination = reply.header("Sandgate-Location");
   const page = parsePage(reply.text);
+  const isPageToShow =
+    [200, 400].includes(reply.status) && page.querySelector("main") && !page.querySelector("[data-refusal]");
   if (destination) {
-    if (await goTo(new URL(destination, location), form)) return addEventListener("pageshow", endBusy, { once: true });
+    const isLeaving = await goTo(new URL(destination, location), form);
+    if (isLeaving) {
+      addEventListener("pageshow", endBusy, { once: true }); // in case Back brings this page out of the cache
+      return;
+    }
     forgetId(address);
-  } else if ([200, 400].includes(reply.status) && page.querySelector("main") && !page.querySelector("[data-refusal]")) {
+  } else if (isPageToShow) {
     showPage(page, address);
   } else {
     showRefusal(reply);
@@ -109,9 +136,11 @@ async function submit(form, button) {
   endBusy();
 }
 
-function isOverUploadLimit(form) {
-  for (const [name, mebibytes] of Object.entries(UPLOAD_LIMITS)) {
-    const bytes = [...(form.elements[name]?.files ?? [])].reduce((sum, file) => sum + file.size, 0);
+// Returns whether the form's files are over a limit, and says so if they are.
+function refuseLargeUploads(form) {
+  for (const [name, mebibytes] of Object.entries(UPLOAD_LIMITS_IN_MIB)) {
+    const files = [...(form.elements[name]?.files ?? [])];
+    const bytes = files.reduce((sum, file) => sum + file.size, 0);
     if (bytes > mebibytes * 2 ** 20) {
       clearToasts();
       showToast("error", `These files are over the limit of ${mebibytes} MiB in all.`);
@@ -125,14 +154,16 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (event.defaultPrevented || form.getAttribute("method") !== "post") return;
   event.preventDefault();
-  keepToastsOff(event.submitter ?? form);
-  if (!form.ariaBusy && !isOverUploadLimit(form)) submit(form, event.submitter);
+  keepToastsAwayFrom(event.submitter ?? form);
+  if (!form.ariaBusy && !refuseLargeUploads(form)) submit(form, event.submitter);
 });
 
 // The second click of a double-click could land on the button that has replaced the first, such as Resume after Pause.
 function dropSecondClick(event) {
   const button = event.target.closest("button");
-  if (event.detail > 1 && (button?.matches("[hx-post]") || (button?.form && button.type === "submit"))) {
+  if (!button || event.detail <= 1) return;
+  const submitsForm = button.form && button.type === "submit";
+  if (submitsForm || button.matches("[hx-post]")) {
     event.preventDefault();
     event.stopImmediatePropagation();
   }

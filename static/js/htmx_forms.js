@@ -1,8 +1,9 @@
-// Gives the forms and buttons that htmx posts what forms.js gives the plain ones.
+// Makes the forms and buttons that htmx posts behave like those of forms.js: each does its work once, keeps what was
+// typed, and shows its outcome.
 
 import { forgetId, headersFor, showRefusal, takeNewToken } from "./submission.js";
-import { clearToasts, keepToastsOff, showToast } from "./toasts.js";
-import { hasUnsentInput, prepareReset } from "./typed.js";
+import { clearToasts, keepToastsAwayFrom, showToast } from "./toasts.js";
+import { hasUnsentInput, prepareReset } from "./unsent_input.js";
 
 const busy = new WeakSet();
 const retried = new WeakSet();
@@ -19,7 +20,8 @@ function replyOf(xhr) {
 // A view can also answer a refusal with a part of the page, which htmx swaps in.
 function isToastRefusal(reply) {
   if (reply.status === 0 || reply.status >= 500 || reply.status === 401) return true;
-  return reply.status >= 400 && (reply.text.includes("data-refusal") || reply.header("Content-Type")?.includes("json"));
+  if (reply.status < 400) return false;
+  return reply.text.includes("data-refusal") || reply.header("Content-Type")?.includes("json");
 }
 
 function showSuccess(reply) {
@@ -29,7 +31,11 @@ function showSuccess(reply) {
 }
 
 function finish({ elt, path, triggeringEvent }, reply, reset) {
-  if (reply.header("HX-Redirect")) return addEventListener("pageshow", () => busy.delete(elt), { once: true });
+  if (reply.header("HX-Redirect")) {
+    // The page is leaving, so the form stays busy unless Back brings the page out of the cache.
+    addEventListener("pageshow", () => busy.delete(elt), { once: true });
+    return;
+  }
   busy.delete(elt);
   const wasRetry = retried.delete(elt);
   if (takeNewToken(reply) && !wasRetry && elt.isConnected) {
@@ -40,21 +46,26 @@ function finish({ elt, path, triggeringEvent }, reply, reset) {
     showRefusal(reply);
   } else if (reply.status < 400) {
     forgetId(path);
-    reset?.();
-    if (reset) elt.closest("dialog")?.close();
+    if (reset) {
+      reset();
+      elt.closest("dialog")?.close();
+    }
     clearToasts();
     showSuccess(reply);
   }
 }
 
 // htmx would queue a second press, and send it after the first.
-document.addEventListener("htmx:confirm", (event) => busy.has(event.detail.elt) && event.preventDefault());
+document.addEventListener("htmx:confirm", (event) => {
+  if (busy.has(event.detail.elt)) event.preventDefault();
+});
 
 document.addEventListener("htmx:configRequest", ({ detail }) => {
   if (detail.verb !== "post") return;
   const headers = headersFor(detail.path);
   detail.formData.delete("csrfmiddlewaretoken"); // it goes in a header, which can be renewed
-  Object.assign(detail.headers, isSubmission(detail) ? headers : { "X-CSRFToken": headers["X-CSRFToken"] });
+  if (isSubmission(detail)) Object.assign(detail.headers, headers);
+  else detail.headers["X-CSRFToken"] = headers["X-CSRFToken"];
 });
 
 document.addEventListener("htmx:beforeSend", ({ detail: { requestConfig, xhr } }) => {
@@ -62,9 +73,9 @@ document.addEventListener("htmx:beforeSend", ({ detail: { requestConfig, xhr } }
   const { elt } = requestConfig;
   const reset = "reset" in elt.dataset ? prepareReset(elt) : null;
   busy.add(elt);
-  keepToastsOff(elt);
+  keepToastsAwayFrom(elt);
   clearToasts();
-  // On the request and not the element, which a live update may have removed by then.
+  // This listens on the request and not on the element, which a live update may have removed by then.
   xhr.addEventListener("loadend", () => finish(requestConfig, replyOf(xhr), reset));
 });
 

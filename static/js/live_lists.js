@@ -31,7 +31,8 @@ function nameOf(element) {
 export function rememberLayout() {
   const elements = document.querySelectorAll(`main :is([data-row], ${CONTROLS})`);
   const places = [...elements].map((element) => ({ name: nameOf(element), box: element.getBoundingClientRect() }));
-  layouts = [...layouts.filter(isRecent), { at: Date.now(), places, pointer, wasMoving: isPointerMoving() }];
+  layouts = layouts.filter(isRecent);
+  layouts.push({ at: Date.now(), places, pointer, wasMoving: isPointerMoving() });
 }
 
 function wasAimedBefore(layout, click) {
@@ -49,11 +50,25 @@ function dropMisplacedClick(click) {
   const control = click.target.closest(CONTROLS);
   const isByKeyboard = click.detail === 0; // the focus stays with its own row
   if (isByKeyboard || !control?.closest("main") || control.closest("dialog, .messages")) return;
-  if (layouts.filter(isRecent).some((each) => wasAimedBefore(each, click) && hadAnotherThere(each, click, control))) {
+  const wasAimedAtAnother = (layout) => wasAimedBefore(layout, click) && hadAnotherThere(layout, click, control);
+  if (layouts.filter(isRecent).some(wasAimedAtAnother)) {
     click.preventDefault();
     click.stopImmediatePropagation();
     showToast("warning", "The list moved just as you clicked, so nothing was done. Look, and click again.");
   }
+}
+
+// After the person has scrolled, what was where before says nothing about their aim.
+function forgetLayouts() {
+  layouts = [];
+}
+
+function markStale() {
+  isStale = true;
+}
+
+function refreshIfStale() {
+  if (isStale) refresh();
 }
 
 function refresh() {
@@ -79,14 +94,15 @@ function waitForPointer({ detail }) {
 document.addEventListener("pointermove", ({ x, y, pointerType }) => {
   if (pointerType === "mouse") pointer = { x, y, at: Date.now() };
 });
-for (const scrolling of ["wheel", "touchmove"]) addEventListener(scrolling, () => (layouts = []), { passive: true });
+addEventListener("wheel", forgetLayouts, { passive: true });
+addEventListener("touchmove", forgetLayouts, { passive: true });
 addEventListener("click", dropMisplacedClick, { capture: true });
 document.addEventListener("htmx:beforeSwap", waitForPointer);
 
 // htmx drops a change that is announced while a list is being replaced, which would leave the list behind for good.
-document.addEventListener("sandgate:changed", () => (isStale = true), { capture: true });
+document.addEventListener("sandgate:changed", markStale, { capture: true });
 document.addEventListener("htmx:beforeRequest", ({ detail }) => {
   if (isRefresh(detail)) isStale = false;
 });
 // The timeout lets htmx finish the request that brought this refresh, or it would drop the next one.
-document.addEventListener("htmx:afterSettle", () => setTimeout(() => isStale && refresh()));
+document.addEventListener("htmx:afterSettle", () => setTimeout(refreshIfStale));

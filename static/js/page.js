@@ -2,10 +2,12 @@
 
 import "./forms.js";
 import "./htmx_forms.js";
-import { notify } from "./notify.js";
+import { notify } from "./browser_notifications.js";
 import { keepOpen } from "./socket.js";
 import { showStopBanner } from "./stop_banner.js";
 import { showTimes } from "./times.js";
+
+const TIMES_REFRESH_MILLISECONDS = 15000;
 
 function showPending(count) {
   const badge = document.getElementById("pending-count");
@@ -15,7 +17,8 @@ function showPending(count) {
   }
   badge.textContent = count;
   badge.hidden = !count;
-  document.title = (count ? `(${count}) ` : "") + document.title.replace(/^\(\d+\) /, "");
+  const title = document.title.replace(/^\(\d+\) /, "");
+  document.title = count ? `(${count}) ${title}` : title;
 }
 
 function showAlerts(count) {
@@ -25,7 +28,8 @@ function showAlerts(count) {
     document.getElementById("announcer").textContent = `Alerts for operators: ${count}`;
     notify(count === 1 ? "An alert needs an operator." : `${count} alerts need an operator.`, "/operations/");
   }
-  Object.assign(badge, { textContent: count, hidden: !count });
+  badge.textContent = count;
+  badge.hidden = !count;
 }
 
 function showChosenTemplate() {
@@ -40,7 +44,8 @@ function suggestModel({ target }) {
   const models = JSON.parse(target.dataset.models);
   const field = target.form.elements.model;
   if (field.value === "" || field.value === field.dataset.suggested) {
-    field.value = field.dataset.suggested = models[target.value];
+    field.dataset.suggested = models[target.value];
+    field.value = models[target.value];
   }
 }
 
@@ -57,21 +62,25 @@ function openDialog(dialog, { target, title, detail }) {
 async function copy(button) {
   const source = document.getElementById(button.dataset.copy);
   getSelection().selectAllChildren(source);
-  if (navigator.clipboard) await navigator.clipboard.writeText(source.textContent);
-  button.textContent = navigator.clipboard ? "Copied" : "Selected";
+  if (navigator.clipboard) {
+    await navigator.clipboard.writeText(source.textContent);
+    button.textContent = "Copied";
+  } else {
+    button.textContent = "Selected";
+  }
 }
 
 document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(event.target);
   const button = event.target.closest("button");
-  const asked = button?.dataset ?? {};
-  if (asked.confirm && !confirm(asked.confirm)) event.preventDefault();
-  if (asked.dialog) openDialog(document.getElementById(asked.dialog), asked);
-  if (asked.copy) copy(button);
-  if ("close" in asked) button.closest("dialog").close();
-  if ("dismiss" in asked) button.parentElement.remove();
-  if ("back" in asked) history.back();
-  if ("print" in asked) print();
+  const data = button?.dataset ?? {}; // a button's data attributes say what it does
+  if (data.confirm && !confirm(data.confirm)) event.preventDefault();
+  if (data.dialog) openDialog(document.getElementById(data.dialog), data);
+  if (data.copy) copy(button);
+  if ("close" in data) button.closest("dialog").close();
+  if ("dismiss" in data) button.parentElement.remove();
+  if ("back" in data) history.back();
+  if ("print" in data) print();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -89,7 +98,7 @@ document.addEventListener("change", suggestModel);
 document.addEventListener("sandgate:replaced", showChosenTemplate);
 showChosenTemplate();
 showTimes();
-setInterval(showTimes, 15000);
+setInterval(showTimes, TIMES_REFRESH_MILLISECONDS);
 
 if (document.querySelector("[data-live]")) {
   keepOpen(() => "/ws/projects/", ({ pending, alerts, stop_banner }) => {

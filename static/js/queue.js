@@ -19,23 +19,29 @@ function idsIn(text) {
   return text.split(" ").filter(Boolean);
 }
 
+function describeTicks(tickedCount, laterCount) {
+  const ticked = tickedCount === 1 ? "1 request is ticked." : `${tickedCount} requests are ticked.`;
+  if (!laterCount) return ticked;
+  const them = laterCount === 1 ? "it" : "them";
+  return `${ticked} ${laterCount} more came after your tick. Tick the row again to include ${them}.`;
+}
+
 // A box's `value` is what its tick covers. `data-now` is what a new tick would cover.
 function showTicks() {
-  let count = 0;
-  let later = 0;
+  let tickedCount = 0;
+  let laterCount = 0;
   for (const box of queue.querySelectorAll("input")) {
     box.dataset.now ??= box.value;
     if (box.checked) {
       const covered = idsIn(box.value);
-      count += covered.length;
-      later += idsIn(box.dataset.now).filter((id) => !covered.includes(id)).length;
+      tickedCount += covered.length;
+      laterCount += idsIn(box.dataset.now).filter((id) => !covered.includes(id)).length;
     } else {
       box.value = box.dataset.now;
     }
   }
-  tickedForm.hidden = !count;
-  const since = later ? ` ${later} more came after your tick. Tick the row again to include ${later === 1 ? "it" : "them"}.` : "";
-  const words = `${count} ${count === 1 ? "request is" : "requests are"} ticked.${since}`;
+  tickedForm.hidden = !tickedCount;
+  const words = describeTicks(tickedCount, laterCount);
   const status = document.getElementById("ticked-count");
   if (status.textContent !== words) status.textContent = words;
 }
@@ -58,7 +64,7 @@ function updateRow(old, fresh) {
   if (hadFocus) box.focus({ preventScroll: true });
 }
 
-// Nothing of the request stays, since its run may have been erased.
+// Returns a copy of the row with nothing of its request, since its run may have been erased.
 function emptied(row) {
   const empty = row.cloneNode(true);
   empty.dataset.state = "closed";
@@ -66,23 +72,30 @@ function emptied(row) {
   return empty;
 }
 
-const rendered = new Map(); // by a row's id, so that an unchanged row isn't replaced under the pointer
+const htmlByRowId = new Map(); // as last received, so that an unchanged row isn't replaced under the pointer
 
-export async function refreshQueue(shownId) {
-  const isClosed = (row) => row.dataset.state === "closed";
-  const worthKeeping = [...rows().filter((row) => !isClosed(row)), ...rows().filter(isClosed).reverse()];
-  const query = new URLSearchParams(location.search);
-  query.set("keep", [shownId, ...worthKeeping.map((row) => row.dataset.request)].slice(0, KEPT_ROWS).join());
-  const { part } = await fetchPart(`/approvals/queue/?${query}`);
-  if (!part) return;
-  const listed = [...part.children];
+// Returns the requests that the server should list even once they are decided, the most important first.
+function idsToKeep(shownId) {
+  const unclosed = rows().filter((row) => row.dataset.state !== "closed");
+  const closed = rows().filter((row) => row.dataset.state === "closed");
+  const ids = [...unclosed, ...closed.reverse()].map((row) => row.dataset.request);
+  return [shownId, ...ids].slice(0, KEPT_ROWS);
+}
+
+function emptyUnlistedRows(listed) {
   const listedIds = new Set(listed.map((row) => row.id));
-  for (const row of rows().filter((each) => !listedIds.has(each.id))) {
-    if (rendered.get(row.id) !== "") updateRow(row, emptied(row));
-    rendered.set(row.id, "");
+  for (const row of rows()) {
+    const isEmptied = htmlByRowId.get(row.id) === "";
+    if (listedIds.has(row.id) || isEmptied) continue;
+    updateRow(row, emptied(row));
+    htmlByRowId.set(row.id, "");
   }
-  for (const row of listed.filter((each) => rendered.get(each.id) !== each.outerHTML)) {
-    rendered.set(row.id, row.outerHTML);
+}
+
+function showListedRows(listed) {
+  const changed = listed.filter((row) => htmlByRowId.get(row.id) !== row.outerHTML);
+  for (const row of changed) {
+    htmlByRowId.set(row.id, row.outerHTML);
     const old = document.getElementById(row.id);
     if (old) {
       updateRow(old, row);
@@ -91,6 +104,16 @@ export async function refreshQueue(shownId) {
       activate(row);
     }
   }
+}
+
+export async function refreshQueue(shownId) {
+  const query = new URLSearchParams(location.search);
+  query.set("keep", idsToKeep(shownId).join());
+  const { part } = await fetchPart(`/approvals/queue/?${query}`);
+  if (!part) return;
+  const listed = [...part.children];
+  emptyUnlistedRows(listed);
+  showListedRows(listed);
   showTicks();
 }
 

@@ -4,16 +4,17 @@ import { parse } from "./swap.js";
 
 // Not all that a page shows is announced: a new reviewer isn't, nor the bytes that a connection has sent.
 const POLL_MILLISECONDS = 15000;
-let work = Promise.resolve();
+let lastTask = Promise.resolve();
 
-export function inOrder(task) {
-  work = work.then(task).catch((error) => {
+// This error is not reported, because the connection's banner says when the server is away or the sign-in has lapsed.
+class FetchFailed extends Error {}
+
+// Runs the task after all earlier ones, so that an older answer never replaces a newer one.
+export function runInOrder(task) {
+  lastTask = lastTask.then(task).catch((error) => {
     if (!(error instanceof FetchFailed)) reportError(error);
   });
 }
-
-// The connection's banner says when the server is away or the sign-in has lapsed.
-class FetchFailed extends Error {}
 
 export async function fetchText(url) {
   try {
@@ -29,18 +30,21 @@ export async function fetchPart(url) {
   return { status, part: status === 200 ? parse(text) : null };
 }
 
-// Returns a function that asks for a refresh now. Those that are asked for while one waits become one.
+// Runs the task whenever the project may have changed, and returns a function that asks for a refresh now.
+// Refreshes that are asked for while one is waiting are merged with it.
 export function keepCurrent(task) {
   let isDue = false;
   function refresh() {
     if (isDue) return;
     isDue = true;
-    inOrder(() => {
+    runInOrder(() => {
       isDue = false;
       return task();
     });
   }
   document.body.addEventListener("sandgate:changed", refresh);
-  setInterval(() => document.hidden || refresh(), POLL_MILLISECONDS);
+  setInterval(() => {
+    if (!document.hidden) refresh();
+  }, POLL_MILLISECONDS);
   return refresh;
 }

@@ -1,9 +1,11 @@
 // A WebSocket that reconnects by itself, and says so while it is down.
 
-import { hasUnsentInput } from "./typed.js";
+import { hasUnsentInput } from "./unsent_input.js";
 
 const ACCESS_ENDED = 4403;
-const down = new Set();
+const FIRST_RETRY_MILLISECONDS = 250;
+const LONGEST_RETRY_MILLISECONDS = 5000;
+const disconnected = new Set(); // a page can have two sockets, which share one banner
 
 function showConnection(...content) {
   const banner = document.getElementById("connection");
@@ -34,23 +36,26 @@ export function keepOpen(path, onMessage, failures = 0) {
   const socket = new WebSocket(location.origin.replace(/^http/, "ws") + path());
   socket.onopen = () => {
     failures = 0;
-    down.delete(path);
-    if (!down.size) showConnection();
+    disconnected.delete(path);
+    if (!disconnected.size) showConnection();
   };
   socket.onmessage = (event) => onMessage(JSON.parse(event.data));
   socket.onclose = async (event) => {
     const hasEnded = event.code === ACCESS_ENDED;
-    const access = hasEnded || failures ? await checkAccess() : "unknown";
+    let access = "unknown";
+    if (hasEnded || failures > 0) access = await checkAccess();
+    const hasLostAccess = hasEnded || access === "signed out" || access === "refused";
     // A reload would lose what was typed. Signing in again in another tab also ends this socket's access.
-    const stays = access !== "refused" && hasUnsentInput();
-    if (!stays && (hasEnded || access === "signed out" || access === "refused")) {
+    const mustKeepInput = access !== "refused" && hasUnsentInput();
+    if (hasLostAccess && !mustKeepInput) {
       // A reload would cancel a navigation that is under way, such as the one that deletes this run.
       if (!document.body.dataset.leaving) location.reload();
       return;
     }
-    down.add(path);
+    disconnected.add(path);
     if (access === "signed out") askToSignIn();
     else if (failures) showConnection("Disconnected. Reconnecting; this page will catch up by itself.");
-    setTimeout(() => keepOpen(path, onMessage, failures + 1), Math.min(250 * 2 ** failures, 5000));
+    const delay = Math.min(FIRST_RETRY_MILLISECONDS * 2 ** failures, LONGEST_RETRY_MILLISECONDS);
+    setTimeout(() => keepOpen(path, onMessage, failures + 1), delay);
   };
 }

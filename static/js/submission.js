@@ -1,4 +1,7 @@
-// One press of a form's button, as the server sees it. apps/dashboard/submissions is the other side.
+// What forms.js and htmx_forms.js share. A submission is one sending of a form, with an id by which the server knows
+// a repeat. apps/dashboard/submissions is the server's side.
+//
+// A reply is { status, text, header(name) }. Its status is 0 if none came.
 
 import { clearToasts, showToast } from "./toasts.js";
 
@@ -15,8 +18,8 @@ export function forgetId(address) {
   ids.delete(address);
 }
 
-// A reply is { status, text, header(name) }. Its status is 0 if none came.
-// Returns whether the form should be sent again, which it must not be in another person's name.
+// Takes the CSRF token that a refusal offers. Returns whether the form should be sent again, which it must not be in
+// another person's name.
 export function takeNewToken(reply) {
   const token = reply.header("Sandgate-Token");
   if (token && !isAnotherPerson(reply)) csrfToken = token;
@@ -32,12 +35,17 @@ export function parsePage(text) {
   return new DOMParser().parseFromString(text, "text/html");
 }
 
+function withFullStop(text) {
+  return text.replace(/\w$/, "$&.");
+}
+
 function reasonIn(reply) {
   if (reply.header("Content-Type")?.includes("json")) return JSON.parse(reply.text).error?.message;
   const page = parsePage(reply.text);
   const marked = page.querySelector("[data-refusal]");
-  const parts = marked ? [marked] : (page.querySelector("main") ?? page.body).querySelectorAll("h1, p");
-  return [...parts].map((part) => part.textContent.trim().replace(/\w$/, "$&.")).join(" ");
+  const content = page.querySelector("main") ?? page.body;
+  const parts = marked ? [marked] : [...content.querySelectorAll("h1, p")];
+  return parts.map((part) => withFullStop(part.textContent.trim())).join(" ");
 }
 
 export function showRefusal(reply) {
@@ -58,4 +66,6 @@ export function showRefusal(reply) {
 }
 
 // Back can bring a page out of the browser's cache, and a press there is a new one.
-addEventListener("pageshow", (event) => event.persisted && ids.clear());
+addEventListener("pageshow", (event) => {
+  if (event.persisted) ids.clear();
+});

@@ -1,4 +1,4 @@
-// Replacing part of a page with its newer self.
+// Replacing a part of a page with a newer rendering. An element's counterpart is the same element in that rendering.
 
 import { showTimes } from "./times.js";
 
@@ -18,38 +18,42 @@ export function activate(element) {
 // What the reader opened, chose, typed or focused stays as it was.
 export function replace(old, fresh) {
   const focused = old.contains(document.activeElement) ? document.activeElement : null;
-  const twin = focused && twinOf(focused, old, fresh);
+  const counterpart = focused ? counterpartOf(focused, old, fresh) : null;
   keepFolds(old, fresh);
   keepReason(old, fresh);
   if (isSameRequest(old, fresh)) keepChoices(old, fresh);
   old.replaceWith(fresh);
-  (focused?.isConnected ? focused : twin)?.focus({ preventScroll: true });
+  const toFocus = focused?.isConnected ? focused : counterpart;
+  toFocus?.focus({ preventScroll: true });
   activate(fresh);
 }
 
 // A step of a run gets another request when its first goes stale.
 function isSameRequest(old, fresh) {
-  const [before, now] = [old, fresh].map((root) => root.querySelector(".decide")?.dataset.decides);
-  return before === now;
+  const requestIn = (root) => root.querySelector(".decide")?.dataset.decides;
+  return requestIn(old) === requestIn(fresh);
 }
 
-function twinOf(control, old, fresh) {
+function counterpartOf(control, old, fresh) {
   if (control.id) return fresh.querySelector(`#${CSS.escape(control.id)}`);
   if (!control.matches(".decide [name]") || !isSameRequest(old, fresh)) return null;
   const value = control.matches("button") ? `[value=${control.value}]` : "";
   return fresh.querySelector(`.decide [name=${control.name}]${value}`);
 }
 
+// A fold is known by its summary, without the numbers in that, which can change.
 function keepFolds(old, fresh) {
   const label = (fold) => fold.firstElementChild.textContent.replace(/\d+/g, "");
   const open = new Set([...old.querySelectorAll("details[open]")].map(label));
-  for (const fold of fresh.querySelectorAll("details")) fold.open ||= open.has(label(fold));
+  for (const fold of fresh.querySelectorAll("details")) {
+    if (!fold.open && open.has(label(fold))) fold.open = true;
+  }
 }
 
 function keepChoices(old, fresh) {
   for (const select of old.querySelectorAll(".decide select")) {
-    const twin = fresh.querySelector(`.decide [name=${select.name}]`);
-    if (twin) twin.value = select.value;
+    const counterpart = fresh.querySelector(`.decide [name=${select.name}]`);
+    if (counterpart) counterpart.value = select.value;
   }
 }
 
@@ -60,11 +64,11 @@ function keepReason(old, fresh) {
 }
 
 export function placeReason(field, root) {
-  const twin = root.querySelector(REASON);
+  const counterpart = root.querySelector(REASON);
   const verdict = root.querySelector(".verdict");
-  if (twin) {
-    field.ariaLabel = twin.ariaLabel;
-    twin.replaceWith(field);
+  if (counterpart) {
+    field.ariaLabel = counterpart.ariaLabel;
+    counterpart.replaceWith(field);
   } else if (verdict && !wasSent(field, verdict)) {
     const label = Object.assign(document.createElement("label"), { className: "unsent" });
     field.ariaLabel = null;

@@ -1,16 +1,25 @@
 // Makes each <time> relative, with the exact local time on hover.
 
-const UNITS = [["year", 31536000], ["month", 2592000], ["day", 86400], ["hour", 3600], ["minute", 60]];
+const UNITS = [
+  { name: "year", seconds: 31536000 },
+  { name: "month", seconds: 2592000 },
+  { name: "day", seconds: 86400 },
+  { name: "hour", seconds: 3600 },
+  { name: "minute", seconds: 60 },
+];
 const relative = new Intl.RelativeTimeFormat("en", { numeric: "always" });
 const exact = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
+
+function relativeTime(secondsAhead) {
+  const unit = UNITS.find((each) => Math.abs(secondsAhead) >= each.seconds);
+  if (unit) return relative.format(Math.round(secondsAhead / unit.seconds), unit.name);
+  return secondsAhead > 5 ? "in under a minute" : "just now";
+}
 
 export function showTimes(root = document) {
   for (const element of root.querySelectorAll("time[datetime]")) {
     const moment = new Date(element.dateTime);
-    const seconds = (moment - Date.now()) / 1000;
-    const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? [];
-    const soon = seconds > 5 ? "in under a minute" : "just now";
-    element.textContent = unit ? relative.format(Math.round(seconds / size), unit) : soon;
+    element.textContent = relativeTime((moment - Date.now()) / 1000);
     element.title = exact.format(moment);
   }
 }

@@ -23,12 +23,15 @@ export function clearToasts() {
 }
 
 // A refusal must not cover the button that is to be pressed again, so toasts take the window's other half.
-export function keepToastsOff(element) {
+export function keepToastsAwayFrom(element) {
   toasts.classList.toggle("at-top", element.getBoundingClientRect().bottom > innerHeight / 2);
 }
 
 // A dialog's `close` event comes late, so what was shown since it closed is outside it by then, and stays.
-document.addEventListener("close", (event) => event.target.contains(toasts) && clearToasts(), { capture: true });
+function clearToastsInClosedDialog(event) {
+  if (event.target.contains(toasts)) clearToasts();
+}
+document.addEventListener("close", clearToastsInClosedDialog, { capture: true });
 
 // The messages that come with a page stay in view at first. Later they would only cover a run's Stop button.
 function unpinMessagesLater() {

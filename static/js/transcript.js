@@ -1,6 +1,6 @@
-// Keeps a run's page current. The server sends whole steps, and each replaces its earlier self.
+// Keeps a run's page current. The server sends whole steps, and each replaces its earlier rendering.
 
-import "./holds.js";
+import "./decision_locks.js";
 import { fetchPart, keepCurrent } from "./refresh.js";
 import { keepOpen } from "./socket.js";
 import { activate, parse, replace } from "./swap.js";
@@ -10,21 +10,29 @@ const run = document.querySelector("[data-run]").dataset;
 const transcript = document.getElementById("transcript"); // on that tab only
 const postponed = new Map(); // by id: steps whose decision is under way, since its answer needs the form
 
-function place(step) {
+function showStep(step) {
   const old = document.getElementById(step.id);
-  if (old?.querySelector(".decide.htmx-request")) return postponed.set(step.id, step);
+  if (old?.querySelector(".decide.htmx-request")) {
+    postponed.set(step.id, step);
+    return;
+  }
   postponed.delete(step.id);
-  if (old) return replace(old, step);
+  if (old) replace(old, step);
+  else insertStep(step);
+}
+
+function insertStep(step) {
   const position = Number(step.dataset.position);
   let previous = transcript.lastElementChild;
   while (previous && Number(previous.dataset.position) > position) previous = previous.previousElementSibling;
   // A step among those not loaded yet will come with "Show earlier steps".
   if (!previous && transcript.querySelector(".earlier")) return;
-  previous ? previous.after(step) : transcript.prepend(step);
+  if (previous) previous.after(step);
+  else transcript.prepend(step);
   activate(step);
 }
 
-function state() {
+function runState() {
   return document.getElementById("run-header").dataset.state;
 }
 
@@ -34,22 +42,26 @@ function showsDecision() {
   return boxes.some((box) => box.bottom > 0 && box.top < innerHeight);
 }
 
+// Returns how far the transcript's end is below the window's, in pixels.
+function distanceToEnd() {
+  return transcript.parentElement.getBoundingClientRect().bottom - innerHeight;
+}
+
 function update({ after, steps, regions }) {
-  const distanceToEnd = () => transcript?.parentElement.getBoundingClientRect().bottom - innerHeight;
-  const follows = distanceToEnd() < FOLLOW_WITHIN_PIXELS && !showsDecision();
-  const before = state();
-  if (transcript) steps.map(parse).forEach(place);
+  const followsEnd = transcript !== null && distanceToEnd() < FOLLOW_WITHIN_PIXELS && !showsDecision();
+  const stateBefore = runState();
+  if (transcript) steps.map(parse).forEach(showStep);
   for (const [id, html] of Object.entries(regions)) {
     const region = document.getElementById(id);
     if (region) replace(region, parse(html));
   }
   run.after = after;
-  if (state() !== before) document.getElementById("announcer").textContent = `The run is ${state()}.`;
-  if (follows && distanceToEnd() > 0) scrollBy(0, distanceToEnd() + 24);
+  if (runState() !== stateBefore) document.getElementById("announcer").textContent = `The run is ${runState()}.`;
+  if (followsEnd && distanceToEnd() > 0) scrollBy(0, distanceToEnd() + 24);
 }
 
 document.body.addEventListener("htmx:beforeSend", ({ detail }) => {
-  detail.xhr.addEventListener("loadend", () => [...postponed.values()].forEach(place));
+  detail.xhr.addEventListener("loadend", () => [...postponed.values()].forEach(showStep));
 });
 
 // Who can decide a request, and how many must, changes with the project and makes no event of the run.

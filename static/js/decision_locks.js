@@ -1,11 +1,11 @@
-// Holds a decision's form for a moment after it appears, changes or moves. A key or a click in that moment was begun
+// Locks a decision's form for a moment after it appears, changes or moves. A key or a click in that moment was begun
 // before the person could see the change, so it was meant for something else.
 //
 // Such a form has `data-decides`, which names it across renderings, and `data-version`.
 
-import { clearNote, showNote } from "./note.js";
+import { clearNote, showNote } from "./decision_note.js";
 
-const HOLD_MILLISECONDS = 700;
+const LOCK_MILLISECONDS = 700;
 const MOVED_PIXELS = 4;
 const states = new Map(); // by name: { version, place, changedAt, movedAt }
 let timer;
@@ -22,20 +22,21 @@ function hasMoved(before, now) {
   return Math.hypot(now.x - before.x, now.y - before.y) > MOVED_PIXELS;
 }
 
-function showHolds() {
+function showLocks() {
   const now = performance.now();
-  let next = Infinity;
+  let untilNextUnlock = Infinity;
   for (const form of forms()) {
     const state = states.get(form.dataset.decides);
-    const left = state ? Math.max(state.changedAt, state.movedAt) + HOLD_MILLISECONDS - now : 0;
-    for (const button of form.querySelectorAll("button")) button.ariaDisabled = left > 0 ? "true" : null;
-    if (left > 0) next = Math.min(next, left);
+    const timeLeft = state ? Math.max(state.changedAt, state.movedAt) + LOCK_MILLISECONDS - now : 0;
+    const isLocked = timeLeft > 0;
+    for (const button of form.querySelectorAll("button")) button.ariaDisabled = isLocked ? "true" : null;
+    if (isLocked) untilNextUnlock = Math.min(untilNextUnlock, timeLeft);
   }
   clearTimeout(timer);
-  if (next < Infinity) timer = setTimeout(showHolds, next);
+  if (untilNextUnlock < Infinity) timer = setTimeout(showLocks, untilNextUnlock);
 }
 
-// It looks at the page itself, so that it notices whatever moves a form, and no updater has to tell it.
+// Compares each form with how it was. This notices whatever moves a form, so no other script has to report that.
 function noticeChanges() {
   const now = performance.now();
   const before = new Map(states);
@@ -50,7 +51,7 @@ function noticeChanges() {
     if (old && hasMoved(old.place, place)) state.movedAt = now;
     states.set(decides, state);
   }
-  showHolds();
+  showLocks();
 }
 
 // The person's own scrolling is no surprise to them.
@@ -61,30 +62,30 @@ function followScrolling() {
   }
 }
 
-export function holdAll() {
+export function lockAll() {
   noticeChanges();
   for (const state of states.values()) state.changedAt = performance.now();
-  showHolds();
+  showLocks();
 }
 
-// The event's own time counts, since a busy page handles it late. A refused press starts the hold again, so that
+// The event's own time counts, since a busy page handles it late. A refused press starts the lock again, so that
 // pressing on and on never gets through.
 export function mayDecide(form, event) {
   if (!states.has(form.dataset.decides)) noticeChanges();
   const state = states.get(form.dataset.decides);
   const isPointer = event.type === "click" && event.detail > 0;
-  const heldSince = isPointer ? Math.max(state.changedAt, state.movedAt) : state.changedAt;
-  if (event.timeStamp >= heldSince + HOLD_MILLISECONDS) {
+  const lockedSince = isPointer ? Math.max(state.changedAt, state.movedAt) : state.changedAt;
+  if (event.timeStamp >= lockedSince + LOCK_MILLISECONDS) {
     clearNote();
     return true;
   }
   state.changedAt = performance.now();
-  showHolds();
+  showLocks();
   showNote("That did nothing, because the page had just changed. Look again, then decide.");
   return false;
 }
 
-function refuseHeldClick(event) {
+function refuseLockedClick(event) {
   const form = event.target.closest("[data-decides] button")?.form;
   if (form && !mayDecide(form, event)) {
     event.preventDefault();
@@ -92,16 +93,16 @@ function refuseHeldClick(event) {
   }
 }
 
-function refuseHeldDownKey(event) {
+function refuseRepeatedEnter(event) {
   if (event.repeat && event.key === "Enter" && event.target.matches("[data-decides] :is(button, input)")) {
     event.preventDefault();
   }
 }
 
-document.addEventListener("click", refuseHeldClick, { capture: true });
-document.addEventListener("keydown", refuseHeldDownKey, { capture: true });
+document.addEventListener("click", refuseLockedClick, { capture: true });
+document.addEventListener("keydown", refuseRepeatedEnter, { capture: true });
 document.addEventListener("scroll", followScrolling, { capture: true, passive: true });
-document.addEventListener("visibilitychange", holdAll); // what changed in a hidden tab is new to the person now
+document.addEventListener("visibilitychange", lockAll); // what changed in a hidden tab is new to the person now
 new MutationObserver(noticeChanges).observe(document.body, { childList: true, subtree: true });
 new ResizeObserver(noticeChanges).observe(document.body);
 noticeChanges();

@@ -1,6 +1,6 @@
 // A key that decides acts only if no other key follows at once, because it could be the first letter of a word.
 
-import { showNote } from "./note.js";
+import { showNote } from "./decision_note.js";
 
 const QUIET_MILLISECONDS = 500;
 const waiting = []; // { key, act }, in the order in which they were pressed
