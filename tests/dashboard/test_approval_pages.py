@@ -16,7 +16,8 @@ def test_the_reviewer_sees_all_of_a_padded_command_above_the_buttons(cast, model
         subject = page.locator(".subject")
         assert subject.text_content() == command.replace(" " * 500, "500 spaces")
         assert subject.evaluate("box => box.scrollHeight <= box.clientHeight && box.scrollWidth <= box.clientWidth")
-        box, button = subject.bounding_box(), page.get_by_role("button", name="Approve").bounding_box()
+        box = subject.bounding_box()
+        button = page.get_by_role("button", name="Approve").bounding_box()
         assert button["y"] > box["y"] + box["height"]
 
 

@@ -17,7 +17,8 @@ PUSH = 'prefix_rule(["git", "push"], "prompt", justification="It publishes")'
 
 
 def test_the_policy_editor_tries_commands_names_bad_lines_and_keeps_a_history(cast, visit):
-    page, path = visit(cast.admin, f"/projects/{cast.project}/policy/"), f"/projects/{cast.project}/policy"
+    page = visit(cast.admin, f"/projects/{cast.project}/policy/")
+    path = f"/projects/{cast.project}/policy"
     page.get_by_label("What would happen to this command?").fill("cd app && git push")
     expect(page.locator("#ruling")).to_contain_text("Runs")
     page.get_by_label("Rules", exact=True).fill(PUSH)
@@ -50,7 +51,8 @@ def test_the_policy_editor_tries_commands_names_bad_lines_and_keeps_a_history(ca
 
 def test_a_run_starts_from_a_template_with_an_upload_and_a_folder(cast, upstream, visit):
     cast.set_policy(network=upstream.network())
-    add_root(project=cast.project, path=str(root := scratch_folder()), actor=SYSTEM)
+    root = scratch_folder()
+    add_root(project=cast.project, path=str(root), actor=SYSTEM)
     _, url = upstream.repository("site", {"app.py": "def answer():\n    return 1\n"})
     page = visit(cast.owner, f"/projects/{cast.project}/templates/new/")
     for label, text in {"Name": "Site", "Repository": url, "Python packages": "greeter"}.items():

@@ -139,7 +139,8 @@ def play_round(chance, world, reviewer, rival, action, event):
             desk.settled_button(rival.page).click()
             eventually(lambda: reviewer.request_id not in world.waiting())
         else:
-            getattr(world, event)(reviewer.request_id)
+            events = {"repeat": world.repeat, "expire": world.expire, "stop": world.stop, "delete": world.delete}
+            events[event](reviewer.request_id)
         if page_keeps_up:
             wait_until_current(reviewer, world)
 

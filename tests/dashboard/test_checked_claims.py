@@ -122,7 +122,8 @@ def test_the_model_page_says_when_residency_refuses_its_endpoint(cast, model):
 
 
 def test_the_audit_log_says_when_entries_stay_unsigned(cast, server, monkeypatch):
-    officer, an_hour_ago = cast.officer, timezone.now() - timedelta(hours=1)
+    officer = cast.officer
+    an_hour_ago = timezone.now() - timedelta(hours=1)
     with (server.data / "state/sequencer.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with monkeypatch.context() as patch, transaction.atomic():
@@ -138,7 +139,8 @@ def test_the_audit_log_tells_a_lost_key_from_an_erasure(cast):
     cast.officer.erase(erased)
     assert "destroyed with the run" in shown(cast.officer, f"/audit/?run={erased.id}")
 
-    keys.create(lost := f"run_lost{cast.project}")
+    lost = f"run_lost{cast.project}"
+    keys.create(lost)
     with transaction.atomic():
         audit.record("test.happened", actor=SYSTEM, project_id=cast.project.id, run_id=lost)
     keys.destroy(lost)
@@ -186,7 +188,8 @@ def test_a_channel_counts_the_notifications_that_were_given_up(cast):
 
 
 def test_a_listed_folder_that_is_gone_is_marked(cast):
-    add_root(project=cast.project, path=str(folder := scratch_folder()), actor=SYSTEM)
+    folder = scratch_folder()
+    add_root(project=cast.project, path=str(folder), actor=SYSTEM)
     assert "Not found" not in project_page(cast, "folders")
     folder.rmdir()
     assert "Not found" in project_page(cast, "folders")

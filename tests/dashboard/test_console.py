@@ -36,7 +36,8 @@ def test_an_operators_day(cast, model, visit):
     page.get_by_role("row").filter(has_text="sleep 90951").get_by_role("button", name="Kill").first.click()
     assert hung.wait().outputs[1] == "carried on\n"
 
-    chosen, spared = cast.owner.start("echo one; sleep 90952"), cast.owner.start("echo two; sleep 90953")
+    chosen = cast.owner.start("echo one; sleep 90952")
+    spared = cast.owner.start("echo two; sleep 90953")
     page.get_by_role("link", name="Operations").click()
     page.get_by_label("Select echo one").check()
     page.locator("#live tr").filter(has_text="echo two").get_by_role("button", name="Pause").click()

@@ -98,7 +98,8 @@ def test_a_reason_that_is_begun_just_after_the_request_closed_decides_nothing(ca
 
 def test_a_reason_stays_with_its_request_in_the_inbox_and_on_the_runs_page(cast, visit):
     first, _ = asking(cast, "echo first", "echo other")
-    inbox, run_page = visit(cast.reviewer, "/approvals/"), visit(cast.reviewer, f"/runs/{first.id}/")
+    inbox = visit(cast.reviewer, "/approvals/")
+    run_page = visit(cast.reviewer, f"/runs/{first.id}/")
     inbox.get_by_label("Reason").fill("For the first")
     inbox.locator("#queue a").last.click()
     wait_until_ready(inbox, "echo other")

@@ -38,7 +38,8 @@ def test_the_checklist_connects_a_model_only_once_it_answers(cast, server, model
         page.get_by_label("Model", exact=True).fill(name)
         page.get_by_role("button", name="Test and connect").click()
         expect(page.get_by_text(outcome)).to_be_visible()
-    assert "sk-typed" not in page.content() and server.files_containing("sk-typed-into-the-page") == []
+    assert "sk-typed" not in page.content()
+    assert server.files_containing("sk-typed-into-the-page") == []
 
     page.goto(f"{cast.url}/start/")
     page.get_by_role("link", name="Invite someone").click()
@@ -52,7 +53,8 @@ def test_the_checklist_connects_a_model_only_once_it_answers(cast, server, model
 
 
 def test_no_stored_key_goes_to_a_new_address(cast, model):
-    script, url = model.script(), f"/projects/{cast.project}/model/"
+    script = model.script()
+    url = f"/projects/{cast.project}/model/"
     form = {"api": "responses", "default_model": script.name}
     assert "valid port" in cast.admin.web.post(url, data={**form, "base_url": "http://127.0.0.1:99999/v1"}).text
     for base_url, key in ((f"{model.url}/a", ""), (model.url, "stored"), (model.url, ""), (f"{model.url}/b", "")):

@@ -89,14 +89,16 @@ def test_a_templates_files_are_listed_added_to_and_removed_singly(cast, visit):
     expect(page.get_by_text("Saved the template.")).to_be_in_viewport()
     saved = Template.objects.get(id=template.id).environment
     assert [file.path for file in saved.files] == ["/workspace/b.txt", "/workspace/c.txt"]
-    assert saved.is_network_set and saved.network.blocked_domains == ["ads.example"]
+    assert saved.is_network_set
+    assert saved.network.blocked_domains == ["ads.example"]
 
 
 def test_new_run_opens_on_the_project_in_view_with_its_model(cast, model, visit):
     other = Cast(cast.url)
     add_roles(user=cast.admin.user, project=other.project, roles=["admin"], actor=SYSTEM)
     first, second = sorted([cast.project.slug, other.project.slug])
-    tested, connected = model.script(say("Hi")), model.script(say("Hi"))
+    tested = model.script(say("Hi"))
+    connected = model.script(say("Hi"))
     page = visit(cast.admin, "/runs/new/")
     field = page.get_by_label("Model", exact=True)
     expect(field).to_have_value("")  # the server has an endpoint, and no model of it is known yet

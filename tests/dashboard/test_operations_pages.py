@@ -16,7 +16,8 @@ pytestmark = pytest.mark.slow
 def test_the_banner_follows_another_operators_stop_and_the_runs_are_resumed_together(cast, visit):
     handles = [cast.owner.finish("setsid sleep 90981 &") for _ in range(3)]
     colleague = cast.add("colleague", "operator")
-    console, members_page = visit(cast.operator, "/operations/"), visit(cast.teammate, "/runs/")
+    console = visit(cast.operator, "/operations/")
+    members_page = visit(cast.teammate, "/runs/")
     expect(console.locator("#live tbody tr")).to_have_count(3)
 
     colleague.post("/stops", everything=True, reason="A bad <b>deploy</b>")
@@ -59,7 +60,8 @@ def test_stop_selected_says_what_is_ticked_and_says_so_when_nothing_is(cast, vis
 def test_a_click_does_not_land_on_a_run_that_has_just_slid_under_the_pointer(cast, visit, path, table):
     cast.owner.start("echo aimed; sleep 500").wait_for_output("aimed")
     page = visit(cast.operator, path)
-    page.clock.set_fixed_time(now := time.time())  # however slow the machine, time passes only as the test says
+    now = time.time()
+    page.clock.set_fixed_time(now)  # however slow the machine, time passes only as the test says
     box = eventually(page.locator(table).get_by_role("link", name="echo aimed").bounding_box)  # none during a refresh
     point = (box["x"] + 20, box["y"] + box["height"] / 2)
     page.mouse.move(*point)
@@ -110,7 +112,8 @@ def test_the_console_does_not_call_all_well_while_no_sweep_raises_alerts(cast, s
         return cast.operator.web.get("/operations/").text
 
     assert "No run is stuck" in console()
-    os.kill(beat := server.pid("beat"), signal.SIGSTOP)
+    beat = server.pid("beat")
+    os.kill(beat, signal.SIGSTOP)
     try:
         cast.owner.finish("Go", model.script(Refuse(400, "Not today.")))
         page = console()

@@ -112,16 +112,18 @@ def counts(person, paths, **names):
 
 def add_finished(cast, owner, commands=1):
     at = timezone.now() - timedelta(seconds=1)
-    run_id = (history := History()).add_run(
+    history = History()
+    run_id = history.add_run(
         project=cast.project, owner=owner.user, at=at, commands=commands, reviewer=cast.reviewer.user
     )
     history.flush()
     return run_id
 
 
-def come_to_rest(cast):
+def wait_until_nothing_changes(cast):
     """What a page asks for depends on the state of what it shows, so nothing may be about to change."""
-    runs, pending = cast.project.runs, Approval.objects.filter(run__project=cast.project, status="pending")
+    runs = cast.project.runs
+    pending = Approval.objects.filter(run__project=cast.project, status="pending")
     held = cast.reviewer.get(f"/approvals/{pending.get(kind='network').id}")
     cast.reviewer.decide(held, "deny").raise_for_status()
     eventually(lambda: not Report.objects.filter(project=cast.project, finished_at=None))
@@ -135,15 +137,18 @@ def come_to_rest(cast):
 def test_each_page_makes_a_known_number_of_queries(cast, upstream):
     paths = [f"/{path}" for path in pages_of(cast, upstream)]
     assert unlisted([*paths, "/accounts/login/"]) == set()
-    run, approval = (next(filter(re.compile(f"/{kind}s/{kind}_").match, paths)) for kind in ("run", "approval"))
+    run = next(path for path in paths if path.startswith("/runs/run_"))
+    approval = next(path for path in paths if path.startswith("/approvals/approval_"))
     paths += [f"{run}earlier/", f"{run}search/?q=app", "/approvals/queue/", f"{approval}pane/"]
 
-    come_to_rest(cast)
+    wait_until_nothing_changes(cast)
 
     found = {}
     for path, count in counts(cast.admin, paths).items():
         name = re.sub(f"[a-z]+_{ID_BODY}|{cast.project.slug}", "*", path)
-        found[f"{name} (the second)" if name in found else name] = count
+        if name in found:
+            name += " (the second)"
+        found[name] = count
     found["/accounts/login/"] = len(queries(Client(headers={"Host": "localhost"}), "/accounts/login/"))
     assert found == COUNTS
 

@@ -6,7 +6,7 @@ import pytest
 import regex
 from django.utils.html import strip_tags
 
-from apps.dashboard.presentation import revealed
+from apps.dashboard.revealing import revealed
 from tests.support.model_server import escalate, patch
 
 BLANK = "\n" * 201

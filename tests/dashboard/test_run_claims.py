@@ -13,7 +13,8 @@ from tests.support.installation import eventually
 
 def test_a_queued_run_blames_the_limit_on_runs_only_when_that_is_reached(cast, server):
     cast.set("limits", concurrent_runs=1)
-    os.kill(worker := server.pid("worker"), signal.SIGSTOP)
+    worker = server.pid("worker")
+    os.kill(worker, signal.SIGSTOP)
     try:
         first = cast.owner.start("echo up; sleep 500")
         without_a_worker = first.page

@@ -16,7 +16,9 @@ def test_filters(cast):
     history.add_run(project=cast.project, owner=cast.admin.user, at=datetime(2020, 5, 5, 23, 59, 59, tzinfo=UTC))
     history.flush()
     cast.teammate.start("!newer", metadata={"team": "eng"}).wait("waiting")
-    oldest, older, newer = ["Look into ticket 1"], ["# Älter report"], ["!newer"]
+    oldest = ["Look into ticket 1"]
+    older = ["# Älter report"]
+    newer = ["!newer"]
     for filters, expected in [
         ({}, newer + older + oldest),
         ({"state": "waiting"}, newer),
@@ -38,7 +40,8 @@ def test_filters(cast):
 def test_a_refresh_while_a_filter_is_on_its_way_does_not_undo_it(cast, visit):
     cast.owner.finish("# unrelated")
     cast.owner.finish("# wanted")
-    page, held = visit(cast.operator, "/runs/"), []
+    page = visit(cast.operator, "/runs/")
+    held = []
     page.route(re.compile("q=wanted"), lambda route: held.append(route), times=1)
     with page.expect_request(re.compile("q=wanted")):
         page.get_by_label("Title or id").fill("wanted")

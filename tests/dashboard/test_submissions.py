@@ -29,14 +29,16 @@ class PlainForm:
     """A page's form, as a browser without scripts sends it."""
 
     def __init__(self, url, cookies, path):
-        self.url, self.cookies, self.path = url, cookies, path
+        self.url = url
+        self.cookies = cookies
+        self.path = path
         self.token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)', self.get(path).text)[1]
 
     def get(self, path):
         return httpx2.get(self.url + path, cookies=self.cookies, timeout=60)
 
     def send(self, files=None, **fields):
-        """Returns the page that the browser ends on."""
+        """Return the page that the browser ends on."""
         with httpx2.Client(base_url=self.url, cookies=self.cookies, follow_redirects=True, timeout=60) as client:
             return client.post(self.path, data={"csrfmiddlewaretoken": self.token, **fields}, files=files)
 
@@ -89,7 +91,8 @@ def test_concurrent_presses_and_a_reload_start_one_run_and_all_reach_it(cast):
 
 def test_a_changed_field_or_file_or_a_fresh_page_is_a_new_submission(cast):
     path = f"/projects/{cast.project}/templates/new/"
-    form, templates = plain_form(cast.owner, path), cast.owner.sdk.beta.agents.environments.templates
+    form = plain_form(cast.owner, path)
+    templates = cast.owner.sdk.beta.agents.environments.templates
     for _ in range(2):
         form.send(name="A", files={"uploads": ("a.txt", b"one")})
     assert len(templates.list().data) == 1
@@ -126,7 +129,8 @@ def test_a_token_outlasts_a_reload_for_its_sign_in_only_and_rests_nowhere_in_the
 
     server.sql("CHECKPOINT")
     kept = [bytes(content or b"") for (content,) in server.sql("SELECT content FROM dashboard_formrecord")]
-    assert kept and not any(token.encode() in content for content in kept)
+    assert kept
+    assert not any(token.encode() in content for content in kept)
     assert server.files_containing(token) == []
     cache = redis.Redis.from_url(server.redis_url)
     assert not any(token.encode() in (cache.dump(key) or b"") for key in cache.scan_iter())
@@ -189,7 +193,8 @@ def test_after_a_lost_answer_the_text_stays_and_another_press_does_not_repeat_th
 
 def test_what_is_typed_while_a_message_is_on_its_way_stays(cast, visit):
     page = visit(cast.owner, f"/runs/{cast.owner.finish('true').id}/")
-    composer, held = page.get_by_label("Follow-up message"), []
+    composer = page.get_by_label("Follow-up message")
+    held = []
     page.route("**/messages/", lambda route: held.append(route))
     composer.fill("echo one")
     with page.expect_request("**/messages/"):
@@ -286,9 +291,13 @@ def sign_in(page, person):
 @pytest.mark.parametrize("kind", ["plain", "htmx"])
 def test_a_lapsed_sign_in_loses_nothing_and_the_form_works_after_signing_in_elsewhere(cast, visit, kind):
     if kind == "htmx":
-        page, label, name = visit(cast.owner, f"/runs/{cast.owner.finish('true').id}/"), "Follow-up message", "Send"
+        page = visit(cast.owner, f"/runs/{cast.owner.finish('true').id}/")
+        label = "Follow-up message"
+        name = "Send"
     else:
-        page, label, name = new_run_page(cast, visit), "Task", "Start run"
+        page = new_run_page(cast, visit)
+        label = "Task"
+        name = "Start run"
     page.get_by_label(label).fill("echo typed with care")
     Session.objects.filter(session_key__in=cast.owner.cookies.values()).delete()
     button(page, name).click()

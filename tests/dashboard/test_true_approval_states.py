@@ -129,7 +129,8 @@ def test_two_approvals_of_different_reach_are_explained_and_recorded_as_the_narr
 def test_the_audit_log_has_the_reach_that_applied(cast):
     cast.set_policy(rehearsal=False, approvals_required=2)
     [handle] = asking(cast, "true")
-    cast.reviewer.decide(approval := handle.pending())
+    approval = handle.pending()
+    cast.reviewer.decide(approval)
     cast.admin.decide(approval, scope="project")
     [entry] = [each for each in cast.audit(handle) if each["action"] == "approval.approved"]
     assert entry["details"]["scope"] == "once"
@@ -170,7 +171,8 @@ def test_a_card_on_the_runs_page_follows_the_policy(cast, visit):
 def test_a_request_that_expires_with_one_of_two_approvals_does_not_say_that_nobody_decided(cast):
     cast.set_policy(rehearsal=False, approvals_required=2)
     [handle] = asking(cast, "true")
-    cast.reviewer.decide(approval := handle.pending())
+    approval = handle.pending()
+    cast.reviewer.decide(approval)
     expire(cast, handle)
     eventually(lambda: handle.approvals[0]["status"] == "expired")
     assert "Too few approved in time" in page_text(cast.reviewer, f"/approvals/{approval['id']}/")
@@ -181,7 +183,8 @@ def test_a_request_that_expires_with_one_of_two_approvals_does_not_say_that_nobo
 
 def test_a_member_sees_what_the_grant_that_answered_their_run_covers_and_nothing_of_other_runs(cast):
     [origin] = asking(cast, "git init -q private")
-    cast.reviewer.decide(approval := origin.pending(), scope="project", prefix="git init")
+    approval = origin.pending()
+    cast.reviewer.decide(approval, scope="project", prefix="git init")
     path = f"/approvals/grants/{cast.project.grants.get().id}/"
     other = cast.owner.finish("!git init -q other")
     assert cast.teammate.web.get(path).status_code == 404

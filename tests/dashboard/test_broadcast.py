@@ -24,11 +24,13 @@ def watch():
         yield watching
 
 
-def until(socket, words):
-    """The HTML of the first message that has these words."""
+def read_until(socket, words):
+    """Return the HTML of the first message that has these words."""
     while True:
         message = json.loads(socket.recv(30))
-        if words in (text := html.unescape("".join([*message["regions"].values(), *message["steps"]]))):
+        parts = [*message["regions"].values(), *message["steps"]]
+        text = html.unescape("".join(parts))
+        if words in text:
             return text
 
 
@@ -36,36 +38,39 @@ def test_each_watcher_gets_the_buttons_of_their_own_roles(cast, watch):
     handle = cast.owner.finish("true")
     sockets = watch(handle, cast.owner, cast.reviewer, cast.operator, cast.add("second", "operator"))
     handle.send("!true")
-    seen = [until(socket, "Go to the request") for socket in sockets]
+    seen = [read_until(socket, "Go to the request") for socket in sockets]
     assert ["Cancel turn" in each for each in seen] == [True, False, False, False]
     assert ['id="stop"' in each for each in seen] == [False, False, True, True]
 
 
 def test_a_pending_request_and_a_previews_link_are_each_persons_own(cast, watch):
     cast.set_policy(approvals_required=2)
-    people, handle = (cast.reviewer, cast.add("second", "reviewer")), cast.owner.finish("true")
+    people = (cast.reviewer, cast.add("second", "reviewer"))
+    handle = cast.owner.finish("true")
     assert cast.owner.post(f"/runs/{handle.id}/previews", port=8080).is_success
     sockets = watch(handle, *people)
-    people[0].decide(approval := handle.pending())
-    seen = [until(socket, people[0].name) for socket in sockets]
+    approval = handle.pending()
+    people[0].decide(approval)
+    seen = [read_until(socket, people[0].name) for socket in sockets]
     assert ["You have approved this" in each for each in seen] == [True, False]
 
     people[1].decide(approval)
-    seen = [until(socket, "Open port 8080") for socket in sockets]
+    seen = [read_until(socket, "Open port 8080") for socket in sockets]
     links = [person.get(f"/runs/{handle.id}/previews")["data"][0]["url"] for person in people]
     assert [[link in each for link in links] for each in seen] == [[True, False], [False, True]]
 
 
 def test_whoever_has_lost_access_gets_no_further_message_even_without_a_hint(cast, watch):
-    handle, (demoted, signed_out, staying) = cast.owner.finish("true"), [cast.add(name, "reviewer") for name in "abc"]
+    handle = cast.owner.finish("true")
+    demoted, signed_out, staying = [cast.add(name, "reviewer") for name in "abc"]
     *ended, kept = watch(handle, demoted, signed_out, staying)
     Membership.objects.filter(user=demoted.user).update(roles=["member"])
     assert Session.objects.filter(session_key__in=signed_out.cookies.values()).delete()[0] == 1
     handle.send("echo afterwards")
-    until(kept, "afterwards")
+    read_until(kept, "afterwards")
     for socket in ended:
         with pytest.raises(ConnectionClosed, match="4403"):
-            until(socket, "afterwards")
+            read_until(socket, "afterwards")
 
 
 def test_a_watcher_who_reads_nothing_holds_up_no_other_and_catches_up(cast, watch):
@@ -75,8 +80,8 @@ def test_a_watcher_who_reads_nothing_holds_up_no_other_and_catches_up(cast, watc
         for number in range(16):  # more than the kernel's buffers hold
             entries = [{"kind": "assistant", "text": f"entry-{number}. ".ljust(2**20, "x")}]
             assert cast.owner.post(f"/runs/{handle.id}/entries", entries=entries, key=str(number)).is_success
-            until(reading, f"entry-{number}.")
-        heard = [stalled.recv(30)]
-        while "entry-15." not in heard[-1]:
-            heard.append(stalled.recv(30))
-    assert all(any(f"entry-{number}." in each for each in heard) for number in range(16))
+            read_until(reading, f"entry-{number}.")
+        received = [stalled.recv(30)]
+        while "entry-15." not in received[-1]:
+            received.append(stalled.recv(30))
+    assert all(any(f"entry-{number}." in each for each in received) for number in range(16))

@@ -34,7 +34,8 @@ def test_a_rehearsed_rm_rf_is_read_and_approved_on_a_phone(cast, server, visit):
     expect(page.locator("#request blockquote")).to_have_text("Tidying up")
     assert (server.workspace(handle.id) / "data/a.csv").exists()
     page.get_by_role("button", name="Approve").tap()
-    assert handle.wait().exit_codes == [0] and not (server.workspace(handle.id) / "data").exists()
+    assert handle.wait().exit_codes == [0]
+    assert not (server.workspace(handle.id) / "data").exists()
 
     page.get_by_role("link", name="Decided").tap()
     expect(page.get_by_role("row").last).to_contain_text(f"by {cast.reviewer.name}")
@@ -69,7 +70,8 @@ def test_two_people_approve_and_make_a_grant_that_can_be_revoked(cast, visit):
     expect(second.get_by_text("1 of 2 approvals")).to_be_visible()
     assert handle.state == "waiting"
     settled_button(second).click()
-    assert handle.wait().exit_codes == [0, 0] and len(handle.approvals) == 1
+    assert handle.wait().exit_codes == [0, 0]
+    assert len(handle.approvals) == 1
 
     first.get_by_role("link", name="Grants").click()
     expect(first.get_by_role("row").last).to_contain_text("1 use")
@@ -91,7 +93,8 @@ def test_of_two_racing_reviewers_the_later_is_told_who_decided(cast, visit):
     held[0].continue_()
     expect(loser.locator("#toasts")).to_contain_text(f"{cast.reviewer.name} has already approved")
     expect(loser.locator("#request .verdict")).to_contain_text(f"by {cast.reviewer.name}")
-    assert handle.wait().outputs == ["once\n"] and len(handle.approvals[0]["decisions"]) == 1
+    assert handle.wait().outputs == ["once\n"]
+    assert len(handle.approvals[0]["decisions"]) == 1
 
 
 def test_a_refused_decision_and_a_missing_choice_of_grant_are_explained(cast, visit):
@@ -105,7 +108,8 @@ def test_a_refused_decision_and_a_missing_choice_of_grant_are_explained(cast, vi
 
 def test_a_pass_through_the_inbox_by_keyboard_alone(cast, model, visit):
     cast.set_policy(rehearsal=False)
-    script, handles = model.script(escalate("echo why")), []
+    script = model.script(escalate("echo why"))
+    handles = []
     for text, agent in [
         ("!echo plain", "playbook"),
         ("!rm -rf data", "playbook"),
@@ -132,7 +136,8 @@ def test_a_pass_through_the_inbox_by_keyboard_alone(cast, model, visit):
     press_when_ready(page, "echo again", "x", "d")
     expect(page).to_have_title("Approvals · Sandgate")
     assert [each.wait().approvals[0]["status"] for each in handles] == ["approved"] * 2 + ["denied"] * 4
-    assert script.results[0].endswith("Reason: a bad idea") and cast.project.grants.get().run_id == handles[0].id
+    assert script.results[0].endswith("Reason: a bad idea")
+    assert cast.project.grants.get().run_id == handles[0].id
 
 
 def test_an_arrival_moves_nothing_and_notifies_without_content(cast, visit):
