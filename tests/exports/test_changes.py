@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from apps.worker.workspace.baseline import FILE, Version
+from apps.worker.workspace.baseline import FILE_MODE, Version
 from apps.worker.workspace.patches import file_patch
 from tests.environments.test_archives import archive
 from tests.support.installation import scratch_folder
@@ -67,7 +67,7 @@ def test_seeded_edits_of_text_always_apply(tmp_path):
     old = {str(number): text() for number in range(300)}
     new = {name: text() for name in old}
     edited = [name for name in old if old[name] != new[name]]
-    patch = b"".join(file_patch(name, Version(FILE, old[name]), Version(FILE, new[name])) for name in edited)
+    patch = b"".join(file_patch(name, Version(FILE_MODE, old[name]), Version(FILE_MODE, new[name])) for name in edited)
     git(write_files(tmp_path, old), "apply", "--whitespace=nowarn", input=patch)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == new
 

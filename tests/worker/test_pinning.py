@@ -27,19 +27,20 @@ sh -e "$s" "$@"
 """
 
 
-def package(**scripts):
+def package_json(**scripts):
     return json.dumps({"scripts": scripts})
 
 
-def config(text):
+def git_config(text):
     return {".git/config": text}
 
 
 @pytest.fixture
-def search(tmp_path):
+def find_pins(tmp_path):
     def pins(command, files, escalated=False):
         """A name that starts with `~/` is in the home folder, and a text that starts with `->` makes a link."""
-        workspace, home = tmp_path / "workspace", tmp_path / "home"
+        workspace = tmp_path / "workspace"
+        home = tmp_path / "home"
         workspace.mkdir()
         home.mkdir()
         for name, text in files.items():
@@ -58,7 +59,7 @@ def search(tmp_path):
 
 
 # Every file must be pinned, except those whose names here start with `-`, which must not be.
-FOUND = [
+COMMANDS_AND_FILES = [
     ("make", {"GNUmakefile": "", "makefile": "", "Makefile": "", "-sub/Makefile": ""}),
     ("make -C a -C b", {"a/b/Makefile": "x:\n\t./go", "a/b/go": "", "-Makefile": ""}),
     ("make --directory=a -sf rules", {"a/rules": "x: ; python3 -u t.py", "a/t.py": "", "-a/Makefile": ""}),
@@ -82,32 +83,38 @@ FOUND = [
     ("cd a && just t", {"Justfile": 'd := "s"\nt:\n  @sh {{ d / "x" }}\n', "s/x": "", "-a/keep": ""}),
     ("just", {"justfile": "import 'a.just'\nmod b", "a.just": "v := `./c`", "b/mod.just": "", "c": ""}),
     ("just -f j", {"j": "set dotenv-load\nt:\n  #!/bin/bash\n  cd s\n  ./x\n", "s/x": "", ".env": ""}),
-    ("npm test", {"package.json": package(pretest="sh a", test="node b", start="node c"), "a": "", "b": "", "-c": ""}),
-    ("npm run a", {"package.json": package(a="npm run b", b="jest"), "node_modules/.bin/jest": "->../jest/cli"}),
-    ("npm --prefix w ci", {"w/package.json": package(postinstall="./a"), "w/a": "", ".npmrc": "", "~/.npmrc": ""}),
-    ("npm t -ws", {"package.json": '{"workspaces": ["p/*"]}', "p/a/package.json": package(test="./t"), "p/a/t": ""}),
+    (
+        "npm test",
+        {"package.json": package_json(pretest="sh a", test="node b", start="node c"), "a": "", "b": "", "-c": ""},
+    ),
+    ("npm run a", {"package.json": package_json(a="npm run b", b="jest"), "node_modules/.bin/jest": "->../jest/cli"}),
+    ("npm --prefix w ci", {"w/package.json": package_json(postinstall="./a"), "w/a": "", ".npmrc": "", "~/.npmrc": ""}),
+    (
+        "npm t -ws",
+        {"package.json": '{"workspaces": ["p/*"]}', "p/a/package.json": package_json(test="./t"), "p/a/t": ""},
+    ),
     ("pnpm -r test", {"package.json": "{}", "pnpm-workspace.yaml": "packages:\n - 'p/*'", "p/a/package.json": "{}"}),
     (
         "yarn build",
-        {"package.json": package(build="make"), "Makefile": "", ".yarnrc.yml": "yarnPath: y.js", "y.js": ""},
+        {"package.json": package_json(build="make"), "Makefile": "", ".yarnrc.yml": "yarnPath: y.js", "y.js": ""},
     ),
     ("npx tsc", {"node_modules/.bin/tsc": SCRIPT}),
     ("git commit", {".git/hooks/pre-commit": SCRIPT, "-.git/hooks/pre-push.sample": SCRIPT, "-.git/HEAD": ""}),
     ("git -C a/b status", {"a/.git/config": "[core]hooksPath = h", "a/h/post-index-change": "", "-a/b/x": ""}),
-    ("git log", config('[includeIf "onbranch:x"]\npath = ../a') | {"a": "[include]\npath=~/b", "~/b": ""}),
-    ("git st", config('[alias]\nst = go\ngo = "!sh a" # x\nother = !sh b') | {"a": "", "-b": ""}),
-    ("git add .", config('[filter "x"]\nclean = ./a %f\n[core]\nfsmonitor = b/c') | {"a": "", "b/c": ""}),
-    ("git -c core.hooksPath=h commit", config("") | {"h/commit-msg": ""}),
+    ("git log", git_config('[includeIf "onbranch:x"]\npath = ../a') | {"a": "[include]\npath=~/b", "~/b": ""}),
+    ("git st", git_config('[alias]\nst = go\ngo = "!sh a" # x\nother = !sh b') | {"a": "", "-b": ""}),
+    ("git add .", git_config('[filter "x"]\nclean = ./a %f\n[core]\nfsmonitor = b/c') | {"a": "", "b/c": ""}),
+    ("git -c core.hooksPath=h commit", git_config("") | {"h/commit-msg": ""}),
     ("GIT_DIR=g git status", {"g/config": ""}),
     ("git status", {".git": "gitdir: w", "w/commondir": "../c", "c/config": "", "c/hooks/pre-commit": ""}),
     ("cd b && git log", {"-b/HEAD": "", "-b/refs/x": "", "b/config": ""}),
-    ("git status", config("") | {"a/b/c/d/.git/config": "[core]\nfsmonitor = ./x", "a/b/c/d/x": ""}),
-    ("git push", config('[remote "o"]\nurl = ./r') | {"-r/HEAD": "", "-r/refs/x": "", "r/hooks/update": ""}),
+    ("git status", git_config("") | {"a/b/c/d/.git/config": "[core]\nfsmonitor = ./x", "a/b/c/d/x": ""}),
+    ("git push", git_config('[remote "o"]\nurl = ./r') | {"-r/HEAD": "", "-r/refs/x": "", "r/hooks/update": ""}),
     ("git status", {"~/.gitconfig": "", "~/.config/git/config": "", "~/.local/bin/git": SCRIPT}),
     ("git rebase -x 'make t' main", {"Makefile": ""}),
     (
         "git commit",
-        config("[core]\nhooksPath = .husky/_")
+        git_config("[core]\nhooksPath = .husky/_")
         | {".husky/_/pre-commit": SCRIPT + '. "$(dirname "$0")/h"', ".husky/_/h": HUSKY}
         | {".husky/pre-commit": "lint-staged", "node_modules/.bin/lint-staged": "", ".lintstagedrc": ""},
     ),
@@ -125,13 +132,14 @@ FOUND = [
     ("bash -c 'sh < a'", {"a": "make", "Makefile": ""}),
     ("git add a.sh", {"a.sh": "sh b", "-b": ""}),
 ]
+CASE_IDS = [f"{number} {command}" for number, (command, _) in enumerate(COMMANDS_AND_FILES)]
 
 
-@pytest.mark.parametrize(("command", "files"), FOUND, ids=[f"{n} {each[0]}" for n, each in enumerate(FOUND)])
-def test_it_pins_what_would_run_and_no_more(search, command, files):
+@pytest.mark.parametrize(("command", "files"), COMMANDS_AND_FILES, ids=CASE_IDS)
+def test_it_pins_what_would_run_and_no_more(find_pins, command, files):
     files = files | {"-node_modules/jest/cli": ""}
     expected = {name.replace("~/", "/home/agent/") for name in files if not name.startswith("-")}
-    assert {pin.gap or pin.path for pin in search(command, files)} == expected
+    assert {pin.gap or pin.path for pin in find_pins(command, files)} == expected
 
 
 @pytest.mark.parametrize(
@@ -149,24 +157,24 @@ def test_it_pins_what_would_run_and_no_more(search, command, files):
         ("./a", {"a": "read x; sh $x"}, "file whose name"),
         ("./a", {"a": "for x in s/*; do sh $x; done"} | {f"s/{n}": "" for n in range(400)}, "more scripts"),
         ("npm test", {"package.json": "{"}, "fully parsed"),
-        ("git status", config("[core]\nhooksPath = /tmp/hooks"), "/tmp"),
-        ("git status", config("[core"), "fully parsed"),
+        ("git status", git_config("[core]\nhooksPath = /tmp/hooks"), "/tmp"),
+        ("git status", git_config("[core"), "fully parsed"),
         ("git status", {f"{name}/.git/HEAD": "" for name in (".", *range(101))}, "over 100 repositories"),
     ],
 )
-def test_it_says_what_it_cannot_pin(search, command, files, words):
-    assert words in " ".join(pin.gap for pin in search(command, files))
+def test_it_says_what_it_cannot_pin(find_pins, command, files, words):
+    assert words in " ".join(pin.gap for pin in find_pins(command, files))
 
 
-def test_an_escalated_command_has_a_tmp_of_its_own(search):
-    assert search("echo true > /tmp/a; sh /tmp/a", {}, escalated=True) == []
+def test_an_escalated_command_has_a_tmp_of_its_own(find_pins):
+    assert find_pins("echo true > /tmp/a; sh /tmp/a", {}, escalated=True) == []
 
 
-def test_gits_sample_hooks_for_commits_leave_no_gap(search):
+def test_gits_sample_hooks_for_commits_leave_no_gap(find_pins):
     samples = Path(shutil.which("git")).parent.parent.glob("share/git-core/templates/hooks/*commit*.sample")
     hooks = {f".git/hooks/{each.stem}": each.read_text() for each in samples}
     assert hooks
-    assert {pin.gap or pin.path for pin in search("git commit", hooks)} == set(hooks)
+    assert {pin.gap or pin.path for pin in find_pins("git commit", hooks)} == set(hooks)
 
 
 def test_a_config_is_read_as_git_reads_it(tmp_path):

@@ -1,4 +1,4 @@
-"""Pinning the files that a command names or would run, and holding the run still until it has run."""
+"""Pinning the files that a command names or would run, and freezing the run so that they stay as approved."""
 
 from apps.approvals.models import Approval, Evidence
 from apps.approvals.shapes import Change, PinnedFiles
@@ -11,12 +11,12 @@ from apps.worker.calls.context import BASE_VARIABLES
 from apps.worker.host.lease import Lease
 from apps.worker.review.pinning.files import SandboxFiles
 from apps.worker.review.pinning.pins import pins_of
-from apps.worker.workspace.baseline import FILE, Difference, Version
+from apps.worker.workspace.baseline import FILE_MODE, Difference, Version
 from apps.worker.workspace.changes import describe
 from sandgate_sandbox.places import HOME
 
 MAX_HASHED_BYTES = 64 * 2**20  # for one command. Past that, a file's inode, size and time stand for its content.
-MAX_FETCHED_BYTES = 2**20  # the same from another machine, since the run is locked meanwhile
+MAX_FETCHED_BYTES = 2**20  # the limit for files on another machine is lower, since the run is locked meanwhile
 
 
 class WorkspaceInspector:
@@ -24,6 +24,7 @@ class WorkspaceInspector:
         self._lease = lease
 
     def pin(self, action: Action, replaced: Approval | None = None) -> tuple[Action, PinnedFiles]:
+        """Return the action with its pins, and the files to show. `replaced` is an earlier request to compare with."""
         run = self._lease.run
         if not action.script:
             return action, PinnedFiles()
@@ -31,34 +32,39 @@ class WorkspaceInspector:
         areas = {WORKSPACE: backend.workspace(run.id, run.environment.mounted).tree}
         if not action.escalated:  # an escalated command gets an empty home
             areas[HOME] = backend.areas(run.id)["home"]
-        room = MAX_HASHED_BYTES if KINDS[run.backend].place is Place.WORKER else MAX_FETCHED_BYTES
-        pins, texts = pins_of(action, SandboxFiles(areas, room), BASE_VARIABLES | run.environment.variables)
-        mask = known_secrets(run.project_id).mask
-        files = PinnedFiles(texts={path: decode(mask(text)) for path, text in texts.items()})
+        max_bytes = MAX_HASHED_BYTES if KINDS[run.backend].place is Place.WORKER else MAX_FETCHED_BYTES
+        pins, texts = pins_of(action, SandboxFiles(areas, max_bytes), BASE_VARIABLES | run.environment.variables)
+        secrets = known_secrets(run.project_id)
+        files = PinnedFiles(texts={path: decode(secrets.mask(text)) for path, text in texts.items()})
         if replaced:
             files.changes = _changes_since(replaced, pins, files)
         return action.model_copy(update={"pins": pins or None}), files
 
     def freeze(self, action: Action) -> None:
-        """Typed input needs its receiver running, and during setup there is no agent yet."""
+        """Freeze the run only for a command. Typed input needs its receiver running, and setup has no agent yet."""
         if action.kind is ActionKind.COMMAND:
             self._lease.sandboxes.freeze.begin(self._lease)
 
 
 def _changes_since(replaced: Approval, pins: list[Pin], files: PinnedFiles) -> list[Change]:
+    """Describe how the pinned files differ from those of the request that this one replaces."""
     evidence = Evidence.objects.filter(approval=replaced).first()
-    before = [pin for pin in replaced.action.pins or [] if not pin.gap]
-    after = [pin for pin in pins if not pin.gap]
-    sides = [(before, evidence.files.texts if evidence else {}), (after, files.texts)]
-    old, new = (
-        {pin.path: Version(FILE, texts[pin.path].encode() if pin.path in texts else None) for pin in each}
-        for each, texts in sides
-    )
-    paths = sorted({pin.path for pin in set(before) ^ set(after)})
-    changes = describe(Difference(path, old.get(path), new.get(path)) for path in paths)
-    return [
-        each
-        if each.added_lines or each.removed_lines
-        else each.model_copy(update={"diff": "", "note": "Its change can't be shown as text."})
-        for each in changes
-    ]
+    old_pins = [pin for pin in replaced.action.pins or [] if not pin.gap]
+    new_pins = [pin for pin in pins if not pin.gap]
+    old = _versions_by_path(old_pins, evidence.files.texts if evidence else {})
+    new = _versions_by_path(new_pins, files.texts)
+    changed_paths = sorted({pin.path for pin in set(old_pins) ^ set(new_pins)})
+    changes = describe(Difference(path, old.get(path), new.get(path)) for path in changed_paths)
+    for change in changes:
+        if not change.added_lines and not change.removed_lines:
+            change.diff = ""
+            change.note = "Its change can't be shown as text."
+    return changes
+
+
+def _versions_by_path(pins: list[Pin], texts: dict[str, str]) -> dict[str, Version]:
+    versions = {}
+    for pin in pins:
+        content = texts[pin.path].encode() if pin.path in texts else None
+        versions[pin.path] = Version(FILE_MODE, content)
+    return versions

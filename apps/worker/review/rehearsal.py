@@ -2,7 +2,6 @@
 
 import itertools
 import threading
-from collections.abc import Callable
 from dataclasses import replace
 
 from django.conf import settings
@@ -19,71 +18,87 @@ from apps.policy.document import SandboxMode
 from apps.runs.models import Run
 from apps.worker.calls.context import CommandContext
 from apps.worker.calls.process import Process
-from apps.worker.review.overlays import Overlays
+from apps.worker.review.overlays import OverlayChanges
 from apps.worker.sandboxes.protocol import Command, SandboxError, SandboxSpec, shell
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
-from apps.worker.workspace.changes import describe, masked
+from apps.worker.workspace.changes import describe, mask_differences
 
 OUTPUT_BYTES = 16 * 1024
 MAX_CHANGES = 500
 MAX_DIFF_BYTES = 150_000
 MAX_ALL_DIFF_BYTES = 3 * MAX_DIFF_BYTES
-CHECK_SECONDS = 0.05
+CANCEL_POLL_SECONDS = 0.05
 
 
 def rehearse(
-    sandboxes: RunSandboxes, run: Run, action: Action, context: CommandContext, is_wanted: Callable[[], bool]
+    sandboxes: RunSandboxes, run: Run, action: Action, context: CommandContext, cancelled: threading.Event
 ) -> Rehearsal:
-    """Raises SandboxError if the backend can't make the overlay."""
-    if not (kind := KINDS[run.backend]).enforces(Control.REHEARSAL):
+    """Run the command without the network or credentials. Raise SandboxError if the backend can't make the overlay."""
+    kind = KINDS[run.backend]
+    if not kind.enforces(Control.REHEARSAL):
         raise SandboxError(f"The backend {kind.name} can't make one.")
-    backend, mounted, changed = sandboxes.backend, run.environment.mounted, threading.Condition()
+    backend = sandboxes.backend
+    mounted = run.environment.mounted
     mode = SandboxMode.FULL_ACCESS if action.escalated else context.mode
     spec = SandboxSpec(
         run.id, mode, context.protected, mounted, size=run.size, is_sibling=action.escalated, is_rehearsal=True
     )
-    variables = replace(context, placeholders={}).variables(run, is_setup=False, tty=bool(action.tty))
-    seconds = settings.REHEARSAL_SECONDS
-    command = Command(
-        shell(action.script), action.workdir or WORKSPACE, variables, seconds, OUTPUT_BYTES, bool(action.tty)
-    )
+    command = _command_without_credentials(run, action, context)
+    changed = threading.Condition()
     process = Process(call_id="", action=action, command=command, changed=changed, secrets=lambda: context.secrets)
+
     with sandboxes.rehearsing(spec) as sandbox:
         network = DeadEnd(sandbox.listener, sandbox.ended)
         process.start_in(sandbox)
         with changed:
-            while is_wanted() and not process.has_ended:
-                changed.wait(CHECK_SECONDS)
+            while not cancelled.is_set() and not process.has_ended:
+                changed.wait(CANCEL_POLL_SECONDS)
         sandbox.close()
-        overlays = Overlays(backend.workspace(run.id, mounted).tree, backend.rehearsal_layers(run.id, mounted))
-        found = list(itertools.takewhile(lambda _: is_wanted(), overlays.changes()))
-        changes = _described(overlays, most_harmful(found, MAX_CHANGES), context.secrets)
-    partial = []
-    if network.wanted:
-        partial.append(f"It wanted the network ({network.summary}), which a rehearsal doesn't have.")
-    if process.timed_out:
-        partial.append(f"It was still running after {seconds} seconds, and was ended there.")
-    if process.exit_code is None:
-        partial.append("Its sandbox ended first.")
-    if any(name in action.script for name in context.placeholders if not name.startswith("GIT_CONFIG")):
-        partial.append("It names a credential, which a rehearsal doesn't get.")
-    if overlays.has_closed_folders:
-        partial.append("It changed a folder that is locked or too deep, so the files in there are not counted.")
+        overlays = OverlayChanges(backend.workspace(run.id, mounted).tree, backend.rehearsal_layers(run.id, mounted))
+        changed_paths = list(itertools.takewhile(lambda _: not cancelled.is_set(), overlays.changed_paths()))
+        changes = _describe_changes(overlays, most_harmful(changed_paths, MAX_CHANGES), context.secrets)
+
+    caveats = _caveats(process, network, overlays, context)
     return Rehearsal(
         exit_code=None if process.timed_out else process.exit_code,
         output=decode(process.take_unread(OUTPUT_BYTES)),
         changes=changes,
-        has_more_changes=len(found) > MAX_CHANGES,
-        counts=counts_of(found),
-        partial=partial,
+        has_more_changes=len(changed_paths) > MAX_CHANGES,
+        counts=counts_of(changed_paths),
+        partial=caveats,
     )
 
 
-def _described(overlays: Overlays, listed: list[ChangedPath], secrets: Secrets) -> list[Change]:
-    """Each kind of change has its own room for diffs, so that long deleted files don't crowd out an edit."""
+def _command_without_credentials(run: Run, action: Action, context: CommandContext) -> Command:
+    tty = bool(action.tty)
+    variables = replace(context, placeholders={}).variables(run, is_setup=False, tty=tty)
+    workdir = action.workdir or WORKSPACE
+    return Command(shell(action.script), workdir, variables, settings.REHEARSAL_SECONDS, OUTPUT_BYTES, tty)
+
+
+def _caveats(process: Process, network: DeadEnd, overlays: OverlayChanges, context: CommandContext) -> list[str]:
+    """Return each reason why the real command may do more than its rehearsal shows."""
+    caveats = []
+    if network.wanted:
+        caveats.append(f"It wanted the network ({network.summary}), which a rehearsal doesn't have.")
+    if process.timed_out:
+        caveats.append(f"It was still running after {settings.REHEARSAL_SECONDS} seconds, and was ended there.")
+    if process.exit_code is None:
+        caveats.append("Its sandbox ended first.")
+    credential_names = [name for name in context.placeholders if not name.startswith("GIT_CONFIG")]
+    if any(name in process.action.script for name in credential_names):
+        caveats.append("It names a credential, which a rehearsal doesn't get.")
+    if overlays.has_unlisted_folders:
+        caveats.append("It changed a folder that is locked or too deep, so the files in there are not counted.")
+    return caveats
+
+
+def _describe_changes(overlays: OverlayChanges, listed: list[ChangedPath], secrets: Secrets) -> list[Change]:
+    """Give each kind of change its own room for diffs, so that long deleted files don't crowd out an edit."""
     changes: list[Change] = []
-    for _, group in itertools.groupby(listed, key=lambda each: each[1]):
-        differences = itertools.starmap(overlays.difference, group)
-        room = max(0, min(MAX_DIFF_BYTES, MAX_ALL_DIFF_BYTES - sum(len(each.diff) for each in changes)))
-        changes += describe(masked(differences, secrets), room)
+    for _, of_one_kind in itertools.groupby(listed, key=lambda path_and_kind: path_and_kind[1]):
+        differences = (overlays.difference(path, kind) for path, kind in of_one_kind)
+        bytes_left = MAX_ALL_DIFF_BYTES - sum(len(change.diff) for change in changes)
+        room = max(0, min(MAX_DIFF_BYTES, bytes_left))
+        changes += describe(mask_differences(differences, secrets), room)
     return changes

@@ -1,57 +1,66 @@
-"""Differences as people read them."""
+"""Turning the differences of a workspace into the changes that people read: masked, and cut to a size."""
 
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from apps.approvals.shapes import Change, ChangeKind
+from apps.approvals.shapes import Change
 from apps.core.masking import Secrets
 from apps.core.text import decode, well_formed
 from apps.worker.workspace.baseline import MAX_FILE_BYTES, Difference, Version
 from apps.worker.workspace.patches import file_patch
 
-MAX_SHOWN_BYTES, MAX_ALL_SHOWN_BYTES = 200_000, 1_000_000
+MAX_SHOWN_BYTES = 200_000
+MAX_ALL_SHOWN_BYTES = 1_000_000
 MASKED = "A vault's value in it is replaced by asterisks, so its patch may not apply, or may add them."
 NOT_COMPARED = f"It is over {MAX_FILE_BYTES >> 20} MiB or can't be read, so it is not compared."
 
 
-def masked(differences: Iterable[Difference], secrets: Secrets) -> Iterator[Difference]:
-    def mask(version: Version | None) -> Version | None:
-        return replace(version, content=secrets.mask(version.content)) if version and version.content else version
-
-    for each in differences:
-        hidden = Difference(os.fsdecode(secrets.mask(os.fsencode(each.path))), mask(each.before), mask(each.after))
-        if hidden.before != hidden.after or not is_whole(hidden):
-            yield replace(hidden, is_masked=hidden != each)
+def mask_differences(differences: Iterable[Difference], secrets: Secrets) -> Iterator[Difference]:
+    """Mask the secrets in each path and content, and drop a difference of which nothing is then left."""
+    for original in differences:
+        path = os.fsdecode(secrets.mask(os.fsencode(original.path)))
+        masked = Difference(path, _mask_version(original.before, secrets), _mask_version(original.after, secrets))
+        if masked.before != masked.after or not masked.is_comparable:
+            yield replace(masked, is_masked=masked != original)
 
 
 def describe(differences: Iterable[Difference], room: int = MAX_ALL_SHOWN_BYTES) -> list[Change]:
-    found = []
+    """Return a change for each difference. Their diffs take at most `room` bytes in all."""
+    changes = []
     for difference in differences:
-        found.append(_change(difference, min(room, MAX_SHOWN_BYTES)))
-        room -= len(found[-1].diff)
-    return found
+        change = _describe_one(difference, min(room, MAX_SHOWN_BYTES))
+        changes.append(change)
+        room -= len(change.diff)
+    return changes
 
 
-def is_whole(difference: Difference) -> bool:
-    return all(version is None or version.content is not None for version in (difference.before, difference.after))
+def _mask_version(version: Version | None, secrets: Secrets) -> Version | None:
+    if version and version.content:
+        return replace(version, content=secrets.mask(version.content))
+    return version
 
 
-def kind_of(difference: Difference) -> ChangeKind:
-    if difference.after is None:
-        return "deleted"
-    return "modified" if difference.before else "added"
-
-
-def _change(difference: Difference, room: int) -> Change:
-    before, after = difference.before, difference.after
-    change = Change(path=well_formed(difference.path), change=kind_of(difference))
-    if not is_whole(difference):
-        return change.model_copy(update={"note": NOT_COMPARED})
-    if any(version and b"\0" in (version.content or b"") for version in (before, after)):
-        return change.model_copy(update={"note": "It is not text."})
-    change.diff = decode((patch := file_patch(difference.path, before, after))[: patch.rfind(b"\n", 0, room) + 1])
+def _describe_one(difference: Difference, room: int) -> Change:
+    change = Change(path=well_formed(difference.path), change=difference.kind)
+    if not difference.is_comparable:
+        change.note = NOT_COMPARED
+        return change
+    if _is_binary(difference.before) or _is_binary(difference.after):
+        change.note = "It is not text."
+        return change
+    patch = file_patch(difference.path, difference.before, difference.after)
+    end_of_last_line_that_fits = patch.rfind(b"\n", 0, room) + 1
+    change.diff = decode(patch[:end_of_last_line_that_fits])
     hunks = patch.partition(b"\n@@")[2]
-    change.added_lines, change.removed_lines = hunks.count(b"\n+"), hunks.count(b"\n-")
-    change.note = "The rest is too long to show." if len(patch) > room else MASKED * difference.is_masked
+    change.added_lines = hunks.count(b"\n+")
+    change.removed_lines = hunks.count(b"\n-")
+    if len(patch) > room:
+        change.note = "The rest is too long to show."
+    else:
+        change.note = MASKED if difference.is_masked else ""
     return change
+
+
+def _is_binary(version: Version | None) -> bool:
+    return version is not None and b"\0" in (version.content or b"")

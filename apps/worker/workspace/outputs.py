@@ -1,4 +1,4 @@
-"""The files under /workspace/outputs."""
+"""Finding the files under /workspace/outputs."""
 
 import contextlib
 from collections.abc import Generator, Iterator
@@ -7,33 +7,43 @@ from typing import BinaryIO
 
 from apps.core.paths import WORKSPACE
 from apps.core.text import well_formed
+from apps.worker.workspace.baseline import stamp_of
 from sandgate_sandbox.tree import Node, Tree
 
 
 class OutputFile:
-    def __init__(self, tree: Tree, node: Node, handles: contextlib.ExitStack) -> None:
-        self._tree, self._node, self._handles, status = tree, node, handles, node.status
+    def __init__(self, tree: Tree, node: Node, open_files: contextlib.ExitStack) -> None:
         self.path = well_formed(f"{WORKSPACE}/{node.path}")
-        self.size, self.modified_ns = status.st_size * node.is_file, status.st_mtime_ns
-        self.version = f"{status.st_ino}:{status.st_size}:{status.st_ctime_ns}"
+        self.size = node.status.st_size if node.is_file else 0
+        self.modified_ns = node.status.st_mtime_ns
+        self.stamp = stamp_of(node)
+        self._tree = tree
+        self._node = node
+        self._open_files = open_files
 
     @cached_property
     def content(self) -> BinaryIO | None:
-        """None if it is a link, a special file or unreadable. On another machine, this is what downloads it."""
+        """Open the file, which downloads it if it is on another machine.
+
+        Return None for a link, a special file, or a file that can't be read.
+        """
         with contextlib.suppress(OSError):
-            return self._handles.enter_context(self._tree.reading(self._node.path))
+            return self._open_files.enter_context(self._tree.reading(self._node.path))
         return None
 
 
 def outputs_in(tree: Tree, since_ns: int) -> Generator[OutputFile, None, None]:
+    """Yield the outputs that have changed since a time. Each is closed when the next is asked for."""
     top = tree.node("outputs")
-    for node in _below(tree, top) if top else ():
+    if top is None:
+        return
+    for node in _nodes_below(tree, top):
         if max(node.status.st_mtime_ns, node.status.st_ctime_ns) >= since_ns:
-            with contextlib.ExitStack() as handles:
-                yield OutputFile(tree, node, handles)
+            with contextlib.ExitStack() as open_files:
+                yield OutputFile(tree, node, open_files)
 
 
-def _below(tree: Tree, top: Node) -> Iterator[Node]:
+def _nodes_below(tree: Tree, top: Node) -> Iterator[Node]:
     try:
         yield from tree.scan(top.path)
     except OSError:  # it is no folder, or a locked one

@@ -1,4 +1,4 @@
-"""A host's end of a preview's connection."""
+"""The worker's end of a preview's connection, which joins a viewer to a port in the run's sandbox."""
 
 import asyncio
 import contextlib
@@ -13,41 +13,43 @@ from apps.runs.models import Run
 from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
 
-MAX_CONNECTIONS = 64  # for a run
-KEPT_AS = "preview connections"
+MAX_CONNECTIONS_PER_RUN = 64
+CONNECTIONS_KEY = "preview connections"
 
 
 def connect(sandboxes: RunSandboxes | None, port: int, viewer: Stream) -> None:
+    nothing_listens = f"Nothing in the sandbox listens on port {port} now."
+    if sandboxes is None:
+        raise Conflict(nothing_listens)
+    connections = sandboxes.kept.setdefault(CONNECTIONS_KEY, set())
+    if len(connections) >= MAX_CONNECTIONS_PER_RUN:
+        raise Unavailable("Too many connections to this run's previews are open.")
     try:
-        if sandboxes is None:
-            raise ConnectionRefusedError
-        if len(carried := sandboxes.kept.setdefault(KEPT_AS, set())) >= MAX_CONNECTIONS:
-            raise Unavailable("Too many connections to this run's previews are open.")
         wire = Wire(sandboxes.connect(port))
     except (OSError, SandboxError):
-        raise Conflict(f"Nothing in the sandbox listens on port {port} now.") from None
-    carried.add(task := egress_thread.submit(_carry(sandboxes, wire, viewer)))
-    task.add_done_callback(carried.discard)
-    Run.objects.filter(id=sandboxes.run_id).update(
-        used_at=timezone.now()
-    )  # so that it isn't suspended under its viewers
+        raise Conflict(nothing_listens) from None
+    task = egress_thread.submit(_relay(sandboxes, wire, viewer))
+    connections.add(task)
+    task.add_done_callback(connections.discard)
+    # A view counts as a use, so that the run isn't suspended while people look at it.
+    Run.objects.filter(id=sandboxes.run_id).update(used_at=timezone.now())
 
 
-async def _carry(sandboxes: RunSandboxes, wire: Wire, viewer: Stream) -> None:
+async def _relay(sandboxes: RunSandboxes, wire: Wire, viewer: Stream) -> None:
     task = asyncio.current_task()
     assert task is not None
     sandboxes.gateway.open_passages.add(task)  # a stop checks that it has ended
     try:
         with contextlib.suppress(*HANG_UPS):
             await viewer.accept_connection()
-            await first_of(pump(wire, viewer), pump(viewer, wire), _end_of(sandboxes))
+            await first_of(pump(wire, viewer), pump(viewer, wire), _wait_for_sandbox_to_end(sandboxes))
     finally:
         wire.close()
         sandboxes.gateway.open_passages.discard(task)
         await viewer.aclose()
 
 
-async def _end_of(sandboxes: RunSandboxes) -> None:
-    """A viewer that reads nothing would keep us from seeing the socket close."""
+async def _wait_for_sandbox_to_end(sandboxes: RunSandboxes) -> None:
+    """Poll the sandbox, because a viewer that reads nothing would keep us from seeing its socket close."""
     while sandboxes.is_warm:
         await asyncio.sleep(0.5)

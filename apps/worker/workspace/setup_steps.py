@@ -4,15 +4,14 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from operator import methodcaller
 
 from apps.core.paths import WORKSPACE, relative_path
 from apps.environments.shapes import Folder, InputFile, Repository
 from apps.policy.actions import Action, ActionKind
 from apps.sealing import blobs
 from apps.worker.host.lease import Lease
-from apps.worker.workspace.filling import Cloner, unpack
-from apps.worker.workspace.system_packages import INSTALL_SYSTEM, script_for
+from apps.worker.workspace.filling import FolderCopier, unpack_archive
+from apps.worker.workspace.system_packages import INSTALL_SYSTEM, install_script
 from sandgate_sandbox.tree import Tree
 
 MAX_LISTED = 500
@@ -20,70 +19,85 @@ MAX_LISTED = 500
 
 @dataclass(frozen=True)
 class Step:
-    label: str  # for errors, which the API returns, so it quotes no command
+    label: str  # errors name the step by this, and the API returns them, so it quotes no command
     action: Action
-    on_host: Callable[[Tree], str | None] = lambda _: None  # runs first, and says what it did
+    # The worker calls this before the action's command, if there is one. It may return a report of what it did.
+    on_host: Callable[[Tree], str | None] = lambda _: None
 
 
 def entry_steps(lease: Lease) -> Iterator[Step]:
-    if system := lease.run.environment.packages.system:  # first, since git may be among them
-        yield Step("Installing the system packages", _own(INSTALL_SYSTEM, script_for(system)))
-    for entry in lease.run.environment.entries:
-        if isinstance(entry, Repository):
-            action = _own(f"Clone {entry.url} into {entry.path}", _clone_script(entry), [entry.path])
-            yield Step(f"Cloning {entry.url}", action, methodcaller("make_folder", relative_path(entry.path)))
-        elif isinstance(entry, InputFile):
-            yield Step(
-                f"Unpacking into {entry.path}",
-                _own(f"Unpack an archive into {entry.path}"),
-                partial(_unpack, lease, entry),
-            )
-        elif entry.mode == "clone":
-            yield Step(
-                f"Copying {entry.source}", _own(f"Copy {entry.source} to {entry.path}"), partial(_copy, lease, entry)
-            )
-
-
-def command_steps(lease: Lease, skipped: int) -> Iterator[Step]:
+    """Yield the steps that install the system packages and put the manifest's entries into the workspace."""
     environment = lease.run.environment
-    if python := environment.packages.python:
-        script = shlex.join(["python3", "-m", "pip", "install", "--progress-bar=off", "--", *python])
-        yield Step("Installing the Python packages", _own("Install Python packages", script))
-    if npm := environment.packages.npm:
-        script = shlex.join(["npm", "install", "--global", "--no-audit", "--no-fund", "--", *npm])
-        yield Step("Installing the npm packages", _own("Install npm packages", script))
-    for number, each in enumerate(environment.setup_commands[skipped:], start=skipped + 1):
-        yield Step(f"Setup command {number}", Action(kind=ActionKind.SETUP, command=each.command, workdir=each.cwd))
+    if packages := environment.packages.system:  # these come first, since git may be among them
+        yield Step("Installing the system packages", _built_in_action(INSTALL_SYSTEM, install_script(packages)))
+    for entry in environment.entries:
+        if isinstance(entry, Repository):
+            action = _built_in_action(f"Clone {entry.url} into {entry.path}", _clone_script(entry), [entry.path])
+            yield Step(f"Cloning {entry.url}", action, partial(_make_folder, relative_path(entry.path)))
+        elif isinstance(entry, InputFile):
+            action = _built_in_action(f"Unpack an archive into {entry.path}")
+            yield Step(f"Unpacking into {entry.path}", action, partial(_unpack, lease, entry))
+        elif entry.mode == "clone":
+            action = _built_in_action(f"Copy {entry.source} to {entry.path}")
+            yield Step(f"Copying {entry.source}", action, partial(_copy_folder, lease, entry))
 
 
-def _own(name: str, script: str | None = None, fills: list[str] | None = None) -> Action:
-    return Action(kind=ActionKind.SETUP, name=name, command=script, workdir=script and WORKSPACE, paths=fills)
+def command_steps(lease: Lease, already_run: int) -> Iterator[Step]:
+    """Yield the steps that install the other packages, and the setup commands after the first `already_run`."""
+    environment = lease.run.environment
+    if packages := environment.packages.python:
+        script = shlex.join(["python3", "-m", "pip", "install", "--progress-bar=off", "--", *packages])
+        yield Step("Installing the Python packages", _built_in_action("Install Python packages", script))
+    if packages := environment.packages.npm:
+        script = shlex.join(["npm", "install", "--global", "--no-audit", "--no-fund", "--", *packages])
+        yield Step("Installing the npm packages", _built_in_action("Install npm packages", script))
+    for number, setup in enumerate(environment.setup_commands[already_run:], start=already_run + 1):
+        yield Step(f"Setup command {number}", Action(kind=ActionKind.SETUP, command=setup.command, workdir=setup.cwd))
+
+
+def _built_in_action(name: str, script: str | None = None, paths: list[str] | None = None) -> Action:
+    """Return the action of one of Sandgate's own steps. Its name tells it from a user's command, which has none."""
+    workdir = WORKSPACE if script else None
+    return Action(kind=ActionKind.SETUP, name=name, command=script, workdir=workdir, paths=paths)
 
 
 def _clone_script(repository: Repository) -> str:
-    url, path, ref = map(shlex.quote, (repository.url, repository.path, repository.ref or ""))
-    lines = [f"git clone --quiet{' --no-checkout' * bool(repository.ref)} -- {url} {path}", f"cd {path}"]
-    if repository.ref:  # a ref such as a pull request's isn't part of a clone
+    url = shlex.quote(repository.url)
+    path = shlex.quote(repository.path)
+    options = "--quiet --no-checkout" if repository.ref else "--quiet"
+    lines = [f"git clone {options} -- {url} {path}", f"cd {path}"]
+    if repository.ref:
+        ref = shlex.quote(repository.ref)
+        # A ref such as a pull request's isn't part of a clone, and has to be fetched.
         fetch = f"git fetch --quiet origin {ref} && git checkout --quiet --detach FETCH_HEAD"
         lines.append(f"{{ git checkout --quiet {ref} -- 2>/dev/null || {{ {fetch}; }}; }}")
-    return " &&\n".join([*lines, "{ git log -1 --oneline || true; }"])
+    lines.append("{ git log -1 --oneline || true; }")
+    return " &&\n".join(lines)
+
+
+def _make_folder(path: str, tree: Tree) -> None:
+    tree.make_folder(path)
 
 
 def _unpack(lease: Lease, archive: InputFile, tree: Tree) -> str:
-    return _files(unpack(tree, relative_path(archive.path), b"".join(blobs.read(archive.id)), lease.check))
+    into = relative_path(archive.path)
+    data = b"".join(blobs.read(archive.id))
+    return _file_count_sentence(unpack_archive(tree, into, data, lease.check))
 
 
-def _copy(lease: Lease, folder: Folder, tree: Tree) -> str:
-    cloner = Cloner(tree, relative_path(folder.path), folder, lease.check)
-    cloner.copy()
-    if not cloner.hidden:
-        return _files(cloner.count)
-    rest = len(cloner.hidden) - MAX_LISTED
-    listed = cloner.hidden[:MAX_LISTED] + [f"and {rest:,} more"] * (rest > 0)
+def _copy_folder(lease: Lease, folder: Folder, tree: Tree) -> str:
+    copier = FolderCopier(tree, relative_path(folder.path), folder, lease.check)
+    copier.copy()
+    report = _file_count_sentence(copier.file_count)
+    if not copier.left_out:
+        return report
+    listed = copier.left_out[:MAX_LISTED]
+    if len(copier.left_out) > MAX_LISTED:
+        listed.append(f"and {len(copier.left_out) - MAX_LISTED:,} more")
     with lease.writing() as writer:
         writer.run.hidden = [*writer.run.hidden, *listed]
-    return "\n".join([f"{_files(cloner.count)} Left out:", *listed])
+    return "\n".join([f"{report} Left out:", *listed])
 
 
-def _files(count: int) -> str:
-    return f"{count:,} file{'s' * (count != 1)}."
+def _file_count_sentence(count: int) -> str:
+    return "1 file." if count == 1 else f"{count:,} files."

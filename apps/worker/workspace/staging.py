@@ -21,18 +21,20 @@ IN_MEMORY_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedContent:
+    """Where one piece of content lies in a staging file."""
+
     offset: int
     size: int
 
 
-class Staging:
+class StagingFile:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.size = 0
 
-    def add(self, chunks: Iterable[bytes]) -> Staged:
-        """Raise DiskFull, and keep none of `chunks`, if they would leave Postgres no room to store all that is here."""
+    def add(self, chunks: Iterable[bytes]) -> StagedContent:
+        """Append the chunks. Raise DiskFull, and keep none of them, if Postgres could not store the whole file."""
         start = self._file.seek(self.size)
         allowance = disk.Allowance()
         try:
@@ -45,9 +47,9 @@ class Staging:
             self._file.truncate(start)
             raise
         self.size = self._file.tell()
-        return Staged(start, self.size - start)
+        return StagedContent(start, self.size - start)
 
-    def read(self, staged: Staged) -> Iterator[bytes]:
+    def read(self, staged: StagedContent) -> Iterator[bytes]:
         end = staged.offset + staged.size
         for offset in range(staged.offset, end, CHUNK_BYTES):
             self._file.seek(offset)
@@ -55,11 +57,11 @@ class Staging:
 
 
 @contextlib.contextmanager
-def staging() -> Iterator[Staging]:
-    """The file has no name, so nothing outlasts the block. Any disk that fills in the block raises DiskFull."""
+def staging_file() -> Iterator[StagingFile]:
+    """Yield a file that has no name, so that it ends with the block. Raise DiskFull if any disk fills meanwhile."""
     try:
         with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(settings.DATA.temporary)) as file:
-            yield Staging(file)
+            yield StagingFile(file)
     except Exception as error:
         if is_out_of_space(error):
             raise DiskFull from error

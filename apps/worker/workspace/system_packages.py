@@ -13,5 +13,5 @@ else echo "The image has neither apt-get nor apk."; exit 1
 fi"""
 
 
-def script_for(packages: list[str]) -> str:
+def install_script(packages: list[str]) -> str:
     return SCRIPT.format(names=shlex.join(packages))

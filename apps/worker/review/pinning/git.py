@@ -3,17 +3,21 @@
 import posixpath
 import re
 import shlex
-from dataclasses import replace
+from typing import NamedTuple
 
 from apps.policy.shell.wrappers import GIT_OPTIONS_WITH_VALUE
+from apps.worker.review.pinning import gaps
+from apps.worker.review.pinning.arguments import UNKNOWN_MARK, is_known, option_values
 from apps.worker.review.pinning.files import folders_up_from, shown_path
 from apps.worker.review.pinning.git_config import settings_in
-from apps.worker.review.pinning.hook_managers import follow_managers
-from apps.worker.review.pinning.search import NAMED_LATE, UNPARSED, Place, Search, option_values
+from apps.worker.review.pinning.hook_managers import follow_hook_managers
+from apps.worker.review.pinning.scope import Scope
+from apps.worker.review.pinning.search import Search
 from sandgate_sandbox.errors import UnprotectablePath
 
-CONFIG = "git's config"
-HOOK = re.compile(
+VIA_CONFIG = "git's config"
+VIA_POINTER = "points to git's folder"
+HOOK_NAME = re.compile(
     r"(pre|post|prepare|p4)-[a-z0-9-]+|applypatch-msg|commit-msg|update|proc-receive|reference-transaction"
     r"|push-to-checkout|sendemail-validate|fsmonitor-watchman",
     re.IGNORECASE,
@@ -24,173 +28,264 @@ PROGRAM_KEY = re.compile(
     r"|program|path|uploadpack|receivepack|difffilter|packobjectshook|browser|tunnel|smtpserver|\w*command|\w*cmd)"
 )
 PROGRAM_VARIABLES = (
-    *("GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "EDITOR", "VISUAL", "GIT_PAGER"),
-    *("GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_EXTERNAL_DIFF"),
+    "GIT_EDITOR",
+    "GIT_SEQUENCE_EDITOR",
+    "EDITOR",
+    "VISUAL",
+    "GIT_PAGER",
+    "GIT_SSH",
+    "GIT_SSH_COMMAND",
+    "GIT_ASKPASS",
+    "GIT_EXTERNAL_DIFF",
 )
 PROGRAM_OPTIONS = ("--exec", "--upload-pack", "--receive-pack", "--extcmd")
+SUBCOMMANDS_WITH_REMOTE = ("push", "fetch", "pull", "clone")
+REBASE_EXEC_LINE = re.compile(r"(?m)^[ \t]*(?:exec|x)[ \t]+(.*)")
 
-Setting = tuple[str, str, str]  # its key, its value, and the file that holds it
+
+class _Command(NamedTuple):
+    options: list[str]  # git's own, which come before the subcommand
+    subcommand: str
+    arguments: list[str]  # the subcommand's
+    has_subcommand: bool
 
 
-def follow(search: Search, words: list[str], place: Place) -> None:
-    options, arguments = _split(words)
-    place = search.folders([".", *option_values(options, "-C")], place)
-    if not search.is_new("git", place.folders, *words):
+class _Setting(NamedTuple):
+    key: str
+    value: str
+    source: str  # the file that holds it
+
+
+class _Repository(NamedTuple):
+    git_folder: str
+    working_folders: tuple[str, ...]  # where its hooks and programs may run
+
+
+def follow(search: Search, words: list[str], scope: Scope) -> None:
+    command = _parse(words)
+    scope = search.change_folder([".", *option_values(command.options, "-C")], scope)
+    if not search.is_first_visit("git", scope.folders, *words):
         return
-    if option_values(options, "--config-env") or any(word.startswith("\0") for word in arguments[:1]):
-        search.gap(place.source, NAMED_LATE)
-    given = _given_settings(search, options, place)
-    repositories = _repositories(search, options, arguments, place)
-    for tops, git_folder in repositories or [(place.folders, "")]:
-        here = replace(place, folders=tuple(tops))
-        settings = given + _own_settings(search, git_folder, here)
-        _follow_hooks(search, settings, here)
-        _follow_programs(search, settings, arguments, here)
-    _follow_arguments(search, arguments, place)
+    if option_values(command.options, "--config-env") or command.subcommand.startswith(UNKNOWN_MARK):
+        search.add_gap(scope.source, gaps.NAMED_LATE)
+    shared_settings = _user_settings(search, scope) + _command_settings(search, command, scope)
+    repositories = _repositories(search, command, scope)
+    for repository in repositories:
+        in_repository = scope.with_folders(repository.working_folders)
+        own_settings = _repository_settings(search, repository.git_folder, in_repository)
+        _follow_settings(search, shared_settings + own_settings, command, in_repository)
+    if not repositories:
+        _follow_settings(search, shared_settings, command, scope)
+    _follow_programs_of_command(search, command, scope)
 
 
-def _split(words: list[str]) -> tuple[list[str], list[str]]:
-    """Returns git's own options, and the subcommand with its arguments."""
+def _parse(words: list[str]) -> _Command:
     position = 0
     while position < len(words) and words[position].startswith("-"):
         position += 2 if words[position] in GIT_OPTIONS_WITH_VALUE else 1
-    return words[:position], words[position:]
+    if position >= len(words):
+        return _Command(words, "", [], has_subcommand=False)
+    return _Command(words[:position], words[position], words[position + 1 :], has_subcommand=True)
 
 
-def _given_settings(search: Search, options: list[str], place: Place) -> list[Setting]:
-    """Returns the settings that apply to every repository: the user's, and those of the command."""
-    variables = place.variables
-    names = [f"{home}/{name}" for home in variables.get("HOME", ()) for name in (".gitconfig", ".config/git/config")]
-    names += [f"{folder}/git/config" for folder in variables.get("XDG_CONFIG_HOME", ())]
-    names += [*variables.get("GIT_CONFIG_GLOBAL", ()), *variables.get("GIT_CONFIG_SYSTEM", ())]
-    settings = [each for name in names for path in search.paths(name, place) for each in _read(search, path, place)]
-    pairs = [each.partition("=")[::2] for each in option_values(options, "-c")]
-    for name, keys in variables.items():
-        if name.startswith("GIT_CONFIG_KEY_"):
-            pairs += [(key, value) for key in keys for value in variables.get(name.replace("KEY", "VALUE"), ())]
-    for key, value in pairs:
-        settings += _with_included(search, (key.lower(), value, place.source), place, ())
-    return settings
-
-
-def _repositories(
-    search: Search, options: list[str], arguments: list[str], place: Place
-) -> list[tuple[tuple[str, ...], str]]:
-    """Returns each git folder that it may use, after the folders in which that one's programs may run."""
+def _repositories(search: Search, command: _Command, scope: Scope) -> list[_Repository]:
+    """Return each repository that the command may use."""
     files = search.files
-    named = [*option_values(options, "--git-dir"), *place.variables.get("GIT_DIR", ())]
-    named += place.variables.get("GIT_COMMON_DIR", ())
-    trees = [*option_values(options, "--work-tree"), *place.variables.get("GIT_WORK_TREE", ())]
-    worktrees = [folder for tree in trees for folder in search.folders([tree], place).folders]
-    found = [((*place.folders, *worktrees), path) for name in named for path in search.paths(name, place)]
+    worktrees: list[str] = []
+    for name in [*option_values(command.options, "--work-tree"), *scope.values_of("GIT_WORK_TREE")]:
+        worktrees += search.folders_for(name, scope)
 
-    # Git skips a `.git` that isn't valid, so each one above counts. A push to a folder runs the hooks there.
-    candidates = [above for folder in place.folders for above in folders_up_from(folder)]
-    tops = [folder for folder in candidates if files.find(f"{folder}/.git").node]
-    if arguments[:1] in (["push"], ["fetch"], ["pull"], ["clone"]):
-        remotes = [word for word in arguments[1:] if "\0" not in word and not word.startswith("-")]
-        candidates += [files.find(posixpath.join(folder, word)).path for folder in place.folders for word in remotes]
+    named = option_values(command.options, "--git-dir")
+    named += scope.values_of("GIT_DIR")
+    named += scope.values_of("GIT_COMMON_DIR")
+    repositories = [_Repository(path, (*scope.folders, *worktrees)) for path in search.paths_for_all(named, scope)]
+
+    for folder in _folders_that_may_be_repositories(search, command, scope):
+        dot_git = f"{folder}/.git"
+        is_behind_link = files.resolve(dot_git).path != dot_git
+        if is_behind_link or files.exists(dot_git):
+            repositories.append(_Repository(dot_git, (folder, *worktrees)))
+        is_bare = files.exists(f"{folder}/HEAD") and files.exists(f"{folder}/refs")
+        if is_bare:
+            repositories.append(_Repository(folder, (folder, *worktrees)))
+    return repositories
+
+
+def _folders_that_may_be_repositories(search: Search, command: _Command, scope: Scope) -> list[str]:
+    files = search.files
+    # Git skips a `.git` that isn't valid, so each one above counts.
+    candidates = [above for folder in scope.folders for above in folders_up_from(folder)]
+    tops = [folder for folder in candidates if files.exists(f"{folder}/.git")]
+
+    # A push to a folder runs the hooks there.
+    if command.subcommand in SUBCOMMANDS_WITH_REMOTE:
+        remotes = [word for word in command.arguments if is_known(word) and not word.startswith("-")]
+        for folder in scope.folders:
+            candidates += [files.resolve(posixpath.join(folder, remote)).path for remote in remotes]
+
     # To learn whether a nested repository has changed, git runs itself there, under that one's config.
     for top in tops:
-        if search.is_new("nested repositories", top) and not any(top.startswith(f"{other}/") for other in tops):
+        is_outermost = not any(top.startswith(f"{other}/") for other in tops)
+        if search.is_first_visit("nested repositories", top) and is_outermost:
             try:
-                candidates += sorted(files.repositories(top))
+                candidates += sorted(files.repositories_in(top))
             except UnprotectablePath as error:
-                search.gap(place.source, f"Git also uses repositories inside its own, and {error}.")
-    for folder in dict.fromkeys(candidates):
-        if files.find(f"{folder}/.git").path != f"{folder}/.git" or files.find(f"{folder}/.git").node:
-            found.append(((folder, *worktrees), f"{folder}/.git"))
-        if files.find(f"{folder}/HEAD").node and files.find(f"{folder}/refs").node:  # it is a bare one
-            found.append(((folder, *worktrees), folder))
-    return found
+                search.add_gap(scope.source, f"Git also uses repositories inside its own, and {error}.")
+    return list(dict.fromkeys(candidates))
 
 
-def _own_settings(search: Search, git_folder: str, place: Place) -> list[Setting]:
-    """Reads a repository's config. Its own hooks come as a `core.hooksPath`, so that all are found in one way."""
-    if not git_folder:
-        return []
-    folders = search.paths(git_folder, place)
-    if (pointer := search.read(git_folder, "points to git's folder")) is not None:
-        target = pointer.removeprefix("gitdir:").strip()
-        folders = search.paths(target, place.inside(git_folder, [posixpath.dirname(git_folder)]))
-    for folder in list(folders):
-        if (common := search.read(f"{folder}/commondir", "points to git's folder")) is not None:
-            folders += search.paths(common.strip(), place.inside(f"{folder}/commondir", [folder]))
+def _user_settings(search: Search, scope: Scope) -> list[_Setting]:
+    names = []
+    for home in scope.values_of("HOME"):
+        names += [f"{home}/.gitconfig", f"{home}/.config/git/config"]
+    names += [f"{folder}/git/config" for folder in scope.values_of("XDG_CONFIG_HOME")]
+    names += scope.values_of("GIT_CONFIG_GLOBAL")
+    names += scope.values_of("GIT_CONFIG_SYSTEM")
     settings = []
-    for folder in (search.files.find(each).path for each in folders):
-        settings.append(("core.hookspath", f"{folder}/hooks", ""))
-        settings += [*_read(search, f"{folder}/config", place), *_read(search, f"{folder}/config.worktree", place)]
-        # A rebase that is under way runs the `exec` lines that are left.
-        todo = f"{folder}/rebase-merge/git-rebase-todo"
-        for script in re.findall(
-            r"(?m)^[ \t]*(?:exec|x)[ \t]+(.*)", search.read(todo, "the rebase's next steps") or ""
-        ):
-            search.shell(script, place.inside(todo))
+    for path in search.paths_for_all(names, scope):
+        settings += _read_config(search, path, scope)
     return settings
 
 
-def _read(search: Search, path: str, place: Place, including: tuple[str, ...] = ()) -> list[Setting]:
-    via = f"{CONFIG}, included by {shown_path(including[-1])}" if including else CONFIG
-    if path in including or (text := search.read(path, via)) is None:
+def _command_settings(search: Search, command: _Command, scope: Scope) -> list[_Setting]:
+    """Return the settings from the command's `-c` options, and from GIT_CONFIG_KEY_n with GIT_CONFIG_VALUE_n."""
+    pairs = []
+    for option in option_values(command.options, "-c"):
+        key, _, value = option.partition("=")
+        pairs.append((key, value))
+    for name, keys in scope.variables.items():
+        if name.startswith("GIT_CONFIG_KEY_"):
+            values = scope.values_of(name.replace("KEY", "VALUE"))
+            pairs += [(key, value) for key in keys for value in values]
+    settings = []
+    for key, value in pairs:
+        settings += _expand_include(search, _Setting(key.lower(), value, scope.source), scope, including=())
+    return settings
+
+
+def _repository_settings(search: Search, git_folder: str, scope: Scope) -> list[_Setting]:
+    """Read a repository's config. Its own hooks come as a `core.hooksPath`, so that all are found in one way."""
+    settings = []
+    for path in _real_git_folders(search, git_folder, scope):
+        folder = search.files.resolve(path).path
+        settings.append(_Setting("core.hookspath", f"{folder}/hooks", ""))
+        settings += _read_config(search, f"{folder}/config", scope)
+        settings += _read_config(search, f"{folder}/config.worktree", scope)
+        _follow_unfinished_rebase(search, folder, scope)
+    return settings
+
+
+def _real_git_folders(search: Search, git_folder: str, scope: Scope) -> list[str]:
+    """Follow git's pointers: a `.git` that is a file names the real folder, and a worktree's names a common one."""
+    folders = search.paths_for(git_folder, scope)
+    pointer = search.pin_and_read(git_folder, VIA_POINTER)
+    if pointer is not None:
+        target = pointer.removeprefix("gitdir:").strip()
+        folders = search.paths_for(target, scope.inside(git_folder, [posixpath.dirname(git_folder)]))
+    common_folders = []
+    for folder in folders:
+        pointer = search.pin_and_read(f"{folder}/commondir", VIA_POINTER)
+        if pointer is not None:
+            common_folders += search.paths_for(pointer.strip(), scope.inside(f"{folder}/commondir", [folder]))
+    return folders + common_folders
+
+
+def _follow_unfinished_rebase(search: Search, git_folder: str, scope: Scope) -> None:
+    """Follow the `exec` lines that a rebase has left to run."""
+    path = f"{git_folder}/rebase-merge/git-rebase-todo"
+    steps = search.pin_and_read(path, "the rebase's next steps") or ""
+    for script in REBASE_EXEC_LINE.findall(steps):
+        search.follow_shell(script, scope.inside(path))
+
+
+def _read_config(search: Search, path: str, scope: Scope, including: tuple[str, ...] = ()) -> list[_Setting]:
+    """Return a file's settings, with all that it includes. `including` is the chain of files that led to it."""
+    if path in including:
+        return []
+    via = f"{VIA_CONFIG}, included by {shown_path(including[-1])}" if including else VIA_CONFIG
+    text = search.pin_and_read(path, via)
+    if text is None:
         return []
     search.spend(len(text))
     settings = []
     try:
         for key, value in settings_in(text):
-            settings += _with_included(search, (key, value, path), place, (*including, path))
+            settings += _expand_include(search, _Setting(key, value, path), scope, (*including, path))
     except ValueError:
-        search.gap(path, UNPARSED)
+        search.add_gap(path, gaps.UNPARSED)
     return settings
 
 
-def _with_included(search: Search, setting: Setting, place: Place, including: tuple[str, ...]) -> list[Setting]:
-    """A conditional include counts whatever its condition."""
-    key, value, source = setting
-    if not INCLUDE_KEY.fullmatch(key):
+def _expand_include(search: Search, setting: _Setting, scope: Scope, including: tuple[str, ...]) -> list[_Setting]:
+    """Replace an include by the settings of its file, whatever its condition. Any other setting stays as it is."""
+    if not INCLUDE_KEY.fullmatch(setting.key):
         return [setting]
-    beside = place.inside(source, [posixpath.dirname(source)] if including else [])
-    return [each for path in _paths(search, value, beside) for each in _read(search, path, place, including)]
+    relative_to = [posixpath.dirname(setting.source)] if including else []
+    settings = []
+    for path in _paths_for_value(search, setting.value, scope.inside(setting.source, relative_to)):
+        settings += _read_config(search, path, scope, including)
+    return settings
 
 
-def _follow_hooks(search: Search, settings: list[Setting], place: Place) -> None:
+def _follow_settings(search: Search, settings: list[_Setting], command: _Command, scope: Scope) -> None:
+    _follow_hooks(search, settings, _with_configured_worktrees(search, settings, scope))
+    for setting in settings:
+        search.follow_shell(_script_of(setting, command), scope.inside(setting.source))
+
+
+def _with_configured_worktrees(search: Search, settings: list[_Setting], scope: Scope) -> Scope:
     for key, value, source in settings:
         if key == "core.worktree":
-            moved = search.folders([value], place.inside(source, [posixpath.dirname(source)] if source else []))
-            place = replace(place, folders=tuple(dict.fromkeys([*place.folders, *moved.folders])))
+            relative_to = [posixpath.dirname(source)] if source else []
+            worktrees = search.folders_for(value, scope.inside(source, relative_to))
+            scope = scope.with_folders([*scope.folders, *worktrees])
+    return scope
+
+
+def _follow_hooks(search: Search, settings: list[_Setting], scope: Scope) -> None:
     for key, value, source in settings:
-        if key == "core.hookspath":
-            for folder in _paths(search, value, place.inside(source)):
-                for name in filter(HOOK.fullmatch, search.files.names_in(folder)):
-                    for path in search.paths(f"{folder}/{name}", place):
-                        search.script(path, "git's hook", place)
-    follow_managers(search, place)
+        if key != "core.hookspath":
+            continue
+        for folder in _paths_for_value(search, value, scope.inside(source)):
+            hooks = [f"{folder}/{name}" for name in search.files.names_in(folder) if HOOK_NAME.fullmatch(name)]
+            for path in search.paths_for_all(hooks, scope):
+                search.follow_script(path, "git's hook", scope)
+    follow_hook_managers(search, scope)
 
 
-def _follow_programs(search: Search, settings: list[Setting], arguments: list[str], place: Place) -> None:
-    for key, value, source in settings:
-        inside = place.inside(source)
-        if key == f"alias.{''.join(arguments[:1]).lower()}":
-            search.shell(value[1:] if value.startswith("!") else f"git {value}", inside)
-        elif PROGRAM_KEY.fullmatch(key) and not key.startswith(("alias.", "submodule.")):
-            search.shell(value.removeprefix("!"), inside)
-        elif key.startswith("submodule.") and value.startswith("!"):
-            search.shell(value[1:], inside)
-        elif key.endswith("url") and arguments[:1] == ["push"] and value.startswith(("/", ".", "file://")):
-            search.shell(shlex.join(["git", "push", value.removeprefix("file://")]), inside)
+def _script_of(setting: _Setting, command: _Command) -> str:
+    """Return the script that the setting may have this command run, or "" if there is none."""
+    key, value, _ = setting
+    if key == f"alias.{command.subcommand.lower()}":
+        return value[1:] if value.startswith("!") else f"git {value}"
+    if PROGRAM_KEY.fullmatch(key) and not key.startswith(("alias.", "submodule.")):
+        return value.removeprefix("!")
+    if key.startswith("submodule.") and value.startswith("!"):
+        return value[1:]
+    is_local_remote = key.endswith("url") and value.startswith(("/", ".", "file://"))
+    if is_local_remote and command.subcommand == "push":
+        return shlex.join(["git", "push", value.removeprefix("file://")])
+    return ""
 
 
-def _follow_arguments(search: Search, arguments: list[str], place: Place) -> None:
-    scripts = option_values(arguments, *PROGRAM_OPTIONS, *(["-x"] if arguments[:1] == ["rebase"] else []))
-    scripts += [value for name in PROGRAM_VARIABLES for value in place.variables.get(name, ())]
-    if arguments[:2] in (["bisect", "run"], ["submodule", "foreach"]):
-        scripts.append(" ".join(word for word in arguments[2:] if word != "--recursive"))
+def _follow_programs_of_command(search: Search, command: _Command, scope: Scope) -> None:
+    """Follow what the command's own arguments and variables have git run, and a subcommand that is on the PATH."""
+    subcommand = command.subcommand
+    arguments = command.arguments
+    options = (*PROGRAM_OPTIONS, "-x") if subcommand == "rebase" else PROGRAM_OPTIONS
+    scripts = option_values(arguments, *options)
+    for name in PROGRAM_VARIABLES:
+        scripts += scope.values_of(name)
+    if [subcommand, *arguments[:1]] in (["bisect", "run"], ["submodule", "foreach"]):
+        scripts.append(" ".join(word for word in arguments[1:] if word != "--recursive"))
     for script in scripts:
-        search.shell(script, place)
-    if arguments and "\0" not in arguments[0]:
-        search.program(f"git-{arguments[0]}", place)
+        search.follow_shell(script, scope)
+    if command.has_subcommand and is_known(subcommand):
+        search.follow_program(f"git-{subcommand}", scope)
 
 
-def _paths(search: Search, value: str, place: Place) -> list[str]:
-    homes = place.variables.get("HOME", ())
-    words = [home + value[1:] for home in homes] if value == "~" or value.startswith("~/") else [value]
-    return [path for word in words for path in search.paths(word, place)]
+def _paths_for_value(search: Search, value: str, scope: Scope) -> list[str]:
+    names = [value]
+    if value == "~" or value.startswith("~/"):
+        names = [home + value[1:] for home in scope.values_of("HOME")]
+    return list(search.paths_for_all(names, scope))

@@ -1,35 +1,43 @@
-"""Reading git's config files."""
+"""Parsing git's config files."""
 
 import re
 from collections.abc import Iterator
 
-_BLANK = re.compile(r"(?:\s+|[#;].*)*")
+_SPACE_AND_COMMENTS = re.compile(r"(?:\s+|[#;].*)*")
 _SECTION = re.compile(r'\[([\w.-]+)(?:\s+"((?:\\.|[^"\\\n])*)")?\]')
-_NAME = re.compile(r"([A-Za-z][\w-]*)[ \t]*(=)?")
+_NAME = re.compile(r"(?P<name>[A-Za-z][\w-]*)[ \t]*(?P<equals>=)?")
 _VALUE = re.compile(r'(?:\\[\s\S]|"(?:\\[\s\S]|[^"\\\n])*"|[^"\\\n#;])*')
+_ESCAPE_OR_QUOTE = re.compile(r'\\([\s\S])|"')
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
 
 
 def settings_in(text: str) -> Iterator[tuple[str, str]]:
-    """Yields each key, in lower case, with its value. Raises ValueError where it can't go on."""
+    """Yield each key, in lower case, with its value. Raise ValueError at the first text that is not git's syntax."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     section = ""
-    position = 0
-    while (position := _end_of(_BLANK, text, position)) < len(text):
+    position = _skip(_SPACE_AND_COMMENTS, text, 0)
+    while position < len(text):
         if header := _SECTION.match(text, position):
-            section = ".".join(filter(None, header.groups()))
+            section = ".".join(part for part in header.groups() if part)
             position = header.end()
-        elif name := _NAME.match(text, position):
-            position = _end_of(_VALUE, text, name.end()) if name[2] else name.end()
-            yield f"{section}.{name[1]}".lower(), _unquoted(text[name.end() : position].strip())
+        elif setting := _NAME.match(text, position):
+            position = setting.end()
+            if setting["equals"]:
+                position = _skip(_VALUE, text, position)
+            raw_value = text[setting.end() : position].strip()
+            yield f"{section}.{setting['name']}".lower(), _ESCAPE_OR_QUOTE.sub(_unescape, raw_value)
         else:
             raise ValueError("It is not a git config file.")
+        position = _skip(_SPACE_AND_COMMENTS, text, position)
 
 
-def _end_of(pattern: re.Pattern[str], text: str, position: int) -> int:
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     found = pattern.match(text, position)
     return found.end() if found else position
 
 
-def _unquoted(value: str) -> str:
-    return re.sub(r'\\([\s\S])|"', lambda found: _ESCAPES.get(found[1], found[1]) if found[1] else "", value)
+def _unescape(found: re.Match[str]) -> str:
+    escaped = found[1]
+    if escaped is None:  # it is a quote, which is no part of the value
+        return ""
+    return _ESCAPES.get(escaped, escaped)

@@ -1,4 +1,4 @@
-"""Bringing a run's files onto this host, from its latest snapshot."""
+"""Bringing a run's files onto this worker, from its latest snapshot."""
 
 import hashlib
 from collections.abc import Callable
@@ -12,10 +12,7 @@ from apps.core.errors import DiskFull, NotFound
 from apps.lifecycle.placement import record_lost_files
 from apps.runs.models import EnvironmentState, EventKind, Run, Snapshot
 from apps.runs.snapshots import Entry, PackReader, latest_with_files, read_index
-from apps.runs.states import (
-    EnvironmentMove,
-    move_environment,
-)
+from apps.runs.states import EnvironmentMove, move_environment
 from apps.runs.writer import RunWriter, writing
 from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
@@ -28,23 +25,28 @@ ROLLED_BACK = (
 
 
 def ensure_files(sandboxes: RunSandboxes) -> bool:
-    """Returns False if they are not here and there is no snapshot. It is safe to repeat, also after a crash."""
+    """Restore the run's files unless they are on this worker. Return False if there is nothing to restore them from.
+
+    This is safe to repeat, also after a crash.
+    """
     if sandboxes.is_placed:
         return True
     with writing(sandboxes.run_id) as writer:
         run = writer.run
         if run.placement != sandboxes.placement:
             raise SandboxError("the run has moved to another worker")
-        is_kept = run.is_self_hosted and run.environment_state in (EnvironmentState.READY, EnvironmentState.SUSPENDED)
-        if (snapshot := latest_with_files(run.id)) is None and not is_kept:
+        was_set_up = run.environment_state in (EnvironmentState.READY, EnvironmentState.SUSPENDED)
+        executor_has_files = run.is_self_hosted and was_set_up
+        snapshot = latest_with_files(run.id)
+        if snapshot is None and not executor_has_files:
             return False
         if snapshot and KINDS[run.backend].place is Place.WORKER:
             disk.require_room(snapshot.size)
-        _record(writer, snapshot)
+        _record_restore(writer, snapshot)
     with sandboxes.filling():
         if not sandboxes.is_placed:
             try:
-                _unpack(sandboxes, run, snapshot)
+                _rebuild_folder(sandboxes, run, snapshot)
             except DiskFull:
                 sandboxes.backend.remove_workspace(run.id)  # half of it would only take up room
                 raise
@@ -63,9 +65,10 @@ def restore_file(tree: Tree, snapshot: Snapshot, path: str) -> None:
 
 
 def verify(snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
-    """Reads every file back from Postgres."""
-    reader, contents = PackReader(snapshot), {entry.content for entry in read_index(snapshot).values()}
-    for content in sorted(filter(None, contents), key=lambda each: (each.pack, each.offset)):
+    """Read every file of the snapshot back from Postgres, and raise SandboxError if one has the wrong digest."""
+    reader = PackReader(snapshot)
+    contents = {entry.content for entry in read_index(snapshot).values() if entry.content}
+    for content in sorted(contents, key=lambda each: (each.pack, each.offset)):
         keep_going()
         digest = hashlib.sha256()
         for chunk in reader.read(content):
@@ -74,7 +77,7 @@ def verify(snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
             raise SandboxError(f"{snapshot.id} doesn't read back as it was written")
 
 
-def _record(writer: RunWriter, snapshot: Snapshot | None) -> None:
+def _record_restore(writer: RunWriter, snapshot: Snapshot | None) -> None:
     run = writer.run
     if snapshot and run.may_have_unsaved_files:
         record_lost_files(writer, ROLLED_BACK.format(time=snapshot.created_at))
@@ -85,22 +88,23 @@ def _record(writer: RunWriter, snapshot: Snapshot | None) -> None:
         writer.emit(EventKind.ENVIRONMENT_CONNECTED)
 
 
-def _unpack(sandboxes: RunSandboxes, run: Run, snapshot: Snapshot | None) -> None:
-    """Without a snapshot, the files are on the run's executor already."""
+def _rebuild_folder(sandboxes: RunSandboxes, run: Run, snapshot: Snapshot | None) -> None:
+    """Make the run's folder anew. Without a snapshot there is nothing to write, since its executor has the files."""
     backend = sandboxes.backend
     backend.kill_all(run.id)
     backend.create_workspace(run.id, run.environment.mounted)
     if snapshot:
-        _fill(backend.areas(run.id), snapshot, sandboxes.require_open)
+        _write_snapshot(backend.areas(run.id), snapshot, sandboxes.require_open)
     backend.mark_placed(run.id, run.placement)
 
 
-def _fill(areas: dict[str, Tree], snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
+def _write_snapshot(areas: dict[str, Tree], snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
     reader = PackReader(snapshot)
-    entries = [
-        (areas[path.partition("/")[0]], path.partition("/")[2], each) for path, each in read_index(snapshot).items()
-    ]
-    for tree, path, entry in sorted(entries, key=lambda each: _place(each[2])):
+    entries = []
+    for full_path, entry in read_index(snapshot).items():
+        area, _, path = full_path.partition("/")
+        entries.append((areas[area], path, entry))
+    for tree, path, entry in sorted(entries, key=lambda each: _position_in_packs(each[2])):
         keep_going()
         if entry.content:
             tree.write(path, reader.read(entry.content))
@@ -109,10 +113,11 @@ def _fill(areas: dict[str, Tree], snapshot: Snapshot, keep_going: Callable[[], N
             tree.link(path, entry.target)
         else:
             tree.make_folder(path)
-    for tree, path, entry in reversed(entries):  # last, since a folder can be read-only
+    for tree, path, entry in reversed(entries):  # the folders' modes come last, since one can be read-only
         if entry.kind == "folder":
             tree.set_status(path, entry.mode)
 
 
-def _place(entry: Entry) -> tuple[int, int]:
+def _position_in_packs(entry: Entry) -> tuple[int, int]:
+    """Sort folders and links first, and files as they are stored, so that each pack is read from start to end."""
     return (entry.content.pack, entry.content.offset) if entry.content else (-1, 0)

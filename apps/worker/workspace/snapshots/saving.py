@@ -1,4 +1,8 @@
-"""Taking a snapshot. It stores only the files that the one before it lacks."""
+"""Taking a snapshot of a run's files.
+
+A snapshot stores only the files that the one before it lacks. Those go into one new pack, which is a blob of
+separately compressed files. The snapshot's index says for each path in which pack its content lies, and where.
+"""
 
 import contextlib
 import hashlib
@@ -18,32 +22,37 @@ from apps.runs.models import EventKind, Occasion, Snapshot
 from apps.runs.snapshots import Content, Index, latest_with_files, read_index, write_index
 from apps.sealing import blobs
 from apps.worker.host.lease import Lease
-from apps.worker.workspace.snapshots.scanning import Scan, TooLarge, scan
-from apps.worker.workspace.staging import staging
+from apps.worker.workspace.snapshots.scanning import Scan, Scanner, TooLarge
+from apps.worker.workspace.staging import staging_file
 from sandgate_sandbox.tree import Tree
 
 NO_ROOM = "The run's files were not saved, because the server's disk has too little room. They will be once it has."
-# Each holds a connection to Postgres while it writes.
-_writers = threading.Semaphore(6)
+# Only a few snapshots are written at once, because each holds a connection to Postgres meanwhile.
+_writing_slots = threading.Semaphore(6)
 
 
 def take_snapshot(lease: Lease, occasion: Occasion) -> None:
-    """`lease.run` must have been read before this, so that later changes still count as unsaved."""
-    run, sandboxes = lease.run, lease.sandboxes
+    """Save the run's files if they have changed, or record why they could not be saved.
+
+    `lease.run` must have been read before this call, so that later changes still count as unsaved.
+    """
+    run = lease.run
+    sandboxes = lease.sandboxes
     had_processes = bool(sandboxes.list_processes())
     previous = latest_with_files(run.id)
-    earlier = read_index(previous) if previous else {}
+    previous_index = read_index(previous) if previous else {}
     connection.close()
     areas = {name: tree.unrestricted for name, tree in sandboxes.backend.areas(run.id).items()}
-    record = partial(_record, lease, run.changes, had_processes)
+    record = partial(_record_outcome, lease, run.changes, had_processes)
     refused = Snapshot(run_id=run.id, occasion=occasion, has_files=False)
-    found = Scan()
+    scan = Scan()
     try:
-        found = scan(areas, earlier, sandboxes.file_digests, lease.check)
-        sandboxes.file_digests = {} if had_processes else found.digests  # a write through a mapping can leave no trace
-        if found.index != earlier or found.unreadable or run.snapshot_failed:
-            snapshot = Snapshot(run_id=run.id, occasion=occasion, pack_ids=list(previous.pack_ids) if previous else [])
-            _store(snapshot, areas, found, lease.check, record)
+        scan = Scanner(previous_index, sandboxes.file_digests, lease.check).scan(areas)
+        # A live process can write through a memory mapping, which may leave the file's stamp as it was.
+        sandboxes.file_digests = {} if had_processes else scan.digests
+        if scan.index != previous_index or scan.unreadable or run.snapshot_failed:
+            pack_ids = list(previous.pack_ids) if previous else []
+            _store(Snapshot(run_id=run.id, occasion=occasion, pack_ids=pack_ids), areas, scan, lease.check, record)
         else:
             record(None)
     except TooLarge as error:
@@ -51,7 +60,7 @@ def take_snapshot(lease: Lease, occasion: Occasion) -> None:
         record(refused)
     except DiskFull:
         refused.problem = NO_ROOM
-        refused.size = max(found.fresh_size, 1)
+        refused.size = max(scan.new_size, 1)  # the snapshot is tried again once the disk has this much room
         record(refused)
     connection.close()
 
@@ -59,29 +68,32 @@ def take_snapshot(lease: Lease, occasion: Occasion) -> None:
 def _store(
     snapshot: Snapshot,
     areas: dict[str, Tree],
-    found: Scan,
+    scan: Scan,
     keep_going: Callable[[], None],
     record: Callable[[Snapshot], None],
 ) -> None:
-    with staging() as stage:
+    with staging_file() as staging:
         # Closing the generator closes the file that it was reading, whose space could otherwise not be freed.
-        with contextlib.closing(_pack(areas, found, len(snapshot.pack_ids), keep_going)) as pieces:
-            pack = stage.add(pieces)
-        snapshot.file_count, snapshot.size = _visible_files(found.index)
-        if unreadable := found.unreadable:
-            example = shorten(well_formed(unreadable[0]), 100)
-            count = len(unreadable)
+        with contextlib.closing(_pack_new_files(areas, scan, len(snapshot.pack_ids), keep_going)) as pieces:
+            pack = staging.add(pieces)
+        sizes = _sizes_outside_baseline(scan.index)
+        snapshot.file_count = len(sizes)
+        snapshot.size = sum(sizes)
+        if scan.unreadable:
+            example = shorten(well_formed(scan.unreadable[0]), 100)
+            count = len(scan.unreadable)
             snapshot.problem = f"The snapshot lacks what couldn't be read at {count:,} paths, such as {example}."
-        with _writers, transaction.atomic():
-            if found.fresh:
-                snapshot.pack_ids.append(pack_id := new_id("pack"))
-                snapshot.added_bytes = blobs.store(pack_id, stage.read(pack), key_id=snapshot.run_id)
-            snapshot.added_bytes += write_index(snapshot, found.index)
+        with _writing_slots, transaction.atomic():
+            if scan.new_files:
+                pack_id = new_id("pack")
+                snapshot.pack_ids.append(pack_id)
+                snapshot.added_bytes = blobs.store(pack_id, staging.read(pack), key_id=snapshot.run_id)
+            snapshot.added_bytes += write_index(snapshot, scan.index)
             record(snapshot)
 
 
-def _record(lease: Lease, changes: int, had_processes: bool, snapshot: Snapshot | None) -> None:
-    """`snapshot` is None if the files are as the latest one has them."""
+def _record_outcome(lease: Lease, changes: int, had_processes: bool, snapshot: Snapshot | None) -> None:
+    """Record the attempt on the run. `snapshot` is None if the files are as the latest one has them."""
     problem = snapshot.problem if snapshot else ""
     with lease.writing() as writer:
         if problem and not writer.run.snapshot_failed:
@@ -97,31 +109,41 @@ def _record(lease: Lease, changes: int, had_processes: bool, snapshot: Snapshot 
         writer.run.snapshot_failed = bool(problem)
 
 
-def _pack(
-    areas: dict[str, Tree], found: Scan, number: int, keep_going: Callable[[], None]
+def _pack_new_files(
+    areas: dict[str, Tree], scan: Scan, pack_number: int, keep_going: Callable[[], None]
 ) -> Generator[bytes, None, None]:
-    """Also fills in each fresh file's content. Its digest is that of the bytes that were really stored."""
+    """Yield the bytes of the pack, and complete each new file's entry in the scan's index.
+
+    A file may have changed since the scan, so its size and digest are those of the bytes that are really stored.
+    """
     offset = 0
-    for path in found.fresh:
-        area, _, relative = path.partition("/")
-        start, size, digest, stream = offset, 0, hashlib.sha256(), zlib.compressobj(1)
+    for path in scan.new_files:
+        area, _, path_in_area = path.partition("/")
+        start = offset
+        size = 0
+        digest = hashlib.sha256()
+        compressor = zlib.compressobj(1)
         try:
-            with areas[area].reading(relative) as file:
+            with areas[area].reading(path_in_area) as file:
                 for chunk in blobs.chunks_of(file, os.fstat(file.fileno()).st_size):
                     keep_going()
                     digest.update(chunk)
-                    yield (piece := stream.compress(chunk))
-                    size, offset = size + len(chunk), offset + len(piece)
+                    piece = compressor.compress(chunk)
+                    yield piece
+                    size += len(chunk)
+                    offset += len(piece)
         except OSError as error:
-            del found.index[path]
-            found.unreadable += [] if isinstance(error, FileNotFoundError) else [path]
+            del scan.index[path]
+            if not isinstance(error, FileNotFoundError):
+                scan.unreadable.append(path)
             continue
-        yield (piece := stream.flush())
+        piece = compressor.flush()
+        yield piece
         offset += len(piece)
-        content = Content(digest.hexdigest(), size, number, start, offset - start)
-        found.index[path] = replace(found.index[path], content=content)
+        content = Content(digest.hexdigest(), size, pack_number, start, offset - start)
+        scan.index[path] = replace(scan.index[path], content=content)
 
 
-def _visible_files(index: Index) -> tuple[int, int]:
-    sizes = [entry.content.size for path, entry in index.items() if entry.content and not path.startswith("baseline/")]
-    return len(sizes), sum(sizes)
+def _sizes_outside_baseline(index: Index) -> list[int]:
+    """Return the size of each file that people know of. The baseline is Sandgate's own."""
+    return [entry.content.size for path, entry in index.items() if entry.content and not path.startswith("baseline/")]
