@@ -22,16 +22,17 @@ class Cause(models.TextChoices):
     BACKUP_STALE = "backup_stale", "Backup stale"
 
 
-NOT_STUCK = (Cause.BUDGET, Cause.TURN_FAILED, Cause.LOW_DISK, Cause.DISK_FULL, Cause.BACKUP_STALE)
+# These need an operator too, but don't mark a run as stuck.
+CAUSES_OTHER_THAN_STUCK = (Cause.BUDGET, Cause.TURN_FAILED, Cause.LOW_DISK, Cause.DISK_FULL, Cause.BACKUP_STALE)
 
 
 class Alert(Identified):
-    """It is open for as long as its cause lasts. Its message has no content of the run."""
+    """A problem that needs an operator. It is open while its cause lasts, and its message quotes no run's content."""
 
     id_prefix = "alert"
 
     cause = models.CharField(max_length=20, choices=Cause)
-    # One about a worker has neither.
+    # An alert about a worker or the backups has neither a project nor a run.
     project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="+")
     run = models.ForeignKey(Run, models.CASCADE, null=True, related_name="alerts")
     subject_id = models.CharField(max_length=40, blank=True)  # a worker or an approval

@@ -1,4 +1,4 @@
-"""A run's live processes, and killing one of them."""
+"""Listing a run's live processes for an operator, and killing one of them."""
 
 from django.db import connection
 
@@ -16,25 +16,26 @@ from apps.runs.writer import writing
 
 def list_processes(*, access: Access, run: Run) -> list[ProcessEntry]:
     access.require(run.project_id, Role.OPERATOR)
-    return _ask(run, Question(about="processes"))
+    return _ask_worker(run, Question(about="processes"))
 
 
 def kill_process(*, access: Access, run: Run, process_id: str) -> ProcessEntry:
-    """With its descendants. The turn goes on, and the model reads who killed it."""
-    listed = next((each for each in list_processes(access=access, run=run) if each.id == process_id), None)
+    """Kill a process with its descendants. The turn goes on, and the model reads who killed it."""
+    processes = list_processes(access=access, run=run)
+    listed = next((process for process in processes if process.id == process_id), None)
     if listed is None:
         raise NotFound("This process has ended already.")
     with writing(run.id) as writer:
         writer.proceed_without_audit()
         writer.audit("process.killed", actor=access.user, subject_id=listed.call_id or "", command=listed.command)
         record_handling(run)
-    killed = _ask(run, Question(about="kill", process_id=process_id, actor=access.user.username))[0]
+    killed = _ask_worker(run, Question(about="kill", process_id=process_id, actor=access.user.username))[0]
     with writing(run.id) as writer:
         confirm_pause_again(writer)  # that may have been its last frozen process
     return killed
 
 
-def _ask(run: Run, question: Question) -> list[ProcessEntry]:
+def _ask_worker(run: Run, question: Question) -> list[ProcessEntry]:
     if run.link_state == LinkState.DISCONNECTED and may_run_elsewhere(run):
         raise Unavailable("The run's executor is not connected, so its processes are unknown.")
     if not (run.has_sandbox and run.host_id):

@@ -11,12 +11,12 @@ from apps.core import outages
 from apps.lifecycle.models import answering_hosts
 
 
-def _redis() -> bool:
+def _ping_redis() -> bool:
     with redis.Redis.from_url(settings.REDIS_URL, socket_timeout=2, socket_connect_timeout=2) as client:
         return bool(client.ping())
 
 
-def _answers(check: Callable[[], bool]) -> bool:
+def _passes(check: Callable[[], bool]) -> bool:
     try:
         return check()
     except (DatabaseError, redis.RedisError, OSError):
@@ -24,15 +24,16 @@ def _answers(check: Callable[[], bool]) -> bool:
 
 
 def redis_answers() -> bool:
-    return _answers(_redis)
+    return _passes(_ping_redis)
 
 
 def readiness() -> dict[str, Any]:
     """Return whether each part works. If the disk or Postgres has a problem, `problems` names it."""
-    database = outages.database_problem()
-    worker = database != "database_down" and _answers(answering_hosts().exists)
-    report: dict[str, Any] = {"database": database is None, "redis": redis_answers(), "worker": worker}
-    if codes := [code for code in (outages.disk_problem(), database) if code]:
+    database_problem = outages.database_problem()
+    has_worker = database_problem != "database_down" and _passes(answering_hosts().exists)
+    report: dict[str, Any] = {"database": database_problem is None, "redis": redis_answers(), "worker": has_worker}
+    codes = [code for code in (outages.disk_problem(), database_problem) if code]
+    if codes:
         report["problems"] = [{"code": code, "message": outages.MESSAGES[code]} for code in codes]
     return report
 

@@ -7,8 +7,8 @@ from apps.budgets.meter import TABLE
 from apps.runs.models import Run
 from apps.sealing.models import BlobChunk
 
-OWN_ROW_BYTES = 2**20  # smaller runs share one row, or each would add a row a day for ever
-STATEMENT = f"""
+MIN_BYTES_FOR_OWN_ROW = 2**20  # smaller runs share one row, or each would add a row a day for ever
+RECORD_STORED_BYTES = f"""
     INSERT INTO {TABLE} (project_id, day, run_id, stored_bytes)
     SELECT project_id, %s, CASE WHEN size >= %s THEN id ELSE '' END AS owner, sum(size) FROM (
         SELECT run.project_id, run.id, run.stored_output_bytes + coalesce(blobs.size, 0) AS size
@@ -21,6 +21,6 @@ STATEMENT = f"""
 
 
 def measure_storage() -> None:
-    """Output, inputs, artifacts and snapshots. A day's last measurement stands for the day."""
+    """Record the size of the runs' output, inputs, artifacts and snapshots. A day keeps its last measurement."""
     with connection.cursor() as cursor:
-        cursor.execute(STATEMENT, [timezone.now().date(), OWN_ROW_BYTES])
+        cursor.execute(RECORD_STORED_BYTES, [timezone.now().date(), MIN_BYTES_FOR_OWN_ROW])

@@ -1,4 +1,7 @@
-"""Room that the worker holds back, for when something fills the disk faster than any poll can notice."""
+"""Ballast is room that the worker takes up on the disk, so that it has some to give back.
+
+Something can fill the disk faster than any poll notices. Releasing ballast then lets Postgres write again.
+"""
 
 import contextlib
 import os
@@ -10,12 +13,13 @@ from django.conf import settings
 
 from apps.core.disk import MIB, Room
 
-GROWTH_BYTES = 16 * MIB  # at a time, so that the guard is soon back at its poll
-PLENTY_OF_INODES = 16  # in reserves: using up that many takes long enough for the ballast to grow meanwhile
+GROWTH_BYTES = 16 * MIB  # ballast grows in steps, so that the guard is soon back at its poll
+# Using up this many reserves of inodes takes long enough for the ballast to grow meanwhile.
+PLENTY_OF_INODES = 16
 
 
 class Ballast(ABC):
-    """Holds as much as the reserve. Each method takes the room in what this ballast holds: bytes, or inodes."""
+    """Grows to the size of the reserve. Each method takes the room in what this ballast holds: bytes or inodes."""
 
     def __init__(self) -> None:
         self._size = 0
@@ -34,7 +38,8 @@ class Ballast(ABC):
     def release_if_short(self, room: Room) -> None:
         """Free half, and keep the rest in case the disk is filled again."""
         if self._size and room.is_nearly_full:
-            self._size = max(0, self._size - max(self._size // 2, room.reserve // 4))
+            released = max(self._size // 2, room.reserve // 4)
+            self._size = max(0, self._size - released)
             self._resize(self._size, room)
 
     @abstractmethod
@@ -63,7 +68,7 @@ class InodeBallast(Ballast):
 
     def __init__(self) -> None:
         super().__init__()
-        self._count = 0
+        self._file_count = 0
         self._folder = settings.DATA.temporary / "ballast"
         self._has_cleared_folder = False
 
@@ -77,11 +82,11 @@ class InodeBallast(Ballast):
 
     def _resize(self, size: int, room: Room) -> None:
         wanted = size // room.inode_bytes
-        while self._count > wanted:
-            self._count -= 1
-            (self._folder / str(self._count)).unlink(missing_ok=True)
-        if self._count < wanted:
+        while self._file_count > wanted:
+            self._file_count -= 1
+            (self._folder / str(self._file_count)).unlink(missing_ok=True)
+        if self._file_count < wanted:
             self._folder.mkdir(exist_ok=True)
-        while self._count < wanted:
-            (self._folder / str(self._count)).touch()
-            self._count += 1
+        while self._file_count < wanted:
+            (self._folder / str(self._file_count)).touch()
+            self._file_count += 1

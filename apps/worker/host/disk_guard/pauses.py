@@ -26,14 +26,16 @@ NOTE = (
 
 
 class DiskPauses:
+    """Does the guard's work in Postgres, on another thread, so that the guard never waits for the database."""
+
     def __init__(self, host: LocalHost) -> None:
         self._host = host
         self.has_room = False  # as the guard last saw it
-        self.added = threading.Event()
+        self.added = threading.Event()  # wakes the thread that records the pauses
         self._unrecorded: dict[RunSandboxes, Usage] = {}  # frozen runs, until Postgres takes the pause
-        self._may_have_paused_runs = True
+        self._may_have_paused_runs = True  # this spares a query at each poll
 
-    def __contains__(self, sandboxes: RunSandboxes) -> bool:
+    def is_paused_for_disk(self, sandboxes: RunSandboxes) -> bool:
         return sandboxes in self._unrecorded or sandboxes.ends_when_resumed
 
     def add(self, sandboxes: RunSandboxes, usage: Usage) -> None:
@@ -50,17 +52,21 @@ class DiskPauses:
     def resume_once_there_is_room(self) -> None:
         if not (self.has_room and self._may_have_paused_runs):
             return
-        paused = list(
-            Run.objects.filter(host_id=self._host.id, state=RunState.PAUSED, pause_cause=FOR_DISK).values_list("id")
-        )
-        self._may_have_paused_runs = bool(paused)
-        for (run_id,) in paused:
-            with log_and_continue("resuming a run"), writing(run_id) as writer:
-                if writer.run.pause_cause == FOR_DISK:
-                    if sandboxes := self._host.find(run_id):
-                        sandboxes.ends_when_resumed = False
-                    writer.add_notice("The server's disk has room again, so the run goes on.")
-                    end_pause(writer, actor=SYSTEM)
+        paused = Run.objects.filter(host_id=self._host.id, state=RunState.PAUSED, pause_cause=FOR_DISK)
+        run_ids = list(paused.values_list("id", flat=True))
+        self._may_have_paused_runs = bool(run_ids)
+        for run_id in run_ids:
+            with log_and_continue("resuming a run"):
+                self._resume(run_id)
+
+    def _resume(self, run_id: str) -> None:
+        with writing(run_id) as writer:
+            if writer.run.pause_cause != FOR_DISK:
+                return
+            if sandboxes := self._host.find(run_id):
+                sandboxes.ends_when_resumed = False  # with room on the disk, its processes may go on
+            writer.add_notice("The server's disk has room again, so the run goes on.")
+            end_pause(writer, actor=SYSTEM)
 
     def _record(self, sandboxes: RunSandboxes, usage: Usage) -> None:
         self._may_have_paused_runs = True
@@ -69,8 +75,8 @@ class DiskPauses:
             is_paused_now = is_here and begin_pause(writer, actor=SYSTEM, cause=FOR_DISK)
             if is_paused_now:
                 writer.run.disk_bytes = usage.size
-                in_words = f"{usage.files:,} files and folders, which take {filesizeformat(usage.size)}"
-                writer.add_notice(NOTICE.format(usage=in_words))
-                writer.add_note(NOTE.format(usage=in_words))
+                usage_in_words = f"{usage.files:,} files and folders, which take {filesizeformat(usage.size)}"
+                writer.add_notice(NOTICE.format(usage=usage_in_words))
+                writer.add_note(NOTE.format(usage=usage_in_words))
         sandboxes.ends_when_resumed = is_paused_now
         sandboxes.pause()
