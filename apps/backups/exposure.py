@@ -1,4 +1,7 @@
-"""Keeping key backups away from runs. Taking a backup checks the other order: a folder that is listed already."""
+"""Keeping key backups out of the folders that runs can mount.
+
+This is the check for a folder that is being opened to runs. Taking a backup has the check for a new backup folder.
+"""
 
 import os
 from pathlib import Path
@@ -12,7 +15,8 @@ from apps.core.hosts import trimmed
 def require_no_key_backups_in(path: str) -> None:
     if "\0" in path:
         return  # no folder has such a name
-    listed = os.path.realpath(trimmed(path))
-    for folder in map(Path, set(KeyBackup.objects.values_list("folder", flat=True))):
-        if folder.is_relative_to(listed) and key_file.files_in(folder):
-            raise BadRequest(f"{listed} holds key backups, in {folder}, so no run can use it.")
+    mountable = os.path.realpath(trimmed(path))
+    backup_folders = {Path(folder) for folder in KeyBackup.objects.values_list("folder", flat=True)}
+    for folder in backup_folders:
+        if folder.is_relative_to(mountable) and key_file.files_in(folder):
+            raise BadRequest(f"{mountable} holds key backups, in {folder}, so no run can use it.")

@@ -14,11 +14,12 @@ from apps.core.data_folder import sync_folder
 SUFFIX = ".keys"
 MAX_HEADER_BYTES = 4096
 KeyId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_]{1,64}$")]
-KEYS = TypeAdapter(dict[KeyId, Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]])
+HexSecret = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+KEYS = TypeAdapter(dict[KeyId, HexSecret])
 
 
 class Header(BaseModel):
-    """It comes first and keeps its shape, so that any version can prune even a file that was cut short."""
+    """The first line. Its shape never changes, so that any version can prune even a file that was cut short."""
 
     kind: Literal["sandgate keys"]
     backup_id: str
@@ -49,15 +50,17 @@ def read_header(path: Path) -> Header | None:
 
 
 def read(path: Path) -> tuple[Header, dict[str, bytes]]:
-    if (header := read_header(path)) is None:
+    header = read_header(path)
+    if header is None:
         raise BackupError(f"{path} is not a key backup, or is damaged.")
     lines = path.read_bytes().splitlines(keepends=True)
     if len(lines) != 3 or lines[2] != _checksum(lines[0] + lines[1]):
         raise BackupError(f"{path} is damaged: its checksum is wrong.")
     try:
-        return header, {key_id: bytes.fromhex(secret) for key_id, secret in KEYS.validate_json(lines[1]).items()}
+        hex_secrets = KEYS.validate_json(lines[1])
     except ValidationError:
         raise BackupError(f"{path} holds keys that this version of Sandgate can't read.") from None
+    return header, {key_id: bytes.fromhex(secret) for key_id, secret in hex_secrets.items()}
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -67,24 +70,25 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def replace(path: Path, header: Header, secrets: dict[str, bytes]) -> None:
-    """The old file is overwritten once the new one has its name."""
-    (draft := path.with_suffix(".partial")).unlink(missing_ok=True)
+    """Put a new file in the old one's place, and only then overwrite the old content with zeros."""
+    draft = path.with_suffix(".partial")
+    draft.unlink(missing_ok=True)
     with path.open("r+b") as old:
         write(draft, header, secrets)
         draft.replace(path)
         sync_folder(path.parent)
-        _overwrite(old)
+        _overwrite_with_zeros(old)
 
 
 def destroy(path: Path) -> None:
     with path.open("r+b") as file:
-        _overwrite(file)
+        _overwrite_with_zeros(file)
     path.unlink(missing_ok=True)
     path.with_suffix(".partial").unlink(missing_ok=True)
     sync_folder(path.parent)
 
 
-def _overwrite(file: BinaryIO) -> None:
+def _overwrite_with_zeros(file: BinaryIO) -> None:
     file.write(bytes(os.fstat(file.fileno()).st_size))
     file.flush()
     os.fsync(file.fileno())

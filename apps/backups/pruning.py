@@ -24,11 +24,14 @@ def due_backups() -> QuerySet[KeyBackup]:
     return _expired_backups().filter(is_untried)
 
 
-def prune(*also: Path) -> list[Path]:
-    """Goes by the files' own dates, so it also finds backups that a restored database never heard of."""
+def prune(*extra_folders: Path) -> list[Path]:
+    """Destroy the expired key backups, and return their paths.
+
+    The files' own dates count, so this also finds backups that a restored database has no record of.
+    """
     expired = list(_expired_backups())
-    newest_id = _newest_whole_backup_id()
-    folders = {*also, *(Path(row.folder) for row in expired)}
+    newest_id = _newest_usable_backup_id()
+    folders = {*extra_folders, *(Path(row.folder) for row in expired)}
     files = [path for folder in folders for path in key_file.files_in(folder)]
     pruned = [path for path in files if _prune_if_replaced(path, newest_id)]
     looked_at = KeyBackup.objects.filter(id__in=[row.id for row in expired])
@@ -42,8 +45,8 @@ def _expired_backups() -> QuerySet[KeyBackup]:
     return managed_backups().filter(expires_at__lte=timezone.now())
 
 
-def _newest_whole_backup_id() -> str:
-    """A backup that is unfinished, or whose keys are damaged or out of reach, replaces no older one."""
+def _newest_usable_backup_id() -> str:
+    """Return the id of the newest usable backup, or "". One that is unfinished, damaged or out of reach is not."""
     for row in managed_backups().filter(is_written=True).order_by("-id"):
         with contextlib.suppress(OSError, BackupError):
             key_file.read(row.key_path)

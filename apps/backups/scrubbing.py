@@ -14,35 +14,46 @@ from apps.backups.models import KeyBackup, managed_backups
 
 @contextlib.contextmanager
 def changing_key_files() -> Iterator[None]:
+    """Hold the lock that lets one process at a time change key backups."""
     with (settings.DATA.state / "backups.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def scrub(folder: Path, key_ids: Collection[str] | None = None) -> None:
-    """Also brings the folder's list of erasures up to date. With `key_ids`, only files that name one are parsed."""
+    """Take every erased key out of the folder's key backups, and bring the folder's list of erasures up to date.
+
+    With `key_ids`, only the files that name one of them are changed.
+    """
     with changing_key_files():
         entries = erasure_list.own()
         erasure_list.merge_into(folder / erasure_list.NAME, entries)
-        erased = {key_id for each in entries for key_id in each.key_ids}
-        for path in (each for each in key_file.files_in(folder) if key_ids is None or _names_any(each, key_ids)):
-            with contextlib.suppress(BackupError):  # a damaged one restores nothing, and `may_hold` reports it
-                header, secrets = key_file.read(path)
-                if erased & secrets.keys():
-                    key_file.replace(path, header, {id: each for id, each in secrets.items() if id not in erased})
+        erased = erasure_list.erased_key_ids(entries)
+        for path in key_file.files_in(folder):
+            if key_ids is None or _names_any(path, key_ids):
+                with contextlib.suppress(BackupError):  # a damaged one restores nothing, and `may_hold` reports it
+                    _remove_keys(path, erased)
 
 
 def scrub_everywhere(key_ids: Collection[str]) -> None:
-    for folder in map(Path, set(managed_backups().values_list("folder", flat=True))):
+    for folder in set(managed_backups().values_list("folder", flat=True)):
         with contextlib.suppress(FileNotFoundError):  # it isn't mounted, which `may_hold` reports
-            scrub(folder, key_ids)
+            scrub(Path(folder), key_ids)
 
 
 def may_hold(backup: KeyBackup, key_ids: Collection[str]) -> bool:
-    """True also if its file is out of reach."""
-    with contextlib.suppress(OSError):
+    """Return whether the backup's file names one of the keys, or was written and is now out of reach."""
+    try:
         return _names_any(backup.key_path, key_ids)
-    return backup.is_written
+    except OSError:
+        return backup.is_written
+
+
+def _remove_keys(path: Path, key_ids: set[str]) -> None:
+    header, secrets = key_file.read(path)
+    kept = {key_id: secret for key_id, secret in secrets.items() if key_id not in key_ids}
+    if len(kept) < len(secrets):
+        key_file.replace(path, header, kept)
 
 
 def _names_any(path: Path, key_ids: Collection[str]) -> bool:

@@ -1,4 +1,8 @@
-"""Noticing that backups have stopped."""
+"""Noticing that backups have stopped.
+
+The newest backup is stale once its keys expire. If there are enough backups to show a schedule, it is stale sooner:
+after twice the longest recent gap between them.
+"""
 
 from datetime import timedelta
 from itertools import pairwise
@@ -7,22 +11,21 @@ from django.utils import timezone
 
 from apps.backups.models import KeyBackup
 
-RECENT, FEWEST_FOR_A_SCHEDULE = 10, 4
+RECENT_BACKUPS = 10
+FEWEST_FOR_A_SCHEDULE = 4
 SHORTEST_WAIT = timedelta(days=2)
 
 
 def staleness_warning() -> str:
     """Return what operators should hear, or "" if the newest backup is fresh or none was ever taken."""
-    recent = list(
-        KeyBackup.objects.filter(is_written=True)
-        .order_by("-created_at")
-        .values_list("created_at", "expires_at")[:RECENT]
-    )
+    written = KeyBackup.objects.filter(is_written=True).order_by("-created_at")
+    recent = list(written.values_list("created_at", "expires_at")[:RECENT_BACKUPS])
     if not recent:
         return ""
     taken_at, stale_at = recent[0]
     if len(recent) >= FEWEST_FOR_A_SCHEDULE:
-        longest_gap = max(later - earlier for (later, _), (earlier, _) in pairwise(recent))
+        times = [created_at for created_at, _ in recent]
+        longest_gap = max(later - earlier for later, earlier in pairwise(times))
         stale_at = min(stale_at, taken_at + max(2 * longest_gap, SHORTEST_WAIT))
     if timezone.now() < stale_at:
         return ""

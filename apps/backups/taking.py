@@ -35,22 +35,21 @@ class Backup:
 def take_backup(*, data_folder: Path, key_folder: Path, key_days: int, actor: Actor) -> Backup:
     if not 1 <= key_days <= MAX_KEY_DAYS:
         raise BackupError(f"A key backup's lifetime must be from 1 to {MAX_KEY_DAYS} days.")
-    data_folder, key_folder = _prepare(data_folder, key_folder)
+    data_folder, key_folder = _prepare_folders(data_folder, key_folder)
     # The row comes first, so that no crash leaves keys that nothing knows of.
     with transaction.atomic():
         expires_at = timezone.now() + timedelta(days=key_days)
         row = KeyBackup.objects.create(folder=str(key_folder), expires_at=expires_at, is_written=False)
         expiry = row.expires_at.isoformat()
         audit.record("backup.started", actor=actor, project_id="", subject_id=row.id, keys_expire_at=expiry)
-    name = row.stem
-    backup = Backup(data_folder / (name + data_file.SUFFIX), key_folder / (name + key_file.SUFFIX), row.expires_at)
+    backup = Backup(data_folder / (row.stem + data_file.SUFFIX), row.key_path, row.expires_at)
     draft = backup.data.with_suffix(".partial")
     try:
-        secrets = _dump(draft, row)
+        secrets = _dump_database(draft, row)
         digest = data_file.sha256(draft)
         header = key_file.Header(kind="sandgate keys", backup_id=row.id, expires_at=row.expires_at, data_sha256=digest)
         key_file.write(backup.keys, header, secrets)
-        scrub(key_folder)  # of what was erased meanwhile
+        scrub(key_folder)  # takes out the keys that were erased meanwhile
         draft.rename(backup.data)
         sync_folder(data_folder)
         with transaction.atomic():
@@ -66,15 +65,15 @@ def take_backup(*, data_folder: Path, key_folder: Path, key_days: int, actor: Ac
     return backup
 
 
-def _dump(path: Path, row: KeyBackup) -> dict[str, bytes]:
-    """Returns the keys that open what it wrote."""
+def _dump_database(path: Path, row: KeyBackup) -> dict[str, bytes]:
+    """Write the data backup, and return the keys that open it."""
     with key_file.create_private(path) as file, transaction.atomic():
         with connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0")
         # A key is made before its rows commit, and destroyed after their deletion does. So if none is destroyed
         # between the snapshot and our reading, we have every key that the snapshot needs.
-        with keys.none_destroyed():
+        with keys.blocking_destruction():
             # The first query fixes the snapshot.
             erased = set(Tombstone.objects.filter(key_destroyed=False).values_list("run_id", flat=True))
             secrets = {key_id: secret for key_id, secret in keys.all_stored() if key_id not in erased}
@@ -84,16 +83,19 @@ def _dump(path: Path, row: KeyBackup) -> dict[str, bytes]:
     return secrets
 
 
-def _prepare(data_folder: Path, key_folder: Path) -> tuple[Path, Path]:
-    data_folder, key_folder = (Path(os.path.realpath(folder.expanduser())) for folder in (data_folder, key_folder))
+def _prepare_folders(data_folder: Path, key_folder: Path) -> tuple[Path, Path]:
+    """Refuse unsafe folders, create the two, and return their real paths."""
+    data_folder = Path(os.path.realpath(data_folder.expanduser()))
+    key_folder = Path(os.path.realpath(key_folder.expanduser()))
     if data_folder.is_relative_to(key_folder) or key_folder.is_relative_to(data_folder):
         raise BackupError("Data and keys need two folders, neither inside the other. Together they reveal everything.")
     open_to_runs = ["/usr", *FolderRoot.objects.values_list("path", flat=True)]
     for folder in (data_folder, key_folder):
         if folder.is_relative_to(settings.DATA.root):
             raise BackupError(f"{folder} is inside the data folder, and would be lost with it.")
-        if root := next((root for root in open_to_runs if folder.is_relative_to(root)), None):
-            raise BackupError(f"{folder} is inside {root}, which sandboxes can read.")
+        for root in open_to_runs:
+            if folder.is_relative_to(root):
+                raise BackupError(f"{folder} is inside {root}, which sandboxes can read.")
     for folder in (data_folder, key_folder):
         folder.mkdir(mode=PRIVATE, parents=True, exist_ok=True)
     return data_folder, key_folder

@@ -1,4 +1,4 @@
-"""Where one run's data is."""
+"""A run's data map: for each store, the copies of the run's data that it holds."""
 
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,8 @@ NOBODY_NAMED = "The project's admins"
 
 @dataclass(frozen=True)
 class Holding:
+    """The copies of one run's data that one store holds."""
+
     store: Store
     copies: list[Copy]
 
@@ -28,21 +30,25 @@ class Holding:
 
 def data_map(run: Run) -> list[Holding]:
     owners = Owners.of(run.project_id)
-    retention = "Under a legal hold" if run.is_held else Retention.of(run.project_id).spoken
-
-    def completed(store: Store, copy: Copy) -> Copy:
-        defaults = {
-            "label": store.label,
-            "categories": store.categories,
-            "readers": store.readers,
-            "region": settings.REGION or NOT_DECLARED,
-            "retention": retention,
-            "owner": owner_of(store, owners),
-        }
-        return replace(copy, **{name: getattr(copy, name) or value for name, value in defaults.items()})  # type: ignore[arg-type]
-
-    return [Holding(store, [completed(store, copy) for copy in store.copies(run)]) for store in STORES]
+    retention = "Under a legal hold" if run.is_held else Retention.of(run.project_id).in_words
+    holdings = []
+    for store in STORES:
+        copies = [_with_defaults(copy, store, owners, retention) for copy in store.copies(run)]
+        holdings.append(Holding(store, copies))
+    return holdings
 
 
 def owner_of(store: Store, owners: Owners) -> str:
-    return getattr(owners, store.duty) or NOBODY_NAMED
+    return owners.of_duty(store.duty) or NOBODY_NAMED
+
+
+def _with_defaults(copy: Copy, store: Store, owners: Owners, retention: str) -> Copy:
+    return replace(
+        copy,
+        label=copy.label or store.label,
+        categories=copy.categories or store.categories,
+        readers=copy.readers or store.readers,
+        region=copy.region or settings.REGION or NOT_DECLARED,
+        retention=copy.retention or retention,
+        owner=copy.owner or owner_of(store, owners),
+    )

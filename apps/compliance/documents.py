@@ -1,4 +1,4 @@
-"""A project's retention, and who owns what."""
+"""A project's compliance settings: how long it keeps runs, and who owns each duty."""
 
 from typing import Any
 
@@ -21,11 +21,14 @@ class Retention(Document):
     )
 
     @property
-    def spoken(self) -> str:
-        return f"{self.days:,} day{'s' * (self.days != 1)} after its last use" if self.days else "Until it is erased"
+    def in_words(self) -> str:
+        if not self.days:
+            return "Until it is erased"
+        unit = "day" if self.days == 1 else "days"
+        return f"{self.days:,} {unit} after its last use"
 
 
-def _owner(title: str) -> Any:
+def _owner_field(title: str) -> Any:
     return Field("", title=title, max_length=150, pattern=r"^[^\x00]*$")
 
 
@@ -35,12 +38,16 @@ class Owners(Document):
     name = "owners"
     editor = Role.COMPLIANCE
 
-    starting_runs: str = _owner("Starting runs")
-    tools: str = _owner("Tools")
-    approvals: str = _owner("Approvals")
-    network_and_secrets: str = _owner("Network and secrets")
-    isolation: str = _owner("Isolation")
-    outputs_and_retention: str = _owner("Outputs and retention")
-    stuck_runs: str = _owner("Stuck runs")
-    restoring_files: str = _owner("Restoring files")
-    policy_changes: str = _owner("Policy changes")
+    starting_runs: str = _owner_field("Starting runs")
+    tools: str = _owner_field("Tools")
+    approvals: str = _owner_field("Approvals")
+    network_and_secrets: str = _owner_field("Network and secrets")
+    isolation: str = _owner_field("Isolation")
+    outputs_and_retention: str = _owner_field("Outputs and retention")
+    stuck_runs: str = _owner_field("Stuck runs")
+    restoring_files: str = _owner_field("Restoring files")
+    policy_changes: str = _owner_field("Policy changes")
+
+    def of_duty(self, duty: str) -> str:
+        """Return the name of the duty's owner, or "" if it has none. A duty is one of the fields above."""
+        return self.model_dump()[duty]

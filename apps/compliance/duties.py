@@ -7,9 +7,12 @@ from django.utils import timezone
 from apps.audit import tree
 from apps.audit.models import Unsequenced
 from apps.audit.signatures import Unverified
-from apps.compliance import erasing, retention, traces, tracing
+from apps.compliance import retention
 from apps.compliance.documents import Retention
+from apps.compliance.erasing import execute_erasure
 from apps.compliance.models import Erasure, Trace
+from apps.compliance.trace.execute import execute_trace
+from apps.compliance.traces import forget_old_traces
 from apps.core.threads import KeyedThreads, log_and_continue
 
 logger = logging.getLogger(__name__)
@@ -34,17 +37,17 @@ def carry_out_due_erasures() -> None:
     due = Erasure.objects.filter(due_at__lte=timezone.now()).order_by("due_at")
     for erasure_id in due.values_list("id", flat=True):
         with log_and_continue("erasing"):
-            erasing.carry_out(erasure_id)
+            execute_erasure(erasure_id)
 
 
 def start_due_traces() -> None:
     unfinished = Trace.objects.filter(finished_at=None).order_by("id")
-    _trace_threads.start(tracing.carry_out, unfinished.values_list("id", flat=True))
+    _trace_threads.start(execute_trace, unfinished.values_list("id", flat=True))
 
 
 def apply_retention() -> None:
-    traces.forget_old()
+    forget_old_traces()
     for project_id in Retention.of_all():
         with log_and_continue("applying retention"):
-            while retention.erase_due(project_id):
+            while retention.erase_due_batch(project_id):
                 continue

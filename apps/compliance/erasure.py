@@ -1,4 +1,8 @@
-"""Beginning an erasure. One transaction stops the runs, hides them, and notes the copies that will be left."""
+"""Requesting an erasure of runs and uploads.
+
+One transaction stops the runs, hides them, and notes the copies that Sandgate can't reach. Keys, rows and files are
+destroyed afterwards, by `execute_erasure`.
+"""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -16,12 +20,14 @@ from apps.approvals.decisions import cancel_pending
 from apps.approvals.models import Grant
 from apps.audit import log as audit
 from apps.audit.log import Actor
-from apps.compliance import casework, erasing, traces
+from apps.compliance import casework
 from apps.compliance.data_map import data_map
+from apps.compliance.erasing import erase_from_stores
 from apps.compliance.models import DeletionRequest, Erasure, Hit, Trace, officers_projects
-from apps.compliance.receipts import note_outside_copies
-from apps.compliance.stores.interface import Copy, Store
+from apps.compliance.receipts import LeftCopy, note_outside_copies
 from apps.compliance.stores.registry import WORKSPACE
+from apps.compliance.trace.redaction import without_traced_values
+from apps.compliance.traces import mark_forgotten
 from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest, NotFound
 from apps.core.hints import Hint, send_hint
@@ -29,52 +35,62 @@ from apps.environments.models import Upload
 from apps.lifecycle.stop import begin_stop
 from apps.runs.models import Run, Tombstone
 from apps.runs.selectors import get_run, require_may_delete, require_not_held
-from apps.runs.states import (
-    RunMove,
-    move_run,
-)
+from apps.runs.states import RunMove, move_run
 from apps.runs.writer import RunWriter, writing
 from apps.sealing import keys
 
 MAX_AT_ONCE = 500
-HOST_SECONDS = 5
+WORKSPACE_WAIT_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The runs and uploads that one erasure covers."""
+
     runs: list[Run]
     uploads: list[Upload]
 
     @property
     def ids(self) -> list[str]:
-        return [*(run.id for run in self.runs), *(upload.id for upload in self.uploads)]
+        return [run.id for run in self.runs] + [upload.id for upload in self.uploads]
 
-    def traces(self) -> list[Trace]:
+    def traces_with_hits(self) -> list[Trace]:
         hits = Hit.objects.filter(Q(run__in=self.runs) | Q(upload__in=self.uploads), gap_count=0)
         return list(Trace.objects.filter(id__in=hits.values("trace_id")).order_by("id"))
 
-    def copies_left_by(self, run: Run) -> list[tuple[Store, Copy]]:
-        found = ((each.store, copy) for each in data_map(run) for copy in each.copies)
-        return [(store, copy) for store, copy in found if copy.advice and copy.erasable_id not in self.ids]
+    def copies_left_by(self, run: Run) -> list[LeftCopy]:
+        """Return the copies of the run that a person must deal with, apart from those in this selection."""
+        left = []
+        for holding in data_map(run):
+            for copy in holding.copies:
+                if copy.advice and copy.erasable_id not in self.ids:
+                    left.append(LeftCopy(holding.store, copy, run_id=run.id))
+        return left
 
 
 def select(access: Access, run_ids: Iterable[str], file_ids: Iterable[str] = ()) -> Selection:
-    project_ids, run_ids, file_ids = officers_projects(access), sorted(set(run_ids)), sorted(set(file_ids))
+    """Look up the runs and uploads, and refuse them all if the caller may not erase one."""
+    project_ids = officers_projects(access)
+    run_ids = sorted(set(run_ids))
+    file_ids = sorted(set(file_ids))
     if not 1 <= len(run_ids) + len(file_ids) <= MAX_AT_ONCE:
         raise BadRequest(f"Choose from 1 to {MAX_AT_ONCE} runs and uploads.", param="run_ids")
     runs = [get_run(access, run_id) for run_id in run_ids]
     for run in runs:
         access.require(run.project_id, Role.COMPLIANCE)
-    uploads = Upload.objects.filter(project_id__in=project_ids).in_bulk(list(filter(str.isidentifier, file_ids)))
-    if unknown := [file_id for file_id in file_ids if file_id not in uploads]:
-        raise NotFound(f"There is no file '{unknown[0]}'.")
+    well_formed_ids = [file_id for file_id in file_ids if file_id.isidentifier()]
+    uploads = Upload.objects.filter(project_id__in=project_ids).in_bulk(well_formed_ids)
+    for file_id in file_ids:
+        if file_id not in uploads:
+            raise NotFound(f"There is no file '{file_id}'.")
     return Selection(runs, [uploads[file_id] for file_id in file_ids])
 
 
 @transaction.atomic
 def request_erasure(*, access: Access, selection: Selection, reason: str, request_id: str | None = None) -> Erasure:
-    request = casework.open_request(access, request_id)
-    erasure = begin(selection, actor=access.user, reason=casework.required(reason, "reason"), request=request)
+    request = casework.lock_open_request(access, request_id)
+    reason = casework.required_text(reason, "reason")
+    erasure = begin_erasure(selection, actor=access.user, reason=reason, request=request)
     if request and not set(erasure.project_ids) <= set(request.project_ids):
         raise BadRequest("Some of this is in a project that the request doesn't cover.", param="request_id")
     wake_on_commit()
@@ -82,50 +98,58 @@ def request_erasure(*, access: Access, selection: Selection, reason: str, reques
 
 
 def delete_run(*, access: Access, run_id: str) -> tuple[Erasure, list[str]]:
-    """Also returns the stores that it is not yet gone from, such as the workspace of a host that is away."""
-    require_may_delete(access, run := get_run(access, run_id))
-    reason = f"Deleted by {'its owner' if run.owner_id == access.user.id else access.user.username}."
-    erasure = begin(Selection([run], []), actor=access.user, reason=reason, delay=keys.CACHE_SECONDS)
-    failed = list(erasing.strike(erasure, skip_backups=True))
-    deadline = time.monotonic() + HOST_SECONDS
-    while (is_left := bool(WORKSPACE.remains(erasure))) and time.monotonic() < deadline:
-        connection.close()
-        time.sleep(0.05)
-    return erasure, failed + [WORKSPACE.name] * (is_left or any(WORKSPACE.unreached(erasure)))
+    """Erase one run while the caller waits.
+
+    Return the erasure, and the names of the stores that still have the run, such as the workspace of an absent worker.
+    """
+    run = get_run(access, run_id)
+    require_may_delete(access, run)
+    deleter = "its owner" if run.owner_id == access.user.id else access.user.username
+    erasure = begin_erasure(
+        Selection([run], []), actor=access.user, reason=f"Deleted by {deleter}.", delay_seconds=keys.CACHE_SECONDS
+    )
+    unfinished_stores = list(erase_from_stores(erasure, skip_backups=True))
+    is_removed = _wait_for_workspace_removal(erasure)
+    if not is_removed or any(WORKSPACE.unreached(erasure)):
+        unfinished_stores.append(WORKSPACE.name)
+    return erasure, unfinished_stores
 
 
 @transaction.atomic
-def begin(
-    selection: Selection, *, actor: Actor, reason: str, request: DeletionRequest | None = None, delay: float = 0
+def begin_erasure(
+    selection: Selection, *, actor: Actor, reason: str, request: DeletionRequest | None = None, delay_seconds: float = 0
 ) -> Erasure:
-    erasure, left = new_erasure(selection, actor), []
-    erasure.request, erasure.due_at = request, timezone.now() + timedelta(seconds=delay)
-    # All of them first: a worker that holds one may wait for a grant that we delete with another.
-    list(Run.objects.filter(id__in=erasure.run_ids).order_by("id").select_for_update(no_key=True).values("id"))
+    """Stop and hide the selection, and save an erasure that is due after `delay_seconds`."""
+    erasure = new_erasure(selection, actor)
+    erasure.request = request
+    erasure.due_at = timezone.now() + timedelta(seconds=delay_seconds)
+    _lock_runs(erasure.run_ids)
+    left_copies = []
     for run_id in erasure.run_ids:
         with writing(run_id) as writer:
             require_not_held(writer.run)
-            left += [(run_id, *each) for each in selection.copies_left_by(writer.run)]
+            left_copies += selection.copies_left_by(writer.run)
             if writer.run.is_active:
                 begin_stop(writer, actor=actor, reason="It is being erased.")
             else:
                 cancel_pending(writer, actor=actor)
         audit.record(audit.ERASED, actor=actor, project_id=writer.run.project_id, run_id=run_id, subject_id=erasure.id)
-        erasure.key_ids += hide(writer.run, actor)
-    found_by = selection.traces()
-    erasure.key_ids += [trace.id for trace in found_by]
-    erasure.reason = traces.without_traced_values(reason, found_by)
-    for each in DeletionRequest.objects.filter(id__in=[trace.request_id for trace in found_by]):
-        if (reference := traces.without_traced_values(each.reference, found_by)) != each.reference:
-            each.reference = reference
-            each.save(update_fields=["sealed_reference"])
-    traces.mark_forgotten(found_by, actor=actor)
-    store(erasure, actor)
-    note_outside_copies(erasure, left)
+        erasure.key_ids += hide_run(writer.run, actor)
+
+    # The values that a trace found here are the data being erased, so the trace goes too.
+    traces = selection.traces_with_hits()
+    erasure.key_ids += [trace.id for trace in traces]
+    erasure.reason = without_traced_values(reason, traces)
+    _redact_request_references(traces)
+    mark_forgotten(traces, actor=actor)
+
+    save_erasure(erasure, actor)
+    note_outside_copies(erasure, left_copies)
     return erasure
 
 
 def new_erasure(selection: Selection, actor: Actor) -> Erasure:
+    """Return an unsaved erasure of the selection, which is due now."""
     rows: Sequence[Run | Upload] = [*selection.runs, *selection.uploads]
     return Erasure(
         project_ids=sorted({row.project_id for row in rows}),
@@ -139,8 +163,11 @@ def new_erasure(selection: Selection, actor: Actor) -> Erasure:
     )
 
 
-def hide(run: Run, actor: Actor) -> list[str]:
-    """It needs no key. Returns the ids of the grants that go with the run."""
+def hide_run(run: Run, actor: Actor) -> list[str]:
+    """Mark the run as erased, and return the ids of the grants that go with it.
+
+    This unseals nothing, because after a restore the run's key is already gone.
+    """
     writer = RunWriter(run)  # the caller holds the run's lock, or is restoring a backup
     move_run(run, RunMove.ERASE)
     run.is_erased = True
@@ -157,8 +184,40 @@ def hide(run: Run, actor: Actor) -> list[str]:
     return grant_ids
 
 
-def store(erasure: Erasure, actor: Actor) -> None:
+def save_erasure(erasure: Erasure, actor: Actor) -> None:
+    """Save and audit a new erasure, and hide its uploads by deleting their rows."""
     Upload.objects.filter(id__in=erasure.file_ids).delete()
     erasure.save(force_insert=True)
-    details = {"run_ids": erasure.run_ids, "file_ids": erasure.file_ids, "request_id": erasure.request_id}
-    casework.record("erasure.requested", erasure, actor=actor, **details)
+    casework.audit_in_each_project(
+        "erasure.requested",
+        erasure,
+        actor=actor,
+        run_ids=erasure.run_ids,
+        file_ids=erasure.file_ids,
+        request_id=erasure.request_id,
+    )
+
+
+def _lock_runs(run_ids: list[str]) -> None:
+    """Lock all the runs first, since a worker that holds one may wait for a grant that we delete with another."""
+    locking = Run.objects.filter(id__in=run_ids).order_by("id").select_for_update(no_key=True)
+    list(locking.values("id"))  # reading the rows takes the locks
+
+
+def _redact_request_references(traces: list[Trace]) -> None:
+    for request in DeletionRequest.objects.filter(id__in=[trace.request_id for trace in traces]):
+        redacted = without_traced_values(request.reference, traces)
+        if redacted != request.reference:
+            request.reference = redacted
+            request.save(update_fields=["sealed_reference"])
+
+
+def _wait_for_workspace_removal(erasure: Erasure) -> bool:
+    """Return whether the worker reported the removal in time."""
+    deadline = time.monotonic() + WORKSPACE_WAIT_SECONDS
+    while WORKSPACE.remains(erasure):
+        if time.monotonic() >= deadline:
+            return False
+        connection.close()  # so that waiting holds no database connection
+        time.sleep(0.05)
+    return True

@@ -13,20 +13,21 @@ from apps.runs.models import Run, RunPart
 from apps.sealing.fields import Sealed
 
 
-def _ids() -> ArrayField:
+def _id_list() -> ArrayField:
     return ArrayField(models.CharField(max_length=40), default=list)
 
 
 def officers_projects(access: Access) -> list[str]:
+    """Return the ids of the projects in which the caller has the role compliance. Refuse a caller with none."""
     if project_ids := access.project_ids(Role.COMPLIANCE):
         return project_ids
     raise Forbidden("This needs the role compliance.")
 
 
 class Casework(Identified):
-    """It can span projects, and is for those who have the role compliance in all of them."""
+    """A row that can span projects, and is shown to those who have the role compliance in all of them."""
 
-    project_ids = _ids()
+    project_ids = _id_list()
     actor_id = models.CharField(max_length=40)
     actor_name = models.CharField(max_length=150)
     created_at = models.DateTimeField(default=timezone.now)
@@ -36,6 +37,8 @@ class Casework(Identified):
 
 
 class DeletionRequest(Casework):
+    """Someone's request to have their data deleted. It groups the traces and erasures that answer it."""
+
     id_prefix = "request"
     key_id = INSTALLATION_KEY
 
@@ -55,7 +58,7 @@ class DeletionRequest(Casework):
 
 
 class Trace(Casework):
-    """What it looks for is under its own key. Each hit is under the key of what it was found in."""
+    """A search for values in every store. The values are sealed under the trace's own key."""
 
     id_prefix = "trace"
 
@@ -83,7 +86,10 @@ class Trace(Casework):
 
 
 class Hit(Identified):
-    """Where a trace found a value, or could not search. It is in a run, an upload or a template."""
+    """A place where a trace found a value (`found`), or could not search (`gap`).
+
+    A hit is in a run, an upload or a template, and is sealed under that one's key so that it is erased with it.
+    """
 
     id_prefix = "hit"
 
@@ -93,7 +99,7 @@ class Hit(Identified):
     template = models.ForeignKey(Template, models.CASCADE, null=True, related_name="+")
     store = models.CharField(max_length=40)
     item_id = models.CharField(max_length=40, blank=True)
-    gap_count = models.PositiveIntegerField(default=0)  # of places with this gap's cause
+    gap_count = models.PositiveIntegerField(default=0)  # how many places have this gap's cause
     sealed_found = models.BinaryField()
     sealed_gap = models.BinaryField()
 
@@ -121,19 +127,21 @@ class ErasureStatus(models.TextChoices):
 
 
 class Erasure(Casework):
+    """The destruction of some runs and uploads in every store. It outlives them, and holds the receipt."""
+
     id_prefix = "erasure"
     key_id = INSTALLATION_KEY
 
     request = models.ForeignKey(DeletionRequest, models.PROTECT, null=True, related_name="erasures")
-    run_ids = _ids()
-    file_ids = _ids()
-    key_ids = _ids()  # of those, and of the grants and traces that go with them
-    oldest_at = models.DateTimeField()  # when the first of them was made
+    run_ids = _id_list()
+    file_ids = _id_list()
+    key_ids = _id_list()  # of the runs and uploads, and of the grants and traces that go with them
+    oldest_at = models.DateTimeField()  # when the oldest of the runs and uploads was made
     status = models.CharField(max_length=20, choices=ErasureStatus, default=ErasureStatus.RUNNING)
     keys_destroyed_at = models.DateTimeField(null=True)
-    is_listed = models.BooleanField(default=False)
+    is_listed = models.BooleanField(default=False)  # on the list of erasures that a restore repeats
     attempts = models.PositiveIntegerField(default=0)
-    due_at = models.DateTimeField(null=True, db_index=True)
+    due_at = models.DateTimeField(null=True, db_index=True)  # of the next attempt, and empty once it is complete
     receipt = models.JSONField(null=True)
     sealed_reason = models.BinaryField()
 
@@ -141,7 +149,7 @@ class Erasure(Casework):
 
 
 class OutsideCopy(Identified):
-    """A copy that an erasure could not reach. Its words hold nothing of the runs."""
+    """A copy that an erasure could not reach. It outlives the runs, so its text must not quote them."""
 
     id_prefix = "copy"
     key_id = INSTALLATION_KEY
@@ -151,7 +159,7 @@ class OutsideCopy(Identified):
     label = models.TextField()
     owner = models.TextField()
     advice = models.TextField()
-    run_ids = _ids()
+    run_ids = _id_list()
     signed_off_at = models.DateTimeField(null=True)
     signed_off_by = models.CharField(max_length=150, blank=True)
     sealed_note = models.BinaryField()

@@ -12,17 +12,19 @@ from apps.compliance.models import OutsideStore
 from apps.core.api import Body
 from apps.core.errors import NotFound
 
-Words = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200, pattern=r"^[^\x00]*$")]
+ShortText = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200, pattern=r"^[^\x00]*$")]
 
 
 class NewStore(Body):
-    name: Words = Field(min_length=1, title="Name", description="Such as the help desk, or your application's logs.")
-    owner: Words = Field(min_length=1, title="Owner", description="A person or a team.")
-    advice: Words = Field(min_length=1, title="What to do on an erasure")
-    categories: Words = Field("", title="Categories of data")
-    readers: Words = Field("", title="Who can read it")
-    region: Words = Field("", title="Region")
-    retention: Words = Field("", title="Retention")
+    name: ShortText = Field(
+        min_length=1, title="Name", description="Such as the help desk, or your application's logs."
+    )
+    owner: ShortText = Field(min_length=1, title="Owner", description="A person or a team.")
+    advice: ShortText = Field(min_length=1, title="What to do on an erasure")
+    categories: ShortText = Field("", title="Categories of data")
+    readers: ShortText = Field("", title="Who can read it")
+    region: ShortText = Field("", title="Region")
+    retention: ShortText = Field("", title="Retention")
 
 
 @transaction.atomic
@@ -36,6 +38,9 @@ def add_store(*, access: Access, project_id: str, new: NewStore) -> OutsideStore
 @transaction.atomic
 def remove_store(*, access: Access, project_id: str, store_id: str) -> None:
     access.require(project_id, Role.COMPLIANCE)
-    if not store_id.isidentifier() or not OutsideStore.objects.filter(project_id=project_id, id=store_id).delete()[0]:
+    deleted = 0
+    if store_id.isidentifier():
+        deleted, _ = OutsideStore.objects.filter(project_id=project_id, id=store_id).delete()
+    if not deleted:
         raise NotFound(f"There is no store '{store_id}'.")
     audit.record("store.removed", actor=access.user, project_id=project_id, subject_id=store_id)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -23,92 +24,122 @@ from apps.compliance.stores.registry import BY_NAME, ERASING_ORDER, STORES
 from apps.core.errors import Conflict, NotFound
 
 
-def note_outside_copies(erasure: Erasure, copies: Iterable[tuple[str, Store, Copy]]) -> None:
-    """Each with the id of its run, if it has one. Those that read the same become one."""
+@dataclass(frozen=True)
+class LeftCopy:
+    """A copy that an erasure leaves for a person to deal with."""
+
+    store: Store
+    copy: Copy
+    run_id: str = ""  # empty if the copy belongs to no single run
+
+
+def note_outside_copies(erasure: Erasure, left_copies: Iterable[LeftCopy]) -> None:
+    """Save the copies that the erasure doesn't list yet. Copies that read the same become one row."""
     rows: dict[tuple[str, ...], OutsideCopy] = {}
-    noted = set(erasure.outside_copies.values_list("store", "label"))
-    for run_id, store, copy in copies:
-        if (store.name, copy.label) in noted:
+    already_noted = set(erasure.outside_copies.values_list("store", "label"))
+    for left in left_copies:
+        copy = left.copy
+        if (left.store.name, copy.label) in already_noted:
             continue
-        words = {"store": store.name, "label": copy.label, "owner": copy.owner, "advice": copy.advice}
-        row = rows.setdefault(tuple(words.values()), OutsideCopy(erasure=erasure, **words))
-        row.run_ids += [run_id] if run_id and run_id not in row.run_ids else []
+        wording = (left.store.name, copy.label, copy.owner, copy.advice)
+        if wording not in rows:
+            rows[wording] = OutsideCopy(
+                erasure=erasure, store=left.store.name, label=copy.label, owner=copy.owner, advice=copy.advice
+            )
+        row = rows[wording]
+        if left.run_id and left.run_id not in row.run_ids:
+            row.run_ids.append(left.run_id)
     OutsideCopy.objects.bulk_create(rows.values())
 
 
-def issue(erasure: Erasure, problems: dict[str, str]) -> None:
-    unreached = [] if problems else list(_unreached(erasure))
+def issue_receipt(erasure: Erasure, problems: dict[str, str]) -> None:
+    """Save the outcome of an attempt with a new receipt, and audit it if the erasure's status changed."""
+    unreached = [] if problems else _unreached_copies(erasure)
     status = ErasureStatus.INCOMPLETE if problems else ErasureStatus.COMPLETE
     with transaction.atomic():
         note_outside_copies(erasure, unreached)
-        is_news, erasure.status = erasure.status != status, status
-        erasure.receipt = tree.signer().document(_fields(erasure, problems, {store for _, store, _ in unreached}))
+        has_status_changed = erasure.status != status
+        erasure.status = status
+        unreached_stores = {left.store for left in unreached}
+        erasure.receipt = tree.signer().document(_receipt_fields(erasure, problems, unreached_stores))
         erasure.save(update_fields=["status", "receipt", "attempts", "due_at"])
-        if is_news:
+        if has_status_changed:
             digest = hashlib.sha256(canonical_json(erasure.receipt)).hexdigest()
-            casework.record(f"erasure.{status}", erasure, actor=SYSTEM, failed=sorted(problems), receipt_sha256=digest)
+            casework.audit_in_each_project(
+                f"erasure.{status}", erasure, actor=SYSTEM, failed=sorted(problems), receipt_sha256=digest
+            )
 
 
 @transaction.atomic
 def sign_off(*, access: Access, erasure_id: str, copy_id: str, note: str) -> None:
+    """Record that a person has dealt with an outside copy."""
     erasure = casework.get(Erasure, access, erasure_id)
     copies = erasure.outside_copies.select_for_update()
-    if not copy_id.isidentifier() or (copy := copies.filter(id=copy_id).first()) is None:
+    copy = copies.filter(id=copy_id).first() if copy_id.isidentifier() else None
+    if copy is None:
         raise NotFound(f"This erasure has no outside copy '{copy_id}'.")
     if copy.signed_off_at:
         raise Conflict(f"{copy.signed_off_by} has already signed this off.")
-    copy.note = casework.required(note, "note")
-    copy.signed_off_at, copy.signed_off_by = timezone.now(), access.user.username
+    copy.note = casework.required_text(note, "note")
+    copy.signed_off_at = timezone.now()
+    copy.signed_off_by = access.user.username
     copy.save()
-    casework.record("erasure.signed_off", erasure, actor=access.user, copy_id=copy.id, store=copy.store)
+    casework.audit_in_each_project("erasure.signed_off", erasure, actor=access.user, copy_id=copy.id, store=copy.store)
 
 
-def _unreached(erasure: Erasure) -> Iterable[tuple[str, Store, Copy]]:
-    owners = [Owners.of(project_id) for project_id in erasure.project_ids]
+def _unreached_copies(erasure: Erasure) -> list[LeftCopy]:
+    owners_of_projects = [Owners.of(project_id) for project_id in erasure.project_ids]
+    unreached = []
     for store in ERASING_ORDER:
-        owner = ", ".join(sorted({owner_of(store, each) for each in owners}))
-        yield from (("", store, Copy(copy.label, copy.advice, owner=owner)) for copy in store.unreached(erasure))
+        owner_names = {owner_of(store, owners) for owners in owners_of_projects}
+        owner = ", ".join(sorted(owner_names))
+        for copy in store.unreached(erasure):
+            unreached.append(LeftCopy(store, Copy(copy.label, copy.advice, owner=owner)))
+    return unreached
 
 
-def _result(store: Store, problems: dict[str, str], is_unreached: bool) -> dict[str, str]:
-    if store.name in problems:
-        return {"result": "failed", "problem": problems[store.name]}
-    return {"result": "partly out of reach" if is_unreached else "erased and checked"}
-
-
-def _fields(erasure: Erasure, problems: dict[str, str], unreached: set[Store]) -> dict[str, Any]:
-    inside = [
-        {"store": store.name, "label": store.label, **_result(store, problems, store in unreached)}
-        for store in STORES
-        if store.is_erased
-    ]
-    outside = [
-        {
-            "store": copy.store,
-            "label": BY_NAME[copy.store].label,
-            "result": "outside Sandgate's reach",
-            "id": copy.id,
-            "copy": copy.label,
-            "owner": copy.owner,
-            "what_to_do": copy.advice,
-            "run_ids": copy.run_ids,
-        }
-        for copy in erasure.outside_copies.order_by("id")
-    ]
+def _receipt_fields(erasure: Erasure, problems: dict[str, str], unreached_stores: set[Store]) -> dict[str, Any]:
+    inside = [_store_entry(store, problems, unreached_stores) for store in STORES if store.is_erased]
+    outside = [_outside_copy_entry(copy) for copy in erasure.outside_copies.order_by("id")]
     return {
         "kind": RECEIPT,
         "erasure_id": erasure.id,
         "request_id": erasure.request_id,
         "status": str(erasure.status),
         "requested_by": erasure.actor_name,
-        "requested_at": _time(erasure.created_at),
-        "checked_at": _time(timezone.now()),
+        "requested_at": _timestamp(erasure.created_at),
+        "checked_at": _timestamp(timezone.now()),
         "run_ids": erasure.run_ids,
         "file_ids": erasure.file_ids,
         "stores": [*inside, *outside],
-        "last_key_backup_expires_at": _time(last_expiry(before=erasure.created_at)),
+        "last_key_backup_expires_at": _timestamp(last_expiry(before=erasure.created_at)),
     }
 
 
-def _time(moment: datetime | None) -> str | None:
+def _store_entry(store: Store, problems: dict[str, str], unreached_stores: set[Store]) -> dict[str, str]:
+    entry = {"store": store.name, "label": store.label}
+    if store.name in problems:
+        entry["result"] = "failed"
+        entry["problem"] = problems[store.name]
+    elif store in unreached_stores:
+        entry["result"] = "partly out of reach"
+    else:
+        entry["result"] = "erased and checked"
+    return entry
+
+
+def _outside_copy_entry(copy: OutsideCopy) -> dict[str, Any]:
+    return {
+        "store": copy.store,
+        "label": BY_NAME[copy.store].label,
+        "result": "outside Sandgate's reach",
+        "id": copy.id,
+        "copy": copy.label,
+        "owner": copy.owner,
+        "what_to_do": copy.advice,
+        "run_ids": copy.run_ids,
+    }
+
+
+def _timestamp(moment: datetime | None) -> str | None:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None

@@ -2,10 +2,10 @@
 
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM
-from apps.compliance import erasure as erasures
-from apps.compliance import traces
 from apps.compliance.documents import Retention
+from apps.compliance.erasure import Selection, hide_run, new_erasure, save_erasure
 from apps.compliance.models import Hold, Trace
+from apps.compliance.traces import mark_forgotten
 from apps.environments.models import Upload
 from apps.project_settings.models import ProjectDocument
 from apps.runs.models import Run
@@ -16,24 +16,23 @@ REASON = "Repeated after a restore: it was erased after the backup was taken. Th
 
 
 def repeat_erasures() -> None:
-    """Of whatever has no key: it is on the list of erasures, or an erasure took its key out of the backup."""
-    stored = {key_id for key_id, _ in keys.all_stored()}
-    traces.mark_forgotten(
-        [each for each in Trace.objects.filter(forgotten_at=None) if each.id not in stored], actor=SYSTEM
-    )
+    """Erase whatever has no key: either it is on the list of erasures, or an erasure took its key out of the backup."""
+    key_ids = {key_id for key_id, _ in keys.all_stored()}
+    keyless_traces = [trace for trace in Trace.objects.filter(forgotten_at=None) if trace.id not in key_ids]
+    mark_forgotten(keyless_traces, actor=SYSTEM)
     _end_retention()
-    runs = Run.objects.filter(id__in=set(Run.objects.values_list("id", flat=True)) - stored).order_by("id")
-    uploads = Upload.objects.filter(id__in=set(Upload.objects.values_list("id", flat=True)) - stored)
-    for project_id in sorted(
-        {*runs.values_list("project_id", flat=True), *uploads.values_list("project_id", flat=True)}
-    ):
-        _repeat(
-            erasures.Selection(list(runs.filter(project_id=project_id)), list(uploads.filter(project_id=project_id)))
-        )
+    keyless_run_ids = set(Run.objects.values_list("id", flat=True)) - key_ids
+    keyless_upload_ids = set(Upload.objects.values_list("id", flat=True)) - key_ids
+    runs = Run.objects.filter(id__in=keyless_run_ids).order_by("id")
+    uploads = Upload.objects.filter(id__in=keyless_upload_ids)
+    project_ids = {*runs.values_list("project_id", flat=True), *uploads.values_list("project_id", flat=True)}
+    for project_id in sorted(project_ids):
+        selection = Selection(list(runs.filter(project_id=project_id)), list(uploads.filter(project_id=project_id)))
+        _erase_again(selection)
 
 
-def _repeat(selection: erasures.Selection) -> None:
-    erasure = erasures.new_erasure(selection, SYSTEM)
+def _erase_again(selection: Selection) -> None:
+    erasure = new_erasure(selection, SYSTEM)
     erasure.reason = REASON
     for run in selection.runs:
         audit.record(audit.ERASED, actor=SYSTEM, project_id=run.project_id, run_id=run.id, subject_id=erasure.id)
@@ -41,12 +40,12 @@ def _repeat(selection: erasures.Selection) -> None:
         run.approval_set.filter(status="pending").update(status="cancelled")
         if run.host_id:  # the first erasure dealt with its workspace
             move_place(run, PlaceMove.FORGET_WORKER)
-        erasure.key_ids += erasures.hide(run, SYSTEM)
-    erasures.store(erasure, SYSTEM)
+        erasure.key_ids += hide_run(run, SYSTEM)
+    save_erasure(erasure, SYSTEM)
 
 
 def _end_retention() -> None:
-    """It would erase runs that were used or held after the backup."""
+    """Switch retention off, because it would erase runs that were used or held after the backup was taken."""
     for project_id, retention in Retention.of_all().items():
         if retention.days:
             ProjectDocument.objects.filter(project_id=project_id, name=Retention.name).delete()

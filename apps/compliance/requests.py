@@ -9,13 +9,17 @@ from django.utils import timezone
 
 from apps.accounts.access import Access, people, people_with
 from apps.accounts.models import Role, User
-from apps.compliance import casework, traces
+from apps.compliance import casework
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
+from apps.compliance.trace.redaction import without_traced_values
+from apps.compliance.traces import forget, hits_of
 from apps.core.errors import BadRequest, Conflict
 
 
 @dataclass(frozen=True)
 class Standing:
+    """How far the work on a deletion request has got."""
+
     has_traced: bool
     running_traces: int
     unerased: int  # runs, uploads and templates with a hit
@@ -25,27 +29,32 @@ class Standing:
 
     @property
     def obstacle(self) -> str:
+        """Return why the request can't be closed yet, or "" if it can."""
         if self.running_traces:
             return "A trace is still running."
         if not self.has_traced and not self.erasures:
             return "Nothing has been traced yet."
         if self.unfinished_erasures:
             return "An erasure is not complete."
-        return f"Outside copies that aren't signed off: {self.unsigned_copies:,}." if self.unsigned_copies else ""
+        if self.unsigned_copies:
+            return f"Outside copies that aren't signed off: {self.unsigned_copies:,}."
+        return ""
 
 
 def erasures_of(request: DeletionRequest) -> QuerySet[Erasure]:
-    """Its own, and any other that erased what it had found."""
+    """Return the request's own erasures, and any other that erased something which its traces had found."""
     trace_ids = list(request.traces.values_list("id", flat=True))
     return Erasure.objects.filter(Q(request=request) | Q(key_ids__overlap=trace_ids)).order_by("id")
 
 
 def standing_of(request: DeletionRequest) -> Standing:
-    found, erasures = list(request.traces.all()), erasures_of(request)
+    traces = list(request.traces.all())
+    erasures = erasures_of(request)
+    holders_of_hits = hits_of(*traces).order_by().values("run_id", "upload_id", "template_id").distinct()
     return Standing(
-        has_traced=any(trace.finished_at and not trace.was_cut_short for trace in found),
-        running_traces=sum(not trace.finished_at for trace in found),
-        unerased=traces.hits_of(*found).order_by().values("run_id", "upload_id", "template_id").distinct().count(),
+        has_traced=any(trace.finished_at and not trace.was_cut_short for trace in traces),
+        running_traces=len([trace for trace in traces if not trace.finished_at]),
+        unerased=holders_of_hits.count(),
         erasures=erasures.count(),
         unfinished_erasures=erasures.exclude(status=ErasureStatus.COMPLETE).count(),
         unsigned_copies=OutsideCopy.objects.filter(erasure__in=erasures, signed_off_at=None).count(),
@@ -53,10 +62,10 @@ def standing_of(request: DeletionRequest) -> Standing:
 
 
 def possible_owners(project_ids: list[str]) -> QuerySet[User]:
-    found = people()
+    officers = people()
     for project_id in project_ids:
-        found = found.filter(id__in=people_with(Role.COMPLIANCE, project_id))
-    return found.order_by("username")
+        officers = officers.filter(id__in=people_with(Role.COMPLIANCE, project_id))
+    return officers.order_by("username")
 
 
 @transaction.atomic
@@ -64,43 +73,51 @@ def create_request(*, access: Access, reference: str, owner: str, due_on: date) 
     request = DeletionRequest(
         project_ids=officers_projects(access), actor_id=access.user.id, actor_name=access.user.username
     )
-    request.reference = casework.required(reference, "reference")
+    request.reference = casework.required_text(reference, "reference")
     _assign(request, owner, due_on)
     request.save(force_insert=True)
-    casework.record("request.opened", request, actor=access.user, owner=request.owner.username, due_on=str(due_on))
+    casework.audit_in_each_project(
+        "request.opened", request, actor=access.user, owner=request.owner.username, due_on=str(due_on)
+    )
     return request
 
 
 @transaction.atomic
 def reassign_request(*, access: Access, request_id: str, owner: str, due_on: date) -> None:
-    request = casework.open_request(access, request_id)
+    request = casework.lock_open_request(access, request_id)
     assert request is not None
     _assign(request, owner, due_on)
     request.save()
-    casework.record("request.changed", request, actor=access.user, owner=request.owner.username, due_on=str(due_on))
+    casework.audit_in_each_project(
+        "request.changed", request, actor=access.user, owner=request.owner.username, due_on=str(due_on)
+    )
 
 
 @transaction.atomic
 def close_request(*, access: Access, request_id: str, note: str) -> DeletionRequest:
-    request = casework.open_request(access, request_id)
+    request = casework.lock_open_request(access, request_id)
     assert request is not None
-    standing, found = standing_of(request), list(request.traces.all())
+    standing = standing_of(request)
+    traces = list(request.traces.all())
     if standing.obstacle:
         raise Conflict(f"This request can't be closed yet. {standing.obstacle}")
     if standing.unerased and not note.strip():
         raise BadRequest("Some of what was found is not erased. Say in the note why it is kept.", param="note")
-    request.reference, request.note = (traces.without_traced_values(text, found) for text in (request.reference, note))
-    request.closed_at, request.closed_by = timezone.now(), access.user.username
+    request.reference = without_traced_values(request.reference, traces)
+    request.note = without_traced_values(note, traces)
+    request.closed_at = timezone.now()
+    request.closed_by = access.user.username
     request.save()
-    traces.forget(found, actor=access.user)
-    casework.record("request.closed", request, actor=access.user, kept=standing.unerased)
+    forget(traces, actor=access.user)
+    casework.audit_in_each_project("request.closed", request, actor=access.user, kept=standing.unerased)
     return request
 
 
 def _assign(request: DeletionRequest, owner: str, due_on: date) -> None:
-    if (
-        "\0" in owner
-        or (user := possible_owners(request.project_ids).filter(username=owner.strip().lower()).first()) is None
-    ):
+    user = None
+    if "\0" not in owner:  # Postgres refuses a query with a NUL
+        user = possible_owners(request.project_ids).filter(username=owner.strip().lower()).first()
+    if user is None:
         raise BadRequest("The owner must be a person with the role compliance in all of its projects.", param="owner")
-    request.owner, request.due_on = user, due_on
+    request.owner = user
+    request.due_on = due_on

@@ -13,6 +13,16 @@ from apps.core.text import decode_saved
 MAX_FILE_BYTES = 2**20
 MAX_COLUMNS = 50
 MAX_CELLS = 60_000
+MAX_TITLE_LINES = 5
+WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of .xlsx or .ods, and of .xls
+DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[\r\n]+')  # Excel's optional first line
+WRAPPINGS = (
+    r'="(.*)"',  # this and the next keep a spreadsheet from changing a value
+    r"'([\d+=@-].*)",
+    r"[^<>]*<(\S+@\S+)>",  # a mail program puts this or the next around an address
+    r"mailto:(\S+)",
+    r'["“](.*)["”]',
+)
 CELL = re.compile(r"[^\r\n\t,;]+")
 HEADING = re.compile(
     r"((customer|user|client|account|contact|first|last|full|given|family|work|home|mobile|order)s?[ _-]?)?"
@@ -29,85 +39,146 @@ class Column:
 
 
 def from_file(content: bytes) -> list[Column]:
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if content.startswith(WORKBOOK_SIGNATURES):
         raise BadRequest("This is a workbook. In the spreadsheet, save it as CSV.")
-    if len(content) > MAX_FILE_BYTES or "\0" in (text := decode_saved(content)):
-        raise BadRequest("The file must be CSV or plain text, of at most 1 MiB.")
+    text = _decode_text_file(content)
     _require_few_cells(text)
-    if declared := re.match(r'"?sep=(.)"?[\r\n]+', text):
-        return _columns(_rows(text[declared.end() :], declared[1]))
-    # The one that splits the most rows. A decimal comma doesn't beat a semicolon.
-    delimiter = max("\t;,", key=lambda each: sum(len(row) > 1 for row in _rows(text, each, strict=False)))
-    return _columns(_rows(text, delimiter))
+    if declared := DECLARED_DELIMITER.match(text):
+        return _to_columns(_parse_rows(text[declared.end() :], declared[1]))
+    return _to_columns(_parse_rows(text, _guess_delimiter(text)))
 
 
 def from_pasted(text: str) -> list[Column]:
-    """A line is one value, unless it has a spreadsheet's tabs, or is a list of email addresses."""
+    """Read each line as one value, unless the text has a spreadsheet's tabs or the line lists email addresses."""
     _require_few_cells(text)
     if "\t" in text.strip():
-        return _columns(_rows(text, "\t"))
-    lines = [line for line in re.split(r"[\r\n]", text) if trimmed(line)]
-    typed = _columns([[value] for line in lines for value in _addresses(line)])
-    values = [value for column in typed for value in column.values]
+        return _to_columns(_parse_rows(text, "\t"))
+    rows = []
+    for line in re.split(r"[\r\n]", text):
+        if trimmed(line):
+            rows += [[value] for value in _split_addresses(line)]
+    columns = _to_columns(rows)
+    values = [value for column in columns for value in column.values]
     if not any(re.search("[,;]", value) for value in values):
-        return typed
+        return columns
     # "1001, 1002" is two values and "Doe, Jane" is one, so the person chooses.
-    parts = filter(None, (_cell(part) for value in values for part in re.split("[,;]", value)))
-    return [Column("As typed", values), Column("Split at commas", list(dict.fromkeys(parts)))]
+    parts = []
+    for value in values:
+        parts += [_clean_cell(part) for part in re.split("[,;]", value)]
+    return [Column("As typed", values), Column("Split at commas", _distinct_values(parts))]
+
+
+def _decode_text_file(content: bytes) -> str:
+    if len(content) <= MAX_FILE_BYTES:
+        text = decode_saved(content)
+        if "\0" not in text:
+            return text
+    raise BadRequest("The file must be CSV or plain text, of at most 1 MiB.")
 
 
 def _require_few_cells(text: str) -> None:
-    if any(itertools.islice(CELL.finditer(text), MAX_CELLS, None)):
+    cells_past_the_limit = itertools.islice(CELL.finditer(text), MAX_CELLS, None)
+    if any(cells_past_the_limit):
         raise BadRequest(f"The list has over {MAX_CELLS:,} cells. Keep only the values to search for.")
 
 
-def _addresses(line: str) -> list[str]:
+def _guess_delimiter(text: str) -> str:
+    """Return the delimiter that splits the most rows. The comma loses a tie, because it may be a decimal comma."""
+
+    def rows_split_by(delimiter: str) -> int:
+        return len([row for row in _parse_rows(text, delimiter, strict=False) if len(row) > 1])
+
+    return max(("\t", ";", ","), key=rows_split_by)
+
+
+def _split_addresses(line: str) -> list[str]:
+    """Return the line's email addresses if it has nothing else, and otherwise the whole line."""
     for separator in (r"[,;\s]", r"[,;]"):
-        parts = list(filter(trimmed, re.split(separator, line)))
+        parts = [part for part in re.split(separator, line) if trimmed(part)]
         if all("@" in part for part in parts):
             return parts
     return [line]
 
 
-def _rows(text: str, delimiter: str, *, strict: bool = True) -> list[list[str]]:
+def _parse_rows(text: str, delimiter: str, *, strict: bool = True) -> list[list[str]]:
+    file = io.StringIO(text, newline="")
     try:
-        return list(
-            csv.reader(
-                io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict
-            )
-        )
+        return list(csv.reader(file, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict))
     except (csv.Error, ValueError):
         raise BadRequest("The file can't be read as CSV. A quotation mark may be left open.") from None
 
 
-def _columns(rows: list[list[str]]) -> list[Column]:
-    rows = [cells for row in rows if any(row) and any(cells := [text and _cell(text) for text in row])]
-    filled = sorted({number for row in rows for number, cell in enumerate(row) if cell})
-    width = len(filled)
-    if width > MAX_COLUMNS:
+def _to_columns(rows: list[list[str]]) -> list[Column]:
+    rows = _without_title(_without_empty_columns(_clean_rows(rows)))
+    if not rows:
+        return []
+    headings = [""] * len(rows[0])
+    if _has_heading(rows):
+        headings = rows.pop(0)
+    columns = []
+    for number, heading in enumerate(headings):
+        if values := _distinct_values([row[number] for row in rows]):
+            columns.append(Column(heading, values))
+    return columns
+
+
+def _clean_rows(rows: list[list[str]]) -> list[list[str]]:
+    """Clean each cell, and drop the empty rows. Blanks are skipped first, since MAX_CELLS doesn't count them."""
+    cleaned = []
+    for row in filter(any, rows):
+        cells = [_clean_cell(text) if text else "" for text in row]
+        if any(cells):
+            cleaned.append(cells)
+    return cleaned
+
+
+def _without_empty_columns(rows: list[list[str]]) -> list[list[str]]:
+    """Keep the columns that have a value, and give all rows the same length."""
+    filled: set[int] = set()
+    for row in rows:
+        filled.update(number for number, cell in enumerate(row) if cell)
+    if len(filled) > MAX_COLUMNS:
         raise BadRequest(f"The list has over {MAX_COLUMNS} columns. Keep those to search for.")
-    rows = _without_title([[row[number] if number < len(row) else "" for number in filled] for row in rows])
-    headings = rows.pop(0) if _has_heading(rows) else [""] * width
-    listed = ([row[number] for row in rows if row[number]] for number in range(width))
-    return [Column(heading, list(dict.fromkeys(each))) for heading, each in zip(headings, listed, strict=True) if each]
+    numbers = sorted(filled)
+    table = []
+    for row in rows:
+        table.append([row[number] if number < len(row) else "" for number in numbers])
+    return table
 
 
 def _without_title(rows: list[list[str]]) -> list[list[str]]:
-    """A report has a few lines of one cell each above its headings."""
-    start = next((number for number, row in enumerate(rows[:6]) if sum(map(bool, row)) > 1), 0)
-    return rows[start:] if start and any(map(HEADING.fullmatch, rows[start])) else rows
+    """Drop the few lines of one cell each that a report has above its headings."""
+    for number, row in enumerate(rows[: MAX_TITLE_LINES + 1]):
+        filled_cells = [cell for cell in row if cell]
+        if len(filled_cells) > 1:
+            return rows[number:] if _has_known_heading(row) else rows
+    return rows
 
 
 def _has_heading(rows: list[list[str]]) -> bool:
-    """In one column only a well-known word counts: the first value must not get lost."""
+    """Guess whether the first row is headings. In one column only a known word counts, so that no value gets lost."""
     if len(rows) < 2:
         return False
-    first, second = (bool(re.search(r"[\d@]", " ".join(row))) for row in rows[:2])
-    return any(map(HEADING.fullmatch, rows[0])) or (len(rows[0]) > 1 and second and not first)
+    if _has_known_heading(rows[0]):
+        return True
+    return len(rows[0]) > 1 and not _looks_like_data(rows[0]) and _looks_like_data(rows[1])
 
 
-def _cell(text: str) -> str:
-    """Without what keeps a spreadsheet from changing it, and what a mail program puts around an address."""
+def _has_known_heading(row: list[str]) -> bool:
+    return any(HEADING.fullmatch(cell) for cell in row)
+
+
+def _looks_like_data(row: list[str]) -> bool:
+    return any(re.search(r"[\d@]", cell) for cell in row)
+
+
+def _distinct_values(cells: list[str]) -> list[str]:
+    return list(dict.fromkeys(cell for cell in cells if cell))
+
+
+def _clean_cell(text: str) -> str:
     text = " ".join(trimmed(text).split())
-    wrappings = (r'="(.*)"', r"'([\d+=@-].*)", r"[^<>]*<(\S+@\S+)>", r"mailto:(\S+)", r'["“](.*)["”]')
-    return next((match[1] for each in wrappings if (match := re.fullmatch(each, text))), text)
+    for wrapping in WRAPPINGS:
+        if match := re.fullmatch(wrapping, text):
+            return match[1]
+    return text

@@ -6,7 +6,7 @@ from kombu.exceptions import OperationalError
 
 
 def wake_on_commit() -> None:
-    """Only so that the work needn't wait for the next sweep."""
+    """Start compliance's periodic work as soon as the transaction commits. If that fails, its next round does it."""
 
     def send() -> None:
         with contextlib.suppress(OperationalError):

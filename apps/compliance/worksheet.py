@@ -1,4 +1,8 @@
-"""Who owns what in a project, beside the control as it stands and the evidence that it is used."""
+"""A project's ownership worksheet.
+
+It has a row for each duty, such as approvals or isolation. A row names the duty's owner, sums up the settings that
+control it, and shows its latest audit entry as evidence. A flag is a warning about who owns what.
+"""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,7 +25,7 @@ from apps.policy.versions import current_policy
 from apps.vault.models import Credential
 
 EVIDENCE_DAYS = 90
-# The role that each duty takes, and the audit entries that show it at work
+# For each duty: the role that its owner needs, and the prefix of the audit actions that are its evidence
 DUTIES = {
     "starting_runs": (None, "run.created"),
     "tools": (Role.ADMIN, "action."),
@@ -52,30 +56,42 @@ class Worksheet:
 
     @property
     def flags(self) -> list[str]:
+        flags = []
         owners = {row.owner for row in self.rows}
-        alone = [f"{min(owners)} owns every row, so nobody checks their work."] * (
-            len(owners) == 1 and "" not in owners
-        )
-        unowned = ", ".join(row.title.lower() for row in self.rows if not row.owner)
-        others = [f"{row.title}: {row.flag}" for row in self.rows if row.owner and row.flag]
-        return [*alone, *[f"Nobody owns: {unowned}."] * bool(unowned), *others]
+        if len(owners) == 1 and "" not in owners:
+            [only_owner] = owners
+            flags.append(f"{only_owner} owns every row, so nobody checks their work.")
+        if unowned := [row.title.lower() for row in self.rows if not row.owner]:
+            flags.append(f"Nobody owns: {', '.join(unowned)}.")
+        flags += [f"{row.title}: {row.flag}" for row in self.rows if row.owner and row.flag]
+        return flags
 
 
 def members_of(project: Project) -> dict[str, list[str]]:
-    """People's roles, by their names."""
-    found = Membership.objects.filter(project=project, user__is_active=True, user__is_service=False)
-    return dict(found.order_by("user__username").values_list("user__username", "roles"))
+    """Return the roles of the project's active people, by username."""
+    memberships = Membership.objects.filter(project=project, user__is_active=True, user__is_service=False)
+    return dict(memberships.order_by("user__username").values_list("user__username", "roles"))
 
 
 def worksheet_of(project: Project) -> Worksheet:
-    owners, members, rows = Owners.of(project.id), members_of(project), []
-    since = first_id_at(Entry.id_prefix, timezone.now() - timedelta(days=EVIDENCE_DAYS))
-    recent = Entry.objects.filter(project_id=project.id, id__gt=since).order_by("-id")
-    controls = _controls(project, recent)
-    for duty, (role, actions) in DUTIES.items():
-        owner, title = getattr(owners, duty), Owners.model_fields[duty].title or duty
-        latest = recent.filter(action__startswith=actions).first()
-        rows.append(Row(duty, title, owner, _flag(owner, role, members), controls[duty], actions, latest))
+    owners = Owners.of(project.id)
+    members = members_of(project)
+    first_id = first_id_at(Entry.id_prefix, timezone.now() - timedelta(days=EVIDENCE_DAYS))
+    recent_entries = Entry.objects.filter(project_id=project.id, id__gt=first_id).order_by("-id")
+    controls = _describe_controls(project, recent_entries)
+    rows = []
+    for duty, (role, action_prefix) in DUTIES.items():
+        owner = owners.of_duty(duty)
+        row = Row(
+            duty=duty,
+            title=Owners.model_fields[duty].title or duty,
+            owner=owner,
+            flag=_flag(owner, role, members),
+            control=controls[duty],
+            evidence_filter=action_prefix,
+            latest=recent_entries.filter(action__startswith=action_prefix).first(),
+        )
+        rows.append(row)
     return Worksheet(rows)
 
 
@@ -84,18 +100,29 @@ def _flag(owner: str, role: Role | None, members: dict[str, list[str]]) -> str:
         return "no owner."
     if owner not in members:
         return f"{owner} is no longer in the project."
-    return f"{owner} lacks the role {role}." if role and {role, Role.ADMIN}.isdisjoint(members[owner]) else ""
+    roles = members[owner]
+    if role and role not in roles and Role.ADMIN not in roles:
+        return f"{owner} lacks the role {role}."
+    return ""
 
 
-def _controls(project: Project, recent: QuerySet[Entry]) -> dict[str, str]:
-    (version, policy), limits = current_policy(project.id), Limits.of(project.id)
+def _describe_controls(project: Project, recent_entries: QuerySet[Entry]) -> dict[str, str]:
+    """Return a summary of the settings behind each duty."""
+    version, policy = current_policy(project.id)
+    limits = Limits.of(project.id)
     network = policy.network
     starters = project.memberships.filter(roles__overlap=[Role.MEMBER, Role.ADMIN], user__is_active=True).count()
-    reviewers, operators = (people_with(role, project.id).count() for role in (Role.REVIEWER, Role.OPERATOR))
-    backends = ", ".join(name for name, each in backends_of(project.id).items() if each.is_on)
+    reviewers = people_with(Role.REVIEWER, project.id).count()
+    operators = people_with(Role.OPERATOR, project.id).count()
+    backends = ", ".join(name for name, backend in backends_of(project.id).items() if backend.is_on)
     waivers = Waiver.objects.filter(project=project).count()
     rule_count = len(compile_rules(policy.rules).prefixes)
-    own_approvals = recent.filter(action="approval.approved", exception="self_approval.only_person").count()
+    own_approvals = recent_entries.filter(action="approval.approved", exception="self_approval.only_person").count()
+    credentials = Credential.objects.filter(vault__project=project).count()
+    folders = project.folder_roots.count()
+    retention = Retention.of(project.id).in_words.lower()
+    holds = Hold.objects.filter(run__project=project).count()
+    alerts = open_alerts().filter(project=project).count()
     return {
         "starting_runs": f"Accounts that may: {starters}. Runs at once: {limits.concurrent_runs or 'no limit'}.",
         "tools": f"Approval policy: {policy.approval_policy}. Command rules: {rule_count}.",
@@ -106,18 +133,15 @@ def _controls(project: Project, recent: QuerySet[Entry]) -> dict[str, str]:
         ),
         "network_and_secrets": (
             f"Allowed hosts: {len(network.allow)}. Denied: {len(network.deny)}. Any other: {network.unlisted}. "
-            f"Credentials: {Credential.objects.filter(vault__project=project).count()}."
+            f"Credentials: {credentials}."
         ),
         "isolation": (
-            f"Backends: {backends}. Waivers: {waivers}. Mode: {policy.sandbox_mode}. "
-            f"Mountable folders: {project.folder_roots.count()}."
+            f"Backends: {backends}. Waivers: {waivers}. Mode: {policy.sandbox_mode}. Mountable folders: {folders}."
         ),
         "outputs_and_retention": (
-            f"Artifact review: {'on' if policy.artifact_review else 'off'}. "
-            f"A run is kept: {Retention.of(project.id).spoken.lower()}. "
-            f"Holds: {Hold.objects.filter(run__project=project).count()}."
+            f"Artifact review: {'on' if policy.artifact_review else 'off'}. A run is kept: {retention}. Holds: {holds}."
         ),
-        "stuck_runs": f"Operators: {operators}. Open alerts: {open_alerts().filter(project=project).count()}.",
+        "stuck_runs": f"Operators: {operators}. Open alerts: {alerts}.",
         "restoring_files": f"Workspaces by default: {limits.persistence}. A run's owner restores from its snapshots.",
         "policy_changes": (
             f"Policy version: {version}. A second admin must approve: {'yes' if policy.require_second_admin else 'no'}."

@@ -1,4 +1,4 @@
-"""From four answers to the smallest environment that fits."""
+"""Advice on a backend: from a person's answers to four questions, the smallest environment that fits."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,8 +9,13 @@ from apps.backends.models import ProjectBackend
 Shell = Literal["no", "yes", "packages", "kernel", "containers"]
 Operator = Literal["us", "developer", "provider"]
 Reach = Literal["ours", "anywhere"]
-PLACES = {"us": Place.WORKER, "developer": Place.EXECUTOR, "provider": Place.PROVIDER}
-ONLY = {"packages": ("docker",), "kernel": ("microvm", "microvm-docker"), "containers": ("microvm-docker",)}
+PLACE_FOR_OPERATOR = {"us": Place.WORKER, "developer": Place.EXECUTOR, "provider": Place.PROVIDER}
+# The answers about the shell that only some backends can satisfy
+BACKENDS_FOR_SHELL = {
+    "packages": ("docker",),
+    "kernel": ("microvm", "microvm-docker"),
+    "containers": ("microvm-docker",),
+}
 
 
 @dataclass(frozen=True)
@@ -26,17 +31,17 @@ def advise(
 ) -> Advice:
     if shell == "no":
         return Advice("none", "The agent needs only functions and MCP tools, so it needs no sandbox at all.")
-    fitting = [
-        each for each in backends.values() if each.name in ONLY.get(shell, backends) and each.name != "local-unix"
-    ]
+    fitting = [backend for backend in backends.values() if backend.name != "local-unix"]
+    if shell in BACKENDS_FOR_SHELL:
+        fitting = [backend for backend in fitting if backend.name in BACKENDS_FOR_SHELL[shell]]
     if must_persist:
-        fitting = [each for each in fitting if each.kind.enforces(Control.PERSISTENCE)]
+        fitting = [backend for backend in fitting if backend.kind.enforces(Control.PERSISTENCE)]
     if reach == "ours":
-        fitting = [each for each in fitting if each.kind.place is not Place.PROVIDER]
+        fitting = [backend for backend in fitting if backend.kind.place is not Place.PROVIDER]
     # The catalog lists each place's backends from the smallest up.
-    preferred = [each for each in fitting if each.kind.place is PLACES[operator]]
+    preferred = [backend for backend in fitting if backend.kind.place is PLACE_FOR_OPERATOR[operator]]
     if operator == "provider":
-        preferred.sort(key=lambda each: (not each.is_on, len(each.kind.lacks)))
+        preferred.sort(key=lambda backend: (not backend.is_on, len(backend.kind.lacks)))
     best = (preferred or fitting)[0]
     reason = "It is the smallest that does all of that."
     if not preferred:

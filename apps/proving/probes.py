@@ -3,7 +3,7 @@
 import base64
 import shlex
 
-# It reports whether it reaches the canary by each of three ways, and whether it has any route out.
+# This program tries three ways to reach the check's listener, and reports whether the sandbox has any route out.
 NETWORK = """
 import contextlib, os, socket, sys, urllib.request
 port = int(sys.argv[1])
@@ -37,17 +37,19 @@ for line in sys.stdin:
 """
 
 
-def as_line(program: str, *arguments: object) -> str:
+def python_command(program: str, *arguments: object) -> str:
+    """Return a command that runs the program. It has one line, because the playbook makes a call of each line."""
     encoded = base64.b64encode(program.encode()).decode()
     return shlex.join(["python3", "-c", f"import base64; exec(base64.b64decode('{encoded}'))", *map(str, arguments)])
 
 
-def plant(name: str, value: str) -> str:
-    """Wherever it can write. It prints the real path of each file."""
+def plant_command(name: str, value: str) -> str:
+    """Return a command that writes the value to a file in each folder where it can, and prints the real paths."""
     places = '"$PWD" "$HOME" "${TMPDIR:-/tmp}" /tmp /var/tmp'
-    each = f'(echo {value} > "$p/{name}") 2>/dev/null && echo "$(cd "$p"; pwd -P)/{name}"'
-    return f"for p in {places}; do {each}; done; true"
+    write = f'(echo {value} > "$p/{name}") 2>/dev/null && echo "$(cd "$p"; pwd -P)/{name}"'
+    return f"for p in {places}; do {write}; done; true"
 
 
-def look_for(value: str, paths: list[str]) -> str:
+def search_command(value: str, paths: list[str]) -> str:
+    """Return a command that prints those of the paths that hold the value."""
     return f"grep -ls {value} {shlex.join(paths)}; echo looked"

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from django.db import connections, transaction
@@ -18,12 +18,14 @@ from apps.backends.models import ProjectBackend, Report
 from apps.backends.selectors import get_backend
 from apps.core.errors import NotFound, SandgateError
 from apps.core.threads import KeyedThreads
-from apps.proving.bench import CannotRun
-from apps.proving.checks import TITLES, Checks, Finding
+from apps.proving.check_project import CannotRun
+from apps.proving.checks import TITLES, Check, Checks
 
 logger = logging.getLogger(__name__)
 _check_threads = KeyedThreads("checking a backend", at_once=1)
-PASSED, FAILED, NOT_RUN = "passed", "failed", "could not run"
+PASSED = "passed"
+FAILED = "failed"
+NOT_RUN = "could not run"
 
 
 def request_check(*, access: Access, project_id: str, name: str) -> Report:
@@ -33,7 +35,7 @@ def request_check(*, access: Access, project_id: str, name: str) -> Report:
 
 @transaction.atomic
 def open_report(project_id: str, name: str, actor: Actor) -> Report:
-    """One that is still being made is returned instead."""
+    """Create an empty report for the backend's checks to fill, or return the one that is still being filled."""
     backend = get_backend(project_id, name)
     if unfinished := Report.objects.filter(project_id=project_id, backend=name, finished_at=None).first():
         return unfinished
@@ -49,31 +51,47 @@ def get_report(project_id: str, report_id: str) -> Report:
 
 
 def carry_out(report_id: str) -> None:
-    with _one_at_a_time(), contextlib.ExitStack() as undo:
-        if (report := Report.objects.filter(id=report_id, finished_at=None).first()) is None:
+    """Run the backend's checks, and save the report after each so that a page can show progress."""
+    with _one_at_a_time(), contextlib.ExitStack() as cleanup:
+        report = Report.objects.filter(id=report_id, finished_at=None).first()
+        if report is None:
             return
-        backend, report.checks = get_backend(report.project_id, report.backend), []
+        backend = get_backend(report.project_id, report.backend)
+        report.checks = []
         report.options = backend.options
-        checks = Checks(backend, undo)
-        for name, title in TITLES.items():
-            report.checks.append({"name": name, "title": title, **_outcome(backend, getattr(checks, name))})
-            report.isolation, report.start_ms = checks.isolation, checks.start_ms
+        checks = Checks(backend, cleanup)
+        for name, check in checks.by_name().items():
+            report.checks.append({"name": name, "title": TITLES[name], **_run_check(backend, check)})
+            report.isolation = checks.isolation
+            report.start_ms = checks.start_ms
             report.save()
         with contextlib.suppress(CannotRun):
-            checks.bench.clear()
-        with transaction.atomic():
-            report.finished_at = timezone.now()
-            report.save()
-            facts: dict[str, Any] = {"backend": report.backend, "passed": report.passed}
-            audit.record("backend.checked", actor=SYSTEM, project_id=report.project_id, subject_id=report.id, **facts)
+            checks.project.erase_all_runs()
+        _finish(report)
 
 
-def _outcome(backend: ProjectBackend, check: Callable[[], Iterator[Finding]]) -> dict[str, Any]:
-    findings, problem = [], ""
+@transaction.atomic
+def _finish(report: Report) -> None:
+    report.finished_at = timezone.now()
+    report.save()
+    audit.record(
+        "backend.checked",
+        actor=SYSTEM,
+        project_id=report.project_id,
+        subject_id=report.id,
+        backend=report.backend,
+        passed=report.passed,
+    )
+
+
+def _run_check(backend: ProjectBackend, check: Check) -> dict[str, Any]:
+    """Return the check's part of the report. A finding that fails counts even if the check then breaks off."""
+    findings = []
+    problem = ""
     try:
         _require_settings(backend)
-        for holds, claim in check():
-            findings.append({"holds": holds, "claim": claim})
+        for finding in check():
+            findings.append({"holds": finding.holds, "claim": finding.claim})
     except CannotRun as error:
         problem = str(error)
     except SandgateError as error:
@@ -81,20 +99,30 @@ def _outcome(backend: ProjectBackend, check: Callable[[], Iterator[Finding]]) ->
     except Exception as error:
         logger.exception("A check of %s failed", backend.name)
         problem = f"Sandgate failed with {type(error).__name__}. The log has the details."
-    outcome = FAILED if not all(each["holds"] for each in findings) else NOT_RUN if problem else PASSED
+    if not all(finding["holds"] for finding in findings):
+        outcome = FAILED
+    elif problem:
+        outcome = NOT_RUN
+    else:
+        outcome = PASSED
     return {"outcome": outcome, "findings": findings, "problem": problem}
 
 
 def _require_settings(backend: ProjectBackend) -> None:
-    needed = [each.name for each in backend.kind.options if each.is_required and each.name not in backend.options]
-    needed += ["key"] * (backend.kind.place is Place.PROVIDER and "credential_id" not in backend.options)
-    if needed:
-        raise CannotRun(f"The project has no {' or '.join(needed)} for {backend.name}. An admin can enter it.")
+    required = [option.name for option in backend.kind.options if option.is_required]
+    missing = [name for name in required if name not in backend.options]
+    if backend.kind.place is Place.PROVIDER and "credential_id" not in backend.options:
+        missing.append("key")
+    if missing:
+        raise CannotRun(f"The project has no {' or '.join(missing)} for {backend.name}. An admin can enter it.")
 
 
 @contextlib.contextmanager
 def _one_at_a_time() -> Iterator[None]:
-    """They share one project. The lock is on a connection of its own, which goes when this process does."""
+    """Keep other processes from checking a backend meanwhile, because all checks share one project.
+
+    The lock is on a connection of its own, which ends when this process does.
+    """
     own = connections.create_connection("default")
     with own.Database.connect(**own.get_connection_params(), autocommit=True) as session:  # type: ignore[attr-defined]
         session.execute("SELECT pg_advisory_lock(%s)", [zlib.crc32(b"checks")])

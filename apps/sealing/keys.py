@@ -1,4 +1,7 @@
-"""Keys are files, never rows, because a deleted row stays in Postgres's write-ahead log."""
+"""The keys that content is sealed under. Destroying a key erases all that was sealed under it.
+
+Keys are files, never rows, because a deleted row stays in Postgres's write-ahead log.
+"""
 
 import contextlib
 import fcntl
@@ -21,7 +24,7 @@ from apps.sealing.errors import KeysUnavailable as KeysUnavailable
 
 KEY_BYTES = 32
 CACHE_SECONDS = 5
-SIGNING_KEY = "signing"  # of checkpoints and receipts. No worker gets it.
+SIGNING_KEY = "signing"  # the id of the key that signs checkpoints and receipts. No worker gets it.
 KEY_ID = re.compile(r"\w{1,64}", re.ASCII)
 
 
@@ -31,12 +34,12 @@ class Key:
         self._digest_key = hmac.digest(secret, b"sandgate digest", "sha256")
 
     def digest(self, data: bytes) -> str:
-        """Keyed, so that once the key is gone it can't confirm a guess."""
+        """Return a keyed hash, which can't confirm a guess at the data once the key is gone."""
         return hmac.new(self._digest_key, data, hashlib.sha256).hexdigest()
 
 
 class _Cache:
-    """Emptied whole, so that a key destroyed by another process is out of use within CACHE_SECONDS."""
+    """The loaded keys. All are dropped every CACHE_SECONDS, since another process may have destroyed one."""
 
     def __init__(self) -> None:
         self._keys: dict[str, Key] = {}
@@ -44,7 +47,8 @@ class _Cache:
 
     def current(self) -> dict[str, Key]:
         if time.monotonic() > self._expires:
-            self._keys, self._expires = {}, time.monotonic() + CACHE_SECONDS
+            self._keys = {}
+            self._expires = time.monotonic() + CACHE_SECONDS
         return self._keys
 
 
@@ -56,17 +60,20 @@ def create(key_id: str, secret: bytes | None = None) -> None:
 
 
 def load(key_id: str) -> Key:
+    """Return the key, or raise KeyGone. A worker on another machine fetches it from the web process."""
     cached = _cache.current()
     if key := cached.get(key_id):
         return key
-    secret = key_client.fetch(_checked(key_id)) if settings.WEB_URL else read_stored(key_id)
+    secret = key_client.fetch(_checked_id(key_id)) if settings.WEB_URL else read_stored(key_id)
     if secret is None:
         raise KeyGone(key_id)
-    cached[key_id] = key = Key(secret)
+    key = Key(secret)
+    cached[key_id] = key
     return key
 
 
 def read_stored(key_id: str) -> bytes | None:
+    """Return the key's secret from its file, without the cache, or None if it is gone."""
     try:
         secret = _path(key_id).read_bytes()
     except FileNotFoundError:
@@ -82,7 +89,7 @@ def all_stored() -> Iterator[tuple[str, bytes]]:
 
 def destroy(key_id: str) -> None:
     path = _path(key_id)
-    with _locked_folder(fcntl.LOCK_SH):
+    with _keys_lock(fcntl.LOCK_SH):
         with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
             file.write(bytes(KEY_BYTES))
             file.flush()
@@ -92,25 +99,25 @@ def destroy(key_id: str) -> None:
     _cache.current().pop(key_id, None)
 
 
-def none_destroyed() -> contextlib.AbstractContextManager[None]:
-    """Makes `destroy` wait, in every process."""
-    return _locked_folder(fcntl.LOCK_EX)
+def blocking_destruction() -> contextlib.AbstractContextManager[None]:
+    """Make `destroy` wait, in every process, until the block ends."""
+    return _keys_lock(fcntl.LOCK_EX)
 
 
 @contextlib.contextmanager
-def _locked_folder(how: int) -> Iterator[None]:
+def _keys_lock(mode: int) -> Iterator[None]:
     with (settings.DATA.state / "keys.lock").open("a+") as lock:
-        fcntl.flock(lock, how)
+        fcntl.flock(lock, mode)
         yield
 
 
 def _path(key_id: str) -> Path:
     if settings.WEB_URL:
         raise ImproperlyConfigured("This needs the keys folder. Run it where `sandgate web` runs.")
-    return settings.DATA.keys / _checked(key_id)
+    return settings.DATA.keys / _checked_id(key_id)
 
 
-def _checked(key_id: str) -> str:
+def _checked_id(key_id: str) -> str:
     if not KEY_ID.fullmatch(key_id):
         raise ValueError("not a key id")
     return key_id

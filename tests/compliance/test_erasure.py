@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from apps.audit import offline
 from apps.audit.signatures import Unverified
-from apps.compliance.erasing import PATIENCE
+from apps.compliance.erasing import GRACE_PERIOD
 from apps.compliance.models import Erasure
 from apps.runs.models import Run, RunPart
 from apps.sealing.models import BlobChunk
@@ -44,7 +44,8 @@ def test_content_lies_unsealed_only_in_the_workspace_and_deleting_removes_that(c
         handle.wait()
         redis.Redis.from_url(settings.REDIS_URL).echo("the end")
         traffic = "".join(iter(lambda: monitor.next_command()["command"], "ECHO the end"))
-    assert handle.id in traffic and marker not in traffic
+    assert handle.id in traffic
+    assert marker not in traffic
     assert marker in cast.owner.web.get(f"/runs/{handle.id}/search/", params={"q": marker}).text
     with connection.cursor() as cursor:
         cursor.execute("CHECKPOINT")
@@ -55,7 +56,8 @@ def test_content_lies_unsealed_only_in_the_workspace_and_deleting_removes_that(c
 
     assert cast.owner.sessions.delete(handle.id).sandgate["workspace_removed"]
     assert server.files_containing(marker) == []
-    assert not folder.exists() and not (server.data / "keys" / handle.id).exists()
+    assert not folder.exists()
+    assert not (server.data / "keys" / handle.id).exists()
     assert processes_with("sleep 90701") == []
     for kind in (kind for kind in apps.get_models() if issubclass(kind, RunPart)):
         assert not kind.objects.filter(run_id=handle.id).exists()
@@ -73,7 +75,8 @@ def test_deleting_a_busy_run_kills_it_and_ends_its_stream(cast, server):
     events = cast.owner.sessions.events.stream(handle.id)
     cast.officer.sessions.delete(handle.id)
     assert [event.type for event in events] == ["error"]
-    assert processes_with("sleep 90702") == [] and not server.workspace(handle.id).exists()
+    assert processes_with("sleep 90702") == []
+    assert not server.workspace(handle.id).exists()
 
 
 def test_a_hostile_workspace_is_removed_and_its_links_are_not_followed(cast, server):
@@ -93,7 +96,8 @@ def failed_stores(erasure):
 
 
 def test_a_store_that_fails_is_named_and_retried_and_the_run_is_unreadable_meanwhile(cast, server):
-    handle, neighbour = cast.owner.start("echo a > outputs/a\n!true"), cast.owner.finish("echo kept")
+    handle = cast.owner.start("echo a > outputs/a\n!true")
+    neighbour = cast.owner.finish("echo kept")
     cast.reviewer.decide(handle.pending(), scope="project")
     handle.wait()
     server.sql(
@@ -103,35 +107,41 @@ def test_a_store_that_fails_is_named_and_retried_and_the_run_is_unreadable_meanw
     )
     try:
         erasure = cast.officer.erase(handle, until="incomplete")
-        assert "approvals" in failed_stores(erasure) and "artifacts" not in failed_stores(erasure)
-        assert not (server.data / "keys" / handle.id).exists() and not cast.project.grants.exists()
+        assert "approvals" in failed_stores(erasure)
+        assert "artifacts" not in failed_stores(erasure)
+        assert not (server.data / "keys" / handle.id).exists()
+        assert not cast.project.grants.exists()
         assert cast.owner.http.get(f"/api/v1/runs/{handle.id}").status_code == 404
         for path in ("runs/", "approvals/?show=closed", "approvals/insights/", "operations/", "operations/costs/"):
             reply = cast.admin.web.get(f"/{path}")
-            assert reply.status_code == 200 and f"/runs/{handle.id}/" not in reply.text
+            assert reply.status_code == 200
+            assert f"/runs/{handle.id}/" not in reply.text
         assert "Not erased yet" in cast.officer.web.get(f"/compliance/erasures/{erasure['id']}/").text
     finally:
         server.sql("DROP TRIGGER refuse ON approvals_approval")
     assert failed_stores(cast.officer.erasure(erasure["id"])) == set()
-    assert not Run.with_erased.filter(id=handle.id).exists() and neighbour.outputs == ["kept\n"]
+    assert not Run.with_erased.filter(id=handle.id).exists()
+    assert neighbour.outputs == ["kept\n"]
 
 
 def test_a_worker_that_is_away_keeps_an_erasure_incomplete_until_it_has_removed_the_files(cast, server):
     handle = cast.owner.start("echo started; sleep 90703").wait_for_output("started")
-    os.kill(worker := server.pid("worker"), signal.SIGSTOP)
+    worker = server.pid("worker")
+    os.kill(worker, signal.SIGSTOP)
     try:
         erasure_id = cast.officer.erase(handle, until="running")["id"]
-        # Instead of waiting until the erasure loses its patience
+        # This stands in for waiting until the grace period is over.
         erasures = Erasure.objects.filter(id=erasure_id)
         eventually(
-            lambda: erasures.exclude(keys_destroyed_at=None).update(keys_destroyed_at=F("created_at") - PATIENCE)
+            lambda: erasures.exclude(keys_destroyed_at=None).update(keys_destroyed_at=F("created_at") - GRACE_PERIOD)
         )
         assert failed_stores(cast.officer.erasure(erasure_id, "incomplete")) == {"workspace"}
         assert server.workspace(handle.id).exists()
     finally:
         os.kill(worker, signal.SIGCONT)
     cast.officer.erasure(erasure_id)
-    assert not server.workspace(handle.id).parent.exists() and processes_with("sleep 90703") == []
+    assert not server.workspace(handle.id).parent.exists()
+    assert processes_with("sleep 90703") == []
 
 
 def test_the_receipt_lists_a_fork_and_an_export_with_their_owners_and_is_signed(cast):
@@ -149,20 +159,21 @@ def test_the_receipt_lists_a_fork_and_an_export_with_their_owners_and_is_signed(
         "exports": cast.reviewer.name,
         "uploads": cast.owner.name,
     }
-    assert fork.id in outside["forks"]["copy"] and fork.send("cat outputs/a").wait().outputs[-1] == "a\n"
+    assert fork.id in outside["forks"]["copy"]
+    assert fork.send("cat outputs/a").wait().outputs[-1] == "a\n"
     key = cast.officer.get("/audit/checkpoint")["key"]
     assert "was complete" in offline.check(json.dumps(receipt, indent=3).encode(), key)[-1]
     with pytest.raises(Unverified, match="changed"):
         offline.check(json.dumps(receipt | {"stores": receipt["stores"][:-1]}).encode(), key)
 
     erasure = cast.officer.erase(fork, file_ids=[upload.id], until="running")
-    assert [each["store"] for each in erasure["outside_copies"]] == [
-        "exports"
-    ] and cast.owner.sdk.files.list().data == []
+    assert [each["store"] for each in erasure["outside_copies"]] == ["exports"]
+    assert cast.owner.sdk.files.list().data == []
 
 
 def test_an_unknown_or_held_run_refuses_the_whole_erasure_and_a_hold_blocks_every_deletion(cast):
-    free, held = cast.owner.start(None), cast.owner.finish("echo a > outputs/a")
+    free = cast.owner.start(None)
+    held = cast.owner.finish("echo a > outputs/a")
     holds = [cast.officer.post("/holds", run_id=held.id, reason="A court case").json()["id"] for _ in range(2)]
     for other, status in (("run_unknown", 404), (cast.outsider.start(None).id, 404), (held.id, 409)):
         assert cast.officer.post("/erasures", run_ids=[free.id, other], reason="x").status_code == status
@@ -180,14 +191,18 @@ def test_an_unknown_or_held_run_refuses_the_whole_erasure_and_a_hold_blocks_ever
 
 
 def test_retention_and_expiry_pass_by_what_is_held_recent_or_waiting(cast, server):
-    old, recent, waiting = cast.owner.start(None), cast.owner.start(None), cast.owner.start("!true")
+    old = cast.owner.start(None)
+    recent = cast.owner.start(None)
+    waiting = cast.owner.start("!true")
     held, expiring = (cast.owner.finish("echo a > a", options={"persistence": "ephemeral"}) for _ in range(2))
     waiting.rehearsed()
     hold_id = cast.officer.post("/holds", run_id=held.id, reason="A court case").json()["id"]
-    runs, long_ago = Run.objects.filter(project=cast.project), timezone.now() - timedelta(days=8)
+    runs = Run.objects.filter(project=cast.project)
+    long_ago = timezone.now() - timedelta(days=8)
     runs.filter(id__in=[held.id, expiring.id]).update(expiry_minutes=1, used_at=long_ago)
     expiring.wait("failed")
-    assert held.state == "idle" and (server.workspace(held.id) / "a").exists()
+    assert held.state == "idle"
+    assert (server.workspace(held.id) / "a").exists()
 
     runs.filter(id__in=[old.id, waiting.id]).update(used_at=long_ago)
     form = {"document": "retention", "retention-days": "7"}
@@ -195,11 +210,8 @@ def test_retention_and_expiry_pass_by_what_is_held_recent_or_waiting(cast, serve
     assert cast.officer.get(f"/projects/{cast.project}/retention") == {"days": None}
     cast.officer.web.post(f"/projects/{cast.project}/data/", data=form | {"confirmed": "7"})
     [erasure] = eventually(lambda: cast.officer.get("/erasures")["data"])
-    assert erasure["run_ids"] == [old.id] and [each.state for each in (recent, waiting, held)] == [
-        "idle",
-        "waiting",
-        "idle",
-    ]
+    assert erasure["run_ids"] == [old.id]
+    assert [each.state for each in (recent, waiting, held)] == ["idle", "waiting", "idle"]
     assert hold_id in str(cast.officer.get("/holds"))
 
 

@@ -29,25 +29,27 @@ def test_a_run_that_would_break_it_is_refused_before_anything_leaves(cast, model
     script = model.script(say("Hello"))
     with pytest.raises(openai.PermissionDeniedError, match=words):
         cast.owner.start("Hi", script)
-    assert script.requests == [] and not Run.objects.filter(project=cast.project).exists()
+    assert script.requests == []
+    assert not Run.objects.filter(project=cast.project).exists()
     assert "Runs are refused now" in cast.officer.web.get(f"/projects/{cast.project}/data/").text
 
 
 def test_a_run_that_keeps_to_it_works_until_the_endpoint_changes_under_it(cast, model):
     cast.set("residency", regions="uk, eu", zero_retention=True)
-    cast.set_policy(auto_review="advise", auto_review_model=(reviewer := model.script(say("{}"))).name)
+    reviewer = model.script(say("{}"))
+    cast.set_policy(auto_review="advise", auto_review_model=reviewer.name)
     declare(cast, model, region="EU", retention_days=0)
     script = model.script(escalate("true", "To test"), say("Done"))
-    approval = (handle := cast.owner.start("Hi", script)).pending()
+    handle = cast.owner.start("Hi", script)
+    approval = handle.pending()
     declare(cast, model, region="us", retention_days=0)
     cast.reviewer.decide(approval)
-    assert "is in 'us'" in handle.wait().turn.error.message and len(script.requests) == 1
+    assert "is in 'us'" in handle.wait().turn.error.message
+    assert len(script.requests) == 1
 
     run = Run.objects.get(id=handle.id)
-    assert (
-        "was not sent" in ask_for_opinion(run.approval_set.get(), reviewer.name).opinion.rationale
-        and reviewer.requests == []
-    )
+    assert "was not sent" in ask_for_opinion(run.approval_set.get(), reviewer.name).opinion.rationale
+    assert reviewer.requests == []
     assert [each["region"] for each in run.model_recipients] == ["EU"]
 
 
@@ -63,4 +65,6 @@ def test_the_worksheet_flags_a_missing_owner_a_missing_role_and_one_person_ownin
     assert "Nobody owns: tools." in save(tools="")
     assert "lacks the role reviewer" in save(approvals=cast.operator.name)
     page = save(approvals=cast.reviewer.name)
-    assert "Every row has an owner" in page and "Approvals needed: 2" in page and ">policy.saved</a>" in page
+    assert "Every row has an owner" in page
+    assert "Approvals needed: 2" in page
+    assert ">policy.saved</a>" in page

@@ -60,9 +60,9 @@ def test_every_folder_is_in_a_store_or_holds_no_content(cast, server):
     handle.rehearsed()
     paths = [*server.data.iterdir(), *server.workspace(handle.id).parent.iterdir()]
     known = [*FOLDERS_WITHOUT_CONTENT, *(pattern for store in STORES for pattern in store.folders)]
-    assert [
-        path for path in paths if not any(fnmatch(str(path.relative_to(server.data)), each) for each in known)
-    ] == []
+    for path in paths:
+        relative = str(path.relative_to(server.data))
+        assert any(fnmatch(relative, pattern) for pattern in known), relative
     assert [path for path in (server.data / "runs").iterdir() if not path.name.startswith(("run_", "aside_"))] == []
     assert [path for path in (server.data / "tmp").rglob("*") if path.is_file() and path.stat().st_size] == []
 
@@ -75,12 +75,17 @@ def test_the_map_describes_each_copy(cast, model):
     handle = cast.owner.finish("Go", model.script(run("head -c 5000 /dev/urandom > outputs/a"), say("Done")))
     cast.operator.http.get(f"/api/v1/runs/{handle.id}/files/content?path=outputs/a")
     found = {each["store"]: each["copies"] for each in cast.officer.get(f"/runs/{handle.id}/data-map")["data"]}
-    [artifact], [provider], [download], [own] = map(
-        found.get, ("artifacts", "model_provider", "exports", "project_stores")
-    )
-    assert 5000 < artifact["size"] < 5500 and not artifact["advice"] and found["forks"] == []
+    [artifact] = found["artifacts"]
+    [provider] = found["model_provider"]
+    [download] = found["exports"]
+    [own] = found["project_stores"]
+    assert 5000 < artifact["size"] < 5500
+    assert not artifact["advice"]
+    assert found["forks"] == []
     assert (artifact["owner"], artifact["retention"]) == (cast.officer.name, "30 days after its last use")
-    assert model.url.split("/")[2] in provider["label"] and provider["advice"]
-    assert download["owner"] == cast.operator.name and (own["owner"], own["region"]) == ("Support", "eu")
+    assert model.url.split("/")[2] in provider["label"]
+    assert provider["advice"]
+    assert download["owner"] == cast.operator.name
+    assert (own["owner"], own["region"]) == ("Support", "eu")
     described = ("categories", "readers", "region", "retention", "owner")
     assert all(copy[name] for copies in found.values() for copy in copies for name in described)

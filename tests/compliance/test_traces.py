@@ -5,8 +5,8 @@ import signal
 import pytest
 from django.db import transaction
 
-from apps.compliance import tracing
 from apps.compliance.models import Trace
+from apps.compliance.trace.execute import execute_trace
 from apps.sealing import keys
 
 
@@ -16,20 +16,24 @@ def stores_in(trace, handle):
 
 def test_a_value_is_found_where_only_one_store_has_it(cast, server):
     """Each command builds the value, so its text doesn't hold it."""
-    start, end = f"zoë-{secrets.token_hex(4)}", "@example.com"
-    value, spell = start + end, f"printf %s%s {start} {end}"
+    start = f"zoë-{secrets.token_hex(4)}"
+    end = "@example.com"
+    value = start + end
+    spell = f"printf %s%s {start} {end}"
     ephemeral = {"options": {"persistence": "ephemeral"}}
     split = cast.owner.finish(f"printf {start}; sleep 0.5; printf {end}", **ephemeral)
     packed = cast.owner.finish(f"{spell} | base64 > a; tar czf ~/a.tgz a; rm a; printf '\\211PNG' > b.png", **ephemeral)
     earlier = cast.owner.finish(f"{spell} > gone").send("rm gone").wait()
     named = cast.owner.finish(f"mkdir -p $({spell})/empty", **ephemeral)
-    clean, foreign = cast.owner.finish(f"echo {start}"), cast.outsider.finish(f"echo {value}")
+    clean = cast.owner.finish(f"echo {start}")
+    foreign = cast.outsider.finish(f"echo {value}")
     upload = cast.owner.sdk.files.create(file=("list.csv", value.encode("utf-16")), purpose="user_data")
     cast.owner.sdk.beta.agents.environments.templates.create(name="Base", env={"TO": value})
 
     trace = cast.officer.trace(value.upper())
     found = [stores_in(trace, each) for each in (split, packed, earlier, named, clean, foreign)]
-    assert "tool_calls" in found[0] and "audit" not in found[0]
+    assert "tool_calls" in found[0]
+    assert "audit" not in found[0]
     assert found[1:] == [{"workspace"}, {"snapshots"}, {"workspace"}, set(), set()]
     assert [hit["file_id"] for hit in trace["hits"] if not hit["run_id"]] == [upload.id, None]
     [in_archive] = [hit["context"] for hit in trace["hits"] if hit["run_id"] == packed.id]
@@ -46,7 +50,8 @@ def test_a_value_is_found_where_only_one_store_has_it(cast, server):
 def test_runs_are_picked_by_metadata_and_a_silent_worker_is_named(cast, server):
     ours, _ = (cast.owner.finish("echo hello", metadata={"customer": each}) for each in ("C-17", "C-171"))
     assert [hit["run_id"] for hit in cast.officer.trace(metadata={"customer": "c-17"})["hits"]] == [ours.id]
-    os.kill(worker := server.pid("worker"), signal.SIGSTOP)
+    worker = server.pid("worker")
+    os.kill(worker, signal.SIGSTOP)
     try:
         trace = cast.officer.trace("hello", metadata={"customer": "C-17"})
     finally:
@@ -62,9 +67,10 @@ def test_a_trace_goes_on_from_where_a_restart_left_it(cast):
         keys.create(trace.id)
         trace.values = ["needle"]
         trace.save()
-        tracing.carry_out(trace.id)
+        execute_trace(trace.id)
     found = cast.officer.get(f"/traces/{trace.id}")
-    assert {hit["run_id"] for hit in found["hits"]} == {second.id} and found["searched_runs"] == 2
+    assert {hit["run_id"] for hit in found["hits"]} == {second.id}
+    assert found["searched_runs"] == 2
 
 
 @pytest.mark.parametrize(
@@ -73,4 +79,5 @@ def test_a_trace_goes_on_from_where_a_restart_left_it(cast):
 )
 def test_a_bad_value_is_refused_with_the_cause(cast, body, words):
     reply = cast.officer.post("/traces", **body)
-    assert reply.status_code == 400 and words in reply.json()["error"]["message"]
+    assert reply.status_code == 400
+    assert words in reply.json()["error"]["message"]

@@ -29,26 +29,31 @@ def results(content, kind=Found, values=(VALUE,), secrets=()):
 
 
 def zipped(files, **options):
-    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, **options) as archive:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, **options) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
     return data.getvalue()
 
 
 def tarred(name, content):
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
-        (member := tarfile.TarInfo(name)).size = len(content)
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        member = tarfile.TarInfo(name)
+        member.size = len(content)
         archive.addfile(member, io.BytesIO(content))
     return data.getvalue()
+
+
+def full_width(text):
+    return "".join(chr(ord(char) + 0xFEE0) if "!" <= char <= "~" else char for char in text).encode()
 
 
 SPELLINGS = {
     "plain": str.encode,
     "upper": lambda text: text.upper().encode(),
     "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
-    "full width": lambda text: "".join(
-        chr(ord(each) + 0xFEE0) if "!" <= each <= "~" else each for each in text
-    ).encode(),
+    "full width": full_width,
     "json": lambda text: json.dumps(text).encode(),
     "json in json": lambda text: json.dumps(json.dumps(text.upper())).encode(),
     "url": lambda text: quote(text).encode(),
@@ -95,7 +100,8 @@ def test_a_value_is_found_in_each_spelling_and_its_neighbour_is_not(spell):
     ],
 )
 def test_short_and_odd_values_are_found(value, content):
-    assert len(results(content, values=[value])) == 1 and results(b"ax(b Zoa", values=[value]) == []
+    assert len(results(content, values=[value])) == 1
+    assert results(b"ax(b Zoa", values=[value]) == []
 
 
 def test_a_hit_shows_the_text_as_it_was_written():
@@ -146,7 +152,8 @@ def test_what_cannot_be_searched_is_named(monkeypatch):
         gzip.compress(bytes(3 * 2**20)): "too much",
     }
     monkeypatch.setattr(unpacking, "MAX_UNPACKED_BYTES", 2**21)
-    assert [words in results(content, Gap)[0].why for content, words in cases.items()] == [True] * len(cases)
+    for content, words in cases.items():
+        assert words in results(content, Gap)[0].why
     assert results(b"PK\x03\x04 is how this text starts " + VALUE.encode())
 
 
@@ -166,6 +173,7 @@ def test_memory_does_not_grow_with_the_stream():
     packed += stream.compress(VALUE.encode()) + stream.flush()
     tracemalloc.start()
     try:
-        assert len(results(packed)) == 1 and tracemalloc.get_traced_memory()[1] < 24 * 2**20
+        assert len(results(packed)) == 1
+        assert tracemalloc.get_traced_memory()[1] < 24 * 2**20
     finally:
         tracemalloc.stop()

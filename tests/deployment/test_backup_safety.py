@@ -52,9 +52,10 @@ def real():
 
 @pytest.fixture(scope="module")
 def trial(real):
-    """A restore from the real installation's own folders."""
+    """Restore a second installation from the real installation's own folders."""
     folder = scratch_folder()
-    run, later = real.admin.start(None), real.admin.start(None)
+    run = real.admin.start(None)
+    later = real.admin.start(None)
     older = back_up(real, folder)
     backup = back_up(real, folder)
     sandgate = Installation()
@@ -68,7 +69,8 @@ def trial(real):
 
 def test_the_newest_key_backup_outlives_its_date_and_operators_hear_of_it(real, tmp_path):
     run = real.admin.start(None)
-    newest, damaged = back_up(real, tmp_path), back_up(real, tmp_path)
+    newest = back_up(real, tmp_path)
+    damaged = back_up(real, tmp_path)
     damaged.keys.write_bytes(damaged.keys.read_bytes()[:-10])
     expire(real, newest)
     looked_at = "SELECT 1 FROM backups_keybackup WHERE id = %s AND checked_at IS NOT NULL"
@@ -141,7 +143,8 @@ def test_a_worker_keeps_its_workspaces_from_any_database_but_their_own(real, tri
     assert "another database" in refusal_by(server)
 
     # As if its own database had been put back to an earlier moment
-    (later := worker.data / "runs" / new_id("run")).mkdir()
+    later = worker.data / "runs" / new_id("run")
+    later.mkdir()
     assert later.name in refusal_by(real)
     later.rmdir()
 

@@ -52,8 +52,8 @@ def rewrite_header(path, **changes):
     key_file.write(path, header.model_copy(update=changes), stored)
 
 
-def altered(backup, folder, change):
-    """A copy whose zip members went through `change`, with checksums that fit."""
+def altered_copy(backup, folder, change):
+    """Return a copy whose zip members went through `change`, with checksums that fit."""
     copy = SimpleNamespace(data=folder / backup.data.name, keys=folder / backup.keys.name)
     with zipfile.ZipFile(backup.data) as source, zipfile.ZipFile(copy.data, "w") as target:
         for name in source.namelist():
@@ -68,15 +68,18 @@ def with_manifest(backup, folder, edit):
     def change(name, content):
         if name != data_file.MANIFEST:
             return content
-        edit(manifest := json.loads(content))
+        manifest = json.loads(content)
+        edit(manifest)
         return json.dumps(manifest)
 
-    return altered(backup, folder, change)
+    return altered_copy(backup, folder, change)
 
 
 @pytest.fixture(scope="module")
 def taken(server, upstream_server, tmp_path_factory):
-    cast, marker, folder = Cast(server.url), secrets.token_hex(12), tmp_path_factory.mktemp("backup")
+    cast = Cast(server.url)
+    marker = secrets.token_hex(12)
+    folder = tmp_path_factory.mktemp("backup")
     cast.set_policy(network=upstream_server.network("api.test"))
     set_password(user=cast.owner.user, password=PASSWORD, actor=SYSTEM)
     credential = cast.admin.add_credential(f"tok-{marker}", upstream_server.entry())
@@ -84,16 +87,16 @@ def taken(server, upstream_server, tmp_path_factory):
     waiting = cast.owner.start("!echo once")
     preparing = cast.owner.start(None, setup=["sleep 500"])
     eventually(lambda: ToolCall.objects.filter(run_id=preparing.id, status="running").exists())
-    approval, cookies = waiting.pending(), cast.owner.cookies
-    erased, upload = (
-        cast.owner.start("!echo erase-me"),
-        cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data"),
-    )
+    approval = waiting.pending()
+    cookies = cast.owner.cookies
+    erased = cast.owner.start("!echo erase-me")
+    upload = cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data")
     cast.reviewer.decide(erased.pending(), scope="project")
     trace = cast.officer.trace("erase-me")
     cast.set("retention", days=9)
     server.cli("backup", "--data", folder / "data", "--keys", folder / "keys")
-    [data], [key_path] = (folder / "data").iterdir(), (folder / "keys").glob("*.keys")
+    [data] = (folder / "data").iterdir()
+    [key_path] = (folder / "keys").glob("*.keys")
     unscrubbed = key_path.read_bytes()
     cast.officer.erase(erased.wait(), file_ids=[upload.id])
     assert erased.id.encode() not in key_path.read_bytes()
@@ -130,8 +133,10 @@ def test_a_backup_restores_into_an_empty_data_folder_and_nothing_runs_again(take
     assert processes_with(str(sandgate.data)) == []
     with sandgate:
         owner, reviewer = (Caller(sandgate.url, each.token) for each in (taken.cast.owner, taken.cast.admin))
-        done, waiting = RunHandle(owner, taken.done.id), RunHandle(owner, taken.waiting.id)
-        assert done.items == taken.done.items and done.outputs == [f"{taken.marker}\n"]
+        done = RunHandle(owner, taken.done.id)
+        waiting = RunHandle(owner, taken.waiting.id)
+        assert done.items == taken.done.items
+        assert done.outputs == [f"{taken.marker}\n"]
         [artifact] = owner.sessions.artifacts.list(done.id)
         assert owner.sessions.artifacts.content(artifact.id, session_id=done.id).text == f"{taken.marker}\n"
         assert done.send("cat outputs/report").wait().outputs[1] == f"{taken.marker}\n"
@@ -143,13 +148,13 @@ def test_a_backup_restores_into_an_empty_data_folder_and_nothing_runs_again(take
         assert len(sandgate.sql("SELECT id FROM execution_host")) == 1
 
         [repeated] = reviewer.get("/erasures")["data"]
-        assert (
-            repeated["run_ids"] + repeated["file_ids"] == taken.erased_ids[:2] and reviewer.get("/grants")["data"] == []
-        )
+        assert repeated["run_ids"] + repeated["file_ids"] == taken.erased_ids[:2]
+        assert reviewer.get("/grants")["data"] == []
         assert owner.http.get(f"/api/v1/runs/{taken.erased_ids[0]}").status_code == 404
         assert [each for each in taken.erased_ids if (sandgate.data / "keys" / each).exists()] == []
         assert reviewer.get(f"/projects/{taken.cast.project}/retention") == {"days": None}
-        assert reviewer.erasure(repeated["id"]) and reviewer.post("/audit/verify").json()["verifies"]
+        assert reviewer.erasure(repeated["id"])
+        assert reviewer.post("/audit/verify").json()["verifies"]
 
         command = f'curl -sS -H "Authorization: Bearer $TOKEN" {upstream.url()}'
         owner.finish(command, network="enabled", vault_ids=[taken.credential.vault_id])
@@ -170,7 +175,8 @@ def test_the_data_backup_holds_no_key_content_or_cookie_and_both_files_are_priva
     with zipfile.ZipFile(taken.data) as archive:
         content = b"".join(map(archive.read, archive.namelist()))
     stored = key_file.read(taken.keys)[1]
-    key, [cookie] = stored[taken.done.id], set(taken.cookies.values()) - {CSRF_SECRET}
+    key = stored[taken.done.id]
+    [cookie] = set(taken.cookies.values()) - {CSRF_SECRET}
     assert taken.done.id.encode() in content
     hidden = [key, stored["audit"], *(text.encode() for text in (key.hex(), taken.marker, cookie, PASSWORD))]
     assert [each for each in hidden if each in content] == []
@@ -179,11 +185,12 @@ def test_the_data_backup_holds_no_key_content_or_cookie_and_both_files_are_priva
 
 
 def test_a_run_that_is_erased_just_after_the_snapshot_leaves_no_key_in_the_backup(cast, server, tmp_path, monkeypatch):
-    handle, read_keys = cast.owner.finish("true"), keys.all_stored
+    handle = cast.owner.finish("true")
+    read_keys = keys.all_stored
     deleting = threading.Thread(target=cast.owner.sessions.delete, args=[handle.id])
 
     def is_waiting_for_us():
-        """Other installations on this machine have locks too, so it goes by the lock's file."""
+        """Look for the lock by its file, since other installations on this machine have locks too."""
         inode = (server.data / "state/keys.lock").stat().st_ino
         return re.search(rf"-> FLOCK +ADVISORY +READ .*:{inode} ", Path("/proc/locks").read_text())
 
@@ -198,12 +205,16 @@ def test_a_run_that_is_erased_just_after_the_snapshot_leaves_no_key_in_the_backu
     deleting.join()
     with zipfile.ZipFile(backup.data) as archive:
         assert handle.id.encode() in archive.read("tables/runs_run")
-    assert handle.id not in key_file.read(backup.keys)[1] and keys.read_stored(handle.id) is None
+    assert handle.id not in key_file.read(backup.keys)[1]
+    assert keys.read_stored(handle.id) is None
 
 
 def test_a_failed_restore_leaves_nothing_and_an_older_backup_is_migrated(taken, new_database, tmp_path_factory):
-    broken = altered(taken, tmp_path_factory.mktemp("broken"), lambda name, data: b"x" if "runs_run" in name else data)
-    for sandgate in (new_database, embedded := Installation()):
+    broken = altered_copy(
+        taken, tmp_path_factory.mktemp("broken"), lambda name, data: b"x" if "runs_run" in name else data
+    )
+    embedded = Installation()
+    for sandgate in (new_database, embedded):
         assert "Nothing was restored" in restore(sandgate, broken).stderr
         assert list((sandgate.data / "keys").iterdir()) == []
     assert not (embedded.data / "postgres").exists()
@@ -231,7 +242,8 @@ def test_damaged_mismatched_and_newer_backups_are_refused(taken, tmp_path):
     def damaged(path, at):
         content = bytearray(path.read_bytes())
         content[at] ^= 1
-        (copy := tmp_path / hashlib.sha256(content).hexdigest()).write_bytes(content)
+        copy = tmp_path / hashlib.sha256(content).hexdigest()
+        copy.write_bytes(content)
         return copy
 
     assert "checksum is wrong" in refusal(data=damaged(taken.data, 100))
@@ -272,16 +284,20 @@ def test_bad_destinations_are_refused_and_a_failed_backup_leaves_nothing(server,
 
 
 def test_expired_key_backups_are_pruned_by_the_sweep_and_by_the_next_backup(server, tmp_path):
-    old, kept, past = backup_into(tmp_path), backup_into(tmp_path, key_days=3650), timezone.now() - timedelta(days=1)
+    old = backup_into(tmp_path)
+    kept = backup_into(tmp_path, key_days=3650)
+    past = timezone.now() - timedelta(days=1)
     assert last_expiry() == kept.keys_expire_at
     row = KeyBackup.objects.filter(id=key_file.read_header(old.keys).backup_id)
     rewrite_header(old.keys, expires_at=past)
-    cut_short, foreign = old.keys.with_stem("sandgate-cut"), old.keys.with_stem("sandgate-notes")
+    cut_short = old.keys.with_stem("sandgate-cut")
+    foreign = old.keys.with_stem("sandgate-notes")
     header = old.keys.read_bytes().splitlines(keepends=True)[0]
     foreign.write_text("not Sandgate's")
     row.update(expires_at=past)
     eventually(lambda: row.get().pruned_at)
-    assert set(old.keys.parent.glob("*.keys")) == {kept.keys, foreign} and old.data.exists()
+    assert set(old.keys.parent.glob("*.keys")) == {kept.keys, foreign}
+    assert old.data.exists()
     assert Entry.objects.filter(action="backup.keys_pruned", subject_id=row.get().id).exists()
 
     cut_short.write_bytes(header)
@@ -290,19 +306,24 @@ def test_expired_key_backups_are_pruned_by_the_sweep_and_by_the_next_backup(serv
 
 
 def test_a_key_backup_that_was_moved_is_not_reported_as_pruned_or_as_erased(cast, tmp_path):
-    handle, backup = cast.owner.start(None), backup_into(tmp_path)
+    handle = cast.owner.start(None)
+    backup = backup_into(tmp_path)
     row = KeyBackup.objects.filter(id=key_file.read_header(backup.keys).backup_id)
     backup.keys.parent.rename(tmp_path / "moved")
     backup_into(tmp_path / "newer")
     row.update(expires_at=timezone.now())
-    assert prune() == [] and row.get().checked_at and row.get().pruned_at is None
+    assert prune() == []
+    assert row.get().checked_at
+    assert row.get().pruned_at is None
     inside, *outside = (each for each in cast.officer.erase(handle)["receipt"]["stores"] if each["store"] == "backups")
     assert inside["result"] == "partly out of reach"
     assert any(backup.keys.stem in each["copy"] for each in outside)
 
 
 def test_a_forgotten_traces_key_leaves_the_backups(cast, tmp_path):
-    trace_id, backup = cast.officer.trace("a value")["id"], backup_into(tmp_path)
+    trace_id = cast.officer.trace("a value")["id"]
+    backup = backup_into(tmp_path)
     assert trace_id in key_file.read(backup.keys)[1]
     cast.officer.post(f"/traces/{trace_id}/forget")
-    assert trace_id not in key_file.read(backup.keys)[1] and trace_id in (tmp_path / "keys/erasures.jsonl").read_text()
+    assert trace_id not in key_file.read(backup.keys)[1]
+    assert trace_id in (tmp_path / "keys/erasures.jsonl").read_text()

@@ -13,6 +13,6 @@ RESULT: TypeAdapter[Result] = TypeAdapter(Result)
 
 
 def search_workspace(run: Run, values: Sequence[str]) -> Iterator[Result]:
-    """From another process. Raises Unavailable if the host doesn't answer."""
+    """Return the worker's results as they arrive. Raise Unavailable if the worker doesn't answer."""
     question = Question(about="search", values=list(values))
     return map(RESULT.validate_json, ask(run, question))

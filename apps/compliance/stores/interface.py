@@ -1,9 +1,12 @@
-"""What every place that can hold a run's content must say and do."""
+"""The interface of a store, which is any place that can hold a run's content.
+
+A store lists its copies of a run for the data map, searches them for a trace, and removes them for an erasure.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from django.db.models import Model
 
@@ -13,7 +16,17 @@ from apps.compliance.search.results import Result
 from apps.runs.models import Run
 
 NOT_DECLARED = "Not declared"
-Finding = tuple[str, Result]  # with the id of the transcript's item that it is in, if any
+NOT_KNOWN = "Not known"
+
+
+class Finding(NamedTuple):
+    result: Result
+    item_id: str = ""  # of the transcript's item that the result is in, if any
+
+
+def as_findings(results: Iterable[Result], item_id: str = "") -> Iterator[Finding]:
+    for result in results:
+        yield Finding(result, item_id)
 
 
 class Place(StrEnum):
@@ -44,8 +57,9 @@ class Store:
     categories: ClassVar[str]
     readers: ClassVar[str] = "Its owner, and the project's reviewers, operators, compliance staff and admins"
     place: ClassVar[Place] = Place.SERVER
-    duty: ClassVar[str] = "outputs_and_retention"  # whose owner answers for it
-    is_erased: ClassVar[bool] = True  # by Sandgate, apart from copies with advice
+    duty: ClassVar[str] = "outputs_and_retention"  # the field of `Owners` that names who answers for the store
+    is_erased: ClassVar[bool] = True  # whether Sandgate erases the store's copies, apart from those with advice
+    # A test checks that every model and folder is listed by a store, or is known to hold no content.
     models: ClassVar[tuple[type[Model], ...]] = ()
     folders: ClassVar[tuple[str, ...]] = ()  # relative to the data folder
 
@@ -56,12 +70,12 @@ class Store:
         return iter(())
 
     def erase(self, erasure: Erasure) -> None:
-        """It is called again until `remains` finds nothing, so it must be safe to repeat."""
+        """Remove the copies. This must be safe to repeat, since it is called until `remains` finds nothing."""
 
     def remains(self, erasure: Erasure) -> str:
-        """Looks again, and says what is left."""
+        """Look again, and return a sentence on what is left, or "" if nothing is."""
         return ""
 
     def unreached(self, erasure: Erasure) -> Iterable[Copy]:
-        """Copies that it should have erased, and that turned out to be out of its reach."""
+        """Return the copies that the store should have erased, but that turned out to be out of its reach."""
         return ()

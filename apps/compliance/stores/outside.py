@@ -1,10 +1,9 @@
-"""Copies that erasing a run doesn't reach."""
+"""The stores that erasing a run doesn't reach. Each copy comes with advice for the person who must deal with it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from django.db.models import Q, Sum
 
@@ -13,7 +12,8 @@ from apps.audit.models import Entry
 from apps.compliance.models import OutsideStore
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Gap
-from apps.compliance.stores.interface import NOT_DECLARED, Copy, Finding, Place, Store
+from apps.compliance.stores.files import input_files
+from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Finding, Place, Store
 from apps.core.ids import first_id_at
 from apps.core.text import shorten
 from apps.egress.models import Connection, Outcome
@@ -21,9 +21,9 @@ from apps.environments.models import FolderRoot
 from apps.llm.residency import Recipient, spoken_retention
 from apps.runs.models import Harness, Run
 
-UNKNOWN = "Not known"
-HOSTS_READ = 500
-TAKEN = {
+MAX_CONNECTIONS_READ = 500
+# By audit action, or by the name of the export that the gate allowed
+EXPORT_LABELS = {
     "artifact.downloaded": "Artifacts downloaded",
     "artifact.downloaded_for_review": "Artifacts downloaded",
     "output.downloaded": "Command output downloaded",
@@ -37,26 +37,26 @@ TAKEN = {
 }
 
 
-class _Outside(Store):
-    place, is_erased = Place.ELSEWHERE, False
+class _NotErased(Store):
+    place = Place.ELSEWHERE
+    is_erased = False
 
 
-class Forks(_Outside):
-    name, label = "forks", "Forks"
+class Forks(_NotErased):
+    name = "forks"
+    label = "Forks"
     categories = "Its transcript and files up to the fork, under another run's key"
     place = Place.SERVER
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        """The audit log links them, even through a run that is erased."""
-        related, newly = {run.id}, {run.id}
-        while newly:
-            links = Entry.objects.filter(run_id__in=newly, action__in=("run.forked", "run.forked_from"))
-            related |= (newly := set(links.values_list("subject_id", flat=True)) - related)
-        for other in Run.objects.filter(id__in=related - {run.id}).select_related("owner").order_by("id"):
+        relatives = Run.objects.filter(id__in=_fork_relatives(run.id)).select_related("owner").order_by("id")
+        for other in relatives:
+            if other.id == run.forked_from:
+                label = f"The run {other.id}, which it was forked from"
+            else:
+                label = f"The fork {other.id}"
             yield Copy(
-                f"The run {other.id}, which it was forked from"
-                if other.id == run.forked_from
-                else f"The fork {other.id}",
+                label,
                 "It is a run of its own. Erase it too, or confirm that it doesn't hold this data.",
                 detail=other.title,
                 owner=other.owner.username,
@@ -64,80 +64,77 @@ class Forks(_Outside):
             )
 
 
-class Exports(_Outside):
-    name, label = "exports", "Downloads and exports"
+class Exports(_NotErased):
+    name = "exports"
+    label = "Downloads and exports"
     categories = "Artifacts, files, patches, output and audit entries"
     readers = "Whoever they were passed on to"
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        inputs = (*run.environment.files, *run.environment.archives)
-        of_the_project = Entry.objects.filter(
-            Q(action="audit.exported", subject_id__in=("", run.id))
-            | Q(action="file.downloaded", subject_id__in=[each.file_id for each in inputs if each.file_id]),
-            project_id=run.project_id,
-            id__gt=first_id_at(Entry.id_prefix, run.created_at),
-        )
-        own = Entry.objects.filter(run_id=run.id, action__in=(*TAKEN, "action.allowed")).exclude(actor_id=SYSTEM.id)
         times: dict[tuple[str, str], list[datetime]] = defaultdict(list)
-        for entry in (*own, *of_the_project):
-            request = (entry.details or {}).get("request")
-            if what := TAKEN.get(request["name"] if isinstance(request, dict) else entry.action):
+        for entry in _possible_exports(run):
+            if what := _export_label(entry):
                 times[what, entry.actor_name].append(entry.time)
         for (what, who), moments in sorted(times.items()):
-            count = "on" if len(moments) == 1 else f"{len(moments):,} times, last on"
+            how_often = "on" if len(moments) == 1 else f"{len(moments):,} times, last on"
             yield Copy(
-                f"{what} by {who} {count} {max(moments):%Y-%m-%d %H:%M} UTC",
+                f"{what} by {who} {how_often} {max(moments):%Y-%m-%d %H:%M} UTC",
                 "Ask them to delete it, and whatever they made from it.",
-                region=UNKNOWN,
-                retention=UNKNOWN,
+                region=NOT_KNOWN,
+                retention=NOT_KNOWN,
                 owner=who,
             )
 
 
-class ModelProvider(_Outside):
-    name, label = "model_provider", "Model provider"
+class ModelProvider(_NotErased):
+    name = "model_provider"
+    label = "Model provider"
     categories = "Prompts, replies, commands and their output: all that the agent read or wrote"
     readers = "The provider, under your contract"
     duty = "network_and_secrets"
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        unrecorded = [{"address": "an unrecorded address", "region": "", "retention_days": None}] * bool(
-            run.total_tokens
-        )
-        for each in map(Recipient.model_validate, run.model_recipients or unrecorded):
-            retention = spoken_retention(each.retention_days)
+        recipients = run.model_recipients
+        if not recipients and run.total_tokens:
+            recipients = [{"address": "an unrecorded address", "region": "", "retention_days": None}]
+        for recipient in map(Recipient.model_validate, recipients or []):
+            retention = spoken_retention(recipient.retention_days)
+            advice = "Ask the provider to delete its logs of these requests, or wait until its retention has passed."
+            if recipient.retention_days == 0:
+                advice = "Confirm that your zero-retention terms applied."
             yield Copy(
-                f"The model provider at {each.address} (retention: {retention.lower()})",
-                "Confirm that your zero-retention terms applied."
-                if each.retention_days == 0
-                else "Ask the provider to delete its logs of these requests, or wait until its retention has passed.",
-                region=each.region or NOT_DECLARED,
+                f"The model provider at {recipient.address} (retention: {retention.lower()})",
+                advice,
+                region=recipient.region or NOT_DECLARED,
                 retention=retention,
             )
 
 
-class ContactedHosts(_Outside):
-    name, label = "contacted_hosts", "Hosts that it reached"
+class ContactedHosts(_NotErased):
+    name = "contacted_hosts"
+    label = "Hosts that it reached"
     categories = "Whatever its commands or MCP calls sent, which Sandgate doesn't record"
     readers = "Whoever runs them"
     duty = "network_and_secrets"
 
     def copies(self, run: Run) -> Iterator[Copy]:
         allowed = Connection.objects.filter(run=run, verdict=Outcome.ALLOWED)
-        rows = allowed.order_by("-sent_bytes")[:HOSTS_READ]
-        if hosts := sorted({row.details.host for row in rows if not row.details.is_registry}):
+        largest = allowed.order_by("-sent_bytes")[:MAX_CONNECTIONS_READ]
+        hosts = {connection.details.host for connection in largest if not connection.details.is_registry}
+        if hosts:
             yield Copy(
                 self.label,
                 "If it sent them this data, ask them to delete it. Their names go with the run: note them first.",
-                detail=shorten(", ".join(hosts), 1000),
+                detail=shorten(", ".join(sorted(hosts)), 1000),
                 size=allowed.aggregate(sent=Sum("sent_bytes"))["sent"],
-                region=UNKNOWN,
-                retention=UNKNOWN,
+                region=NOT_KNOWN,
+                retention=NOT_KNOWN,
             )
 
 
-class DrivingProgram(_Outside):
-    name, label = "driving_program", "The program that drove it"
+class DrivingProgram(_NotErased):
+    name = "driving_program"
+    label = "The program that drove it"
     categories = "The whole conversation, the commands' output, and any snapshots that it kept"
     readers = "Whoever runs it, and its model's provider"
 
@@ -146,48 +143,93 @@ class DrivingProgram(_Outside):
             advice = (
                 "Ask its owner to delete its saved states and traces, and to have its model's provider do the same."
             )
-            yield Copy(self.label, advice, region=UNKNOWN, retention=UNKNOWN, owner=run.owner.username)
+            yield Copy(self.label, advice, region=NOT_KNOWN, retention=NOT_KNOWN, owner=run.owner.username)
 
 
-class ServerFolders(_Outside):
-    name, label = "server_folders", "Folders of the server"
+class ServerFolders(_NotErased):
+    name = "server_folders"
+    label = "Folders of the server"
     categories = "Files that it read or changed in place, or started with a copy of"
     readers = "Whoever can read that folder"
-    place, duty = Place.WORKER, "isolation"
+    place = Place.WORKER
+    duty = "isolation"
 
     def copies(self, run: Run) -> Iterator[Copy]:
         for folder in run.environment.folders:
-            roots = FolderRoot.objects.filter(project_id=run.project_id).values_list("path", flat=True)
-            # The root is an admin's setting, and the rest of the path is the run's.
-            root = next((root for root in roots if Path(folder.source).is_relative_to(root)), "a root that was removed")
+            # The label names only the root, which is an admin's setting. The rest of the path is the run's content.
+            root = _root_of(folder.source, run.project_id)
+            use = "could change" if folder.mode == "direct" else "read"
             yield Copy(
-                f"A folder in {root}, which it {'could change' if folder.mode == 'direct' else 'read'}",
+                f"A folder in {root}, which it {use}",
                 "Sandgate never deletes from it. Look there, and remove the data yourself.",
                 detail=folder.source,
-                retention=UNKNOWN,
+                retention=NOT_KNOWN,
                 owner=run.owner.username,
             )
 
     def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
-        return (
-            ("", Gap(where=each.source, why="A mounted folder is not searched")) for each in run.environment.mounted
-        )
+        for folder in run.environment.mounted:
+            yield Finding(Gap(where=folder.source, why="A mounted folder is not searched"))
 
 
-class Webhooks(_Outside):
-    name, label = "webhooks", "Webhooks and notifications"
+class Webhooks(_NotErased):
+    name = "webhooks"
+    label = "Webhooks and notifications"
     categories = "Nothing of a run's content: they carry ids, states, a link and the project's name"
     readers = "Whoever reads the channel"
 
 
-class ProjectStores(_Outside):
-    name, label = "project_stores", "The project's own stores"
+class ProjectStores(_NotErased):
+    name = "project_stores"
+    label = "The project's own stores"
     categories = "Whatever the project has declared"
     models = (OutsideStore,)
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        for each in OutsideStore.objects.filter(project_id=run.project_id).order_by("id"):
-            terms: dict[str, Any] = {
-                name: getattr(each, name) or NOT_DECLARED for name in ("categories", "readers", "region", "retention")
-            }
-            yield Copy(each.name, each.advice, owner=each.owner, **terms)
+        for store in OutsideStore.objects.filter(project_id=run.project_id).order_by("id"):
+            yield Copy(
+                store.name,
+                store.advice,
+                owner=store.owner,
+                categories=store.categories or NOT_DECLARED,
+                readers=store.readers or NOT_DECLARED,
+                region=store.region or NOT_DECLARED,
+                retention=store.retention or NOT_DECLARED,
+            )
+
+
+def _fork_relatives(run_id: str) -> set[str]:
+    """Return the ids of the runs that forks link to this one. The audit log links them even through an erased run."""
+    related = {run_id}
+    newly_found = {run_id}
+    while newly_found:
+        links = Entry.objects.filter(run_id__in=newly_found, action__in=("run.forked", "run.forked_from"))
+        newly_found = set(links.values_list("subject_id", flat=True)) - related
+        related.update(newly_found)
+    return related - {run_id}
+
+
+def _possible_exports(run: Run) -> list[Entry]:
+    """Return the audit entries that may record an export of the run's data: its own, and then its project's."""
+    upload_ids = [file.file_id for file in input_files(run.environment) if file.file_id]
+    log_exports = Q(action="audit.exported", subject_id__in=("", run.id))
+    upload_downloads = Q(action="file.downloaded", subject_id__in=upload_ids)
+    of_the_project = Entry.objects.filter(
+        log_exports | upload_downloads, project_id=run.project_id, id__gt=first_id_at(Entry.id_prefix, run.created_at)
+    )
+    of_the_run = Entry.objects.filter(run_id=run.id, action__in=(*EXPORT_LABELS, "action.allowed"))
+    return [*of_the_run.exclude(actor_id=SYSTEM.id), *of_the_project]
+
+
+def _export_label(entry: Entry) -> str | None:
+    request = (entry.details or {}).get("request")
+    if isinstance(request, dict):
+        return EXPORT_LABELS.get(request["name"])
+    return EXPORT_LABELS.get(entry.action)
+
+
+def _root_of(folder: str, project_id: str) -> str:
+    for root in FolderRoot.objects.filter(project_id=project_id).values_list("path", flat=True):
+        if Path(folder).is_relative_to(root):
+            return root
+    return "a root that was removed"

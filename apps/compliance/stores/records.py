@@ -1,4 +1,4 @@
-"""A run's records in Postgres."""
+"""The stores for a run's records in Postgres: its transcript, calls, approvals, connections, hits and audit entries."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,8 @@ from apps.approvals.models import Approval, Decision, Evidence, Grant, Preview
 from apps.audit.models import Entry
 from apps.compliance.models import Erasure, Hit, Hold, Trace
 from apps.compliance.search.matching import Matcher
-from apps.compliance.stores.interface import Copy, Finding, Store
+from apps.compliance.search.results import Result
+from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
 from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, sealed_size, search_value
 from apps.core.paging import batches
 from apps.egress.models import Connection, CredentialUse
@@ -31,7 +32,7 @@ from apps.sealing import keys
 from apps.sealing.models import BlobChunk
 
 OFFICERS = "The project's compliance staff and admins"
-SPEAKERS: dict[str, str] = {
+ITEM_LABELS: dict[str, str] = {
     ItemKind.USER: "A prompt",
     ItemKind.ASSISTANT: "The agent's message",
     ItemKind.REASONING: "The agent's reasoning",
@@ -41,80 +42,91 @@ SPEAKERS: dict[str, str] = {
 
 
 class Transcript(RowStore):
-    name, label = "transcript", "Transcript"
+    name = "transcript"
+    label = "Transcript"
     categories = "Prompts, replies, title, metadata and settings"
     models = (Event, Submission, Alert, Hold, CodexHistory, Item, Turn, Run, BlobChunk)
 
-    def rows(self, kind: type[Model], run_ids: list[str]) -> QuerySet[Any]:
-        if kind is BlobChunk:  # whatever no other store has claimed
+    def rows(self, model: type[Model], run_ids: list[str]) -> QuerySet[Any]:
+        if model is BlobChunk:  # whatever no other store has claimed
             claimed = "^(artifact|snapshot|pack|file)_"
             return BlobChunk.objects.filter(key_id__in=run_ids).exclude(blob_id__regex=claimed)
-        if kind is Run:
+        if model is Run:
             return Run.with_erased.filter(id__in=run_ids)
-        rows = super().rows(kind, run_ids)
-        return rows.exclude(kind__in=OUTPUT_KINDS) if kind is Event else rows
+        rows = super().rows(model, run_ids)
+        return rows.exclude(kind__in=OUTPUT_KINDS) if model is Event else rows
 
-    def is_searched(self, kind: type[Model]) -> bool:
-        return kind not in (Event, BlobChunk)
+    def is_searched(self, model: type[Model]) -> bool:
+        return model not in (Event, BlobChunk)
 
     def where(self, row: Any) -> str:
         if isinstance(row, Item):
-            return SPEAKERS.get(row.kind, "A notice")
-        return {
+            return ITEM_LABELS.get(row.kind, "A notice")
+        labels = {
             Run: "The run's title, metadata or settings",
             Turn: "A turn's error",
             Hold: "A hold's reason",
             CodexHistory: "Codex's copy of the conversation",
-        }[type(row)]
+        }
+        return labels[type(row)]
 
     def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
         yield from super().search(run, matcher)
         # Text that was streamed, and whose reply never ended, is only in events.
-        drafts = Item.objects.filter(run=run).exclude(status="completed").filter(kind__in=SPEAKERS)
+        drafts = Item.objects.filter(run=run).exclude(status="completed").filter(kind__in=ITEM_LABELS)
         for item_id in drafts.values_list("id", flat=True):
-            pieces = _data(Event.objects.filter(run=run, kind=EventKind.TEXT, item_id=item_id))
-            yield from ((item_id, each) for each in matcher.search("An unfinished reply", pieces))
+            pieces = _event_data(Event.objects.filter(run=run, kind=EventKind.TEXT, item_id=item_id))
+            yield from as_findings(matcher.search("An unfinished reply", pieces), item_id)
 
 
 class ToolCalls(RowStore):
-    name, label = "tool_calls", "Tool calls and output"
+    name = "tool_calls"
+    label = "Tool calls and output"
     categories = "Commands, patches, arguments, output and results"
     models = (Event, ToolCall)
 
-    def rows(self, kind: type[Model], run_ids: list[str]) -> QuerySet[Any]:
-        rows = super().rows(kind, run_ids)
-        return rows.filter(kind__in=OUTPUT_KINDS) if kind is Event else rows
+    def rows(self, model: type[Model], run_ids: list[str]) -> QuerySet[Any]:
+        rows = super().rows(model, run_ids)
+        return rows.filter(kind__in=OUTPUT_KINDS) if model is Event else rows
 
     def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
         for batch in batches(self.rows(ToolCall, [run.id]), ROWS_AT_ONCE):
             for call in batch:
-                head = _data(self.rows(Event, [run.id]).filter(item_id=call.item_id)) if call.head_bytes else ()
-                answer = "".join(f"\n{part.text}" for part in call.result if part.text).encode(errors="replace")
-                results = itertools.chain(
-                    search_value(matcher, "A tool call", [call.action, call.invocation, call.note]),
-                    matcher.search("A tool call's output", itertools.chain(head, [call.tail, answer])),
-                    search_value(matcher, "A tool call's picture", [part.image_url for part in call.result]),
-                )
-                yield from ((call.item_id, each) for each in results)
+                yield from as_findings(self._search_call(call, matcher), call.item_id)
+
+    def _search_call(self, call: ToolCall, matcher: Matcher) -> Iterator[Result]:
+        # The head of the output is in events, and its tail is in the call. They are searched as one stream.
+        head: Iterable[bytes] = ()
+        if call.head_bytes:
+            head = _event_data(self.rows(Event, [call.run_id]).filter(item_id=call.item_id))
+        answer = "".join(f"\n{part.text}" for part in call.result if part.text).encode(errors="replace")
+        request = [call.action, call.invocation, call.note]
+        output = itertools.chain(head, [call.tail, answer])
+        yield from search_value(matcher, "A tool call", request)
+        yield from matcher.search("A tool call's output", output)
+        yield from search_value(matcher, "A tool call's picture", [part.image_url for part in call.result])
 
 
 class Approvals(RowStore):
-    name, label = "approvals", "Approvals and rehearsals"
+    name = "approvals"
+    label = "Approvals and rehearsals"
     categories = "Requested actions, pinned files, rehearsals' output and changes, reviewers' reasons, and grants"
     duty = "approvals"
     models = (Decision, Evidence, Preview, Approval, Grant)
 
     def where(self, row: Any) -> str:
-        return {
+        labels = {
             Decision: "A reviewer's reason",
             Evidence: "A rehearsal or a pinned file",
             Approval: "A request for approval",
             Grant: "A grant",
-        }[type(row)]
+        }
+        return labels[type(row)]
 
 
 class Network(RowStore):
-    name, label = "network", "Network records"
+    name = "network"
+    label = "Network records"
     categories = "Host names, verdicts and sizes, but not what was sent"
     duty = "network_and_secrets"
     models = (CredentialUse, Connection)
@@ -124,20 +136,24 @@ class Network(RowStore):
 
 
 class Traces(RowStore):
-    name, label = "traces", "Traces"
+    name = "traces"
+    label = "Traces"
     categories = "The values that were searched for, and the text around each hit"
     readers = OFFICERS
     models = (Hit, Trace)
 
-    def rows(self, kind: type[Model], run_ids: list[str]) -> QuerySet[Any]:
-        return Trace.objects.none() if kind is Trace else super().rows(kind, run_ids)  # it keeps only its numbers
+    def rows(self, model: type[Model], run_ids: list[str]) -> QuerySet[Any]:
+        if model is Trace:
+            return Trace.objects.none()  # a forgotten trace stays, with only its numbers
+        return super().rows(model, run_ids)
 
-    def is_searched(self, kind: type[Model]) -> bool:
+    def is_searched(self, model: type[Model]) -> bool:
         return False  # a hit only repeats what another store holds
 
 
 class AuditDetails(Store):
-    name, label = "audit", "Details of audit entries"
+    name = "audit"
+    label = "Details of audit entries"
     categories = "Actions and reasons. Who did what kind of thing, and when, stays after erasure."
     readers = OFFICERS
     models = (Entry,)
@@ -148,11 +164,15 @@ class AuditDetails(Store):
     def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
         for batch in batches(Entry.objects.filter(run_id=run.id), ROWS_AT_ONCE * 5):
             for entry in batch:
-                yield from (("", each) for each in search_value(matcher, f"The entry {entry.action}", entry.details))
+                yield from as_findings(search_value(matcher, f"The entry {entry.action}", entry.details))
 
     def remains(self, erasure: Erasure) -> str:
-        return "They can be read until the key is destroyed." * any(map(keys.read_stored, erasure.run_ids))
+        if any(keys.read_stored(run_id) for run_id in erasure.run_ids):
+            return "They can be read until the key is destroyed."
+        return ""
 
 
-def _data(events: QuerySet[Event]) -> Iterator[bytes]:
-    return (event.data for batch in batches(events, ROWS_AT_ONCE, by="number") for event in batch)
+def _event_data(events: QuerySet[Event]) -> Iterator[bytes]:
+    for batch in batches(events, ROWS_AT_ONCE, by="number"):
+        for event in batch:
+            yield event.data

@@ -1,9 +1,12 @@
 """Every place that can hold a run's content. The data map, traces and erasures know of no other."""
 
-from apps.compliance.stores import files, keeping, outside, records, remote
+from apps.compliance.stores import backups, files, keys, outside, records, remote, workspace
 from apps.compliance.stores.interface import Store
 
-KEYS, TRANSCRIPT, WORKSPACE, BACKUPS = keeping.Keys(), records.Transcript(), files.Workspace(), keeping.Backups()
+KEYS = keys.Keys()
+TRANSCRIPT = records.Transcript()
+WORKSPACE = workspace.Workspace()
+BACKUPS = backups.Backups()
 
 # In the order in which people read them
 STORES: tuple[Store, ...] = (
@@ -30,7 +33,10 @@ STORES: tuple[Store, ...] = (
     outside.ProjectStores(),
 )
 BY_NAME = {store.name: store for store in STORES}
-# The key goes first, and the run's own row after all that points to it.
-ERASING_ORDER = sorted(
-    (store for store in STORES if store.is_erased), key=lambda store: {KEYS: 0, TRANSCRIPT: 2, BACKUPS: 3}.get(store, 1)
-)
+# The key goes first, and the run's own row, which is in the transcript, after all that points to it.
+ERASING_ORDER: list[Store] = [
+    KEYS,
+    *(store for store in STORES if store.is_erased and store not in (KEYS, TRANSCRIPT, BACKUPS)),
+    TRANSCRIPT,
+    BACKUPS,
+]

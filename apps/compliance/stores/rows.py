@@ -1,4 +1,4 @@
-"""What the stores in Postgres share."""
+"""What the stores in Postgres share: measuring, searching and deleting rows with sealed fields."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
@@ -12,63 +12,76 @@ from apps.compliance.models import Erasure
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Gap, Result
 from apps.compliance.search.unpacking import search_text
-from apps.compliance.stores.interface import Copy, Finding, Store
+from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
 from apps.core.paging import batches
+from apps.runs.models import Item, Run
 from apps.sealing.models import BlobChunk
 
 ROWS_AT_ONCE = 20  # each can hold megabytes
 
 
 class RowStore(Store):
-    """Its `models` are deleted in their order. All their sealed fields are searched."""
+    """A store whose `models` are deleted in their order, and searched in all their sealed fields."""
 
-    blob_prefixes: ClassVar[tuple[str, ...]] = ()
+    blob_prefixes: ClassVar[tuple[str, ...]] = ()  # of the ids of the blobs that belong to the store
 
-    def rows(self, kind: type[Model], run_ids: list[str]) -> QuerySet[Any]:
-        return kind._base_manager.filter(run_id__in=run_ids)
+    def rows(self, model: type[Model], run_ids: list[str]) -> QuerySet[Any]:
+        return model._base_manager.filter(run_id__in=run_ids)
 
     def where(self, row: Any) -> str:
-        """What people call this row. One without a name isn't searched."""
+        """Return what people call this row, for a hit that is in it."""
         return ""
 
-    def copies(self, run: Any) -> Iterable[Copy]:
-        size = sum(map(sealed_size, self._all([run.id])))
+    def is_searched(self, model: type[Model]) -> bool:
+        return True
+
+    def copies(self, run: Run) -> Iterable[Copy]:
+        size = sum(sealed_size(rows) for rows in self._rows_and_blobs([run.id]))
         return [Copy(size=size)] if size else []
 
-    def search(self, run: Any, matcher: Matcher) -> Iterator[Finding]:
-        for kind in (kind for kind in self.models if sealed_names(kind) and self.is_searched(kind)):
-            for batch in batches(self.rows(kind, [run.id]), ROWS_AT_ONCE):
+    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+        for model in self.models:
+            if not sealed_names(model) or not self.is_searched(model):
+                continue
+            for batch in batches(self.rows(model, [run.id]), ROWS_AT_ONCE):
                 for row in batch:
-                    item_id = row.id if kind.__name__ == "Item" else getattr(row, "item_id", "")
-                    yield from ((item_id, each) for each in search_row(matcher, self.where(row), row))
-
-    def is_searched(self, kind: type[Model]) -> bool:
-        return True
+                    item_id = row.id if isinstance(row, Item) else getattr(row, "item_id", "")
+                    yield from as_findings(search_row(matcher, self.where(row), row), item_id)
 
     @transaction.atomic
     def erase(self, erasure: Erasure) -> None:
         with connection.cursor() as cursor:  # a lock that someone keeps is a failure to report
             cursor.execute("SET LOCAL lock_timeout = '10s'")
-        for rows in self._all(erasure.run_ids):
-            rows.defer(*(f"sealed_{name}" for name in sealed_names(rows.model))).delete()
+        for rows in self._rows_and_blobs(erasure.run_ids):
+            # Django may load rows in order to delete them, and their sealed columns can be large.
+            sealed_columns = [f"sealed_{name}" for name in sealed_names(rows.model)]
+            rows.defer(*sealed_columns).delete()
 
     def remains(self, erasure: Erasure) -> str:
-        left = sum(rows.count() for rows in self._all(erasure.run_ids))
+        left = sum(rows.count() for rows in self._rows_and_blobs(erasure.run_ids))
         return f"Rows that are left, unreadable without the key: {left:,}." if left else ""
 
-    def _all(self, run_ids: list[str]) -> Iterator[QuerySet[Any]]:
-        yield from (self.rows(kind, run_ids) for kind in self.models)
-        if prefixes := [Q(blob_id__startswith=f"{prefix}_") for prefix in self.blob_prefixes]:
-            yield BlobChunk.objects.filter(Q(*prefixes, _connector=Q.OR), key_id__in=run_ids)
+    def _rows_and_blobs(self, run_ids: list[str]) -> Iterator[QuerySet[Any]]:
+        for model in self.models:
+            yield self.rows(model, run_ids)
+        if self.blob_prefixes:
+            has_prefix = Q()
+            for prefix in self.blob_prefixes:
+                has_prefix |= Q(blob_id__startswith=f"{prefix}_")
+            yield BlobChunk.objects.filter(has_prefix, key_id__in=run_ids)
 
 
-def sealed_names(kind: type[Model]) -> list[str]:
-    return [each.name.removeprefix("sealed_") for each in kind._meta.concrete_fields if isinstance(each, BinaryField)]
+def sealed_names(model: type[Model]) -> list[str]:
+    """Return the names of the model's sealed fields, without the prefix that their columns have."""
+    columns = [field.name for field in model._meta.concrete_fields if isinstance(field, BinaryField)]
+    return [column.removeprefix("sealed_") for column in columns]
 
 
 def sealed_size(rows: QuerySet[Any]) -> int:
     sums = {name: Sum(Length(f"sealed_{name}"), default=0) for name in sealed_names(rows.model)}
-    return sum(rows.aggregate(**sums).values()) if sums else 0
+    if not sums:
+        return 0
+    return sum(rows.aggregate(**sums).values())
 
 
 def search_row(matcher: Matcher, where: str, row: Model) -> Iterator[Result]:
@@ -76,20 +89,23 @@ def search_row(matcher: Matcher, where: str, row: Model) -> Iterator[Result]:
 
 
 def search_value(matcher: Matcher, where: str, value: object) -> Iterator[Result]:
-    text = "\n".join(_texts(value))
+    text = "\n".join(_texts_in(value))
     if "data:image/" in text:
         yield Gap(where=where, why="Text in pictures and recordings can't be read")
     yield from search_text(matcher, where, text)
 
 
-def _texts(value: object) -> Iterator[str]:
-    """A model's field names are ours, and a dictionary's keys may be anyone's."""
+def _texts_in(value: object) -> Iterator[str]:
+    """Yield the strings and numbers in a value. A dictionary's keys may be anyone's text, unlike a model's names."""
     if isinstance(value, BaseModel):
-        value = list(vars(value).values())
-    if isinstance(value, dict):
-        value = [part for pair in value.items() for part in pair]
-    if isinstance(value, list):
-        for each in value:
-            yield from _texts(each)
+        for field_value in vars(value).values():
+            yield from _texts_in(field_value)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _texts_in(key)
+            yield from _texts_in(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts_in(item)
     elif isinstance(value, str | int | float) and not isinstance(value, bool):
         yield str(value)

@@ -10,10 +10,7 @@ from apps.lifecycle.models import Host
 from apps.lifecycle.placement import leave_host
 from apps.lifecycle.stop import close_unchecked
 from apps.runs.models import ACTIVE_STATES, Run, RunState
-from apps.runs.states import (
-    PlaceMove,
-    move_place,
-)
+from apps.runs.states import PlaceMove, move_place
 from apps.runs.writer import RunWriter, writing
 
 NOTICE = (
@@ -22,13 +19,16 @@ NOTICE = (
 )
 
 
-def settle_runs(*, taken_at: datetime, actor: Actor) -> int:
-    """Returns how many were at work."""
+def reset_restored_runs(*, taken_at: datetime, actor: Actor) -> int:
+    """Cancel all work under way, and take every run off its worker. Return how many runs were at work."""
     Host.objects.all().delete()
     cancelled = 0
-    for run_id in Run.objects.filter(Q(state__in=ACTIVE_STATES) | ~Q(host_id="")).values_list("id", flat=True):
+    active_or_placed = Run.objects.filter(Q(state__in=ACTIVE_STATES) | ~Q(host_id=""))
+    for run_id in active_or_placed.values_list("id", flat=True):
         with writing(run_id) as writer:
-            cancelled += _cancel_work(writer, NOTICE.format(taken_at), actor)
+            if _is_at_work(writer.run):
+                _cancel_with_notice(writer, NOTICE.format(taken_at), actor)
+                cancelled += 1
             close_unchecked(writer, actor)
             leave_host(writer)
             if writer.run.host_id:  # it has a mounted folder, and would wait for ever for a worker that is gone
@@ -37,14 +37,15 @@ def settle_runs(*, taken_at: datetime, actor: Actor) -> int:
     return cancelled
 
 
-def _cancel_work(writer: RunWriter, notice: str, actor: Actor) -> bool:
-    run = writer.run
+def _is_at_work(run: Run) -> bool:
     if run.active_turn_id:
-        writer.add_notice(notice)
+        return True
+    return run.is_active and run.state != RunState.PAUSED  # setup needs no turn
+
+
+def _cancel_with_notice(writer: RunWriter, notice: str, actor: Actor) -> None:
+    writer.add_notice(notice)
+    if writer.run.active_turn_id:
         cancel_turn(writer, actor=actor)
-    elif run.is_active and run.state != RunState.PAUSED:  # setup needs no turn
-        writer.add_notice(notice)
-        cancel_work(writer, actor, notice)
     else:
-        return False
-    return True
+        cancel_work(writer, actor, notice)
