@@ -1,3 +1,5 @@
+"""Writing to the audit log. An entry's details are sealed under its run's key, so erasing the run erases them."""
+
 import contextlib
 import hashlib
 import json
@@ -12,6 +14,7 @@ from apps.audit.models import INSTALLATION_KEY, Entry
 from apps.audit.offline import SALT_BYTES
 from apps.core import prepared
 from apps.sealing import keys
+from apps.sealing.errors import KeyGone
 
 
 class AuditFailed(Exception):
@@ -27,13 +30,13 @@ class Actor(Protocol):
 
 
 @dataclass(frozen=True)
-class _System:
+class _SystemActor:
     id: str = "system"
     username: str = "system"
 
 
-SYSTEM: Actor = _System()
-ERASED = "run.erased"  # after a restore it is recorded for a run whose key is gone
+SYSTEM: Actor = _SystemActor()
+ERASED = "run.erased"
 
 
 def record(
@@ -46,7 +49,7 @@ def record(
     exception: str = "",
     **details: object,
 ) -> None:
-    """Call this inside the transaction that makes the change: both commit, or neither does."""
+    """Add an entry. Call this inside the transaction that makes the change, so that both commit or neither does."""
     if not connection.in_atomic_block:
         raise RuntimeError("An audit entry belongs in the transaction of the change that it records.")
     if not run_id:
@@ -63,8 +66,11 @@ def record(
         exception=exception,
         commitment=hashlib.sha256(salted).hexdigest(),
     )
-    with contextlib.suppress(keys.KeyGone) if action == ERASED else contextlib.nullcontext():
+    try:
         entry.salted_details = salted
+    except KeyGone:
+        if action != ERASED:  # a restore records an erasure for a run whose key is already gone
+            raise
     try:
         prepared.insert([entry])
     except (IntegrityError, InternalError, ProgrammingError, DataError) as error:
@@ -74,6 +80,6 @@ def record(
 def _ensure_installation_key() -> None:
     try:
         keys.load(INSTALLATION_KEY)
-    except keys.KeyGone:
+    except KeyGone:
         with contextlib.suppress(FileExistsError):
             keys.create(INSTALLATION_KEY)

@@ -1,10 +1,14 @@
-"""The Merkle tree of RFC 6962, section 2.1."""
+"""The Merkle tree of RFC 6962, section 2.1.
+
+A subtree here is always a perfect one, with a power of two of leaves. A leaf completes each subtree whose last leaf it
+is. The hashes of those subtrees are stored with that leaf, so any root or proof takes only a few rows.
+"""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 HASH_BYTES = 32
-Subtree = tuple[int, int]  # a perfect one: its height, and the index of its last leaf
+Subtree = tuple[int, int]  # its height, and the index of its last leaf
 
 
 def leaf_hash(data: bytes) -> bytes:
@@ -16,7 +20,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 
 def subtrees(start: int, end: int) -> list[Subtree]:
-    """Those that make up the node over these leaves, from the left."""
+    """Return the subtrees that make up the node over the leaves from `start` to before `end`, from the left."""
     found = []
     while start < end:
         height = (end - start).bit_length() - 1
@@ -26,45 +30,61 @@ def subtrees(start: int, end: int) -> list[Subtree]:
 
 
 def root_of(hashes: Sequence[bytes]) -> bytes:
-    """Of perfect subtrees, from the left."""
+    """Return the hash of the node over the subtrees with these hashes, which are given from the left."""
     if not hashes:
         return hashlib.sha256().digest()
-    return hashes[0] if len(hashes) == 1 else node_hash(hashes[0], root_of(hashes[1:]))
+    if len(hashes) == 1:
+        return hashes[0]
+    return node_hash(hashes[0], root_of(hashes[1:]))
 
 
 class Frontier:
-    """As much of a tree as it takes to extend it."""
+    """As much of a tree as it takes to extend it: its size, and the hashes of the subtrees that make it up."""
 
     def __init__(self, size: int = 0, hashes: Iterable[bytes] = ()) -> None:
-        self.size, self._hashes = size, list(hashes)
+        self.size = size
+        self._hashes = list(hashes)
 
     @property
     def root(self) -> bytes:
         return root_of(self._hashes)
 
     def append(self, data: bytes) -> bytes:
-        """Returns the hashes of the subtrees that this leaf completes, joined, from the leaf's own upward."""
+        """Add a leaf. Return the hashes of the subtrees that it completes, joined, from the leaf's own upward."""
         completed = [leaf_hash(data)]
-        while self.size >> (len(completed) - 1) & 1:
+        index_at_height = self.size
+        while index_at_height % 2 == 1:  # a right child completes its parent
             completed.append(node_hash(self._hashes.pop(), completed[-1]))
+            index_at_height //= 2
         self._hashes.append(completed[-1])
         self.size += 1
         return b"".join(completed)
 
 
 def siblings(index: int, size: int) -> list[list[Subtree]]:
-    """What each hash of a leaf's inclusion proof is made from."""
-    path, start, end = [], 0, size
+    """Return the subtrees that each hash of a leaf's inclusion proof is made from, from the leaf upward."""
+    path = []
+    start = 0
+    end = size
     while end - start > 1:
-        split = start + (1 << (end - start - 1).bit_length() - 1)
-        path.append(subtrees(split, end) if index < split else subtrees(start, split))
-        start, end = (start, split) if index < split else (split, end)
-    return path[::-1]
+        split = start + _largest_power_of_two_below(end - start)
+        if index < split:
+            path.append(subtrees(split, end))
+            end = split
+        else:
+            path.append(subtrees(start, split))
+            start = split
+    path.reverse()
+    return path
 
 
 def hashes_of(wanted: Iterable[Subtree], completed: Mapping[int, bytes]) -> list[bytes]:
-    """`completed` has what `append` returned, by leaf."""
-    return [completed.get(last, b"")[height * HASH_BYTES :][:HASH_BYTES] for height, last in wanted]
+    """Look up the subtrees' hashes in `completed`, which has what `Frontier.append` returned for each leaf's index."""
+    hashes = []
+    for height, last_leaf in wanted:
+        offset = height * HASH_BYTES
+        hashes.append(completed.get(last_leaf, b"")[offset : offset + HASH_BYTES])
+    return hashes
 
 
 def inclusion_proof(index: int, size: int, completed: Mapping[int, bytes]) -> list[bytes]:
@@ -72,9 +92,16 @@ def inclusion_proof(index: int, size: int, completed: Mapping[int, bytes]) -> li
 
 
 def is_included(data: bytes, index: int, proof: Sequence[bytes], size: int, root: bytes) -> bool:
-    path, so_far = siblings(index, size), leaf_hash(data)
+    path = siblings(index, size)
     if not 0 <= index < size or len(proof) != len(path):
         return False
-    for given, sibling in zip(proof, path, strict=True):
-        so_far = node_hash(given, so_far) if sibling[0][1] < index else node_hash(so_far, given)
-    return so_far == root
+    node = leaf_hash(data)
+    for sibling_hash, sibling in zip(proof, path, strict=True):
+        _, last_leaf = sibling[0]
+        is_on_the_left = last_leaf < index
+        node = node_hash(sibling_hash, node) if is_on_the_left else node_hash(node, sibling_hash)
+    return node == root
+
+
+def _largest_power_of_two_below(number: int) -> int:
+    return 1 << ((number - 1).bit_length() - 1)

@@ -9,10 +9,10 @@ from django.utils import timezone
 from apps.audit.offline import SALT_BYTES
 from apps.core.ids import Identified
 from apps.sealing import keys
+from apps.sealing.errors import KeyGone
 from apps.sealing.fields import Sealed
-from apps.sealing.keys import KeyGone
 
-INSTALLATION_KEY = "audit"
+INSTALLATION_KEY = "audit"  # the id of the key for what belongs to no run and is never erased
 
 
 def _append_only() -> pgtrigger.Trigger:
@@ -26,7 +26,7 @@ def _append_only() -> pgtrigger.Trigger:
 
 
 class Entry(Identified):
-    """Plain ids and no foreign keys, so that an entry outlives whatever it speaks of."""
+    """An entry of the audit log. It has plain ids and no foreign keys, so that it outlives whatever it speaks of."""
 
     id_prefix = "audit"
 
@@ -70,19 +70,20 @@ class Entry(Identified):
 
     @property
     def opening(self) -> bytes | None:
-        """What its commitment is the hash of. None once the run is erased."""
+        """Return the salted details, whose hash is the commitment, or None once the run is erased."""
         try:
-            keys.load(self.key_id)
+            keys.load(self.key_id)  # an empty column would read as empty even without the key
             return self.salted_details or b""
         except KeyGone:
             return None
 
     @property
     def details(self) -> dict[str, object] | None:
-        return json.loads(opening[SALT_BYTES:]) if (opening := self.opening) else None
+        opening = self.opening
+        return json.loads(opening[SALT_BYTES:]) if opening else None
 
     def canonical(self) -> bytes:
-        """The bytes that stand for this entry in a proof. A version's encoding never changes."""
+        """Return the bytes that stand for this entry in a proof. A version's encoding never changes."""
         ids = [self.actor_id, self.actor_name, self.project_id, self.run_id, self.subject_id]
         time = self.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         fields = [self.version, self.id, time, self.action, *ids, self.exception, self.commitment]
@@ -96,6 +97,8 @@ class Unsequenced(models.Model):
 
 
 class Leaf(models.Model):
+    """An entry's place in the Merkle tree."""
+
     index = models.BigIntegerField(primary_key=True)
     entry_id = models.CharField(max_length=40, db_collation="C", unique=True)
     hashes = models.BinaryField()  # of the subtrees that it completes
@@ -105,6 +108,8 @@ class Leaf(models.Model):
 
 
 class Checkpoint(models.Model):
+    """A signed note that gives the root hash of the tree's first `size` leaves."""
+
     size = models.BigIntegerField(primary_key=True)
     note = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
@@ -121,4 +126,5 @@ class DatabaseIdentity(models.Model):
 
     @classmethod
     def current(cls) -> str:
-        return str(cls.objects.get_or_create(id=1)[0].value)
+        identity, _ = cls.objects.get_or_create(id=1)
+        return str(identity.value)

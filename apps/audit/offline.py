@@ -1,5 +1,10 @@
-"""Checking a receipt or an evidence bundle, with no server and no database."""
+"""Checking a receipt or an evidence bundle, with no server and no database.
 
+A receipt says what an erasure did. An evidence bundle has a run's audit entries, each with a proof that it is in the
+signed log. From those entries this module shows what allowed each tool call that ran.
+"""
+
+import contextlib
 import hashlib
 import json
 from collections.abc import Iterator
@@ -7,90 +12,130 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.audit import merkle
-from apps.audit.signatures import Unverified, Verifier, canonical_json, decode
+from apps.audit.signatures import Head, Unverified, Verifier, canonical_json, decode
 
-RECEIPT, BUNDLE = "sandgate erasure receipt 1", "sandgate evidence bundle 1"
+RECEIPT = "sandgate erasure receipt 1"
+BUNDLE = "sandgate evidence bundle 1"
 SALT_BYTES = 32
 VERDICTS = ("action.allowed", "action.asked", "action.denied")
 
 
 @dataclass(frozen=True)
-class Proved:
+class ProvedEntry:
+    """An audit entry whose proof holds."""
+
     id: str
     action: str
     actor: str
     subject_id: str
     details: dict[str, Any] | None  # None if the run was erased
 
+    def detail(self, name: str) -> Any:
+        return (self.details or {}).get(name)
+
+
+# The latest entry for each action and id. All verdicts share the action "verdict".
+LatestEntries = dict[tuple[str, str], ProvedEntry]
+
 
 def action_digest(action: dict[str, Any]) -> str:
-    """Without its pinned files, which are taken anew when a grant is used."""
-    return hashlib.sha256(canonical_json({name: each for name, each in action.items() if name != "pins"})).hexdigest()
+    """Hash an action without its pinned files, because those are pinned anew when a grant is used."""
+    without_pins = {name: value for name, value in action.items() if name != "pins"}
+    return hashlib.sha256(canonical_json(without_pins)).hexdigest()
 
 
 def check(content: bytes, key: str = "") -> list[str]:
-    """Returns what it found, as lines. Without `key`, it takes the file's word for who signed it."""
-    try:
-        document = json.loads(content)
-        if document["kind"] not in (RECEIPT, BUNDLE):
-            raise KeyError
-        verifier = Verifier.parse(key or document["key"])
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise Unverified("It is neither a receipt nor an evidence bundle of this version.") from None
+    """Return the findings as lines, or raise Unverified. Without `key`, the file's own word on its signer is taken."""
+    document, verifier = _parse(content, key)
     verifier.check_document(document)
-    lines = [f"Signed by {verifier}" + "\nCompare that key with one that you got from the server yourself." * (not key)]
+    signed_by = f"Signed by {verifier}"
+    if not key:
+        signed_by += "\nCompare that key with one that you got from the server yourself."
     if document["kind"] == RECEIPT:
-        return [*lines, f"The erasure {document['erasure_id']} was {document['status']} at {document['checked_at']}."]
-    entries = list(_proved(document, verifier))
-    lines.append(f"All {len(entries):,} entries of {document['run_id']} are in the signed log.")
+        return [
+            signed_by,
+            f"The erasure {document['erasure_id']} was {document['status']} at {document['checked_at']}.",
+        ]
+    return [signed_by, *_check_bundle(document, verifier)]
+
+
+def _parse(content: bytes, key: str) -> tuple[dict[str, Any], Verifier]:
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        document = json.loads(content)
+        if document["kind"] in (RECEIPT, BUNDLE):
+            return document, Verifier.parse(key or document["key"])
+    raise Unverified("It is neither a receipt nor an evidence bundle of this version.")
+
+
+def _check_bundle(bundle: dict[str, Any], verifier: Verifier) -> list[str]:
+    head = verifier.open_checkpoint(bundle["checkpoint"])
+    in_log_order = sorted(bundle["entries"], key=lambda claimed: claimed["index"])
+    entries = [_prove(claimed, bundle["run_id"], head) for claimed in in_log_order]
+    lines = [f"All {len(entries):,} entries of {bundle['run_id']} are in the signed log."]
     if any(entry.details is None for entry in entries):
-        return [*lines, "The run was erased, and with it what matched its executions to their verdicts."]
-    return [*lines, *match_executions(entries)]
+        lines.append("The run was erased, and with it what matched its executions to their verdicts.")
+    else:
+        lines += _explain_executions(entries)
+    return lines
 
 
-def match_executions(entries: list[Proved]) -> Iterator[str]:
-    """A line for each. Raises Unverified at one that nothing before it allowed."""
-    latest: dict[tuple[str, str], Proved] = {}  # by what it is, and what it is about
+def _prove(claimed: dict[str, Any], bundle_run_id: str, head: Head) -> ProvedEntry:
+    # The leaf's fields are those of `Entry.canonical`.
+    _, entry_id, _, action, _, actor, _, run_id, subject_id, _, commitment = json.loads(claimed["leaf"])
+    proof = [decode(step) for step in claimed["proof"]]
+    if not merkle.is_included(claimed["leaf"].encode(), claimed["index"], proof, head.size, head.root):
+        raise Unverified(f"{entry_id} is not in the signed log.")
+    salted_details = decode(claimed["opening"]) if claimed["opening"] else b""
+    is_erased = claimed["opening"] is None
+    is_changed = not is_erased and hashlib.sha256(salted_details).hexdigest() != commitment
+    if run_id != bundle_run_id or is_changed:
+        raise Unverified(f"{entry_id} is about another run, or its details were changed.")
+    details = json.loads(salted_details[SALT_BYTES:]) if salted_details else None
+    return ProvedEntry(entry_id, action, actor, subject_id, details)
+
+
+def _explain_executions(entries: list[ProvedEntry]) -> Iterator[str]:
+    """Yield a line for each call that ran. Raise Unverified at one that no earlier entry allowed."""
+    latest: LatestEntries = {}
     for entry in entries:
-        details = entry.details or {}
-        about = details.get("by") if entry.action in ("grant.used", "approval.requested") else entry.subject_id
-        latest["verdict" if entry.action in VERDICTS else entry.action, str(about)] = entry
+        action = "verdict" if entry.action in VERDICTS else entry.action
+        about = entry.subject_id
+        if entry.action in ("grant.used", "approval.requested"):
+            about = entry.detail("by")  # the call, since their subject is the grant or the approval
+        latest[action, str(about)] = entry
         if entry.action == "tool_call.started":
-            yield f"{entry.subject_id}: {_warrant(entry, latest)}"
+            yield f"{entry.subject_id}: {_what_allowed(entry, latest)}"
 
 
-def _warrant(start: Proved, latest: dict[tuple[str, str], Proved]) -> str:
-    """Takes out what it uses, so that nothing allows two executions."""
-    verdict, call_id = latest.pop(("verdict", start.subject_id), None), start.subject_id
-    if verdict is None or action_digest(_detail(verdict, "request")) != _detail(start, "action_digest"):
+def _what_allowed(start: ProvedEntry, latest: LatestEntries) -> str:
+    """Say what allowed the call to start. The entries used are taken out of `latest`, so none allows two starts."""
+    call_id = start.subject_id
+    verdict = latest.pop(("verdict", call_id), None)
+    if verdict is None or action_digest(verdict.detail("request")) != start.detail("action_digest"):
         raise Unverified(f"{call_id} ran, and the gate had not judged that action.")
-    if verdict.action != "action.denied" and (grant := latest.pop(("grant.used", call_id), None)):
-        return f"allowed by the grant {grant.subject_id} ({grant.id})"
+    if verdict.action != "action.denied":
+        grant_use = latest.pop(("grant.used", call_id), None)
+        if grant_use:
+            return f"allowed by the grant {grant_use.subject_id} ({grant_use.id})"
     if verdict.action == "action.allowed":
-        return f"allowed by version {_detail(verdict, 'policy_version')} of the policy ({verdict.id})"
-    if verdict.action == "action.asked" and (request := latest.get(("approval.requested", call_id))):
-        approval_id = request.subject_id
-        decision, use = (latest.pop((f"approval.{step}", approval_id), None) for step in ("approved", "used"))
-        if decision and use and _detail(decision, "digest") == _detail(request, "digest"):
-            deciders = filter(None, (latest.get(("approval.partly_approved", approval_id)), decision))
-            return f"approved by {' and '.join(each.actor for each in deciders)} ({decision.id})"
+        return f"allowed by version {verdict.detail('policy_version')} of the policy ({verdict.id})"
+    if verdict.action == "action.asked":
+        approved_by = _who_approved(call_id, latest)
+        if approved_by:
+            return approved_by
     raise Unverified(f"{call_id} ran, and no verdict or decision had allowed it.")
 
 
-def _detail(entry: Proved, name: str) -> Any:
-    return (entry.details or {}).get(name)
-
-
-def _proved(bundle: dict[str, Any], verifier: Verifier) -> Iterator[Proved]:
-    head = verifier.open_checkpoint(bundle["checkpoint"])
-    for each in sorted(bundle["entries"], key=lambda each: each["index"]):
-        _, entry_id, _, action, _, actor, _, run_id, subject_id, _, commitment = json.loads(each["leaf"])
-        proof = [decode(step) for step in each["proof"]]
-        if not merkle.is_included(each["leaf"].encode(), each["index"], proof, head.size, head.root):
-            raise Unverified(f"{entry_id} is not in the signed log.")
-        opening = each["opening"] and decode(each["opening"])
-        if run_id != bundle["run_id"] or (
-            opening is not None and hashlib.sha256(opening or b"").hexdigest() != commitment
-        ):
-            raise Unverified(f"{entry_id} is about another run, or its details were changed.")
-        yield Proved(entry_id, action, actor, subject_id, json.loads(opening[SALT_BYTES:]) if opening else None)
+def _who_approved(call_id: str, latest: LatestEntries) -> str | None:
+    request = latest.get(("approval.requested", call_id))
+    if request is None:
+        return None
+    approval_id = request.subject_id
+    decision = latest.pop(("approval.approved", approval_id), None)
+    use = latest.pop(("approval.used", approval_id), None)
+    if not decision or not use or decision.detail("digest") != request.detail("digest"):
+        return None
+    approvers = decision.actor
+    if earlier_decision := latest.get(("approval.partly_approved", approval_id)):
+        approvers = f"{earlier_decision.actor} and {decision.actor}"
+    return f"approved by {approvers} ({decision.id})"

@@ -1,4 +1,4 @@
-"""Ed25519 signatures: on C2SP signed notes and checkpoints, and on JSON documents. It needs no server."""
+"""Ed25519 signatures on C2SP signed notes and checkpoints, and on JSON documents. This module needs no server."""
 
 import base64
 import hashlib
@@ -10,24 +10,29 @@ from typing import Any
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-ED25519 = b"\1"
+ED25519 = b"\1"  # the byte that names the algorithm in a verifier key
+KEY_ID_BYTES = 4
 BASE64 = "[A-Za-z0-9+/]+=*"
-# In a file or a message that may have more around it. Mail can drop the blank line.
+# A checkpoint may have other text around it, in a file or a message. Mail can drop its blank line.
 CHECKPOINT = re.compile(rf"(\S+)\n(0|[1-9]\d{{0,17}})\n([A-Za-z0-9+/]{{43}}=)\n+((?:— \S+ {BASE64}(?:\n|$))+)")
 
 
 class Unverified(Exception):
-    """Its message says what doesn't hold."""
+    """A signature or a proof doesn't hold. The message says which."""
 
 
 @dataclass(frozen=True)
 class Head:
+    """What a checkpoint vouches for: a tree's number of leaves, and its root hash."""
+
     size: int
     root: bytes
 
 
 @dataclass(frozen=True)
 class Verifier:
+    """A public key with its name. Its text form is the verifier key of C2SP's signed notes."""
+
     name: str
     public: bytes
 
@@ -44,18 +49,22 @@ class Verifier:
 
     @property
     def key_id(self) -> bytes:
-        return hashlib.sha256(f"{self.name}\n".encode() + ED25519 + self.public).digest()[:4]
+        return hashlib.sha256(f"{self.name}\n".encode() + ED25519 + self.public).digest()[:KEY_ID_BYTES]
 
     def check_note(self, text: str, signature_lines: str) -> None:
         for line in signature_lines.splitlines():
             _, name, encoded = line.split(" ")
-            signature = decode(encoded)
-            if (name, signature[:4]) == (self.name, self.key_id):
-                return self._check(signature[4:], text.encode())
+            key_id_and_signature = decode(encoded)
+            if name == self.name and key_id_and_signature.startswith(self.key_id):
+                self._check(key_id_and_signature[KEY_ID_BYTES:], text.encode())
+                return
         raise Unverified("It was signed with another key.")
 
     def open_checkpoint(self, note: str) -> Head:
-        if not (match := CHECKPOINT.search("\n".join(line.strip() for line in note.lstrip("\ufeff").splitlines()))):
+        """Check the checkpoint's signature, and return what it vouches for."""
+        lines = [line.strip() for line in note.lstrip("\ufeff").splitlines()]
+        match = CHECKPOINT.search("\n".join(lines))
+        if not match:
             raise Unverified("That is not a checkpoint: one has a name, a number, a hash and a signature line.")
         origin, size, root, signature_lines = match.groups()
         self.check_note(f"{origin}\n{size}\n{root}\n", signature_lines)
@@ -77,13 +86,14 @@ class Signer:
     def __init__(self, seed: bytes) -> None:
         self._private = Ed25519PrivateKey.from_private_bytes(seed)
         public = self._private.public_key().public_bytes_raw()
-        # Not the public address, which can change.
+        # The name comes from the key, and not from the installation's address, which can change.
         self.verifier = Verifier(f"sandgate/audit/{hashlib.sha256(public).hexdigest()[:16]}", public)
 
     def checkpoint(self, head: Head) -> str:
         name = self.verifier.name
         text = f"{name}\n{head.size}\n{encode(head.root)}\n"
-        return f"{text}\n— {name} {encode(self.verifier.key_id + self._private.sign(text.encode()))}\n"
+        signature = encode(self.verifier.key_id + self._private.sign(text.encode()))
+        return f"{text}\n— {name} {signature}\n"
 
     def document(self, fields: dict[str, Any]) -> dict[str, Any]:
         document = {**fields, "key": str(self.verifier)}
@@ -106,5 +116,5 @@ def decode(text: str) -> bytes:
 
 
 def _signed_bytes(document: dict[str, Any]) -> bytes:
-    """They can't pass for a note, which ends with a line break."""
+    """Return what a document's signature covers. It can't pass for a note, which ends with a line break."""
     return canonical_json({name: value for name, value in document.items() if name != "signature"})

@@ -1,4 +1,8 @@
-"""The sequencer: it adds entries to the tree and signs checkpoints. It runs only where the keys are."""
+"""The audit log's Merkle tree in Postgres.
+
+New entries wait in a queue. To sequence them is to give each its place in the tree, and to sign a checkpoint for the
+longer tree. That works only where the keys are.
+"""
 
 import contextlib
 import fcntl
@@ -12,7 +16,7 @@ from django.utils import timezone
 
 from apps.audit import merkle
 from apps.audit.models import Checkpoint, Entry, Leaf, Unsequenced
-from apps.audit.signatures import Head, Signer, Unverified
+from apps.audit.signatures import Head, Signer, Unverified, Verifier
 from apps.core.data_folder import replace_durably
 from apps.sealing import keys
 
@@ -29,8 +33,8 @@ def signer() -> Signer:
     return Signer(seed)
 
 
-def anchor() -> Path:
-    """The newest checkpoint, out of the database's reach, so that cutting off the log's end shows."""
+def checkpoint_file() -> Path:
+    """Return where the newest checkpoint is kept outside the database, so that cutting off the log's end shows."""
     return settings.DATA.state / "checkpoint"
 
 
@@ -46,48 +50,70 @@ def unsigned_since() -> datetime | None:
 
 
 def sequence() -> None:
-    """Raises Unverified, and signs nothing, if the stored tree isn't the one that was signed before."""
-    if not (last := Unsequenced.objects.order_by("-id").first()):
+    """Add the queued entries to the tree. Raise Unverified, and sign nothing, if the stored tree was changed."""
+    last_queued = Unsequenced.objects.order_by("-id").first()
+    if last_queued is None:
         return
+    queue = Unsequenced.objects.filter(id__lte=last_queued.id).order_by("id")
     with (settings.DATA.state / "sequencer.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        while batch := dict(Unsequenced.objects.filter(id__lte=last.id).order_by("id").values_list()[:BATCH]):
-            replace_durably(anchor(), _extend(batch).encode())
+        while batch := dict(queue.values_list("id", "entry_id")[:BATCH]):
+            note = _extend(batch)
+            replace_durably(checkpoint_file(), note.encode())
 
 
 def proofs(indexes: Iterable[int], size: int) -> dict[int, list[bytes]]:
+    """Return each leaf's inclusion proof in the tree of that size, by the leaf's index."""
     indexes = list(indexes)
-    completed = _completed(each for index in indexes for sibling in merkle.siblings(index, size) for each in sibling)
+    needed = []
+    for index in indexes:
+        for sibling in merkle.siblings(index, size):
+            needed += sibling
+    completed = _load_hashes(needed)
     return {index: merkle.inclusion_proof(index, size, completed) for index in indexes}
 
 
 @transaction.atomic
 def _extend(batch: dict[int, str]) -> str:
-    ours, newest = signer(), newest_checkpoint()
-    signed = [newest.note] if newest else []
-    signed += [anchor().read_text()] if anchor().exists() else []
-    for head in map(ours.verifier.open_checkpoint, signed):
-        if head.size > (newest.size if newest else 0) or _frontier(head.size).root != head.root:
-            raise Unverified("The stored tree is not the one that was signed.")
-    frontier = _frontier(ours.verifier.open_checkpoint(newest.note).size if newest else 0)
-    placed = Leaf.objects.filter(entry_id__in=batch.values()).values_list("entry_id", flat=True)
-    entries = Entry.objects.defer("sealed_salted_details").in_bulk(set(batch.values()) - set(placed))
-    Leaf.objects.bulk_create(
-        Leaf(index=frontier.size, entry_id=entry.id, hashes=frontier.append(entry.canonical()))
-        for entry_id in batch.values()
-        if (entry := entries.pop(entry_id, None))
-    )
+    """Add the batch, which has entry ids by their id in the queue, and return the new checkpoint's note."""
+    our_signer = signer()
+    frontier = _load_frontier(_verified_size(our_signer.verifier))
+    placed_ids = Leaf.objects.filter(entry_id__in=batch.values()).values_list("entry_id", flat=True)
+    unplaced = Entry.objects.defer("sealed_salted_details").in_bulk(set(batch.values()) - set(placed_ids))
+    leaves = []
+    for entry_id in batch.values():
+        if entry := unplaced.pop(entry_id, None):
+            index = frontier.size
+            hashes = frontier.append(entry.canonical())
+            leaves.append(Leaf(index=index, entry_id=entry.id, hashes=hashes))
+    Leaf.objects.bulk_create(leaves)
     Unsequenced.objects.filter(id__in=batch).delete()
-    note = ours.checkpoint(Head(frontier.size, frontier.root))
+    note = our_signer.checkpoint(Head(frontier.size, frontier.root))
     Checkpoint.objects.bulk_create([Checkpoint(size=frontier.size, note=note)], ignore_conflicts=True)
     return note
 
 
-def _frontier(size: int) -> merkle.Frontier:
+def _verified_size(verifier: Verifier) -> int:
+    """Return the signed tree's size, after checking the stored tree against the newest checkpoint and its file."""
+    newest = newest_checkpoint()
+    stored_size = newest.size if newest else 0
+    notes = [newest.note] if newest else []
+    if checkpoint_file().exists():
+        notes.append(checkpoint_file().read_text())
+    for note in notes:
+        head = verifier.open_checkpoint(note)
+        if head.size > stored_size or _load_frontier(head.size).root != head.root:
+            raise Unverified("The stored tree is not the one that was signed.")
+    return verifier.open_checkpoint(newest.note).size if newest else 0
+
+
+def _load_frontier(size: int) -> merkle.Frontier:
     wanted = merkle.subtrees(0, size)
-    return merkle.Frontier(size, merkle.hashes_of(wanted, _completed(wanted)))
+    return merkle.Frontier(size, merkle.hashes_of(wanted, _load_hashes(wanted)))
 
 
-def _completed(wanted: Iterable[merkle.Subtree]) -> dict[int, bytes]:
-    rows = Leaf.objects.filter(index__in={last for _, last in wanted}).values_list("index", "hashes")
+def _load_hashes(wanted: Iterable[merkle.Subtree]) -> dict[int, bytes]:
+    """Return the stored hashes of the leaves that complete these subtrees, by the leaf's index."""
+    last_leaves = {last_leaf for _, last_leaf in wanted}
+    rows = Leaf.objects.filter(index__in=last_leaves).values_list("index", "hashes")
     return {index: bytes(hashes) for index, hashes in rows}

@@ -12,10 +12,11 @@ from apps.policy.decide import Boundary, Verdict, decide
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
 from apps.policy.versions import check_rules, current_policy
 from apps.runs.models import Artifact, Run, ToolCall
-from apps.sealing.keys import KeyGone
+from apps.sealing.errors import KeyGone
 
-RECENT = 1000  # of each kind
+RECENT = 1000  # how many calls are replayed, and how many connections and exports
 MAX_LISTED = 100
+PastAction = tuple[str, Action]  # with the id of its run
 
 
 class ChangedAnswer(BaseModel):
@@ -34,46 +35,61 @@ class Replay(BaseModel):
 
 
 def replay(project_id: str, draft: Policy) -> Replay:
-    """Against the policy in force. A run keeps its network, and whatever else it had narrowed for itself."""
+    """Judge the project's recent actions under the draft and under the policy in force, and list the differences."""
     check_rules(draft)
-    current, past = current_policy(project_id)[1], list(_past(project_id))
-    runs, found = Run.objects.in_bulk({run_id for run_id, _ in past}), dict[tuple[str, ...], ChangedAnswer]()
-    for run_id, action in past:
+    _, current = current_policy(project_id)
+    actions = [*_recent_calls(project_id), *_recent_connections(project_id), *_recent_exports(project_id)]
+    runs = Run.objects.in_bulk({run_id for run_id, _ in actions})
+    distinct_changes: dict[tuple[str, ...], ChangedAnswer] = {}
+    for run_id, action in actions:
         with contextlib.suppress(KeyError, KeyGone):  # the run is being deleted
-            before, after = (decide(_boundary(runs[run_id], policy, current), action) for policy in (current, draft))
-            if before.verdict is not after.verdict:
-                summary = shorten(action.summary, 300)
-                change = ChangedAnswer(
-                    action=summary, before=before.verdict, after=after.verdict, because=after.because, run_id=run_id
-                )
-                found.setdefault((summary, before.verdict, after.verdict), change).times += 1
+            if change := _changed_answer(runs[run_id], action, current, draft):
+                first_seen = distinct_changes.setdefault((change.action, change.before, change.after), change)
+                first_seen.times += 1
     # What becomes allowed comes first: it is what nobody will be asked about again.
-    changes = sorted(found.values(), key=lambda each: (each.after is not Verdict.ALLOW, -each.times))
-    return Replay(replayed=len(past), changed=sum(each.times for each in changes), changes=changes[:MAX_LISTED])
+    changes = sorted(distinct_changes.values(), key=lambda change: (change.after is not Verdict.ALLOW, -change.times))
+    return Replay(replayed=len(actions), changed=sum(change.times for change in changes), changes=changes[:MAX_LISTED])
+
+
+def _changed_answer(run: Run, action: Action, current: Policy, draft: Policy) -> ChangedAnswer | None:
+    before = decide(_boundary(run, current, current), action)
+    after = decide(_boundary(run, draft, current), action)
+    if before.verdict is after.verdict:
+        return None
+    summary = shorten(action.summary, 300)
+    return ChangedAnswer(
+        action=summary, before=before.verdict, after=after.verdict, because=after.because, run_id=run.id
+    )
 
 
 def _boundary(run: Run, policy: Policy, current: Policy) -> Boundary:
-    mode = policy.sandbox_mode if run.sandbox_mode == current.sandbox_mode else SandboxMode(run.sandbox_mode)
-    approvals = (
-        policy.approval_policy
-        if run.approval_policy == current.approval_policy
-        else ApprovalPolicy(run.approval_policy)
-    )
-    return Boundary.of(0, policy, mode, approvals, run.environment.network)
+    """Return the run's boundary under `policy`. It keeps its network, and each setting that differs from `current`."""
+    sandbox_mode = policy.sandbox_mode
+    if run.sandbox_mode != current.sandbox_mode:
+        sandbox_mode = SandboxMode(run.sandbox_mode)
+    approval_policy = policy.approval_policy
+    if run.approval_policy != current.approval_policy:
+        approval_policy = ApprovalPolicy(run.approval_policy)
+    return Boundary.of(0, policy, sandbox_mode, approval_policy, run.environment.network)
 
 
-def _past(project_id: str) -> Iterator[tuple[str, Action]]:
-    for call in (
-        ToolCall.objects.filter(run__project_id=project_id).only("run_id", "sealed_action").order_by("-id")[:RECENT]
-    ):
+def _recent_calls(project_id: str) -> Iterator[PastAction]:
+    calls = ToolCall.objects.filter(run__project_id=project_id).only("run_id", "sealed_action")
+    for call in calls.order_by("-id")[:RECENT]:
         with contextlib.suppress(KeyGone):
             if call.action:
                 yield call.run_id, call.action
-    for row in Connection.objects.filter(run__project_id=project_id).order_by("-id")[:RECENT]:
+
+
+def _recent_connections(project_id: str) -> Iterator[PastAction]:
+    for connection in Connection.objects.filter(run__project_id=project_id).order_by("-id")[:RECENT]:
         with contextlib.suppress(KeyGone):
-            if row.details.host:
-                place = row.details.model_dump(include={"host", "port", "is_registry", "server"})
-                yield row.run_id, Action(kind=ActionKind.NETWORK, in_setup=row.in_setup, **place)
+            if connection.details.host:
+                destination = connection.details.model_dump(include={"host", "port", "is_registry", "server"})
+                yield connection.run_id, Action(kind=ActionKind.NETWORK, in_setup=connection.in_setup, **destination)
+
+
+def _recent_exports(project_id: str) -> Iterator[PastAction]:
     for artifact in Artifact.objects.filter(run__project_id=project_id, is_deleted=False).order_by("-id")[:RECENT]:
         with contextlib.suppress(KeyGone):
             yield artifact.run_id, Action(kind=ActionKind.EXPORT, paths=[artifact.path])

@@ -14,7 +14,7 @@ from apps.policy.decide import Boundary, Verdict, decide
 from apps.policy.document import ApprovalPolicy, Policy
 from apps.policy.network import RunNetwork
 from apps.policy.versions import current_policy
-from apps.sealing.keys import KeyGone
+from apps.sealing.errors import KeyGone
 
 RECENT = 2000
 LEAST_APPROVALS = 5
@@ -23,6 +23,8 @@ MAX_SUGGESTIONS = 10
 
 @dataclass(frozen=True)
 class Suggestion:
+    """A command prefix or a host to allow, with the approvals that speak for it."""
+
     prefix: tuple[str, ...] = ()
     host: str = ""
     approvals: int = 0
@@ -32,6 +34,7 @@ class Suggestion:
 
     @property
     def line(self) -> str:
+        """Return the line that the policy would get."""
         return self.host or f'prefix_rule({json.dumps(self.prefix, ensure_ascii=False)}, "allow")'
 
     def added_to(self, policy: Policy) -> Policy:
@@ -45,52 +48,78 @@ class Suggestion:
 
 
 def suggestions_for(project_id: str) -> list[Suggestion]:
-    """Only what people decided counts, and one denial or risk mark rules a suggestion out."""
+    """Return the suggestions, the most often approved first. One denial or risk mark rules a suggestion out."""
+    groups = _decided_approvals_by_suggestion(project_id)
+    doubtful = []
+    for approvals in groups.values():
+        doubtful += [approval for approval in approvals if approval.status == ApprovalStatus.DENIED or approval.risks]
+    _, policy = current_policy(project_id)
+    suggestions: list[Suggestion] = []
+    for candidate, approvals in sorted(groups.items(), key=lambda group: -len(group[1])):
+        if len(approvals) < LEAST_APPROVALS or len(suggestions) == MAX_SUGGESTIONS:
+            break
+        if any(_would_cover(candidate, approval) for approval in doubtful):
+            continue
+        if _would_help(policy, candidate, approvals[0]):
+            suggestions.append(_with_evidence(candidate, approvals))
+    return suggestions
+
+
+def _decided_approvals_by_suggestion(project_id: str) -> dict[Suggestion, list[Approval]]:
+    """Group the recent approvals that people decided, newest first, by the rule or host that would answer them."""
     decided = Approval.objects.filter(
         Exists(Decision.objects.filter(approval=OuterRef("pk"))),
         run__project_id=project_id,
         run__is_tour=False,
         status__in=[ApprovalStatus.APPROVED, ApprovalStatus.DENIED],
     )
-    groups: dict[Suggestion, list[Approval]] = defaultdict(list)
+    groups = defaultdict(list)
     for approval in decided.only("run_id", "status", "sealed_action", "sealed_risks").order_by("-id")[:RECENT]:
         with contextlib.suppress(KeyGone):
-            if key := _key(approval):
-                groups[key].append(approval)
-    spoilt = [each for group in groups.values() for each in group if each.status == ApprovalStatus.DENIED or each.risks]
-    policy, found = current_policy(project_id)[1], list[Suggestion]()
-    for key, group in sorted(groups.items(), key=lambda pair: -len(pair[1])):
-        is_clean = not any(
-            _key(each) == key or (key.prefix and prefixes.starts_with(each.action.script, key.prefix))
-            for each in spoilt
-        )
-        if (
-            len(group) >= LEAST_APPROVALS
-            and len(found) < MAX_SUGGESTIONS
-            and is_clean
-            and _would_help(policy, key, group[0])
-        ):
-            runs, is_escalated = len({each.run_id for each in group}), any(each.action.escalated for each in group)
-            found.append(
-                replace(key, approvals=len(group), runs=runs, is_escalated=is_escalated, example_id=group[0].id)
-            )
-    return found
+            if candidate := _candidate_for(approval):
+                groups[candidate].append(approval)
+    return groups
 
 
-def _key(approval: Approval) -> Suggestion | None:
+def _candidate_for(approval: Approval) -> Suggestion | None:
+    """Return a suggestion with only the host or the prefix that would allow the approval's action."""
     action = approval.action
     if action.kind is ActionKind.NETWORK and not action.credential:
         return Suggestion(host=action.destination.entry)
-    choices = prefixes.prefixes_of(action.script) if action.kind is ActionKind.COMMAND else []
-    # With its verb, if it has one: `make test`, and not all of `make`.
-    return Suggestion(prefix=tuple(next((each for each in choices if len(each) > 1), choices[0]))) if choices else None
+    if action.kind is not ActionKind.COMMAND:
+        return None
+    choices = prefixes.prefixes_of(action.script)
+    if not choices:
+        return None
+    # A prefix includes the command's verb if it has one: `make test`, and not all of `make`.
+    with_verb = [prefix for prefix in choices if len(prefix) > 1]
+    prefix = with_verb[0] if with_verb else choices[0]
+    return Suggestion(prefix=tuple(prefix))
 
 
-def _would_help(policy: Policy, suggestion: Suggestion, example: Approval) -> bool:
-    """It doesn't if the policy allows it already, or a stricter rule would still win."""
-    drafts = (policy, suggestion.added_to(policy))
-    boundaries = (
-        Boundary.of(0, each, each.sandbox_mode, ApprovalPolicy.UNTRUSTED, RunNetwork(access="enabled"))
-        for each in drafts
+def _would_cover(candidate: Suggestion, approval: Approval) -> bool:
+    if _candidate_for(approval) == candidate:
+        return True
+    return bool(candidate.prefix) and prefixes.starts_with(approval.action.script, candidate.prefix)
+
+
+def _would_help(policy: Policy, candidate: Suggestion, example: Approval) -> bool:
+    """Return False if the policy allows the example already, or a stricter rule would still win."""
+    before = _verdict_under(policy, example)
+    after = _verdict_under(candidate.added_to(policy), example)
+    return before == Verdict.ASK and after == Verdict.ALLOW
+
+
+def _verdict_under(policy: Policy, approval: Approval) -> Verdict:
+    boundary = Boundary.of(0, policy, policy.sandbox_mode, ApprovalPolicy.UNTRUSTED, RunNetwork(access="enabled"))
+    return decide(boundary, approval.action).verdict
+
+
+def _with_evidence(candidate: Suggestion, approvals: list[Approval]) -> Suggestion:
+    return replace(
+        candidate,
+        approvals=len(approvals),
+        runs=len({approval.run_id for approval in approvals}),
+        is_escalated=any(approval.action.escalated for approval in approvals),
+        example_id=approvals[0].id,
     )
-    return [decide(boundary, example.action).verdict for boundary in boundaries] == [Verdict.ASK, Verdict.ALLOW]

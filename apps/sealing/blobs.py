@@ -1,4 +1,4 @@
-"""Large content, as rows of sealed chunks. Chunks can't be reordered or dropped unnoticed."""
+"""Blobs: large content, stored as rows of sealed chunks. Chunks can't be reordered or dropped unnoticed."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -13,45 +13,37 @@ from apps.sealing.models import BlobChunk
 from apps.sealing.values import BrokenSeal, seal, unseal
 
 CHUNK_BYTES = 2**20
-# The ORM's own queries would hold each chunk in a reference cycle, until the collector came by.
-
-
-def write(blob_id: str, source: BinaryIO, *, key_id: str, size: int) -> int:
-    """Store up to `size` bytes of `source`, and return how many there were."""
-    return store(blob_id, chunks_of(source, size), key_id=key_id)
 
 
 def chunks_of(source: BinaryIO, size: int) -> Iterator[bytes]:
+    """Yield up to `size` bytes of `source`, even if it has grown since it was measured."""
     while data := source.read(min(CHUNK_BYTES, size)):
         size -= len(data)
         yield data
 
 
 def store(blob_id: str, pieces: Iterable[bytes], *, key_id: str) -> int:
-    """Return the size. Raise DiskFull rather than let Postgres reach the disk's reserve."""
-    indexes, pending, size = itertools.count(), bytearray(), 0
+    """Store a blob and return its size. Raise DiskFull rather than let Postgres reach the disk's reserve."""
     if isinstance(pieces, list):  # refusing it halfway would leave dead rows on the disk
-        disk.require_room(disk.in_database(sum(map(len, pieces))))
+        disk.require_room(disk.in_database(sum(len(piece) for piece in pieces)))
     if disk.database_is_local():
         pieces = disk.Allowance().checked(pieces)
 
-    def save(*, is_last: bool) -> None:
-        chunk = BlobChunk(blob_id=blob_id, index=next(indexes), key_id=key_id, is_last=is_last)
-        chunk.sealed_data = seal(bytes(pending[:CHUNK_BYTES]), key_id=key_id, place=_place(chunk))
-        _insert(chunk)
-        del pending[:CHUNK_BYTES]
-
+    indexes = itertools.count()
+    pending = bytearray()
+    size = 0
     for piece in pieces:
         pending += piece
         size += len(piece)
         while len(pending) > CHUNK_BYTES:
-            save(is_last=False)
-    save(is_last=True)
+            _save_chunk(blob_id, next(indexes), bytes(pending[:CHUNK_BYTES]), key_id=key_id, is_last=False)
+            del pending[:CHUNK_BYTES]
+    _save_chunk(blob_id, next(indexes), bytes(pending), key_id=key_id, is_last=True)
     return size
 
 
 def read_chunk(blob_id: str, index: int) -> tuple[bytes, bool]:
-    """The chunk's bytes, and whether it is the last."""
+    """Return the chunk's bytes, and whether it is the last."""
     chunk = BlobChunk.objects.filter(blob_id=blob_id, index=index).first()
     if chunk is None:
         raise BrokenSeal(f"{blob_id} lacks chunk {index}")
@@ -79,8 +71,10 @@ def delete_all_under(key_id: str) -> None:
     BlobChunk.objects.filter(key_id=key_id).delete()
 
 
-def _insert(chunk: BlobChunk) -> None:
-    """An INSERT would spell the bytes out in its text, which the ORM keeps until the next garbage collection."""
+def _save_chunk(blob_id: str, index: int, data: bytes, *, key_id: str, is_last: bool) -> None:
+    chunk = BlobChunk(blob_id=blob_id, index=index, key_id=key_id, is_last=is_last)
+    chunk.sealed_data = seal(data, key_id=key_id, place=_place(chunk))
+    # An INSERT would spell the bytes out in its text, which the ORM keeps until the next garbage collection.
     table = BlobChunk._meta.db_table
     statement = f"COPY {table} (blob_id, index, key_id, is_last, sealed_data) FROM STDIN (FORMAT BINARY)"
     with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as copy:
@@ -89,4 +83,6 @@ def _insert(chunk: BlobChunk) -> None:
 
 
 def _place(chunk: BlobChunk) -> str:
-    return f"{BlobChunk._meta.db_table}/{chunk.blob_id}/{chunk.index}/{'last' if chunk.is_last else 'more'}"
+    """Return the place that a chunk's seal is bound to, so that it opens only at its own position."""
+    ending = "last" if chunk.is_last else "more"
+    return f"{BlobChunk._meta.db_table}/{chunk.blob_id}/{chunk.index}/{ending}"

@@ -17,5 +17,5 @@ class TokenRefused(KeysUnavailable):
     """The web process has another worker token."""
 
 
-# Errors that say nothing about the work that met them. It can be tried again later.
+# These errors say nothing about the work that met them, so that work can be tried again later.
 OUTAGES = (OperationalError, InterfaceError, KeysUnavailable)

@@ -20,7 +20,7 @@ class Sealed(Generic[T]):
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
         self._column = f"sealed_{name}"
-        self._memo = f"_unsealed_{name}"
+        self._memo = f"_unsealed_{name}"  # where an instance remembers its value until the column changes
 
     def __get__(self, instance: Any, owner: type | None = None) -> T:
         if instance is None:
@@ -29,11 +29,14 @@ class Sealed(Generic[T]):
         if not sealed:
             return self._empty  # type: ignore[return-value]
         memo = instance.__dict__.get(self._memo)
-        if memo is None or memo[0] is not sealed:
-            plain = unseal(bytes(sealed), key_id=instance.key_id, place=self._place(instance))
-            value = self._adapter.validate_json(plain) if self._adapter else plain
-            memo = instance.__dict__[self._memo] = (sealed, value)
-        return memo[1]
+        if memo is not None:
+            remembered_sealed, remembered_value = memo
+            if remembered_sealed is sealed:
+                return remembered_value
+        plain = unseal(bytes(sealed), key_id=instance.key_id, place=self._place(instance))
+        value: Any = self._adapter.validate_json(plain) if self._adapter else plain
+        instance.__dict__[self._memo] = (sealed, value)
+        return value
 
     def __set__(self, instance: Any, value: T) -> None:
         plain: Any = self._adapter.dump_json(value) if self._adapter else value

@@ -1,4 +1,4 @@
-"""Fetches keys from the web process, for a worker on another machine."""
+"""Fetching keys from the web process, for a worker on another machine."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ MAX_REPLY_BYTES = 1024
 
 
 def fetch(key_id: str) -> bytes | None:
-    """None only when the web process proves that the key is gone."""
+    """Return the key's secret, or None if the web process proves that the key is gone."""
     deadline = time.monotonic() + RETRY_SECONDS
     while True:
         try:
@@ -51,16 +51,16 @@ def _ask(key_id: str) -> bytes | None:
 
 
 def _connection() -> http.client.HTTPConnection:
-    """http.client reads no proxy variables and follows no redirects."""
+    """Connect with http.client, because it reads no proxy variables and follows no redirects."""
     url = urlsplit(settings.WEB_URL)
     address = url.netloc.rpartition("@")[2]
     if url.scheme == "https":
-        return http.client.HTTPSConnection(address, timeout=ATTEMPT_SECONDS, context=_trust())
+        return http.client.HTTPSConnection(address, timeout=ATTEMPT_SECONDS, context=_tls_context())
     return http.client.HTTPConnection(address, timeout=ATTEMPT_SECONDS)
 
 
 @functools.cache
-def _trust() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     context = ssl.create_default_context()
     if settings.EXTRA_CA_FILE:
         context.load_verify_locations(settings.EXTRA_CA_FILE)

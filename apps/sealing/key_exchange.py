@@ -23,14 +23,17 @@ class BadExchange(Exception):
 
 
 class Question:
+    """The worker's side of one exchange."""
+
     def __init__(self, token: str, key_id: str) -> None:
-        self._token, self._key_id = token, key_id
+        self._token = token
+        self._key_id = key_id
         self._private = X25519PrivateKey.generate()
         self._nonce = self._private.public_key().public_bytes_raw()
         self.proof = (self._nonce + _signature(token, key_id, self._nonce)).hex()
 
     def open(self, reply: bytes) -> bytes | None:
-        """The key, or None if it is gone."""
+        """Decrypt the reply, and return the key's secret, or None if the key is gone."""
         try:
             shared = self._private.exchange(X25519PublicKey.from_public_bytes(reply[:PUBLIC_BYTES]))
             cipher = _cipher(self._token, self._key_id, self._nonce, shared)
@@ -41,16 +44,18 @@ class Question:
 
 
 class Answer:
-    """Exists only for a question that proves the token."""
+    """The web process's side of one exchange. Making one raises BadExchange unless the proof shows the token."""
 
     def __init__(self, token: str, key_id: str, proof: str) -> None:
         private = X25519PrivateKey.generate()
         try:
             given = bytes.fromhex(proof)
-            nonce, signature = given[:PUBLIC_BYTES], given[PUBLIC_BYTES:]
+            nonce = given[:PUBLIC_BYTES]
+            signature = given[PUBLIC_BYTES:]
             if not hmac.compare_digest(signature, _signature(token, key_id, nonce)):
                 raise BadExchange
-            self._cipher = _cipher(token, key_id, nonce, private.exchange(X25519PublicKey.from_public_bytes(nonce)))
+            shared = private.exchange(X25519PublicKey.from_public_bytes(nonce))
+            self._cipher = _cipher(token, key_id, nonce, shared)
         except ValueError:
             raise BadExchange from None
         self._public = private.public_key().public_bytes_raw()

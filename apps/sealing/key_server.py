@@ -1,4 +1,7 @@
-"""Gives keys to workers on other machines. It is ahead of Django, so it needs no database, thread or known Host."""
+"""Giving keys to workers on other machines.
+
+This middleware sits in front of Django, so it needs no database connection, no thread and no known Host header.
+"""
 
 from apps.core.request_limits import Application, Receive, Scope, Send
 from apps.sealing import key_exchange, keys
@@ -11,12 +14,13 @@ class KeyServer:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not scope["path"].startswith(key_exchange.PATH):
-            return await self.application(scope, receive, send)
+            await self.application(scope, receive, send)
+            return
         proof = dict(scope["headers"]).get(key_exchange.HEADER.encode(), b"").decode("latin-1")
         status, body = _reply(scope["path"].removeprefix(key_exchange.PATH), proof)
         headers = [(b"content-length", b"%d" % len(body)), (b"cache-control", b"no-store")]
         await send({"type": "http.response.start", "status": status, "headers": headers})
-        return await send({"type": "http.response.body", "body": body})
+        await send({"type": "http.response.body", "body": body})
 
 
 def _reply(key_id: str, proof: str) -> tuple[int, bytes]:
@@ -26,5 +30,5 @@ def _reply(key_id: str, proof: str) -> tuple[int, bytes]:
         answer = key_exchange.Answer(worker_token(), key_id, proof)
     except key_exchange.BadExchange:
         return 401, b"This needs proof of the worker token."
-    # From the file: our cache's 5 s would add to the worker's.
+    # The key is read from its file, because the seconds in our cache would add to those in the worker's.
     return 200, answer.seal(keys.read_stored(key_id))

@@ -22,7 +22,7 @@ class KeyOwner(Identified):
         return self.id
 
     def erase(self) -> None:
-        """Call this in a transaction. The key goes once that commits."""
+        """Delete the row and its blobs. Call this in a transaction: the key is destroyed once that commits."""
         key_id = self.id
         blobs.delete_all_under(key_id)
         type(self)._default_manager.filter(id=key_id).delete()
@@ -31,7 +31,7 @@ class KeyOwner(Identified):
 
 @contextlib.contextmanager
 def under_new_key(key_id: str) -> Iterator[None]:
-    """A transaction that stores something new. If it fails, no key is left behind."""
+    """Create a key, and open a transaction that stores something under it. If that fails, destroy the key."""
     keys.create(key_id)
     with transaction.atomic():
         try:

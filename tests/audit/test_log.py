@@ -52,7 +52,8 @@ def test_when_the_log_refuses_entries_nothing_runs_and_stop_still_works(cast, se
         "touch recorded; setsid sleep 91201 &\necho started; until [ -e go ]; do sleep 0.05; done"
     )
     handle.send("touch unrecorded").wait_for_output("started")
-    log, workspace = server.data / "logs" / "worker.log", server.workspace(handle.id)
+    log = server.data / "logs" / "worker.log"
+    workspace = server.workspace(handle.id)
     with connection.cursor() as cursor:
         cursor.execute(f"ALTER TABLE audit_entry ADD CONSTRAINT broken CHECK (run_id <> '{handle.id}') NOT VALID")
         try:
@@ -65,7 +66,8 @@ def test_when_the_log_refuses_entries_nothing_runs_and_stop_still_works(cast, se
             cursor.execute("ALTER TABLE audit_entry DROP CONSTRAINT broken")
     assert sorted(path.name for path in workspace.iterdir()) == ["go", "outputs", "recorded"]
     assert processes_with("sleep 91201") == []
-    assert "lacks run.stopped" in log.read_text() and "Failing row" not in log.read_text()
+    assert "lacks run.stopped" in log.read_text()
+    assert "Failing row" not in log.read_text()
     cast.expects_errors = True
 
 

@@ -45,7 +45,8 @@ def test_a_proof_holds_for_its_own_leaf_and_place_only():
     for size in range(1, 34):
         root = tree_of(leaves[:size])[0].root
         resumed = merkle.Frontier(size, merkle.hashes_of(merkle.subtrees(0, size), completed))
-        assert resumed.root == root and resumed.append(leaves[size]) == completed[size]
+        assert resumed.root == root
+        assert resumed.append(leaves[size]) == completed[size]
         for index in range(size):
             proof = merkle.inclusion_proof(index, size, completed)
             assert merkle.is_included(leaves[index], index, proof, size, root)
@@ -61,7 +62,8 @@ def test_the_published_note_verifies_and_a_changed_one_does_not():
 
 
 def test_a_checkpoint_survives_mail_and_a_witness_but_no_change():
-    signer, head = Signer(bytes(32)), Head(7, bytes.fromhex(ROOTS[7]))
+    signer = Signer(bytes(32))
+    head = Head(7, bytes.fromhex(ROOTS[7]))
     note = signer.checkpoint(head)
     for kept in (note, note.strip(), "\ufeff" + note.replace("\n", "\r\n"), f"Keep this:\n{note}{SIGNATURE}\nBye"):
         assert signer.verifier.open_checkpoint(kept) == head

@@ -71,7 +71,8 @@ def test_a_rewrite_with_new_hashes_is_found_and_with_the_servers_key_only_by_an_
         tampering(f"UPDATE {ENTRY.replace('WHERE', 'SET actor_name = 1 WHERE', 1)}"),
         pytest.MonkeyPatch.context() as patch,
     ):
-        frontier, leaves = merkle.Frontier(), list(Leaf.objects.order_by("index"))
+        frontier = merkle.Frontier()
+        leaves = list(Leaf.objects.order_by("index"))
         entries = Entry.objects.in_bulk([leaf.entry_id for leaf in leaves])
         for leaf in leaves:
             leaf.hashes = frontier.append(entries[leaf.entry_id].canonical())
@@ -85,20 +86,22 @@ def test_a_rewrite_with_new_hashes_is_found_and_with_the_servers_key_only_by_an_
         forged = Checkpoint.objects.create(
             size=frontier.size, note=tree.signer().checkpoint(Head(frontier.size, frontier.root))
         )
-        patch.setattr(tree, "anchor", lambda: tmp_path / "checkpoint")
-        replace_durably(tree.anchor(), forged.note.encode())
+        patch.setattr(tree, "checkpoint_file", lambda: tmp_path / "checkpoint")
+        replace_durably(tree.checkpoint_file(), forged.note.encode())
         assert verify().problem == ""
         assert "The checkpoint that you gave doesn't match" in verify([signed["note"]]).problem
 
 
 def test_the_command_and_the_page_name_the_first_bad_entry(cast, server, signed, tmp_path):
-    (kept := tmp_path / "kept.txt").write_text(signed["note"])
+    kept = tmp_path / "kept.txt"
+    kept.write_text(signed["note"])
     [(entry_id, name)] = server.sql(f"SELECT id, actor_name FROM {ENTRY}")
     rename = "SET session_replication_role = replica; UPDATE audit_entry SET actor_name = '{}' WHERE id = '{}'"
     server.sql(rename.format("another", entry_id))
     try:
         result = server.run("audit_verify")
-        assert result.returncode == 1 and entry_id in result.stdout
+        assert result.returncode == 1
+        assert entry_id in result.stdout
         assert entry_id in cast.officer.web.post("/audit/verify/").text
     finally:
         server.sql(rename.format(name, entry_id))
@@ -123,14 +126,15 @@ def test_a_bundle_verifies_offline_and_says_what_allowed_each_execution(cast, si
     for answer in ({}, {"scope": "run"}, {"decision": "deny"}):
         cast.reviewer.decide(handle.pending(), **answer)
     handle.wait()
-    (path := tmp_path / "bundle.json").write_bytes(cast.officer.web.get(f"/runs/{handle.id}/evidence/").content)
+    path = tmp_path / "bundle.json"
+    path.write_bytes(cast.officer.web.get(f"/runs/{handle.id}/evidence/").content)
     nowhere = {"SANDGATE_DATA_DIR": "/proc/nowhere", "PYTHONPATH": os.getcwd()}
     result = subprocess.run(
         [SANDGATE, "verify", path, "--key", signed["key"]], env=nowhere, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
-    warrants = dict(line.split(": ") for line in result.stdout.splitlines() if line.startswith("call_"))
-    assert [warrants.get(call["id"], "")[:20] for call in handle.calls] == [
+    allowed_by = dict(line.split(": ") for line in result.stdout.splitlines() if line.startswith("call_"))
+    assert [allowed_by.get(call["id"], "")[:20] for call in handle.calls] == [
         "allowed by version 0",
         "approved by reviewer",
         "approved by reviewer",
@@ -143,12 +147,13 @@ def test_a_bundle_verifies_offline_and_says_what_allowed_each_execution(cast, si
         offline.check(json.dumps(bundle | {"entries": bundle["entries"][1:]}).encode())
 
     def resigned(change):
-        return json.dumps(
-            tree.signer().document(bundle | {"entries": list(filter(None, map(change, bundle["entries"])))})
-        )
+        """Sign the bundle again with each entry changed, and without those for which `change` gives None."""
+        entries = [change(entry) for entry in bundle["entries"]]
+        kept = [entry for entry in entries if entry]
+        return json.dumps(tree.signer().document(bundle | {"entries": kept}))
 
     with pytest.raises(Unverified, match="no verdict or decision"):
-        offline.check(resigned(lambda entry: "approval.approved" not in entry["leaf"] and entry))
+        offline.check(resigned(lambda entry: None if "approval.approved" in entry["leaf"] else entry))
     with pytest.raises(Unverified, match="not in the signed log"):
         offline.check(resigned(lambda entry: entry | {"leaf": entry["leaf"].replace(cast.reviewer.name, "another")}))
     with pytest.raises(Unverified, match="details were changed"):
@@ -162,10 +167,13 @@ def test_exports_follow_the_filters_and_keep_cells_as_text(cast):
     names = ["=cmd()", "+1", "@a", "007", "1e5", "mar1", "true", "zoë"]
     with transaction.atomic():
         for name in names:
-            audit.record("test.done", actor=audit._System(username=name), project_id=cast.project.id, note='a "b",\nç')
+            audit.record(
+                "test.done", actor=audit._SystemActor(username=name), project_id=cast.project.id, note='a "b",\nç'
+            )
     data = cast.officer.web.get("/audit/export/", params={"format": "csv", "action": "test."}).content
     rows = list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline="")))
-    assert data.startswith(b"\xef\xbb\xbf") and [row["actor"] for row in rows] == [
+    assert data.startswith(b"\xef\xbb\xbf")
+    assert [row["actor"] for row in rows] == [
         *(f"'{each}" for each in names[:-1]),
         "zoë",
     ]
@@ -175,7 +183,8 @@ def test_exports_follow_the_filters_and_keep_cells_as_text(cast):
         return cast.officer.http.get("/api/v1/audit/export", params=filters).text.splitlines()
 
     assert [json.loads(line)["actor"] for line in lines(action="test.", since="2020-01-01")] == names
-    assert lines(until="2020-01-01") == [] and len(lines(action="audit.exported")) >= 2
+    assert lines(until="2020-01-01") == []
+    assert len(lines(action="audit.exported")) >= 2
 
 
 def test_opening_a_run_and_failing_to_sign_in_are_recorded_once(cast):
