@@ -175,3 +175,13 @@ def test_whatever_makes_the_real_bash_push_is_caught(tmp_path):
             pushed += 1
             assert verdict(script) == "ask", script
     assert pushed > 200
+
+
+@pytest.mark.parametrize("template", ["git {{push,{}}}", "git {{{},push}}", "git pu[s{}]h", "git {{push,\\\n{}}}"])
+@pytest.mark.parametrize("length", [1, 2100, 90_000])
+def test_a_pattern_hides_no_command_however_long_it_is(template, length):
+    assert verdict(template.format("a" * length)) == "ask"
+
+
+def test_a_long_word_without_a_pattern_is_left_alone():
+    assert verdict("git " + "a" * 90_000) == "allow"

@@ -9,9 +9,7 @@ from tree_sitter import Node
 # These stand in for what only running the command would tell. A command can't hold a NUL, so they never clash.
 ANY_TEXT = "\0t"  # within one word
 ANY_WORDS = "\0w"  # which the shell may split into any number of words
-MAX_SEARCHED_LENGTH = 2000  # Searching a long word for braces would take too long.
 _UNQUOTED_CHARACTER = re.compile(r"(?s)\\(?P<escaped>.)|(?P<wildcard>[*?])|(?P<plain>.)")
-_BRACES_OR_CLASS = re.compile(r"\{.*(,|\.\.).*\}|\[.+\]")
 
 
 @dataclass(frozen=True)
@@ -51,11 +49,28 @@ def word_of(nodes: list[Node]) -> Word:
     """Return the one word that the shell makes of `nodes`, which touch each other."""
     pieces = [piece for node in nodes for piece in _pieces(node)]
     unquoted = "".join(map(_blank_out_quoted, pieces))
-    if pattern := _BRACES_OR_CLASS.search(unquoted[:MAX_SEARCHED_LENGTH]):
-        before = unquoted[: pattern.start()]
+    pattern_start = _start_of_pattern(unquoted)
+    if pattern_start is not None:
+        before = unquoted[:pattern_start]
         known_start = "" if "_" in before else before
         return Word(known_start + ANY_WORDS)
     return Word("".join(map(_expand, pieces)))
+
+
+def _start_of_pattern(unquoted: str) -> int | None:
+    """Return where the first `{a,b}`, `{1..3}` or `[ab]` begins. A regular expression is too slow on a long word."""
+    starts = []
+    in_braces = _between(unquoted, "{", "}")
+    if "," in in_braces or ".." in in_braces:
+        starts.append(unquoted.index("{"))
+    if _between(unquoted, "[", "]"):
+        starts.append(unquoted.index("["))
+    return min(starts, default=None)
+
+
+def _between(text: str, opening: str, closing: str) -> str:
+    """Return what stands between the first `opening` and the last `closing`, or "" if there is no such pair."""
+    return text.partition(opening)[2].rpartition(closing)[0]
 
 
 def _pieces(node: Node) -> list[Node]:
