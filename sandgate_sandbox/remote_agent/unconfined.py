@@ -36,6 +36,7 @@ INHERITED = ("SYSTEMROOT", "SYSTEMDRIVE", "COMSPEC", "PATHEXT", "WINDIR")
 
 class Unconfined(Confinement):
     name = "local-unix"
+    _has_written_code = False
 
     def prepare(self) -> None:
         self.folder.mkdir(mode=0o700, exist_ok=True)
@@ -47,9 +48,13 @@ class Unconfined(Confinement):
 
             installed.mkdir()
             make_virtual_environment(PathTree(installed), self._python, str(installed))
+        self._write_code()
+
+    def _write_code(self) -> None:
         flags = [f"{ROOT_FLAG}{self.workspace}"]
         for name, content in provided_files.code_files(self._python, code=str(self._code), flags=flags).items():
             PathTree(self.folder).write(f"code/{name}", [content], is_executable=name.startswith("bin/"))
+        self._has_written_code = True
 
     def tree(self, area: str) -> Tree:
         if os.name != "posix":
@@ -61,6 +66,8 @@ class Unconfined(Confinement):
     def run(self, access: FolderAccess, files: Mapping[str, bytes], silence_limit: float, on_ready: OnReady) -> None:
         if access.is_rehearsal:
             raise SandboxError("this backend can't rehearse")
+        if not self._has_written_code:  # an older version of the executor may have prepared the folder
+            self._write_code()
         name = secrets.token_hex(4)
         protected = self._protected(access)
         scratch = self.folder / "tmp" / name

@@ -273,3 +273,15 @@ def test_codexs_sandbox_follows_no_planted_link_and_keeps_nested_paths_in_place(
         cast.reviewer.decide(handle.pending())
         assert handle.wait().exit_codes[1] != 0
         assert list(outside.iterdir()) == []
+
+
+def test_an_upgraded_executor_goes_on_in_a_folder_that_has_an_older_versions_code(cast):
+    cast.use("executor-codex", "rehearsal")
+    handle = cast.owner.start("echo kept > file", options={"backend": "executor-codex"})
+    with Executor(handle, "--sandbox", "codex") as executor:
+        handle.wait()
+        executor.stop()
+        package = executor.folder / "code" / "sandgate_sandbox"
+        (package / "remote_agent").rename(package / "station")  # its name in release 0.1.0
+        executor.start()
+        assert handle.send("grep -q kept file").wait().exit_codes == [0, 0]

@@ -3,9 +3,8 @@
 from django.db import models
 
 
+# `apps.runs.states` lists the moves between these.
 class RunState(models.TextChoices):
-    """`apps.runs.states` lists the moves between these."""
-
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
@@ -139,9 +138,8 @@ class EventKind(models.TextChoices):
     LATE_OUTPUT = "late_output"  # from what a command left running
 
 
+# Why a snapshot was taken
 class Occasion(models.TextChoices):
-    """Why a snapshot was taken."""
-
     SETUP = "setup", "After setup"
     TURN = "turn", "At the end of a turn"
     WAIT = "wait", "Before a wait"
