@@ -15,7 +15,7 @@ from sandgate_sandbox.places import absolute
 NOT_FOUND = errno.ENOENT
 EXISTS = errno.EEXIST
 
-REVIEWED = "SANDGATE_REVIEWED"  # the variable with the fingerprint of the content that the reviewer saw
+REVIEWED_VARIABLE = "SANDGATE_REVIEWED"  # the variable with the fingerprint of the content that the reviewer saw
 FILE_MODES = {"write": "wb", "create": "xb", "append": "ab"}
 
 
@@ -38,7 +38,7 @@ def fingerprint(content: "bytes | None") -> str:
 
 def require_unchanged(path: str) -> None:
     """Refuse a file that has changed since the reviewer saw it, because the write would silently undo that change."""
-    if reviewed := os.environ.get(REVIEWED):
+    if reviewed := os.environ.get(REVIEWED_VARIABLE):
         content = Path(path).read_bytes() if os.path.exists(path) else None
         if fingerprint(content) != reviewed:
             raise OSError(errno.ESTALE, "It has changed since the reviewer was asked; read it again", path)

@@ -6,5 +6,5 @@ class UnprotectablePath(SandboxError):
     """The sandbox is fine, but the workspace needs a change before the mode can be enforced."""
 
 
-class Away(SandboxError):
+class ExecutorAway(SandboxError):
     """The run's executor is not connected now, and may come back."""

@@ -15,7 +15,7 @@ import sys
 import time
 
 from sandgate_sandbox import provided_files, stream_supervisor
-from sandgate_sandbox.places import BUNDLE, CODE, HOME, INSTALLED, PROXY_ADDRESS, WORKSPACE
+from sandgate_sandbox.places import CA_BUNDLE, CODE, HOME, INSTALLED, PROXY_ADDRESS, WORKSPACE
 
 SHARES = {"workspace": WORKSPACE, "installed": INSTALLED, "home": HOME}
 SHARE_OPTIONS = "trans=virtio,version=9p2000.L,msize=524288,cache=mmap,access=any"
@@ -70,7 +70,7 @@ def _mount_file_systems() -> None:
 
 def _write_etc() -> None:
     with open(GUEST_BUNDLE, "rb") as bundle:
-        files = {**provided_files.etc_files(), BUNDLE: bundle.read()}
+        files = {**provided_files.etc_files(), CA_BUNDLE: bundle.read()}
     for path, content in files.items():
         mode = "ab" if path in ("/etc/passwd", "/etc/group") else "wb"
         with open(path, mode) as file:

@@ -10,7 +10,7 @@ INSTALLED = "/opt/env"  # what the run's setup installed
 HOME = "/home/agent"
 CODE = "/run/sandgate"  # a copy of this package
 NODE_PRELOAD = f"{CODE}/sandgate_sandbox/node_proxy.cjs"
-BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 PROXY_ADDRESS = ("127.0.0.1", 31280)
 PROTECTED_NAMES = (".git", ".agents", ".codex", ".aws")
 ROOT_FLAG = "--root="  # it gives the workspace's real path, where that can't be mounted at its usual one

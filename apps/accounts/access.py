@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from apps.accounts.models import CHECKS, Membership, Project, Role, SignInLink, User
+from apps.accounts.models import BACKEND_CHECKS_NAME, Membership, Project, Role, SignInLink, User
 from apps.audit.models import Entry
 from apps.core.errors import Forbidden, NotFound
 
@@ -45,9 +45,9 @@ def access_of(user: User) -> Access:
     return Access(user, {project_id: frozenset(roles) for project_id, roles in memberships})
 
 
-def real_projects() -> QuerySet[Project]:
+def user_projects() -> QuerySet[Project]:
     """Return all projects except the hidden one in which backends are checked."""
-    return Project.objects.exclude(slug=CHECKS)
+    return Project.objects.exclude(slug=BACKEND_CHECKS_NAME)
 
 
 def people() -> QuerySet[User]:

@@ -18,7 +18,7 @@ class Role(models.TextChoices):
 
 
 # The name of the project and of the account that check backends. A user can't choose a name that starts with "_".
-CHECKS = "_checks"
+BACKEND_CHECKS_NAME = "_checks"
 
 
 class Project(Identified):

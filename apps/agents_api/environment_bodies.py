@@ -10,13 +10,14 @@ from apps.accounts.access import Access
 from apps.agents_api.fields import BY_TYPE, Unsupported, only_type, unsupported, without_nulls
 from apps.budgets.limits import ContainerSize
 from apps.core.api import Body
-from apps.core.paths import WORKSPACE, workspace_path
-from apps.environments import shapes
+from apps.core.paths import workspace_path
+from apps.environments import config_types
+from apps.environments.config_types import FolderMode, GitRef, GitUrl, PackageList, WorkspacePath
 from apps.environments.manifest import Content
-from apps.environments.shapes import FolderMode, GitRef, GitUrl, PackageList, WorkspacePath
-from apps.environments.templates import Given
+from apps.environments.templates import GivenFields
 from apps.environments.uploads import content_of
 from apps.policy.network import RunNetwork
+from sandgate_sandbox.places import WORKSPACE
 
 
 def _not_a_folder(path: str) -> str:
@@ -164,7 +165,7 @@ class TemplateFields(EnvironmentFields):
 
 def given_fields(
     access: Access, body: EnvironmentFields, manifest: Manifest | None, *, null_resets: bool = False
-) -> Given:
+) -> GivenFields:
     """Return the fields of `NewEnvironment` that the caller set.
 
     A null counts as omitted. With `null_resets`, it sets the field to its default instead.
@@ -174,7 +175,7 @@ def given_fields(
     if manifest:
         files += [entry for entry in manifest.entries if isinstance(entry, InlineFile | UploadedFile)]
 
-    given: Given = {}
+    given: GivenFields = {}
     if files or "files" in sent:
         given["files"] = [(file.path, content_of_entry(access, file)) for file in files]
     if "env" in sent:
@@ -201,23 +202,23 @@ def content_of_entry(access: Access, entry: InlineFile | UploadedFile | Archive)
     return entry.data or b""
 
 
-def _setup_command(setup: Setup) -> shapes.SetupCommand:
-    return shapes.SetupCommand(command=setup.command.replace("\r\n", "\n"), cwd=setup.cwd or WORKSPACE)
+def _setup_command(setup: Setup) -> config_types.SetupCommand:
+    return config_types.SetupCommand(command=setup.command.replace("\r\n", "\n"), cwd=setup.cwd or WORKSPACE)
 
 
-def _packages(packages: Packages) -> shapes.Packages:
-    return shapes.Packages(python=packages.python or [], npm=packages.npm or [], system=packages.system or [])
+def _packages(packages: Packages) -> config_types.Packages:
+    return config_types.Packages(python=packages.python or [], npm=packages.npm or [], system=packages.system or [])
 
 
-def _manifest_fields(access: Access, manifest: Manifest) -> Given:
+def _manifest_fields(access: Access, manifest: Manifest) -> GivenFields:
     archives = [entry for entry in manifest.entries if isinstance(entry, Archive)]
     repositories = [entry for entry in manifest.entries if isinstance(entry, Git)]
     folders = [entry for entry in manifest.entries if isinstance(entry, HostFolder)]
     return {
         "archives": [(archive.path, content_of_entry(access, archive)) for archive in archives],
-        "repositories": [shapes.Repository(**git.model_dump(exclude={"type"})) for git in repositories],
+        "repositories": [config_types.Repository(**git.model_dump(exclude={"type"})) for git in repositories],
         "folders": [
-            shapes.folder_at(folder.path, folder.source, folder.mode, hide_secrets=folder.hide_secrets)
+            config_types.folder_at(folder.path, folder.source, folder.mode, hide_secrets=folder.hide_secrets)
             for folder in folders
         ],
     }

@@ -15,7 +15,6 @@ from apps.agents_api.listing import OrderedQuery
 from apps.agents_api.resources import Json
 from apps.core.api import refuse_other_filters
 from apps.core.errors import BadRequest, NotFound
-from apps.core.paths import WORKSPACE
 from apps.environments import templates
 from apps.environments.manifest import NewEnvironment
 from apps.environments.models import Template
@@ -23,6 +22,7 @@ from apps.exports import workspace
 from apps.lifecycle.ask_host.files import write_file
 from apps.runs.models import EnvironmentState, Run
 from apps.runs.selectors import visible_runs
+from sandgate_sandbox.places import WORKSPACE
 
 router = Router()
 TEMPLATES = "/agents/environments/templates"

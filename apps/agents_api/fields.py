@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, StringConstraints
 
 from apps.core.addresses import is_web_address
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 
 
 def unsupported(*harmless: object) -> AfterValidator:

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from apps.budgets.prices import MICROS_IN_A_CENT
-from apps.environments.shapes import EnvironmentConfig, InputFile
+from apps.environments.config_types import EnvironmentConfig, InputFile
 from apps.lifecycle.executors.credentials import remote_url
 from apps.runs.content import AgentConfig, McpServer
 from apps.runs.models import Artifact, Metered, Run, RunState, ToolCall, Turn, TurnStatus

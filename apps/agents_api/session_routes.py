@@ -13,7 +13,7 @@ from apps.agents_api.items import item_resources
 from apps.agents_api.listing import OrderedQuery, as_list, metadata_filter
 from apps.agents_api.resources import Json
 from apps.agents_api.streams import Subscription, stream_response, subscription_for
-from apps.compliance.erasure import delete_run
+from apps.compliance.erasure.request import delete_run
 from apps.core.errors import BadRequest, NotFound
 from apps.exports import artifacts
 from apps.lifecycle.inputs import submit, update_run

@@ -1,7 +1,7 @@
 """Server-sent events.
 
 A Django view would hold a thread for as long as its stream is open. So the view only authorizes, and
-answers with a header that says what to stream; the `EventStreams` middleware takes over once Django has finished.
+answers with a header that says what to stream; `EventStreamMiddleware` takes over once Django has finished.
 
 A frame is one of the API's events. One stored event can become several frames, so a frame's id is `evt_NUMBER_INDEX`.
 """
@@ -23,7 +23,7 @@ from apps.accounts.tokens import authenticate_token
 from apps.agents_api import resources
 from apps.agents_api.events import PREFIX, Translator
 from apps.agents_api.resources import Json
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.errors import BadRequest, SandgateError
 from apps.core.hints import Hint, listen
 from apps.core.request_limits import Application, Receive, Scope, Send
@@ -72,7 +72,7 @@ def subscription_for(run: Run, user_id: str, last_event_id: str | None) -> Subsc
     return Subscription(run.id, user_id, after=event_number - 1, seen_frames=int(match["frame"]) + 1)
 
 
-class EventStreams:
+class EventStreamMiddleware:
     """ASGI middleware that replaces a view's `stream_response` with the stream that it asks for."""
 
     def __init__(self, application: Application) -> None:
@@ -123,7 +123,7 @@ class _Stream:
         access_changed = Hint.ACCESS_CHANGED.about(self._subscription.user_id)
         async with listen(new_events, access_changed) as listener:
             while not self._is_over:
-                text = await query(self._read)
+                text = await in_database_thread(self._read)
                 if text or time.monotonic() - last_write_at > KEEP_ALIVE_SECONDS:
                     body = (text or KEEP_ALIVE_COMMENT).encode()
                     await send({"type": "http.response.body", "body": body, "more_body": True})

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, Tag
 
 from apps.agents_api.fields import BY_TYPE, only_type, unsupported, web_address
 from apps.core.api import Body
-from apps.environments.shapes import WorkspacePath
+from apps.environments.config_types import WorkspacePath
 from apps.runs.content import FunctionTool, McpServer
 
 CommandText = Annotated[str, Field(max_length=25_000, pattern=r"^[^\x00]*$")]

@@ -8,7 +8,7 @@ from apps.agents_api.fields import BY_TYPE, Metadata, has_login, only_type
 from apps.core.addresses import is_web_address
 from apps.core.api import Body
 from apps.core.errors import BadRequest
-from apps.vault.services import Changes
+from apps.vault.services import CredentialUpdate
 from apps.vault.shapes import Auth, CredentialHosts, display_name, secret_value, variable_name
 
 
@@ -130,9 +130,9 @@ class NewCredential(CredentialChanges):
     ]
 
 
-def changes_in(body: CredentialChanges, before: Auth | None = None) -> Changes:
+def changes_in(body: CredentialChanges, before: Auth | None = None) -> CredentialUpdate:
     """Return what the body sets. `before` is the credential's `auth`, if the credential exists already."""
-    changes: Changes = {}
+    changes: CredentialUpdate = {}
     options = body.sandgate
     if "attachable_by" in options.model_fields_set:
         changes["attachers"] = options.attachable_by

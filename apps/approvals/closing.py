@@ -25,7 +25,9 @@ def close(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: 
     announce(writer, approval, f"approval.{status}", actor, **details)
 
 
-def answer(writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: Actor, **details: str) -> None:
+def close_and_resume(
+    writer: RunWriter, approval: Approval, status: ApprovalStatus, actor: Actor, **details: str
+) -> None:
     """Close a request, and resume the turn that waits for it."""
     close(writer, approval, status, actor, **details)
     if approval.item.kind != ItemKind.REQUEST:  # a turn waits only for its calls

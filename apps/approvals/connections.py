@@ -13,7 +13,8 @@ from django.utils import timezone
 from apps.approvals import gate, grant_matching
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.policy.actions import Action, ActionKind
-from apps.policy.decide import Boundary, Ruling, Verdict, decide
+from apps.policy.decide import Boundary, decide
+from apps.policy.verdicts import Ruling, Verdict
 from apps.runs.models import ItemKind, Run
 from apps.runs.writer import RunWriter
 
@@ -21,7 +22,7 @@ MAX_PENDING = 20
 
 
 @dataclass(frozen=True)
-class Standing:
+class ConnectionRuling:
     """The ruling on a connection for now: the policy's, or where the policy asks, that of a reviewer or a grant."""
 
     ruling: Ruling
@@ -29,9 +30,9 @@ class Standing:
     grant_id: str = ""
 
 
-def standings(run: Run, boundary: Boundary, actions: Iterable[Action]) -> dict[Action, Standing]:
+def current_rulings(run: Run, boundary: Boundary, actions: Iterable[Action]) -> dict[Action, ConnectionRuling]:
     """Return the current ruling on each action, without recording anything."""
-    by_action = {action: Standing(decide(boundary, action)) for action in actions}
+    by_action = {action: ConnectionRuling(decide(boundary, action)) for action in actions}
     asking = [action for action, standing in by_action.items() if standing.ruling.verdict is Verdict.ASK]
     if not asking:
         return by_action
@@ -46,12 +47,12 @@ def standings(run: Run, boundary: Boundary, actions: Iterable[Action]) -> dict[A
     return by_action
 
 
-def admit(writer: RunWriter, action: Action, *, subject_id: str, waited_for: str = "") -> Standing:
+def admit(writer: RunWriter, action: Action, *, subject_id: str, waited_for: str = "") -> ConnectionRuling:
     """Judge a connection, record the ruling, and open a request if it needs one.
 
     `waited_for` is the id of the request for which the connection has been held so far, if any.
     """
-    standing = standings(writer.run, writer.boundary, [action])[action]
+    standing = current_rulings(writer.run, writer.boundary, [action])[action]
     if standing.ruling.verdict is Verdict.ASK and not standing.approval_id:
         if waited_for:  # the turn ended, or the run was stopped
             standing = _denied(standing.ruling, "Its request ended without an approval.", waited_for)
@@ -87,20 +88,20 @@ def _sharing_key(action: Action) -> object:
     return action.credential or (action.destination, action.in_setup)
 
 
-def _as_decided(policy_ruling: Ruling, approval: Approval) -> Standing:
+def _as_decided(policy_ruling: Ruling, approval: Approval) -> ConnectionRuling:
     if approval.is_pending:
-        return Standing(policy_ruling, approval.id)
+        return ConnectionRuling(policy_ruling, approval.id)
     if approval.status == ApprovalStatus.APPROVED:
         names = " and ".join(approval.decisions.order_by("id").values_list("reviewer__username", flat=True))
-        return Standing(Ruling(Verdict.ALLOW, f"Approved by {names or 'auto-review'}."), approval.id)
-    return _denied(policy_ruling, gate.denial(approval), approval.id)
+        return ConnectionRuling(Ruling(Verdict.ALLOW, f"Approved by {names or 'auto-review'}."), approval.id)
+    return _denied(policy_ruling, gate.explain_denial(approval), approval.id)
 
 
-def _as_granted(run: Run, action: Action) -> Standing | None:
+def _as_granted(run: Run, action: Action) -> ConnectionRuling | None:
     if grant := grant_matching.find_grant(run, action):
-        return Standing(grant_matching.ruling_of(grant), grant_id=grant.id)
+        return ConnectionRuling(grant_matching.ruling_of(grant), grant_id=grant.id)
     return None
 
 
-def _denied(policy_ruling: Ruling, because: str, approval_id: str = "") -> Standing:
-    return Standing(Ruling(Verdict.DENY, because, policy_ruling.remedy), approval_id)
+def _denied(policy_ruling: Ruling, because: str, approval_id: str = "") -> ConnectionRuling:
+    return ConnectionRuling(Ruling(Verdict.DENY, because, policy_ruling.remedy), approval_id)

@@ -13,16 +13,16 @@ from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.approvals import closing, grant_matching, grants
-from apps.approvals.deciders import approvals_needed, approvals_that_count, own_run_exception, refusal
+from apps.approvals.eligibility import approvals_needed, approvals_that_count, own_run_exception, why_cannot_decide
 from apps.approvals.grants import GrantRequest
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Grant, Scope
+from apps.approvals.page_fingerprint import require_unchanged
 from apps.approvals.selectors import get_approval, run_id_of, with_decisions
-from apps.approvals.shown import require_unchanged
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.policy.actions import ActionKind
-from apps.policy.decide import Verdict
 from apps.policy.decide import decide as rule_on
+from apps.policy.verdicts import Verdict
 from apps.runs.writer import RunWriter, writing
 
 MAX_REASON_LENGTH = 4000
@@ -35,10 +35,10 @@ class Answer:
     choice: Choice
     digest: str  # of the request that the reviewer read
     reason: str = ""
-    wish: GrantRequest = field(default_factory=GrantRequest)
+    grant_request: GrantRequest = field(default_factory=GrantRequest)
     is_question: bool = False  # a denial whose reason is a question for the agent
     ends_turn: bool = False
-    shown: str | None = None  # from a page: `name_shown()` of the request as the page drew it
+    page_fingerprint: str | None = None  # `fingerprint_of()` of the request as the page drew it
 
 
 # A reviewer decides
@@ -47,7 +47,7 @@ class Answer:
 def decide(*, access: Access, approval_id: str, answer: Answer) -> Approval:
     """Record a reviewer's answer, and close the request if that decides it. Return the request as it is then."""
     with writing(run_id_of(access, approval_id)) as writer:
-        if why_not := refusal(access, writer.run):
+        if why_not := why_cannot_decide(access, writer.run):
             raise Forbidden(why_not)
         approval = get_approval(access, approval_id)  # read under the run's lock, so that two answers take turns
         _require_not_decided(approval, access)
@@ -89,11 +89,11 @@ def _check_answer(approval: Approval, answer: Answer) -> None:
         raise Conflict("The digest differs from this request's, so you decided on another action.")
     is_for_the_agent = answer.is_question or answer.ends_turn
     if answer.choice == Choice.APPROVE:
-        if answer.shown is not None:
-            require_unchanged(approval, answer.shown)
+        if answer.page_fingerprint is not None:
+            require_unchanged(approval, answer.page_fingerprint)
         if is_for_the_agent:
             raise BadRequest("A question, or ending the turn, goes only with a denial.", param="decision")
-    if answer.choice == Choice.DENY and answer.wish != GrantRequest():
+    if answer.choice == Choice.DENY and answer.grant_request != GrantRequest():
         raise BadRequest("Only an approval can reach further than once.", param="scope")
     if is_for_the_agent and approval.kind in (ActionKind.EXPORT, ActionKind.PORT):
         raise BadRequest("No agent waits for this request, so there is no turn to end and nobody to ask.")
@@ -101,20 +101,20 @@ def _check_answer(approval: Approval, answer: Answer) -> None:
         raise BadRequest(
             "Write the question as the reason. The turn goes on, so that the agent can answer.", param="reason"
         )
-    grants.check_request(approval, answer.wish)
+    grants.check_request(approval, answer.grant_request)
 
 
 def _record_answer(writer: RunWriter, approval: Approval, access: Access, answer: Answer) -> Grant | None:
     """Store the decision, and deny, approve or partly approve the request. Return the grant, if that made one."""
     reviewer = access.user
-    scope = answer.wish.scope
+    scope = answer.grant_request.scope
     decisions = approvals_that_count(approval)
     decisions.append(_add_decision(writer, approval, access, answer))
     exception = own_run_exception(writer.run) if writer.run.owner_id == reviewer.id else ""
     details = {"reason": answer.reason, "exception": exception}
 
     if answer.choice == Choice.DENY:
-        closing.answer(writer, approval, ApprovalStatus.DENIED, reviewer, **details, scope=scope)
+        closing.close_and_resume(writer, approval, ApprovalStatus.DENIED, reviewer, **details, scope=scope)
         return None
     if len(decisions) < approvals_needed(writer.run):
         closing.announce(writer, approval, "approval.partly_approved", reviewer, **details, scope=scope)
@@ -123,7 +123,7 @@ def _record_answer(writer: RunWriter, approval: Approval, access: Access, answer
 
 
 def _add_decision(writer: RunWriter, approval: Approval, access: Access, answer: Answer) -> Decision:
-    grant_request = answer.wish
+    grant_request = answer.grant_request
     decision = Decision(
         run=writer.run,
         approval=approval,
@@ -146,7 +146,7 @@ def _approve(
 ) -> Grant | None:
     """Close the request as approved. Return the new grant, if all its approvers asked for one."""
     scope = grants.narrowest_scope(decisions)
-    closing.answer(writer, approval, ApprovalStatus.APPROVED, actor, scope=scope, **details)
+    closing.close_and_resume(writer, approval, ApprovalStatus.APPROVED, actor, scope=scope, **details)
     return grants.create(writer, approval, decisions)
 
 
@@ -171,7 +171,7 @@ def _approve_if_covered(writer: RunWriter, approval: Approval) -> None:
         return  # the policy has changed since it asked, and a grant never beats a denial
     if grant := grant_matching.find_grant(writer.run, approval.action, approval.risks):
         approval.grant_id = grant.id
-        closing.answer(writer, approval, ApprovalStatus.APPROVED, SYSTEM, grant_id=grant.id)
+        closing.close_and_resume(writer, approval, ApprovalStatus.APPROVED, SYSTEM, grant_id=grant.id)
 
 
 # The approvals that a request already has become enough
@@ -209,7 +209,7 @@ def _partly_approved() -> QuerySet[Approval]:
 
 def expire_overdue(writer: RunWriter) -> None:
     for approval in _pending_requests(writer).filter(expires_at__lte=timezone.now()):
-        closing.answer(writer, approval, ApprovalStatus.EXPIRED, SYSTEM)
+        closing.close_and_resume(writer, approval, ApprovalStatus.EXPIRED, SYSTEM)
 
 
 def cancel_pending(writer: RunWriter, *, actor: Actor, only: Q | None = None) -> None:

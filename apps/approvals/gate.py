@@ -23,15 +23,16 @@ from django.utils import timezone
 
 from apps.approvals import grant_matching, rate_limits
 from apps.approvals.closing import close
-from apps.approvals.deciders import why_undecidable
+from apps.approvals.eligibility import why_undecidable
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, RehearsalState
 from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import Hint, send_hint
 from apps.core.text import shorten
 from apps.policy.actions import Action, ActionKind
-from apps.policy.decide import Ruling, Verdict, decide
+from apps.policy.decide import decide
 from apps.policy.risks import risks_of
+from apps.policy.verdicts import Ruling, Verdict
 from apps.runs import calls, webhook_events
 from apps.runs.models import CallStatus, Item, ItemKind, ToolCall
 from apps.runs.writer import RunWriter
@@ -181,7 +182,7 @@ def apply_decision(writer: RunWriter, call: ToolCall) -> None:
         call.status = CallStatus.QUEUED
         writer.save(call)
     elif not approval.is_pending:
-        calls.end_and_explain(writer, call, CallStatus.DENIED, denial(approval, ", and not run"))
+        calls.end_and_explain(writer, call, CallStatus.DENIED, explain_denial(approval, ", and not run"))
 
 
 def replace_if_stale(writer: RunWriter, call: ToolCall, approval: Approval, inspector: Inspector) -> bool:
@@ -275,7 +276,7 @@ def _use_grant(writer: RunWriter, call: ToolCall, action: Action, inspector: Ins
 # What the asker is told of a decision
 
 
-def denial(approval: Approval, consequence: str = "") -> str:
+def explain_denial(approval: Approval, consequence: str = "") -> str:
     """Say who denied the request and why. `consequence` goes inside the first sentence, as ", and not run" does."""
     decision = approval.decisions.filter(choice=Choice.DENY).first()
     if approval.opinion and approval.opinion.has_decided:

@@ -16,21 +16,21 @@ from collections.abc import Iterator, Sequence
 from django.db.models import F, Q
 from django.utils import timezone
 
-from apps.approvals.deciders import able_to_approve, approvals_needed, own_run_exception
+from apps.approvals.eligibility import able_to_approve, approvals_needed, own_run_exception
 from apps.approvals.grants import COMMAND_KINDS
 from apps.approvals.models import Grant, Scope
 from apps.approvals.shapes import GrantMatch
 from apps.audit.log import SYSTEM
-from apps.core.paths import WORKSPACE
 from apps.core.text import shorten
 from apps.policy import prefixes
 from apps.policy.actions import Action, ActionKind, Pin
-from apps.policy.decide import Ruling, Verdict
 from apps.policy.shell.named_files import named_paths
+from apps.policy.verdicts import Ruling, Verdict
 from apps.runs.models import Run
 from apps.runs.selectors import boundary_of
 from apps.runs.writer import RunWriter
 from apps.sealing.keys import KeyGone
+from sandgate_sandbox.places import WORKSPACE
 
 # These fields of an action must equal those of the granted one. What the agent says about it plays no part.
 COMPARED_FIELDS = {"kind", "workdir", "escalated", "host", "port", "in_setup", "credential"}

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.accounts.models import Project, User
 from apps.approvals.shapes import GrantMatch, Opinion, PinnedFiles, Rehearsal
-from apps.core.text import spoken_seconds
+from apps.core.text import format_duration
 from apps.policy.actions import Action
 from apps.runs.models import Item, RunPart
 from apps.sealing.fields import Sealed
@@ -129,7 +129,7 @@ class Decision(RunPart):
     @property
     def grant_duration(self) -> str:
         days, rest = divmod(self.grant_seconds, 86400)
-        return f"{days} days" if days > 1 and not rest else spoken_seconds(self.grant_seconds)
+        return f"{days} days" if days > 1 and not rest else format_duration(self.grant_seconds)
 
 
 class Grant(KeyOwner):

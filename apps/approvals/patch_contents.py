@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterable, Iterator
 
-from apps.approvals.ranking import ChangedPath
+from apps.approvals.change_ranking import ChangedPath
 
 HEADER = b"diff --git "
 MAX_LINE_BYTES = 64 * 1024  # more than any header has

@@ -11,7 +11,7 @@ from apps.approvals.models import Preview
 from apps.backends.catalog import KINDS, Control
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.policy.actions import Action, ActionKind
-from apps.policy.rulings import Verdict
+from apps.policy.verdicts import Verdict
 from apps.runs.models import HALTED_STATES, EventKind, ItemKind, Run
 from apps.runs.selectors import is_owner, require_owner
 from apps.runs.writer import writing

@@ -7,8 +7,8 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.policy.actions import TOOL_KINDS, Action
-from apps.policy.rulings import Ruling, Verdict
 from apps.policy.tools import rule_for
+from apps.policy.verdicts import Ruling, Verdict
 from apps.runs.models import ToolCall
 from apps.runs.writer import RunWriter
 

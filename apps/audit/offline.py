@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.audit import merkle
-from apps.audit.signatures import Head, Unverified, Verifier, canonical_json, decode
+from apps.audit.signatures import Head, Unverified, Verifier, canonical_json, from_base64
 
-RECEIPT = "sandgate erasure receipt 1"
-BUNDLE = "sandgate evidence bundle 1"
+RECEIPT_KIND = "sandgate erasure receipt 1"
+BUNDLE_KIND = "sandgate evidence bundle 1"
 SALT_BYTES = 32
 VERDICTS = ("action.allowed", "action.asked", "action.denied")
 
@@ -51,7 +51,7 @@ def check(content: bytes, key: str = "") -> list[str]:
     signed_by = f"Signed by {verifier}"
     if not key:
         signed_by += "\nCompare that key with one that you got from the server yourself."
-    if document["kind"] == RECEIPT:
+    if document["kind"] == RECEIPT_KIND:
         return [
             signed_by,
             f"The erasure {document['erasure_id']} was {document['status']} at {document['checked_at']}.",
@@ -62,7 +62,7 @@ def check(content: bytes, key: str = "") -> list[str]:
 def _parse(content: bytes, key: str) -> tuple[dict[str, Any], Verifier]:
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         document = json.loads(content)
-        if document["kind"] in (RECEIPT, BUNDLE):
+        if document["kind"] in (RECEIPT_KIND, BUNDLE_KIND):
             return document, Verifier.parse(key or document["key"])
     raise Unverified("It is neither a receipt nor an evidence bundle of this version.")
 
@@ -82,10 +82,10 @@ def _check_bundle(bundle: dict[str, Any], verifier: Verifier) -> list[str]:
 def _prove(claimed: dict[str, Any], bundle_run_id: str, head: Head) -> ProvedEntry:
     # The leaf's fields are those of `Entry.canonical`.
     _, entry_id, _, action, _, actor, _, run_id, subject_id, _, commitment = json.loads(claimed["leaf"])
-    proof = [decode(step) for step in claimed["proof"]]
+    proof = [from_base64(step) for step in claimed["proof"]]
     if not merkle.is_included(claimed["leaf"].encode(), claimed["index"], proof, head.size, head.root):
         raise Unverified(f"{entry_id} is not in the signed log.")
-    salted_details = decode(claimed["opening"]) if claimed["opening"] else b""
+    salted_details = from_base64(claimed["opening"]) if claimed["opening"] else b""
     is_erased = claimed["opening"] is None
     is_changed = not is_erased and hashlib.sha256(salted_details).hexdigest() != commitment
     if run_id != bundle_run_id or is_changed:

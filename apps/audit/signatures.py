@@ -45,7 +45,7 @@ class Verifier:
         raise Unverified("That is not a verifier key. One looks like NAME+1a2b3c4d+BASE64.")
 
     def __str__(self) -> str:
-        return f"{self.name}+{self.key_id.hex()}+{encode(ED25519 + self.public)}"
+        return f"{self.name}+{self.key_id.hex()}+{to_base64(ED25519 + self.public)}"
 
     @property
     def key_id(self) -> bytes:
@@ -54,7 +54,7 @@ class Verifier:
     def check_note(self, text: str, signature_lines: str) -> None:
         for line in signature_lines.splitlines():
             _, name, encoded = line.split(" ")
-            key_id_and_signature = decode(encoded)
+            key_id_and_signature = from_base64(encoded)
             if name == self.name and key_id_and_signature.startswith(self.key_id):
                 self._check(key_id_and_signature[KEY_ID_BYTES:], text.encode())
                 return
@@ -68,12 +68,12 @@ class Verifier:
             raise Unverified("That is not a checkpoint: one has a name, a number, a hash and a signature line.")
         origin, size, root, signature_lines = match.groups()
         self.check_note(f"{origin}\n{size}\n{root}\n", signature_lines)
-        return Head(int(size), decode(root))
+        return Head(int(size), from_base64(root))
 
     def check_document(self, document: dict[str, Any]) -> None:
         if document.get("key") != str(self):
             raise Unverified("It was signed with another key.")
-        self._check(decode(str(document.get("signature"))), _signed_bytes(document))
+        self._check(from_base64(str(document.get("signature"))), _signed_bytes(document))
 
     def _check(self, signature: bytes, message: bytes) -> None:
         try:
@@ -91,24 +91,24 @@ class Signer:
 
     def checkpoint(self, head: Head) -> str:
         name = self.verifier.name
-        text = f"{name}\n{head.size}\n{encode(head.root)}\n"
-        signature = encode(self.verifier.key_id + self._private.sign(text.encode()))
+        text = f"{name}\n{head.size}\n{to_base64(head.root)}\n"
+        signature = to_base64(self.verifier.key_id + self._private.sign(text.encode()))
         return f"{text}\n— {name} {signature}\n"
 
     def document(self, fields: dict[str, Any]) -> dict[str, Any]:
         document = {**fields, "key": str(self.verifier)}
-        return {**document, "signature": encode(self._private.sign(_signed_bytes(document)))}
+        return {**document, "signature": to_base64(self._private.sign(_signed_bytes(document)))}
 
 
 def canonical_json(value: Any) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 
 
-def encode(data: bytes) -> str:
+def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def decode(text: str) -> bytes:
+def from_base64(text: str) -> bytes:
     try:
         return base64.b64decode(text, validate=True)
     except ValueError:

@@ -6,16 +6,16 @@ The backend must enforce each control that the run needs, unless an admin has wa
 from dataclasses import dataclass, replace
 from typing import Any
 
-from apps.backends.catalog import DEFAULT, EXECUTOR, KINDS, Control, Kind, Place
+from apps.backends.catalog import DEFAULT_BACKEND, EXECUTOR, KINDS, Control, Kind, Place
 from apps.backends.models import ProjectBackend, Waiver
 from apps.backends.selectors import backends_of, default_among
 from apps.budgets.limits import Limits, Persistence
 from apps.core.errors import BadRequest, Forbidden
-from apps.core.paths import WORKSPACE
 from apps.policy.document import Policy, SandboxMode
 from apps.policy.versions import current_policy
 from apps.runs.creation import NewRun
 from apps.runs.models import Run
+from sandgate_sandbox.places import WORKSPACE
 
 PARAM = "sandgate.backend"
 
@@ -47,7 +47,7 @@ class Needs:
 def admit(project_id: str, new: NewRun) -> NewRun:
     """Return the new run with its backend, options and waivers filled in, or raise why it is refused."""
     if new.environment is None:
-        return replace(new, backend=DEFAULT)
+        return replace(new, backend=DEFAULT_BACKEND)
     backends = backends_of(project_id)
     _, policy = current_policy(project_id)
     name = _backend_name(new, backends)

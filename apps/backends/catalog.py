@@ -10,7 +10,7 @@ from django.db.models import TextChoices
 
 from apps.backends.provider_options import CONFIRMS_DELETION, NETWORK_OFF, OPTIONS, Option
 
-DEFAULT = "bubblewrap"
+DEFAULT_BACKEND = "bubblewrap"
 EXECUTOR = "executor"
 
 
@@ -101,7 +101,7 @@ def _provider_kind(name: str) -> Kind:
 
 _KINDS = (
     Kind(
-        DEFAULT,
+        DEFAULT_BACKEND,
         "Bubblewrap",
         Place.WORKER,
         "bubblewrap, seccomp",

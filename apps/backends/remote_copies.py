@@ -17,7 +17,7 @@ MAX_ATTEMPTS = 3
 CLAIM_TIME = timedelta(minutes=6)  # longer than an attempt can take
 
 
-def key_of(options: dict[str, Any]) -> str | None:
+def provider_key(options: dict[str, Any]) -> str | None:
     """Return the provider's key that a backend's options name, or None if it is gone or has expired."""
     credential = Credential.objects.filter(id=options.get("credential_id", "")).first()
     try:
@@ -34,12 +34,12 @@ def record(run: Run, host_id: str, reference: str) -> None:
     )
 
 
-def doom(**filters: Any) -> None:
+def mark_for_deletion(**filters: Any) -> None:
     """Mark the live copies that match the filters for deletion."""
     RemoteCopy.objects.filter(state=CopyState.LIVE, **filters).update(state=CopyState.DOOMED, due_at=timezone.now())
 
 
-def claim_doomed(most: int) -> list[RemoteCopy]:
+def claim_due_deletions(most: int) -> list[RemoteCopy]:
     """Claim up to `most` copies whose deletion is due.
 
     That includes those whose run was erased or has moved, since their own worker may never come back.

@@ -1,6 +1,6 @@
 """Reading a project's settings for its backends, and the reports of their checks."""
 
-from apps.backends.catalog import DEFAULT, KINDS
+from apps.backends.catalog import DEFAULT_BACKEND, KINDS
 from apps.backends.models import ProjectBackend, Report
 from apps.core.errors import NotFound
 
@@ -23,7 +23,7 @@ def get_backend(project_id: str, name: str) -> ProjectBackend:
 
 
 def default_among(backends: dict[str, ProjectBackend]) -> str:
-    return next((name for name, each in backends.items() if each.is_default and each.is_on), DEFAULT)
+    return next((name for name, each in backends.items() if each.is_default and each.is_on), DEFAULT_BACKEND)
 
 
 def latest_reports(project_id: str) -> dict[str, Report]:

@@ -20,7 +20,7 @@ from apps.vault import services as vaults
 from apps.vault.models import Credential
 from apps.vault.shapes import Auth, secret_value
 
-KEY = "credential_id"  # the option that names the credential with a provider's key
+CREDENTIAL_OPTION = "credential_id"  # the option that names the credential with a provider's key
 
 
 @transaction.atomic
@@ -44,7 +44,7 @@ def configure(
     checked = _checked_options(backend.kind, options, is_on)
     if backend.kind.place is Place.PROVIDER:
         if credential_id := _store_key(access, backend, checked, key.strip(), is_on):
-            checked[KEY] = credential_id
+            checked[CREDENTIAL_OPTION] = credential_id
     elif key:
         raise BadRequest(f"The backend {name} takes no key.", param="key")
     if is_default:
@@ -112,7 +112,7 @@ def _option_problem(option: Option, value: str, is_on: bool) -> str:
 
 def _store_key(access: Access, backend: ProjectBackend, options: dict[str, str], key: str, is_on: bool) -> str | None:
     """Put a provider's key in a vault, or keep the stored one. Return the id of its credential, if there is one."""
-    stored = Credential.objects.filter(id=backend.options.get(KEY, "")).first()
+    stored = Credential.objects.filter(id=backend.options.get(CREDENTIAL_OPTION, "")).first()
     # A stored key is never sent to a new address, or changing the address would be a way to read the key.
     kept = stored if _has_same_addresses(backend, options) else None
     if not key:

@@ -43,7 +43,7 @@ def read(path: Path) -> list[Entry]:
     return entries
 
 
-def own() -> list[Entry]:
+def own_entries() -> list[Entry]:
     """Return the entries of the installation's own list."""
     try:
         return read(own_path())

@@ -9,7 +9,7 @@ from pathlib import Path
 from apps.backups import key_file
 from apps.backups.models import KeyBackup
 from apps.core.errors import BadRequest
-from apps.core.hosts import trimmed
+from apps.core.host_names import trimmed
 
 
 def require_no_key_backups_in(path: str) -> None:

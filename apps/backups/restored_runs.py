@@ -8,7 +8,7 @@ from apps.audit.log import Actor
 from apps.lifecycle.end_turn import cancel_turn, cancel_work
 from apps.lifecycle.models import Host
 from apps.lifecycle.placement import leave_host
-from apps.lifecycle.stop import close_unchecked
+from apps.lifecycle.stop import finish_stop_unchecked
 from apps.runs.models import ACTIVE_STATES, Run, RunState
 from apps.runs.states import PlaceMove, move_place
 from apps.runs.writer import RunWriter, writing
@@ -29,7 +29,7 @@ def reset_restored_runs(*, taken_at: datetime, actor: Actor) -> int:
             if _is_at_work(writer.run):
                 _cancel_with_notice(writer, NOTICE.format(taken_at), actor)
                 cancelled += 1
-            close_unchecked(writer, actor)
+            finish_stop_unchecked(writer, actor)
             leave_host(writer)
             if writer.run.host_id:  # it has a mounted folder, and would wait for ever for a worker that is gone
                 move_place(writer.run, PlaceMove.FORGET_WORKER)

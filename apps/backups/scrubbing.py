@@ -26,7 +26,7 @@ def scrub(folder: Path, key_ids: Collection[str] | None = None) -> None:
     With `key_ids`, only the files that name one of them are changed.
     """
     with changing_key_files():
-        entries = erasure_list.own()
+        entries = erasure_list.own_entries()
         erasure_list.merge_into(folder / erasure_list.NAME, entries)
         erased = erasure_list.erased_key_ids(entries)
         for path in key_file.files_in(folder):

@@ -21,7 +21,7 @@ from apps.environments.models import FolderRoot
 from apps.runs.models import Tombstone
 from apps.sealing import keys
 
-KEY_DAYS = 30
+DEFAULT_KEY_DAYS = 30
 MAX_KEY_DAYS = 3650
 
 

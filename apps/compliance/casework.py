@@ -13,7 +13,7 @@ from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.compliance.models import Casework, DeletionRequest, Erasure, officers_projects
 from apps.core.errors import BadRequest, Conflict, NotFound
-from apps.core.hosts import trimmed
+from apps.core.host_names import trimmed
 
 C = TypeVar("C", bound=Casework)
 MAX_TEXT_LENGTH = 4000

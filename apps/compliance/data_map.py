@@ -13,7 +13,7 @@ NOBODY_NAMED = "The project's admins"
 
 
 @dataclass(frozen=True)
-class Holding:
+class StoreContents:
     """The copies of one run's data that one store holds."""
 
     store: Store
@@ -28,13 +28,13 @@ class Holding:
         return any(copy.advice for copy in self.copies)
 
 
-def data_map(run: Run) -> list[Holding]:
+def data_map(run: Run) -> list[StoreContents]:
     owners = Owners.of(run.project_id)
     retention = "Under a legal hold" if run.is_held else Retention.of(run.project_id).in_words
     holdings = []
     for store in STORES:
         copies = [_with_defaults(copy, store, owners, retention) for copy in store.copies(run)]
-        holdings.append(Holding(store, copies))
+        holdings.append(StoreContents(store, copies))
     return holdings
 
 

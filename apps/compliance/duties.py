@@ -9,10 +9,10 @@ from apps.audit.models import Unsequenced
 from apps.audit.signatures import Unverified
 from apps.compliance import retention
 from apps.compliance.documents import Retention
-from apps.compliance.erasing import execute_erasure
+from apps.compliance.erasure.execute import execute_erasure
 from apps.compliance.models import Erasure, Trace
 from apps.compliance.trace.execute import execute_trace
-from apps.compliance.traces import forget_old_traces
+from apps.compliance.trace.request import forget_old_traces
 from apps.core.threads import KeyedThreads, log_and_continue
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.accounts.access import Access
 from apps.audit import tree
 from apps.audit.log import SYSTEM
-from apps.audit.offline import RECEIPT
+from apps.audit.offline import RECEIPT_KIND
 from apps.audit.signatures import canonical_json
 from apps.backups.models import last_expiry
 from apps.compliance import casework
@@ -20,7 +20,7 @@ from apps.compliance.data_map import owner_of
 from apps.compliance.documents import Owners
 from apps.compliance.models import Erasure, ErasureStatus, OutsideCopy
 from apps.compliance.stores.interface import Copy, Store
-from apps.compliance.stores.registry import BY_NAME, ERASING_ORDER, STORES
+from apps.compliance.stores.registry import ERASING_ORDER, STORES, STORES_BY_NAME
 from apps.core.errors import Conflict, NotFound
 
 
@@ -102,7 +102,7 @@ def _receipt_fields(erasure: Erasure, problems: dict[str, str], unreached_stores
     inside = [_store_entry(store, problems, unreached_stores) for store in STORES if store.is_erased]
     outside = [_outside_copy_entry(copy) for copy in erasure.outside_copies.order_by("id")]
     return {
-        "kind": RECEIPT,
+        "kind": RECEIPT_KIND,
         "erasure_id": erasure.id,
         "request_id": erasure.request_id,
         "status": str(erasure.status),
@@ -131,7 +131,7 @@ def _store_entry(store: Store, problems: dict[str, str], unreached_stores: set[S
 def _outside_copy_entry(copy: OutsideCopy) -> dict[str, Any]:
     return {
         "store": copy.store,
-        "label": BY_NAME[copy.store].label,
+        "label": STORES_BY_NAME[copy.store].label,
         "result": "outside Sandgate's reach",
         "id": copy.id,
         "copy": copy.label,

@@ -12,12 +12,12 @@ from apps.accounts.models import Role, User
 from apps.compliance import casework
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
 from apps.compliance.trace.redaction import without_traced_values
-from apps.compliance.traces import forget, hits_of
+from apps.compliance.trace.request import forget_traces, hits_of
 from apps.core.errors import BadRequest, Conflict
 
 
 @dataclass(frozen=True)
-class Standing:
+class RequestProgress:
     """How far the work on a deletion request has got."""
 
     has_traced: bool
@@ -47,11 +47,11 @@ def erasures_of(request: DeletionRequest) -> QuerySet[Erasure]:
     return Erasure.objects.filter(Q(request=request) | Q(key_ids__overlap=trace_ids)).order_by("id")
 
 
-def standing_of(request: DeletionRequest) -> Standing:
+def progress_of(request: DeletionRequest) -> RequestProgress:
     traces = list(request.traces.all())
     erasures = erasures_of(request)
     holders_of_hits = hits_of(*traces).order_by().values("run_id", "upload_id", "template_id").distinct()
-    return Standing(
+    return RequestProgress(
         has_traced=any(trace.finished_at and not trace.was_cut_short for trace in traces),
         running_traces=len([trace for trace in traces if not trace.finished_at]),
         unerased=holders_of_hits.count(),
@@ -97,7 +97,7 @@ def reassign_request(*, access: Access, request_id: str, owner: str, due_on: dat
 def close_request(*, access: Access, request_id: str, note: str) -> DeletionRequest:
     request = casework.lock_open_request(access, request_id)
     assert request is not None
-    standing = standing_of(request)
+    standing = progress_of(request)
     traces = list(request.traces.all())
     if standing.obstacle:
         raise Conflict(f"This request can't be closed yet. {standing.obstacle}")
@@ -108,7 +108,7 @@ def close_request(*, access: Access, request_id: str, note: str) -> DeletionRequ
     request.closed_at = timezone.now()
     request.closed_by = access.user.username
     request.save()
-    forget(traces, actor=access.user)
+    forget_traces(traces, actor=access.user)
     casework.audit_in_each_project("request.closed", request, actor=access.user, kept=standing.unerased)
     return request
 

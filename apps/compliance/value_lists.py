@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 
 from apps.core.errors import BadRequest
-from apps.core.hosts import trimmed
-from apps.core.text import decode_saved
+from apps.core.host_names import trimmed
+from apps.core.text import decode_text_file
 
 MAX_FILE_BYTES = 2**20
 MAX_COLUMNS = 50
@@ -70,7 +70,7 @@ def from_pasted(text: str) -> list[Column]:
 
 def _decode_text_file(content: bytes) -> str:
     if len(content) <= MAX_FILE_BYTES:
-        text = decode_saved(content)
+        text = decode_text_file(content)
         if "\0" not in text:
             return text
     raise BadRequest("The file must be CSV or plain text, of at most 1 MiB.")

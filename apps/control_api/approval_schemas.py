@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 
 from apps.accounts.access import Access
-from apps.approvals.deciders import Facts, why_undecidable
 from apps.approvals.decisions import MAX_REASON_LENGTH, Answer
-from apps.approvals.dormancy import dormant_ids
+from apps.approvals.dormant_grants import dormant_ids
+from apps.approvals.eligibility import EligibilityCache, why_undecidable
 from apps.approvals.grants import MAX_SECONDS, GrantRequest
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, Grant, RehearsalState, Scope
 from apps.approvals.shapes import Change, Opinion, Rehearsal
@@ -80,7 +80,7 @@ class ApprovalOut(BaseModel):
     @classmethod
     def of_many(cls, access: Access, approvals: Sequence[Approval]) -> list["ApprovalOut"]:
         """Describe several approvals together, so that they share their queries."""
-        facts = Facts()
+        facts = EligibilityCache()
         evidence = evidence_for(access, approvals, facts)
         return [cls._build(each, evidence.get(each.id) or Evidence(), facts) for each in approvals]
 
@@ -89,7 +89,7 @@ class ApprovalOut(BaseModel):
         return cls.of_many(access, [approval])[0]
 
     @classmethod
-    def _build(cls, approval: Approval, evidence: Evidence, facts: Facts) -> "ApprovalOut":
+    def _build(cls, approval: Approval, evidence: Evidence, facts: EligibilityCache) -> "ApprovalOut":
         return cls(
             id=approval.id,
             run_id=approval.run_id,

@@ -144,7 +144,9 @@ def _backends_by_name(project_id: str) -> dict[str, BackendOut]:
             is_on=backend.is_on,
             is_default=name == default_among(backends),
             is_experimental=backend.kind.is_experimental,
-            options={option: value for option, value in backend.options.items() if option != services.KEY},
+            options={
+                option: value for option, value in backend.options.items() if option != services.CREDENTIAL_OPTION
+            },
             region=backend.region,
             hourly_dollars=None if backend.hourly_dollars is None else float(backend.hourly_dollars),
             controls=controls,

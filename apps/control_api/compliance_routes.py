@@ -4,9 +4,13 @@ from ninja import Query, Router
 
 from apps.accounts.models import Role
 from apps.accounts.tokens import TokenRequest
-from apps.compliance import casework, erasing, erasure, holds, outside_stores, receipts, requests, traces
+from apps.compliance import casework, holds, outside_stores, receipts, requests
 from apps.compliance.data_map import data_map
+from apps.compliance.erasure.execute import retry_now
+from apps.compliance.erasure.request import request_erasure, select_for_erasure
 from apps.compliance.models import DeletionRequest, Erasure, Trace
+from apps.compliance.trace import request as trace_request
+from apps.compliance.trace.request import forget_traces, hits_of
 from apps.control_api import compliance_schemas as schemas
 from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import Listing
@@ -27,7 +31,9 @@ def read_data_map(request: TokenRequest, run_id: str) -> Listing[schemas.Holding
 @router.post("/traces", response=schemas.TraceOut)
 def start_trace(request: TokenRequest, body: schemas.NewTrace) -> schemas.TraceOut:
     values = [body.value, *body.values] if body.value else body.values
-    trace = traces.start_trace(access=request.auth, values=values, metadata=body.metadata, request_id=body.request_id)
+    trace = trace_request.start_trace(
+        access=request.auth, values=values, metadata=body.metadata, request_id=body.request_id
+    )
     return schemas.TraceOut.of(trace)
 
 
@@ -40,24 +46,22 @@ def retrieve_trace(request: TokenRequest, trace_id: str) -> schemas.TraceOut:
 def list_hits(request: TokenRequest, trace_id: str, query: Query[ControlQuery]) -> Listing[schemas.HitOut]:
     refuse_other_filters(request.GET)
     trace = casework.get(Trace, request.auth, trace_id)
-    return listing(traces.hits_of(trace), query, schemas.HitOut.of)
+    return listing(hits_of(trace), query, schemas.HitOut.of)
 
 
 @router.post("/traces/{trace_id}/forget", response=schemas.TraceOut)
 def forget_trace(request: TokenRequest, trace_id: str) -> schemas.TraceOut:
     """Destroys the values that it looked for."""
     trace = casework.get(Trace, request.auth, trace_id)
-    traces.forget([trace], actor=request.auth.user)
+    forget_traces([trace], actor=request.auth.user)
     return retrieve_trace(request, trace_id)
 
 
 @router.post("/erasures", response=schemas.ErasureOut)
 def start_erasure(request: TokenRequest, body: schemas.NewErasure) -> schemas.ErasureOut:
     """All or nothing: 404 if a run is unknown, and 409 if one is held."""
-    selection = erasure.select(request.auth, body.run_ids, body.file_ids)
-    started = erasure.request_erasure(
-        access=request.auth, selection=selection, reason=body.reason, request_id=body.request_id
-    )
+    selection = select_for_erasure(request.auth, body.run_ids, body.file_ids)
+    started = request_erasure(access=request.auth, selection=selection, reason=body.reason, request_id=body.request_id)
     return schemas.ErasureOut.of(started)
 
 
@@ -76,7 +80,7 @@ def retrieve_erasure(request: TokenRequest, erasure_id: str) -> schemas.ErasureO
 @router.post("/erasures/{erasure_id}/retry", response=schemas.ErasureOut)
 def retry_erasure(request: TokenRequest, erasure_id: str) -> schemas.ErasureOut:
     """An incomplete one is also retried by itself."""
-    erasing.retry_now(access=request.auth, erasure_id=erasure_id)
+    retry_now(access=request.auth, erasure_id=erasure_id)
     return retrieve_erasure(request, erasure_id)
 
 

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from apps.compliance import traces
 from apps.compliance.casework import MAX_TEXT_LENGTH
-from apps.compliance.data_map import Holding
+from apps.compliance.data_map import StoreContents
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Hit, Hold, Trace
 from apps.compliance.outside_stores import NewStore
-from apps.compliance.requests import erasures_of, standing_of
+from apps.compliance.requests import erasures_of, progress_of
 from apps.compliance.search.results import Found
 from apps.compliance.stores.interface import Copy
+from apps.compliance.trace.request import MAX_VALUES, findings_of, hits_of
 from apps.core.api import Body
 from apps.sealing.errors import KeyGone
 
@@ -22,7 +22,7 @@ Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 
 class NewTrace(Body):
     value: str | None = None
-    values: list[str] = Field([], max_length=10 * traces.MAX_VALUES)
+    values: list[str] = Field([], max_length=10 * MAX_VALUES)
     metadata: dict[str, str] = Field({}, max_length=16, description="Only runs that have all of it count.")
     request_id: str | None = None
 
@@ -102,7 +102,7 @@ class TraceOut(BaseModel):
 
     @classmethod
     def of(cls, trace: Trace) -> "TraceOut":
-        hits = list(traces.hits_of(trace)[: MAX_INLINE_FINDINGS + 1])
+        hits = list(hits_of(trace)[: MAX_INLINE_FINDINGS + 1])
         return cls(
             id=trace.id,
             status=trace.status,
@@ -120,7 +120,7 @@ class TraceOut(BaseModel):
 
 def _gaps_of(trace: Trace) -> list[GapOut]:
     gaps = []
-    for hit in traces.findings_of([trace]).exclude(gap_count=0)[:MAX_INLINE_FINDINGS]:
+    for hit in findings_of([trace]).exclude(gap_count=0)[:MAX_INLINE_FINDINGS]:
         if gap := hit.gap:
             gaps.append(GapOut(run_id=hit.run_id, store=hit.store, why=gap.why, count=hit.gap_count, example=gap.where))
     return gaps
@@ -194,7 +194,7 @@ class RequestOut(BaseModel):
             owner=request.owner.username,
             due_on=request.due_on,
             status="closed" if request.closed_at else "open",
-            obstacle=standing_of(request).obstacle or None,
+            obstacle=progress_of(request).obstacle or None,
             trace_ids=sorted(request.traces.values_list("id", flat=True)),
             erasure_ids=sorted(erasures_of(request).values_list("id", flat=True)),
         )
@@ -208,7 +208,7 @@ class HoldingOut(BaseModel):
     copies: list[Copy]
 
     @classmethod
-    def of(cls, holding: Holding) -> "HoldingOut":
+    def of(cls, holding: StoreContents) -> "HoldingOut":
         store = holding.store
         return cls(
             store=store.name,

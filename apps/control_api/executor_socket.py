@@ -15,13 +15,13 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from pydantic import ValidationError
 
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.errors import Forbidden, SandgateError
 from apps.core.json_bodies import parse_object
-from apps.egress.wire import HANG_UPS, first_of
+from apps.egress.streams import DISCONNECT_ERRORS, first_of
 from apps.lifecycle.ask_host.stream import FRAME_BYTES, Stream
-from apps.lifecycle.executors.connections import Hello, Order, Visit
-from sandgate_sandbox.line import SILENCE_SECONDS
+from apps.lifecycle.executors.connections import ExecutorConnection, Hello, Instruction
+from sandgate_sandbox.reliable_stream import SILENCE_SECONDS
 
 logger = logging.getLogger(__name__)
 POLL_SECONDS = 1
@@ -36,9 +36,9 @@ class ExecutorSocket(AsyncWebsocketConsumer):
     async def connect(self) -> None:
         authorization = dict(self.scope["headers"]).get(b"authorization", b"")
         credential = authorization.decode("latin-1").removeprefix("Bearer ")
-        self.connection = Visit(self.scope["url_route"]["kwargs"]["run_id"], credential)
-        order = await query(self.connection.order)
-        if order is Order.LEAVE:
+        self.connection = ExecutorConnection(self.scope["url_route"]["kwargs"]["run_id"], credential)
+        order = await in_database_thread(self.connection.order)
+        if order is Instruction.LEAVE:
             await self.close()
             return
         self.hello: asyncio.Future[dict[str, Any]] = asyncio.Future()
@@ -49,7 +49,7 @@ class ExecutorSocket(AsyncWebsocketConsumer):
         if bytes_data and self.worker_stream and len(bytes_data) <= FRAME_BYTES:
             try:
                 await self.worker_stream.send(bytes_data)
-            except HANG_UPS:
+            except DISCONNECT_ERRORS:
                 await self.close()
         elif text_data:
             with contextlib.suppress(ValueError, TypeError, KeyError, SandgateError):  # a malformed message is ignored
@@ -59,13 +59,13 @@ class ExecutorSocket(AsyncWebsocketConsumer):
         if self.task:
             self.task.cancel()
             await self._close_worker_stream()
-            await query(self.connection.end)
+            await in_database_thread(self.connection.end)
 
     async def _handle_message(self, message: dict[str, Any]) -> None:
         if message["op"] == "hello" and not self.hello.done():
             self.hello.set_result(message)
         elif message["op"] == "parting":
-            await query(self._record_parting, message)
+            await in_database_thread(self._record_parting, message)
             await self.close()
 
     def _record_parting(self, message: dict[str, Any]) -> None:
@@ -75,15 +75,15 @@ class ExecutorSocket(AsyncWebsocketConsumer):
             workspace_id=str(message["workspace_id"])[:64],
         )
 
-    async def _serve(self, order: Order) -> None:
+    async def _serve(self, order: Instruction) -> None:
         try:
-            if order is Order.STAY:
+            if order is Instruction.STAY:
                 await self._handshake()
-                with contextlib.suppress(*HANG_UPS):
+                with contextlib.suppress(*DISCONNECT_ERRORS):
                     await first_of(self._relay_from_worker(), self._wait_until_told_to_go())
                 await self._close_worker_stream()
-                order = await query(self.connection.order)
-            if order in (Order.ERASE, Order.LEAVE):
+                order = await in_database_thread(self.connection.order)
+            if order in (Instruction.ERASE, Instruction.LEAVE):
                 await self._send_message(op=order)
                 await asyncio.sleep(PARTING_SECONDS)
         except Forbidden as error:
@@ -98,7 +98,7 @@ class ExecutorSocket(AsyncWebsocketConsumer):
             await self.close()
 
     async def _handshake(self) -> None:
-        directory = await query(self.connection.workspace_directory)
+        directory = await in_database_thread(self.connection.workspace_directory)
         await self._send_message(op="welcome", workspace_directory=directory, patience=settings.REMOTE_SECONDS)
         message = await asyncio.wait_for(self.hello, SILENCE_SECONDS)
         hello = Hello.model_validate(message)
@@ -111,7 +111,7 @@ class ExecutorSocket(AsyncWebsocketConsumer):
             await self.send(bytes_data=data)
 
     async def _wait_until_told_to_go(self) -> None:
-        while await query(self.connection.order) is Order.STAY:
+        while await in_database_thread(self.connection.order) is Instruction.STAY:
             await asyncio.sleep(POLL_SECONDS)
 
     async def _close_worker_stream(self) -> None:

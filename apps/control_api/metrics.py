@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from apps.core.api import error_response
 from apps.core.errors import NotFound, Unauthorized
-from apps.operations.metrics import Installation
+from apps.operations.metrics import InstallationCollector
 
 
 def metrics(request: HttpRequest) -> HttpResponse:
@@ -16,4 +16,4 @@ def metrics(request: HttpRequest) -> HttpResponse:
     authorization = request.headers.get("Authorization", "")
     if not constant_time_compare(authorization, f"Bearer {settings.METRICS_TOKEN}"):
         return error_response(Unauthorized("Send SANDGATE_METRICS_TOKEN in the header 'Authorization: Bearer TOKEN'."))
-    return HttpResponse(generate_latest(Installation()), content_type=CONTENT_TYPE_LATEST)
+    return HttpResponse(generate_latest(InstallationCollector()), content_type=CONTENT_TYPE_LATEST)

@@ -6,6 +6,7 @@ from typing import Annotated
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
+from apps.accounts.access import operated_projects
 from apps.accounts.tokens import TokenRequest
 from apps.approvals.decisions import MAX_REASON_LENGTH
 from apps.control_api.listing import ControlQuery, listing
@@ -140,7 +141,7 @@ def stop_many(request: TokenRequest, body: StopsRequest) -> StopsOut:
 
 @router.get("/stops/everything", response=SwitchOut)
 def get_switch(request: TokenRequest) -> SwitchOut:
-    project_ids = alerts.operated_projects(request.auth)
+    project_ids = operated_projects(request.auth)
     status = bulk_resume.switch_status(list(halts_of(*project_ids)), project_ids)
     return SwitchOut(
         is_on=status is not None,
@@ -157,7 +158,7 @@ def lift(request: TokenRequest) -> None:
 
 @router.post("/resumes", response=ResumesOut)
 def resume_many(request: TokenRequest, body: ResumesRequest) -> ResumesOut:
-    alerts.operated_projects(request.auth)  # refuses anyone who is not an operator
+    operated_projects(request.auth)  # refuses anyone who is not an operator
     resumed = bulk_resume.resume_selection(access=request.auth, run_ids=body.run_ids)
     return ResumesOut(run_ids=resumed.run_ids, refused=resumed.refused)
 
@@ -175,7 +176,7 @@ def kill_process(request: TokenRequest, run_id: str, process_id: str) -> Process
 
 @router.get("/workers", response=Listing[WorkerOut])
 def list_workers(request: TokenRequest) -> Listing[WorkerOut]:
-    alerts.operated_projects(request.auth)  # refuses anyone who is not an operator
+    operated_projects(request.auth)  # refuses anyone who is not an operator
     workers = [WorkerOut.of(worker.host, worker.workspaces) for worker in fleet.workers()]
     return Listing(data=workers, has_more=False)
 

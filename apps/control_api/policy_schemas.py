@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field
 
 from apps.approvals.models import Choice
 from apps.core.api import Body
-from apps.policy.decide import Verdict
 from apps.policy.document import Policy
 from apps.policy.models import Proposal, ProposalStatus
+from apps.policy.verdicts import Verdict
 
 
 class ProposalDecision(Body):

@@ -41,7 +41,7 @@ class PreviewOut(BaseModel):
             state=preview.state,
             approval_id=preview.approval_id,
             expires_at=preview.expires_at,
-            denial=gate.denial(preview.approval) if preview.state == "denied" else None,
+            denial=gate.explain_denial(preview.approval) if preview.state == "denied" else None,
             url=link_for(access, preview),
         )
 

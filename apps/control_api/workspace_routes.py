@@ -15,7 +15,7 @@ router = Router()
 
 @router.get("/runs/{run_id}/files", response=Listing)
 def list_folder(request: TokenRequest, run_id: str, path: str = ".") -> Listing:
-    return workspace.folder(access=request.auth, run=get_run(request.auth, run_id), path=path)
+    return workspace.list_folder(access=request.auth, run=get_run(request.auth, run_id), path=path)
 
 
 @router.get("/runs/{run_id}/files/content")
@@ -32,7 +32,7 @@ def archive(request: TokenRequest, run_id: str) -> HttpResponseBase:
 @router.get("/runs/{run_id}/changes", response=Changes)
 def list_changes(request: TokenRequest, run_id: str) -> Changes:
     """What has changed since setup."""
-    return workspace.changes(access=request.auth, run=get_run(request.auth, run_id))
+    return workspace.list_changes(access=request.auth, run=get_run(request.auth, run_id))
 
 
 @router.get("/runs/{run_id}/patch")

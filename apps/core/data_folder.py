@@ -78,7 +78,7 @@ class DataFolder:
                 create_durably(path, secrets.token_hex(32).encode())
         return path.read_text()
 
-    def pulse(self, role: str) -> None:
+    def mark_alive(self, role: str) -> None:
         """Record that the process in this role is alive. Health checks read the file's age."""
         (self.state / f"{role}.alive").touch()
 
@@ -90,7 +90,7 @@ class DataFolder:
         replace_durably(self.state / "url", url.encode())  # a full disk must not leave it empty
 
     @contextlib.contextmanager
-    def holding(self, role: str) -> Iterator[int | None]:
+    def lock_for(self, role: str) -> Iterator[int | None]:
         """Lock the folder for one process in a role. Yield the lock's descriptor, or None if another has it."""
         with (self.state / f"{role}.lock").open("w") as lock:
             try:
@@ -102,7 +102,7 @@ class DataFolder:
 
     def is_served(self) -> bool:
         """Return whether `sandgate up` or `sandgate web` is running from this folder."""
-        with self.holding("up") as lock:
+        with self.lock_for("up") as lock:
             return lock is None
 
     def closed_parent(self) -> Path | None:

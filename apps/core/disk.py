@@ -82,7 +82,7 @@ def database_is_local() -> bool:
     return host.startswith("/") or host in ("", "localhost", "127.0.0.1", "::1")
 
 
-def in_database(size: int) -> int:
+def bytes_needed_in_database(size: int) -> int:
     """Return how much of this disk Postgres needs to store `size` bytes, which it also writes to its log."""
     if not database_is_local():
         return 0
@@ -98,7 +98,7 @@ def require_room(size: int) -> None:
         raise DiskFull
 
 
-class Allowance:
+class WriteBudget:
     """The room for one job, such as unpacking an archive. It is checked before each of the job's writes."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from apps.core.database import query
+from apps.core.database import in_database_thread
 
 
 def attachment_headers(name: str) -> dict[str, str]:
@@ -24,7 +24,7 @@ def download(name: str, chunks: Iterator[bytes], size: int | None = None) -> Str
     async def stream(chunk: bytes | None) -> AsyncIterator[bytes]:
         while chunk is not None:
             yield chunk
-            chunk = await query(next, chunks, None)
+            chunk = await in_database_thread(next, chunks, None)
 
     first_chunk = next(chunks, None)
     headers = attachment_headers(name)

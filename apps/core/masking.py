@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
-SHORTEST = 8  # a shorter value would be found all over ordinary text
+MIN_SECRET_BYTES = 8  # a shorter value would be found all over ordinary text
 HOLD_STEP = 256  # how much a stream holds back is rounded up to this, so that it doesn't show a secret's length
 WHITESPACE = (b"\n", b"\r", b" ", b"\t")
 
@@ -16,11 +16,11 @@ class Secrets:
 
     def __init__(self, values: Iterable[str] = (), *, verbatim: Iterable[bytes] = ()) -> None:
         """Find `values` also in their usual encodings, and `verbatim` as they are, however short."""
-        forms = {form for value in values for form in _forms(value) if len(form) >= SHORTEST}
+        forms = {form for value in values for form in _forms(value) if len(form) >= MIN_SECRET_BYTES}
         self.forms = frozenset(form for form in (*forms, *verbatim) if form)
         longest = max((len(form) for form in self.forms), default=0)
         # A stream holds back at most this many bytes.
-        self.reach = math.ceil(longest / HOLD_STEP) * HOLD_STEP
+        self.max_held_bytes = math.ceil(longest / HOLD_STEP) * HOLD_STEP
         # No secret contains these bytes, so a stream can be released up to any of them.
         self.separators = [byte for byte in WHITESPACE if not any(byte in form for form in self.forms)]
 
@@ -68,8 +68,8 @@ class Masker:
         cut = len(window)
         if hold:
             word_starts = [window.rfind(separator) + 1 for separator in secrets.separators]
-            cut = max(start, len(window) - secrets.reach, *word_starts)
-        self._released = window[max(0, cut - secrets.reach) : cut]
+            cut = max(start, len(window) - secrets.max_held_bytes, *word_starts)
+        self._released = window[max(0, cut - secrets.max_held_bytes) : cut]
         self.held = window[cut:]
         return secrets.mask(window)[start:cut]
 
@@ -80,7 +80,7 @@ class Masker:
 def _forms(value: str) -> Iterator[bytes]:
     """Yield the value as it is, and in the encodings of URLs, JSON, hex and base64."""
     raw = value.encode()
-    if len(raw) < SHORTEST:
+    if len(raw) < MIN_SECRET_BYTES:
         return
     escaped = json.dumps(value)[1:-1]
     spellings = (value, quote(value), quote(value, safe=""), quote_plus(value), escaped, escaped.replace("/", "\\/"))

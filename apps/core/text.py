@@ -28,7 +28,7 @@ def decode(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def decode_saved(data: bytes) -> str:
+def decode_text_file(data: bytes) -> str:
     """Decode a text file in any of the encodings that editors and spreadsheets save."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
@@ -65,11 +65,11 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def cut_mark(*, omitted: int, total: int) -> bytes:
+def omission_marker(*, omitted: int, total: int) -> bytes:
     return f"\n[... {omitted} bytes omitted; the output was {total} bytes in all ...]\n".encode()
 
 
-def spoken_seconds(seconds: int) -> str:
+def format_duration(seconds: int) -> str:
     """Return a duration in the largest unit that divides it, such as "2 hours" or "90 seconds"."""
     if seconds % 3600 == 0:
         return _with_unit(seconds // 3600, "hour")

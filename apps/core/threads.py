@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from django.db import connection
 
 from apps.core.errors import NotFound
-from sandgate_sandbox.errors import Away
+from sandgate_sandbox.errors import ExecutorAway
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def log_and_continue(activity: str) -> Iterator[None]:
         yield
     except NotFound:
         pass  # the run was deleted meanwhile
-    except Away:
+    except ExecutorAway:
         pass  # the run's page says that its executor is not connected
     except Overtaken as error:
         if error.deserves_a_warning:

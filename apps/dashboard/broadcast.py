@@ -22,7 +22,7 @@ from django.utils import timezone
 
 from apps.accounts.access import Access, access_of
 from apps.accounts.models import User
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.errors import Forbidden, SandgateError
 from apps.core.hints import Hint, Listener, calling
 from apps.sealing.keys import KeyGone
@@ -142,7 +142,7 @@ class Broadcast(ABC):
         if not waiting:
             return False
         try:
-            updates = await query(self._check_and_read, list(waiting))
+            updates = await in_database_thread(self._check_and_read, list(waiting))
         except Exception:
             logger.exception("A page's socket failed")
             updates = dict.fromkeys(waiting, FAILED)

@@ -5,13 +5,13 @@ from typing import Any, Literal
 from django import forms
 
 from apps.core.errors import BadRequest
-from apps.core.hosts import exact_entry
-from apps.core.paths import WORKSPACE
+from apps.core.host_names import exact_entry
 from apps.dashboard.forms import Form, Lines, Parsed, Text
-from apps.environments import shapes, uploads
-from apps.environments.shapes import EnvironmentConfig, Packages, Repository, SetupCommand
-from apps.environments.templates import Given
+from apps.environments import config_types, uploads
+from apps.environments.config_types import EnvironmentConfig, Packages, Repository, SetupCommand
+from apps.environments.templates import GivenFields
 from apps.policy.network import RunNetwork
+from sandgate_sandbox.places import WORKSPACE
 
 STOP_AT_FAILURE = "set -e\n"
 NETWORKS = [
@@ -37,9 +37,11 @@ class ManyFiles(forms.FileInput):
 
 class EnvironmentForm(Form):
     repository = Parsed(
-        shapes.git_url, required=False, widget=forms.TextInput({"placeholder": "https://git.example.com/team/app.git"})
+        config_types.git_url,
+        required=False,
+        widget=forms.TextInput({"placeholder": "https://git.example.com/team/app.git"}),
     )
-    ref = Parsed(shapes.git_ref, label="Branch, tag or commit", required=False)
+    ref = Parsed(config_types.git_ref, label="Branch, tag or commit", required=False)
     folder = forms.CharField(label="Folder on the server", required=False, max_length=1024)
     folder_mode = forms.ChoiceField(
         label="How the run gets it",
@@ -55,9 +57,9 @@ class EnvironmentForm(Form):
     uploads = forms.Field(
         label="Files", required=False, widget=ManyFiles, help_text="Put in /workspace. 5 MiB each, 10 MiB in all."
     )
-    python = Lines(shapes.package, label="Python packages", rows=2, placeholder="One a line")
-    npm = Lines(shapes.package, label="npm packages", rows=2, placeholder="One a line")
-    system = Lines(shapes.package, label="System packages", rows=1, placeholder="One a line. Only with Docker")
+    python = Lines(config_types.package, label="Python packages", rows=2, placeholder="One a line")
+    npm = Lines(config_types.package, label="npm packages", rows=2, placeholder="One a line")
+    system = Lines(config_types.package, label="System packages", rows=1, placeholder="One a line. Only with Docker")
     setup = Text(
         label="Setup commands",
         required=False,
@@ -82,7 +84,7 @@ class EnvironmentForm(Form):
                 self.fields[name].disabled = True
                 self.fields[name].help_text = "There is more to this than the page can hold. Change it through the API."
 
-    def changed_parts(self) -> Given:
+    def changed_parts(self) -> GivenFields:
         """Return the parts whose fields were changed. The others stay as the template has them."""
         changed_fields = set(self.changed_data)
         if not self.cleaned_data["folder"]:
@@ -92,7 +94,7 @@ class EnvironmentForm(Form):
         parts = self._all_parts()
         return {part: value for part, value in parts.items() if FIELDS_BY_PART[part] & changed_fields}
 
-    def _all_parts(self) -> Given:
+    def _all_parts(self) -> GivenFields:
         values = self.cleaned_data
         archive = values["archive"]
         if archive:
@@ -126,11 +128,11 @@ class EnvironmentForm(Form):
             return []
         return [Repository(path=WORKSPACE, url=url, ref=self.cleaned_data["ref"] or None)]
 
-    def _folders(self) -> list[shapes.Folder]:
+    def _folders(self) -> list[config_types.Folder]:
         source = self.cleaned_data["folder"]
         if not source:
             return []
-        mode: shapes.FolderMode = self.cleaned_data["folder_mode"] or "clone"
+        mode: config_types.FolderMode = self.cleaned_data["folder_mode"] or "clone"
         return [_folder(source, mode, is_beside_repository=bool(self.cleaned_data["repository"]))]
 
     def _setup_commands(self) -> list[SetupCommand]:
@@ -140,12 +142,12 @@ class EnvironmentForm(Form):
         return [SetupCommand(command=STOP_AT_FAILURE + script, cwd=WORKSPACE)]
 
 
-def _folder(source: str, mode: shapes.FolderMode, *, is_beside_repository: bool) -> shapes.Folder:
+def _folder(source: str, mode: config_types.FolderMode, *, is_beside_repository: bool) -> config_types.Folder:
     """A repository takes the workspace's root, so a folder beside one goes under its own name."""
     path = None
     if is_beside_repository:
         _, _, path = source.rstrip("/").rpartition("/")
-    return shapes.folder_at(path, source, mode)
+    return config_types.folder_at(path, source, mode)
 
 
 def _parts_that_do_not_fit(environment: EnvironmentConfig) -> list[str]:

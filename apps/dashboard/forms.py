@@ -11,7 +11,7 @@ import pydantic
 from django import forms
 
 from apps.core.errors import NotFound, SandgateError
-from apps.core.hosts import trimmed
+from apps.core.host_names import trimmed
 
 MAX_LIST_ENTRIES = 10_000  # each list has a lower limit of its own, which is checked once it is parsed
 

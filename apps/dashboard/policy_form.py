@@ -6,11 +6,11 @@ from typing import Any
 from django import forms
 
 from apps.core.errors import BadRequest
-from apps.core.hosts import clean_host, host_entry, is_address
+from apps.core.host_names import clean_host, host_entry, is_address
 from apps.dashboard.forms import Form, Lines, Text
 from apps.policy import document
 from apps.policy.document import ApprovalPolicy, ListComment, Policy, SandboxMode
-from apps.policy.tools import EXAMPLE, parse_line
+from apps.policy.tools import EXAMPLE_TOOL_LINE, parse_line
 from apps.policy.versions import check_rules
 
 EXAMPLE_RULE = 'prefix_rule(pattern=["git", "push"], decision="prompt", justification="It publishes.")'
@@ -47,7 +47,7 @@ class PolicyForm(Form):
         ],
     )
     protected_paths = Lines(
-        document.protectable,
+        document.protectable_path,
         label="More protected paths",
         rows=2,
         placeholder=".github/workflows",
@@ -101,7 +101,7 @@ class PolicyForm(Form):
         parse_line,
         label="Classes of functions and MCP tools",
         rows=4,
-        placeholder=f"docs/* read @docs.example.com\n{EXAMPLE}",
+        placeholder=f"docs/* read @docs.example.com\n{EXAMPLE_TOOL_LINE}",
         help_text="A function, SERVER/TOOL or SERVER/*; then read, draft, commit or forbidden; then, if you like, "
         "reversible or irreversible, a rate, and the server's @host. A commit asks, as does an MCP tool with no class.",
     )

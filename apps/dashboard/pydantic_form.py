@@ -7,7 +7,7 @@ import pydantic
 from django import forms
 from pydantic.fields import FieldInfo
 
-from apps.core.hosts import trimmed
+from apps.core.host_names import trimmed
 from apps.dashboard.forms import Form, as_choices
 
 M = TypeVar("M", bound=pydantic.BaseModel)

@@ -10,21 +10,21 @@ from typing import Any
 from django.utils.safestring import SafeString
 
 from apps.accounts.access import Access
-from apps.approvals.deciders import (
+from apps.approvals.change_ranking import is_gits_own
+from apps.approvals.eligibility import (
     NEEDS_SECOND_FACTOR,
-    Facts,
+    EligibilityCache,
     approvals_needed,
     approvals_that_count,
     own_run_exception,
-    refusal,
+    why_cannot_decide,
     why_undecidable,
 )
 from apps.approvals.grants import why_not_grantable
 from apps.approvals.models import Approval, ApprovalStatus, Decision, Evidence, Grant
-from apps.approvals.ranking import is_gits_own
+from apps.approvals.page_fingerprint import fingerprint_of
 from apps.approvals.selectors import grants_made_by
 from apps.approvals.shapes import Change
-from apps.approvals.shown import name_shown
 from apps.dashboard.highlighting import DiffRow, Highlighter, Line
 from apps.dashboard.revealing import output_lines
 from apps.exports.evidence import evidence_for
@@ -49,7 +49,7 @@ class RequestCard:
     @cached_property
     def shown(self) -> str:
         """A digest of the risk marks and the rehearsal. An approval sends it back, and is refused if those changed."""
-        return name_shown(self.approval, self.evidence)
+        return fingerprint_of(self.approval, self.evidence)
 
     @property
     def version(self) -> str:
@@ -140,20 +140,20 @@ def request_cards_for(
     access: Access, approvals: Sequence[Approval], *, with_evidence: Sequence[Approval] = ()
 ) -> list[RequestCard]:
     """Return a card for each approval, which must have its run loaded. Only those in `with_evidence` get evidence."""
-    facts = Facts()
+    facts = EligibilityCache()
     evidence = evidence_for(access, with_evidence, facts)
     made_grants = grants_made_by(approvals)
     return [_card(access, each, facts, evidence.get(each.id), made_grants.get(each.id)) for each in approvals]
 
 
 def _card(
-    access: Access, approval: Approval, facts: Facts, evidence: Evidence | None, made_grant: Grant | None
+    access: Access, approval: Approval, facts: EligibilityCache, evidence: Evidence | None, made_grant: Grant | None
 ) -> RequestCard:
     if not approval.is_pending:
         return RequestCard(approval, evidence=evidence, made_grant=made_grant)
     run = approval.run
     has_approved = any(decision.reviewer_id == access.user.id for decision in approval.decisions.all())
-    why_not = refusal(access, run, facts) or ""
+    why_not = why_cannot_decide(access, run, facts) or ""
     if not why_not and has_approved:
         why_not = HAS_APPROVED
     return RequestCard(

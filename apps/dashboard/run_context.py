@@ -16,11 +16,11 @@ from apps.lifecycle.executors.credentials import has_credential
 from apps.lifecycle.expiry import deadlines_of
 from apps.lifecycle.placement import host_of
 from apps.operations.alerts import stuck_reason
-from apps.policy.document import PROTECTED_NAMES
 from apps.previews.links import link_for
 from apps.runs.models import Run, RunState
 from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
 from apps.vault.models import Vault
+from sandgate_sandbox.places import PROTECTED_NAMES
 
 SHOWN_PREVIEWS = ("pending", "open")
 

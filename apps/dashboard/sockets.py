@@ -13,7 +13,7 @@ from django.http.request import split_domain_port, validate_host
 from django.urls import path, re_path
 
 from apps.accounts.access import Access
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.errors import Forbidden, SandgateError
 from apps.dashboard.broadcast import Broadcast, Viewer, access_by_session
 from apps.dashboard.counts_broadcast import CountsBroadcast, CountsViewer
@@ -37,7 +37,9 @@ class LiveSocket(AsyncWebsocketConsumer):
         session_key = self.scope["cookies"].get(settings.SESSION_COOKIE_NAME)
         try:
             self._check_origin()
-            viewer, subject_ids = await query(lambda: self.admit(session_key, access_by_session(session_key)))
+            viewer, subject_ids = await in_database_thread(
+                lambda: self.admit(session_key, access_by_session(session_key))
+            )
         except SandgateError:
             await self.close()
             return

@@ -14,16 +14,16 @@ from typing import Any, NoReturn, TypeVar
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
 
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.errors import NotFound
 from apps.core.hints import Hint, listen
 from apps.egress.blocked import Blocked
-from apps.egress.ledger import Admission, ConnectionRecords, Traffic
 from apps.egress.models import Cause, Connection
-from apps.egress.peer import Peer
-from apps.egress.wire import first_of
+from apps.egress.peer import HttpPeer
+from apps.egress.records import Admission, ConnectionRecords, Traffic
+from apps.egress.streams import first_of
 from apps.policy.actions import Action
-from apps.policy.rulings import Verdict
+from apps.policy.verdicts import Verdict
 from apps.sealing.keys import KeyGone
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class AdmissionControl:
         self.records = records
         self._project_id = project_id
         self._query_lock = asyncio.Lock()  # With it, one run's flood of connections takes only one thread.
-        self._held_bytes: dict[Peer, int] = {}
+        self._held_bytes: dict[HttpPeer, int] = {}
         self._watched: set[_WatchedConnection] = set()
         self._watcher: asyncio.Task[None] | None = None
 
@@ -75,13 +75,13 @@ class AdmissionControl:
 
         async def run_under_lock() -> T:
             async with self._query_lock:
-                return await query(method, *arguments)
+                return await in_database_thread(method, *arguments)
 
         task = asyncio.create_task(run_under_lock())
         task.add_done_callback(_retrieve_exception)
         return await asyncio.shield(task)
 
-    async def admit(self, row: Connection, action: Action, client: Peer) -> Admission:
+    async def admit(self, row: Connection, action: Action, client: HttpPeer) -> Admission:
         """Return once the action is allowed, which can take a reviewer. Raise Blocked if it is not."""
         admission = await self.query_in_order(self.records.admit, row, action, "")
         try:
@@ -113,7 +113,7 @@ class AdmissionControl:
             because = latest.ruling.because
         raise Blocked(Cause.WITHDRAWN, f"It was closed while open. {because}", latest.ruling.remedy)
 
-    async def _raise_if_client_leaves(self, client: Peer) -> NoReturn:
+    async def _raise_if_client_leaves(self, client: HttpPeer) -> NoReturn:
         """Raise when a held client disconnects, because an approval must not send a request that was given up.
 
         To see the disconnect, we have to read and keep all that comes before it. Blocked is raised if that is too much.

@@ -5,8 +5,8 @@ import binascii
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from apps.core.hosts import Destination
-from apps.egress.exchanges import Headers
+from apps.core.host_names import Destination
+from apps.egress.headers import Headers
 from apps.policy.network import covering_entry
 from apps.runs.models import Run
 from apps.sealing import keys
@@ -14,13 +14,13 @@ from apps.vault.models import Credential
 from apps.vault.selectors import usable_credentials
 from apps.vault.shapes import HTTPS_PORTS
 
-PREFIX = "sandgate_placeholder_"
+PLACEHOLDER_PREFIX = "sandgate_placeholder_"
 # git calls this credential helper only if the host asks for a login.
 GIT_HELPER = '!f() {{ echo username=x-access-token; echo "password=${variable}"; }}; f'
 
 
 @dataclass(frozen=True)
-class Offer:
+class UsableCredential:
     """A credential that a run may use with one host."""
 
     id: str
@@ -33,7 +33,7 @@ class Offer:
     is_expired: bool = False
 
 
-def variables(run: Run) -> dict[str, str]:
+def placeholder_variables(run: Run) -> dict[str, str]:
     """Return the variables that hold the run's placeholders, and those that make git log in with them."""
     placeholders: dict[str, str] = {}
     git_helpers: dict[str, str] = {}
@@ -47,7 +47,7 @@ def variables(run: Run) -> dict[str, str]:
     return placeholders
 
 
-def describe(run: Run) -> list[str]:
+def describe_placeholders(run: Run) -> list[str]:
     """Return a line for each placeholder, with its variable and its hosts."""
     lines = []
     for credential in _attached_credentials(run):
@@ -56,10 +56,10 @@ def describe(run: Run) -> list[str]:
     return lines
 
 
-def usable_with(run: Run, destination: Destination) -> list[Offer]:
+def usable_with(run: Run, destination: Destination) -> list[UsableCredential]:
     """Return the run's credentials that may be sent to `destination`."""
     return [
-        Offer(
+        UsableCredential(
             id=credential.id,
             name=credential.name or credential.id,
             variable=credential.auth.variable or "",
@@ -73,13 +73,13 @@ def usable_with(run: Run, destination: Destination) -> list[Offer]:
     ]
 
 
-def named_in(headers: Headers, usable: Sequence[Offer]) -> list[Offer]:
+def named_in(headers: Headers, usable: Sequence[UsableCredential]) -> list[UsableCredential]:
     """Return the credentials whose placeholder is in one of the headers."""
     texts = [_decode_basic_login(name, value) or value for name, value in headers]
     return [credential for credential in usable if any(credential.placeholder in text for text in texts)]
 
 
-def swap_placeholders(headers: Headers, used: Sequence[Offer]) -> tuple[Headers, list[bytes]]:
+def swap_placeholders(headers: Headers, used: Sequence[UsableCredential]) -> tuple[Headers, list[bytes]]:
     """Return the headers with secrets for placeholders, and the Basic tokens that now hold a secret."""
     swapped_headers = []
     basic_tokens = []
@@ -130,4 +130,4 @@ def _hosts_of(run: Run, credential: Credential) -> list[str]:
 def _placeholder(run: Run, credential: Credential) -> str:
     """Derive the placeholder from the run's key, so that it is worth nothing in any other run."""
     digest = keys.load(run.id).digest(f"{credential.id} {run.placeholder_epoch}".encode())
-    return PREFIX + digest[:32]
+    return PLACEHOLDER_PREFIX + digest[:32]

@@ -20,13 +20,13 @@ from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
 from apps.core.addresses import is_public
-from apps.core.hosts import Destination, is_address
+from apps.core.host_names import Destination, is_address
 from apps.egress.blocked import Blocked
 from apps.egress.certificates import upstream_context
-from apps.egress.exchanges import Headers
+from apps.egress.headers import Headers
 from apps.egress.models import Cause
-from apps.egress.peer import Peer
-from apps.egress.wire import HANG_UPS, Wire
+from apps.egress.peer import HttpPeer
+from apps.egress.streams import DISCONNECT_ERRORS, SocketStream
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 CONNECT_SECONDS = 10
@@ -49,7 +49,7 @@ async def system_resolver(host: str) -> list[str]:
 class Route:
     """An open connection to a host, or to the upstream proxy that leads there."""
 
-    socket: Wire  # It counts the bytes, and is what must be closed.
+    socket: SocketStream  # It counts the bytes, and is what must be closed.
     stream: ByteStream  # This is the socket itself, or TLS on it to an upstream proxy.
     # This is None unless the far end is a proxy that takes plain HTTP. Then it has the headers that the proxy wants.
     proxy_headers: Headers | None = None
@@ -114,7 +114,7 @@ async def start_tls(stream: ByteStream, host: str) -> TLSStream:
         if error.verify_code in UNKNOWN_AUTHORITY_CODES:
             remedy = "Put the certificate of its authority in SANDGATE_EXTRA_CA_FILE."
         raise Blocked(Cause.CERTIFICATE, because, remedy) from None
-    except (*HANG_UPS, UnicodeError):
+    except (*DISCONNECT_ERRORS, UnicodeError):
         raise Blocked(Cause.BAD_RESPONSE, f"{host} did not complete a TLS handshake.") from None
 
 
@@ -157,7 +157,7 @@ def _login_headers(proxy_url: SplitResult) -> Headers:
     return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login.encode()))]
 
 
-async def _connect(addresses: list[str], port: int, who: str) -> Wire:
+async def _connect(addresses: list[str], port: int, who: str) -> SocketStream:
     """Return a connection to the first address that answers. `who` names the far end in the error."""
     problem = "its name was not found"
     for address in addresses[:MAX_ADDRESSES]:
@@ -167,7 +167,7 @@ async def _connect(addresses: list[str], port: int, who: str) -> Wire:
                 attempt.setblocking(False)
                 async with asyncio.timeout(CONNECT_SECONDS):
                     await asyncio.get_running_loop().sock_connect(attempt, (address, port))
-                return Wire(attempt.dup())
+                return SocketStream(attempt.dup())
         except OSError as error:
             problem = os.strerror(error.errno).lower() if error.errno else "it timed out"
     raise Blocked(Cause.UNREACHABLE, f"{who} did not answer: {problem}.")
@@ -175,14 +175,14 @@ async def _connect(addresses: list[str], port: int, who: str) -> Wire:
 
 async def _open_tunnel(stream: ByteStream, destination: Destination, headers: Headers) -> bytes:
     """Ask the upstream proxy for a tunnel, and return what the host has already sent through it."""
-    proxy = Peer(stream, h11.CLIENT)
+    proxy = HttpPeer(stream, h11.CLIENT)
     try:
         async with asyncio.timeout(3 * CONNECT_SECONDS):
             answer = await proxy.request_tunnel(destination, *headers)
-    except (*HANG_UPS, h11.ProtocolError):
+    except (*DISCONNECT_ERRORS, h11.ProtocolError):
         raise Blocked(Cause.UNREACHABLE, "The upstream proxy did not answer.") from None
     is_open = isinstance(answer, h11.Response) and 200 <= answer.status_code < 300
     if not is_open:
         status = getattr(answer, "status_code", "no answer")
         raise Blocked(Cause.UNREACHABLE, f"The upstream proxy refused it with {status}.")
-    return proxy.unparsed_bytes if isinstance(stream, Wire) else b""
+    return proxy.unparsed_bytes if isinstance(stream, SocketStream) else b""

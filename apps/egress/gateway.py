@@ -9,16 +9,16 @@ from concurrent.futures import Future
 import anyio
 import h11
 
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.core.loops import LoopThread
 from apps.egress.admission import AdmissionControl
 from apps.egress.blocked import Blocked
 from apps.egress.dialer import Dialer, Route
-from apps.egress.ledger import ConnectionRecords
 from apps.egress.models import Cause
-from apps.egress.passage import Errand, ProxyConnection
-from apps.egress.peer import Peer
-from apps.egress.wire import HANG_UPS, Wire, first_of
+from apps.egress.peer import HttpPeer
+from apps.egress.proxy_connection import ConnectionPurpose, ProxyConnection
+from apps.egress.records import ConnectionRecords
+from apps.egress.streams import DISCONNECT_ERRORS, SocketStream, first_of
 
 MAX_OPEN_CONNECTIONS = 256  # for a run. Further ones wait in the sandbox's own queue.
 ACCEPT_RETRY_SECONDS = 0.1
@@ -32,26 +32,26 @@ class Gateway:
         self._control = AdmissionControl(ConnectionRecords(run_id, project_id), project_id)
         self._dialer = dialer or Dialer()
         self._free_slots = asyncio.Semaphore(MAX_OPEN_CONNECTIONS)
-        self.open_passages: set[asyncio.Task[None]] = set()
+        self.open_connections: set[asyncio.Task[None]] = set()
 
     def serve(self, listener: socket.socket, ended: Future[None], registries: Collection[Destination] | None) -> None:
         """Serve a sandbox in the background until it has ended. `registries` is given for setup, and only then."""
         egress_thread.submit(self._serve(listener, ended, registries))
 
-    async def connect(self, purpose: Errand, destination: Destination) -> Route:
+    async def connect(self, purpose: ConnectionPurpose, destination: Destination) -> Route:
         """Open a connection for Sandgate's own request on the run's behalf, or raise Blocked.
 
         The connection passes through the proxy, so it is judged and recorded like a sandbox's.
         """
-        our_end, proxy_end = map(Wire, socket.socketpair())
+        our_end, proxy_end = map(SocketStream, socket.socketpair())
         self._start(ProxyConnection(proxy_end, self._control, self._dialer, registries=None, purpose=purpose))
-        proxy = Peer(our_end, h11.CLIENT)
+        proxy = HttpPeer(our_end, h11.CLIENT)
         try:
             answer = await proxy.request_tunnel(destination)
             if not isinstance(answer, h11.Response) or answer.status_code != 200:
                 reason = getattr(answer, "reason", b"").decode()
                 raise Blocked(Cause.POLICY, reason.removeprefix("Sandgate: "))
-        except (*HANG_UPS, h11.ProtocolError):
+        except (*DISCONNECT_ERRORS, h11.ProtocolError):
             our_end.close()
             raise Blocked(Cause.WITHDRAWN, "The connection was closed before it was made.") from None
         except BaseException:
@@ -59,7 +59,7 @@ class Gateway:
             raise
         return Route(our_end, our_end)
 
-    def take_news(self, *, with_held: bool = True) -> list[str]:
+    def take_unreported(self, *, with_held: bool = True) -> list[str]:
         """Return what the model hasn't been told about its connections: those that were blocked, and those held."""
         held = self._control.held_summaries
         lines = self._control.records.take_unreported()
@@ -69,8 +69,8 @@ class Gateway:
 
     def _start(self, connection: ProxyConnection) -> asyncio.Task[None]:
         task = asyncio.create_task(connection.run())
-        self.open_passages.add(task)
-        task.add_done_callback(self.open_passages.discard)
+        self.open_connections.add(task)
+        task.add_done_callback(self.open_connections.discard)
         return task
 
     async def _serve(
@@ -92,14 +92,14 @@ class Gateway:
             for task in unfinished:
                 task.cancel()
 
-    async def _accept(self, listener: socket.socket) -> Wire:
+    async def _accept(self, listener: socket.socket) -> SocketStream:
         """Wait for a client and a free slot. The caller releases the slot when the connection ends."""
         while True:
             await anyio.wait_readable(listener)
             await self._free_slots.acquire()
             try:
                 accepted, _ = listener.accept()
-                return Wire(accepted)
+                return SocketStream(accepted)
             except OSError:  # No file handle is free, or the client has left.
                 self._free_slots.release()
                 await asyncio.sleep(ACCEPT_RETRY_SECONDS)

@@ -11,10 +11,10 @@ import h11
 
 from apps.core.masking import Masker, Secrets
 from apps.egress.blocked import Blocked
-from apps.egress.exchanges import FOR_THIS_HOP, Headers, value_of, without
+from apps.egress.headers import HOP_BY_HOP_HEADERS, Headers, header_value, without_headers
 from apps.egress.models import Cause
-from apps.egress.peer import Peer
-from apps.egress.wire import READ_BYTES, first_of, pump
+from apps.egress.peer import HttpPeer
+from apps.egress.streams import READ_BYTES, copy_stream, first_of
 
 QUIET_SECONDS = 0.05
 GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # With this, zlib tells the two formats apart by their headers.
@@ -32,7 +32,7 @@ class HttpRelay:
     """Relays one connection. `prepare` gets each request's target and headers, and raises Blocked to refuse it."""
 
     def __init__(
-        self, client: Peer, host: Peer, prepare: Callable[[bytes, Headers], Awaitable[PreparedRequest]]
+        self, client: HttpPeer, host: HttpPeer, prepare: Callable[[bytes, Headers], Awaitable[PreparedRequest]]
     ) -> None:
         self._client = client
         self._host = host
@@ -69,7 +69,7 @@ class HttpRelay:
         self._secrets = prepared.secrets
         headers = prepared.headers
         if self._secrets.forms:  # Masking can't see into what is compressed.
-            headers = without(headers, b"accept-encoding", b"sec-websocket-extensions")
+            headers = without_headers(headers, b"accept-encoding", b"sec-websocket-extensions")
             headers.append((b"Accept-Encoding", b"identity"))
         await self._host.send(h11.Request(method=request.method, target=prepared.target, headers=headers))
         while event := await self._client.next_body_data():
@@ -90,7 +90,7 @@ class HttpRelay:
             raise Blocked(Cause.BAD_RESPONSE, "The host's response was cut short, or is not valid HTTP.") from None
 
     async def _forward_final_response(self, response: h11.Response, closing: bool) -> None:
-        encoding = value_of(response.headers.raw_items(), b"content-encoding").lower()
+        encoding = header_value(response.headers.raw_items(), b"content-encoding").lower()
         must_decompress = bool(self._secrets.forms) and encoding not in (b"", b"identity")
         if must_decompress and encoding not in (b"gzip", b"x-gzip", b"deflate"):
             raise Blocked(Cause.BAD_RESPONSE, "The response is compressed in a way that can't be checked for secrets.")
@@ -115,7 +115,7 @@ class HttpRelay:
         self, head: h11.Response | h11.InformationalResponse, *dropped_headers: bytes, closing: bool = False
     ) -> h11.Event:
         mask = self._secrets.mask
-        kept = _with_one_length(without(head.headers.raw_items(), *dropped_headers))
+        kept = _with_one_length(without_headers(head.headers.raw_items(), *dropped_headers))
         headers = [(mask(name), mask(value)) for name, value in kept]
         if closing:
             headers.append((b"Connection", b"close"))
@@ -123,7 +123,7 @@ class HttpRelay:
 
     async def _copy_upgraded_to_host(self) -> None:
         await self._host.stream.send(self._client.unparsed_bytes)
-        await pump(self._client.stream, self._host.stream)
+        await copy_stream(self._client.stream, self._host.stream)
 
     async def _copy_upgraded_to_client(self) -> None:
         """Copy with masking. We can't see where a message ends, so what the masker holds goes on after a pause."""
@@ -143,16 +143,16 @@ class HttpRelay:
 def _headers_for_host(request: h11.Request) -> Headers:
     if request.method == b"CONNECT":
         raise Blocked(Cause.BAD_REQUEST, "A tunnel can't be opened inside another.")
-    headers = _with_one_length(without(request.headers.raw_items(), *FOR_THIS_HOP))
-    if value_of(headers, b"upgrade").lower() in (b"", b"websocket"):
+    headers = _with_one_length(without_headers(request.headers.raw_items(), *HOP_BY_HOP_HEADERS))
+    if header_value(headers, b"upgrade").lower() in (b"", b"websocket"):
         return headers
-    return without(headers, b"upgrade", b"connection")
+    return without_headers(headers, b"upgrade", b"connection")
 
 
 def _with_one_length(headers: Headers) -> Headers:
     """Drop the length of a chunked message. With both, we and the next hop could disagree about where it ends."""
-    if value_of(headers, b"transfer-encoding"):
-        return without(headers, b"content-length")
+    if header_value(headers, b"transfer-encoding"):
+        return without_headers(headers, b"content-length")
     return headers
 
 

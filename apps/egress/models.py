@@ -2,7 +2,7 @@ from django.db import models
 from django.utils import timezone
 from pydantic import BaseModel
 
-from apps.core.hosts import authority
+from apps.core.host_names import authority
 from apps.runs.models import Run, RunPart
 from apps.sealing.fields import Sealed
 

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 import h11
 import httpx2
 
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.egress.blocked import Blocked
 from apps.egress.dialer import Route, start_tls
-from apps.egress.exchanges import value_of, without
+from apps.egress.headers import header_value, without_headers
 from apps.egress.models import Cause
-from apps.egress.peer import Peer
-from apps.egress.wire import HANG_UPS
+from apps.egress.peer import HttpPeer
+from apps.egress.streams import DISCONNECT_ERRORS
 
 MAX_RESPONSE_BYTES = 8 * 2**20
 Connect = Callable[[Destination], Awaitable[Route]]
@@ -25,14 +25,14 @@ async def send(request: httpx2.Request, connect: Connect) -> httpx2.Response:
     """
     destination = Destination.of_url(str(request.url))
     body = await request.aread()
-    headers = without(request.headers.raw, b"accept-encoding", b"connection")
+    headers = without_headers(request.headers.raw, b"accept-encoding", b"connection")
     headers += [(b"Accept-Encoding", b"identity"), (b"Connection", b"close")]
     route = await connect(destination)
     try:
         stream = route.stream
         if request.url.scheme == "https":
             stream = await start_tls(stream, destination.host)
-        host = Peer(stream, h11.CLIENT)
+        host = HttpPeer(stream, h11.CLIENT)
         with _errors_as_blocked():
             head = h11.Request(method=request.method, target=request.url.raw_path, headers=headers)
             await host.send(head, h11.Data(data=body), h11.EndOfMessage())
@@ -44,20 +44,20 @@ async def send(request: httpx2.Request, connect: Connect) -> httpx2.Response:
     return httpx2.Response(response.status_code, headers=response.headers.raw_items(), stream=response_body)
 
 
-async def _read_final_head(host: Peer) -> h11.Response:
+async def _read_final_head(host: HttpPeer) -> h11.Response:
     response = await host.next()
     while isinstance(response, h11.InformationalResponse):
         response = await host.next()
     if not isinstance(response, h11.Response):
         raise Blocked(Cause.BAD_RESPONSE, "The host closed the connection without an answer.")
     # A compressed body could grow far past the limit, which counts the bytes as they arrive.
-    if value_of(response.headers.raw_items(), b"content-encoding").lower() not in (b"", b"identity"):
+    if header_value(response.headers.raw_items(), b"content-encoding").lower() not in (b"", b"identity"):
         raise Blocked(Cause.BAD_RESPONSE, "The host compressed its answer, though it was asked not to.")
     return response
 
 
 class _ResponseBody(httpx2.AsyncByteStream):
-    def __init__(self, host: Peer, route: Route) -> None:
+    def __init__(self, host: HttpPeer, route: Route) -> None:
         self._host = host
         self._route = route
 
@@ -76,5 +76,5 @@ class _ResponseBody(httpx2.AsyncByteStream):
 def _errors_as_blocked() -> Iterator[None]:
     try:
         yield
-    except (*HANG_UPS, h11.ProtocolError):
+    except (*DISCONNECT_ERRORS, h11.ProtocolError):
         raise Blocked(Cause.BAD_RESPONSE, "The host's answer was cut short, or is not valid HTTP.") from None

@@ -10,15 +10,15 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.egress.blocked import Blocked
-from apps.egress.wire import HANG_UPS
+from apps.egress.streams import DISCONNECT_ERRORS
 
 MAX_HEAD_BYTES = 128 * 1024
 MAX_REASON_LENGTH = 400
 
 
-class Peer:
+class HttpPeer:
     """The other end of an HTTP connection. `our_role` is `h11.CLIENT` or `h11.SERVER`."""
 
     def __init__(self, stream: ByteStream, our_role: Any) -> None:
@@ -73,7 +73,7 @@ class Peer:
                 return
 
     async def wait_for_disconnect(self) -> None:
-        with contextlib.suppress(*HANG_UPS):
+        with contextlib.suppress(*DISCONNECT_ERRORS):
             await self.read_ahead(lambda _: len(self.unparsed_bytes) < MAX_HEAD_BYTES)
             await asyncio.Future()  # The buffer is full, so we can only wait to be cancelled.
 
@@ -87,6 +87,6 @@ class Peer:
             ("Content-Length", str(len(body))),
             ("Connection", "close"),
         ]
-        with contextlib.suppress(*HANG_UPS, h11.LocalProtocolError):  # Another answer may have begun.
+        with contextlib.suppress(*DISCONNECT_ERRORS, h11.LocalProtocolError):  # Another answer may have begun.
             await self.send(h11.Response(status_code=blocked.status, reason=reason, headers=headers))
             await self.send(h11.Data(data=body), h11.EndOfMessage())

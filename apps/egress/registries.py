@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.core.addresses import is_web_address
-from apps.core.hosts import Destination
-from apps.environments.shapes import EnvironmentConfig
+from apps.core.host_names import Destination
+from apps.environments.config_types import EnvironmentConfig
 
 SANDBOX_PATH = "/usr/local/bin:/usr/bin"
 PIP_INDEX = "PIP_INDEX_URL"

@@ -7,10 +7,10 @@ import re
 
 import h11
 
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.core.masking import Secrets
 from apps.egress.blocked import Blocked
-from apps.egress.exchanges import Headers, value_of, without
+from apps.egress.headers import Headers, header_value, without_headers
 from apps.egress.http_relay import PreparedRequest
 from apps.egress.models import Cause
 
@@ -35,7 +35,7 @@ async def prepare_plain_request(
     """Make the request name the host that was judged. `proxy_headers` is given if it goes to an upstream proxy."""
     host = str(destination).removesuffix(":80").encode()
     path = b"/" + ORIGIN.sub(b"", target, count=1)
-    headers = [(b"Host", host), *without(headers, b"host")]
+    headers = [(b"Host", host), *without_headers(headers, b"host")]
     if proxy_headers is None:
         return PreparedRequest(path, headers, Secrets())
     # The login for the upstream proxy is the server's own, so the sandbox must not see it echoed.
@@ -57,6 +57,6 @@ def require_same_host(destination: Destination, target: bytes, headers: Headers)
 
 def _host_header(headers: Headers, default_port: int) -> str | None:
     try:
-        return Destination.parse(value_of(headers, b"host").decode(), default_port).host
+        return Destination.parse(header_value(headers, b"host").decode(), default_port).host
     except ValueError:
         return None

@@ -9,7 +9,7 @@ from typing import Any
 from apps.core.text import shorten
 from apps.egress.blocked import Blocked
 from apps.egress.models import Cause
-from apps.egress.wire import Wire
+from apps.egress.streams import SocketStream
 
 TLS_RECORD_TYPES = range(20, 25)
 MAX_HELLO_BYTES = 64 * 1024
@@ -25,7 +25,7 @@ _parsing_context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 _parsing_context.sni_callback = _note_name_and_abort
 
 
-async def check_hello(client: Wire, host: str) -> bool:
+async def check_hello(client: SocketStream, host: str) -> bool:
     """Return whether the connection is TLS, and raise Blocked if it names another host than `host`.
 
     All that is read here is put back, to be read again.
@@ -42,7 +42,7 @@ async def check_hello(client: Wire, host: str) -> bool:
     return True
 
 
-async def _read_hello(client: Wire) -> tuple[bytes, str | None]:
+async def _read_hello(client: SocketStream) -> tuple[bytes, str | None]:
     """Return the bytes read and the server name. That is "" if the hello has none, and None if it can't be parsed."""
     hello = b""
     incoming = ssl.MemoryBIO()

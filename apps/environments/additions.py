@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from apps.core.paths import workspace_path
+from apps.environments.config_types import Folder, Packages, Repository
 from apps.environments.manifest import NewEnvironment
-from apps.environments.shapes import Folder, Packages, Repository
 
 # A name, and then the end or whatever starts a version. A package that is given by its URL doesn't match.
 PACKAGE_NAME = re.compile(r"((?:@[\w.-]+/)?[\w.+-]+)\s*(?:$|[@=<>!~;\[(])")
 
 
-def on_top_of(base: NewEnvironment, added: dict[str, Any]) -> dict[str, Any]:
+def merge_additions(base: NewEnvironment, added: dict[str, Any]) -> dict[str, Any]:
     """Return the fields in `added`, joined with the base's. An addition replaces only what has its path or name."""
     joined = dict(added)
     if "files" in added:

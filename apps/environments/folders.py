@@ -10,12 +10,12 @@ from pathlib import Path
 from django.conf import settings
 from django.db import transaction
 
-from apps.accounts.access import Access, real_projects
+from apps.accounts.access import Access, user_projects
 from apps.accounts.models import Project, Role
 from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Forbidden, NotFound
-from apps.core.hosts import trimmed
+from apps.core.host_names import trimmed
 from apps.environments.models import FolderRoot
 
 SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/boot", "/usr")
@@ -23,7 +23,7 @@ SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/boot", "/usr")
 
 def may_add_roots(access: Access) -> bool:
     """Require an admin of every project, because a root opens the server's files, which no one project owns."""
-    return not real_projects().exclude(id__in=access.project_ids(Role.ADMIN)).exists()
+    return not user_projects().exclude(id__in=access.project_ids(Role.ADMIN)).exists()
 
 
 @transaction.atomic

@@ -8,14 +8,14 @@ from pathlib import PurePosixPath
 
 from apps.core.errors import BadRequest, TooLarge
 from apps.core.ids import new_id
-from apps.core.paths import OUTPUTS, WORKSPACE, is_within, workspace_path
+from apps.core.paths import OUTPUTS, is_within, workspace_path
 from apps.core.variables import check_name
 from apps.environments import archives
+from apps.environments.config_types import EnvironmentConfig, Folder, InputFile, Packages, Repository, SetupCommand
 from apps.environments.folders import permitted_folder
-from apps.environments.shapes import EnvironmentConfig, Folder, InputFile, Packages, Repository, SetupCommand
-from apps.policy.document import PROTECTED_NAMES
 from apps.policy.network import RunNetwork
 from apps.sealing import blobs
+from sandgate_sandbox.places import PROTECTED_NAMES, WORKSPACE
 
 MAX_FILES = 50
 MAX_ENTRIES = 10
@@ -63,7 +63,7 @@ class NewEnvironment:
         return [folder for folder in self.folders if folder.mode != "clone"]
 
     @classmethod
-    def like(cls, stored: EnvironmentConfig) -> "NewEnvironment":
+    def from_stored(cls, stored: EnvironmentConfig) -> "NewEnvironment":
         """Return a copy of a stored environment, without the workspace's directory, which is each run's own."""
         fields = dict(stored)
         del fields["workspace_directory"]

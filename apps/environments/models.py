@@ -3,7 +3,7 @@ from django.utils import timezone
 
 from apps.accounts.models import Project, User
 from apps.core.ids import Identified
-from apps.environments.shapes import EnvironmentConfig
+from apps.environments.config_types import EnvironmentConfig
 from apps.sealing.fields import Sealed
 from apps.sealing.owners import KeyOwner
 

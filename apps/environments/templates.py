@@ -13,15 +13,15 @@ from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.core.errors import Forbidden, NotFound
 from apps.environments import manifest
-from apps.environments.additions import on_top_of
+from apps.environments.additions import merge_additions
 from apps.environments.manifest import NewEnvironment
 from apps.environments.models import Template
 from apps.sealing import blobs
 from apps.sealing.owners import under_new_key
 
 # The fields of a NewEnvironment that a caller gave, by name.
-Given = dict[str, Any]
-NOT_THEIRS = "Only the member who made a template, or an admin, can change it."
+GivenFields = dict[str, Any]
+ONLY_OWNER_MAY_CHANGE = "Only the member who made a template, or an admin, can change it."
 
 
 def visible_templates(access: Access) -> QuerySet[Template]:
@@ -40,14 +40,14 @@ def may_change(access: Access, template: Template) -> bool:
     return access.has(template.project_id, Role.MEMBER if is_owner else Role.ADMIN)
 
 
-def based_on(template: Template | None, given: Given) -> NewEnvironment:
+def based_on(template: Template | None, given: GivenFields) -> NewEnvironment:
     """Return a run's environment: the template's, with the given fields in place of its own.
 
     Variables are merged instead, and the network can only be narrowed.
     """
     if template is None:
         return NewEnvironment(**given)
-    base = NewEnvironment.like(template.environment)
+    base = NewEnvironment.from_stored(template.environment)
     variables = base.variables | given.get("variables", {})
     new = replace(base, **given)
     new = replace(new, variables=variables, template_id=template.id, is_network_set=True)
@@ -75,8 +75,8 @@ def update_template(
     *,
     access: Access,
     template_id: str,
-    given: Given,
-    added: Given | None = None,
+    given: GivenFields,
+    added: GivenFields | None = None,
     removed_ids: Collection[str] = (),
     **renaming: str | None,
 ) -> Template:
@@ -91,10 +91,10 @@ def update_template(
         "files": [each for each in before.files if each.id not in removed_ids],
         "archives": [each for each in before.archives if each.id not in removed_ids],
     }
-    base = NewEnvironment.like(before.model_copy(update=kept))
+    base = NewEnvironment.from_stored(before.model_copy(update=kept))
     if "network" in given:
         base = replace(base, is_network_set=True)
-    changes = on_top_of(base, added or {}) | given
+    changes = merge_additions(base, added or {}) | given
     new = manifest.checked(replace(base, **changes), template.project_id)
     template.environment = manifest.store(new, template.id)
     template.updated_at = timezone.now()
@@ -115,7 +115,7 @@ def delete_template(*, access: Access, template_id: str) -> None:
 
 def _lock_for_change(access: Access, template_id: str) -> Template:
     if not may_change(access, get_template(access, template_id)):
-        raise Forbidden(NOT_THEIRS)
+        raise Forbidden(ONLY_OWNER_MAY_CHANGE)
     Template.objects.select_for_update().filter(id=template_id).first()
     return get_template(access, template_id)  # it may have changed while we waited for the lock
 

@@ -7,8 +7,8 @@ from django.http import StreamingHttpResponse
 
 from apps.accounts.access import Access
 from apps.approvals import exports, gate
-from apps.approvals.deciders import refusal
 from apps.approvals.decisions import cancel_pending
+from apps.approvals.eligibility import why_cannot_decide
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.core.downloads import download
 from apps.core.errors import Forbidden, NotFound
@@ -39,7 +39,7 @@ def artifact_response(*, access: Access, run: Run, artifact: Artifact) -> Stream
     state = review_states(run, [artifact])[artifact.id]
     if state == ApprovalStatus.DENIED:
         approval = Approval.objects.get(id=artifact.approval_id)
-        raise Forbidden(f"This file can't be downloaded. {gate.denial(approval)}")
+        raise Forbidden(f"This file can't be downloaded. {gate.explain_denial(approval)}")
     if state == ApprovalStatus.PENDING:
         approval = request_review(artifact)
         raise Forbidden(f"This file can be downloaded once a reviewer has approved it: {approval.url}")
@@ -50,7 +50,7 @@ def request_review(artifact: Artifact) -> Approval:
     """Return the artifact's approval. Make a new one if that has lapsed, or if review was off when it was published."""
     if approval := _current_approval(artifact):
         return approval
-    export = exports.examined(artifact)
+    export = exports.examine_artifact(artifact)
     with writing(artifact.run_id) as writer:
         artifact.refresh_from_db()  # someone else may have deleted it, or asked for its review, before we had the lock
         if artifact.is_deleted:
@@ -59,13 +59,13 @@ def request_review(artifact: Artifact) -> Approval:
             return approval
         writer.emit(EventKind.RUN_CHANGED)
         ruling = gate.judge(writer, export.action, subject_id=artifact.id)
-        return exports.hold(writer, artifact, export, ruling)
+        return exports.request_review(writer, artifact, export, ruling)
 
 
 def preview_for_review(*, access: Access, approval: Approval) -> Preview | None:
     """Return the start of the file, but only to someone who can decide, since a preview is a way to read it."""
     artifact = _artifact_under_review(approval)
-    if artifact is None or refusal(access, approval.run):
+    if artifact is None or why_cannot_decide(access, approval.run):
         return None
     _audit(access, artifact, "artifact.previewed")
     first_chunk, _ = blobs.read_chunk(artifact.id, 0)
@@ -73,7 +73,7 @@ def preview_for_review(*, access: Access, approval: Approval) -> Preview | None:
 
 
 def response_for_review(*, access: Access, approval: Approval) -> StreamingHttpResponse:
-    if why_not := refusal(access, approval.run):
+    if why_not := why_cannot_decide(access, approval.run):
         raise Forbidden(why_not)
     artifact = _artifact_under_review(approval)
     if artifact is None:

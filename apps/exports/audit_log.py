@@ -15,8 +15,8 @@ from apps.accounts.access import Access, readable_audit
 from apps.audit import log as audit
 from apps.audit import tree
 from apps.audit.models import Checkpoint, Entry, Leaf
-from apps.audit.offline import BUNDLE
-from apps.audit.signatures import Unverified, encode
+from apps.audit.offline import BUNDLE_KIND
+from apps.audit.signatures import Unverified, to_base64
 from apps.core.downloads import attachment_headers, download
 from apps.core.errors import Conflict, NotFound
 from apps.core.paging import batches
@@ -63,7 +63,7 @@ def bundle_response(*, access: Access, run_id: str) -> HttpResponse:
             audit.record("evidence.downloaded", actor=access.user, project_id=first.project_id, run_id=run_id)
     checkpoint = checkpoint_now()
     proved = _with_proofs(entries, checkpoint)
-    contents = {"kind": BUNDLE, "run_id": run_id, "checkpoint": checkpoint.note, "entries": proved}
+    contents = {"kind": BUNDLE_KIND, "run_id": run_id, "checkpoint": checkpoint.note, "entries": proved}
     bundle = tree.signer().document(contents)
     return HttpResponse(json.dumps(bundle, indent=1), headers=attachment_headers(f"{run_id}.evidence.json"))
 
@@ -87,8 +87,8 @@ def _bundle_entry(entry: Entry, index: int, proof: list[bytes]) -> dict[str, Any
     return {
         "index": index,
         "leaf": entry.canonical().decode(),
-        "opening": None if opening is None else encode(opening),
-        "proof": [encode(step) for step in proof],
+        "opening": None if opening is None else to_base64(opening),
+        "proof": [to_base64(step) for step in proof],
     }
 
 

@@ -11,7 +11,7 @@ from apps.vault.selectors import known_secrets
 MAX_LISTED = 200
 
 
-def files_in(*, access: Access, run: Run, snapshot: Snapshot, containing: str) -> Listing:
+def list_snapshot_files(*, access: Access, run: Run, snapshot: Snapshot, containing: str) -> Listing:
     require_export_allowed(access, run, "a snapshot's files", ".")
     secrets = known_secrets(run.project_id)
     found: list[Entry] = []

@@ -7,7 +7,7 @@ from django.http import StreamingHttpResponse
 
 from apps.accounts.access import Access
 from apps.approvals import gate
-from apps.approvals.deciders import Facts, refusal
+from apps.approvals.eligibility import EligibilityCache, why_cannot_decide
 from apps.approvals.models import Approval
 from apps.core.downloads import download
 from apps.core.errors import BadRequest, Conflict, Forbidden, TooLarge
@@ -17,7 +17,8 @@ from apps.exports.file_previews import PREVIEW_BYTES, Preview, preview_of
 from apps.lifecycle.ask_host.files import after_setup, ask_about_files
 from apps.lifecycle.ask_host.messages import Changes, Listing, Question
 from apps.policy.actions import Action, ActionKind
-from apps.policy.decide import Ruling, Verdict, decide
+from apps.policy.decide import decide
+from apps.policy.verdicts import Ruling, Verdict
 from apps.runs.models import Artifact, Run
 from apps.runs.selectors import boundary_of, is_owner
 from apps.runs.writer import writing
@@ -27,14 +28,14 @@ MAX_REVIEWED_PATCH_BYTES = 64 * 2**20
 FOR_REVIEWERS = "Artifact review is on, so the workspace is open only to those who can review this run."
 
 
-def may_browse(access: Access, run: Run, facts: Facts | None = None) -> bool:
-    facts = facts or Facts()
+def may_browse(access: Access, run: Run, facts: EligibilityCache | None = None) -> bool:
+    facts = facts or EligibilityCache()
     if not facts.policy(run.project_id).artifact_review:
         return True
-    return not refusal(access, run, facts)
+    return not why_cannot_decide(access, run, facts)
 
 
-def folder(*, access: Access, run: Run, path: str) -> Listing:
+def list_folder(*, access: Access, run: Run, path: str) -> Listing:
     answer = _export(access, run, Question(about="folder", path=path))
     return Listing.model_validate_json(b"".join(answer))
 
@@ -45,7 +46,7 @@ def list_files(*, access: Access, run: Run, path: str, after: str | None, limit:
     return Listing.model_validate_json(b"".join(answer))
 
 
-def preview(*, access: Access, run: Run, path: str) -> Preview:
+def preview_file(*, access: Access, run: Run, path: str) -> Preview:
     start = b""
     for chunk in _export(access, run, Question(about="file", path=path)):
         start += chunk
@@ -62,7 +63,7 @@ def archive_response(*, access: Access, run: Run) -> StreamingHttpResponse:
     return download(f"{run.id}.tar", _export(access, after_setup(run), Question(about="archive")))
 
 
-def changes(*, access: Access, run: Run) -> Changes:
+def list_changes(*, access: Access, run: Run) -> Changes:
     answer = _export(access, run, Question(about="changes"))
     return Changes.model_validate_json(b"".join(answer))
 
@@ -74,7 +75,7 @@ def patch_response(*, access: Access, run: Run, root: str) -> StreamingHttpRespo
 
 def submit_changes(*, access: Access, run: Run, root: str) -> Approval:
     """Put the patch, as it is now, up for review as a whole. Once approved, it downloads like an artifact."""
-    if not is_owner(access, run) and refusal(access, run):
+    if not is_owner(access, run) and why_cannot_decide(access, run):
         raise Forbidden("Only the run's owner or a reviewer can put its changes up for review.")
     if not boundary_of(run).policy.artifact_review:
         raise Conflict("Artifact review is off, so the patch can simply be downloaded.")
@@ -119,7 +120,7 @@ def require_export_allowed(access: Access, run: Run, name: str, path: str) -> No
     with writing(run.id) as writer:
         ruling = decide(writer.boundary, action)
         if ruling.verdict is Verdict.ASK:
-            if refusal(access, run):
+            if why_cannot_decide(access, run):
                 ruling = Ruling(Verdict.DENY, FOR_REVIEWERS)
             else:
                 ruling = Ruling(Verdict.ALLOW, "It goes to a reviewer.")

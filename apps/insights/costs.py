@@ -113,7 +113,7 @@ def cost_of_month(project_id: str, first_day: date) -> Month:
     return Month(first_day, total, daily_costs, projected_usd)
 
 
-def dearest_runs(project_id: str, first_day: date, most: int) -> dict[str, Cost]:
+def most_expensive_runs(project_id: str, first_day: date, most: int) -> dict[str, Cost]:
     """Return the costs of the month's most expensive runs, by run id."""
     rates = Rates.of(project_id)
     by_run = _usage_in_month(project_id, first_day).exclude(run_id="").values("run_id").annotate(**SUMS)

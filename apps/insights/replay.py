@@ -8,8 +8,9 @@ from pydantic import BaseModel
 from apps.core.text import shorten
 from apps.egress.models import Connection
 from apps.policy.actions import Action, ActionKind
-from apps.policy.decide import Boundary, Verdict, decide
+from apps.policy.decide import Boundary, decide
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
+from apps.policy.verdicts import Verdict
 from apps.policy.versions import check_rules, current_policy
 from apps.runs.models import Artifact, Run, ToolCall
 from apps.sealing.errors import KeyGone

@@ -10,14 +10,15 @@ from django.db.models import Exists, OuterRef
 from apps.approvals.models import Approval, ApprovalStatus, Decision
 from apps.policy import prefixes
 from apps.policy.actions import ActionKind
-from apps.policy.decide import Boundary, Verdict, decide
+from apps.policy.decide import Boundary, decide
 from apps.policy.document import ApprovalPolicy, Policy
 from apps.policy.network import RunNetwork
+from apps.policy.verdicts import Verdict
 from apps.policy.versions import current_policy
 from apps.sealing.errors import KeyGone
 
 RECENT = 2000
-LEAST_APPROVALS = 5
+MIN_APPROVALS = 5
 MAX_SUGGESTIONS = 10
 
 
@@ -56,7 +57,7 @@ def suggestions_for(project_id: str) -> list[Suggestion]:
     _, policy = current_policy(project_id)
     suggestions: list[Suggestion] = []
     for candidate, approvals in sorted(groups.items(), key=lambda group: -len(group[1])):
-        if len(approvals) < LEAST_APPROVALS or len(suggestions) == MAX_SUGGESTIONS:
+        if len(approvals) < MIN_APPROVALS or len(suggestions) == MAX_SUGGESTIONS:
             break
         if any(_would_cover(candidate, approval) for approval in doubtful):
             continue

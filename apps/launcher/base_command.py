@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 
-from apps.accounts.access import real_projects
+from apps.accounts.access import user_projects
 from apps.accounts.members import find_user
 from apps.accounts.models import Project, User
 from apps.core.errors import SandgateError
@@ -54,8 +54,8 @@ class ServiceCommand(PlainCommand):
         return user
 
     def project_named(self, slug: str) -> Project:
-        project = real_projects().filter(slug=slug).first()
+        project = user_projects().filter(slug=slug).first()
         if project is None:
-            known = ", ".join(real_projects().order_by("slug").values_list("slug", flat=True)) or "none"
+            known = ", ".join(user_projects().order_by("slug").values_list("slug", flat=True)) or "none"
             raise CommandError(f"There is no project '{slug}'. The projects: {known}.")
         return project

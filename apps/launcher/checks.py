@@ -13,7 +13,7 @@ from apps.core import disk, programs
 from apps.launcher import embedded
 from apps.llm.endpoints import server_endpoint
 from apps.operations.readiness import readiness, redis_answers
-from apps.worker.sandboxes.trial import try_sandbox
+from apps.worker.sandboxes.probes import probe_sandbox
 
 APPARMOR_FIX = """\
 AppArmor restricts user namespaces here, as on Ubuntu 24.04 and later. Allow them for bubblewrap alone:
@@ -92,7 +92,7 @@ def _rehearsal_check() -> Check:
     lost = "reviewers will decide without seeing what a command would do"
     if not programs.bubblewrap_with_overlays():
         return Check("rehearsal", True, f"this bubblewrap has no overlays, so {lost}", NEWER_BUBBLEWRAP_FIX)
-    if problem := try_sandbox(as_rehearsal=True).problem:
+    if problem := probe_sandbox(as_rehearsal=True).problem:
         return Check("rehearsal", True, f"none can be made here, so {lost}: {problem}", OVERLAY_FIX)
     return Check("rehearsal", True, "a command ran on a throwaway copy, and left the real files alone")
 
@@ -102,7 +102,7 @@ def _sandbox_check() -> Check:
     if program is None:
         fix = f"{embedded.SET_UP}. It needs the options {' and '.join(programs.BUBBLEWRAP_FLAGS)}."
         return Check("sandbox", False, "bubblewrap is not installed, or is too old", fix)
-    trial = try_sandbox()
+    trial = probe_sandbox()
     if trial.problem:
         return Check("sandbox", False, trial.problem, embedded.closed_parent_problem() or sandbox_fix(program))
     finding = "a real sandbox ran a command, and blocked what it should"
@@ -171,9 +171,9 @@ def _model_check() -> Check:
     endpoint = server_endpoint()
     if endpoint is None:
         return Check("model", True, "no default endpoint; 'playbook' and projects' own endpoints work")
-    from apps.llm.remote import reach_endpoint  # the openai package is large, and `up` doesn't need it
+    from apps.llm.remote import connection_problem  # the openai package is large, and `up` doesn't need it
 
-    if problem := reach_endpoint(endpoint):
+    if problem := connection_problem(endpoint):
         fix = "Check SANDGATE_MODEL_BASE_URL, SANDGATE_MODEL_API_KEY and that server."
         return Check("model", False, f"{endpoint.address} {problem}", fix)
     return Check("model", True, f"{endpoint.address} answers")

@@ -22,7 +22,7 @@ from apps.lifecycle import recovery
 from apps.lifecycle.bulk_stop import enforce_halts
 from apps.lifecycle.deferred_stops.recording import record_deferred_stops
 from apps.notifications.deliveries import queue_deliveries
-from apps.notifications.outbox import queue_checkpoints, queue_notices
+from apps.notifications.notices import queue_checkpoints, queue_notices
 from apps.notifications.senders import start_senders
 from apps.operations.alerts import delete_old_alerts, update_alerts
 from apps.operations.storage import measure_storage
@@ -126,7 +126,7 @@ DUTIES = [
         1,
         [_examiner.examine_requests],
         hints=[Hint.EXAMINATION_CHANGED, Hint.RUN_INTERRUPTED],
-        wake=_examiner.has_room,
+        wake=_examiner.examination_ended,
     ),
     # Answers the web process about files, processes and ports. The step does its own waiting, on Redis.
     Duty(Runner.WORKER, "questions", 0.05, [Answerer(_host).take_questions]),
@@ -146,7 +146,7 @@ DUTIES = [
         "disk-pauses",
         1,
         [_disk_guard.pauses.record_pauses, _disk_guard.pauses.resume_once_there_is_room],
-        wake=_disk_guard.pauses.added,
+        wake=_disk_guard.pauses.pause_added,
     ),
     # Lets a container's health check see that the worker checks in, without starting Python.
     Duty(Runner.WORKER, "pulse", 5, [_presence.touch_pulse_file]),
@@ -174,7 +174,7 @@ DUTIES = [
             queue_deliveries,
             start_senders,
             delete_expired_uploads,
-            partial(settings.DATA.pulse, "beat"),
+            partial(settings.DATA.mark_alive, "beat"),
         ],
     ),
     Duty(Runner.SWEEP, "key-backups", 0, [prune_if_due]),
@@ -184,5 +184,5 @@ DUTIES = [
     Duty(Runner.COMPLY, "traces", 0, [compliance.start_due_traces]),
     Duty(Runner.COMPLY, "retention", 10, [compliance.apply_retention]),
     Duty(Runner.PROVE, "backend-checks", 0, [reports.start_due_checks]),
-    Duty(Runner.PROVE, "comparisons", 0, [comparisons.advance]),
+    Duty(Runner.PROVE, "comparisons", 0, [comparisons.advance_success_checks]),
 ]

@@ -14,7 +14,7 @@ from apps.launcher.children import Child, stop_together
 
 
 @contextlib.contextmanager
-def borrowed_stores() -> Iterator[None]:
+def temporary_stores() -> Iterator[None]:
     """Run the embedded stores during the block. If the block fails, remove a cluster that was made for it."""
     if problem := embedded.closed_parent_problem():
         raise CommandError(problem)

@@ -12,7 +12,7 @@ from django.core.management import CommandError
 
 from apps.accounts.access import people
 from apps.accounts.links import issue_link
-from apps.core.hosts import authority
+from apps.core.host_names import authority
 from apps.launcher.base_command import require_keys_folder
 from apps.sealing.worker_token import worker_token
 
@@ -23,7 +23,7 @@ ANY_ADDRESS = ("0.0.0.0", "::")
 def lock_data_folder() -> Iterator[int]:
     require_keys_folder()
     worker_token()  # this reports a bad token now, and not at a worker's first request
-    with settings.DATA.holding("up") as lock:
+    with settings.DATA.lock_for("up") as lock:
         if lock is None:
             raise CommandError(f"Sandgate is already running from {settings.DATA.root}.")
         yield lock

@@ -13,7 +13,7 @@ from django.db import InterfaceError, InternalError, OperationalError, connectio
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apps.accounts.access import Access, operated_projects, real_projects
+from apps.accounts.access import Access, operated_projects, user_projects
 from apps.accounts.models import Project, Role
 from apps.audit import log as audit
 from apps.audit.log import Actor
@@ -109,10 +109,10 @@ def stop_everything(*, access: Access, reason: str) -> Stopped:
     """This reaches the projects that the person operates. If those are all, it covers future ones too."""
     project_ids = None if _operates_all(access) else operated_projects(access)
     with deferring_if_unwritable(DeferredStop(project_ids=project_ids, is_switch=True), access.user, reason):
-        return throw_switch(actor=access.user, reason=reason, project_ids=project_ids)
+        return turn_switch_on(actor=access.user, reason=reason, project_ids=project_ids)
 
 
-def throw_switch(*, actor: Actor, reason: str, project_ids: list[str] | None = None) -> Stopped:
+def turn_switch_on(*, actor: Actor, reason: str, project_ids: list[str] | None = None) -> Stopped:
     require_reason(reason)
     runs = Run.objects.filter(project_id__in=project_ids) if project_ids else Run.objects.all()
     halted = runs.exclude(halted_at=None).values_list("id", flat=True)
@@ -230,7 +230,7 @@ def _count_handling(stopped: Stopped) -> None:
 
 
 def _operates_all(access: Access) -> bool:
-    return not real_projects().exclude(id__in=operated_projects(access)).exists()
+    return not user_projects().exclude(id__in=operated_projects(access)).exists()
 
 
 def _record(action: str, actor: Actor, project_ids: list[str] | None, **details: str) -> None:

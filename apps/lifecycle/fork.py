@@ -66,7 +66,7 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
         raise Conflict("This turn hasn't ended yet.")
     snapshot = _snapshot_after(source, turn, end) if source.has_sandbox else None
     file_bytes = blobs.stored_bytes([snapshot.id, *snapshot.pack_ids]) if snapshot else 0
-    disk.require_room(disk.in_database(source.stored_output_bytes + file_bytes))
+    disk.require_room(disk.bytes_needed_in_database(source.stored_output_bytes + file_bytes))
     with transaction.atomic():
         fork = start_run(access=access, project_id=source.project_id, new=_settings_of(source))
         try:
@@ -119,7 +119,7 @@ def _settings_of(source: Run) -> NewRun:
     approvals = ApprovalPolicy(source.approval_policy)
     return NewRun(
         agent=source.agent,
-        environment=NewEnvironment.like(source.environment) if source.has_sandbox else None,
+        environment=NewEnvironment.from_stored(source.environment) if source.has_sandbox else None,
         metadata=source.metadata,
         title=source.title,
         harness=Harness(source.harness),

@@ -11,7 +11,7 @@ from apps.budgets.limits import Limits
 from apps.budgets.meter import meter
 from apps.core.errors import BadRequest, Conflict, Forbidden
 from apps.core.hints import Hint, send_hint
-from apps.core.schemas import fault_of
+from apps.core.json_schema import schema_problem
 from apps.lifecycle.end_turn import cancel_turn, come_to_rest
 from apps.lifecycle.start import check_harness
 from apps.runs import allowances, calls
@@ -156,7 +156,7 @@ def check_tools(agent: AgentConfig, *, has_sandbox: bool) -> None:
     for index, tool in enumerate(agent.tools):
         if tool.name in taken or tool.name.startswith((MCP_PREFIX, MCP_PREFIX_IN_CODEX)):
             raise BadRequest(f"There is already a tool '{tool.name}'.", param=f"agent.tools[{index}].name")
-        if fault := fault_of(tool.parameters):
+        if fault := schema_problem(tool.parameters):
             raise BadRequest(f"The parameters of '{tool.name}' are not a JSON Schema: {fault}.", param="agent.tools")
         taken.add(tool.name)
     labels = [server.label for server in agent.servers]

@@ -7,7 +7,7 @@ from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
 from apps.core.errors import Unavailable
 from apps.core.hints import Hint
-from apps.egress.ledger import close_leftovers
+from apps.egress.records import end_leftover_connections
 from apps.lifecycle.models import Host, Leftover, serving_hosts
 from apps.llm.residency import Residency
 from apps.policy.actions import TOOL_KINDS
@@ -52,7 +52,7 @@ def may_leave(run: Run, host: Host | None) -> bool:
 def leave_host(writer: RunWriter) -> None:
     """Call this once none of the run's processes can be alive on its worker."""
     run = writer.run
-    end_what_ran(writer)
+    mark_work_interrupted(writer)
     if run.host_id:  # even a removed one: its disk is a copy that a receipt must name
         Leftover.objects.get_or_create(host_id=run.host_id, run_id=run.id, placement=run.placement)
         writer.send_hint(Hint.RUN_INTERRUPTED, run.host_id)
@@ -83,16 +83,16 @@ def find_host_for_files(writer: RunWriter) -> None:
     move_to(writer, hosts[0].id)
 
 
-def end_what_ran(writer: RunWriter) -> None:
+def mark_work_interrupted(writer: RunWriter) -> None:
     """Record that the run's running calls and open connections have ended with its sandbox."""
     writer.flush()
     for call in calls_of(writer.run.id).filter(status=CallStatus.RUNNING):
         calls.end(writer, call, CallStatus.INTERRUPTED, SANDBOX_ENDED)
     writer.flush()
-    close_leftovers(run_id=writer.run.id)
+    end_leftover_connections(run_id=writer.run.id)
 
 
-def tell_of_reset(writer: RunWriter, text: str) -> None:
+def announce_sandbox_reset(writer: RunWriter, text: str) -> None:
     """Tell the model and the application that the sandbox is a new one."""
     run = writer.run
     run.is_warm = False
@@ -103,7 +103,7 @@ def tell_of_reset(writer: RunWriter, text: str) -> None:
 
 def record_lost_files(writer: RunWriter, text: str) -> None:
     """Also make the run's open requests stale, since a reviewer judged them against files that are gone."""
-    tell_of_reset(writer, text)
+    announce_sandbox_reset(writer, text)
     writer.audit("workspace.reset", actor=SYSTEM)
     undecided_or_unused = Q(status=ApprovalStatus.PENDING) | Q(status=ApprovalStatus.APPROVED, used_at=None)
     open_calls = Q(item__call__status__in=[CallStatus.WAITING, CallStatus.QUEUED])

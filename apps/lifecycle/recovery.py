@@ -13,7 +13,7 @@ from apps.approvals.decisions import expire_overdue
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
 from apps.budgets.limits import Limits
-from apps.core.text import spoken_seconds
+from apps.core.text import format_duration
 from apps.core.threads import log_and_continue
 from apps.lifecycle.client_inputs import release_if_deserted
 from apps.lifecycle.end_turn import fail_turn
@@ -21,7 +21,7 @@ from apps.lifecycle.expiry import expire
 from apps.lifecycle.models import answering_hosts, serving_hosts
 from apps.lifecycle.pause import frozen_on_silent_hosts, record_silent_host
 from apps.lifecycle.placement import find_host_for_files, host_of, leave_host, may_leave
-from apps.lifecycle.stop import close_unchecked, may_run_elsewhere, record_checks
+from apps.lifecycle.stop import finish_stop_unchecked, may_run_elsewhere, record_checks
 from apps.runs.models import RESTING_STATES, EnvironmentState, Harness, Run, RunState, WaitsFor
 from apps.runs.turns import SHARED_QUEUE, requeue, wake
 from apps.runs.writer import RunWriter, writing
@@ -68,7 +68,7 @@ def settle_stops_on_absent_workers() -> None:
         if may_run_elsewhere(writer.run):
             return  # its executor gets another host when it next connects
         if (host := host_of(writer.run)) is None:
-            close_unchecked(writer, SYSTEM)
+            finish_stop_unchecked(writer, SYSTEM)
         elif host.has_exited:
             record_checks(writer, processes_are_gone=True, connections_are_closed=True)
 
@@ -134,7 +134,7 @@ def _unused_runs() -> QuerySet[Run]:
 def _end_if_over(seconds: int, writer: RunWriter) -> None:
     run = writer.run
     if run.turn_seconds + (timezone.now() - run.state_since).total_seconds() > seconds:
-        message = f"The turn has reached the project's time limit of {spoken_seconds(seconds)}."
+        message = f"The turn has reached the project's time limit of {format_duration(seconds)}."
         fail_turn(writer, code="usage_limit_exceeded", message=message, background_too=True)
 
 

@@ -9,7 +9,7 @@ from apps.core.errors import BadRequest, Forbidden
 from apps.core.programs import codex_folder
 from apps.llm import playbook
 from apps.llm.models import Api
-from apps.llm.residency import Residency, endpoint_of, require_residency
+from apps.llm.residency import Residency, endpoint_for_model, require_residency
 from apps.runs.creation import NewRun, create_run
 from apps.runs.models import EventKind, Harness, Run
 from apps.runs.writer import RunWriter
@@ -27,7 +27,7 @@ def start_run(*, access: Access, project_id: str, new: NewRun) -> Run:
     return create_run(access=access, project_id=project_id, new=new)
 
 
-def readmit(writer: RunWriter, backend: str) -> None:
+def check_backend_again(writer: RunWriter, backend: str) -> None:
     """Check that the run may still use the backend, and record the waivers that it now relies on."""
     run = writer.run
     boundary = writer.boundary
@@ -53,7 +53,7 @@ def _require_region(project_id: str, backend: str, options: dict[str, str]) -> N
 def check_harness(harness: Harness, project_id: str, model: str, *, has_sandbox: bool) -> None:
     if harness != Harness.CODEX:
         return
-    endpoint = endpoint_of(project_id, model)
+    endpoint = endpoint_for_model(project_id, model)
     if not codex_folder():
         need = "the optional extra: pip install 'sandgate[codex]'"
     elif not has_sandbox:

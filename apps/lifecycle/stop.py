@@ -13,7 +13,7 @@ from apps.approvals.models import ApprovalStatus
 from apps.audit.log import SYSTEM, Actor
 from apps.backends.models import Executor
 from apps.core.errors import BadRequest, Conflict
-from apps.egress.ledger import close_leftovers
+from apps.egress.records import end_leftover_connections
 from apps.lifecycle.deferred_stops.deferring import deferring_if_unwritable
 from apps.lifecycle.deferred_stops.store import DeferredStop
 from apps.lifecycle.end_turn import abandon_work, close_turn, come_to_rest
@@ -101,7 +101,7 @@ def record_checks(
         _finish_stop(writer, SYSTEM)
 
 
-def close_unchecked(writer: RunWriter, actor: Actor, why: str = "worker was removed") -> None:
+def finish_stop_unchecked(writer: RunWriter, actor: Actor, why: str = "worker was removed") -> None:
     """Finish the stop of a run whose worker or executor will never answer. Its failed checks stay failed."""
     if writer.run.state == RunState.STOPPING:
         writer.proceed_without_audit()
@@ -148,7 +148,7 @@ def _finish_stop(writer: RunWriter, actor: Actor) -> None:
     assert run.stop is not None
     for call in calls_of(run.id).filter(status=CallStatus.RUNNING):  # an earlier turn's background commands
         calls.end_and_explain(writer, call, CallStatus.CANCELLED, STOPPED)
-    close_leftovers(run_id=run.id)
+    end_leftover_connections(run_id=run.id)
     if run.had_processes:  # they may have written since the last snapshot
         run.changes += 1
     writer.audit("run.stopped", actor=actor, checks=[check.label for check in run.stop.checks if check.passed])

@@ -1,7 +1,7 @@
 """A first run that needs no model, and shows each part of the job."""
 
 from apps.accounts.access import Access
-from apps.backends.catalog import DEFAULT
+from apps.backends.catalog import DEFAULT_BACKEND
 from apps.lifecycle.start import start_run
 from apps.llm import playbook
 from apps.runs.content import AgentConfig, Part, SetupCommand
@@ -45,6 +45,6 @@ def start_tour(*, access: Access, project_id: str) -> Run:
         messages=[[Part(text=SCRIPT)]],
         title="Tour: fix a test, then ask to commit",
         is_tour=True,
-        backend=DEFAULT,
+        backend=DEFAULT_BACKEND,
     )
     return start_run(access=access, project_id=project_id, new=new)

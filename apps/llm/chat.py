@@ -16,8 +16,8 @@ from apps.llm.conversation import (
     Text,
     Usage,
     UserMessage,
-    present,
     provider_fields,
+    without_empty,
 )
 from apps.runs.content import Invocation, Part, ProviderData, text_of
 
@@ -63,7 +63,7 @@ class ChatExchange:
             "model": agent.model,
             "messages": [{"role": "system", "content": request.instructions}, *self._messages(request.history)],
             "stream": True,
-            **present(
+            **without_empty(
                 tools=[{"type": "function", "function": tool.model_dump()} for tool in request.tools],
                 reasoning_effort=agent.reasoning_effort,
                 verbosity=agent.verbosity,

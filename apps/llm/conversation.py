@@ -142,6 +142,6 @@ def provider_fields(entry: Text | Call, origin: str) -> dict[str, Any]:
     return {}
 
 
-def present(**fields: Any) -> dict[str, Any]:
+def without_empty(**fields: Any) -> dict[str, Any]:
     """Leave out what isn't set: smaller servers refuse fields that they don't know."""
     return {name: value for name, value in fields.items() if value}

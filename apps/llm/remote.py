@@ -162,7 +162,7 @@ def ask_once(endpoint: Endpoint, request: Request, seconds: int) -> Reply:
     return RemoteModel(endpoint, attempts=1).reply(request, _Deadline(seconds))
 
 
-def reach_endpoint(endpoint: Endpoint) -> str | None:
+def connection_problem(endpoint: Endpoint) -> str | None:
     """Return what is wrong with the connection or the key, which is all that can be tried without a model's name."""
     try:
         client = _client(endpoint).with_options(timeout=10)

@@ -42,7 +42,7 @@ class Residency(Document):
                 where = f"is in '{region}'" if region else "declares no region"
                 return f"This project's data must stay in {' or '.join(self.allowed)}, and {place} {where}."
         if endpoint and self.zero_retention and endpoint.retention_days != 0:
-            terms = spoken_retention(endpoint.retention_days).lower()
+            terms = describe_retention(endpoint.retention_days).lower()
             return (
                 f"This project requires zero retention, and that of the model endpoint {endpoint.address} is: {terms}."
             )
@@ -57,7 +57,7 @@ class Recipient(BaseModel):
     retention_days: int | None
 
 
-def spoken_retention(days: int | None) -> str:
+def describe_retention(days: int | None) -> str:
     if days is None:
         return "Not declared"
     if days == 0:
@@ -65,16 +65,16 @@ def spoken_retention(days: int | None) -> str:
     return "1 day" if days == 1 else f"{days:,} days"
 
 
-def endpoint_of(project_id: str, model: str) -> Endpoint | None:
+def endpoint_for_model(project_id: str, model: str) -> Endpoint | None:
     return None if model == playbook.NAME else endpoint_for(project_id)
 
 
 def require_residency(project_id: str, model: str) -> None:
-    if why_not := Residency.of(project_id).refusal(endpoint_of(project_id, model)):
+    if why_not := Residency.of(project_id).refusal(endpoint_for_model(project_id, model)):
         raise Forbidden(f"{why_not} Nothing was stored or sent.")
 
 
-def clear_for_sending(run: Run, endpoint: Endpoint | None) -> str:
+def check_and_note_recipient(run: Run, endpoint: Endpoint | None) -> str:
     """Return why a model request may not be made, or else note its recipient on the run and return "".
 
     Call this under the run's lock, before each request.

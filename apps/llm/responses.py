@@ -13,8 +13,8 @@ from apps.llm.conversation import (
     Text,
     Usage,
     UserMessage,
-    present,
     provider_fields,
+    without_empty,
 )
 from apps.runs.content import Invocation, Part, ProviderData, text_of
 
@@ -51,11 +51,11 @@ class ResponsesExchange:
             "input": [item for item in items if item],
             "store": False,
             "stream": True,
-            **present(
+            **without_empty(
                 tools=[{"type": "function", "strict": False, **tool.model_dump()} for tool in request.tools],
                 parallel_tool_calls=bool(request.tools),
-                reasoning=present(effort=agent.reasoning_effort, summary=agent.reasoning_summary),
-                text=present(verbosity=agent.verbosity, format=text_format),
+                reasoning=without_empty(effort=agent.reasoning_effort, summary=agent.reasoning_summary),
+                text=without_empty(verbosity=agent.verbosity, format=text_format),
                 service_tier=agent.service_tier,
             ),
         }

@@ -16,14 +16,14 @@ from django.db.models.functions import Now
 from django.utils import timezone
 from standardwebhooks import Webhook as Signer
 
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.egress import outbound
 from apps.egress.blocked import Blocked
 from apps.egress.dialer import Dialer, Route
 from apps.egress.gateway import egress_thread
 from apps.egress.models import Cause
 from apps.notifications.models import Delivery, Webhook
-from apps.notifications.outbox import FIRST_RETRY, SENDING_TIME
+from apps.notifications.notices import FIRST_RETRY, SENDING_TIME
 from apps.policy.versions import current_policy
 from apps.runs.models import Happening
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from apps.core.threads import log_and_continue
 from apps.notifications.deliveries import deliver_next, due_deliveries
-from apps.notifications.outbox import due_notices, send_next
+from apps.notifications.notices import due_notices, send_next
 
 _free_senders = threading.Semaphore(8)
 

@@ -13,7 +13,7 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.core.errors import Conflict, NotFound
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.notifications.models import Webhook
 from apps.sealing.owners import under_new_key
 

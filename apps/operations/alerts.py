@@ -17,7 +17,7 @@ from apps.audit import log as audit
 from apps.core.errors import NotFound
 from apps.core.hints import Hint, send_hint
 from apps.core.threads import log_and_continue
-from apps.notifications.outbox import queue_alert
+from apps.notifications.notices import queue_alert
 from apps.operations.diagnosis import Finding, findings
 from apps.operations.models import CAUSES_OTHER_THAN_STUCK, Alert
 from apps.runs.models import EventKind, Run, RunState

@@ -13,7 +13,7 @@ from django.utils import timezone
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.backups.staleness import staleness_warning
 from apps.budgets.limits import Limits
-from apps.core.text import spoken_seconds
+from apps.core.text import format_duration
 from apps.lifecycle.models import Host
 from apps.lifecycle.pause import FOR_DISK
 from apps.llm.residency import Residency
@@ -243,4 +243,4 @@ def _needs_its_worker_now(run: Run) -> bool:
 
 
 def _over(seconds: int) -> str:
-    return f"over {spoken_seconds(seconds)}"
+    return f"over {format_duration(seconds)}"

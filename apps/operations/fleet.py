@@ -14,7 +14,7 @@ from apps.audit import log as audit
 from apps.budgets.limits import Persistence
 from apps.core.errors import Conflict, NotFound
 from apps.lifecycle.models import Host
-from apps.lifecycle.stop import close_unchecked
+from apps.lifecycle.stop import finish_stop_unchecked
 from apps.runs.models import EnvironmentState, Run, RunState
 from apps.runs.turns import SHARED_QUEUE, host_queue
 from apps.runs.writer import writing
@@ -97,7 +97,7 @@ def remove_worker(*, access: Access, host_id: str) -> None:
         _audit("worker.removed", access, Host(id=host_id, name=host.name))
     for run_id in Run.objects.filter(host_id=host_id, state=RunState.STOPPING).values_list("id", flat=True):
         with contextlib.suppress(NotFound), writing(run_id) as writer:
-            close_unchecked(writer, access.user)
+            finish_stop_unchecked(writer, access.user)
 
 
 def _lock_host(access: Access, host_id: str) -> Host:

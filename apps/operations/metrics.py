@@ -32,7 +32,7 @@ USAGE_COUNTERS = (
 )
 
 
-class Installation(Collector):
+class InstallationCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _run_metrics()
         yield from _fleet_metrics()

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 
 
 class ActionKind(StrEnum):

@@ -7,8 +7,8 @@ from apps.policy.commands import CTRL_C, Finding, judge_script, judge_typed
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
 from apps.policy.network import RunNetwork, decide_connection
 from apps.policy.rules import Decision, Rules, compile_rules
-from apps.policy.rulings import Ruling, Verdict
 from apps.policy.tools import rule_for
+from apps.policy.verdicts import Ruling, Verdict
 
 INSIDE_BOUNDARY = Ruling(Verdict.ALLOW, "It stays inside the boundary.")
 VERDICTS = {Decision.ALLOW: Verdict.ALLOW, Decision.PROMPT: Verdict.ASK, Decision.FORBIDDEN: Verdict.DENY}

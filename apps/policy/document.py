@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from apps.core.hosts import clean_host, host_entry, trimmed
+from apps.core.host_names import clean_host, host_entry, trimmed
 from apps.core.paths import relative_path
 from apps.policy.tools import ToolName, ToolRule
 from sandgate_sandbox.places import PROTECTED_NAMES
@@ -37,7 +37,7 @@ def ip_address(text: str) -> str:
         raise ValueError(f"{text!r} is not an IP address") from None
 
 
-def protectable(text: str) -> str:
+def protectable_path(text: str) -> str:
     path = relative_path(trimmed(text))
     if path == "." or "*" in path:
         raise ValueError("name one file or folder in the workspace, without *")
@@ -55,7 +55,7 @@ HostEntry = Annotated[str, AfterValidator(host_entry)]
 HostList = Annotated[list[HostEntry], Field(max_length=2000), Unique]
 HostName = Annotated[str, AfterValidator(clean_host)]
 IpAddress = Annotated[str, AfterValidator(ip_address)]
-ProtectedPath = Annotated[str, AfterValidator(protectable)]
+ProtectedPath = Annotated[str, AfterValidator(protectable_path)]
 
 
 class SandboxMode(StrEnum):

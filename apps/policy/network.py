@@ -7,11 +7,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from apps.core.addresses import is_public
-from apps.core.hosts import WEB_PORTS, Destination, HostPattern, exact_entry, is_address
+from apps.core.host_names import WEB_PORTS, Destination, HostPattern, exact_entry, is_address
 from apps.policy.actions import Action
 from apps.policy.document import Policy, Unique
 from apps.policy.rules import Decision, NetworkRule, Rules
-from apps.policy.rulings import Ruling, Verdict
+from apps.policy.verdicts import Ruling, Verdict
 
 ExactHost = Annotated[str, AfterValidator(exact_entry)]
 ExactHosts = Annotated[list[ExactHost], Field(max_length=100), Unique]

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 
 import idna
 
-from apps.core.hosts import clean_host
+from apps.core.host_names import clean_host
 from apps.core.secret_shapes import is_secret_name
 from apps.core.text import is_hidden
 from apps.policy.actions import Action, ActionKind, Pin
 from apps.policy.prefixes import is_interpreter
-from apps.policy.shell.named_files import TOKEN
+from apps.policy.shell.named_files import PATH_TOKEN
 from apps.policy.shell.scripts import read_script
 from apps.policy.shell.wrappers import STANDARD_INPUT
 
@@ -58,7 +58,7 @@ def _script_risks(text: str) -> Iterator[str]:
         yield FORCE_PUSH
     if runs_a_download:
         yield DOWNLOAD
-    if any(map(_is_credential_path, TOKEN.findall(text) + words)):
+    if any(map(_is_credential_path, PATH_TOKEN.findall(text) + words)):
         yield CREDENTIALS
     if _has_hidden_characters(text):
         yield HIDDEN

@@ -18,7 +18,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from apps.core.hosts import exact_entry
+from apps.core.host_names import exact_entry
 
 EVALUATOR = Path(__file__).with_name("starlark_file.py")
 M = TypeVar("M", bound=BaseModel)

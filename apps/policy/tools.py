@@ -6,15 +6,15 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from apps.core.hosts import clean_host, trimmed
-from apps.core.text import spoken_seconds
+from apps.core.host_names import clean_host, trimmed
+from apps.core.text import format_duration
 from apps.policy.actions import Action
 
 ToolClass = Literal["read", "draft", "commit", "forbidden"]
 NAME = re.compile(r"[\w-]{1,64}/(\*|[^\s\x00*#,]{1,128})|[\w.-]{1,128}", re.ASCII)
 UNIT_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 RATE = re.compile(r"(?P<calls>[1-9]\d{0,5})/(?:(?P<unit>second|minute|hour|day)|(?P<seconds>[1-9]\d{0,6})s)")
-EXAMPLE = "mail/send commit irreversible 10/hour"
+EXAMPLE_TOOL_LINE = "mail/send commit irreversible 10/hour"
 
 
 def tool_name(text: str) -> str:
@@ -35,7 +35,7 @@ class RateLimit(BaseModel):
 
     def __str__(self) -> str:
         noun = "call" if self.calls == 1 else "calls"
-        return f"{self.calls:,} {noun} in {spoken_seconds(self.seconds)}"
+        return f"{self.calls:,} {noun} in {format_duration(self.seconds)}"
 
     def as_word(self) -> str:
         for unit, seconds in UNIT_SECONDS.items():
@@ -70,7 +70,7 @@ def parse_line(line: str) -> tuple[str, ToolRule]:
     name, *words = line.split()
     words = [word.lower() for word in words]
     if not words or words[0] not in get_args(ToolClass):
-        raise ValueError(f"after the name comes read, draft, commit or forbidden, as in: {EXAMPLE}")
+        raise ValueError(f"after the name comes read, draft, commit or forbidden, as in: {EXAMPLE_TOOL_LINE}")
     fields: dict[str, object] = {"class": words[0]}
     for word in words[1:]:
         if word in ("reversible", "irreversible"):

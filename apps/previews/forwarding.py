@@ -14,12 +14,12 @@ from websockets.protocol import State
 from websockets.uri import parse_uri
 
 from apps.core.request_limits import Receive, Scope, Send
-from apps.egress.exchanges import FOR_THIS_HOP, Headers, value_of, without
-from apps.egress.peer import Peer
-from apps.egress.wire import first_of
+from apps.egress.headers import HOP_BY_HOP_HEADERS, Headers, header_value, without_headers
+from apps.egress.peer import HttpPeer
+from apps.egress.streams import first_of
 
 MAX_MESSAGE_BYTES = 4 * 2**20
-HOP_BY_HOP = (*FOR_THIS_HOP, b"connection", b"upgrade", b"expect", b"trailer")
+HOP_BY_HOP = (*HOP_BY_HOP_HEADERS, b"connection", b"upgrade", b"expect", b"trailer")
 SENDABLE_CLOSE_CODES = {*range(1000, 1004), *range(1007, 1015), *range(3000, 5000)}
 NORMAL_CLOSURE = 1000
 
@@ -29,16 +29,16 @@ class BadGateway(Exception):
 
 
 async def forward_request(scope: Scope, stream: ByteStream, receive: Receive, send: Send) -> None:
-    program = Peer(stream, h11.CLIENT)
+    program = HttpPeer(stream, h11.CLIENT)
     try:
-        headers = [*without(scope["headers"], *HOP_BY_HOP), (b"connection", b"close")]
+        headers = [*without_headers(scope["headers"], *HOP_BY_HOP), (b"connection", b"close")]
         await program.send(h11.Request(method=scope["method"], target=scope["target"], headers=headers))
         await first_of(_forward_response(program, send), _forward_request_body(receive, program))
     except h11.ProtocolError:
         raise BadGateway from None
 
 
-async def _forward_request_body(receive: Receive, program: Peer) -> None:
+async def _forward_request_body(receive: Receive, program: HttpPeer) -> None:
     """Send the body, and return only when the browser hangs up."""
     while True:
         message = await receive()
@@ -50,7 +50,7 @@ async def _forward_request_body(receive: Receive, program: Peer) -> None:
         await program.send(*events)
 
 
-async def _forward_response(program: Peer, send: Send) -> None:
+async def _forward_response(program: HttpPeer, send: Send) -> None:
     response = await program.next()
     while isinstance(response, h11.InformationalResponse):
         response = await program.next()
@@ -71,7 +71,7 @@ def _response_headers(response: h11.Response) -> Headers:
     dropped = [*HOP_BY_HOP, b"transfer-encoding", b"date"]
     if any(name == b"transfer-encoding" for name, _ in headers):
         dropped.append(b"content-length")  # the chunks say where the body ends, so this length may be false
-    return without(headers, *dropped)
+    return without_headers(headers, *dropped)
 
 
 async def forward_socket(scope: Scope, stream: ByteStream, receive: Receive, send: Send) -> None:
@@ -84,7 +84,7 @@ class _ProgramSocket:
     """Our WebSocket to the program in the sandbox."""
 
     def __init__(self, scope: Scope, stream: ByteStream) -> None:
-        host = value_of(scope["headers"], b"host").decode()
+        host = header_value(scope["headers"], b"host").decode()
         target = scope["target"].decode("latin-1")
         uri = parse_uri(f"ws://{host}{target}")
         self._protocol = ClientProtocol(uri, subprotocols=scope["subprotocols"] or None, max_size=MAX_MESSAGE_BYTES)
@@ -94,7 +94,7 @@ class _ProgramSocket:
 
     async def send_handshake(self, browser_headers: Headers) -> None:
         request = self._protocol.connect()
-        for name, value in without(browser_headers, b"host", *HOP_BY_HOP):
+        for name, value in without_headers(browser_headers, b"host", *HOP_BY_HOP):
             if not name.startswith(b"sec-websocket-"):
                 request.headers[name.decode()] = value.decode("latin-1")
         self._protocol.send_request(request)

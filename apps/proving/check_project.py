@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 from django.db import connection
 
 from apps.accounts.access import Access, access_of
-from apps.accounts.models import CHECKS, Membership, Project, Role, User
+from apps.accounts.models import BACKEND_CHECKS_NAME, Membership, Project, Role, User
 from apps.audit.log import SYSTEM
 from apps.backends.catalog import Place
 from apps.backends.models import ProjectBackend, Waiver
-from apps.compliance.erasure import request_erasure, select
+from apps.compliance.erasure.request import request_erasure, select_for_erasure
 from apps.compliance.models import Erasure, ErasureStatus
 from apps.core.text import decode
 from apps.lifecycle.executors.credentials import issue_credential, remote_url
@@ -61,8 +61,10 @@ class CheckProject:
         self._kind = backend.kind
         self._cleanup = cleanup
         self._executors: dict[str, subprocess.Popen[bytes]] = {}  # by run id
-        self.project, _ = Project.objects.get_or_create(slug=CHECKS)
-        user, _ = User.objects.get_or_create(username=CHECKS, defaults={"is_service": True, "password": "!"})
+        self.project, _ = Project.objects.get_or_create(slug=BACKEND_CHECKS_NAME)
+        user, _ = User.objects.get_or_create(
+            username=BACKEND_CHECKS_NAME, defaults={"is_service": True, "password": "!"}
+        )
         Membership.objects.get_or_create(user=user, project=self.project, defaults={"roles": [Role.ADMIN]})
         self.access: Access = access_of(user)
         save_policy(project=self.project, policy=policy, actor=SYSTEM)
@@ -105,7 +107,7 @@ class CheckProject:
         return poll(run_if_ready, "a run")
 
     def erase(self, *runs: Run) -> Erasure:
-        selection = select(self.access, [run.id for run in runs])
+        selection = select_for_erasure(self.access, [run.id for run in runs])
         erasure = request_erasure(access=self.access, selection=selection, reason="A backend's check")
         finished = Erasure.objects.filter(id=erasure.id).exclude(status=ErasureStatus.RUNNING)
         return poll(finished.first, "an erasure")

@@ -14,7 +14,7 @@ from django.conf import settings
 
 from apps.backends.models import ProjectBackend
 from apps.compliance.models import Trace
-from apps.compliance.traces import hits_of, start_trace
+from apps.compliance.trace.request import hits_of, start_trace
 from apps.egress.models import Connection, Outcome
 from apps.lifecycle.inputs import FunctionResult, submit
 from apps.lifecycle.stop import request_stop, resume_run

@@ -28,7 +28,7 @@ from apps.runs.models import ACTIVE_STATES, CallStatus, Item, ItemKind, Run, Too
 from apps.runs.selectors import OVERSEERS, model_calls_of
 from apps.sealing import keys
 
-NONE = "none"
+NO_SANDBOX = "none"
 # The keys of the success check in each run's metadata
 COMMAND_KEY = "success_command"
 ANSWER_KEY = "success_answer"
@@ -66,7 +66,7 @@ def start_comparison(
     if not 2 <= len(names) <= 8:
         raise BadRequest("Choose from 2 to 8 environments.", param="environments")
     metadata = _success_check(command.strip(), answer.strip())
-    if NONE in names and COMMAND_KEY in metadata:
+    if NO_SANDBOX in names and COMMAND_KEY in metadata:
         raise BadRequest("Without a sandbox no command can run, so check only words of the answer.")
     new = NewRun(AgentConfig(model=model), None, [[Part(text=task)]], metadata)
     runs: list[Run] = []
@@ -74,7 +74,7 @@ def start_comparison(
         with transaction.atomic():
             comparison = Comparison(project_id=project_id, owner=access.user)
             for name in names:
-                placed = new if name == NONE else replace(new, environment=environment, backend=name)
+                placed = new if name == NO_SANDBOX else replace(new, environment=environment, backend=name)
                 runs.append(start_run(access=access, project_id=project_id, new=placed))
             comparison.save(force_insert=True)
             for run in runs:
@@ -119,7 +119,7 @@ def row_of(contestant: Contestant) -> Row:
         sandbox_usd = (seconds or 0) / 3600 * hourly_dollars(get_backend(run.project_id, run.backend))
     return Row(
         run_id=run.id,
-        environment=run.backend if run.has_sandbox else NONE,
+        environment=run.backend if run.has_sandbox else NO_SANDBOX,
         state=run.state,
         outcome=contestant.outcome or None,
         blocked_actions=len(denied_calls) + refused_connections.count(),
@@ -137,7 +137,7 @@ def hourly_dollars(backend: ProjectBackend) -> float:
     return float(Rates.of(backend.project_id).sandbox_hour)
 
 
-def advance() -> None:
+def advance_success_checks() -> None:
     """Take the success check of each run that has come to rest one step further."""
     undecided = Contestant.objects.filter(outcome="", run__is_erased=False).exclude(run__state__in=ACTIVE_STATES)
     for contestant in undecided.select_related("run__owner"):

@@ -50,7 +50,7 @@ def get_report(project_id: str, report_id: str) -> Report:
     raise NotFound(f"There is no report '{report_id}'.")
 
 
-def carry_out(report_id: str) -> None:
+def run_checks(report_id: str) -> None:
     """Run the backend's checks, and save the report after each so that a page can show progress."""
     with _one_at_a_time(), contextlib.ExitStack() as cleanup:
         report = Report.objects.filter(id=report_id, finished_at=None).first()
@@ -131,4 +131,4 @@ def _one_at_a_time() -> Iterator[None]:
 
 def start_due_checks() -> None:
     unfinished = Report.objects.filter(finished_at=None)
-    _check_threads.start(carry_out, unfinished.values_list("id", flat=True))
+    _check_threads.start(run_checks, unfinished.values_list("id", flat=True))

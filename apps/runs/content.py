@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from apps.core.hosts import Destination
-from apps.environments.shapes import EnvironmentConfig as EnvironmentConfig
-from apps.environments.shapes import InputFile as InputFile
-from apps.environments.shapes import SetupCommand as SetupCommand
+from apps.core.host_names import Destination
+from apps.environments.config_types import EnvironmentConfig as EnvironmentConfig
+from apps.environments.config_types import InputFile as InputFile
+from apps.environments.config_types import SetupCommand as SetupCommand
 
 
 class Part(BaseModel):

@@ -9,8 +9,8 @@ from apps.budgets.limits import ContainerSize, Limits, Persistence
 from apps.core.errors import Forbidden
 from apps.core.hints import Hint, send_hint
 from apps.environments import manifest
+from apps.environments.config_types import EnvironmentConfig
 from apps.environments.manifest import NewEnvironment as NewEnvironment
-from apps.environments.shapes import EnvironmentConfig
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
 from apps.policy.versions import current_policy
 from apps.runs import allowances

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from django.db.models import F, Q, QuerySet, Sum, Window
 from django.db.models.functions import Length
 
-from apps.core.text import cut_mark
+from apps.core.text import omission_marker
 from apps.runs.models import OUTPUT_KINDS, Event, ToolCall
 from apps.runs.step_queries import output_events
 from apps.sealing.values import overhead
@@ -66,4 +66,4 @@ def _excerpt(call: ToolCall, ends: list[Event]) -> bytes:
 
 def _joined(head: bytes, tail: bytes, total: int) -> bytes:
     omitted = total - len(head) - len(tail)
-    return head + (cut_mark(omitted=omitted, total=total) if omitted > 0 else b"") + tail
+    return head + (omission_marker(omitted=omitted, total=total) if omitted > 0 else b"") + tail

@@ -25,9 +25,9 @@ def chunks_of(source: BinaryIO, size: int) -> Iterator[bytes]:
 def store(blob_id: str, pieces: Iterable[bytes], *, key_id: str) -> int:
     """Store a blob and return its size. Raise DiskFull rather than let Postgres reach the disk's reserve."""
     if isinstance(pieces, list):  # refusing it halfway would leave dead rows on the disk
-        disk.require_room(disk.in_database(sum(len(piece) for piece in pieces)))
+        disk.require_room(disk.bytes_needed_in_database(sum(len(piece) for piece in pieces)))
     if disk.database_is_local():
-        pieces = disk.Allowance().checked(pieces)
+        pieces = disk.WriteBudget().checked(pieces)
 
     indexes = itertools.count()
     pending = bytearray()

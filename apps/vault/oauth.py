@@ -23,7 +23,7 @@ class _Tokens(BaseModel):
     expires_in: float | None = Field(None, ge=0, le=10**9)
 
 
-def is_due(credential: Credential) -> bool:
+def needs_renewal(credential: Credential) -> bool:
     """Return whether the credential can be renewed, and its token has expired or soon will."""
     try:
         expiry = datetime.fromisoformat(credential.auth.token_expires_at or "")
@@ -34,7 +34,7 @@ def is_due(credential: Credential) -> bool:
     return bool(credential.auth.refresh) and expiry < timezone.now() + RENEWAL_MARGIN
 
 
-def renewal(credential: Credential) -> httpx2.Request:
+def renewal_request(credential: Credential) -> httpx2.Request:
     """Return the request that asks the token endpoint for a new token."""
     refresh = credential.auth.refresh or {}
     client_secret = credential.secrets.get("client_secret", "")

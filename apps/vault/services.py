@@ -21,7 +21,7 @@ MAX_CREDENTIALS = 100
 AUDITED_CHANGES = ("attachers", "expires_at", "asks_first")  # The audit log gets their new values.
 
 
-class Changes(TypedDict, total=False):
+class CredentialUpdate(TypedDict, total=False):
     name: str | None
     metadata: dict[str, str]
     auth: Auth
@@ -59,7 +59,7 @@ def delete_vault(*, access: Access, vault_id: str) -> None:
         vault.erase()
 
 
-def create_credential(*, access: Access, vault_id: str, **given: Unpack[Changes]) -> Credential:
+def create_credential(*, access: Access, vault_id: str, **given: Unpack[CredentialUpdate]) -> Credential:
     credential = Credential(vault=get_vault(access, vault_id, Role.ADMIN))
     with under_new_key(credential.id), _lock_as_admin(access, vault_id) as vault:
         others = vault.credentials.all()
@@ -74,7 +74,9 @@ def create_credential(*, access: Access, vault_id: str, **given: Unpack[Changes]
     return credential
 
 
-def update_credential(*, access: Access, vault_id: str, credential_id: str, **changes: Unpack[Changes]) -> Credential:
+def update_credential(
+    *, access: Access, vault_id: str, credential_id: str, **changes: Unpack[CredentialUpdate]
+) -> Credential:
     """Change a credential. The proxy reads it for each request, so this applies to running sandboxes at once."""
     with _lock_as_admin(access, vault_id) as vault:
         credential = get_credential(vault, credential_id)
@@ -99,7 +101,7 @@ def _lock_as_admin(access: Access, vault_id: str) -> Iterator[Vault]:
         yield get_vault(access, vault_id)  # It is read again, since it may have changed while we waited.
 
 
-def _apply_changes(vault: Vault, credential: Credential, changes: Changes) -> None:
+def _apply_changes(vault: Vault, credential: Credential, changes: CredentialUpdate) -> None:
     for field, value in changes.items():
         if field not in ("secrets", "attachers"):
             setattr(credential, field, value)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from apps.core.hosts import exact_entry
+from apps.core.host_names import exact_entry
 from apps.core.variables import CERTIFICATE_VARIABLES, PROXY_VARIABLES, check_name
 
 HTTPS_PORTS = (443, 8443)

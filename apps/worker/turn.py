@@ -22,9 +22,9 @@ from apps.worker.harnesses.loop import Loop
 from apps.worker.host.claiming import claim, wake_next_in_project
 from apps.worker.host.lease import Lease, LeaseLost
 from apps.worker.host.local_host import LocalHost, local_host
-from apps.worker.sandboxes.protocol import Away, SandboxError
 from apps.worker.workspace.preparing import BackendRefused, prepare_environment
 from apps.worker.workspace.setup import SetupFailed
+from sandgate_sandbox.errors import ExecutorAway, SandboxError
 
 logger = logging.getLogger(__name__)
 LOOPS: dict[str, type[Loop]] = {Harness.SANDGATE: AgentLoop, Harness.CODEX: CodexLoop, Harness.CLIENT: ClientLoop}
@@ -79,7 +79,7 @@ def _drive_or_fail(lease: Lease) -> None:
     except SetupFailed as error:
         with lease.writing() as writer:
             fail_setup(writer, str(error))
-    except Away:
+    except ExecutorAway:
         with lease.writing() as writer:
             await_executor(writer, is_away=lease.sandboxes.is_away)
     except ModelError as error:

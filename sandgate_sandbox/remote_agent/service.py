@@ -17,8 +17,8 @@ from functools import partial
 from sandgate_sandbox import frames
 from sandgate_sandbox.errors import SandboxError, UnprotectablePath
 from sandgate_sandbox.folder_access import FolderAccess
-from sandgate_sandbox.line import PeerRestarted, ReliableStream
 from sandgate_sandbox.mux import PIECE_BYTES, Mux
+from sandgate_sandbox.reliable_stream import PeerRestarted, ReliableStream
 from sandgate_sandbox.remote_agent.confinement import Confinement
 from sandgate_sandbox.socket_forwarder import SocketForwarder
 from sandgate_sandbox.tree import Node, Status, Tree

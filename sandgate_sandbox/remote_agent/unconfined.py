@@ -23,7 +23,7 @@ from sandgate_sandbox import command_lines, provided_files
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.folder_access import FolderAccess
 from sandgate_sandbox.path_tree import PathTree
-from sandgate_sandbox.places import BUNDLE, CODE, HOME, INSTALLED, PROXY_ADDRESS, ROOT_FLAG, WORKSPACE
+from sandgate_sandbox.places import CA_BUNDLE, CODE, HOME, INSTALLED, PROXY_ADDRESS, ROOT_FLAG, WORKSPACE
 from sandgate_sandbox.remote_agent import tagged_processes
 from sandgate_sandbox.remote_agent.child_processes import ChildProcesses
 from sandgate_sandbox.remote_agent.confinement import Confinement, OnReady
@@ -72,7 +72,7 @@ class Unconfined(Confinement):
         protected = self._protected(access)
         scratch = self.folder / "tmp" / name
         scratch.mkdir(parents=True)
-        PathTree(self.folder).write("code/bundle.pem", [files.get(BUNDLE, b"")])
+        PathTree(self.folder).write("code/bundle.pem", [files.get(CA_BUNDLE, b"")])
         tagged_processes.adopt_orphans()
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         places = self._real_places(access, scratch, listener)
@@ -124,7 +124,7 @@ class Unconfined(Confinement):
             HOME: str(home),
             INSTALLED: str(self.folder / "env"),
             CODE: str(self._code),
-            BUNDLE: str(self._code / "bundle.pem"),
+            CA_BUNDLE: str(self._code / "bundle.pem"),
             "{}:{}".format(*PROXY_ADDRESS): "{}:{}".format(*proxy.getsockname()),
         }
 

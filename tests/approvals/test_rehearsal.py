@@ -1,7 +1,7 @@
 import json
 
 from tests.environments.test_workspaces import entry, root  # noqa: F401
-from tests.exports.test_changes import snapshot
+from tests.exports.test_changes import folder_contents
 from tests.support.installation import eventually, processes_with
 from tests.support.model_server import escalate, patch, run
 from tests.support.upstream import write_files
@@ -41,7 +41,7 @@ def test_it_shows_what_a_command_would_do_and_leaves_no_trace(cast, server, mode
     assert rehearsal["partial"] == []
     assert " 1\n+2\n" in next(each["diff"] for each in rehearsal["changes"] if each["path"] == "edit")
     workspace = server.workspace(handle.id)
-    assert {str(path): content.decode() for path, (content, _) in snapshot(workspace).items()} == FILES
+    assert {str(path): content.decode() for path, (content, _) in folder_contents(workspace).items()} == FILES
     assert not (workspace.parent / "rehearsal").exists()
 
     cast.reviewer.decide(approval, "deny")

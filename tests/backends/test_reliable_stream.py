@@ -9,9 +9,9 @@ import threading
 import pytest
 
 from sandgate_sandbox import frames
-from sandgate_sandbox.line import PeerRestarted, ReliableStream
 from sandgate_sandbox.mux import WINDOW_BYTES, Mux
 from sandgate_sandbox.path_tree import PathTree
+from sandgate_sandbox.reliable_stream import PeerRestarted, ReliableStream
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from apps.budgets.meter import meter
-from apps.insights.costs import dearest_runs, first_day_of
+from apps.insights.costs import first_day_of, most_expensive_runs
 from apps.operations.storage import measure_storage
 from tests.support.model_server import Stall, escalate, run
 
@@ -82,6 +82,6 @@ def test_the_dearest_runs_are_ranked_by_all_that_they_cost(cast):
         "": {"model_micros": 9_000_000},
     }.items():
         meter(cast.project.id, run_id, **amounts)
-    dearest = dearest_runs(cast.project.id, first_day_of(None), 3)
+    dearest = most_expensive_runs(cast.project.id, first_day_of(None), 3)
     assert list(dearest) == ["run_sandbox", "run_model", "run_free_and_wordy"]
     assert [cost.total_usd for cost in dearest.values()] == [2, 1.5, 0]

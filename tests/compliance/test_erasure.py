@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from apps.audit import offline
 from apps.audit.signatures import Unverified
-from apps.compliance.erasing import GRACE_PERIOD
+from apps.compliance.erasure.execute import GRACE_PERIOD
 from apps.compliance.models import Erasure
 from apps.runs.models import Run, RunPart
 from apps.sealing.models import BlobChunk

@@ -3,7 +3,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from apps.core.schemas import mismatch
+from apps.core.json_schema import mismatch
 
 NUMBERS = {"patternProperties": {"^n_": {"type": "number"}}, "additionalProperties": False}
 TEXTS = {"patternProperties": {"^t_": {"type": "string"}}, "additionalProperties": False}

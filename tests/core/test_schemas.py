@@ -1,4 +1,4 @@
-from apps.core.schemas import mismatch
+from apps.core.json_schema import mismatch
 
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
 

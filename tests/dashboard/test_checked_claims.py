@@ -17,7 +17,7 @@ from apps.compliance.models import Erasure, Trace
 from apps.environments.folders import add_root, roots_of
 from apps.llm.endpoints import Endpoint, connect_endpoint
 from apps.notifications.models import Notice, Topic
-from apps.notifications.outbox import MAX_ATTEMPTS
+from apps.notifications.notices import MAX_ATTEMPTS
 from apps.sealing import keys
 from tests.deployment.test_backups import backup_into
 from tests.notifications.test_outbox import Hook, add, serving

@@ -7,10 +7,10 @@ from playwright.sync_api import expect
 
 from apps.accounts.members import add_roles
 from apps.audit.log import SYSTEM
-from apps.environments.additions import on_top_of
+from apps.environments.additions import merge_additions
+from apps.environments.config_types import Packages
 from apps.environments.manifest import NewEnvironment
 from apps.environments.models import Template
-from apps.environments.shapes import Packages
 from apps.runs.models import Run
 from tests.support.cast import Cast
 from tests.support.clients import inline
@@ -57,7 +57,9 @@ def test_what_a_new_run_adds_goes_on_top_of_its_template(cast):
     ],
 )
 def test_an_added_package_replaces_only_the_one_with_its_name(kind, old, new, is_replaced):
-    joined = on_top_of(NewEnvironment(packages=Packages(**{kind: [old]})), {"packages": Packages(**{kind: [new]})})
+    joined = merge_additions(
+        NewEnvironment(packages=Packages(**{kind: [old]})), {"packages": Packages(**{kind: [new]})}
+    )
     assert getattr(joined["packages"], kind) == ([new] if is_replaced else [old, new])
 
 

@@ -30,7 +30,7 @@ printf -- '-- a\n++ b\n\\ c\n' > marks; printf '\xe9\n' > latin
 """
 
 
-def snapshot(folder):
+def folder_contents(folder):
     """Return each link's target, and each file's bytes with whether it is executable."""
     contents = {}
     for path in folder.rglob("*"):
@@ -49,7 +49,7 @@ def test_git_apply_turns_the_start_into_the_workspace(cast, server, tmp_path):
     handle = cast.owner.finish(EDITS, files=START)
     patch = cast.owner.web.get(f"/runs/{handle.id}/patch/").content
     git(write_files(tmp_path, START), "apply", "--whitespace=nowarn", input=patch)
-    assert snapshot(tmp_path) == snapshot(server.workspace(handle.id))
+    assert folder_contents(tmp_path) == folder_contents(server.workspace(handle.id))
     changes = changed(cast, handle)
     assert changes["text.py"] == "modified"
     assert changes["gone"] == "deleted"

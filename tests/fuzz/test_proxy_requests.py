@@ -10,14 +10,14 @@ import h11
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.core.loops import LoopThread
 from apps.egress.blocked import Blocked
 from apps.egress.http_relay import HttpRelay
-from apps.egress.peer import Peer
+from apps.egress.peer import HttpPeer
+from apps.egress.streams import SocketStream
 from apps.egress.targets import destination_of, prepare_plain_request, prepare_tunnelled_request
 from apps.egress.tls_hello import check_hello
-from apps.egress.wire import Wire
 from tests.support.generated import CUTS, cut, examples, soup, spliced
 
 ALLOWED = Destination("a.test", 80)
@@ -52,7 +52,7 @@ def result_of(coroutine):
     return _loop.submit(coroutine).result()
 
 
-class PiecewiseSocket(Wire):
+class PiecewiseSocket(SocketStream):
     """A sandbox's end, whose bytes come in exactly these pieces."""
 
     def __init__(self, pieces):
@@ -88,8 +88,8 @@ async def forwarded(pieces, is_tunnel):
     """Return what reaches a host that never answers."""
     near, far = socket.socketpair()
     with far, contextlib.closing(PiecewiseSocket(pieces)) as client_socket:
-        with contextlib.closing(Wire(near)) as to_host, contextlib.suppress(Blocked):
-            client = Peer(client_socket, h11.SERVER)
+        with contextlib.closing(SocketStream(near)) as to_host, contextlib.suppress(Blocked):
+            client = HttpPeer(client_socket, h11.SERVER)
             request = None
             prepare = functools.partial(prepare_tunnelled_request, ALLOWED)
             if not is_tunnel:
@@ -98,7 +98,7 @@ async def forwarded(pieces, is_tunnel):
                 if not isinstance(request, h11.Request) or destination_of(request) != ALLOWED:
                     return b""
                 prepare = functools.partial(prepare_plain_request, ALLOWED, None)
-            await HttpRelay(client, Peer(to_host, h11.CLIENT), prepare).run(request)
+            await HttpRelay(client, HttpPeer(to_host, h11.CLIENT), prepare).run(request)
         return far.recv(65536)
 
 

@@ -9,8 +9,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sandgate_sandbox import frames
-from sandgate_sandbox.line import HEADER, NOBODY, PeerRestarted, ReliableStream
 from sandgate_sandbox.mux import Mux
+from sandgate_sandbox.reliable_stream import HEADER, NOBODY, PeerRestarted, ReliableStream
 from tests.support.generated import CUTS, cut, examples, spliced
 
 ODD_VALUES = st.sampled_from([None, True, -1, 2**70, 1.5, float("inf"), "1", "", "\ud800", [], [[1]], {}, {"a": 1}])

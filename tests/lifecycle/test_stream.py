@@ -11,7 +11,7 @@ from django.conf import settings
 from apps.core.errors import Conflict, Unavailable
 from apps.core.ids import new_id
 from apps.lifecycle.ask_host.messages import Question
-from apps.lifecycle.ask_host.stream import FRAME_BYTES, WINDOW, Frame, ask, connect, next_question, wait_for
+from apps.lifecycle.ask_host.stream import FRAME_BYTES, WINDOW, Frame, ask, connect, next_question, run_blocking
 from apps.runs.models import Run
 from apps.sealing import keys
 from apps.sealing.values import BrokenSeal
@@ -36,7 +36,7 @@ def as_its_worker(run, answer):
     def take():
         stream, question = eventually(lambda: next_question(run.host_id))
         assert question == QUESTION
-        return wait_for(hear_and_answer(stream))
+        return run_blocking(hear_and_answer(stream))
 
     return ThreadPoolExecutor(1).submit(take)
 
@@ -114,5 +114,5 @@ def test_a_connection_carries_bytes_both_ways_until_one_end_closes(run):
             return await stream.receive()
 
     echoing = as_its_worker(run, echo)
-    assert wait_for(visit()) == b"HELLO"
+    assert run_blocking(visit()) == b"HELLO"
     assert echoing.result(60) == "closed"

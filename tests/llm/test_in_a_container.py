@@ -11,6 +11,6 @@ def test_a_model_on_loopback_that_is_not_there_gets_the_hosts_name(monkeypatch, 
     monkeypatch.setattr(remote, "is_in_container", lambda: is_in_container)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        problem = remote.reach_endpoint(Endpoint(f"http://127.0.0.1:{closed.getsockname()[1]}/v1", "chat", ""))
+        problem = remote.connection_problem(Endpoint(f"http://127.0.0.1:{closed.getsockname()[1]}/v1", "chat", ""))
     assert "can't be reached" in problem
     assert ("host.docker.internal" in problem) == is_in_container

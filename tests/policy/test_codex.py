@@ -10,7 +10,7 @@ import pytest
 from codex_cli_bin import bundled_codex_path
 
 from apps.core.errors import BadRequest
-from apps.policy.codex import Import
+from apps.policy.codex_import import CodexImport
 from apps.policy.decide import try_command
 from apps.policy.document import Policy
 from tests.support.namespaces import OFFLINE
@@ -118,7 +118,9 @@ def test_import_policy_saves_a_version_and_lists_what_it_left_out(cast, server, 
 @pytest.mark.parametrize("saved", [lambda text: "\ufeff" + text, lambda text: text.replace("\n", "\r\n"), str.rstrip])
 def test_files_as_editors_save_them_give_the_same_policy(saved):
     def imported(change):
-        return Import(Policy(), [("config.toml", change(CONFIG).encode()), ("a.rules", change(RULES).encode())]).policy
+        return CodexImport(
+            Policy(), [("config.toml", change(CONFIG).encode()), ("a.rules", change(RULES).encode())]
+        ).policy
 
     assert imported(saved) == imported(str)
 
@@ -134,4 +136,4 @@ def test_files_as_editors_save_them_give_the_same_policy(saved):
 )
 def test_a_bad_config_is_refused_with_its_line(text, words):
     with pytest.raises(BadRequest, match=words):
-        Import(Policy(), [("config.toml", text.encode())])
+        CodexImport(Policy(), [("config.toml", text.encode())])

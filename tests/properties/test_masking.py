@@ -5,14 +5,14 @@ from urllib.parse import quote, quote_plus
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from apps.core.masking import SHORTEST, Secrets
+from apps.core.masking import MIN_SECRET_BYTES, Secrets
 from tests.support.generated import CUTS, cut, examples
 
 # With few letters, secrets overlap each other and themselves. Long ones outgrow what a stream holds back at first.
 SECRETS = st.one_of(
-    st.text("ab", min_size=SHORTEST, max_size=12),
-    st.text('ab /"+\n\té', min_size=SHORTEST, max_size=20),
-    st.text("abc", min_size=SHORTEST, max_size=12).map(lambda text: text * 40),
+    st.text("ab", min_size=MIN_SECRET_BYTES, max_size=12),
+    st.text('ab /"+\n\té', min_size=MIN_SECRET_BYTES, max_size=20),
+    st.text("abc", min_size=MIN_SECRET_BYTES, max_size=12).map(lambda text: text * 40),
 )
 SPELLINGS = [
     str,

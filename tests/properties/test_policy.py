@@ -3,7 +3,7 @@ import shlex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.policy.actions import Action
 from apps.policy.decide import Boundary, decide
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode

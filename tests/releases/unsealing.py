@@ -7,18 +7,18 @@ from collections import Counter
 from django.apps import apps
 
 from apps.backups import erasure_list
-from apps.launcher.stores import borrowed_stores
+from apps.launcher.stores import temporary_stores
 from apps.runs.models import Snapshot
 from apps.runs.snapshots import PackReader, read_index
 from apps.sealing import blobs
 from apps.sealing.fields import Sealed
 from apps.sealing.models import BlobChunk
-from apps.worker.workspace.snapshots.restoring import verify
+from apps.worker.workspace.snapshots.restoring import verify_snapshot
 
 
 def contents():
     """The kind and the plain form of each sealed value, blob and file in a snapshot."""
-    erased = {key_id for each in erasure_list.own() for key_id in each.key_ids}
+    erased = {key_id for each in erasure_list.own_entries() for key_id in each.key_ids}
     for model in set(apps.get_models()) - {BlobChunk}:
         names = [field.name.removeprefix("sealed_") for field in model._meta.fields if field.name.startswith("sealed_")]
         for name in names:
@@ -29,7 +29,7 @@ def contents():
     for blob_id in set(BlobChunk.objects.values_list("blob_id", flat=True)):
         yield "blobs", b"".join(blobs.read(blob_id))
     for snapshot in Snapshot.objects.all():
-        verify(snapshot, lambda: None)
+        verify_snapshot(snapshot, lambda: None)
         for path, entry in read_index(snapshot).items():
             content = b"".join(PackReader(snapshot).read(entry.content)) if entry.content else b""
             yield "snapshot_entries", repr((path, entry)).encode() + content
@@ -37,7 +37,7 @@ def contents():
 
 def main():
     """Prints how many there are of each kind, and which of the words on standard input any of them holds."""
-    with borrowed_stores():
+    with temporary_stores():
         found = list(contents())
     words = [word for word in sys.stdin.read().split() if any(word.encode() in plain for _, plain in found)]
     print(json.dumps({"counts": Counter(kind for kind, _ in found), "words": words}))

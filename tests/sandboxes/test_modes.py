@@ -1,6 +1,6 @@
 import pytest
 
-from apps.policy.document import PROTECTED_NAMES
+from sandgate_sandbox.places import PROTECTED_NAMES
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
 from django.utils import timezone
 
-from apps.accounts.access import real_projects
+from apps.accounts.access import user_projects
 from apps.accounts.links import issue_link
 from apps.accounts.models import Membership
 from apps.lifecycle.models import Host
@@ -156,7 +156,7 @@ def settings_of_a_project(walk, cast, model, **_):
 def folders(walk, cast, **_):
     """Listing one takes an admin of every project."""
     user = cast.admin.user
-    others = real_projects().exclude(id=cast.project.id)
+    others = user_projects().exclude(id=cast.project.id)
     Membership.objects.bulk_create(Membership(user=user, project=each, roles=["admin"]) for each in others)
     try:
         walk.open(f"/projects/{cast.project}/folders/")

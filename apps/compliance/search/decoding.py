@@ -11,7 +11,7 @@ import string
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from apps.core.text import decode_saved
+from apps.core.text import decode_text_file
 
 SEPARATOR = "\0"  # between texts that were not neighbours
 MAX_NESTED_ESCAPES = 3  # as in a URL inside JSON inside JSON
@@ -113,7 +113,7 @@ def _unescape(match: re.Match[str]) -> str:
     if escape.startswith("\\u"):
         return bytes.fromhex(escape.replace("\\u", "")).decode("utf-16-be", errors="replace")
     if escape.startswith("\\x"):
-        return decode_saved(bytes.fromhex(escape.replace("\\x", "")))
+        return decode_text_file(bytes.fromhex(escape.replace("\\x", "")))
     if escape.startswith("\\"):
         return SHORT_ESCAPES.get(escape[1], escape[1])
     if escape.startswith("%"):

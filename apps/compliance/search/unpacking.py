@@ -10,7 +10,7 @@ from django.conf import settings
 from apps.compliance.search import archives
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Gap, Progress, Result
-from apps.core.disk import Allowance
+from apps.core.disk import WriteBudget
 from apps.core.errors import DiskFull
 from apps.core.text import shorten, well_formed
 
@@ -52,7 +52,7 @@ class _Unpacker:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
         self._bytes_left = MAX_UNPACKED_BYTES
-        self._disk_allowance = Allowance()
+        self._disk_allowance = WriteBudget()
 
     def search(self, where: str, chunks: Iterator[bytes], depth: int) -> Iterator[Result]:
         start = b""

@@ -9,10 +9,10 @@ from apps.lifecycle.ask_host.messages import Question
 from apps.lifecycle.ask_host.stream import ask
 from apps.runs.models import Run
 
-RESULT: TypeAdapter[Result] = TypeAdapter(Result)
+RESULT_ADAPTER: TypeAdapter[Result] = TypeAdapter(Result)
 
 
 def search_workspace(run: Run, values: Sequence[str]) -> Iterator[Result]:
     """Return the worker's results as they arrive. Raise Unavailable if the worker doesn't answer."""
     question = Question(about="search", values=list(values))
-    return map(RESULT.validate_json, ask(run, question))
+    return map(RESULT_ADAPTER.validate_json, ask(run, question))

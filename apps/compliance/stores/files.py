@@ -11,8 +11,8 @@ from apps.compliance.search.results import Result
 from apps.compliance.search.unpacking import search_file, search_text
 from apps.compliance.stores.interface import Copy, Finding, as_findings
 from apps.compliance.stores.rows import RowStore
+from apps.environments.config_types import EnvironmentConfig
 from apps.environments.models import Template, Upload
-from apps.environments.shapes import EnvironmentConfig
 from apps.lifecycle.ask_host.messages import AREA_PATHS
 from apps.runs.models import Artifact, Run, Snapshot
 from apps.runs.snapshots import Content, PackReader, read_index, snapshots_of

@@ -18,7 +18,7 @@ from apps.core.ids import first_id_at
 from apps.core.text import shorten
 from apps.egress.models import Connection, Outcome
 from apps.environments.models import FolderRoot
-from apps.llm.residency import Recipient, spoken_retention
+from apps.llm.residency import Recipient, describe_retention
 from apps.runs.models import Harness, Run
 
 MAX_CONNECTIONS_READ = 500
@@ -98,7 +98,7 @@ class ModelProvider(_NotErased):
         if not recipients and run.total_tokens:
             recipients = [{"address": "an unrecorded address", "region": "", "retention_days": None}]
         for recipient in map(Recipient.model_validate, recipients or []):
-            retention = spoken_retention(recipient.retention_days)
+            retention = describe_retention(recipient.retention_days)
             advice = "Ask the provider to delete its logs of these requests, or wait until its retention has passed."
             if recipient.retention_days == 0:
                 advice = "Confirm that your zero-retention terms applied."

@@ -32,7 +32,7 @@ STORES: tuple[Store, ...] = (
     BACKUPS,
     outside.ProjectStores(),
 )
-BY_NAME = {store.name: store for store in STORES}
+STORES_BY_NAME = {store.name: store for store in STORES}
 # The key goes first, and the run's own row, which is in the transcript, after all that points to it.
 ERASING_ORDER: list[Store] = [
     KEYS,

@@ -45,7 +45,7 @@ class RemoteSandbox(Store):
             yield Copy("The rest of its unconfined executor's machine", advice, region=region, owner=owner)
 
     def erase(self, erasure: Erasure) -> None:
-        remote_copies.doom(run_id__in=erasure.run_ids)
+        remote_copies.mark_for_deletion(run_id__in=erasure.run_ids)
 
     def remains(self, erasure: Erasure) -> str:
         is_executor_awaited = _is_executor_awaited(erasure)

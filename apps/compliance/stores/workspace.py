@@ -10,7 +10,7 @@ from apps.compliance.search.results import Gap
 from apps.compliance.search.workspaces import search_workspace
 from apps.compliance.stores.interface import NOT_DECLARED, Copy, Finding, Place, Store, as_findings
 from apps.core.errors import Unavailable
-from apps.core.text import spoken_seconds
+from apps.core.text import format_duration
 from apps.lifecycle.models import Host, Leftover
 from apps.lifecycle.placement import host_of
 from apps.runs.models import Run, Tombstone
@@ -39,7 +39,7 @@ class Workspace(Store):
     )
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        retention = f"Until it has been idle for {spoken_seconds(Limits.of(run.project_id).idle_seconds)}"
+        retention = f"Until it has been idle for {format_duration(Limits.of(run.project_id).idle_seconds)}"
         if run.has_sandbox and run.host_id:
             yield _live_copy(run, retention)
         for host_id in _former_host_ids(run):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from apps.compliance.models import Trace
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Found
-from apps.compliance.traces import MIN_VALUE_LENGTH
+from apps.compliance.trace.request import MIN_VALUE_LENGTH
 from apps.core.masking import Secrets
 from apps.sealing.errors import KeyGone
 

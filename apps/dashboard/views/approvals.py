@@ -59,10 +59,10 @@ class DecisionForm(Form):
             choice=choice,
             digest=values["digest"],
             reason=values["reason"],
-            wish=grant_request,
+            grant_request=grant_request,
             is_question=values["decision"] == "question",
             ends_turn=values["decision"] == "end_turn",
-            shown=values["shown"],
+            page_fingerprint=values["shown"],
         )
 
 

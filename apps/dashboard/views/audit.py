@@ -9,7 +9,7 @@ from apps.audit import tree
 from apps.audit.verification import verify as verify_log
 from apps.core.downloads import attachment_headers
 from apps.core.paging import paginate
-from apps.core.text import decode_saved
+from apps.core.text import decode_text_file
 from apps.dashboard.forms import Day, Form, Text, as_choices
 from apps.dashboard.page_views import PageRequest, cleaned_or_refuse, page
 from apps.exports import audit_log
@@ -44,7 +44,7 @@ class OlderCheckpointForm(Form):
     def checkpoints(self) -> list[str]:
         texts = [self.cleaned_data["pasted"]]
         if file := self.cleaned_data["file"]:
-            texts.append(decode_saved(file.read(MAX_CHECKPOINT_LENGTH)))
+            texts.append(decode_text_file(file.read(MAX_CHECKPOINT_LENGTH)))
         return [text for text in texts if text]
 
 

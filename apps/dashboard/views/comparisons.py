@@ -39,7 +39,7 @@ def compare(request: PageRequest, slug: str) -> HttpResponse:
     templates = visible_templates(request.access).filter(project=project).in_bulk()
     form = ComparisonForm(request.POST or None, initial={"model": suggested_model(project.id)})
     usable = [(name, each.kind.label) for name, each in backends_of(project.id).items() if each.is_on]
-    form.set_choices("environments", [(comparisons.NONE, NO_SANDBOX), *usable])
+    form.set_choices("environments", [(comparisons.NO_SANDBOX, NO_SANDBOX), *usable])
     template_choices = [(each.id, each.name or each.id) for each in templates.values()]
     form.set_choices("template", [("", "None"), *template_choices])
     if form.is_valid():

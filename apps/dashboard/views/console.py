@@ -11,7 +11,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.access import Access
+from apps.accounts.access import Access, operated_projects
 from apps.accounts.models import Role
 from apps.dashboard.forms import Form
 from apps.dashboard.page_views import PageRequest, action_done, cleaned_or_refuse, go_to, page
@@ -41,7 +41,7 @@ class LiftedStopForm(Form):
 @page("GET")
 def console(request: PageRequest) -> HttpResponse:
     access = request.access
-    project_ids = alerts.operated_projects(access)
+    project_ids = operated_projects(access)
     runs = Run.objects.filter(project_id__in=project_ids)
     shown = runs.select_related("owner", "project")
     reports = Reports.latest()
@@ -91,7 +91,7 @@ def _unraised(current: QuerySet[Alert], project_ids: list[str]) -> list[Finding]
 @page("POST")
 def stop_many(request: PageRequest) -> HttpResponse:
     access = request.access
-    alerts.operated_projects(access)  # this refuses someone who is no operator
+    operated_projects(access)  # this refuses someone who is no operator
     values = cleaned_or_refuse(StopManyForm(request.POST))
     kind, _, name = values["target"].partition(":")
     reason = values["reason"]
@@ -115,7 +115,7 @@ def stop_many(request: PageRequest) -> HttpResponse:
 @page("POST")
 def lift(request: PageRequest) -> HttpResponse:
     bulk_stop.lift_switch(access=request.access)
-    if halts_of(*alerts.operated_projects(request.access)).exists():
+    if halts_of(*operated_projects(request.access)).exists():
         messages.warning(request, "Your stop is lifted. Another, which covers every project, is still on.")
     else:
         messages.success(request, "New runs can start. Those that were stopped stay so until they are resumed.")
@@ -125,7 +125,7 @@ def lift(request: PageRequest) -> HttpResponse:
 @page("POST")
 def resume_many(request: PageRequest) -> HttpResponse:
     access = request.access
-    alerts.operated_projects(access)  # this refuses someone who is no operator
+    operated_projects(access)  # this refuses someone who is no operator
     halted_at = cleaned_or_refuse(LiftedStopForm(request.POST))["halted_at"]
     if "leave" in request.POST:
         bulk_resume.leave_stopped(access=access, halted_at=halted_at)

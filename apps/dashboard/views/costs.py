@@ -13,7 +13,7 @@ from apps.core.downloads import attachment_headers
 from apps.dashboard.charts import Chart, chart
 from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.presentation import usd
-from apps.insights.costs import Cost, as_csv, cost_of_month, dearest_runs, first_day_of
+from apps.insights.costs import Cost, as_csv, cost_of_month, first_day_of, most_expensive_runs
 from apps.runs.models import Run
 
 SHOWN_RUNS = 25
@@ -23,7 +23,7 @@ SHOWN_RUNS = 25
 def costs(request: PageRequest) -> HttpResponse:
     project, first_day = _chosen_project_and_month(request)
     month = cost_of_month(project.id, first_day)
-    dearest = dearest_runs(project.id, first_day, SHOWN_RUNS)
+    dearest = most_expensive_runs(project.id, first_day, SHOWN_RUNS)
     runs = Run.objects.select_related("owner").in_bulk(dearest)
     limit_cents = Limits.of(project.id).monthly_spend_cents
     is_current_month = month.projected_usd is not None

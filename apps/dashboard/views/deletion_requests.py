@@ -75,7 +75,7 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
             requests.close_request(access=access, request_id=request_id, **closing.cleaned_data)
             messages.success(request, "The request is closed, and the values that were traced are destroyed.")
             return redirect("deletion_request", request_id)
-    standing = requests.standing_of(shown)
+    standing = requests.progress_of(shown)
     erasures = requests.erasures_of(shown)
     context = {
         "shown": shown,

@@ -13,8 +13,10 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from apps.accounts.models import Role
 from apps.approvals.models import Grant
-from apps.compliance import casework, erasing, erasure, holds, receipts
-from apps.compliance.data_map import Holding, data_map
+from apps.compliance import casework, holds, receipts
+from apps.compliance.data_map import StoreContents, data_map
+from apps.compliance.erasure.execute import retry_now
+from apps.compliance.erasure.request import request_erasure, select_for_erasure
 from apps.compliance.models import DeletionRequest, Erasure
 from apps.compliance.stores.interface import Copy
 from apps.core.downloads import attachment_headers
@@ -41,7 +43,7 @@ def preview(request: PageRequest) -> HttpResponse:
     ids = [*parameters.getlist("id"), *parameters.getlist("also")]
     upload_ids = [each for each in ids if each.startswith(UPLOAD_ID_PREFIX)]
     run_ids = set(ids) - set(upload_ids)
-    selection = erasure.select(access, run_ids, upload_ids)
+    selection = select_for_erasure(access, run_ids, upload_ids)
     request_id = parameters.get("request", "")
     for_request = casework.get(DeletionRequest, access, request_id) if request_id else None
     is_confirmed = "confirm" in request.POST
@@ -49,9 +51,7 @@ def preview(request: PageRequest) -> HttpResponse:
     form = ReasonForm(request.POST if is_confirmed else None, initial=initial)
     if form.is_valid():
         with form.showing_errors():
-            begun = erasure.request_erasure(
-                access=access, selection=selection, request_id=request_id, **form.cleaned_data
-            )
+            begun = request_erasure(access=access, selection=selection, request_id=request_id, **form.cleaned_data)
             return redirect("erasure", begun.id)
     maps = [(run, _holdings_with_copies(run)) for run in selection.runs]
     remaining = _copies_that_remain(maps, selection.ids)
@@ -69,11 +69,11 @@ def preview(request: PageRequest) -> HttpResponse:
     return render(request, "compliance/preview.html", context, status=form.status)
 
 
-def _holdings_with_copies(run: Run) -> list[Holding]:
+def _holdings_with_copies(run: Run) -> list[StoreContents]:
     return [holding for holding in data_map(run) if holding.copies]
 
 
-def _copies_that_remain(maps: list[tuple[Run, list[Holding]]], erased_ids: Collection[str]) -> list[Copy]:
+def _copies_that_remain(maps: list[tuple[Run, list[StoreContents]]], erased_ids: Collection[str]) -> list[Copy]:
     """Return each copy that this erasure would leave and that someone has to deal with, once."""
     copies: list[Copy] = []
     for _run, holdings in maps:
@@ -97,7 +97,7 @@ def receipt(request: PageRequest, erasure_id: str) -> HttpResponse:
         messages.success(request, "The copy is signed off.")
         return _redirect_back(request, reverse("erasure", args=[erasure_id]))
     if request.method == "POST":
-        erasing.retry_now(access=access, erasure_id=erasure_id)
+        retry_now(access=access, erasure_id=erasure_id)
         messages.success(request, "Sandgate tries again now.")
         return redirect("erasure", erasure_id)
     shown = casework.get_erasure(access, erasure_id)

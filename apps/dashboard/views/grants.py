@@ -4,7 +4,7 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 
 from apps.accounts.models import Role, User
-from apps.approvals.dormancy import dormant_ids
+from apps.approvals.dormant_grants import dormant_ids
 from apps.approvals.grants import get_grant_to_read, revoke, uses_of, visible_grants
 from apps.core.paging import paginate
 from apps.dashboard.page_views import PageRequest, page

@@ -10,7 +10,7 @@ from apps.dashboard.charts import Chart, chart
 from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.presentation import duration
 from apps.insights.figures import Figures, daily_figures
-from apps.insights.suggestions import LEAST_APPROVALS, suggestions_for
+from apps.insights.suggestions import MIN_APPROVALS, suggestions_for
 from apps.runs.selectors import OVERSEERS
 
 PERIODS = ("14", "30", "90")
@@ -34,7 +34,7 @@ def insights(request: PageRequest) -> HttpResponse:
         "total": total,
         "charts": _charts(total, daily),
         "suggestions": suggestions_for(project.id),
-        "least": LEAST_APPROVALS,
+        "least": MIN_APPROVALS,
     }
     return render(request, "approvals/insights.html", context)
 

@@ -14,7 +14,7 @@ from apps.dashboard.environment_form import EnvironmentForm
 from apps.dashboard.forms import Dollars, Text, as_choices
 from apps.dashboard.model_choice import suggested_model
 from apps.dashboard.page_views import PageRequest, page
-from apps.environments.additions import on_top_of
+from apps.environments.additions import merge_additions
 from apps.environments.folders import roots_of
 from apps.environments.models import Template
 from apps.environments.templates import based_on, visible_templates
@@ -146,7 +146,7 @@ def _require_same_project(project: Project, template: Template | None, vaults: l
 def _environment(form: NewRunForm, template: Template | None) -> NewEnvironment:
     if template is None:
         return based_on(None, form.changed_parts())
-    parts = on_top_of(NewEnvironment.like(template.environment), form.changed_parts())
+    parts = merge_additions(NewEnvironment.from_stored(template.environment), form.changed_parts())
     return based_on(template, parts)
 
 

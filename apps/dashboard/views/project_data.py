@@ -20,7 +20,7 @@ from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.pydantic_form import M, PydanticForm
 from apps.lifecycle.models import answering_hosts
 from apps.llm.endpoints import endpoint_for
-from apps.llm.residency import Residency, spoken_retention
+from apps.llm.residency import Residency, describe_retention
 
 
 @page("GET", "POST")
@@ -87,7 +87,7 @@ def _where_data_goes(project_id: str, residency: Residency) -> dict[str, Any]:
         "worker_regions": sorted(worker_regions),
         "remote_backends": [each for each in backends if each.is_on and each.kind.place != catalog.Place.WORKER],
         "endpoint": endpoint,
-        "endpoint_retention": spoken_retention(endpoint.retention_days) if endpoint else None,
+        "endpoint_retention": describe_retention(endpoint.retention_days) if endpoint else None,
         "refusal": residency.refusal(endpoint),
     }
 

@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.urls import reverse
 
 from apps.approvals.decisions import MAX_REASON_LENGTH
-from apps.compliance.erasure import delete_run
+from apps.compliance.erasure.request import delete_run
 from apps.dashboard.forms import Dollars, Form, Text
 from apps.dashboard.page_views import PageRequest, action_done, cleaned_or_refuse, go_to, page
 from apps.lifecycle.expiry import keep_alive

@@ -10,7 +10,7 @@ from apps.core.errors import Forbidden
 from apps.core.paging import paginate
 from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.run_context import run_context
-from apps.exports.snapshots import files_in
+from apps.exports.snapshots import list_snapshot_files
 from apps.lifecycle.ask_host.files import restore_file
 from apps.runs.opening import open_run
 from apps.runs.snapshots import get_snapshot, snapshots_of
@@ -38,7 +38,7 @@ def snapshot(request: PageRequest, run_id: str, snapshot_id: str) -> HttpRespons
     words = request.GET.get("q", "").strip()
     context: dict[str, Any] = {"snapshot": shown, "words": words}
     try:
-        context["listing"] = files_in(access=access, run=run, snapshot=shown, containing=words)
+        context["listing"] = list_snapshot_files(access=access, run=run, snapshot=shown, containing=words)
     except Forbidden as error:
         context["problem"] = error.message
     return render(request, "runs/snapshot.html", run_context(access, run) | context)

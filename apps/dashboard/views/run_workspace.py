@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
-from apps.approvals.deciders import refusal
+from apps.approvals.eligibility import why_cannot_decide
 from apps.core.errors import Conflict, Forbidden, SandgateError
 from apps.core.paths import is_within, relative_path
 from apps.dashboard.highlighting import Highlighter
@@ -34,9 +34,9 @@ def files(request: PageRequest, run_id: str) -> HttpResponse:
         "up": path.parent if path.name else None,
     }
     try:
-        context["listing"] = workspace.folder(access=access, run=run, path=str(path))
+        context["listing"] = workspace.list_folder(access=access, run=run, path=str(path))
         if file:
-            preview = workspace.preview(access=access, run=run, path=file)
+            preview = workspace.preview_file(access=access, run=run, path=file)
             context["preview"] = preview
             context["lines"] = Highlighter().file(file, preview.text) if preview.text else []
     except SandgateError as error:
@@ -59,10 +59,10 @@ def changes(request: PageRequest, run_id: str) -> HttpResponse:
     roots = {relative_path(entry.path) for entry in run.environment.entries} | set(run.repositories)
     context: dict[str, Any] = {
         "submitted": [(each, reviews[each.id]) for each in submitted],
-        "can_review": not refusal(access, run),
+        "can_review": not why_cannot_decide(access, run),
     }
     try:
-        found = workspace.changes(access=access, run=run)
+        found = workspace.list_changes(access=access, run=run)
         highlighter = Highlighter()
         context["changes"] = [(each, list(highlighter.diff(each.diff))) for each in found.changes]
         context["has_more"] = found.has_more

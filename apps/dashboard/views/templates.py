@@ -12,10 +12,10 @@ from apps.core.errors import Forbidden, NotFound
 from apps.dashboard.environment_form import NETWORKS, EnvironmentForm, initial_values
 from apps.dashboard.page_views import PageRequest, page
 from apps.environments import templates
+from apps.environments.config_types import EnvironmentConfig
 from apps.environments.folders import roots_of
 from apps.environments.manifest import NewEnvironment
 from apps.environments.models import Template
-from apps.environments.shapes import EnvironmentConfig
 
 
 class TemplateForm(EnvironmentForm):
@@ -36,7 +36,7 @@ class TemplateForm(EnvironmentForm):
         files += [(each, f"An archive, unpacked into {each.path}") for each in environment.archives]
         self.set_choices("removed", [(each.id, f"{label} ({filesizeformat(each.size)})") for each, label in files])
 
-    def changed_parts(self) -> templates.Given:
+    def changed_parts(self) -> templates.GivenFields:
         """A template can also leave the network to each run, which is what blank fields mean."""
         parts = super().changed_parts()
         is_blank = not self.cleaned_data["network"] and not self.cleaned_data["domains"]
@@ -67,7 +67,7 @@ def template(request: PageRequest, slug: str, template_id: str = "") -> HttpResp
     if old and old.project_id != project.id:
         raise NotFound(f"There is no template '{template_id}'.")
     if old and not templates.may_change(access, old):
-        raise Forbidden(templates.NOT_THEIRS)
+        raise Forbidden(templates.ONLY_OWNER_MAY_CHANGE)
     if old and request.POST.get("action") == "delete":
         templates.delete_template(access=access, template_id=old.id)
         messages.success(request, "Deleted the template. Runs that started from it keep their copy.")
@@ -93,7 +93,7 @@ def _save(access: Access, project_id: str, old: Template | None, form: TemplateF
         templates.create_template(access=access, project_id=project_id, name=name, new=NewEnvironment(**parts))
         return
     # Files and archives are added to the template's own. Any other part replaces the template's.
-    added: templates.Given = {}
+    added: templates.GivenFields = {}
     for part in ("files", "archives"):
         if part in parts:
             added[part] = parts.pop(part)

@@ -9,12 +9,13 @@ from django.db.models import Count, Q, QuerySet, Sum
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.compliance import casework, traces, value_lists
+from apps.compliance import casework, value_lists
 from apps.compliance.models import DeletionRequest, Hit, Trace
-from apps.compliance.stores.registry import BY_NAME
+from apps.compliance.stores.registry import STORES_BY_NAME
+from apps.compliance.trace.request import findings_of, forget_traces, hits_of, start_trace
 from apps.compliance.value_lists import Column
 from apps.core.errors import BadRequest
-from apps.core.hosts import trimmed
+from apps.core.host_names import trimmed
 from apps.core.paging import paginate
 from apps.dashboard.forms import Form, Lines, Text
 from apps.dashboard.page_views import PageRequest, page
@@ -94,11 +95,11 @@ def trace_list(request: PageRequest) -> HttpResponse:
 def trace(request: PageRequest, trace_id: str) -> HttpResponse:
     shown = casework.get(Trace, request.access, trace_id)
     if request.method == "POST":
-        traces.forget([shown], actor=request.access.user)
+        forget_traces([shown], actor=request.access.user)
         messages.success(request, "What this trace looked for is destroyed.")
         return redirect("trace", trace_id)
-    hits = traces.hits_of(shown)
-    gaps = traces.findings_of([shown]).exclude(gap_count=0)
+    hits = hits_of(shown)
+    gaps = findings_of([shown]).exclude(gap_count=0)
     with_hits = Run.objects.filter(id__in=hits.values("run_id")).select_related("owner", "project")
     context: dict[str, Any] = {"trace": shown, "run_count": with_hits.count()}
     if shown.finished_at:
@@ -109,7 +110,7 @@ def trace(request: PageRequest, trace_id: str) -> HttpResponse:
             "page": found,
             "groups": _group_by_holder(in_runs),
             "shared": _group_by_holder(shared),
-            "gaps": [(BY_NAME[each.store].label, each) for each in gaps.select_related("run")[:GAPS_SHOWN]],
+            "gaps": [(STORES_BY_NAME[each.store].label, each) for each in gaps.select_related("run")[:GAPS_SHOWN]],
             "gap_count": gaps.count(),
             "hits_shown": HITS_SHOWN,
         }
@@ -123,7 +124,7 @@ def with_counts(rows: QuerySet[Trace]) -> QuerySet[Trace]:
 
 
 def _start_trace(request: PageRequest, form: TraceForm, values: list[str]) -> HttpResponse:
-    started = traces.start_trace(
+    started = start_trace(
         access=request.access,
         values=values,
         metadata=dict(form.cleaned_data["metadata"]),
@@ -158,5 +159,5 @@ def _group_by_holder(hits: QuerySet[Hit]) -> list[tuple[Any, list[tuple[str, Hit
         holder = hit.run or hit.upload or hit.template
         counts[holder] += 1
         if counts[holder] <= HITS_SHOWN:
-            groups[holder].append((BY_NAME[hit.store].label, hit))
+            groups[holder].append((STORES_BY_NAME[hit.store].label, hit))
     return [(holder, first, counts[holder]) for holder, first in groups.items()]

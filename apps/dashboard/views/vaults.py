@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.accounts.models import Project, Role
 from apps.core.errors import NotFound
-from apps.core.hosts import exact_entry
+from apps.core.host_names import exact_entry
 from apps.core.paging import paginate
 from apps.dashboard.forms import Form, Lines, Parsed, as_choices
 from apps.dashboard.page_views import PageRequest, page

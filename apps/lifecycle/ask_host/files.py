@@ -11,8 +11,8 @@ from apps.backends.catalog import KINDS, Place
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.core.paths import is_within, relative_path, workspace_path
 from apps.environments import manifest
+from apps.environments.config_types import InputFile
 from apps.environments.manifest import Content
-from apps.environments.shapes import InputFile
 from apps.lifecycle.ask_host.messages import Question
 from apps.lifecycle.ask_host.stream import ask
 from apps.lifecycle.placement import find_host_for_files

@@ -65,8 +65,8 @@ def ask(run: Run, question: Question) -> Iterator[bytes]:
     stream = Stream(run.id, new_id("stream"), is_worker=False)
     try:
         with _reporting_absence():
-            wait_for(stream.put_question(run.host_id, question))
-            while (piece := wait_for(stream.receive_answer())) is not None:
+            run_blocking(stream.put_question(run.host_id, question))
+            while (piece := run_blocking(stream.receive_answer())) is not None:
                 yield piece
     finally:
         _redis_thread.submit(stream.aclose())
@@ -88,7 +88,7 @@ async def connect(run: Run, question: Question) -> "Stream":
 
 def next_question(host_id: str) -> "tuple[Stream, Question] | None":
     """Wait a second for a question to this worker, and return it with the worker's end of its stream."""
-    message = wait_for(_pop(_queue_of(host_id), seconds=1))
+    message = run_blocking(_pop(_queue_of(host_id), seconds=1))
     if message is None:
         return None
     run_id, stream_id, sealed = message.split(b" ", 2)
@@ -96,7 +96,7 @@ def next_question(host_id: str) -> "tuple[Stream, Question] | None":
     return stream, stream.unseal_question(sealed)
 
 
-def wait_for(operation: Coroutine[Any, Any, T]) -> T:
+def run_blocking(operation: Coroutine[Any, Any, T]) -> T:
     """Use a stream from a thread that has no event loop."""
     return _redis_thread.submit(operation).result()
 

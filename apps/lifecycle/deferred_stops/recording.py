@@ -7,7 +7,7 @@ import redis
 from django.db.models import Max
 
 from apps.core.errors import ServerError
-from apps.lifecycle.bulk_stop import stop_each, stop_projects, throw_switch
+from apps.lifecycle.bulk_stop import stop_each, stop_projects, turn_switch_on
 from apps.lifecycle.deferred_stops import store
 from apps.lifecycle.deferred_stops.store import DeferredStop
 from apps.runs.models import Halt
@@ -36,7 +36,7 @@ def _record(stop: DeferredStop) -> None:
     author = stop.author
     halted_at = None
     if stop.is_switch:
-        throw_switch(actor=author, reason=author.reason, project_ids=stop.project_ids)
+        turn_switch_on(actor=author, reason=author.reason, project_ids=stop.project_ids)
         halted_at = Halt.objects.aggregate(latest=Max("created_at"))["latest"]
     elif stop.project_ids:
         stop_projects(stop.project_ids, author, author.reason)

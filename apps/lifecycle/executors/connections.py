@@ -12,7 +12,7 @@ from apps.accounts.models import Role
 from apps.audit.log import SYSTEM
 from apps.backends.models import Executor
 from apps.backends.selectors import get_backend
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.errors import Forbidden
 from apps.core.threads import log_and_continue
 from apps.lifecycle.ask_host.messages import Question
@@ -20,7 +20,7 @@ from apps.lifecycle.ask_host.stream import Stream, connect
 from apps.lifecycle.executors.credentials import executor_with
 from apps.lifecycle.executors.waiting import mark_disconnected
 from apps.lifecycle.placement import find_host_for_files
-from apps.lifecycle.start import readmit
+from apps.lifecycle.start import check_backend_again
 from apps.runs.models import Run
 from apps.runs.writer import RunWriter, writing
 
@@ -33,7 +33,7 @@ class Hello(BaseModel):
     machine: str = Field(max_length=200)
 
 
-class Order(StrEnum):
+class Instruction(StrEnum):
     """What the server tells a connected executor to do."""
 
     STAY = "stay"
@@ -42,31 +42,31 @@ class Order(StrEnum):
     YIELD = "yield"  # to a later connection
 
 
-class Visit:
+class ExecutorConnection:
     def __init__(self, run_id: str, credential: str) -> None:
         self.run_id = run_id
         self._credential = credential
         self._number = 0
 
-    def order(self) -> Order:
+    def order(self) -> Instruction:
         """Check the executor's credential and its run again, and return what it is to do now."""
         if (executor := executor_with(self.run_id, self._credential)) is None:
-            return Order.LEAVE
+            return Instruction.LEAVE
         run = Run.objects.filter(id=self.run_id).select_related("owner").first()
         if run is None or run.is_expired:
-            return Order.ERASE
+            return Instruction.ERASE
         if not run.owner.is_active or not access_of(run.owner).has(run.project_id, Role.MEMBER):
-            return Order.LEAVE
+            return Instruction.LEAVE
         if self._number and executor.connection != self._number:
-            return Order.YIELD
+            return Instruction.YIELD
         Executor.objects.filter(run_id=self.run_id).update(seen_at=timezone.now())
-        return Order.STAY
+        return Instruction.STAY
 
     def workspace_directory(self) -> str:
         return Run.objects.get(id=self.run_id).environment.workspace_directory
 
     async def connect_to_worker(self, hello: Hello) -> Stream:
-        run = await query(self._admit, hello)
+        run = await in_database_thread(self._admit, hello)
         return await connect(run, Question(about="attach", connection=self._number))
 
     def _admit(self, hello: Hello) -> Run:
@@ -107,7 +107,7 @@ def _bind(writer: RunWriter, executor: Executor, hello: Hello) -> None:
     run = writer.run
     if hello.backend != run.backend:
         run.backend_options = {"declared_region": get_backend(run.project_id, hello.backend).region}
-    readmit(writer, hello.backend)
+    check_backend_again(writer, hello.backend)
     executor.workspace_id = hello.workspace_id
     executor.has_project_folder = hello.has_project_folder
     executor.save(update_fields=["workspace_id", "has_project_folder"])

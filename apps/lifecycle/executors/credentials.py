@@ -10,7 +10,7 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.backends.models import Executor
 from apps.core.errors import Conflict, Forbidden
-from apps.lifecycle.stop import close_unchecked
+from apps.lifecycle.stop import finish_stop_unchecked
 from apps.runs.models import EventKind, LinkState, Run
 from apps.runs.selectors import get_run, is_owner, require_owner
 from apps.runs.writer import writing
@@ -46,7 +46,7 @@ def revoke_credential(*, access: Access, run_id: str) -> None:
         writer.audit("executor.credential_revoked", actor=access.user)
         writer.emit(EventKind.RUN_CHANGED)
         if writer.run.link_state != LinkState.CONNECTED and access.has(run.project_id, Role.OPERATOR):
-            close_unchecked(writer, access.user, "executor's credential was revoked")
+            finish_stop_unchecked(writer, access.user, "executor's credential was revoked")
 
 
 def has_credential(run_id: str) -> bool:

@@ -6,11 +6,12 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from apps.core.paths import WORKSPACE, is_within
+from apps.core.paths import is_within
 from apps.policy.shell.scripts import read_script
+from sandgate_sandbox.places import WORKSPACE
 
 # This finds what the parser doesn't give as a word: redirections, option values, and paths in another language's code.
-TOKEN = re.compile(r"[^\s;&|<>()'\"`=,:@$]+")
+PATH_TOKEN = re.compile(r"[^\s;&|<>()'\"`=,:@$]+")
 # This finds the file in `make -fbuild.mk`.
 OPTION_VALUE = re.compile(r"-[a-zA-Z](.+)")
 # This finds the file in `$PWD/deploy.sh`, where the variable may be the working folder. See `words` for the NUL.
@@ -39,7 +40,7 @@ def named_paths(script: str, workdir: str) -> list[str]:
 
 
 def _possible_paths(script: str, commands: list[list[str]]) -> set[str]:
-    words = set(TOKEN.findall(script))
+    words = set(PATH_TOKEN.findall(script))
     with contextlib.suppress(ValueError):  # shlex finds a redirection's file whose name is quoted.
         words.update(shlex.shlex(script, posix=True, punctuation_chars=True))
     for argv in commands:

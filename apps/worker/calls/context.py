@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 
 from apps.core.masking import Secrets
-from apps.core.paths import INSTALLED
 from apps.core.variables import CERTIFICATE_VARIABLES, PROXY_VARIABLES
 from apps.egress import credentials, registries
-from apps.environments.shapes import Packages
+from apps.environments.config_types import Packages
 from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run
 from apps.runs.selectors import protected_in
 from apps.vault.selectors import known_secrets
-from sandgate_sandbox.places import BUNDLE, CODE, HOME, NODE_PRELOAD, PROXY_ADDRESS
+from sandgate_sandbox.places import CA_BUNDLE, CODE, HOME, INSTALLED, NODE_PRELOAD, PROXY_ADDRESS
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 BASE_VARIABLES = {
@@ -27,7 +26,7 @@ BASE_VARIABLES = {
     "NODE_PATH": f"{HOME}/.local/lib/node_modules:{INSTALLED}/lib/node_modules",
     **dict.fromkeys(PROXY_VARIABLES, "http://{}:{}".format(*PROXY_ADDRESS)),
     **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1,sandbox"),
-    **dict.fromkeys(CERTIFICATE_VARIABLES, BUNDLE),
+    **dict.fromkeys(CERTIFICATE_VARIABLES, CA_BUNDLE),
     "NODE_USE_ENV_PROXY": "1",
     "PIP_DEFAULT_TIMEOUT": "150",  # longer than a connection is held
     # Each would be a connection that nobody asked for.
@@ -48,7 +47,10 @@ class CommandContext:
     @classmethod
     def of(cls, run: Run, boundary: Boundary) -> "CommandContext":
         return cls(
-            boundary.mode, protected_in(run, boundary), known_secrets(run.project_id), credentials.variables(run)
+            boundary.mode,
+            protected_in(run, boundary),
+            known_secrets(run.project_id),
+            credentials.placeholder_variables(run),
         )
 
     def variables(self, run: Run, *, is_setup: bool, tty: bool) -> dict[str, str]:

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable
 
 from apps.approvals import gate
 from apps.policy.actions import Action, ActionKind
-from apps.policy.rulings import Verdict
+from apps.policy.verdicts import Verdict
 from apps.runs import calls
 from apps.runs.models import CallStatus, ToolCall
 from apps.runs.selectors import is_function_call
@@ -35,8 +35,8 @@ from apps.worker.calls.running_call import EndedAtOnce, RunningCall, Started, Wa
 from apps.worker.host.lease import Lease
 from apps.worker.host.local_host import local_host
 from apps.worker.review.inspector import WorkspaceInspector
-from apps.worker.sandboxes.linked import Linked, StderrTail
 from apps.worker.sandboxes.protocol import Command
+from apps.worker.sandboxes.stdio_program import StderrTail, StdioProgram
 
 # Calls start in order. A command that is still running after this long no longer holds up the next one.
 HEAD_START_SECONDS = 1
@@ -253,7 +253,7 @@ class ServerNotAllowed(Exception):
 
 def drive_server_start(
     lease: Lease, label: str, action: Action, command_for: Callable[[CommandContext], Command], stderr: StderrTail
-) -> Linked:
+) -> StdioProgram:
     """Take the command that starts an MCP server in the sandbox through the steps that it has: judge, and start.
 
     It is no call, so it can't wait for a reviewer and gets no answer. Each call to its tools goes through all six.

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from apps.core.disk import database_has_spare_room
 from apps.core.masking import Masker, Secrets
-from apps.core.text import cut_mark, whole_characters
+from apps.core.text import omission_marker, whole_characters
 from apps.policy.actions import Action
-from apps.policy.commands import unfinished_line
-from apps.policy.decide import CTRL_C
+from apps.policy.commands import CTRL_C, unfinished_line
 from apps.worker.sandboxes.protocol import Command, Sandbox
 
 TAIL_BYTES = 64 * 1024
@@ -48,7 +47,7 @@ class HeadAndTail:
         half = max(1, limit // 2)
         head = kept[:half] if is_whole else bytes(self.head[:half])
         tail = kept[-half:] if is_whole else self.tail[-half:]
-        return head + cut_mark(omitted=self.total - len(head) - len(tail), total=self.total) + tail
+        return head + omission_marker(omitted=self.total - len(head) - len(tail), total=self.total) + tail
 
 
 @dataclass(frozen=True)
@@ -153,7 +152,7 @@ class Process:
                 skipped += len(self._masker.held)
                 self._masker = Masker(self._secrets)
                 masked = self._masker.feed(data)
-                edge = self._secrets().reach
+                edge = self._secrets().max_held_bytes
                 self._add(masked[edge:], skipped + len(masked[:edge]))
             else:
                 self._add(self._masker.feed(data))

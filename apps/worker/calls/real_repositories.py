@@ -12,10 +12,10 @@ from django.db import connection
 
 from apps.backends.catalog import KINDS, Control
 from apps.backends.models import Executor
-from apps.core.paths import WORKSPACE, is_within, relative_path
+from apps.core.paths import is_within, relative_path
 from apps.core.text import well_formed
 from apps.core.threads import log_and_continue
-from apps.lifecycle.placement import tell_of_reset
+from apps.lifecycle.placement import announce_sandbox_reset
 from apps.policy.actions import Action, ActionKind
 from apps.policy.commands import CTRL_C
 from apps.policy.document import SandboxMode
@@ -24,7 +24,8 @@ from apps.runs.selectors import boundary_of, protected_in
 from apps.runs.writer import writing
 from apps.worker.calls.context import CommandContext
 from apps.worker.host.lease import Lease
-from apps.worker.sandboxes.protocol import SandboxError, UnprotectablePath
+from sandgate_sandbox.errors import SandboxError, UnprotectablePath
+from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Tree, cause_of
 
 KEPT_AS = "repositories"
@@ -72,7 +73,7 @@ def protect_new_repositories(lease: Lease, action: Action, context: CommandConte
         lease.sandboxes.narrow_to(context)
         if not lease.sandboxes.is_warm:
             with lease.writing() as writer:
-                tell_of_reset(writer, RESTARTED)
+                announce_sandbox_reset(writer, RESTARTED)
     return context
 
 

@@ -31,7 +31,11 @@ def answer_from_process(
     if process.action.kind is not ActionKind.SETUP and sandboxes.is_warm:
         writer.run.is_warm = True
 
-    lines = [outcome_of(writer.run, command_call), gate.reviewer_remark(running.call), *sandboxes.gateway.take_news()]
+    lines = [
+        outcome_of(writer.run, command_call),
+        gate.reviewer_remark(running.call),
+        *sandboxes.gateway.take_unreported(),
+    ]
     if process.action.escalated and not command_call.is_open:
         process.sandbox.close()
         if sandboxes.end_main_if_unprotected():

@@ -3,7 +3,7 @@
 import time
 
 from apps.policy.actions import Action, ActionKind
-from apps.policy.decide import CTRL_C
+from apps.policy.commands import CTRL_C
 from apps.runs.models import CallStatus, ToolCall
 from apps.worker.calls.commands import command_for
 from apps.worker.calls.context import CommandContext
@@ -11,8 +11,9 @@ from apps.worker.calls.process import Process
 from apps.worker.calls.real_repositories import protect_new_repositories
 from apps.worker.calls.running_call import EndedAtOnce
 from apps.worker.host.lease import Lease, LeaseLost
-from apps.worker.sandboxes.linked import Linked
-from apps.worker.sandboxes.protocol import Command, CommandListener, UnprotectablePath
+from apps.worker.sandboxes.protocol import Command, CommandListener
+from apps.worker.sandboxes.stdio_program import StdioProgram
+from sandgate_sandbox.errors import UnprotectablePath
 
 
 def start_in_sandbox(lease: Lease, call: ToolCall, context: CommandContext) -> Process | EndedAtOnce:
@@ -32,11 +33,11 @@ def start_in_sandbox(lease: Lease, call: ToolCall, context: CommandContext) -> P
         return EndedAtOnce(CallStatus.FAILED, f"Not run: {error}")
 
 
-def start_server(lease: Lease, context: CommandContext, command: Command, listener: CommandListener) -> Linked:
+def start_server(lease: Lease, context: CommandContext, command: Command, listener: CommandListener) -> StdioProgram:
     """Start an MCP server in the run's main sandbox, under the same mode as the agent's commands."""
     with lease.sandboxes.lock:
         sandbox = lease.sandboxes.sandbox_for(lease.run, Action(kind=ActionKind.COMMAND), context)
-        return Linked(sandbox, *sandbox.start_linked(command, listener))
+        return StdioProgram(sandbox, *sandbox.start_with_socket(command, listener))
 
 
 def _start_command(lease: Lease, call: ToolCall, action: Action, context: CommandContext) -> Process:

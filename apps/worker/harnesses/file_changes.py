@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Base64Bytes, BaseModel, Field
 
-from apps.core.masking import SHORTEST
+from apps.core.masking import MIN_SECRET_BYTES
 from apps.policy.actions import Action
 from apps.policy.decide import Boundary
 from apps.runs.content import Invocation
@@ -44,7 +44,7 @@ def action_of(invocation: Invocation, run: Run, boundary: Boundary, sandboxes: R
     secrets = known_secrets(run.project_id)
     before = _read_current(run, sandboxes, path) if change.operation == "write" else None
     holds_secret = before and secrets.mask(before) != before
-    if holds_secret and b"*" * SHORTEST in change.data:
+    if holds_secret and b"*" * MIN_SECRET_BYTES in change.data:
         raise MalformedCall(f"{path} holds a secret, which this would replace with its mask; change it with a command")
 
     body = _describe_change(change, path, paths[-1], before)

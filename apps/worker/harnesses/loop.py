@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from django.utils import timezone
 
 from apps.lifecycle.end_turn import complete_turn, fail_turn
-from apps.lifecycle.placement import PROCESSES_LOST, tell_of_reset
-from apps.llm.residency import clear_for_sending, endpoint_of
+from apps.lifecycle.placement import PROCESSES_LOST, announce_sandbox_reset
+from apps.llm.residency import check_and_note_recipient, endpoint_for_model
 from apps.runs import turns
 from apps.runs.models import EventKind, Item, ItemKind, Occasion, ToolCall, WaitsFor
 from apps.runs.writer import RunWriter
@@ -79,7 +79,7 @@ class Loop(ABC):
 
     def _advance_calls(self, writer: RunWriter) -> None:
         if writer.run.is_warm and not self._lease.sandboxes.is_warm:
-            tell_of_reset(writer, PROCESSES_LOST)
+            announce_sandbox_reset(writer, PROCESSES_LOST)
         self._driver.advance(writer)
 
     def _wait(self, writer: RunWriter) -> Activity | None:
@@ -119,7 +119,7 @@ class ModelLoop(Loop):
     def __init__(self, lease: Lease) -> None:
         super().__init__(lease)
         self._model_name = lease.run.agent.model  # a change applies from the next turn or wait
-        self._endpoint = endpoint_of(lease.run.project_id, self._model_name)
+        self._endpoint = endpoint_for_model(lease.run.project_id, self._model_name)
         self._budget = Budget(lease.run, self._model_name)
 
     def _begin_step(self, writer: RunWriter) -> bool:
@@ -129,7 +129,7 @@ class ModelLoop(Loop):
             code, message = refusal
             fail_turn(writer, code=code, message=message)
             return False
-        if why_not := clear_for_sending(run, self._endpoint):
+        if why_not := check_and_note_recipient(run, self._endpoint):
             fail_turn(writer, code="invalid_request", message=why_not)
             return False
         run.last_step += 1

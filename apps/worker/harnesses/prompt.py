@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from apps.backends.catalog import KINDS, Place
-from apps.egress.credentials import describe
-from apps.environments.shapes import Folder, Repository
+from apps.egress.credentials import describe_placeholders
+from apps.environments.config_types import Folder, Repository
 from apps.policy.decide import Boundary
-from apps.policy.document import PROTECTED_NAMES, ApprovalPolicy, SandboxMode
+from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.models import Run
+from sandgate_sandbox.places import PROTECTED_NAMES
 
 WITHOUT_SANDBOX = "You are a helpful agent. You have no shell and no files, only the tools that are listed."
 
@@ -127,6 +128,6 @@ def _describe_network(run: Run) -> str:
     lines = [ONLINE]
     if network.allowed_domains:
         lines.append(f"Only these hosts can be reached: {', '.join(network.allowed_domains)}.")
-    if credentials := describe(run):
+    if credentials := describe_placeholders(run):
         lines.append(f"{PLACEHOLDERS}{'; '.join(credentials)}.")
     return "\n".join(lines)

@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from apps.core.paths import WORKSPACE, workspace_path
+from apps.core.paths import workspace_path
 from apps.policy.actions import Action, ActionKind
-from apps.policy.commands import unfinished_line
-from apps.policy.decide import CTRL_C, Boundary
+from apps.policy.commands import CTRL_C, unfinished_line
+from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode
 from apps.runs.content import FunctionTool, Invocation
 from apps.runs.models import Run
@@ -21,6 +21,7 @@ from apps.worker.calls.running_call import WaitLimits
 from apps.worker.harnesses.arguments import MalformedCall, parse_arguments
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
 from sandgate_sandbox import patch
+from sandgate_sandbox.places import WORKSPACE
 
 MAX_COMMAND_BYTES = 100_000  # the kernel's limit for one argument is 128 KiB
 MIN_WAIT_MS = 100

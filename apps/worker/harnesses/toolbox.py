@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
-from apps.core.schemas import mismatch
+from apps.core.json_schema import mismatch
 from apps.core.text import shorten, well_formed_json
 from apps.llm.conversation import ModelError
 from apps.policy.actions import Action, ActionKind

@@ -5,16 +5,16 @@ import time
 
 from apps.audit.log import SYSTEM
 from apps.backends.models import CopyState, RemoteCopy
-from apps.backends.remote_copies import claim_doomed
+from apps.backends.remote_copies import claim_due_deletions
 from apps.core.threads import KeyedThreads
 from apps.lifecycle.models import Leftover
-from apps.lifecycle.stop import close_unchecked
+from apps.lifecycle.stop import finish_stop_unchecked
 from apps.runs.models import Run, Tombstone
 from apps.runs.writer import writing
 from apps.worker.host.local_host import LocalHost
 from apps.worker.host.own_database import require_own_database
 from apps.worker.sandboxes.registry import backend_of, present_runs, remove_set_aside
-from apps.worker.sandboxes.remote.hosted import delete_and_look_again
+from apps.worker.sandboxes.remote.hosted import delete_and_confirm
 
 SEARCH_SECONDS = 60
 DELETIONS_AT_ONCE = 4
@@ -48,7 +48,7 @@ class Cleaner:
             leftover.delete()
 
     def delete_at_providers(self) -> None:
-        copies = {str(each.id): each for each in claim_doomed(DELETIONS_AT_ONCE - self._deletions.busy)}
+        copies = {str(each.id): each for each in claim_due_deletions(DELETIONS_AT_ONCE - self._deletions.busy)}
         self._deletions.start(lambda key: _delete_at_provider(copies[key]), list(copies))
 
     def _remove(self, run_id: str) -> None:
@@ -70,9 +70,9 @@ class Cleaner:
 
 
 def _delete_at_provider(copy: RemoteCopy) -> None:
-    delete_and_look_again(copy)
+    delete_and_confirm(copy)
     if copy.state == CopyState.UNCONFIRMED and not copy.is_quiet:  # nobody can ever check it
         with writing(copy.run_id) as writer:
             writer.add_notice(f"Its sandbox {copy.reference} may still be running: {copy.problem}.")
-            close_unchecked(writer, SYSTEM, "provider's sandbox was lost")
+            finish_stop_unchecked(writer, SYSTEM, "provider's sandbox was lost")
             RemoteCopy.objects.filter(id=copy.id).update(is_quiet=True)

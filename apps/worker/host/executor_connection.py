@@ -12,14 +12,14 @@ import anyio
 from apps.backends.models import Executor
 from apps.core.errors import Unavailable
 from apps.core.threads import log_and_continue
-from apps.egress.wire import HANG_UPS, first_of
-from apps.lifecycle.ask_host.stream import WORKER_AWAY, Stream, wait_for
+from apps.egress.streams import DISCONNECT_ERRORS, first_of
+from apps.lifecycle.ask_host.stream import WORKER_AWAY, Stream, run_blocking
 from apps.lifecycle.executors.waiting import mark_connected, mark_disconnected
 from apps.runs.models import Run
 from apps.runs.writer import writing
 from apps.worker.host.local_host import LocalHost
 from apps.worker.sandboxes.remote.executors import client_for, is_current
-from sandgate_sandbox.line import KEEPALIVE_SECONDS, SILENCE_SECONDS
+from sandgate_sandbox.reliable_stream import KEEPALIVE_SECONDS, SILENCE_SECONDS
 
 _latest: dict[str, "_Connection"] = {}  # by run
 
@@ -29,7 +29,7 @@ def attach(host: LocalHost, stream: Stream, connection: int) -> None:
     run_id = stream.run_id
     if not Run.objects.filter(id=run_id, host_id=host.id).exists():
         raise Unavailable(WORKER_AWAY)
-    wait_for(stream.accept_connection())
+    run_blocking(stream.accept_connection())
     older = _latest.get(run_id)
     _latest[run_id] = _Connection(stream, connection)
     threading.Thread(target=_latest[run_id].serve, args=[older], name="executor", daemon=True).start()
@@ -64,7 +64,7 @@ class _Connection:
         return _latest.get(self._run_id) is self and is_current(self._run_id, self._client)
 
     async def _exchange_packets(self) -> None:
-        with contextlib.suppress(*HANG_UPS):
+        with contextlib.suppress(*DISCONNECT_ERRORS):
             await first_of(self._send(), self._receive(), self._until_unwanted())
         self._client.is_connected = False
         self._client.reliable_stream.rewind()  # this also frees the thread that waits for a packet

@@ -1,8 +1,8 @@
 """What a worker does first: cleaning up after the worker that last ran from its data folder."""
 
 from apps.core.threads import log_and_continue
-from apps.egress.ledger import close_leftovers
-from apps.lifecycle.placement import end_what_ran
+from apps.egress.records import end_leftover_connections
+from apps.lifecycle.placement import mark_work_interrupted
 from apps.runs.models import CallStatus, Run, RunState, ToolCall
 from apps.runs.turns import requeue
 from apps.runs.writer import writing
@@ -17,8 +17,8 @@ def recover_from_predecessor(host_id: str) -> None:
         backend_of(run_id).kill_all(run_id)
         with log_and_continue("recovering a run"), writing(run_id) as writer:
             if writer.run.host_id == host_id:
-                end_what_ran(writer)
+                mark_work_interrupted(writer)
                 if writer.run.state == RunState.RUNNING:
                     requeue(writer)
-    close_leftovers(run__host_id=host_id)
+    end_leftover_connections(run__host_id=host_id)
     release_leftovers()

@@ -56,7 +56,7 @@ class Presence:
     def touch_pulse_file(self) -> None:
         with contextlib.suppress(DatabaseError, OSError):  # the file's age will show that
             if answering_hosts().filter(id=self._host.id).exists():
-                settings.DATA.pulse("worker")
+                settings.DATA.mark_alive("worker")
 
     def sign_off(self) -> None:
         """Call this once the tasks have returned. A run that is saved here can go on at once on another worker."""

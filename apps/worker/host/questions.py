@@ -9,12 +9,12 @@ from django.db import connection
 
 from apps.core.errors import SandgateError, ServerError, Unavailable
 from apps.lifecycle.ask_host.messages import Question
-from apps.lifecycle.ask_host.stream import Frame, Stream, next_question, wait_for
+from apps.lifecycle.ask_host.stream import Frame, Stream, next_question, run_blocking
 from apps.sealing.errors import KeyGone
 from apps.worker.host import executor_connection
 from apps.worker.host.local_host import LocalHost
 from apps.worker.workspace import ports
-from apps.worker.workspace.answers import answer
+from apps.worker.workspace.answers import answer_question
 
 logger = logging.getLogger(__name__)
 MAX_ANSWERS = 128
@@ -34,9 +34,9 @@ class Answerer:
             while asked := next_question(self._host.id):
                 stream, question = asked
                 if self._is_too_busy_for(stream.run_id):
-                    wait_for(stream.send_error(Unavailable(BUSY)))
+                    run_blocking(stream.send_error(Unavailable(BUSY)))
                     continue
-                wait_for(stream.send_frame(Frame.HEARD))
+                run_blocking(stream.send_frame(Frame.HEARD))
                 self._answering.add(stream)
                 self._threads.submit(self._answer_or_send_error, stream, question)
 
@@ -65,11 +65,11 @@ class Answerer:
         elif question.about == "attach":
             executor_connection.attach(self._host, stream, question.connection)
         else:
-            for piece in answer(self._host, stream.run_id, question):
-                wait_for(stream.send(piece))
-            wait_for(stream.send_frame(Frame.DONE))
+            for piece in answer_question(self._host, stream.run_id, question):
+                run_blocking(stream.send(piece))
+            run_blocking(stream.send_frame(Frame.DONE))
 
 
 def _send_error(stream: Stream, error: SandgateError) -> None:
     with contextlib.suppress(anyio.BrokenResourceError):
-        wait_for(stream.send_error(error))
+        run_blocking(stream.send_error(error))

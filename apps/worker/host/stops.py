@@ -51,9 +51,13 @@ class Stopper:
 
 
 def _has_connections(sandboxes: RunSandboxes | None) -> bool:
-    return bool(sandboxes and sandboxes.gateway.open_passages)
+    return bool(sandboxes and sandboxes.gateway.open_connections)
 
 
 def _has_valid_placeholders(run: Run, sandboxes: RunSandboxes | None) -> bool:
-    valid = {value for value in credentials.variables(run).values() if value.startswith(credentials.PREFIX)}
+    valid = {
+        value
+        for value in credentials.placeholder_variables(run).values()
+        if value.startswith(credentials.PLACEHOLDER_PREFIX)
+    }
     return bool(sandboxes and sandboxes.secrets.placeholders_given & valid)

@@ -14,15 +14,16 @@ from mcp_types import jsonrpc_message_adapter
 from pydantic import ValidationError
 
 from apps.egress.outbound import MAX_RESPONSE_BYTES
-from apps.egress.wire import HANG_UPS, Wire
+from apps.egress.streams import DISCONNECT_ERRORS, SocketStream
 from apps.policy.actions import Action, ActionKind
 from apps.runs.content import McpServer
 from apps.worker.calls.context import CommandContext
 from apps.worker.calls.driver import ServerNotAllowed, drive_server_start
 from apps.worker.host.lease import Lease
 from apps.worker.mcp.connection import ServerFailed
-from apps.worker.sandboxes.linked import LIFETIME_SECONDS, Linked, StderrTail
-from apps.worker.sandboxes.protocol import Command, UnprotectablePath, shell
+from apps.worker.sandboxes.protocol import Command, shell
+from apps.worker.sandboxes.stdio_program import LIFETIME_SECONDS, StderrTail, StdioProgram
+from sandgate_sandbox.errors import UnprotectablePath
 
 STDERR_WAIT_SECONDS = 0.3  # for the last of what a server wrote before it ended
 
@@ -49,7 +50,7 @@ def start(lease: Lease, server: McpServer) -> "LocalTransport":
 
 
 class LocalTransport:
-    def __init__(self, program: Linked, stderr: StderrTail) -> None:
+    def __init__(self, program: StdioProgram, stderr: StderrTail) -> None:
         self.problem = ""
         self.ended = asyncio.Event()
         self._program = program
@@ -61,7 +62,7 @@ class LocalTransport:
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
-        wire = Wire(self._program.socket)
+        wire = SocketStream(self._program.socket)
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
         try:
@@ -74,7 +75,7 @@ class LocalTransport:
             self._program.kill()
             wire.close()
 
-    async def _read(self, wire: Wire, to_client: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
+    async def _read(self, wire: SocketStream, to_client: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
         lines = BufferedByteReceiveStream(wire)
         with to_client:
             try:
@@ -86,13 +87,13 @@ class LocalTransport:
                     await asyncio.sleep(0)  # so that a flood of lines can't hold up the thread's other work
             except anyio.DelimiterNotFound:
                 self.problem = f"Its answer is over {MAX_RESPONSE_BYTES >> 20} MiB."
-            except (anyio.IncompleteRead, *HANG_UPS):
+            except (anyio.IncompleteRead, *DISCONNECT_ERRORS):
                 await asyncio.sleep(STDERR_WAIT_SECONDS)
                 self.problem = f"Its process ended. {self._stderr}".strip()
             self.ended.set()
 
-    async def _write(self, wire: Wire, from_client: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    async def _write(self, wire: SocketStream, from_client: MemoryObjectReceiveStream[SessionMessage]) -> None:
         async for each in from_client:
-            with contextlib.suppress(*HANG_UPS):  # `_read` reports why
+            with contextlib.suppress(*DISCONNECT_ERRORS):  # `_read` reports why
                 line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
                 await wire.send(line.encode() + b"\n")

@@ -10,15 +10,15 @@ import httpx2
 from django.core.cache import cache
 from mcp.client.streamable_http import streamable_http_client
 
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.errors import SandgateError
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.egress import outbound
 from apps.egress.blocked import Blocked
-from apps.egress.credentials import Offer
+from apps.egress.credentials import UsableCredential
 from apps.egress.gateway import Gateway
 from apps.egress.models import Cause
-from apps.egress.passage import Errand
+from apps.egress.proxy_connection import ConnectionPurpose
 from apps.runs.content import McpServer
 from apps.runs.models import Run
 from apps.vault import oauth
@@ -67,8 +67,8 @@ class RemoteTransport(httpx2.AsyncBaseTransport):
         return response
 
     async def _send_with_credential(self, request: httpx2.Request) -> httpx2.Response:
-        credential = await query(self._find_credential)
-        if credential and oauth.is_due(credential):
+        credential = await in_database_thread(self._find_credential)
+        if credential and oauth.needs_renewal(credential):
             credential = await self._renew(credential)
         response = await self._send(request, credential)
         if response.status_code == 401 and credential and credential.auth.refresh:
@@ -84,20 +84,24 @@ class RemoteTransport(httpx2.AsyncBaseTransport):
 
     async def _renew(self, stale: Credential) -> Credential | None:
         async with _renewal_lock(stale.id):
-            current = await query(self._find_credential)
+            current = await in_database_thread(self._find_credential)
             if current is None or current.secrets != stale.secrets:  # it was removed or renewed meanwhile
                 return current
-            response = await outbound.send(oauth.renewal(current), self._connector(current))
+            response = await outbound.send(oauth.renewal_request(current), self._connector(current))
             try:
                 await response.aread()
             finally:
                 await response.aclose()
-            return await query(oauth.store_renewal, current, response)
+            return await in_database_thread(oauth.store_renewal, current, response)
 
     def _connector(self, credential: Credential | None) -> outbound.Connect:
-        offer = Offer(credential.id, credential.name or "", asks_first=credential.asks_first) if credential else None
+        offer = (
+            UsableCredential(credential.id, credential.name or "", asks_first=credential.asks_first)
+            if credential
+            else None
+        )
         label = None if self._server.is_from_environment else self._server.label
-        return partial(self._gateway.connect, Errand(label, offer))
+        return partial(self._gateway.connect, ConnectionPurpose(label, offer))
 
     def _find_credential(self) -> Credential | None:
         if "authorization" in map(str.lower, self._server.headers):

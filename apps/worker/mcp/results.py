@@ -4,8 +4,8 @@ import json
 
 from mcp_types import CallToolResult, ImageContent, TextContent, Tool
 
+from apps.core.json_schema import mismatch
 from apps.core.masking import Secrets
-from apps.core.schemas import mismatch
 from apps.core.text import shorten, well_formed
 from apps.runs.content import Part, text_of
 from apps.runs.models import CallStatus

@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_types import Tool
 
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.masking import Secrets
 from apps.core.text import shorten, well_formed
 from apps.egress.gateway import egress_thread
@@ -115,10 +115,10 @@ class Servers:
         try:
             result = await connection.call(tool.name, arguments)
         except ServerFailed as error:
-            secrets = await query(self._secrets_to_mask, connection.server)
+            secrets = await in_database_thread(self._secrets_to_mask, connection.server)
             cause = _masked_message(error, secrets)
             return ToolAnswer(CallStatus.FAILED, error=f"The call gave no result, and may have run. {cause}")
-        secrets = await query(self._secrets_to_mask, connection.server)
+        secrets = await in_database_thread(self._secrets_to_mask, connection.server)
         return await asyncio.to_thread(results.to_answer, tool, result, secrets)
 
     def _secrets_to_mask(self, server: McpServer) -> Secrets:

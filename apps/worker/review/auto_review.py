@@ -10,14 +10,14 @@ from django.db import connection
 from pydantic import BaseModel, ValidationError
 
 from apps.approvals import closing
-from apps.approvals.deciders import approvals_needed
+from apps.approvals.eligibility import approvals_needed
 from apps.approvals.models import Approval, ApprovalStatus, Evidence
 from apps.approvals.shapes import Opinion
 from apps.budgets.prices import price_of
 from apps.core.text import shorten
 from apps.llm.conversation import ModelError, Reply, Request, Text, Usage, UserMessage
 from apps.llm.endpoints import endpoint_for
-from apps.llm.residency import clear_for_sending
+from apps.llm.residency import check_and_note_recipient
 from apps.runs.content import AgentConfig, Part
 from apps.runs.models import Item, ItemKind, Run
 from apps.runs.selectors import model_calls_of
@@ -65,7 +65,7 @@ def ask_for_opinion(approval: Approval, model: str) -> Review:
     if len(prompt) > MAX_PROMPT_CHARS:  # cutting it could hide what matters
         return Review(Opinion(model=model, rationale="The request is too long for it."))
     with writing(approval.run_id) as writer:
-        if why_not := clear_for_sending(writer.run, endpoint):
+        if why_not := check_and_note_recipient(writer.run, endpoint):
             return Review(Opinion(model=model, rationale=why_not))
     connection.close()
     request = Request(AgentConfig(model=model), INSTRUCTIONS, [], [UserMessage([Part(text=prompt)])])
@@ -98,7 +98,7 @@ def record_opinion(writer: RunWriter, approval: Approval, opinion: Opinion) -> N
     details = {"risk": opinion.risk or "", "advice": opinion.decision or "", "rationale": opinion.rationale}
     if has_decided:
         status = ApprovalStatus.APPROVED if approves else ApprovalStatus.DENIED
-        closing.answer(writer, approval, status, actor, **details)
+        closing.close_and_resume(writer, approval, status, actor, **details)
     else:
         closing.announce(writer, approval, "approval.advised", actor, **details)
 

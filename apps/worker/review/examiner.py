@@ -17,16 +17,17 @@ from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.approvals.shapes import Opinion, Rehearsal
 from apps.core.hints import Hint, send_hint
 from apps.core.threads import log_and_continue
-from apps.policy.decide import Verdict, decide
+from apps.policy.decide import decide
 from apps.policy.risks import REHEARSED_DELETE
+from apps.policy.verdicts import Verdict
 from apps.runs.models import EventKind, Run, RunState
 from apps.runs.writer import RunWriter, writing
 from apps.worker.calls.context import CommandContext
 from apps.worker.host.local_host import LocalHost
 from apps.worker.review.auto_review import Review, ask_for_opinion, record_cost, record_opinion
 from apps.worker.review.rehearsal import rehearse
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
+from sandgate_sandbox.errors import SandboxError
 
 logger = logging.getLogger(__name__)
 MAX_AT_ONCE = 8
@@ -73,7 +74,7 @@ class Examiner:
     """Examines each request on a thread of its own, and one at a time for each run."""
 
     def __init__(self, host: LocalHost) -> None:
-        self.has_room = threading.Event()  # set when an examination ends, so that the next begins at once
+        self.examination_ended = threading.Event()  # set when an examination ends, so that the next begins at once
         self._host = host
         self._due_by_request: dict[str, _Examination] = {}
         self._active_by_run: dict[str, _Examination] = {}
@@ -117,7 +118,7 @@ class Examiner:
             examination.failures = 0
         del self._active_by_run[examination.run_id]
         if is_finished or examination.cancelled.is_set():  # otherwise the next try waits for the poll
-            self.has_room.set()
+            self.examination_ended.set()
 
     def _examine(self, examination: _Examination) -> bool:
         """Return False if the request has to wait for the run's files, or the examination was cut short."""

@@ -3,7 +3,6 @@
 from apps.approvals.models import Approval, Evidence
 from apps.approvals.shapes import Change, PinnedFiles
 from apps.backends.catalog import KINDS, Place
-from apps.core.paths import WORKSPACE
 from apps.core.text import decode
 from apps.policy.actions import Action, ActionKind, Pin
 from apps.vault.selectors import known_secrets
@@ -13,7 +12,7 @@ from apps.worker.review.pinning.files import SandboxFiles
 from apps.worker.review.pinning.pins import pins_of
 from apps.worker.workspace.baseline import FILE_MODE, Difference, Version
 from apps.worker.workspace.changes import describe
-from sandgate_sandbox.places import HOME
+from sandgate_sandbox.places import HOME, WORKSPACE
 
 MAX_HASHED_BYTES = 64 * 2**20  # for one command. Past that, a file's inode, size and time stand for its content.
 MAX_FETCHED_BYTES = 2**20  # the limit for files on another machine is lower, since the run is locked meanwhile

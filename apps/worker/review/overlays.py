@@ -8,7 +8,7 @@ import posixpath
 import stat
 from collections.abc import Iterator, Mapping
 
-from apps.approvals.ranking import ChangedPath
+from apps.approvals.change_ranking import ChangedPath
 from apps.approvals.shapes import ChangeKind
 from apps.worker.workspace.baseline import Difference, version_of
 from sandgate_sandbox.tree import MAX_DEPTH, Node, Tree

@@ -6,22 +6,23 @@ from dataclasses import replace
 
 from django.conf import settings
 
-from apps.approvals.ranking import ChangedPath, counts_of, most_harmful
+from apps.approvals.change_ranking import ChangedPath, counts_of, most_harmful
 from apps.approvals.shapes import Change, Rehearsal
 from apps.backends.catalog import KINDS, Control
 from apps.core.masking import Secrets
-from apps.core.paths import WORKSPACE
 from apps.core.text import decode
-from apps.egress.dead_end import DeadEnd
+from apps.egress.refusing_proxy import RefusingProxy
 from apps.policy.actions import Action
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run
 from apps.worker.calls.context import CommandContext
 from apps.worker.calls.process import Process
 from apps.worker.review.overlays import OverlayChanges
-from apps.worker.sandboxes.protocol import Command, SandboxError, SandboxSpec, shell
+from apps.worker.sandboxes.protocol import Command, SandboxSpec, shell
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
 from apps.worker.workspace.changes import describe, mask_differences
+from sandgate_sandbox.errors import SandboxError
+from sandgate_sandbox.places import WORKSPACE
 
 OUTPUT_BYTES = 16 * 1024
 MAX_CHANGES = 500
@@ -48,7 +49,7 @@ def rehearse(
     process = Process(call_id="", action=action, command=command, changed=changed, secrets=lambda: context.secrets)
 
     with sandboxes.rehearsing(spec) as sandbox:
-        network = DeadEnd(sandbox.listener, sandbox.ended)
+        network = RefusingProxy(sandbox.listener, sandbox.ended)
         process.start_in(sandbox)
         with changed:
             while not cancelled.is_set() and not process.has_ended:
@@ -76,10 +77,10 @@ def _command_without_credentials(run: Run, action: Action, context: CommandConte
     return Command(shell(action.script), workdir, variables, settings.REHEARSAL_SECONDS, OUTPUT_BYTES, tty)
 
 
-def _caveats(process: Process, network: DeadEnd, overlays: OverlayChanges, context: CommandContext) -> list[str]:
+def _caveats(process: Process, network: RefusingProxy, overlays: OverlayChanges, context: CommandContext) -> list[str]:
     """Return each reason why the real command may do more than its rehearsal shows."""
     caveats = []
-    if network.wanted:
+    if network.destinations:
         caveats.append(f"It wanted the network ({network.summary}), which a rehearsal doesn't have.")
     if process.timed_out:
         caveats.append(f"It was still running after {settings.REHEARSAL_SECONDS} seconds, and was ended there.")

@@ -11,10 +11,11 @@ from apps.core.programs import bubblewrap_with_overlays
 from apps.worker.sandboxes.bubblewrap_sandbox import BubblewrapSandbox, bubblewrap_program, cgroup_of
 from apps.worker.sandboxes.folder_backend import FolderBackend, as_sandbox_error
 from apps.worker.sandboxes.programs import make_reachable
-from apps.worker.sandboxes.protocol import HARNESS, Sandbox, SandboxError, SandboxSpec
+from apps.worker.sandboxes.protocol import HARNESS, Sandbox, SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder, worker_tag
 from sandgate_sandbox import bubblewrap, mount_tables
 from sandgate_sandbox.bubblewrap import Mount
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.mounts import mounts_for
 from sandgate_sandbox.untrusted_files import opened
 

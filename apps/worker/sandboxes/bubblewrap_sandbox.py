@@ -11,13 +11,14 @@ from django.conf import settings
 
 from apps.core import programs
 from apps.core.text import decode
-from apps.worker.sandboxes.protocol import SandboxError, SandboxSpec
+from apps.worker.sandboxes.protocol import SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder, worker_tag
 from apps.worker.sandboxes.supervised_sandbox import KILL_SECONDS, SupervisedSandbox
 from apps.worker.sandboxes.supervisor_connection import sandbox_thread
 from sandgate_sandbox import bubblewrap
 from sandgate_sandbox.bubblewrap import Launched, Mount, User
 from sandgate_sandbox.cgroups import Cgroup
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.mounts import are_in_place, protected_among
 
 START_SECONDS = 20

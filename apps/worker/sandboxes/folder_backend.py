@@ -9,9 +9,10 @@ from typing import Any
 from django.conf import settings
 
 from apps.core.ids import new_id
-from apps.environments.shapes import Folder
-from apps.worker.sandboxes.protocol import Sandbox, SandboxError, SandboxSpec, Workspace
+from apps.environments.config_types import Folder
+from apps.worker.sandboxes.protocol import Sandbox, SandboxSpec, Workspace
 from apps.worker.sandboxes.run_folder import RunFolder
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.tree import Tree
 from sandgate_sandbox.untrusted_files import Unmeasurable, remove_tree
 
@@ -70,7 +71,7 @@ class FolderBackend(ABC):
     def system_mirrors(self) -> list[str]:
         return []
 
-    def keep_system(self, run_id: str) -> None:
+    def save_system_packages(self, run_id: str) -> None:
         raise SandboxError(f"the backend {self.name} can't install system packages")
 
     def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:

@@ -10,14 +10,11 @@ from typing import Protocol
 from pydantic import BaseModel, FiniteFloat
 
 from apps.budgets.limits import ContainerSize
-from apps.environments.shapes import Folder
+from apps.environments.config_types import Folder
 from apps.policy.document import SandboxMode
 from sandgate_sandbox import command_lines
-from sandgate_sandbox.errors import Away, SandboxError, UnprotectablePath
 from sandgate_sandbox.folder_access import FolderAccess
 from sandgate_sandbox.tree import Tree
-
-__all__ = ["Away", "SandboxError", "UnprotectablePath"]
 
 HARNESS = "/opt/harness"  # where a harness's folder is mounted
 
@@ -51,7 +48,7 @@ def shell(script: str) -> list[str]:
     return [command_lines.SHELL, script]
 
 
-def patcher(*, follow_links: bool, is_single_change: bool = False) -> list[str]:
+def patch_command(*, follow_links: bool, is_single_change: bool = False) -> list[str]:
     """Return the command line that applies a patch, or makes a single change to a file."""
     argv = [command_lines.MODULE, "change_file" if is_single_change else "apply_patch"]
     if not follow_links:
@@ -105,7 +102,7 @@ class Sandbox(Protocol):
     def start(self, command: Command, listener: CommandListener) -> int:
         """Start the command, and return its handle."""
 
-    def start_linked(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
+    def start_with_socket(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
         """Return the command's handle, and a socket for its input and output. The listener gets its standard error."""
 
     def connect(self, port: int) -> socket.socket:
@@ -174,7 +171,7 @@ class Backend(Protocol):
     def system_mirrors(self) -> list[str]:
         """Return the addresses that system packages come from."""
 
-    def keep_system(self, run_id: str) -> None:
+    def save_system_packages(self, run_id: str) -> None:
         """Save what the live system sandbox has installed, for later sandboxes. This is safe to repeat."""
 
     def rehearsal_layers(self, run_id: str, mounted: Sequence[Folder]) -> dict[str, Tree]:

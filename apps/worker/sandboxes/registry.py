@@ -4,7 +4,7 @@ from typing import Any
 
 from django.conf import settings
 
-from apps.backends.catalog import DEFAULT, KINDS, Place
+from apps.backends.catalog import DEFAULT_BACKEND, KINDS, Place
 from apps.runs.models import Run
 from apps.worker.sandboxes.bubblewrap_backend import BubblewrapBackend
 from apps.worker.sandboxes.containers.backend import DockerBackend
@@ -17,7 +17,7 @@ from sandgate_sandbox import mount_tables
 from sandgate_sandbox.untrusted_files import remove_tree
 
 
-def backend_named(name: str = DEFAULT, options: dict[str, Any] | None = None) -> FolderBackend:
+def backend_named(name: str = DEFAULT_BACKEND, options: dict[str, Any] | None = None) -> FolderBackend:
     return _class_of(name)(name, options or {})
 
 
@@ -27,7 +27,7 @@ def _class_of(name: str) -> type[FolderBackend]:
         return ExecutorBackend
     if place is Place.PROVIDER:
         return HostedBackend
-    if name == DEFAULT:
+    if name == DEFAULT_BACKEND:
         return BubblewrapBackend
     if name == "docker":
         return DockerBackend
@@ -37,7 +37,7 @@ def _class_of(name: str) -> type[FolderBackend]:
 def backend_of(run_id: str) -> FolderBackend:
     """The run's folder is asked first, because it names the backend even once the run is erased."""
     stored = Run.objects.filter(id=run_id).values_list("backend", "backend_options")
-    name, options = RunFolder(run_id).backend or stored.first() or (DEFAULT, {})
+    name, options = RunFolder(run_id).backend or stored.first() or (DEFAULT_BACKEND, {})
     return backend_named(name, options)
 
 
@@ -50,7 +50,7 @@ def present_runs() -> set[str]:
 
 def release_leftovers() -> None:
     for folder in settings.DATA.runs.glob("run_*"):
-        name, options = RunFolder(folder.name).backend or (DEFAULT, {})
+        name, options = RunFolder(folder.name).backend or (DEFAULT_BACKEND, {})
         backend_named(name, options).release_leftovers(folder.name)
 
 

@@ -4,7 +4,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from apps.worker.sandboxes.protocol import Sandbox, SandboxError
+from apps.worker.sandboxes.protocol import Sandbox
+from sandgate_sandbox.errors import SandboxError
 
 
 class RehearsalSlot:

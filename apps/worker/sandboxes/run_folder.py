@@ -8,9 +8,9 @@ from typing import Any
 
 from django.conf import settings
 
-from apps.core.disk import Allowance
+from apps.core.disk import WriteBudget
 from apps.core.paths import relative_path
-from apps.environments.shapes import Folder
+from apps.environments.config_types import Folder
 from sandgate_sandbox.layout import HostFolder, Layout
 from sandgate_sandbox.local_tree import LocalTree
 from sandgate_sandbox.tree import Tree
@@ -33,8 +33,8 @@ class DiskCheckedTree(LocalTree):
     """A tree whose writes raise DiskFull before they reach the disk's reserve."""
 
     @functools.cached_property
-    def _allowance(self) -> Allowance:
-        return Allowance()
+    def _allowance(self) -> WriteBudget:
+        return WriteBudget()
 
     def make_folder(self, path: str) -> None:
         self._allowance.spend(ENTRY_BYTES)

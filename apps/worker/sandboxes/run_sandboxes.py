@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from apps.backends.catalog import DEFAULT
+from apps.backends.catalog import DEFAULT_BACKEND
 from apps.egress import certificates, registries
 from apps.egress.gateway import Gateway
 from apps.policy.actions import Action, ActionKind
@@ -21,23 +21,15 @@ from apps.runs.models import Run
 from apps.worker.calls.context import CommandContext
 from apps.worker.sandboxes.approval_freeze import ApprovalFreeze
 from apps.worker.sandboxes.clock import SandboxClock
-from apps.worker.sandboxes.linked import Linked
 from apps.worker.sandboxes.process_table import ProcessTable
-from apps.worker.sandboxes.protocol import (
-    Away,
-    Backend,
-    Command,
-    CommandListener,
-    LiveProcess,
-    Sandbox,
-    SandboxError,
-    SandboxSpec,
-)
+from apps.worker.sandboxes.protocol import Backend, Command, CommandListener, LiveProcess, Sandbox, SandboxSpec
 from apps.worker.sandboxes.registry import backend_named
 from apps.worker.sandboxes.rehearsal_slot import RehearsalSlot
 from apps.worker.sandboxes.run_secrets import RunSecrets
+from apps.worker.sandboxes.stdio_program import StdioProgram
 from apps.worker.workspace.system_packages import INSTALL_SYSTEM
-from sandgate_sandbox.places import BUNDLE
+from sandgate_sandbox.errors import ExecutorAway, SandboxError
+from sandgate_sandbox.places import CA_BUNDLE
 
 
 class RunSandboxes:
@@ -49,7 +41,7 @@ class RunSandboxes:
         self.project_id = run.project_id
         self.placement = run.placement
         self.backend = backend
-        self.is_bubblewrap = run.backend == DEFAULT
+        self.is_bubblewrap = run.backend == DEFAULT_BACKEND
         self.has_direct_folder = run.has_direct_folder
         self.direct_sources = [each.source for each in run.environment.mounted] if run.has_direct_folder else []
 
@@ -131,14 +123,14 @@ class RunSandboxes:
         self.require_open()  # a machine can take long to start
         return sandbox
 
-    def start_harness(self, spec: SandboxSpec, command: Command, listener: CommandListener) -> Linked:
+    def start_harness(self, spec: SandboxSpec, command: Command, listener: CommandListener) -> StdioProgram:
         """Start Codex in a bubblewrap of its own. No proxy serves it: the caller answers whatever it connects to."""
         with self.lock:
             self.require_open()
             if self._harness:
                 self._harness.close()
             self._harness = backend_named().start(spec)
-            return Linked(self._harness, *self._harness.start_linked(command, listener))
+            return StdioProgram(self._harness, *self._harness.start_with_socket(command, listener))
 
     @contextlib.contextmanager
     def rehearsing(self, spec: SandboxSpec) -> Iterator[Sandbox]:
@@ -189,7 +181,7 @@ class RunSandboxes:
         """An escalated command can replace `.git`, which leaves it writable. Return True if this ended the sandbox."""
         if not self._escalated or self.is_away:
             return False
-        with self.lock, contextlib.suppress(Away):  # an executor is asked again before each command
+        with self.lock, contextlib.suppress(ExecutorAway):  # an executor is asked again before each command
             for ended in [sandbox for sandbox in self._escalated if not sandbox.is_alive]:
                 ended.close()
                 self._escalated.remove(ended)
@@ -263,7 +255,7 @@ class RunSandboxes:
         setup_destinations = None
         if spec.is_setup:
             setup_destinations = registries.configured().destinations(run.environment, self.backend.system_mirrors())
-        sandbox = self.backend.start(replace(spec, size=run.size, files={BUNDLE: certificates.sandbox_bundle()}))
+        sandbox = self.backend.start(replace(spec, size=run.size, files={CA_BUNDLE: certificates.sandbox_bundle()}))
         self.clock.follow(sandbox.ended)
         self.gateway.serve(sandbox.listener, sandbox.ended, setup_destinations)
         return sandbox

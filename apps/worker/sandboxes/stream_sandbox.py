@@ -12,10 +12,10 @@ import time
 from abc import abstractmethod
 from typing import Any
 
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.supervised_sandbox import KILL_SECONDS, SupervisedSandbox
 from apps.worker.sandboxes.supervisor_connection import sandbox_thread
 from sandgate_sandbox import socket_forwarder
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.mux import Mux, Receive, Send
 
 

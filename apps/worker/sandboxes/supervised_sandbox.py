@@ -50,7 +50,7 @@ class SupervisedSandbox(ABC):
     def start(self, command: Command, listener: CommandListener) -> int:
         return self._supervisor.start(command, self._rlimits, listener)
 
-    def start_linked(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
+    def start_with_socket(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
         with self._handout_lock:
             handle = self._supervisor.start(command, self._rlimits, listener, is_linked=True)
             return handle, self._take_socket()

@@ -13,11 +13,11 @@ from pathlib import PurePosixPath
 from django.db import connection
 from django.utils import timezone
 
-from apps.approvals.ranking import ChangedPath, counts_of, most_harmful
+from apps.approvals.change_ranking import ChangedPath, counts_of, most_harmful
 from apps.approvals.shapes import Change
 from apps.core.errors import BadRequest, Conflict, NotFound, Unavailable
 from apps.core.masking import Secrets
-from apps.core.paths import WORKSPACE, is_within, relative_path
+from apps.core.paths import is_within, relative_path
 from apps.core.text import well_formed
 from apps.environments.folders import permitted_folder
 from apps.lifecycle.ask_host.messages import Changes, Entry, Listing, Question
@@ -28,7 +28,7 @@ from apps.runs.writer import writing
 from apps.sealing import blobs
 from apps.vault.selectors import known_secrets
 from apps.worker.host.local_host import LocalHost
-from apps.worker.sandboxes.protocol import Away, SandboxError, Workspace
+from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.sandboxes.registry import backend_of
 from apps.worker.workspace import baseline
 from apps.worker.workspace.baseline import Difference, TooManyFiles
@@ -37,6 +37,8 @@ from apps.worker.workspace.live_processes import answer_kill, answer_processes
 from apps.worker.workspace.patches import file_patch
 from apps.worker.workspace.snapshots.restoring import ensure_files, restore_file
 from apps.worker.workspace.trace_search import answer_search
+from sandgate_sandbox.errors import ExecutorAway, SandboxError
+from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Node, cause_of
 
 MAX_LISTED = 2000
@@ -44,7 +46,7 @@ MAX_UNRANKED_CHANGES = 30
 NOT_CONNECTED = "This run's files are on its executor, which is not connected."
 
 
-def answer(host: LocalHost, run_id: str, question: Question) -> Iterator[bytes]:
+def answer_question(host: LocalHost, run_id: str, question: Question) -> Iterator[bytes]:
     if question.about == "processes":
         yield answer_processes(host.find(run_id))
     elif question.about == "kill":
@@ -64,7 +66,7 @@ def _answer_about_files(host: LocalHost, run_id: str, question: Question) -> Ite
         answers = _FileAnswers(run.id, workspace, known_secrets(run.project_id), question)
         connection.close()  # back to the pool: the reader may be slow
         yield from answers.answer()
-    except Away:
+    except ExecutorAway:
         raise Conflict(NOT_CONNECTED) from None
     except (FileNotFoundError, SandboxError):
         raise NotFound(f"There is no {full_path}.") from None

@@ -10,15 +10,15 @@ from django.db import connection, transaction
 from apps.approvals import exports, gate
 from apps.core.errors import DiskFull
 from apps.core.text import shorten
-from apps.policy.decide import Verdict
+from apps.policy.verdicts import Verdict
 from apps.runs.models import Artifact, EventKind, Run, Turn
 from apps.runs.selectors import artifacts_of, boundary_of
 from apps.sealing import blobs, keys
 from apps.vault.selectors import known_secrets
 from apps.worker.host.lease import Lease
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.workspace.outputs import OutputFile, outputs_in
 from apps.worker.workspace.staging import StagedContent, StagingFile, staging_file
+from sandgate_sandbox.errors import SandboxError
 
 MAX_FILE_BYTES = 200 * 2**20
 MAX_TURN_BYTES = 500 * 2**20
@@ -152,13 +152,15 @@ def _record_artifacts(lease: Lease, artifacts: list[Artifact], skipped: list[str
     """Save the artifacts, and hold back each one whose export needs an approval."""
     examined = {}
     if boundary_of(lease.run).policy.artifact_review:  # examining reads each artifact, so it is done before the lock
-        examined = {artifact.id: exports.examined(artifact) for artifact in artifacts}
+        examined = {artifact.id: exports.examine_artifact(artifact) for artifact in artifacts}
     with lease.writing() as writer:
         for artifact in artifacts:
             writer.save(artifact)
-            ruling = gate.judge(writer, exports.export_of(artifact), subject_id=artifact.id)
+            ruling = gate.judge(writer, exports.export_action(artifact), subject_id=artifact.id)
             if ruling.verdict is Verdict.ASK:
-                exports.hold(writer, artifact, examined.get(artifact.id) or exports.examined(artifact), ruling)
+                exports.request_review(
+                    writer, artifact, examined.get(artifact.id) or exports.examine_artifact(artifact), ruling
+                )
         writer.emit(EventKind.RUN_CHANGED)
         if skipped:
             writer.add_notice("\n".join(["Not published as artifacts:", *skipped]))

@@ -14,7 +14,7 @@ from dataclasses import astuple, dataclass
 from typing import BinaryIO
 
 from apps.approvals.shapes import ChangeKind
-from apps.core.disk import Allowance
+from apps.core.disk import WriteBudget
 from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.workspace.ignored_files import IgnoreRules
 from sandgate_sandbox.tree import Node, Tree
@@ -86,7 +86,7 @@ def record(workspace: Workspace, left_out: list[str], roots: list[str], keep_goi
         return is_ignored
 
     records = {}
-    allowance = Allowance()
+    allowance = WriteBudget()
     workspace.baseline.mkdir(mode=0o700, exist_ok=True)
     with (workspace.baseline / "content").open("wb") as copy, contextlib.suppress(TooManyFiles):
         for node in _scan(tree, skip_or_read_rules):
@@ -150,7 +150,7 @@ def _scan(tree: Tree, skip: Callable[[Node], bool]) -> Iterator[Node]:
             yield node
 
 
-def _copy_file(tree: Tree, node: Node, copy: BinaryIO, allowance: Allowance) -> _Record:
+def _copy_file(tree: Tree, node: Node, copy: BinaryIO, allowance: WriteBudget) -> _Record:
     version = version_of(tree, node)
     size = len(version.content or b"")
     offset = None

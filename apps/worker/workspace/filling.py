@@ -9,7 +9,7 @@ from pathlib import Path
 from apps.core.secret_shapes import PRIVATE_KEY, is_secret_name
 from apps.core.text import well_formed
 from apps.environments import archives
-from apps.environments.shapes import Folder
+from apps.environments.config_types import Folder
 from apps.sealing import blobs
 from sandgate_sandbox.local_tree import LocalTree
 from sandgate_sandbox.tree import Node, Tree, cause_of

@@ -22,7 +22,7 @@ from apps.core.errors import DiskFull, NotFound
 from apps.core.threads import KeyedThreads
 from apps.lifecycle.expiry import expire
 from apps.lifecycle.models import serving_hosts
-from apps.lifecycle.placement import PROCESSES_LOST, leave_host, tell_of_reset
+from apps.lifecycle.placement import PROCESSES_LOST, announce_sandbox_reset, leave_host
 from apps.runs.models import RESTING_STATES, EnvironmentState, EventKind, Occasion, Run, RunState
 from apps.runs.snapshots import latest_with_files, waiting_for_room
 from apps.runs.states import EnvironmentMove, PlaceMove, move_environment, move_place
@@ -31,7 +31,7 @@ from apps.runs.writer import RunWriter, writing
 from apps.worker.host.lease import Lease, LeaseLost
 from apps.worker.host.local_host import LocalHost, record_sandbox_time
 from apps.worker.workspace.artifacts import publish_artifacts, verify_artifacts
-from apps.worker.workspace.snapshots.restoring import ensure_files, verify
+from apps.worker.workspace.snapshots.restoring import ensure_files, verify_snapshot
 from apps.worker.workspace.snapshots.saving import take_snapshot
 
 logger = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class IdleWorkspaces:
         """Return the runs whose snapshot the disk refused, and for which it now has room."""
         refused = waiting_for_room(Run.objects.filter(host_id=self._host.id, state__in=SAVABLE_STATES))
         sizes = refused.values_list("id", "unsaved_bytes")  # type: ignore[misc]
-        return [run_id for run_id, size in sizes if size + disk.in_database(size) < disk.room().spare]
+        return [run_id for run_id, size in sizes if size + disk.bytes_needed_in_database(size) < disk.room().spare]
 
     def _is_due(self, run_id: str) -> bool:
         return bool(self._due_among(Run.objects.filter(id=run_id)))
@@ -207,7 +207,7 @@ def _store_and_verify(lease: Lease) -> None:
     if _keeps_snapshots(run):
         take_snapshot(lease, Occasion.SUSPENSION)
         if snapshot := latest_with_files(run.id):
-            verify(snapshot, lease.check)
+            verify_snapshot(snapshot, lease.check)
 
 
 def _release_workspace(writer: RunWriter) -> None:
@@ -220,7 +220,7 @@ def _release_workspace(writer: RunWriter) -> None:
         return
     if keeps_snapshots and run.may_have_unsaved_files:
         if run.snapshot_failed and run.is_warm:
-            tell_of_reset(writer, PROCESSES_LOST)
+            announce_sandbox_reset(writer, PROCESSES_LOST)
         return
 
     leave_host(writer)

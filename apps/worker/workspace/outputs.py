@@ -5,9 +5,9 @@ from collections.abc import Generator, Iterator
 from functools import cached_property
 from typing import BinaryIO
 
-from apps.core.paths import WORKSPACE
 from apps.core.text import well_formed
 from apps.worker.workspace.baseline import stamp_of
+from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Node, Tree
 
 

@@ -7,11 +7,11 @@ from django.utils import timezone
 
 from apps.core.errors import Conflict, Unavailable
 from apps.egress.gateway import egress_thread
-from apps.egress.wire import HANG_UPS, Wire, first_of, pump
+from apps.egress.streams import DISCONNECT_ERRORS, SocketStream, copy_stream, first_of
 from apps.lifecycle.ask_host.stream import Stream
 from apps.runs.models import Run
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
+from sandgate_sandbox.errors import SandboxError
 
 MAX_CONNECTIONS_PER_RUN = 64
 CONNECTIONS_KEY = "preview connections"
@@ -25,7 +25,7 @@ def connect(sandboxes: RunSandboxes | None, port: int, viewer: Stream) -> None:
     if len(connections) >= MAX_CONNECTIONS_PER_RUN:
         raise Unavailable("Too many connections to this run's previews are open.")
     try:
-        wire = Wire(sandboxes.connect(port))
+        wire = SocketStream(sandboxes.connect(port))
     except (OSError, SandboxError):
         raise Conflict(nothing_listens) from None
     task = egress_thread.submit(_relay(sandboxes, wire, viewer))
@@ -35,17 +35,17 @@ def connect(sandboxes: RunSandboxes | None, port: int, viewer: Stream) -> None:
     Run.objects.filter(id=sandboxes.run_id).update(used_at=timezone.now())
 
 
-async def _relay(sandboxes: RunSandboxes, wire: Wire, viewer: Stream) -> None:
+async def _relay(sandboxes: RunSandboxes, wire: SocketStream, viewer: Stream) -> None:
     task = asyncio.current_task()
     assert task is not None
-    sandboxes.gateway.open_passages.add(task)  # a stop checks that it has ended
+    sandboxes.gateway.open_connections.add(task)  # a stop checks that it has ended
     try:
-        with contextlib.suppress(*HANG_UPS):
+        with contextlib.suppress(*DISCONNECT_ERRORS):
             await viewer.accept_connection()
-            await first_of(pump(wire, viewer), pump(viewer, wire), _wait_for_sandbox_to_end(sandboxes))
+            await first_of(copy_stream(wire, viewer), copy_stream(viewer, wire), _wait_for_sandbox_to_end(sandboxes))
     finally:
         wire.close()
-        sandboxes.gateway.open_passages.discard(task)
+        sandboxes.gateway.open_connections.discard(task)
         await viewer.aclose()
 
 

@@ -1,14 +1,14 @@
 """The first thing that each task does: seeing to it that the run has a workspace on this worker."""
 
-from apps.backends.catalog import DEFAULT
+from apps.backends.catalog import DEFAULT_BACKEND
 from apps.core.errors import Forbidden
-from apps.lifecycle.start import readmit
+from apps.lifecycle.start import check_backend_again
 from apps.runs.models import EnvironmentState, RunState
 from apps.runs.states import RunMove
 from apps.worker.host.lease import Lease
-from apps.worker.sandboxes.protocol import Away
 from apps.worker.workspace.setup import SetupFailed, run_setup, start_over
 from apps.worker.workspace.snapshots.restoring import ensure_files
+from sandgate_sandbox.errors import ExecutorAway
 
 
 class BackendRefused(Exception):
@@ -35,14 +35,14 @@ def prepare_environment(lease: Lease) -> bool:
 
 def _require_backend(lease: Lease) -> None:
     """Each task checks this anew, so that a backend which was turned off, or a withdrawn waiver, counts from then."""
-    if lease.run.backend != DEFAULT:
+    if lease.run.backend != DEFAULT_BACKEND:
         with lease.writing() as writer:
             try:
-                readmit(writer, writer.run.backend)
+                check_backend_again(writer, writer.run.backend)
             except Forbidden as error:
                 raise BackendRefused(error.message) from None
     if lease.sandboxes.is_away:
-        raise Away
+        raise ExecutorAway
 
 
 def _needs_setup(lease: Lease) -> bool:

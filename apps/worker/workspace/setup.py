@@ -14,7 +14,7 @@ from apps.core.errors import DiskFull
 from apps.core.paths import relative_path
 from apps.core.text import well_formed
 from apps.environments.archives import BadArchive
-from apps.lifecycle.placement import end_what_ran, record_lost_files
+from apps.lifecycle.placement import mark_work_interrupted, record_lost_files
 from apps.policy.actions import ActionKind
 from apps.runs import calls, turns
 from apps.runs.calls import SANDBOX_ENDED
@@ -31,12 +31,13 @@ from apps.worker.calls.results import outcome_of
 from apps.worker.calls.running_call import EndedAtOnce, Started, WaitLimits
 from apps.worker.calls.starting import start_in_sandbox
 from apps.worker.host.lease import Lease
-from apps.worker.sandboxes.protocol import Away, SandboxError, Workspace
+from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.workspace import baseline
 from apps.worker.workspace.filling import CannotFill
 from apps.worker.workspace.setup_steps import Step, command_steps, entry_steps
 from apps.worker.workspace.snapshots.saving import take_snapshot
 from apps.worker.workspace.system_packages import INSTALL_SYSTEM
+from sandgate_sandbox.errors import ExecutorAway, SandboxError
 from sandgate_sandbox.tree import MAX_REPOSITORIES, Node, Tree, cause_of
 
 REPOSITORY_DEPTH = 3
@@ -61,7 +62,7 @@ def start_over(lease: Lease) -> None:
     lease.sandboxes.end_all()
     with lease.writing() as writer:
         run = writer.run
-        end_what_ran(writer)
+        mark_work_interrupted(writer)
         was_in_use = run.environment_state != EnvironmentState.PREPARING or _count_started_commands(run)
         if run.may_have_unsaved_files and was_in_use:
             record_lost_files(writer, REBUILT)
@@ -167,7 +168,7 @@ class _Setup:
             return EndedAtOnce(CallStatus.COMPLETED, report or "")
         try:
             return start_in_sandbox(self._lease, call, context)
-        except Away:
+        except ExecutorAway:
             raise
         except SandboxError as error:
             raise SetupFailed(f"{step.label} could not start: {error}") from error
@@ -193,7 +194,7 @@ class _Setup:
             raise SetupFailed(f"{message} Its output is at {run.url}")
         if step.action.name == INSTALL_SYSTEM:
             with self._on_host(step.label):
-                self._backend.keep_system(run.id)
+                self._backend.save_system_packages(run.id)
 
     def _add_files(self) -> None:
         """This comes after the entries, so that a file replaces theirs."""
@@ -251,7 +252,7 @@ class _Setup:
         try:
             with self._lease.sandboxes.filling():
                 yield
-        except Away:
+        except ExecutorAway:
             raise
         except DiskFull as error:
             if KINDS[self._backend.name].place is Place.WORKER:  # half a workspace would only take up room

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from apps.core.paths import WORKSPACE, relative_path
-from apps.environments.shapes import Folder, InputFile, Repository
+from apps.core.paths import relative_path
+from apps.environments.config_types import Folder, InputFile, Repository
 from apps.policy.actions import Action, ActionKind
 from apps.sealing import blobs
 from apps.worker.host.lease import Lease
 from apps.worker.workspace.filling import FolderCopier, unpack_archive
 from apps.worker.workspace.system_packages import INSTALL_SYSTEM, install_script
+from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Tree
 
 MAX_LISTED = 500

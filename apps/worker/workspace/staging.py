@@ -36,13 +36,13 @@ class StagingFile:
     def add(self, chunks: Iterable[bytes]) -> StagedContent:
         """Append the chunks. Raise DiskFull, and keep none of them, if Postgres could not store the whole file."""
         start = self._file.seek(self.size)
-        allowance = disk.Allowance()
+        allowance = disk.WriteBudget()
         try:
             for chunk in chunks:
                 if self._file.tell() + len(chunk) > IN_MEMORY_BYTES:
                     allowance.spend(len(chunk))
                 self._file.write(chunk)
-                disk.require_room(disk.in_database(self._file.tell()))
+                disk.require_room(disk.bytes_needed_in_database(self._file.tell()))
         except BaseException:
             self._file.truncate(start)
             raise

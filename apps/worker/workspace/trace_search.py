@@ -10,15 +10,15 @@ from apps.backends.models import Executor
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Gap, Progress, Result
 from apps.compliance.search.unpacking import search_file, search_text
-from apps.compliance.search.workspaces import RESULT
-from apps.core.paths import WORKSPACE
+from apps.compliance.search.workspaces import RESULT_ADAPTER
 from apps.core.text import well_formed
 from apps.lifecycle.ask_host.messages import AREA_PATHS
 from apps.runs.writer import writing
 from apps.sealing import blobs
 from apps.vault.selectors import known_secrets
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.registry import backend_of
+from sandgate_sandbox.errors import SandboxError
+from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Node, Tree
 
 REPORT_SECONDS = 1
@@ -34,14 +34,14 @@ def answer_search(run_id: str, values: Sequence[str]) -> Iterator[bytes]:
     reported_at = time.monotonic()
     for result in _search_areas(matcher, run_id, has_project_folder):
         if not isinstance(result, Progress):
-            yield RESULT.dump_json(result)
+            yield RESULT_ADAPTER.dump_json(result)
             continue
         unreported_bytes += result.searched_bytes
         if time.monotonic() - reported_at > REPORT_SECONDS:
-            yield RESULT.dump_json(Progress(searched_bytes=unreported_bytes))
+            yield RESULT_ADAPTER.dump_json(Progress(searched_bytes=unreported_bytes))
             unreported_bytes = 0
             reported_at = time.monotonic()
-    yield RESULT.dump_json(Progress(searched_bytes=unreported_bytes))
+    yield RESULT_ADAPTER.dump_json(Progress(searched_bytes=unreported_bytes))
 
 
 def _search_areas(matcher: Matcher, run_id: str, has_project_folder: bool) -> Iterator[Result]:

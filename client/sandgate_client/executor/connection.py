@@ -17,7 +17,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from sandgate_client.executor import keychain
 from sandgate_client.executor.environment import LocalEnvironment
-from sandgate_sandbox.line import KEEPALIVE_SECONDS, SILENCE_SECONDS
+from sandgate_sandbox.reliable_stream import KEEPALIVE_SECONDS, SILENCE_SECONDS
 from sandgate_sandbox.remote_agent.service import RemoteAgent
 
 LONGEST_RETRY_SECONDS = 10

@@ -8,7 +8,7 @@ from django.db import Error as DatabaseError
 
 from apps.audit.log import SYSTEM
 from apps.backups.pruning import prune
-from apps.backups.taking import KEY_DAYS, take_backup
+from apps.backups.taking import DEFAULT_KEY_DAYS, take_backup
 from apps.launcher import schema
 from apps.launcher.base_command import ServiceCommand, require_keys_folder
 
@@ -19,7 +19,9 @@ class Command(ServiceCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--data", type=Path, required=True, metavar="FOLDER")
         parser.add_argument("--keys", type=Path, required=True, metavar="FOLDER")
-        parser.add_argument("--key-days", type=int, default=KEY_DAYS, help="until the keys are pruned (%(default)s)")
+        parser.add_argument(
+            "--key-days", type=int, default=DEFAULT_KEY_DAYS, help="until the keys are pruned (%(default)s)"
+        )
 
     def handle(self, *, data: Path, keys: Path, key_days: int, **_: Any) -> None:
         require_keys_folder()

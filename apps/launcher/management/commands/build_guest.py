@@ -5,7 +5,7 @@ from django.core.management import CommandError
 
 from apps.core.errors import SandgateError
 from apps.launcher.base_command import PlainCommand
-from apps.worker.sandboxes.guests import build_guest
+from apps.worker.sandboxes.microvm.build_command import build_guest
 
 
 class Command(PlainCommand):

@@ -19,7 +19,7 @@ class Command(ServiceCommand):
     def handle(self, *, name: str, project: str, **_: Any) -> None:
         report = reports.open_report(self.project_named(project).id, name, SYSTEM)
         self.say(f"Checking {name}. This can take some minutes.")
-        reports.carry_out(report.id)
+        reports.run_checks(report.id)
         report.refresh_from_db()
         for check in report.checks:
             self._print_check(check)

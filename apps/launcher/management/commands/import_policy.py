@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from apps.accounts.members import DEFAULT_PROJECT
 from apps.audit.log import SYSTEM
 from apps.launcher.base_command import ServiceCommand
-from apps.policy.codex import Import
+from apps.policy.codex_import import CodexImport
 from apps.policy.document import differences
 from apps.policy.proposals import change_policy
 from apps.policy.versions import check_rules, current_policy
@@ -25,7 +25,7 @@ class Command(ServiceCommand):
         target = self.project_named(project)
         version, before = current_policy(target.id)
         try:
-            result = Import(before, [(path.name, path.read_bytes()) for path in files])
+            result = CodexImport(before, [(path.name, path.read_bytes()) for path in files])
         except OSError as error:
             raise CommandError(f"Can't read {error.filename}: {error.strerror}.") from error
         except ValidationError as error:

@@ -10,9 +10,9 @@ from django.db import Error as DatabaseError
 from apps.audit.log import SYSTEM
 from apps.backups.errors import BackupError
 from apps.backups.restoring import open_source, require_empty_folder, restore
-from apps.compliance.replay import repeat_erasures
+from apps.compliance.after_restore import repeat_erasures
 from apps.launcher.base_command import PlainCommand, require_keys_folder
-from apps.launcher.stores import borrowed_stores
+from apps.launcher.stores import temporary_stores
 
 
 class Command(PlainCommand):
@@ -30,11 +30,11 @@ class Command(PlainCommand):
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # raise, so that a partial restore is removed
         try:
             source = open_source(data, keys, erasures)
-            with settings.DATA.holding("up") as lock:
+            with settings.DATA.lock_for("up") as lock:
                 if lock is None:
                     raise CommandError(f"Sandgate is running from {settings.DATA.root}. Restore into a new folder.")
                 require_empty_folder(source)
-                with borrowed_stores():
+                with temporary_stores():
                     cancelled = restore(source, actor=SYSTEM, repeat_erasures=repeat_erasures)
         except BackupError as error:
             raise CommandError(error.message) from error

@@ -9,7 +9,7 @@ from apps.core.outages import DATABASE_FAILURES
 from apps.launcher.base_command import ServiceCommand
 from apps.launcher.embedded import database_problem
 from apps.lifecycle.bulk_resume import resume_each
-from apps.lifecycle.bulk_stop import check_stop, counted_runs, lift, throw_switch
+from apps.lifecycle.bulk_stop import check_stop, counted_runs, lift, turn_switch_on
 from apps.lifecycle.deferred_stops.deferring import defer
 from apps.lifecycle.deferred_stops.store import DeferredStop
 from apps.runs.models import Halt, Run
@@ -65,7 +65,7 @@ class Command(ServiceCommand):
 
 def _stop_everything(reason: str) -> str:
     try:
-        stopped = throw_switch(actor=SYSTEM, reason=reason)
+        stopped = turn_switch_on(actor=SYSTEM, reason=reason)
     except DATABASE_FAILURES:
         return defer(_everything(), SYSTEM, reason).message
     return check_stop(stopped, CONFIRM_SECONDS).summary

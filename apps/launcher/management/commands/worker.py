@@ -20,7 +20,7 @@ class Command(PlainCommand):
     def handle(self, **_: Any) -> None:
         if problem := closed_parent_problem():
             raise CommandError(problem)
-        with settings.DATA.holding("worker") as lock:
+        with settings.DATA.lock_for("worker") as lock:
             if lock is None:
                 raise CommandError(
                     f"A worker is already running from {settings.DATA.root}. Give each its own SANDGATE_DATA_DIR."

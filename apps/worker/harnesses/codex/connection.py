@@ -19,7 +19,7 @@ from typing import Any
 import h11
 
 from apps.core.text import well_formed_json
-from apps.worker.sandboxes.linked import Linked, StderrTail
+from apps.worker.sandboxes.stdio_program import StderrTail, StdioProgram
 
 Json = dict[str, Any]
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -125,7 +125,7 @@ class ModelRequest:
 class Connection:
     """All the sockets of one Codex process. `listen` sorts what arrives into messages, replies and model requests."""
 
-    def __init__(self, program: Linked, stderr: StderrTail) -> None:
+    def __init__(self, program: StdioProgram, stderr: StderrTail) -> None:
         self.app_server = Channel(program.socket)
         self.stderr = stderr
         self.messages: deque[Rpc] = deque()

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from apps.core.ids import new_id
-from apps.core.paths import WORKSPACE
 from apps.core.text import decode
-from apps.policy.decide import CTRL_C
+from apps.policy.commands import CTRL_C
 from apps.runs.calls import OUTPUT_FOLLOWS
 from apps.runs.content import Invocation, text_of
 from apps.runs.models import CallStatus, ToolCall
@@ -25,6 +24,7 @@ from apps.worker.harnesses.codex.settings import script_of
 from apps.worker.harnesses.sandbox_tools import wait_limits_in
 from apps.worker.host.lease import Lease
 from sandgate_sandbox.change_file import NOT_FOUND
+from sandgate_sandbox.places import WORKSPACE
 
 ENVIRONMENT = {
     "shell": {"name": "bash", "path": "/bin/bash"},
@@ -193,7 +193,7 @@ class ExecServer:
                 self._close_terminal(terminal, None)
                 continue
             has_ended = process.has_ended  # read before the output, so that none is lost if it ends in between
-            remarks = _as_remarks(lease.sandboxes.gateway.take_news(with_held=False))
+            remarks = _as_remarks(lease.sandboxes.gateway.take_unreported(with_held=False))
             terminal.send_output(process.take_unread(OUTPUT_BYTES) + remarks.encode())
             if has_ended:
                 self._close_terminal(terminal, process.exit_code)

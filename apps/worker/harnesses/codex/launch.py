@@ -6,14 +6,15 @@ from apps.core.programs import codex_folder
 from apps.policy.document import SandboxMode
 from apps.worker.calls.context import SYSTEM_PATH
 from apps.worker.host.lease import Lease
-from apps.worker.sandboxes.linked import LIFETIME_SECONDS, Linked, StderrTail
-from apps.worker.sandboxes.protocol import HARNESS, Command, SandboxError, SandboxSpec, shell
+from apps.worker.sandboxes.protocol import HARNESS, Command, SandboxSpec, shell
+from apps.worker.sandboxes.stdio_program import LIFETIME_SECONDS, StderrTail, StdioProgram
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import HOME
 
 HOME_TEMPLATE = "/etc/codex-home"
 
 
-def start(lease: Lease, home_files: Mapping[str, str], stderr: StderrTail) -> Linked:
+def start(lease: Lease, home_files: Mapping[str, str], stderr: StderrTail) -> StdioProgram:
     """Start Codex's app server, with `home_files` in its home folder."""
     programs = codex_folder()
     if programs is None:

@@ -15,7 +15,7 @@ from functools import partial
 from django.db.models import Q
 
 from apps.llm.choice import model_for
-from apps.llm.conversation import ModelError, Reply, Request, Text, present
+from apps.llm.conversation import ModelError, Reply, Request, Text, without_empty
 from apps.runs import calls
 from apps.runs.content import text_of
 from apps.runs.models import CodexHistory, Item, ItemKind, ToolCall
@@ -273,7 +273,7 @@ class CodexLoop(ModelLoop):
             "prompt_cache_key": keys.load(run.id).digest(b"prompt cache"),
         }
         body.pop("service_tier", None)
-        return body | overrides | present(service_tier=run.agent.service_tier)
+        return body | overrides | without_empty(service_tier=run.agent.service_tier)
 
 
 def _forwarded_headers(headers: dict[str, str]) -> dict[str, str]:

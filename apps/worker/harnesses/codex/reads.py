@@ -4,9 +4,10 @@ import base64
 import errno
 from urllib.parse import unquote, urlsplit
 
-from apps.core.paths import WORKSPACE, relative_path
+from apps.core.paths import relative_path
 from apps.worker.harnesses.codex.connection import Json, Rpc
 from apps.worker.host.lease import Lease
+from sandgate_sandbox.places import WORKSPACE
 
 METHODS = ("fs/readFile", "fs/getMetadata", "fs/readDirectory", "fs/canonicalize")
 FILE_NOT_FOUND = -32004  # the error code that Codex expects

@@ -16,7 +16,7 @@ from apps.worker.harnesses.codex import launch
 from apps.worker.harnesses.codex.connection import UNKNOWN_METHOD, CodexEnded, Connection, Json, Rpc
 from apps.worker.harnesses.codex.exec_server import ExecServer
 from apps.worker.host.lease import Lease
-from apps.worker.sandboxes.linked import StderrTail
+from apps.worker.sandboxes.stdio_program import StderrTail
 
 ANSWER_SECONDS = 60
 POLL_SECONDS = 0.02

@@ -31,7 +31,7 @@ class DiskPauses:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
         self.has_room = False  # as the guard last saw it
-        self.added = threading.Event()  # wakes the thread that records the pauses
+        self.pause_added = threading.Event()  # wakes the thread that records the pauses
         self._unrecorded: dict[RunSandboxes, Usage] = {}  # frozen runs, until Postgres takes the pause
         self._may_have_paused_runs = True  # this spares a query at each poll
 
@@ -40,7 +40,7 @@ class DiskPauses:
 
     def add(self, sandboxes: RunSandboxes, usage: Usage) -> None:
         self._unrecorded[sandboxes] = usage
-        self.added.set()
+        self.pause_added.set()
 
     def record_pauses(self) -> None:
         for sandboxes, usage in list(self._unrecorded.items()):

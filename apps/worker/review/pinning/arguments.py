@@ -4,8 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from apps.policy.prefixes import SHELL_OPTION_WITH_VALUE
-from apps.policy.shell.wrappers import SHELLS
+from apps.policy.shell.wrappers import SHELL_OPTION_WITH_VALUE, SHELLS
 
 UNKNOWN_MARK = "\0"  # the shell parser puts this where only running the script would tell the text
 SOURCE_COMMANDS = (".", "source")

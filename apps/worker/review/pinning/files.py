@@ -12,9 +12,10 @@ import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from apps.core.paths import WORKSPACE, is_within
+from apps.core.paths import is_within
 from apps.core.text import well_formed
 from apps.policy.actions import Pin
+from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Node, Tree
 
 MAX_TEXT_BYTES = 200_000

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import re2
 
-from apps.core.paths import WORKSPACE
 from apps.core.secret_shapes import is_secret_name
 from apps.policy.actions import Action, Pin
 from apps.policy.shell.named_files import named_paths
@@ -13,6 +12,7 @@ from apps.worker.review.pinning import git, just, make, package_managers
 from apps.worker.review.pinning.files import SandboxFiles
 from apps.worker.review.pinning.scope import Scope
 from apps.worker.review.pinning.search import Follower, Search
+from sandgate_sandbox.places import WORKSPACE
 
 MAX_ALL_TEXT_BYTES = 500_000
 MAX_ALL_TEXT_LINES = 20_000  # a page takes long to draw very many short ones

@@ -14,7 +14,7 @@ import re2
 from apps.core.text import decode
 from apps.policy.actions import Pin
 from apps.policy.prefixes import is_interpreter
-from apps.policy.shell.named_files import TOKEN
+from apps.policy.shell.named_files import PATH_TOKEN
 from apps.policy.shell.scripts import read_script
 from apps.policy.shell.wrappers import SHELLS
 from apps.worker.review.pinning import gaps
@@ -162,7 +162,7 @@ class Search:
 
     def follow_mentions(self, text: str, scope: Scope) -> None:
         """Follow each word that names a script, since any program may be told to run one."""
-        for word in dict.fromkeys(TOKEN.findall(text)):
+        for word in dict.fromkeys(PATH_TOKEN.findall(text)):
             looks_like_a_path = "." in word or "/" in word
             if not looks_like_a_path or not is_known(word):
                 continue

@@ -3,14 +3,15 @@
 import contextlib
 from collections.abc import Sequence
 
-from apps.environments.shapes import Folder
+from apps.environments.config_types import Folder
 from apps.worker.sandboxes.bubblewrap_backend import kill_bubblewraps
 from apps.worker.sandboxes.containers import engine, system_layer
 from apps.worker.sandboxes.containers.container import Container, remove_container
 from apps.worker.sandboxes.containers.mount_sources import MountSources
 from apps.worker.sandboxes.folder_backend import FolderBackend, as_sandbox_error
-from apps.worker.sandboxes.protocol import Sandbox, SandboxError, SandboxSpec
+from apps.worker.sandboxes.protocol import Sandbox, SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder
+from sandgate_sandbox.errors import SandboxError
 
 START_ATTEMPTS = 3
 
@@ -48,7 +49,7 @@ class DockerBackend(FolderBackend):
     def system_mirrors(self) -> list[str]:
         return self._image.mirrors
 
-    def keep_system(self, run_id: str) -> None:
+    def save_system_packages(self, run_id: str) -> None:
         if system_layer.is_saved(run_id):
             return
         if not self._installer or not self._installer.is_alive:

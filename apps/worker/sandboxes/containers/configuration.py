@@ -10,13 +10,14 @@ from django.conf import settings
 
 from apps.worker.sandboxes.containers import engine
 from apps.worker.sandboxes.containers.mount_sources import MountSources
-from apps.worker.sandboxes.protocol import SandboxError, SandboxSpec
+from apps.worker.sandboxes.protocol import SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder
 from sandgate_sandbox import provided_files
 from sandgate_sandbox.bubblewrap import IN_MEMORY, SCRATCH_BYTES, Mount
 from sandgate_sandbox.command_lines import module_command
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.local_tree import LocalTree
-from sandgate_sandbox.places import BUNDLE, CODE, HOME, WORKSPACE
+from sandgate_sandbox.places import CA_BUNDLE, CODE, HOME, WORKSPACE
 
 OWN_BUNDLE = f"{CODE}/bundle.pem"  # Sandgate's certificates, at a path that no package replaces
 # What a package manager needs to unpack files that belong to several users
@@ -108,10 +109,10 @@ def _mount(spec: SandboxSpec, mount: Mount, source: str) -> dict[str, Any]:
 
 def _provide_files(folder: RunFolder, spec: SandboxSpec, python: str, etc: dict[str, bytes]) -> list[dict[str, Any]]:
     """Write Sandgate's own files into the run's folder, and return the mounts that put them into a container."""
-    bundle = spec.files.get(BUNDLE, b"")
+    bundle = spec.files.get(CA_BUNDLE, b"")
     code = {**provided_files.code_files(python), OWN_BUNDLE.removeprefix(f"{CODE}/"): bundle}
     # A package may replace the system's certificates, so nothing is mounted in /etc while packages are installed.
-    single_files = {**etc, BUNDLE: bundle} if etc else {}
+    single_files = {**etc, CA_BUNDLE: bundle} if etc else {}
     folder.provided.mkdir(exist_ok=True)
     for name, content in code.items():
         _write_if_changed(folder.provided, f"code/{name}", content)

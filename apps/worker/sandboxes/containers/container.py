@@ -9,10 +9,11 @@ from apps.core.text import decode
 from apps.worker.sandboxes.containers import engine
 from apps.worker.sandboxes.containers.configuration import OWN_BUNDLE, create_container
 from apps.worker.sandboxes.containers.mount_sources import MountSources
-from apps.worker.sandboxes.protocol import Command, CommandListener, SandboxError, SandboxSpec
+from apps.worker.sandboxes.protocol import Command, CommandListener, SandboxSpec
 from apps.worker.sandboxes.stream_sandbox import StreamSandbox
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.mounts import protected_among
-from sandgate_sandbox.places import BUNDLE
+from sandgate_sandbox.places import CA_BUNDLE
 
 START_SECONDS = 60
 PIECE_HEADER = struct.Struct(
@@ -57,15 +58,15 @@ class Container(StreamSandbox):
     def start(self, command: Command, listener: CommandListener) -> int:
         return super().start(self._with_image_variables(command), listener)
 
-    def start_linked(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
-        return super().start_linked(self._with_image_variables(command), listener)
+    def start_with_socket(self, command: Command, listener: CommandListener) -> tuple[int, socket.socket]:
+        return super().start_with_socket(self._with_image_variables(command), listener)
 
     def protects_its_paths(self) -> bool:
         return self._sources.are_in_place
 
     def _with_image_variables(self, command: Command) -> Command:
         """Add the image's variables. On the PATH, its folders come after the run's and before the system's."""
-        variables = {name: OWN_BUNDLE if value == BUNDLE else value for name, value in command.variables.items()}
+        variables = {name: OWN_BUNDLE if value == CA_BUNDLE else value for name, value in command.variables.items()}
         run_folders, first_system_folder, rest = variables.get("PATH", "").partition("/usr/local/bin")
         image_folders = self._image.variables.get("PATH", "/usr/bin")
         path = f"{run_folders}{image_folders}:{first_system_folder}{rest}".rstrip(":")

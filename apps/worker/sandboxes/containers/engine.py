@@ -10,8 +10,8 @@ from typing import Any
 from django.conf import settings
 
 from apps.core.text import decode, shorten
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_folder import worker_tag
+from sandgate_sandbox.errors import SandboxError
 
 RUN_LABEL = "sandgate.run"
 WORKER_LABEL = "sandgate.worker"

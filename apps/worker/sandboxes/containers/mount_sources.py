@@ -8,9 +8,10 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from apps.worker.sandboxes.protocol import SandboxSpec, UnprotectablePath
+from apps.worker.sandboxes.protocol import SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder, worker_tag
 from sandgate_sandbox.bubblewrap import Mount
+from sandgate_sandbox.errors import UnprotectablePath
 from sandgate_sandbox.mounts import mounts_for, workspace_mounts
 from sandgate_sandbox.places import WORKSPACE
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from django.conf import settings
 
-from apps.core.disk import Allowance
+from apps.core.disk import WriteBudget
 from apps.worker.sandboxes.containers import engine
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_folder import RunFolder
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import CODE, HOME, WORKSPACE
 
 LAYER = "packages.tar"
@@ -28,7 +28,7 @@ def save(run_id: str, container_id: str) -> None:
     draft = RunFolder(run_id).system / "draft"
     with engine.api() as api, tempfile.TemporaryFile(dir=settings.DATA.temporary) as whole:
         changed = _changed_paths(api.diff(container_id) or [])
-        allowance = Allowance()
+        allowance = WriteBudget()
         whole.writelines(allowance.checked(api.export(container_id)))
         whole.seek(0)
         with tarfile.open(fileobj=whole, mode="r|") as source, tarfile.open(draft, "w") as layer:

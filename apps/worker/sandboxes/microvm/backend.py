@@ -10,7 +10,8 @@ from apps.policy.document import SandboxMode
 from apps.worker.sandboxes.bubblewrap_backend import BubblewrapBackend
 from apps.worker.sandboxes.microvm.guest_image import Guest, built_guest
 from apps.worker.sandboxes.microvm.machine import ISOLATION, KVM, Machine, qemu_program
-from apps.worker.sandboxes.protocol import Sandbox, SandboxError, SandboxSpec
+from apps.worker.sandboxes.protocol import Sandbox, SandboxSpec
+from sandgate_sandbox.errors import SandboxError
 
 TRIAL_BOOT_SECONDS = 15
 START_SECONDS = 180

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from django.conf import settings
 
-from apps.worker.sandboxes.protocol import SandboxError
 from sandgate_sandbox.command_lines import module_command
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import CODE
 
 # The files of a built guest

@@ -14,12 +14,13 @@ from pathlib import Path
 from apps.core.text import decode
 from apps.worker.sandboxes import bubblewrap_backend
 from apps.worker.sandboxes.microvm.guest_image import INITRD, KERNEL, ROOT, Guest
-from apps.worker.sandboxes.protocol import Command, LiveProcess, SandboxError, SandboxSpec
+from apps.worker.sandboxes.protocol import Command, LiveProcess, SandboxSpec
 from apps.worker.sandboxes.stream_sandbox import StreamSandbox
 from sandgate_sandbox import provided_files
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.guest import GUEST_BUNDLE, SHARES
 from sandgate_sandbox.mux import PIECE_BYTES
-from sandgate_sandbox.places import BUNDLE, CODE
+from sandgate_sandbox.places import CA_BUNDLE, CODE
 
 GUEST = "/opt/guest"  # where the built guest is mounted in the bubblewrap
 KVM = "/dev/kvm"
@@ -44,13 +45,13 @@ class Machine(StreamSandbox):
         self._paused_processes: list[LiveProcess] | None = None
         qemu = Command(_qemu_command(spec, accelerator, has_engine), "/", {}, LIFETIME_SECONDS, full_rate_bytes=2**20)
         files = {f"{CODE}/{name}": content for name, content in provided_files.code_files("/usr/bin/python3").items()}
-        files[GUEST_BUNDLE] = spec.files.get(BUNDLE, b"")
+        files[GUEST_BUNDLE] = spec.files.get(CA_BUNDLE, b"")
         devices = [KVM] if accelerator == "kvm" else []
         self._bubblewrap = bubblewrap_backend.launch(replace(spec, files=files), {GUEST: guest.folder}, devices)
         self._bubblewrap.listener.close()
         self.protected = self._bubblewrap.protected
         self.limits_by = self._bubblewrap.limits_by
-        _, self._socket = self._bubblewrap.start_linked(qemu, self)
+        _, self._socket = self._bubblewrap.start_with_socket(qemu, self)
         self._socket.settimeout(None)
         self._connect(partial(self._socket.recv, PIECE_BYTES), self._socket.sendall, start_seconds)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pydantic import NonNegativeInt, TypeAdapter
 
 from apps.backends.catalog import KINDS, Control
-from apps.environments.shapes import Folder
+from apps.environments.config_types import Folder
 from apps.runs.models import EnvironmentState, Run
 from apps.worker.sandboxes.folder_backend import FolderBackend, as_sandbox_error
 from apps.worker.sandboxes.protocol import Sandbox, SandboxSpec, Workspace

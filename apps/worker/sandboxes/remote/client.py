@@ -18,10 +18,10 @@ from django.conf import settings
 from pydantic import TypeAdapter
 
 from apps.core.text import shorten, well_formed
-from apps.worker.sandboxes.protocol import Away, SandboxError, UnprotectablePath
 from sandgate_sandbox import frames
-from sandgate_sandbox.line import PeerRestarted, ReliableStream
+from sandgate_sandbox.errors import ExecutorAway, SandboxError, UnprotectablePath
 from sandgate_sandbox.mux import Mux, refuse_stream
+from sandgate_sandbox.reliable_stream import PeerRestarted, ReliableStream
 
 ANSWER_SECONDS = 25
 RECONNECT_SECONDS = 3  # for which a request waits for a remote agent that has dropped out
@@ -62,7 +62,7 @@ class RemoteAgentClient:
         deadline = time.monotonic() + RECONNECT_SECONDS
         while not self.is_connected:
             if time.monotonic() > deadline:
-                raise Away(AWAY)
+                raise ExecutorAway(AWAY)
             time.sleep(0.05)
 
     def open(self, request: dict[str, Any]) -> socket.socket:
@@ -107,7 +107,7 @@ class RemoteAgentClient:
         except (OSError, frames.FrameError):
             if self.is_connected:
                 raise SandboxError("its machine stopped answering") from None
-            raise Away(AWAY) from None
+            raise ExecutorAway(AWAY) from None
 
     def _start_afresh(self) -> None:
         self._reliable_stream = ReliableStream(settings.REMOTE_SECONDS)

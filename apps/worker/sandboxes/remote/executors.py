@@ -6,10 +6,10 @@ import threading
 from apps.backends.models import Executor
 from apps.runs.models import Run
 from apps.worker.sandboxes.bubblewrap_backend import kill_bubblewraps
-from apps.worker.sandboxes.protocol import Away, SandboxError
 from apps.worker.sandboxes.remote.backend import NON_NEGATIVE, RemoteBackend
 from apps.worker.sandboxes.remote.client import AWAY, RemoteAgentClient
 from apps.worker.sandboxes.run_folder import this_host_id
+from sandgate_sandbox.errors import ExecutorAway, SandboxError
 
 _clients: dict[str, RemoteAgentClient] = {}  # by run
 _lock = threading.Lock()
@@ -52,7 +52,7 @@ class ExecutorBackend(RemoteBackend):
     def _client(self, run_id: str) -> RemoteAgentClient:
         client = _clients.get(run_id)
         if client is None:
-            raise Away(AWAY)
+            raise ExecutorAway(AWAY)
         return client
 
 

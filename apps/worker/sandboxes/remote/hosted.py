@@ -10,14 +10,15 @@ from django.conf import settings
 from apps.backends import remote_copies
 from apps.backends.models import CopyState, RemoteCopy
 from apps.backends.provider_options import MODULES
-from apps.environments.shapes import Folder
+from apps.environments.config_types import Folder
 from apps.runs.models import Run
 from apps.worker.sandboxes.bubblewrap_backend import kill_bubblewraps
-from apps.worker.sandboxes.protocol import Sandbox, SandboxError, SandboxSpec
+from apps.worker.sandboxes.protocol import Sandbox, SandboxSpec
 from apps.worker.sandboxes.remote.backend import NON_NEGATIVE, RemoteBackend
 from apps.worker.sandboxes.remote.client import RemoteAgentClient
 from apps.worker.sandboxes.remote.provider_process import ProviderProcess
 from apps.worker.sandboxes.run_folder import this_host_id
+from sandgate_sandbox.errors import SandboxError
 
 PRINT_INSTALLED = "import importlib.util, sys; print(*filter(importlib.util.find_spec, sys.argv[1:]))"
 _processes: dict[str, ProviderProcess] = {}  # by run
@@ -91,7 +92,7 @@ class HostedBackend(RemoteBackend):
         return process.client
 
 
-def delete_and_look_again(copy: RemoteCopy) -> None:
+def delete_and_confirm(copy: RemoteCopy) -> None:
     try:
         process = _start_process(copy.backend, copy.options, delete=copy.reference)
         exists = process.next_report()["exists"]
@@ -103,7 +104,7 @@ def delete_and_look_again(copy: RemoteCopy) -> None:
 
 
 def _start_process(name: str, options: dict[str, str], **task: object) -> ProviderProcess:
-    key = remote_copies.key_of(options)
+    key = remote_copies.provider_key(options)
     if key is None:
         raise SandboxError(f"the vault has no key for {name}, or it has expired; an admin can enter one under Backends")
     return ProviderProcess(f"apps.worker.sandboxes.providers.{name}", key, options, **task)
@@ -118,7 +119,7 @@ def _give_up_sandbox(run_id: str) -> None:
     """Have the run's sandbox deleted, and record that its deletion is still to be confirmed."""
     if process := _processes.pop(run_id, None):
         process.close()
-    remote_copies.doom(run_id=run_id, host_id=this_host_id())
+    remote_copies.mark_for_deletion(run_id=run_id, host_id=this_host_id())
 
 
 @functools.cache

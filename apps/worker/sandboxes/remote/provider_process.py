@@ -12,9 +12,9 @@ from typing import Any
 from django.conf import settings
 
 from apps.core.text import shorten
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.remote.client import RemoteAgentClient
 from sandgate_sandbox import frames
+from sandgate_sandbox.errors import SandboxError
 
 REPORT_SECONDS = 300
 KEEPALIVE_SECONDS = 30

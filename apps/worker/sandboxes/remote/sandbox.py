@@ -10,10 +10,11 @@ from typing import TypeVar
 from django.conf import settings
 from pydantic import TypeAdapter, ValidationError
 
-from apps.worker.sandboxes.protocol import Away, LiveProcess, SandboxError, SandboxSpec, UnprotectablePath
+from apps.worker.sandboxes.protocol import LiveProcess, SandboxSpec
 from apps.worker.sandboxes.remote.client import ANSWER_SECONDS, AWAY, RemoteAgentClient
 from apps.worker.sandboxes.stream_sandbox import StreamSandbox
 from apps.worker.sandboxes.supervised_sandbox import KILL_SECONDS, LISTING
+from sandgate_sandbox.errors import ExecutorAway, SandboxError, UnprotectablePath
 from sandgate_sandbox.mux import PIECE_BYTES
 
 PATHS = TypeAdapter(list[str])
@@ -49,7 +50,7 @@ class RemoteSandbox(StreamSandbox):
         return []
 
     def protects_its_paths(self) -> bool:
-        """Raise Away if the remote agent doesn't answer, which is no reason to end the sandbox."""
+        """Raise ExecutorAway if the remote agent doesn't answer, which is no reason to end the sandbox."""
         if not self._spec.access.protected:
             return True
         try:
@@ -57,7 +58,7 @@ class RemoteSandbox(StreamSandbox):
         except UnprotectablePath:
             return False
         except SandboxError:
-            raise Away(AWAY) from None
+            raise ExecutorAway(AWAY) from None
 
     def _ask(self, to: str, shape: TypeAdapter[T], if_ended: T, **details: int) -> T:
         self._client.require_connected()

@@ -9,10 +9,10 @@ from typing import Any, BinaryIO, TypeVar, cast
 from django.conf import settings
 from pydantic import InstanceOf, TypeAdapter
 
-from apps.core.disk import Allowance
-from apps.worker.sandboxes.protocol import Away, SandboxError, UnprotectablePath
+from apps.core.disk import WriteBudget
 from apps.worker.sandboxes.remote.client import ANYTHING, RemoteAgentClient
 from sandgate_sandbox import frames
+from sandgate_sandbox.errors import ExecutorAway, SandboxError, UnprotectablePath
 from sandgate_sandbox.tree import Node, Status, Tree, child_path, names_in
 
 Name = InstanceOf[str]  # it may hold bytes that aren't UTF-8
@@ -46,7 +46,7 @@ class RemoteTree(Tree):
 
     @contextlib.contextmanager
     def reading(self, path: str) -> Iterator[BinaryIO]:
-        allowance = Allowance()
+        allowance = WriteBudget()
         with tempfile.TemporaryFile(dir=settings.DATA.temporary) as copy:
             with self._client.open(self._request("reading", path)) as stream:
                 while True:
@@ -86,7 +86,7 @@ class RemoteTree(Tree):
         """A remote agent that gives no answer, as one of an earlier release, is asked for each folder in turn."""
         try:
             found = self._call(NAMES, "repositories", path)
-        except (Away, UnprotectablePath):
+        except (ExecutorAway, UnprotectablePath):
             raise
         except SandboxError:
             return super().repositories(path)

@@ -14,8 +14,8 @@ from apps.runs.models import EnvironmentState, EventKind, Run, Snapshot
 from apps.runs.snapshots import Entry, PackReader, latest_with_files, read_index
 from apps.runs.states import EnvironmentMove, move_environment
 from apps.runs.writer import RunWriter, writing
-from apps.worker.sandboxes.protocol import SandboxError
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
+from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.tree import Tree, cause_of
 
 ROLLED_BACK = (
@@ -64,7 +64,7 @@ def restore_file(tree: Tree, snapshot: Snapshot, path: str) -> None:
     tree.set_status(path, entry.mode)
 
 
-def verify(snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
+def verify_snapshot(snapshot: Snapshot, keep_going: Callable[[], None]) -> None:
     """Read every file of the snapshot back from Postgres, and raise SandboxError if one has the wrong digest."""
     reader = PackReader(snapshot)
     contents = {entry.content for entry in read_index(snapshot).values() if entry.content}

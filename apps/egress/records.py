@@ -9,18 +9,18 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from apps.approvals import connections
-from apps.approvals.connections import Standing
+from apps.approvals.connections import ConnectionRuling
 from apps.audit.log import SYSTEM
 from apps.budgets.meter import meter
 from apps.core.errors import NotFound
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.core.masking import Secrets
 from apps.egress import credentials
 from apps.egress.blocked import Blocked
-from apps.egress.credentials import Offer
+from apps.egress.credentials import UsableCredential
 from apps.egress.models import FAILURES, Cause, Connection, CredentialUse, Outcome
 from apps.policy.actions import Action
-from apps.policy.rulings import Ruling, Verdict
+from apps.policy.verdicts import Ruling, Verdict
 from apps.runs.models import HALTED_STATES, ItemKind, Run
 from apps.runs.selectors import boundary_of
 from apps.runs.writer import RunWriter, writing
@@ -50,7 +50,7 @@ class Admission:
     has_credential: bool
 
     @classmethod
-    def of(cls, answer: Standing, mapped_address: str | None, *, has_credential: bool = False) -> Self:
+    def of(cls, answer: ConnectionRuling, mapped_address: str | None, *, has_credential: bool = False) -> Self:
         return cls(answer.ruling, answer.approval_id, answer.grant_id, mapped_address, has_credential)
 
     @property
@@ -105,16 +105,16 @@ class ConnectionRecords:
             open_row.update(sent_bytes=traffic.sent, received_bytes=traffic.received)
         run = self._live_run()
         boundary = boundary_of(run)
-        answers = connections.standings(run, boundary, actions)
+        answers = connections.current_rulings(run, boundary, actions)
         addresses = boundary.policy.network.hosts
         return {action: Admission.of(answer, addresses.get(action.host or "")) for action, answer in answers.items()}
 
-    def load_credentials(self, destination: Destination) -> tuple[list[Offer], Secrets]:
+    def load_credentials(self, destination: Destination) -> tuple[list[UsableCredential], Secrets]:
         """Return the credentials that may go to `destination`, and all of the project's secrets, for masking."""
         run = self._live_run()
         return credentials.usable_with(run, destination), known_secrets(run.project_id)
 
-    def record_credential_use(self, row: Connection, used: Sequence[Offer]) -> None:
+    def record_credential_use(self, row: Connection, used: Sequence[UsableCredential]) -> None:
         with writing(self.run_id) as writer:
             for credential in used:
                 writer.audit(
@@ -192,7 +192,7 @@ class ConnectionRecords:
         writer.add_notice(text, kind)
 
 
-def close_leftovers(**filters: str) -> None:
+def end_leftover_connections(**filters: str) -> None:
     """Record the end of connections that ended with their sandbox or worker."""
     _mark_ended(Connection.objects.filter(ended_at=None, **filters))
 

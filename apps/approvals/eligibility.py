@@ -20,7 +20,7 @@ NOBODY_CAN_DECIDE = (
 )
 
 
-class Facts:
+class EligibilityCache:
     """A cache of the queries that this module makes. The rows of a list share one, so that each query runs once."""
 
     def __init__(self) -> None:
@@ -45,19 +45,19 @@ def _only_person_id() -> str | None:
     return ids[0] if len(ids) == 1 else None
 
 
-def own_run_exception(run: Run, facts: Facts | None = None) -> str:
+def own_run_exception(run: Run, facts: EligibilityCache | None = None) -> str:
     """Return why the owner may decide for their own run, as the audit log names it, or "" if they may not."""
     if run.is_tour:
         return "self_approval.tour"
-    facts = facts or Facts()
+    facts = facts or EligibilityCache()
     if facts.only_person_id() == run.owner_id:
         return "self_approval.only_person"
     return ""
 
 
-def refusal(access: Access, run: Run, facts: Facts | None = None) -> str | None:
+def why_cannot_decide(access: Access, run: Run, facts: EligibilityCache | None = None) -> str | None:
     """Return why this user can't decide for this run, or None if they can."""
-    facts = facts or Facts()
+    facts = facts or EligibilityCache()
     is_own = run.owner_id == access.user.id
     is_own_tour = is_own and run.is_tour
     if access.user.is_service:
@@ -74,10 +74,10 @@ def refusal(access: Access, run: Run, facts: Facts | None = None) -> str | None:
     return None
 
 
-def approvals_needed(run: Run, facts: Facts | None = None) -> int:
+def approvals_needed(run: Run, facts: EligibilityCache | None = None) -> int:
     if run.is_tour:
         return 1
-    facts = facts or Facts()
+    facts = facts or EligibilityCache()
     return facts.policy(run.project_id).approvals_required
 
 
@@ -100,11 +100,11 @@ def approvals_that_count(approval: Approval) -> list[Decision]:
     return [each for each in decisions if each.reviewer_id in able_ids]
 
 
-def why_undecidable(run: Run, facts: Facts | None = None) -> str:
+def why_undecidable(run: Run, facts: EligibilityCache | None = None) -> str:
     """Return why the run's requests can't be approved, or "" if there are enough people to do so."""
     if run.is_tour:
         return ""
-    facts = facts or Facts()
+    facts = facts or EligibilityCache()
     barred_ids = set() if own_run_exception(run, facts) else {run.owner_id}
     count = len(facts.reviewer_ids(run.project_id) - barred_ids)
     needed = approvals_needed(run, facts)

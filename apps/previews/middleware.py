@@ -12,11 +12,11 @@ from typing import Any
 
 from django.conf import settings
 
-from apps.core.database import query
+from apps.core.database import in_database_thread
 from apps.core.errors import Conflict, SandgateError
 from apps.core.request_limits import Application, Receive, Scope, Send
-from apps.egress.exchanges import Headers, value_of, without
-from apps.egress.wire import HANG_UPS, first_of
+from apps.egress.headers import Headers, header_value, without_headers
+from apps.egress.streams import DISCONNECT_ERRORS, first_of
 from apps.lifecycle.ask_host.messages import Question
 from apps.lifecycle.ask_host.stream import Stream, connect
 from apps.previews import links
@@ -38,12 +38,12 @@ else:
     COOKIE_ATTRIBUTES = b"; Path=/; HttpOnly; SameSite=Lax"
 
 
-class Previews:
+class PreviewMiddleware:
     def __init__(self, application: Application) -> None:
         self.application = application
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        host = value_of(scope["headers"], b"host").decode("latin-1")
+        host = header_value(scope["headers"], b"host").decode("latin-1")
         preview_id = links.preview_id_at(host)
         if preview_id is None:
             await self.application(scope, receive, send)
@@ -69,7 +69,7 @@ class _PreviewRequest:
 
     async def serve(self) -> None:
         try:
-            open_port = await query(self._authorize)
+            open_port = await in_database_thread(self._authorize)
             self._program_host = f"localhost:{open_port.port}".encode()
             if self._has_token_in_query and self._header(b"sec-fetch-dest") == b"document":
                 await self._redirect_without_token()
@@ -78,7 +78,7 @@ class _PreviewRequest:
         except SandgateError as error:
             status = 502 if isinstance(error, Conflict) else error.status
             await self._refuse(status, error.message)
-        except (*HANG_UPS, KeyGone, BadGateway):
+        except (*DISCONNECT_ERRORS, KeyGone, BadGateway):
             await self._refuse(502, "The program in the sandbox gave no valid answer.")
 
     def _authorize(self) -> links.OpenPort:
@@ -118,7 +118,7 @@ class _PreviewRequest:
     async def _raise_when_access_ends(self) -> None:
         while True:
             await asyncio.sleep(ACCESS_CHECK_SECONDS)
-            await query(self._authorize)
+            await in_database_thread(self._authorize)
 
     def _target(self) -> bytes:
         """Return the request's path and query, without the token."""
@@ -131,7 +131,7 @@ class _PreviewRequest:
     def _headers_for_program(self) -> Headers:
         """Leave out the token, and address the request to localhost, since development servers answer only to that."""
         headers = [(b"host", self._program_host)]
-        headers += without(self._scope["headers"], b"host", b"cookie", b"origin", b"referer")
+        headers += without_headers(self._scope["headers"], b"host", b"cookie", b"origin", b"referer")
         if self._header(b"origin"):
             headers.append((b"origin", b"http://" + self._program_host))
         if self._program_cookies:
@@ -146,7 +146,9 @@ class _PreviewRequest:
         await self._send(message)
 
     def _headers_for_browser(self, given: Headers) -> Headers:
-        headers = [(name, self._confine_header(name, value)) for name, value in without(given, b"referrer-policy")]
+        headers = [
+            (name, self._confine_header(name, value)) for name, value in without_headers(given, b"referrer-policy")
+        ]
         if self._has_token_in_query:
             headers.append((b"set-cookie", COOKIE_NAME + b"=" + self._token.encode() + COOKIE_ATTRIBUTES))
         headers.append((b"referrer-policy", b"same-origin"))  # other sites must not learn the link
@@ -172,7 +174,7 @@ class _PreviewRequest:
             await self._send({"type": "http.response.body", "body": f"Sandgate: {message}\n".encode()})
 
     def _header(self, name: bytes) -> bytes:
-        return value_of(self._scope["headers"], name)
+        return header_value(self._scope["headers"], name)
 
 
 def _split_cookies(headers: Headers) -> tuple[bytes, list[bytes]]:

@@ -21,7 +21,7 @@ from apps.compliance.models import Hit, Trace, officers_projects
 from apps.compliance.search.matching import fold
 from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest
-from apps.core.hosts import trimmed
+from apps.core.host_names import trimmed
 from apps.core.text import shorten
 from apps.runs.models import Run
 from apps.sealing import keys
@@ -67,7 +67,7 @@ def hits_of(*traces: Trace) -> QuerySet[Hit]:
 
 
 @transaction.atomic
-def forget(traces: Iterable[Trace], *, actor: Actor) -> None:
+def forget_traces(traces: Iterable[Trace], *, actor: Actor) -> None:
     """Erase the values that the traces looked for, here and in the key backups."""
     if trace_ids := mark_forgotten(traces, actor=actor):
         transaction.on_commit(lambda: _destroy_keys(trace_ids), robust=True)
@@ -76,7 +76,7 @@ def forget(traces: Iterable[Trace], *, actor: Actor) -> None:
 def forget_old_traces() -> None:
     old = Trace.objects.filter(forgotten_at=None, finished_at__lt=timezone.now() - KEPT_FOR)
     if old:
-        forget(old, actor=SYSTEM)
+        forget_traces(old, actor=SYSTEM)
 
 
 def mark_forgotten(traces: Iterable[Trace], *, actor: Actor) -> list[str]:

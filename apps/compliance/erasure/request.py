@@ -22,12 +22,12 @@ from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.compliance import casework
 from apps.compliance.data_map import data_map
-from apps.compliance.erasing import erase_from_stores
+from apps.compliance.erasure.execute import erase_from_stores
 from apps.compliance.models import DeletionRequest, Erasure, Hit, Trace, officers_projects
 from apps.compliance.receipts import LeftCopy, note_outside_copies
 from apps.compliance.stores.registry import WORKSPACE
 from apps.compliance.trace.redaction import without_traced_values
-from apps.compliance.traces import mark_forgotten
+from apps.compliance.trace.request import mark_forgotten
 from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest, NotFound
 from apps.core.hints import Hint, send_hint
@@ -68,7 +68,7 @@ class Selection:
         return left
 
 
-def select(access: Access, run_ids: Iterable[str], file_ids: Iterable[str] = ()) -> Selection:
+def select_for_erasure(access: Access, run_ids: Iterable[str], file_ids: Iterable[str] = ()) -> Selection:
     """Look up the runs and uploads, and refuse them all if the caller may not erase one."""
     project_ids = officers_projects(access)
     run_ids = sorted(set(run_ids))

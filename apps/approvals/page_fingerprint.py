@@ -10,7 +10,7 @@ from apps.approvals.models import Approval, Evidence
 from apps.core.errors import Conflict
 
 
-def name_shown(approval: Approval, evidence: Evidence | None) -> str:
+def fingerprint_of(approval: Approval, evidence: Evidence | None) -> str:
     return f"{_hash_risks(approval)}.{_hash_rehearsal(evidence)}"
 
 

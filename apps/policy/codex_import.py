@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from apps.core.errors import BadRequest
-from apps.core.hosts import host_entry
+from apps.core.host_names import host_entry
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode, normalize_text
 from apps.policy.rules import BadRules, Decision, compile_rules
 
@@ -16,7 +16,7 @@ WHY_LEFT_OUT = {
 }
 
 
-class Import:
+class CodexImport:
     """The result of importing files into a policy. What the files don't set stays as it was.
 
     `policy` is the new policy, `left_out` lists what could not be carried over, and `remarks` what works differently.

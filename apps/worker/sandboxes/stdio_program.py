@@ -12,7 +12,7 @@ STDERR_TAIL_BYTES = 1000
 
 
 @dataclass(frozen=True)
-class Linked:
+class StdioProgram:
     sandbox: Sandbox
     handle: int
     socket: socket.socket  # its standard input and output

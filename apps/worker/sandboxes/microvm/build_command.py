@@ -4,7 +4,7 @@ from pathlib import Path
 
 from apps.core.errors import ServerError
 from apps.worker.sandboxes.microvm import guest_image
-from apps.worker.sandboxes.protocol import SandboxError
+from sandgate_sandbox.errors import SandboxError
 
 
 def build_guest(*, with_docker: bool, packages: list[str], suite: str, mirror: str | None) -> Path:

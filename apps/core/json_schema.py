@@ -7,13 +7,13 @@ from jsonschema import Draft202012Validator, SchemaError, ValidationError, valid
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
-from apps.core.schema_keywords import BoundedKeywords
+from apps.core.json_schema_keywords import BoundedKeywords
 from apps.core.text import shorten
 
 MAX_ERRORS = 20
 
 
-def fault_of(schema: dict[str, Any]) -> str:
+def schema_problem(schema: dict[str, Any]) -> str:
     """Return why this isn't a valid schema, or ""."""
     try:
         _dialect(schema).check_schema(schema, format_checker=None)

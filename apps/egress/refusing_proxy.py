@@ -11,22 +11,22 @@ import h11
 from apps.egress.blocked import Blocked
 from apps.egress.gateway import egress_thread, serve_until
 from apps.egress.models import Cause
-from apps.egress.peer import Peer
+from apps.egress.peer import HttpPeer
+from apps.egress.streams import DISCONNECT_ERRORS, SocketStream
 from apps.egress.targets import destination_of
-from apps.egress.wire import HANG_UPS, Wire
 
 MAX_NAMED_DESTINATIONS = 50
 REQUEST_SECONDS = 1
 
 
-class DeadEnd:
+class RefusingProxy:
     def __init__(self, listener: socket.socket, ended: Future[None]) -> None:
-        self.wanted: dict[str, None] = {}  # It has each destination once, in order.
+        self.destinations: dict[str, None] = {}  # It has each destination once, in order.
         egress_thread.submit(serve_until(ended, listener, self._refuse_all))
 
     @property
     def summary(self) -> str:
-        destinations = list(self.wanted)
+        destinations = list(self.destinations)
         named = ", ".join(destinations[:MAX_NAMED_DESTINATIONS])
         if len(destinations) <= MAX_NAMED_DESTINATIONS:
             return named
@@ -35,15 +35,15 @@ class DeadEnd:
     async def _refuse_all(self, listener: socket.socket) -> None:
         while True:
             await anyio.wait_readable(listener)
-            with contextlib.suppress(*HANG_UPS, h11.ProtocolError, Blocked):
+            with contextlib.suppress(*DISCONNECT_ERRORS, h11.ProtocolError, Blocked):
                 await self._refuse_one(listener)
 
     async def _refuse_one(self, listener: socket.socket) -> None:
         accepted, _ = listener.accept()
-        with contextlib.closing(Wire(accepted)) as client_socket:
-            client = Peer(client_socket, h11.SERVER)
+        with contextlib.closing(SocketStream(accepted)) as client_socket:
+            client = HttpPeer(client_socket, h11.SERVER)
             async with asyncio.timeout(REQUEST_SECONDS):
                 request = await client.next()
                 if isinstance(request, h11.Request):
-                    self.wanted[str(destination_of(request))] = None
+                    self.destinations[str(destination_of(request))] = None
                 await client.refuse(Blocked(Cause.POLICY, "A rehearsal has no network."))

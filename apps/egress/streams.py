@@ -12,10 +12,10 @@ from anyio.abc import ByteStream
 T = TypeVar("T")
 READ_BYTES = 256 * 1024
 DRAIN_SECONDS = 2
-HANG_UPS = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
+DISCONNECT_ERRORS = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
-class Wire(ByteStream):
+class SocketStream(ByteStream):
     """A connected socket as a stream that counts its bytes.
 
     It reads only when asked, so a sandbox can't fill our memory. A cancelled read loses nothing.
@@ -60,7 +60,7 @@ class Wire(ByteStream):
     async def drain_before_close(self) -> None:
         """Discard what still arrives. A close with unread data is a reset, and the peer could lose our answer."""
         await self.send_eof()
-        with contextlib.suppress(*HANG_UPS):
+        with contextlib.suppress(*DISCONNECT_ERRORS):
             async with asyncio.timeout(DRAIN_SECONDS):
                 while True:
                     await self._read()
@@ -85,7 +85,7 @@ class Wire(ByteStream):
             return data
 
 
-async def pump(source: ByteStream, sink: ByteStream) -> None:
+async def copy_stream(source: ByteStream, sink: ByteStream) -> None:
     async for data in source:
         await sink.send(data)
 

@@ -3,9 +3,9 @@
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM
 from apps.compliance.documents import Retention
-from apps.compliance.erasure import Selection, hide_run, new_erasure, save_erasure
+from apps.compliance.erasure.request import Selection, hide_run, new_erasure, save_erasure
 from apps.compliance.models import Hold, Trace
-from apps.compliance.traces import mark_forgotten
+from apps.compliance.trace.request import mark_forgotten
 from apps.environments.models import Upload
 from apps.project_settings.models import ProjectDocument
 from apps.runs.models import Run

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from apps.core.addresses import is_web_address
 from apps.core.errors import BadRequest
-from apps.core.hosts import Destination, trimmed
+from apps.core.host_names import Destination, trimmed
 from apps.core.paths import workspace_path
 from apps.policy.network import RunNetwork
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from apps.accounts.access import people_with
 from apps.accounts.models import Role
 from apps.accounts.second_factor import with_second_factor
-from apps.approvals.deciders import Facts, own_run_exception
+from apps.approvals.eligibility import EligibilityCache, own_run_exception
 from apps.approvals.models import Grant, Scope
 from apps.runs.models import Run
 
 
 def dormant_ids(grants: Sequence[Grant]) -> set[str]:
     """Return the ids of the dormant ones among these grants. The number of queries grows only with their projects."""
-    facts = Facts()
+    facts = EligibilityCache()
     active = [grant for grant in grants if grant.state == "active"]
     project_ids = {grant.project_id for grant in active}
     reviewer_ids = {project_id: _able_reviewer_ids(project_id, facts) for project_id in project_ids}
@@ -28,7 +28,7 @@ def dormant_ids(grants: Sequence[Grant]) -> set[str]:
     return dormant
 
 
-def _able_reviewer_ids(project_id: str, facts: Facts) -> set[str]:
+def _able_reviewer_ids(project_id: str, facts: EligibilityCache) -> set[str]:
     reviewers = people_with(Role.REVIEWER, project_id)
     if facts.policy(project_id).require_second_factor:
         reviewers = with_second_factor(reviewers)

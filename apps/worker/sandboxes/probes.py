@@ -7,14 +7,15 @@ from pathlib import Path
 from django.conf import settings
 
 from apps.core.ids import new_id
-from apps.core.paths import WORKSPACE
 from apps.core.text import decode
 from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
 from apps.worker.calls.context import BASE_VARIABLES
 from apps.worker.calls.process import Process
-from apps.worker.sandboxes.protocol import Command, SandboxError, SandboxSpec, shell
+from apps.worker.sandboxes.protocol import Command, SandboxSpec, shell
 from apps.worker.sandboxes.registry import backend_named
+from sandgate_sandbox.errors import SandboxError
+from sandgate_sandbox.places import WORKSPACE
 
 PROBE_SECONDS = 20
 # It prints a line for each thing that is wrong.
@@ -35,7 +36,7 @@ class ProbeResult:
     limits_by: str = ""
 
 
-def offer_of(name: str) -> list[object]:
+def probe_backend(name: str) -> list[object]:
     """Return whether the backend works on this machine, and with that its description or why it doesn't."""
     try:
         return [True, backend_named(name).check_available()]
@@ -43,7 +44,7 @@ def offer_of(name: str) -> list[object]:
         return [False, str(error)]
 
 
-def try_sandbox(*, as_rehearsal: bool = False) -> ProbeResult:
+def probe_sandbox(*, as_rehearsal: bool = False) -> ProbeResult:
     """Run `SCRIPT` in a bubblewrap, for `sandgate doctor`."""
     backend = backend_named()
     run_id = new_id("trial")

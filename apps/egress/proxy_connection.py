@@ -22,23 +22,23 @@ import h11
 from anyio.streams.tls import TLSStream
 
 from apps.core.errors import NotFound
-from apps.core.hosts import Destination
+from apps.core.host_names import Destination
 from apps.core.masking import Secrets
 from apps.egress import credentials
 from apps.egress.admission import AdmissionControl
 from apps.egress.blocked import Blocked
 from apps.egress.certificates import server_context
-from apps.egress.credentials import Offer
+from apps.egress.credentials import UsableCredential
 from apps.egress.dialer import Dialer, Route, start_tls
-from apps.egress.exchanges import Headers
+from apps.egress.headers import Headers
 from apps.egress.http_relay import HttpRelay, PreparedRequest
-from apps.egress.ledger import Admission, Traffic
 from apps.egress.models import Cause, Connection
-from apps.egress.peer import Peer
+from apps.egress.peer import HttpPeer
+from apps.egress.records import Admission, Traffic
+from apps.egress.streams import DISCONNECT_ERRORS, SocketStream, first_of
 from apps.egress.targets import destination_of, prepare_plain_request, prepare_tunnelled_request, require_same_host
 from apps.egress.tls_hello import check_hello
 from apps.egress.tunnel import Tunnel
-from apps.egress.wire import HANG_UPS, Wire, first_of
 from apps.policy.actions import Action, ActionKind
 from apps.sealing.keys import KeyGone
 
@@ -47,11 +47,11 @@ CLIENT_SECONDS = 30  # for a client to send its first request's head, or to take
 
 
 @dataclass(frozen=True)
-class Errand:
+class ConnectionPurpose:
     """Why Sandgate itself makes a connection for a run."""
 
     server: str | None  # This is an MCP server's label. Without one, the run's own network filter applies too.
-    credential: Offer | None = None  # The connection will carry it.
+    credential: UsableCredential | None = None  # The connection will carry it.
 
 
 class ProxyConnection:
@@ -59,11 +59,11 @@ class ProxyConnection:
 
     def __init__(
         self,
-        client_socket: Wire,
+        client_socket: SocketStream,
         control: AdmissionControl,
         dialer: Dialer,
         registries: Collection[Destination] | None,
-        purpose: Errand | None = None,
+        purpose: ConnectionPurpose | None = None,
     ) -> None:
         self._client_socket = client_socket
         self._control = control
@@ -73,7 +73,7 @@ class ProxyConnection:
         self._purpose = purpose
         self._row = Connection(run_id=self._records.run_id, in_setup=registries is not None)
         # When HTTP is read inside a tunnel, this is replaced, so that a refusal answers the inner request.
-        self._client = Peer(client_socket, h11.SERVER)
+        self._client = HttpPeer(client_socket, h11.SERVER)
         self._destination: Destination | None = None
         self._route: Route | None = None
         # These are kept for the connection's life, since a later response can echo an earlier request.
@@ -82,7 +82,7 @@ class ProxyConnection:
     async def run(self) -> None:
         try:
             await self._carry_or_refuse()
-        except (*HANG_UPS, NotFound, KeyGone):
+        except (*DISCONNECT_ERRORS, NotFound, KeyGone):
             pass  # A side has left, or the run has ended.
         except Exception:
             logger.exception("A connection of %s failed", self._records.run_id)
@@ -171,13 +171,13 @@ class ProxyConnection:
             await self._pass_on_unread(route, destination, admission)
 
     async def _relay_plain_request(self, request: h11.Request, route: Route, destination: Destination) -> None:
-        host = Peer(route.stream, h11.CLIENT)
+        host = HttpPeer(route.stream, h11.CLIENT)
         prepare = functools.partial(prepare_plain_request, destination, route.proxy_headers)
         await HttpRelay(self._client, host, prepare).run(request)
 
     async def _relay_tunnelled_http(self, route: Route, destination: Destination) -> None:
-        self._client = Peer(self._client_socket, h11.SERVER)
-        host = Peer(route.stream, h11.CLIENT)
+        self._client = HttpPeer(self._client_socket, h11.SERVER)
+        host = HttpPeer(route.stream, h11.CLIENT)
         prepare = functools.partial(prepare_tunnelled_request, destination)
         await HttpRelay(self._client, host, prepare).run()
 
@@ -202,9 +202,9 @@ class ProxyConnection:
         client_stream = await TLSStream.wrap(
             self._client_socket, server_side=True, ssl_context=context, standard_compatible=False
         )
-        self._client = Peer(client_stream, h11.SERVER)
+        self._client = HttpPeer(client_stream, h11.SERVER)
         host_stream = await start_tls(route.stream, destination.host)
-        host = Peer(host_stream, h11.CLIENT)
+        host = HttpPeer(host_stream, h11.CLIENT)
         prepare = functools.partial(self._prepare_with_secrets, destination)
         await HttpRelay(self._client, host, prepare).run()
 
@@ -222,7 +222,7 @@ class ProxyConnection:
 
     async def _load_approved_credentials(
         self, destination: Destination, headers: Headers
-    ) -> tuple[list[Offer], Secrets]:
+    ) -> tuple[list[UsableCredential], Secrets]:
         """Return the usable credentials and the project's secrets, once all that the headers name may be used."""
         approved_ids: set[str] = set()
         while True:  # During a wait for a reviewer, a credential may have been rotated or revoked.
@@ -235,7 +235,7 @@ class ProxyConnection:
             await self._admit_first_use(unapproved[0], destination)
             approved_ids.add(unapproved[0].id)
 
-    async def _admit_first_use(self, credential: Offer, destination: Destination) -> None:
+    async def _admit_first_use(self, credential: UsableCredential, destination: Destination) -> None:
         action = Action(
             kind=ActionKind.NETWORK,
             credential=credential.id,
@@ -245,11 +245,11 @@ class ProxyConnection:
         )
         await self._control.admit(self._row, action, self._client)
 
-    async def _record_use(self, used: list[Offer]) -> None:
+    async def _record_use(self, used: list[UsableCredential]) -> None:
         await self._control.query_in_order(self._records.record_credential_use, self._row, used)
 
 
-def _require_unexpired(used: list[Offer]) -> None:
+def _require_unexpired(used: list[UsableCredential]) -> None:
     for credential in used:
         if credential.is_expired:
             raise Blocked(Cause.CREDENTIAL, f"The credential {credential.name} has expired.", "An admin can extend it.")
