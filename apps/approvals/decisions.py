@@ -20,7 +20,6 @@ from apps.approvals.page_fingerprint import require_unchanged
 from apps.approvals.selectors import get_approval, run_id_of, with_decisions
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
-from apps.policy.actions import ActionKind
 from apps.policy.decide import decide as rule_on
 from apps.policy.verdicts import Verdict
 from apps.runs.writer import RunWriter, writing
@@ -95,7 +94,7 @@ def _check_answer(approval: Approval, answer: Answer) -> None:
             raise BadRequest("A question, or ending the turn, goes only with a denial.", param="decision")
     if answer.choice == Choice.DENY and answer.grant_request != GrantRequest():
         raise BadRequest("Only an approval can reach further than once.", param="scope")
-    if is_for_the_agent and approval.kind in (ActionKind.EXPORT, ActionKind.PORT):
+    if is_for_the_agent and approval.is_standalone:
         raise BadRequest("No agent waits for this request, so there is no turn to end and nobody to ask.")
     if answer.is_question and (answer.ends_turn or not answer.reason.strip()):
         raise BadRequest(

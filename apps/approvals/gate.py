@@ -29,7 +29,7 @@ from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import Hint, send_hint
 from apps.core.text import shorten
-from apps.policy.actions import Action, ActionKind
+from apps.policy.actions import STANDALONE_KINDS, Action, ActionKind
 from apps.policy.decide import decide
 from apps.policy.risks import risks_of
 from apps.policy.verdicts import Ruling, Verdict
@@ -117,7 +117,7 @@ def _announce_request(writer: RunWriter, approval: Approval, subject_id: str) ->
     action = approval.action
     writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest, by=subject_id)
     writer.save(webhook_events.of_approval(run, "requested", approval.id, approval.kind))
-    if run.active_turn_id and action.kind not in (ActionKind.EXPORT, ActionKind.PORT):
+    if run.active_turn_id and action.kind not in STANDALONE_KINDS:
         subject = "a setup command" if action.kind is ActionKind.SETUP else shorten(action.summary, 200)
         notice = f"Waiting for a reviewer to decide on: {subject}\n{approval.url}"
         if problem := why_undecidable(run):

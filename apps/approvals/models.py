@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.accounts.models import Project, User
 from apps.approvals.shapes import GrantMatch, Opinion, PinnedFiles, Rehearsal
 from apps.core.text import format_duration
-from apps.policy.actions import Action
+from apps.policy.actions import STANDALONE_KINDS, Action
 from apps.runs.models import Item, RunPart
 from apps.sealing.fields import Sealed
 from apps.sealing.owners import KeyOwner
@@ -77,6 +77,10 @@ class Approval(RunPart):
 
     class Meta:
         indexes = [models.Index(fields=["status", "id"]), models.Index(fields=["kind"])]
+
+    @property
+    def is_standalone(self) -> bool:
+        return self.kind in STANDALONE_KINDS
 
     @property
     def is_pending(self) -> bool:

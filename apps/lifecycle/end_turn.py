@@ -7,7 +7,7 @@ from apps.approvals import connections
 from apps.approvals.decisions import cancel_pending
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import Hint
-from apps.policy.actions import TOOL_KINDS, ActionKind
+from apps.policy.actions import STANDALONE_KINDS, TOOL_KINDS
 from apps.runs import calls
 from apps.runs.models import (
     OPEN_CALL_STATUSES,
@@ -70,7 +70,7 @@ def abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: b
     """
     run = writer.run
     abandon_drafts(writer)
-    cancel_pending(writer, actor=actor, only=~Q(kind__in=[ActionKind.EXPORT, ActionKind.PORT]))
+    cancel_pending(writer, actor=actor, only=~Q(kind__in=STANDALONE_KINDS))
     current = calls_of(run.id).filter(Q(item__turn_id=run.active_turn_id) | Q(item__turn=None))  # setup needs no turn
     for call in current.filter(is_answered=False).exclude(status__in=OPEN_CALL_STATUSES):
         outcome = call.note or f"It exited with code {call.exit_code}."

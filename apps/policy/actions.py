@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from apps.core.host_names import Destination
 
 
+# docs/architecture.md lists what a new kind needs.
 class ActionKind(StrEnum):
     COMMAND = "command"
     STDIN = "stdin"
@@ -22,6 +23,8 @@ class ActionKind(StrEnum):
 
 
 TOOL_KINDS = (ActionKind.FUNCTION, ActionKind.MCP)
+# No turn waits for a request of these kinds, so it outlasts the turn, and its reviewer has no agent to talk to.
+STANDALONE_KINDS = (ActionKind.EXPORT, ActionKind.PORT)
 
 
 class Pin(BaseModel):
