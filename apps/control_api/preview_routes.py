@@ -11,7 +11,7 @@ from apps.approvals import gate, ports
 from apps.approvals.models import Preview
 from apps.control_api.listing import ControlQuery, listing
 from apps.control_api.schemas import Listing
-from apps.core.api import Body
+from apps.core.api import Body, refuse_other_filters
 from apps.previews.links import link_for
 from apps.runs.selectors import get_run
 
@@ -57,6 +57,7 @@ def request_port(request: TokenRequest, run_id: str, body: PortRequest) -> Previ
 @router.get(PREVIEWS, response=Listing[PreviewOut])
 def list_previews(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[PreviewOut]:
     run = get_run(request.auth, run_id)
+    refuse_other_filters(request.GET)
     return listing(ports.previews_of(run), query, lambda preview: PreviewOut.of(request.auth, preview))
 
 

@@ -65,7 +65,7 @@ def permitted_folder(project_id: str, source: str) -> str:
         listed = f"Its roots: {', '.join(roots)}." if roots else "An admin can list one on its Folders page."
         raise Forbidden(f"{source} is not under a folder that is listed for this project. {listed}")
     if any(folder.is_relative_to(other) or other.is_relative_to(folder) for other in _off_limits()):
-        raise Forbidden(f"{source} holds Sandgate's own data or code, or is part of it, so no run can use it.")
+        raise Forbidden(f"{source} overlaps a system folder, or Sandgate's own data or code, so no run can use it.")
     if not os.path.isdir(folder):
         raise BadRequest(f"{source} is not a folder on the server.")
     return str(folder)

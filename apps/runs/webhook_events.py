@@ -30,8 +30,14 @@ def of_event(run: Run, kind: str) -> Happening:
     elif kind == EventKind.RUN_NEEDS_RESULTS:
         data["required_action"] = {"type": "function_call"}
     else:
-        data |= {"environment_id": environment_id, "environment_type": "openai_hosted" if environment_id else "none"}
+        data |= {"environment_id": environment_id, "environment_type": _environment_type(run)}
     return Happening(project_id=run.project_id, type=name, data=data)
+
+
+def _environment_type(run: Run) -> str:
+    if not run.has_sandbox:
+        return "none"
+    return "self_hosted" if run.is_self_hosted else "openai_hosted"
 
 
 def of_approval(run: Run, step: str, approval_id: str, kind: str) -> Happening:

@@ -3,8 +3,10 @@
 from fnmatch import fnmatch
 
 from django.apps import apps
+from django.utils import timezone
 
 from apps.compliance.stores.registry import STORES
+from apps.egress.models import Connection, Details
 from tests.support.model_server import run, say
 
 # Each of these holds settings, people or numbers. A new model goes here only if no run's content can get into it.
@@ -89,3 +91,15 @@ def test_the_map_describes_each_copy(cast, model):
     assert (own["owner"], own["region"]) == ("Support", "eu")
     described = ("categories", "readers", "region", "retention", "owner")
     assert all(copy[name] for copies in found.values() for copy in copies for name in described)
+
+
+def test_a_host_is_on_the_data_map_however_many_larger_downloads_there_were(cast):
+    handle = cast.owner.start(None)
+    connections = []
+    for host, sent_bytes in [*[("registry.test", 900)] * 600, ("crm.test", 40)]:
+        connection = Connection(run_id=handle.id, verdict="allowed", sent_bytes=sent_bytes, ended_at=timezone.now())
+        connection.details = Details(host=host, is_registry=host == "registry.test")
+        connections.append(connection)
+    Connection.objects.bulk_create(connections)
+    found = {each["store"]: each["copies"] for each in cast.officer.get(f"/runs/{handle.id}/data-map")["data"]}
+    assert [copy["detail"] for copy in found.get("contacted_hosts", [])] == ["crm.test"]

@@ -38,3 +38,9 @@ def test_the_openapi_document_and_readyz_need_no_token(server):
     paths = httpx2.get(f"{server.url}/api/v1/openapi.json", timeout=60).json()["paths"]
     assert {"/api/v1/runs/{run_id}/stop", "/api/v1/approvals/{approval_id}/decision", "/api/v1/audit"} <= set(paths)
     assert httpx2.get(f"{server.url}/readyz", timeout=60).json() == {"database": True, "redis": True, "worker": True}
+
+
+def test_the_list_of_previews_refuses_an_unknown_filter(cast):
+    previews = f"/api/v1/runs/{cast.owner.start(None).id}/previews"
+    assert cast.owner.http.get(previews).status_code == 200
+    assert cast.owner.http.get(previews, params={"prot": 80}).status_code == 400

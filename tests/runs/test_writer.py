@@ -124,3 +124,17 @@ def test_a_note_is_for_the_model(new_writer):
     writer.add_note("Hello")
     assert [item.text for item in rows_of(writer, Item)] == ["Hello"]
     assert writer.run.has_unread_note
+
+
+@pytest.mark.parametrize(
+    ("columns", "environment_type"),
+    [
+        ({"environment_state": "none"}, "none"),
+        ({"environment_state": "ready"}, "openai_hosted"),
+        ({"environment_state": "ready", "link_state": "connected"}, "self_hosted"),
+    ],
+)
+def test_a_webhook_names_the_type_of_the_runs_environment(new_writer, columns, environment_type):
+    writer = new_writer(**columns)
+    writer.emit(EventKind.RUN_IDLE)
+    assert rows_of(writer, Happening)[0].data["environment_type"] == environment_type

@@ -21,7 +21,6 @@ from apps.environments.models import FolderRoot
 from apps.llm.residency import Recipient, describe_retention
 from apps.runs.models import Harness, Run
 
-MAX_CONNECTIONS_READ = 500
 # By audit action, or by the name of the export that the gate allowed
 EXPORT_LABELS = {
     "artifact.downloaded": "Artifacts downloaded",
@@ -119,8 +118,8 @@ class ContactedHosts(_NotErased):
 
     def copies(self, run: Run) -> Iterator[Copy]:
         allowed = Connection.objects.filter(run=run, verdict=Outcome.ALLOWED)
-        largest = allowed.order_by("-sent_bytes")[:MAX_CONNECTIONS_READ]
-        hosts = {connection.details.host for connection in largest if not connection.details.is_registry}
+        all_details = (connection.details for connection in allowed.only("run_id", "sealed_details").iterator())
+        hosts = {details.host for details in all_details if not details.is_registry}
         if hosts:
             yield Copy(
                 self.label,
