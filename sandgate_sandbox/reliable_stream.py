@@ -62,7 +62,7 @@ class ReliableStream:
             self._changed.notify_all()
 
     def receive(self) -> bytes:
-        """Wait for bytes, and return them. Return none once the stream is closed."""
+        """Wait for bytes, and return them. Return b"" once the stream is closed."""
         with self._changed:
             while not self._unread and not self.is_closed:
                 was_notified = self._changed.wait(self.silence_limit - self._silent_seconds)
@@ -101,7 +101,7 @@ class ReliableStream:
             return packet
 
     def accept_packet(self, packet: bytes) -> bool:
-        """Return False if the packet's bytes can't be taken, as after a lost one. A new connection repairs that."""
+        """Return False if the stream can't go on without a new connection, as after a lost packet."""
         if len(packet) < HEADER.size:
             return False
         sender, addressee, confirmed, offset = HEADER.unpack_from(packet)

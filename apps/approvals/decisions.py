@@ -43,7 +43,7 @@ class Answer:
 # A reviewer decides
 
 
-def decide(*, access: Access, approval_id: str, answer: Answer) -> Approval:
+def record_decision(*, access: Access, approval_id: str, answer: Answer) -> Approval:
     """Record a reviewer's answer, and close the request if that decides it. Return the request as it is then."""
     with writing(run_id_of(access, approval_id)) as writer:
         if why_not := why_cannot_decide(access, writer.run):

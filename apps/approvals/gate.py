@@ -1,6 +1,6 @@
 """The gate: every action gets a ruling of allow, ask or deny, and `record` writes that ruling to the audit log.
 
-For a tool call, the gate serves the first three steps of `apps/worker/calls/driver.py`:
+For a tool call, the gate serves the first three stages of `apps/worker/calls/driver.py`:
 
 1. **Judge.** `admit` leaves the call queued, denied, or waiting on a request that `ask` has opened.
 2. **Wait.** `apply_decision` queues the call again or denies it, once its request is closed. Until then,
@@ -131,7 +131,7 @@ def _digest(run_id: str, subject_id: str, action: Action) -> str:
     return keys.load(run_id).digest(canonical.encode())
 
 
-# Step 1: judge
+# Stage 1: judge
 
 
 def admit(
@@ -172,7 +172,7 @@ def _rule_on_call(writer: RunWriter, call: ToolCall, action: Action) -> Ruling:
     return rate_limits.denial_if_reached(writer, call, action) or ruling
 
 
-# Step 2: wait
+# Stage 2: wait
 
 
 def apply_decision(writer: RunWriter, call: ToolCall) -> None:
@@ -206,7 +206,7 @@ def ask_again_if_stale(writer: RunWriter, call: ToolCall, inspector: Inspector) 
     return True
 
 
-# Step 3: check again
+# Stage 3: check again
 
 
 def check_again(writer: RunWriter, call: ToolCall, inspector: Inspector) -> bool:

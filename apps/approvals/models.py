@@ -58,7 +58,7 @@ class Approval(RunPart):
     digest = models.CharField(max_length=64)
     expires_at = models.DateTimeField()
     closed_at = models.DateTimeField(null=True)
-    used_at = models.DateTimeField(null=True)  # for a connection, when the decision lapsed
+    used_at = models.DateTimeField(null=True)  # when a call spent it; for a connection, when it lapsed
     replaces_id = models.CharField(max_length=40, blank=True)  # the stale request that this one replaces
     grant_id = models.CharField(max_length=40, blank=True)  # the grant that answered it while it waited
     rehearsal_state = models.CharField(max_length=20, choices=RehearsalState, default=RehearsalState.NONE)

@@ -12,7 +12,7 @@ from apps.backends.catalog import KINDS, Control
 from apps.core.errors import BadRequest, Conflict, Forbidden, NotFound
 from apps.policy.actions import Action, ActionKind
 from apps.policy.verdicts import Verdict
-from apps.runs.models import HALTED_STATES, EventKind, ItemKind, Run
+from apps.runs.models import CLOSED_STATES, EventKind, ItemKind, Run
 from apps.runs.selectors import is_owner, require_owner
 from apps.runs.writer import writing
 from sandgate_sandbox.places import PROXY_ADDRESS
@@ -45,7 +45,7 @@ def request_port(*, access: Access, run: Run, port: int, minutes: int = DEFAULT_
         raise BadRequest("That port is the sandbox's proxy.", param="port")
     with writing(run.id) as writer:
         run = writer.run
-        if not run.has_sandbox or run.is_tour or run.state in HALTED_STATES:
+        if not run.has_sandbox or run.is_tour or run.state in CLOSED_STATES:
             raise Conflict("Only a run that has a sandbox, and isn't stopped or the tour, can open a port.")
         live = {each.port: each for each in previews_of(run) if each.state in ("pending", "open")}
         if port in live:

@@ -33,6 +33,7 @@ def reset_restored_runs(*, taken_at: datetime, actor: Actor) -> int:
             leave_host(writer)
             if writer.run.host_id:  # it has a mounted folder, and would wait for ever for a worker that is gone
                 move_place(writer.run, PlaceMove.FORGET_WORKER)
+            # No worker is left to confirm a pause, and no process to freeze.
             writer.run.is_frozen = writer.run.state == RunState.PAUSED
     return cancelled
 

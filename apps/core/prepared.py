@@ -1,7 +1,7 @@
 """Statements that Django builds once and Postgres plans once. They are only for what every step of a turn repeats.
 
-Building a query takes the ORM several times as long as Postgres needs to answer it, and with the ORM alone a step takes
-about half as long again. But this module leans on Django's private parts, so everything else uses the ORM:
+Building a query takes the ORM several times as long as Postgres needs to answer it, and with the ORM alone a step is
+about 50% slower. But this module leans on Django's private parts, so everything else uses the ORM:
 import-linter lists the few files that may import this one, and tests/core/test_prepared.py compares it with the ORM.
 """
 
@@ -126,6 +126,7 @@ def _with_strings_inlined(sql: str, parameters: Sequence[Any]) -> tuple[str, lis
         else:
             spelled.append("%s")
             remaining.append(value)
+    # psycopg reads "%%" as a percent sign. Formatting would halve each of those, so they are doubled first.
     return sql.replace("%%", "%%%%") % tuple(spelled), remaining
 
 

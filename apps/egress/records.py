@@ -21,7 +21,7 @@ from apps.egress.credentials import UsableCredential
 from apps.egress.models import FAILURES, Cause, Connection, CredentialUse, Outcome
 from apps.policy.actions import Action
 from apps.policy.verdicts import Ruling, Verdict
-from apps.runs.models import HALTED_STATES, ItemKind, Run
+from apps.runs.models import CLOSED_STATES, ItemKind, Run
 from apps.runs.selectors import boundary_of
 from apps.runs.writer import RunWriter, writing
 from apps.vault.selectors import known_secrets
@@ -75,7 +75,7 @@ class ConnectionRecords:
         """Put the action to the gate, and record the answer. `waited_for` is the approval that held it, if any."""
         with writing(self.run_id) as writer:
             run = writer.run
-            if run.state in HALTED_STATES:
+            if run.state in CLOSED_STATES:
                 raise Blocked(Cause.WITHDRAWN, "The run was stopped.")
             if not self._count_against_limit(row):
                 raise Blocked(Cause.LIMIT, f"The run has made {MAX_CONNECTIONS:,} connections, which is the limit.")
@@ -154,7 +154,7 @@ class ConnectionRecords:
         return list(dict.fromkeys(lines))
 
     def _live_run(self) -> Run:
-        if run := Run.objects.filter(id=self.run_id).exclude(state__in=HALTED_STATES).first():
+        if run := Run.objects.filter(id=self.run_id).exclude(state__in=CLOSED_STATES).first():
             return run
         raise NotFound("The run has ended.")
 

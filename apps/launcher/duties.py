@@ -1,6 +1,6 @@
 """The table of all periodic work, in the worker and in beat.
 
-To add a duty, write a function in the app that owns the subject, and list it here: as a step of a row that fits, or in
+To add a duty, write a function in the app that owns the subject, and list it here: as a job of a row that fits, or in
 a new row if it can be slow. `scheduler.py` runs the table.
 """
 
@@ -49,9 +49,9 @@ class Runner(StrEnum):
 
     WORKER = "worker"  # every worker, for the runs that it holds
     # The three Celery tasks that `sandgate beat` sends itself every two seconds
-    SWEEP = "sweep"
-    COMPLY = "comply"  # also sent at once for a new trace or erasure
-    PROVE = "prove"
+    BEAT_SWEEP = "sweep"  # for any duty that is neither of the next two's
+    BEAT_COMPLY = "comply"  # also sent at once for a new trace or erasure
+    BEAT_PROVE = "prove"
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ class Duty:
 
     runner: Runner
     name: str
-    seconds: float  # between two rounds; in beat, 0 means each time that its task comes
-    steps: Sequence[Callable[[], object]]  # a round calls them in order, and one that fails doesn't stop the next
+    seconds: float  # between rounds, the first of which is at the process's start; in beat, 0 means every two seconds
+    jobs: Sequence[Callable[[], object]]  # a round calls them in order, and one that fails doesn't stop the next
     # On a worker, these start the next round early
     hints: Sequence[Hint] = ()
     wake: threading.Event = field(default_factory=threading.Event)
-    # Its steps handle their own errors, and keep their connection to Postgres so that a busy pool can't delay them.
+    # Its jobs handle their own errors, and keep their connection to Postgres so that a busy pool can't delay them.
     keeps_connection: bool = False
 
 
@@ -80,7 +80,7 @@ _examiner = Examiner(_host)
 DUTIES = [
     # Keeps the worker's lease, without which its sandboxes end themselves.
     Duty(Runner.WORKER, "presence", CHECK_IN_SECONDS, [_presence.check_in], keeps_connection=True),
-    # Carries out what people wait for. No step here may be slow.
+    # Carries out what people wait for. No job here may be slow.
     Duty(
         Runner.WORKER,
         "interruptions",
@@ -94,7 +94,7 @@ DUTIES = [
         ],
         hints=[Hint.RUN_INTERRUPTED],
     ),
-    # Ends the runs of a stop that Postgres could not take. The step does its own waiting, on Redis.
+    # Ends the runs of a stop that Postgres could not take. The job does its own waiting, on Redis.
     Duty(Runner.WORKER, "deferred-stops", 0, [partial(enforce_deferred_stops, _host)]),
     # Reports which runs have a sandbox or a process here.
     Duty(
@@ -128,7 +128,7 @@ DUTIES = [
         hints=[Hint.EXAMINATION_CHANGED, Hint.RUN_INTERRUPTED],
         wake=_examiner.examination_ended,
     ),
-    # Answers the web process about files, processes and ports. The step does its own waiting, on Redis.
+    # Answers the web process about files, processes and ports. The job does its own waiting, on Redis.
     Duty(Runner.WORKER, "questions", 0.05, [Answerer(_host).take_questions]),
     # Saves, suspends and expires the workspaces that no turn is using.
     Duty(Runner.WORKER, "idle-workspaces", 2, [IdleWorkspaces(_host).save_or_put_away]),
@@ -152,7 +152,7 @@ DUTIES = [
     Duty(Runner.WORKER, "pulse", 5, [_presence.touch_pulse_file]),
     # Redis can lose a task and a worker can die, so the sweep finds in Postgres whatever is due.
     Duty(
-        Runner.SWEEP,
+        Runner.BEAT_SWEEP,
         "sweep",
         0,
         [
@@ -177,12 +177,12 @@ DUTIES = [
             partial(settings.DATA.mark_alive, "beat"),
         ],
     ),
-    Duty(Runner.SWEEP, "key-backups", 0, [prune_if_due]),
-    Duty(Runner.SWEEP, "housekeeping", 600, [measure_storage, delete_old_alerts, delete_expired_sessions]),
-    Duty(Runner.COMPLY, "audit-log", 0, [compliance.sign_new_audit_entries]),
-    Duty(Runner.COMPLY, "erasures", 0, [compliance.carry_out_due_erasures]),
-    Duty(Runner.COMPLY, "traces", 0, [compliance.start_due_traces]),
-    Duty(Runner.COMPLY, "retention", 10, [compliance.apply_retention]),
-    Duty(Runner.PROVE, "backend-checks", 0, [reports.start_due_checks]),
-    Duty(Runner.PROVE, "comparisons", 0, [comparisons.advance_success_checks]),
+    Duty(Runner.BEAT_SWEEP, "key-backups", 0, [prune_if_due]),
+    Duty(Runner.BEAT_SWEEP, "housekeeping", 600, [measure_storage, delete_old_alerts, delete_expired_sessions]),
+    Duty(Runner.BEAT_COMPLY, "audit-log", 0, [compliance.sign_new_audit_entries]),
+    Duty(Runner.BEAT_COMPLY, "erasures", 0, [compliance.carry_out_due_erasures]),
+    Duty(Runner.BEAT_COMPLY, "traces", 0, [compliance.start_due_traces]),
+    Duty(Runner.BEAT_COMPLY, "retention", 10, [compliance.apply_retention]),
+    Duty(Runner.BEAT_PROVE, "backend-checks", 0, [reports.start_due_checks]),
+    Duty(Runner.BEAT_PROVE, "comparisons", 0, [comparisons.advance_success_checks]),
 ]

@@ -11,16 +11,16 @@ from apps.core.hints import listen_from_thread
 from apps.core.threads import KeyedThreads, log_and_continue
 from apps.launcher.duties import DUTIES, Duty, Runner
 
-BEAT_TASKS = (Runner.SWEEP, Runner.COMPLY, Runner.PROVE)
+BEAT_TASKS = (Runner.BEAT_SWEEP, Runner.BEAT_COMPLY, Runner.BEAT_PROVE)
 
 
 def run_round(duty: Duty) -> None:
-    for step in duty.steps:
+    for job in duty.jobs:
         if duty.keeps_connection:
-            step()
+            job()
         else:
             with log_and_continue(f"the duty {duty.name}"):
-                step()
+                job()
 
 
 def start_worker_duties(host_id: str) -> None:

@@ -59,7 +59,7 @@ def switch_status(halts: Sequence[Halt], project_ids: Sequence[str]) -> SwitchSt
     return SwitchStatus(
         stopped=runs.filter(halted_at__in=[halt.created_at for halt in halts]).count(),
         unconfirmed=runs.filter(state=RunState.STOPPING).count(),
-        live=(reports.live(runs) | reports.held(runs.filter(state=RunState.STOPPED))).count(),
+        live=(reports.live(runs) | reports.on_workers(runs.filter(state=RunState.STOPPED))).count(),
         silent_workers=reports.silent_about(runs),
     )
 

@@ -164,7 +164,7 @@ def check_stop(stopped: Stopped, seconds: float) -> Check:
         connection.close()  # back to the pool for the wait
         time.sleep(POLL_SECONDS)
     reports = Reports(*take_census())
-    left = unconfirmed | reports.held(stopped.scope.filter(state=RunState.STOPPED))
+    left = unconfirmed | reports.on_workers(stopped.scope.filter(state=RunState.STOPPED))
     silent_workers = {host.label for host in reports.silent_about(stopped.scope)}
     return Check(len(stopped.run_ids), left.count(), sorted(silent_workers))
 

@@ -28,7 +28,7 @@ def take_census() -> tuple[list[Host], list[Host]]:
         send_hint(Hint.CENSUS_ASKED, host_id)
     deadline = time.monotonic() + ANSWER_SECONDS
     while True:
-        hosts = list(Host.objects.timed().filter(has_exited=False).order_by("name", "id"))
+        hosts = list(Host.objects.with_database_time().filter(has_exited=False).order_by("name", "id"))
         answered = [host for host in hosts if host.census_answered >= asked.get(host.id, math.inf)]
         others = [host for host in hosts if host not in answered]
         is_any_awaited = any(host.answers and host.id in asked for host in others)

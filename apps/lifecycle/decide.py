@@ -20,14 +20,14 @@ def send_answer(*, access: Access, approval_id: str, answer: Answer) -> Approval
     if answer.ends_turn:
         approval = _deny_and_end_turn(access=access, approval_id=approval_id, answer=answer)
     else:
-        approval = decisions.decide(access=access, approval_id=approval_id, answer=answer)
+        approval = decisions.record_decision(access=access, approval_id=approval_id, answer=answer)
     record_handling(approval.run)
     return approval
 
 
 def _deny_and_end_turn(*, access: Access, approval_id: str, answer: Answer) -> Approval:
     with transaction.atomic():  # or the agent could take another step between the two
-        approval = decisions.decide(access=access, approval_id=approval_id, answer=answer)
+        approval = decisions.record_decision(access=access, approval_id=approval_id, answer=answer)
         with writing(approval.run_id) as writer:
             for call in calls_of(approval.run_id).filter(approval_id=approval.id):
                 gate.apply_decision(writer, call)

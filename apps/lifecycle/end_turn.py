@@ -37,7 +37,7 @@ def complete_turn(writer: RunWriter) -> None:
 
 def fail_turn(writer: RunWriter, *, code: str, message: str, background_too: bool = False) -> None:
     """The run stays usable, unless its environment was still being prepared."""
-    writer.proceed_without_audit()
+    writer.tolerate_audit_failure()
     writer.run.error = message
     writer.run.trouble = code
     abandon_work(writer, SYSTEM, f"The turn failed: {message}", background_too=background_too)

@@ -18,6 +18,7 @@ from apps.runs import allowances, calls
 from apps.runs.content import AgentConfig, ItemContent, Part
 from apps.runs.creation import attach_vaults, set_auto_review
 from apps.runs.models import (
+    CLOSED_STATES,
     CallStatus,
     EventKind,
     Harness,
@@ -186,7 +187,7 @@ def require_open(run: Run) -> None:
     _require_not_tour(run)
     if run.state == RunState.FAILED:
         raise Conflict(f"This run has failed and takes no input. {run.error}")
-    if run.state in (RunState.STOPPING, RunState.STOPPED):
+    if run.state in CLOSED_STATES:
         raise Conflict("An operator stopped this run. It takes no input until an operator resumes it.")
     if run.has_reached_budget and not run.active_turn_id:
         raise Conflict("This run has reached its spend limit. Raise or remove the limit first.")

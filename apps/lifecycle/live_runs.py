@@ -16,14 +16,14 @@ STOP_STATES = (RunState.STOPPING, RunState.STOPPED)
 
 @dataclass(frozen=True)
 class Reports:
-    """The workers that haven't exited. One that exits in order has checked that it left nothing."""
+    """The latest reports of the workers that haven't exited. One that exits cleanly has left nothing behind."""
 
     answering: list[Host]
     silent: list[Host]
 
     @classmethod
     def latest(cls) -> "Reports":
-        return cls.of(Host.objects.timed().order_by("name", "id"))
+        return cls.of(Host.objects.with_database_time().order_by("name", "id"))
 
     @classmethod
     def of(cls, hosts: Iterable[Host]) -> "Reports":
@@ -35,12 +35,12 @@ class Reports:
         """The worker that reports each run, by the run's id."""
         return {run_id: host for host in self.answering for run_id in host.live_run_ids}
 
-    def held(self, runs: QuerySet[Run]) -> QuerySet[Run]:
+    def on_workers(self, runs: QuerySet[Run]) -> QuerySet[Run]:
         """Those of `runs` that have a sandbox or a process on a worker that answers."""
         return runs.filter(id__in=list(self.holders))
 
     def live(self, runs: QuerySet[Run]) -> QuerySet[Run]:
-        """Those of `runs` that are at work or held, and that nobody has stopped."""
+        """Those of `runs` that are at work or on a worker, and that nobody has stopped."""
         return runs.filter(self._is_live).exclude(state__in=STOP_STATES)
 
     def possibly_live(self, runs: QuerySet[Run]) -> QuerySet[Run]:

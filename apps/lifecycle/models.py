@@ -13,7 +13,7 @@ TAKEOVER_AFTER = timedelta(seconds=settings.LEASE_SECONDS + 2)
 
 
 class HostManager(models.Manager["Host"]):
-    def timed(self) -> models.QuerySet["Host"]:
+    def with_database_time(self) -> models.QuerySet["Host"]:
         """Add Postgres's own time, which `Host.silence` needs, since the machines' clocks may differ."""
         return self.annotate(checked_at=Now())
 
@@ -29,7 +29,7 @@ class Host(models.Model):
     seen_at = models.DateTimeField(null=True)
     is_draining = models.BooleanField(default=False)  # an operator's wish, which outlasts a restart
     is_closing = models.BooleanField(default=False)
-    has_exited = models.BooleanField(default=False)  # in order, with no process left
+    has_exited = models.BooleanField(default=False)  # cleanly, with no process left
     slots = models.PositiveIntegerField(default=0)
     busy_slots = models.PositiveIntegerField(default=0)
     sandboxes = models.PositiveIntegerField(default=0)
@@ -47,7 +47,7 @@ class Host(models.Model):
         return self.__dict__["checked_at"] - self.seen_at if self.seen_at else None
 
     def lacks(self, backend: str) -> bool:
-        return not self.offers.get(backend, [True])[0]
+        return is_lacking(self.offers, backend)
 
     @property
     def label(self) -> str:
@@ -77,6 +77,14 @@ class Leftover(models.Model):
     host_id = models.CharField(max_length=40)
     run_id = models.CharField(max_length=40, db_index=True)
     placement = models.PositiveIntegerField()
+
+
+def is_lacking(available_backends: dict[str, list[object]], backend: str) -> bool:
+    """Whether a worker has found that the backend doesn't work there. One that it hasn't tried yet may work."""
+    if backend not in available_backends:
+        return False
+    works, _description = available_backends[backend]
+    return not works
 
 
 def answering_hosts() -> models.QuerySet[Host]:

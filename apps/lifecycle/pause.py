@@ -13,7 +13,7 @@ from apps.lifecycle.models import answering_hosts
 from apps.lifecycle.placement import host_of
 from apps.runs.folder_locks import claim_folders
 from apps.runs.halts import require_not_halted
-from apps.runs.models import HALTED_STATES, EventKind, PausedProcesses, Run, RunState
+from apps.runs.models import CLOSED_STATES, EventKind, PausedProcesses, Run, RunState
 from apps.runs.selectors import get_run
 from apps.runs.states import (
     RunMove,
@@ -28,7 +28,7 @@ MAY_BE_FROZEN = (PausedProcesses.FROZEN, PausedProcesses.UNKNOWN)
 def pause_run(*, access: Access, run_id: str) -> Run:
     access.require(get_run(access, run_id).project_id, Role.OPERATOR)
     with writing(run_id) as writer:
-        if writer.run.state in HALTED_STATES:
+        if writer.run.state in CLOSED_STATES:
             raise Conflict(f"This run is {writer.run.state}, so there is nothing to pause.")
         if begin_pause(writer, actor=access.user):
             record_handling(writer.run)
@@ -38,9 +38,9 @@ def pause_run(*, access: Access, run_id: str) -> Run:
 def begin_pause(writer: RunWriter, *, actor: Actor, cause: str = "") -> bool:
     """Ask the run's worker to freeze it. Return False if the run is paused or halted already."""
     run = writer.run
-    if run.state in (*HALTED_STATES, RunState.PAUSED):
+    if run.state in (*CLOSED_STATES, RunState.PAUSED):
         return False
-    writer.proceed_without_audit()
+    writer.tolerate_audit_failure()
     details = {"cause": cause} if cause else {}
     writer.audit("run.paused", actor=actor, **details)
     abandon_drafts(writer)

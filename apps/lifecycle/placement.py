@@ -26,7 +26,7 @@ PROCESSES_LOST = "The sandbox was restarted. Its background processes and /tmp a
 
 
 def host_of(run: Run) -> Host | None:
-    return Host.objects.timed().filter(id=run.host_id).first()
+    return Host.objects.with_database_time().filter(id=run.host_id).first()
 
 
 def permitted_hosts(run: Run) -> list[Host]:

@@ -62,7 +62,7 @@ def move_runs_off_absent_workers() -> None:
 
 
 def settle_stops_on_absent_workers() -> None:
-    """Finish the stops that no worker will confirm. A worker that exited in order has checked that it left nothing."""
+    """Finish the stops that no worker will confirm. A worker that exited cleanly has checked that it left nothing."""
 
     def settle(writer: RunWriter) -> None:
         if may_run_elsewhere(writer.run):

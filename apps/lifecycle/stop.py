@@ -55,7 +55,7 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
     run = writer.run
     if run.state in (RunState.STOPPING, RunState.STOPPED):
         return False
-    writer.proceed_without_audit()
+    writer.tolerate_audit_failure()
     may_be_connected = run.state == RunState.RUNNING and run.agent.servers
     is_in_setup = run.environment_state == EnvironmentState.PREPARING
     run.stop = Stop(actor=actor.username, reason=reason, requested_at=timezone.now(), interrupted_setup=is_in_setup)
@@ -86,7 +86,7 @@ def record_checks(
     run = writer.run
     if run.state != RunState.STOPPING or run.stop is None:
         return
-    writer.proceed_without_audit()
+    writer.tolerate_audit_failure()
     writer.flush()
     checks = [
         StopCheck(label="No process is left", passed=processes_are_gone),
@@ -104,13 +104,13 @@ def record_checks(
 def finish_stop_unchecked(writer: RunWriter, actor: Actor, why: str = "worker was removed") -> None:
     """Finish the stop of a run whose worker or executor will never answer. Its failed checks stay failed."""
     if writer.run.state == RunState.STOPPING:
-        writer.proceed_without_audit()
+        writer.tolerate_audit_failure()
         writer.add_notice(f"The run's {why} before it confirmed the stop, so its checks were never made.")
         _finish_stop(writer, actor)
 
 
 def resume_run(*, access: Access, run_id: str) -> Run:
-    """An operator resumes any run. Its owner may end a pause for disk, since only they can have files deleted."""
+    """An operator resumes any run. Its owner may end a pause for disk, so as to ask the agent to delete files."""
     run = get_run(access, run_id)
     with writing(run_id) as writer:
         if not (writer.run.pause_cause == FOR_DISK and is_owner(access, run)):

@@ -62,7 +62,7 @@ class Finding:
 
 
 def findings() -> Iterator[Finding]:
-    hosts = {host.id: host for host in Host.objects.timed()}
+    hosts = {host.id: host for host in Host.objects.with_database_time()}
     yield from _worker_findings(hosts)
     if warning := staleness_warning():
         yield Finding(Cause.BACKUP_STALE, warning)

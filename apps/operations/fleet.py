@@ -43,7 +43,7 @@ def workers() -> list[Worker]:
     rows = runs_by_host.annotate(workspaces=Count("id"), unmovable=Count("id", filter=is_unmovable))
     workspaces = {row["host_id"]: row["workspaces"] for row in rows}
     unmovable = {row["host_id"]: row["unmovable"] for row in rows}
-    hosts = Host.objects.timed().order_by("name", "id")
+    hosts = Host.objects.with_database_time().order_by("name", "id")
     return [Worker(host, workspaces.get(host.id, 0), unmovable.get(host.id, 0)) for host in hosts]
 
 
@@ -102,7 +102,7 @@ def remove_worker(*, access: Access, host_id: str) -> None:
 
 def _lock_host(access: Access, host_id: str) -> Host:
     operated_projects(access)  # this raises unless the user is an operator
-    if host := Host.objects.timed().filter(id=host_id).select_for_update().first():
+    if host := Host.objects.with_database_time().filter(id=host_id).select_for_update().first():
         return host
     raise NotFound(f"There is no worker '{host_id}'.")
 

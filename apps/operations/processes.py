@@ -26,7 +26,7 @@ def kill_process(*, access: Access, run: Run, process_id: str) -> ProcessEntry:
     if listed is None:
         raise NotFound("This process has ended already.")
     with writing(run.id) as writer:
-        writer.proceed_without_audit()
+        writer.tolerate_audit_failure()
         writer.audit("process.killed", actor=access.user, subject_id=listed.call_id or "", command=listed.command)
         record_handling(run)
     killed = _ask_worker(run, Question(about="kill", process_id=process_id, actor=access.user.username))[0]

@@ -23,7 +23,7 @@ class ActionKind(StrEnum):
 
 
 TOOL_KINDS = (ActionKind.FUNCTION, ActionKind.MCP)
-# No turn waits for a request of these kinds, so it outlasts the turn, and its reviewer has no agent to talk to.
+# A request of these kinds is not the agent's. So it outlasts the turn, and its reviewer has no agent to talk to.
 STANDALONE_KINDS = (ActionKind.EXPORT, ActionKind.PORT)
 
 

@@ -6,8 +6,7 @@ error. Nothing here touches the database: callers hold the run's lock, and `RunW
 The **fence** is a number on the run. A task remembers it when it claims the run, and each of the task's writes checks
 it. So a move that raises the fence takes the run away from whichever task has it.
 
-To add a state, add it to its enum and to the groups of states in `models/choices.py`, give it moves here, and draw them
-in docs/architecture.md.
+docs/architecture.md draws these tables, and lists what a new state needs.
 """
 
 from dataclasses import dataclass

@@ -114,7 +114,7 @@ class RunWriter:
         except AuditFailed:
             logger.exception("The audit log lacks %s by %s for %s", action, actor.id, self.run.id)
 
-    def proceed_without_audit(self) -> None:
+    def tolerate_audit_failure(self) -> None:
         """For a change that only ends things. A log that refuses entries must not keep a run from stopping."""
         self._needs_audit = False
 

@@ -64,7 +64,8 @@ def load(key_id: str) -> Key:
     cached = _cache.current()
     if key := cached.get(key_id):
         return key
-    secret = key_client.fetch(_checked_id(key_id)) if settings.WEB_URL else read_stored(key_id)
+    is_on_another_machine = bool(settings.WEB_URL)
+    secret = key_client.fetch(_checked_id(key_id)) if is_on_another_machine else read_stored(key_id)
     if secret is None:
         raise KeyGone(key_id)
     key = Key(secret)
@@ -89,7 +90,7 @@ def all_stored() -> Iterator[tuple[str, bytes]]:
 
 def destroy(key_id: str) -> None:
     path = _path(key_id)
-    with _keys_lock(fcntl.LOCK_SH):
+    with _keys_lock(fcntl.LOCK_SH):  # many keys may be destroyed at once, but none during `blocking_destruction`
         with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
             file.write(bytes(KEY_BYTES))
             file.flush()

@@ -29,8 +29,8 @@ def execute_erasure(erasure_id: str) -> None:
     erasure = Erasure.objects.filter(id=erasure_id, due_at__lte=timezone.now()).first()
     if erasure is None:
         return
-    failures = erase_from_stores(erasure)
-    problems = _find_remains(erasure) | failures
+    failures = erase_from_stores(erasure)  # the stores that raised an error
+    problems = _find_remains(erasure) | failures  # those, and the stores in which data is left
     if problems and not failures and _is_in_grace_period(erasure):
         return  # it stays due, so the next round checks again
     if problems:

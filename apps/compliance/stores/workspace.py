@@ -65,7 +65,7 @@ class Workspace(Store):
         reports.
         """
         sentences = []
-        for host in Host.objects.timed().filter(id__in=_host_ids_with_files(erasure)):
+        for host in Host.objects.with_database_time().filter(id__in=_host_ids_with_files(erasure)):
             problem = "has not removed it yet" if host.answers else "is not answering"
             sentences.append(f"The worker {host.label} {problem}.")
         return " ".join(sentences)

@@ -1,6 +1,6 @@
 """Does a submission's work once, and gives each repeat of it the first outcome.
 
-A submission is a repeat if it has the same id, sign-in, address, fields and files as an earlier one. A view has done
+A submission is a repeat if it has the same id, session, URL, fields and files as an earlier one. A view has done
 its work if it redirects, or answers htmx with a success. Any other answer is a refusal or asks for more, and can be
 given again.
 """
@@ -117,7 +117,8 @@ def _keep_outcome(request: HttpRequest, record: Record, response: HttpResponseBa
 def _has_done_work(request: HttpRequest, response: HttpResponseBase) -> bool:
     if response.status_code >= 400 or asks_to_sign_in(response):
         return False
-    return response.status_code != 200 or "HX-Request" in request.headers
+    shows_a_page = response.status_code == 200 and "HX-Request" not in request.headers  # such as a confirmation
+    return not shows_a_page
 
 
 def _repeated(outcome: dict[str, Any]) -> HttpResponse:

@@ -25,7 +25,7 @@ def fleet(request: PageRequest) -> HttpResponse:
     labels = {host_queue(host.id): host.label for host in hosts}
     reports = Reports.of(hosts)
     holders = reports.holders
-    held = reports.held(Run.objects.filter(project_id__in=project_ids))
+    held = reports.on_workers(Run.objects.filter(project_id__in=project_ids))
     context = {
         "workers": found,
         "queues": [(each, labels.get(each.name)) for each in workers.queues(hosts)],

@@ -16,7 +16,7 @@ from apps.environments.manifest import Content
 from apps.lifecycle.ask_host.messages import Question
 from apps.lifecycle.ask_host.stream import ask
 from apps.lifecycle.placement import find_host_for_files
-from apps.runs.models import HALTED_STATES, EnvironmentState, Run
+from apps.runs.models import CLOSED_STATES, EnvironmentState, Run
 from apps.runs.selectors import protected_in, require_owner
 from apps.runs.snapshots import get_snapshot
 from apps.runs.writer import RunWriter, writing
@@ -92,7 +92,7 @@ def _require_writable(writer: RunWriter, path: str) -> str:
     relative = relative_path(path)
     if relative == "." or any(is_within(path, folder.path) for folder in run.environment.mounted):
         raise BadRequest(f"{path} is the workspace itself, or is in one of the host's own folders.", param="path")
-    if run.state in HALTED_STATES or run.is_tour:
+    if run.state in CLOSED_STATES or run.is_tour:
         raise Conflict(f"This run takes no files: it is {'the tour' if run.is_tour else run.state}.")
     if any(is_within(relative, other) for other in protected_in(run, writer.boundary)):
         raise Forbidden(f"{path} is a protected path. After setup, only an approved command changes one.")

@@ -41,7 +41,7 @@ def revoke_credential(*, access: Access, run_id: str) -> None:
         raise Forbidden("Only a run's owner or an operator can revoke its executor's credential.")
     _require_self_hosted(run)
     with writing(run_id) as writer:
-        writer.proceed_without_audit()
+        writer.tolerate_audit_failure()
         Executor.objects.filter(run_id=run_id).update(credential_hash="")
         writer.audit("executor.credential_revoked", actor=access.user)
         writer.emit(EventKind.RUN_CHANGED)

@@ -1,4 +1,4 @@
-"""Recognizing where tree-sitter-bash may have read a script otherwise than bash will.
+"""Finding the places where tree-sitter-bash and bash itself may read a script differently.
 
 Each such place could hide a command from the rules, so it makes the script count as unreadable.
 """
@@ -10,7 +10,7 @@ from tree_sitter import Node
 from apps.policy.shell.words import source
 
 CONTINUATION = "\\\n"
-# The grammar takes some of these for spaces, and a terminal edits the line with others.
+# The grammar takes some of these for spaces, such as a carriage return. Others, such as a backspace, edit a typed line.
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufeff]")
 _ANSI_C_STRING = re.compile(r"(?s)\$'(?:\\.|[^\\'])*'")
 _ENCLOSED_NODES = ("string", "raw_string", "ansi_c_string", "command_substitution", "expansion", "arithmetic_expansion")

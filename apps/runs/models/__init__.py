@@ -1,6 +1,6 @@
 from apps.runs.models.choices import (
     ACTIVE_STATES,
-    HALTED_STATES,
+    CLOSED_STATES,
     OPEN_CALL_STATUSES,
     OUTPUT_KINDS,
     PAGE_ONLY_KINDS,
@@ -27,7 +27,7 @@ from apps.runs.models.transcript import CodexHistory, Event, Item, Submission, T
 
 __all__ = [
     "ACTIVE_STATES",
-    "HALTED_STATES",
+    "CLOSED_STATES",
     "OPEN_CALL_STATUSES",
     "OUTPUT_KINDS",
     "PAGE_ONLY_KINDS",

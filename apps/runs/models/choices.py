@@ -18,8 +18,12 @@ class RunState(models.TextChoices):
 # Groups of states, which most code asks about in place of single states
 ACTIVE_STATES = (RunState.QUEUED, RunState.RUNNING, RunState.WAITING, RunState.PAUSED)  # not at rest, nor being stopped
 UNSETTLED_STATES = (*ACTIVE_STATES, RunState.STOPPING)  # every state that isn't a resting one
-RESTING_STATES = (RunState.IDLE, RunState.STOPPED, RunState.FAILED)  # nothing happens until someone acts
-HALTED_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.FAILED)  # it takes no input
+RESTING_STATES = (
+    RunState.IDLE,
+    RunState.STOPPED,
+    RunState.FAILED,
+)  # no work is due; it can expire or be erased for age
+CLOSED_STATES = (RunState.STOPPING, RunState.STOPPED, RunState.FAILED)  # it takes no input
 
 
 class WaitsFor(models.TextChoices):

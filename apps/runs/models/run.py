@@ -90,7 +90,7 @@ class Run(Identified, Metered):
     placement = models.PositiveIntegerField(default=1)
     persistence = models.CharField(max_length=20, default=Persistence.RESUMABLE.value)
     is_pinned = models.BooleanField(default=False)  # it mounts a folder of its worker, so it can't move
-    # Whether the model believes that its sandbox is there. Only its worker knows if it is: `Host.live_run_ids`.
+    # Whether the agent has used a sandbox and not been told of its end. `RunSandboxes.is_warm` is whether it is alive.
     is_warm = models.BooleanField(default=False)
     is_frozen = models.BooleanField(default=False)  # its worker has confirmed the pause
     paused_processes = models.CharField(max_length=10, choices=PausedProcesses, default=PausedProcesses.NONE)
@@ -101,7 +101,9 @@ class Run(Identified, Metered):
     had_processes = models.BooleanField(default=False)  # at the latest snapshot, so they may have written since
     snapshot_failed = models.BooleanField(default=False)
     reset_count = models.PositiveIntegerField(default=0)
-    setup_from = models.PositiveIntegerField(default=0)  # earlier setup steps made a workspace that is gone
+    setup_from = models.PositiveIntegerField(
+        default=0
+    )  # an event's number; earlier setup made a workspace that is gone
     disk_bytes = models.BigIntegerField(default=0)
 
     spend_limit_cents = models.BigIntegerField(null=True)
@@ -145,7 +147,7 @@ class Run(Identified, Metered):
     environment = Sealed[EnvironmentConfig](EnvironmentConfig)
     repositories = Sealed[list[str]](list[str], empty=[])
     protected = Sealed[list[str] | None](list[str] | None)  # in its latest sandbox
-    hidden = Sealed[list[str]](list[str], empty=[])  # what clone mode left out
+    hidden = Sealed[list[str]](list[str], empty=[])  # the paths left out when a server's folder was copied in
     error = Sealed[str | None](str | None)  # why the last turn failed
     stop = Sealed[Stop | None](Stop | None)
 
@@ -250,7 +252,7 @@ class Run(Identified, Metered):
 
     @property
     def shown_state(self) -> RunState:
-        """The state that people see. A run that only has its empty workspace made counts as idle."""
+        """The state that people see. A run with no turn, whose setup hasn't begun, counts as idle."""
         is_unasked = self.is_active and not self.active_turn_id and self.environment_state == EnvironmentState.PENDING
         return RunState.IDLE if is_unasked and self.state != RunState.PAUSED else RunState(self.state)
 

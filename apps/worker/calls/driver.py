@@ -1,6 +1,6 @@
 """The one driver that takes a tool call from the gate to its answer.
 
-The calls of every harness, calls to MCP servers and the steps of a setup all go through the same six steps:
+The calls of every harness, calls to MCP servers and the steps of a setup all go through the same six stages:
 
 1. **Judge.** The gate allows it, denies it, or opens a request.
 2. **Wait.** A call with a request waits for its decision. Calls behind it wait too.
@@ -9,7 +9,7 @@ The calls of every harness, calls to MCP servers and the steps of a setup all go
 5. **Record.** Its output and exit code are stored.
 6. **Answer.** Whoever made the call is told the result.
 
-Step 4 happens in `work`, outside any transaction. The others need the run's lock, and all but the first happen in
+Stage 4 happens in `work`, outside any transaction. The others need the run's lock, and all but the first happen in
 `advance`. So a caller judges its calls, and then calls `advance` and `work` in turn for as long as `is_busy`.
 """
 
@@ -52,14 +52,14 @@ class CallDriver:
         start: Callable[[ToolCall, CommandContext], Started],
         wait_limits: Callable[[ToolCall], WaitLimits],
     ) -> None:
-        """`start` does the work of step 4. For a command, it calls `starting.start_in_sandbox`."""
+        """`start` does the work of stage 4. For a command, it calls `starting.start_in_sandbox`."""
         self._lease = lease
         self._start = start
         self._wait_limits = wait_limits
         self._inspector = WorkspaceInspector(lease)
         self._calls: dict[str, ToolCall] = {}  # in the order in which they were made
-        self._to_start: tuple[ToolCall, CommandContext] | None = None  # between steps 3 and 4
-        self._running: list[RunningCall] = []  # between steps 4 and 6
+        self._to_start: tuple[ToolCall, CommandContext] | None = None  # between stages 3 and 4
+        self._running: list[RunningCall] = []  # between stages 4 and 6
         self._frozen_for_call_id = ""  # the approved command, during which the run's other processes are held still
         self._looked_for_decisions_at = 0.0
         self._requests_may_be_stale = False
@@ -91,7 +91,7 @@ class CallDriver:
         if self._requests_may_be_stale and not self.is_busy and not self.needs_another_task:
             self._refresh_requests(writer)
 
-    # Step 1: judge
+    # Stage 1: judge
 
     def judge(self, writer: RunWriter, call: ToolCall, action: Action) -> None:
         """The call is left queued, waiting for a reviewer, or denied."""
@@ -107,7 +107,7 @@ class CallDriver:
         self._requests_may_be_stale = True
         calls.end_and_explain(writer, call, CallStatus.FAILED, why)
 
-    # Step 2: wait
+    # Stage 2: wait
 
     def _apply_decisions(self, writer: RunWriter) -> None:
         """An approved call is queued again, and a denied one is answered."""
@@ -146,7 +146,7 @@ class CallDriver:
             return self._running[-1].started_at + HEAD_START_SECONDS
         return math.inf
 
-    # Step 3: check again
+    # Stage 3: check again
 
     def _commit_to_next_call(self, writer: RunWriter) -> None:
         while (call := self._next_in_line()) and time.monotonic() >= self._earliest_start(call):
@@ -172,7 +172,7 @@ class CallDriver:
         self._to_start = (call, CommandContext.of(writer.run, writer.boundary))
         self._frozen_for_call_id = call.id if sandboxes.freeze.is_held_by(self._lease) else ""
 
-    # Step 4: start
+    # Stage 4: start
 
     def work(self, seconds: float = math.inf) -> bool:
         """Start the committed call, and wait up to `seconds`. Return whether `advance` may have something to do."""
@@ -198,7 +198,7 @@ class CallDriver:
                 writer.run.awaited_call_id = running.started.call_id
                 return
 
-    # Steps 5 and 6: record and answer
+    # Stages 5 and 6: record and answer
 
     def _record_and_answer(self, writer: RunWriter, running: RunningCall) -> None:
         self._running.remove(running)
@@ -223,7 +223,7 @@ class CallDriver:
     # In a new task
 
     def take_over(self, writer: RunWriter, stored: Iterable[ToolCall]) -> None:
-        """Go on with the calls of an earlier task, each from the step that it had reached. None starts again."""
+        """Go on with the calls of an earlier task, each from the stage that it had reached. None starts again."""
         self._calls = {call.id: call for call in stored}
         self._frozen_for_call_id = self._lease.sandboxes.freeze.hand_over(local_host(), self._lease)
         for call in self.unanswered:
@@ -254,7 +254,7 @@ class ServerNotAllowed(Exception):
 def drive_server_start(
     lease: Lease, label: str, action: Action, command_for: Callable[[CommandContext], Command], stderr: StderrTail
 ) -> StdioProgram:
-    """Take the command that starts an MCP server in the sandbox through the steps that it has: judge, and start.
+    """Take the command that starts an MCP server in the sandbox through the stages that it has: judge, and start.
 
     It is no call, so it can't wait for a reviewer and gets no answer. Each call to its tools goes through all six.
     """

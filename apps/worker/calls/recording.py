@@ -1,4 +1,4 @@
-"""The driver's step 5: writing a command's output and exit to Postgres."""
+"""The driver's stage 5: writing a command's output and exit to Postgres."""
 
 import math
 
@@ -73,7 +73,7 @@ def record_unrecorded(sandboxes: RunSandboxes, *, before: float = math.inf) -> N
                 with writing(sandboxes.run_id) as writer:
                     if writer.run.placement != sandboxes.placement:
                         raise NotFound("The run has left this host.")
-                    writer.proceed_without_audit()
+                    writer.tolerate_audit_failure()
                     record_progress(writer, process)
             except NotFound:
                 process.unrecorded_since = None

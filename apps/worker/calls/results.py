@@ -1,4 +1,4 @@
-"""The driver's step 6: wording a call's result, and storing it as the call's answer."""
+"""The driver's stage 6: wording a call's result, and storing it as the call's answer."""
 
 from apps.approvals import gate
 from apps.core.text import decode
@@ -24,7 +24,7 @@ def answer_from_process(
 ) -> ToolCall:
     """Answer with the output that the caller hasn't seen yet, and return the answered call's row.
 
-    `command_call` is the call that started the process. It is another than `running.call` if that one only typed.
+    `command_call` is the call that started the process. It differs from `running.call` for `write_stdin`.
     """
     sandboxes = lease.sandboxes
     _record_enforcement(writer, process, sandboxes.protected)

@@ -1,4 +1,4 @@
-"""The driver's step 4 for a command, a patch or typed input: making it happen in the run's sandbox."""
+"""The driver's stage 4 for a command, a patch or typed input: making it happen in the run's sandbox."""
 
 import time
 
@@ -64,7 +64,10 @@ def _start_command(lease: Lease, call: ToolCall, action: Action, context: Comman
 
 
 def _require_still_wanted(lease: Lease, call: ToolCall) -> None:
-    """The lease can be lost while the sandbox starts. If the call is still running, the next task will take it over."""
+    """Raise LeaseLost if the call was cancelled while its sandbox was starting.
+
+    If only the lease was lost, as in a pause, the command starts anyway, and the next task takes it over.
+    """
     try:
         lease.check()
     except LeaseLost:

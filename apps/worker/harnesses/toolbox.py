@@ -117,7 +117,7 @@ class Toolbox:
         return self._outside_action(writer, invocation)
 
     def start(self, call: ToolCall, context: CommandContext) -> Started:
-        """Start a call that is committed as running. This is the driver's step 4."""
+        """Start a call that is committed as running. This is the driver's stage 4."""
         if call.action and call.action.kind is ActionKind.MCP:
             return self._get_servers().start_call(call)
         return start_in_sandbox(self._lease, call, context)

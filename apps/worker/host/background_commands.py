@@ -35,4 +35,4 @@ def kill_cancelled(host: LocalHost) -> None:
 def thaw_once_approved_commands_end(host: LocalHost) -> None:
     """The host holds the freeze of a command that has outlived its task. Nobody else would end that freeze."""
     for sandboxes in host.runs:
-        sandboxes.freeze.hand_over(host, host)
+        sandboxes.freeze.end_if_finished(host)

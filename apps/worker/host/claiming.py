@@ -9,7 +9,7 @@ from django.db import connection
 from apps.budgets.limits import Limits
 from apps.core.errors import NotFound
 from apps.lifecycle.end_turn import abandon_drafts
-from apps.lifecycle.models import Host, serving_hosts
+from apps.lifecycle.models import Host, is_lacking, serving_hosts
 from apps.lifecycle.placement import host_of, may_leave, move_to, permitted_hosts
 from apps.llm.residency import Residency
 from apps.runs.halts import halt_of
@@ -37,8 +37,10 @@ def claim(host: LocalHost, writer: RunWriter) -> Lease | None:
 
     if run.host_id != host.id:
         move_to(writer, host.id)
-    if run.active_turn_id and not mark_started(writer):
-        abandon_drafts(writer)  # an earlier task may have been cut off in the middle of a reply
+    if run.active_turn_id:
+        is_first_task = mark_started(writer)
+        if not is_first_task:
+            abandon_drafts(writer)  # an earlier task may have been cut off in the middle of a reply
     writer.move(RunMove.CLAIM)
     return host.grant_lease(writer)
 
@@ -78,8 +80,7 @@ def _takes_in(host: LocalHost, writer: RunWriter) -> bool:
 
 def _worker_with_its_backend(host: LocalHost, run: Run) -> Host | None:
     """Another worker, if this one lacks the run's backend. With none, this one's setup says what is missing."""
-    works_here = host.available_backends.get(run.backend, [True])[0]
-    if works_here:
+    if not is_lacking(host.available_backends, run.backend):
         return None
     return next((each for each in permitted_hosts(run) if each.id != host.id and not each.lacks(run.backend)), None)
 

@@ -42,6 +42,10 @@ class ApprovalFreeze:
             for sandbox in self._sandboxes():
                 sandbox.thaw()
 
+    def end_if_finished(self, holder: object) -> None:
+        """End the holder's freeze if its command has ended, and otherwise leave it with the holder."""
+        self.hand_over(holder, holder)
+
     def hand_over(self, holder: object, heir: object) -> str:
         """Pass the freeze on if its command still runs, and return that call's id. Otherwise end the freeze.
 

@@ -19,7 +19,8 @@ def prepare_environment(lease: Lease) -> bool:
     """Return whether there is a turn to go on with. If not, the run has been left idle or waiting."""
     if lease.run.has_sandbox:
         _require_backend(lease)
-        if _needs_setup(lease):
+        _restore_or_start_over(lease)
+        if lease.run.is_unprepared:
             try:
                 if not run_setup(lease):
                     return False
@@ -45,14 +46,8 @@ def _require_backend(lease: Lease) -> None:
         raise ExecutorAway
 
 
-def _needs_setup(lease: Lease) -> bool:
-    """This also restores the files from their snapshot, or starts over if they are gone and there is none."""
-    state = lease.run.environment_state
-    if state == EnvironmentState.PENDING:
-        return True
-    if state == EnvironmentState.PREPARING and lease.sandboxes.is_placed:
-        return True
-    if ensure_files(lease.sandboxes):
-        return False
-    start_over(lease)
-    return True
+def _restore_or_start_over(lease: Lease) -> None:
+    """If the run's files are not on this worker, restore them from its snapshot. With none, setup must run again."""
+    is_new = lease.run.environment_state == EnvironmentState.PENDING
+    if not is_new and not ensure_files(lease.sandboxes):
+        start_over(lease)
