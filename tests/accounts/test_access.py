@@ -213,8 +213,8 @@ def test_what_answers_before_django_lets_in_its_roles_and_no_others(cast, server
     requests = {
         "Liveness": ("/healthz", {}),
         "KeyServer": (key_exchange.PATH + handle.id, {}),
-        "Previews": ("/", preview),
-        "EventStreams": (f"/v1/agents/sessions/{handle.id}/events", {}),
+        "PreviewMiddleware": ("/", preview),
+        "EventStreamMiddleware": (f"/v1/agents/sessions/{handle.id}/events", {}),
     }
     proof = key_exchange.Question((server.data / "state/worker-token").read_text(), handle.id).proof
     with httpx2.Client(base_url=cast.url, timeout=60, verify=False) as client:

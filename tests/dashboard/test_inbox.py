@@ -153,6 +153,7 @@ def test_an_arrival_moves_nothing_and_notifies_without_content(cast, visit):
     page.keyboard.type("Fridays")
     expect(page.get_by_label("Reason")).to_have_value("Not on Fridays")
     assert [each.bounding_box() for each in watched] == places
+    expect(page.locator("#pending-count")).to_have_text("2")  # the list can be one message ahead of the count
     assert [options["body"] for _, options in page.evaluate("shown")] == ["2 requests wait for you."]
 
     for query in (f"owner={cast.teammate.name}", "risk=marked", "q=SECOND&kind=command"):
