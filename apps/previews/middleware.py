@@ -37,6 +37,9 @@ else:
     COOKIE_NAME = TOKEN_NAME
     COOKIE_ATTRIBUTES = b"; Path=/; HttpOnly; SameSite=Lax"
 
+# A worker takes only a dozen questions about one run at once, so a page's burst of requests waits here.
+_connecting = asyncio.Semaphore(8)
+
 
 class PreviewMiddleware:
     def __init__(self, application: Application) -> None:
@@ -193,4 +196,5 @@ def _split_cookies(headers: Headers) -> tuple[bytes, list[bytes]]:
 async def _connect(open_port: links.OpenPort) -> Stream:
     if not open_port.run.host_id:
         raise Conflict("The run's sandbox is not running.")
-    return await connect(open_port.run, Question(about="connect", port=open_port.port))
+    async with _connecting:
+        return await connect(open_port.run, Question(about="connect", port=open_port.port))

@@ -94,7 +94,13 @@ class EnvironmentMove(Enum):
     RESUME_SETUP = Row((EnvironmentState.FAILED,), EnvironmentState.PREPARING)
     # Its files are gone and there is no snapshot, so setup runs again.
     START_OVER = Row(
-        (EnvironmentState.PREPARING, EnvironmentState.READY, EnvironmentState.SUSPENDED, EnvironmentState.EXPIRED),
+        (
+            EnvironmentState.PREPARING,
+            EnvironmentState.READY,
+            EnvironmentState.SUSPENDED,
+            EnvironmentState.EXPIRED,
+            EnvironmentState.FAILED,  # a client program released it during setup, and its turn has yet to end
+        ),
         EnvironmentState.PENDING,
     )
     SUSPEND = Row((EnvironmentState.READY,), EnvironmentState.SUSPENDED)

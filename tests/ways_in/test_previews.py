@@ -1,5 +1,6 @@
 """A port of the sandbox, in a browser."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from urllib.parse import urlsplit
 
 import httpx2
@@ -7,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from apps.core.preview_domain import preview_url
+from apps.runs.writer import writing
 from tests.support.examples import Program, example
 from tests.support.installation import eventually
 
@@ -106,6 +108,19 @@ def test_the_pages_example_gets_a_link_that_works_only_whole_in_time_and_for_one
     assert fetch(link).status_code == 200
     server.sql("UPDATE approvals_approval SET closed_at = closed_at - interval '31 min' WHERE id = %s", approval["id"])
     assert fetch(link).status_code == 403
+
+
+def test_a_burst_of_requests_is_served_while_the_worker_is_slow_to_connect(cast):
+    handle = serving(cast)
+    cast.owner.post(f"/runs/{handle.id}/previews", port=8080)
+    cast.reviewer.decide(handle.pending())
+    link = cast.owner.get(f"/runs/{handle.id}/previews")["data"][0]["url"]
+    assert fetch(link).status_code == 200
+    with ThreadPoolExecutor(30) as threads:
+        with writing(handle.id):  # each connection notes the run's use, and so waits for this lock
+            replies = [threads.submit(fetch, link) for _ in range(30)]
+            wait(replies, timeout=3)
+        assert [reply.result().status_code for reply in replies] == [200] * 30
 
 
 def test_a_denied_closed_or_empty_port_says_so(cast):

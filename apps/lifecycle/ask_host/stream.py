@@ -171,7 +171,9 @@ class Stream(ByteStream):
                 raise anyio.BrokenResourceError
         try:
             # The frame's number is sealed with it, so that no frame can be dropped, repeated or reordered unnoticed.
-            sealed = seal(kind.value + data, key_id=self.run_id, place=f"{self._outgoing}/{self._sent}")
+            place = f"{self._outgoing}/{self._sent}"
+            # On a thread, because a worker may have to fetch the key, and that must hold up no other stream.
+            sealed = await asyncio.to_thread(seal, kind.value + data, key_id=self.run_id, place=place)
         except KeyGone:
             raise anyio.BrokenResourceError from None
         self._sent += 1

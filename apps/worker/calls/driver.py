@@ -121,6 +121,10 @@ class CallDriver:
             if call.awaits_reviewer:
                 gate.apply_decision(writer, call)
 
+    def expect_changed_files(self) -> None:
+        """Have the next `advance` compare the waiting requests with the files, though no call has run since."""
+        self._requests_may_be_stale = True
+
     def _refresh_requests(self, writer: RunWriter) -> None:
         """The calls before the waiting ones have run, and may have changed what those name or would do."""
         waiting = [call for call in self.unanswered if call.awaits_reviewer and not call.is_setup]

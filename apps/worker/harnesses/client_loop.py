@@ -33,6 +33,7 @@ class ClientLoop(Loop):
     def _take_over(self, writer: RunWriter) -> None:
         judged = [call for call in unanswered_calls(writer.run.id) if call.action]
         self._driver.take_over(writer, judged)
+        self._driver.expect_changed_files()  # the program may have written some while its run waited
         writer.flush()
         writer.run.has_unread_input = True  # so that `_plan` looks for calls that aren't judged yet
 
