@@ -55,8 +55,8 @@ class Answerer:
             logger.exception("A request for %s failed", stream.run_id)
             _send_error(stream, ServerError("The worker failed at this. Its log has the details."))
         finally:
-            connection.close()
             self._answering.discard(stream)
+            connection.close()
 
     def _answer(self, stream: Stream, question: Question) -> None:
         # These two hand the stream on to something that outlives this thread.

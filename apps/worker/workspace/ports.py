@@ -25,26 +25,33 @@ def connect(sandboxes: RunSandboxes | None, port: int, viewer: Stream) -> None:
     if len(connections) >= MAX_CONNECTIONS_PER_RUN:
         raise Unavailable("Too many connections to this run's previews are open.")
     try:
-        wire = SocketStream(sandboxes.connect(port))
+        program = SocketStream(sandboxes.connect(port))
     except (OSError, SandboxError):
         raise Conflict(nothing_listens) from None
-    task = egress_thread.submit(_relay(sandboxes, wire, viewer))
+    # A view counts as a use, so that the run isn't suspended while people look at it. This can wait for the run's
+    # lock, so it comes before the answer: the web process sends its next question as soon as it has this answer.
+    try:
+        Run.objects.filter(id=sandboxes.run_id).update(used_at=timezone.now())
+    except Exception:
+        program.close()
+        raise
+    task = egress_thread.submit(_relay(sandboxes, program, viewer))
     connections.add(task)
     task.add_done_callback(connections.discard)
-    # A view counts as a use, so that the run isn't suspended while people look at it.
-    Run.objects.filter(id=sandboxes.run_id).update(used_at=timezone.now())
 
 
-async def _relay(sandboxes: RunSandboxes, wire: SocketStream, viewer: Stream) -> None:
+async def _relay(sandboxes: RunSandboxes, program: SocketStream, viewer: Stream) -> None:
     task = asyncio.current_task()
     assert task is not None
     sandboxes.gateway.open_connections.add(task)  # a stop checks that it has ended
     try:
         with contextlib.suppress(*DISCONNECT_ERRORS):
             await viewer.accept_connection()
-            await first_of(copy_stream(wire, viewer), copy_stream(viewer, wire), _wait_for_sandbox_to_end(sandboxes))
+            await first_of(
+                copy_stream(program, viewer), copy_stream(viewer, program), _wait_for_sandbox_to_end(sandboxes)
+            )
     finally:
-        wire.close()
+        program.close()
         sandboxes.gateway.open_connections.discard(task)
         await viewer.aclose()
 
