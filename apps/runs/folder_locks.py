@@ -1,4 +1,4 @@
-"""Only one run at a time works directly in a folder of the host."""
+"""Only one run at a time works directly in a folder of the server."""
 
 from django.db import connection
 

@@ -86,7 +86,7 @@ class Run(Identified, Metered):
     placeholder_epoch = models.PositiveIntegerField(default=0)  # raised to revoke its credentials' placeholders
 
     host_id = models.CharField(max_length=40, blank=True)
-    # Raised whenever it leaves a host. A folder with another number is not its workspace.
+    # Raised whenever it leaves a worker. A folder with another number is not its workspace.
     placement = models.PositiveIntegerField(default=1)
     persistence = models.CharField(max_length=20, default=Persistence.RESUMABLE.value)
     is_pinned = models.BooleanField(default=False)  # it mounts a folder of its worker, so it can't move

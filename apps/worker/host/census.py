@@ -17,7 +17,7 @@ class CensusReporter:
     def __init__(self, host: LocalHost) -> None:
         self._host = host
         self._searched_at = -math.inf
-        self._strays: set[str] = set()  # runs with a process that belongs to no sandbox that the host knows
+        self._strays: set[str] = set()  # runs with a process that belongs to no sandbox that we know
 
     def report_live_runs(self) -> None:
         own_row = Host.objects.filter(id=self._host.id)

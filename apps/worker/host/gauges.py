@@ -1,4 +1,4 @@
-"""Measuring the time and the disk that a host's sandboxes take, and keeping the disk within its limit."""
+"""Measuring the time and the disk that a worker's sandboxes take, and keeping the disk within its limit."""
 
 import time
 from weakref import WeakKeyDictionary
