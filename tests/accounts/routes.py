@@ -307,8 +307,8 @@ SOCKETS = {
 BEFORE_DJANGO = {
     "Liveness": ANYONE | {"stranger"},
     "KeyServer": set(),  # only proof of the worker token
-    "Previews": set(),  # only a signed link
-    "EventStreams": SEES_RUN,
+    "PreviewMiddleware": set(),  # only a signed link
+    "EventStreamMiddleware": SEES_RUN,
 }
 # These only refuse or pass on.
 WRAPPERS = {"ProtocolTypeRouter", "URLRouter", "CookieMiddleware", "RequestRate", "RequestLimits", "OneThreadHandler"}
