@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from apps.audit.log import SYSTEM
 from apps.environments.folders import add_root
+from tests.support.desk import settled_button
 from tests.support.installation import scratch_folder
 from tests.support.upstream import write_files, zip_of
 
@@ -104,7 +105,7 @@ def test_a_reviewer_previews_artifacts_safely_and_approves_the_diff(cast, visit)
 
     owner = visit(cast.owner, f"/runs/{handle.id}/")
     expect(owner.get_by_text("In review")).to_have_count(2)
-    inbox.get_by_role("button", name="Approve").first.click()
+    settled_button(inbox).click()
     expect(owner.get_by_text("In review")).to_have_count(1)
     expect(inbox.locator("img.picture")).to_have_js_property("naturalWidth", 1)
 
@@ -112,7 +113,7 @@ def test_a_reviewer_previews_artifacts_safely_and_approves_the_diff(cast, visit)
     changes.get_by_role("button", name="Review the diff as a whole").click()
     request = changes.locator("#request")
     expect(request.locator(".diff-added")).to_contain_text("x = 1")
-    request.get_by_role("button", name="Approve").click()
+    settled_button(changes).click()
     expect(request.get_by_text("Approved")).to_be_visible()
     owner.get_by_role("link", name="Changes").click()
     expect(owner.get_by_text("open only to those who can review")).to_be_visible()

@@ -135,18 +135,23 @@ def test_denying_a_ticked_request_that_was_decided_meanwhile_denies_nothing(cast
     expect(page.locator("#toasts")).to_contain_text(f"{cast.admin.name} has already approved")
 
 
-@pytest.mark.parametrize("script", ["echo read", "echo unread"])
-def test_a_tick_covers_only_the_requests_that_were_there(cast, visit, script):
+@pytest.mark.parametrize(
+    ("script", "rows", "words"),
+    [("echo read", 1, "1 request is ticked. 1 more came after your tick."), ("echo unread", 2, "1 request is ticked.")],
+    ids=["in the same row", "in a row of its own"],
+)
+def test_a_tick_covers_only_the_requests_that_were_there(cast, visit, script, rows, words):
     [ticked] = asking(cast, "sh deploy.sh", files={"deploy.sh": "echo read"})
     page = visit(cast.reviewer, "/approvals/")
     page.get_by_label("Tick: sh deploy.sh").check()
     [later] = asking(cast, "sh deploy.sh", files={"deploy.sh": script})
-    expect(page.locator("#queue")).to_contain_text(re.compile("\u00d72|deploy.sh.*deploy.sh", re.DOTALL))
+    expect(page.locator("#queue li")).to_have_count(rows)
+    expect(page.locator("#ticked-count")).to_contain_text(words)
     with page.expect_response("**/approvals/deny/"):
-        page.get_by_role("button", name="Deny all ticked").click()
+        settled_button(page, "Deny all ticked").click()
     assert ticked.approvals[0]["status"] == "denied"
     assert later.approvals[0]["status"] == "pending"
-    expect(page.locator("#queue li")).to_have_count(1 if script == "echo read" else 2)
+    expect(page.locator("#queue li")).to_have_count(rows)
 
 
 def test_a_key_that_is_pressed_again_and_again_decides_one_request(cast, visit):

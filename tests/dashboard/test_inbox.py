@@ -33,7 +33,7 @@ def test_a_rehearsed_rm_rf_is_read_and_approved_on_a_phone(cast, server, visit):
     expect(page.locator(".risks li")).to_have_text(["Deletes files", "Deletes files in its rehearsal"])
     expect(page.locator("#request blockquote")).to_have_text("Tidying up")
     assert (server.workspace(handle.id) / "data/a.csv").exists()
-    page.get_by_role("button", name="Approve").tap()
+    settled_button(page).tap()
     assert handle.wait().exit_codes == [0]
     assert not (server.workspace(handle.id) / "data").exists()
 

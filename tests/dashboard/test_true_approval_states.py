@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from apps.approvals.models import Approval, Evidence
-from tests.support.desk import approve_button, asking, delete, expire
+from tests.support.desk import approve_button, asking, delete, expire, settled_button
 from tests.support.installation import eventually
 from tests.support.model_server import escalate, run
 
@@ -118,7 +118,7 @@ def test_two_approvals_of_different_reach_are_explained_and_recorded_as_the_narr
     page = visit(cast.admin, "/approvals/")
     cast.reviewer.decide(approval, scope="project")
     expect(page.locator("#request .verdict")).to_contain_text("The narrowest choice applies")
-    approve_button(page).click()
+    settled_button(page).click()
     expect(page.locator("#request .verdict")).to_contain_text("No grant was made")
     expect(page.locator("#queue li").first).to_contain_text("Approved")
     expect(page.locator(".subject")).to_have_text("true")

@@ -4,6 +4,8 @@ import secrets
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.desk import settled_button
+
 pytestmark = pytest.mark.slow
 EVERYWHERE = "{ env; cat /proc/[0-9]*/environ; grep -rI '' /etc /run /opt /home /workspace; } > /tmp/all"
 
@@ -37,7 +39,7 @@ def test_a_held_request_is_approved_in_the_browser_and_only_the_host_sees_the_se
 
     expect(inbox.locator(".subject")).to_have_text(upstream.entry())
     assert upstream.requests == []
-    inbox.get_by_role("button", name="Approve").click()
+    settled_button(inbox).click()
     expect(owner.get_by_text("Turn completed")).to_be_visible()
     assert [seen.headers["Authorization"] for seen in upstream.requests] == [f"Bearer {secret}"]
 

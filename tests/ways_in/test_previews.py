@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from apps.core.preview_domain import preview_url
 from apps.runs.writer import writing
+from tests.support.desk import settled_button
 from tests.support.examples import Program, example
 from tests.support.installation import eventually
 
@@ -60,7 +61,7 @@ def test_an_approved_port_loads_in_chromium_with_its_websocket_and_stop_closes_i
     page.get_by_role("button", name="Ask for it").click()
     review = visit(cast.reviewer, f"/approvals/{handle.pending()['id']}/")
     expect(review.get_by_text("The agent's page runs in the viewer's browser.")).to_be_visible()
-    review.get_by_role("button", name="Approve", exact=True).click()
+    settled_button(review).click()
 
     with page.expect_popup() as opened:
         page.get_by_role("link", name="Open port 8080").click()
