@@ -21,12 +21,33 @@ class Change(BaseModel):
     note: str = ""  # why `diff` isn't all of it
 
 
+class Commit(BaseModel):
+    id: str
+    author: str
+    message: str
+    changes: list[Change] = []  # Empty if these are all of its ref's changes, or if it is one that would be lost.
+
+
+class RefContents(BaseModel):
+    """What a push adds to one ref, and what it takes away. Each list may be cut, and each count is of the whole."""
+
+    name: str
+    commits: list[Commit] = []  # the newest first
+    commit_count: int = 0
+    lost: list[Commit] = []
+    lost_count: int = 0
+    tag_message: str = ""
+    changes: list[Change] = []  # of all its commits together
+    counts: dict[ChangeKind, int] = {}
+
+
 class PinnedFiles(BaseModel):
-    """What a reviewer is shown of the files that an action would run or export."""
+    """What a reviewer is shown of the files that an action would run, export or push."""
 
     texts: dict[str, str] = {}  # by path, for those that are text and small enough
     changes: list[Change] = []  # since the request that this one replaces
     patched: list[Change] = []  # for a patch under review, the files that it changes, without their diffs
+    pushed: list[RefContents] = []
 
 
 # What a command did in a trial run, whose changes were thrown away

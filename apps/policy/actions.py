@@ -20,8 +20,13 @@ class ActionKind(StrEnum):
     NETWORK = "network"
     MCP = "mcp"
     PORT = "port"
+    REQUEST = "request"
+    PUSH = "push"
+    PULL_REQUEST = "pull_request"
 
 
+BRANCH_PREFIX = "refs/heads/"
+TAG_PREFIX = "refs/tags/"
 TOOL_KINDS = (ActionKind.FUNCTION, ActionKind.MCP)
 # A request of these kinds is not the agent's. So it outlasts the turn, and its reviewer has no agent to talk to.
 STANDALONE_KINDS = (ActionKind.EXPORT, ActionKind.PORT)
@@ -39,6 +44,33 @@ class Pin(BaseModel):
     # These are left out when empty, so that an action which was stored without them keeps its digest.
     via: str = Field("", exclude_if=operator.not_)  # what leads to the file, if that isn't the command's own words
     gap: str = Field("", exclude_if=operator.not_)  # why something that `path` runs could not be pinned
+
+
+class PushedRef(BaseModel):
+    """What a push does to one ref. `old` is None if it creates the ref, and `new` is None if it deletes it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    old: str | None
+    new: str | None
+    is_forced: bool = False  # `old` is not known to be an ancestor of `new`
+
+    @property
+    def is_branch(self) -> bool:
+        return self.name.startswith(BRANCH_PREFIX)
+
+    @property
+    def short_name(self) -> str:
+        if self.name.startswith(TAG_PREFIX):
+            return f"tag {self.name.removeprefix(TAG_PREFIX)}"
+        return self.name.removeprefix(BRANCH_PREFIX)
+
+    @property
+    def summary(self) -> str:
+        if self.new is None:
+            return f"{self.short_name} (deleted)"
+        return f"{self.short_name} (forced)" if self.is_forced else self.short_name
 
 
 class Action(BaseModel):
@@ -77,7 +109,23 @@ class Action(BaseModel):
     in_setup: bool | None = None
     is_registry: bool | None = None
     credential: str | None = None
-    # These describe an export.
+    # These describe one HTTP request, together with `host` and `port`. `size` and `sha256` describe its body.
+    method: str | None = None
+    path: str | None = None  # with the query
+    # These describe a push.
+    repository: str | None = None  # its address
+    refs: list[PushedRef] | None = None
+    default_branch: str | None = None  # a full ref, if the repository names one
+    push_options: list[str] | None = None
+    ci_files: list[str] | None = None  # the files that it changes which say what CI runs
+    unchecked: list[str] | None = None  # what was too large to examine
+    # These describe a pull request, together with `repository`.
+    base: str | None = None
+    head: str | None = None
+    commit: str | None = None
+    title: str | None = None
+    body: str | None = None
+    # These describe an export. A push has `findings` and `changed_counts` too.
     size: int | None = None
     sha256: str | None = None
     findings: list[str] | None = None
@@ -110,6 +158,10 @@ class Action(BaseModel):
         if self.kind is ActionKind.NETWORK:
             verb = f"use the credential {self.name} with" if self.credential else "connect to"
             return f"{verb} {self.destination}"
+        if self.kind is ActionKind.REQUEST:
+            return f"{self.method} {self.destination.entry}{self.path}"
+        if self.kind is ActionKind.PUSH:
+            return f"push {', '.join(ref.summary for ref in self.refs or [])} to {self.repository}"
         if self.kind is ActionKind.EXPORT and self.name:
             return f"export {self.name}"
         if self.kind is ActionKind.PORT:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from apps.core.host_names import clean_host, host_entry, trimmed
 from apps.core.paths import relative_path
+from apps.policy.request_rules import RequestRule
 from apps.policy.tools import ToolName, ToolRule
 from sandgate_sandbox.places import PROTECTED_NAMES
 
@@ -56,6 +57,9 @@ HostList = Annotated[list[HostEntry], Field(max_length=2000), Unique]
 HostName = Annotated[str, AfterValidator(clean_host)]
 IpAddress = Annotated[str, AfterValidator(ip_address)]
 ProtectedPath = Annotated[str, AfterValidator(protectable_path)]
+ApprovalKind = Literal[
+    "command", "stdin", "patch", "function", "mcp", "network", "request", "push", "pull_request", "port", "export"
+]
 
 
 class SandboxMode(StrEnum):
@@ -87,6 +91,8 @@ class NetworkPolicy(BaseModel):
     deny: HostList = []
     unlisted: Literal["ask", "deny", "allow"] = "ask"
     hosts: dict[HostName, IpAddress] = {}
+    registries: bool = False
+    requests: list[RequestRule] = Field([], max_length=200)
 
 
 class HostNote(BaseModel):
@@ -101,7 +107,7 @@ class ListComment(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    list_name: Literal["protected_paths", "tools", "allow", "deny", "hosts"]
+    list_name: Literal["protected_paths", "tools", "allow", "deny", "hosts", "requests"]
     entry: Annotated[Text, Field(max_length=1024)] = Field("", description="What it is above or beside, if anything.")
     text: Annotated[Text, Field(max_length=500), AfterValidator(_collapse_spaces)]
     is_beside: bool = False
@@ -115,6 +121,9 @@ class Policy(BaseModel):
     rules: Annotated[Text, Field(max_length=MAX_RULES_LENGTH), AfterValidator(normalize_text)] = ""
     network: NetworkPolicy = NetworkPolicy()
     setup_network: Literal["registries", "public", "none"] = "registries"
+    git_writes: Literal["ask", "free"] = "ask"
+    pushes: Literal["ask", "branches"] = "ask"
+    owner_approves: Annotated[list[ApprovalKind], Unique] = []
     artifact_review: bool = False
     approvals_required: int = Field(1, ge=1)
     approval_timeout_seconds: int = Field(86400, ge=1, le=MAX_APPROVAL_SECONDS)
@@ -138,6 +147,7 @@ class Policy(BaseModel):
         """Return the policy as lines for people to read and compare."""
         lines = self._setting_lines()
         lines += [f"protected_paths: {path}" for path in self.protected_paths]
+        lines += [f"owner_approves: {kind}" for kind in self.owner_approves]
         lines += self._network_lines()
         lines += [f"tools: {rule.as_line(name)}" for name, rule in sorted(self.tools.items())]
         if self.rules:
@@ -147,7 +157,7 @@ class Policy(BaseModel):
         return lines
 
     def _setting_lines(self) -> list[str]:
-        lists = {"rules", "network", "protected_paths", "host_notes", "tools", "comments"}
+        lists = {"rules", "network", "protected_paths", "owner_approves", "host_notes", "tools", "comments"}
         lines = []
         for name, value in self.model_dump(mode="json", exclude=lists).items():
             shown = str(value).lower() if isinstance(value, bool) else value
@@ -156,12 +166,14 @@ class Policy(BaseModel):
 
     def _network_lines(self) -> list[str]:
         lines = [f"network.unlisted: {self.network.unlisted}"]
+        lines.append(f"network.registries: {str(self.network.registries).lower()}")
         for entry in self.network.allow:
             note = self.host_notes.get(entry)
             comment = f"  # {note.why}" if note and note.why else ""
             lines.append(f"network.allow: {entry}{comment}")
         lines += [f"network.deny: {entry}" for entry in self.network.deny]
         lines += [f"network.hosts: {name} {address}" for name, address in self.network.hosts.items()]
+        lines += [f"network.requests: {rule.as_line()}" for rule in self.network.requests]
         return lines
 
 
