@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from apps.worker.workspace.baseline import FILE_MODE, Version
-from apps.worker.workspace.patches import file_patch
+from apps.approvals.diffs.patches import file_patch
+from apps.approvals.diffs.versions import FILE_MODE, Version
 from tests.environments.test_archives import archive
 from tests.support.installation import scratch_folder
 from tests.support.upstream import git, write_files, zip_of

@@ -1,5 +1,7 @@
 """Pinning the files that a command names or would run, and freezing the run so that they stay as approved."""
 
+from apps.approvals.diffs.changes import describe
+from apps.approvals.diffs.versions import FILE_MODE, Difference, Version
 from apps.approvals.models import Approval, Evidence
 from apps.approvals.shapes import Change, PinnedFiles
 from apps.backends.catalog import KINDS, Place
@@ -10,8 +12,6 @@ from apps.worker.calls.context import BASE_VARIABLES
 from apps.worker.host.lease import Lease
 from apps.worker.review.pinning.files import SandboxFiles
 from apps.worker.review.pinning.pins import pins_of
-from apps.worker.workspace.baseline import FILE_MODE, Difference, Version
-from apps.worker.workspace.changes import describe
 from sandgate_sandbox.places import HOME, WORKSPACE
 
 MAX_HASHED_BYTES = 64 * 2**20  # for one command. Past that, a file's inode, size and time stand for its content.

@@ -9,8 +9,9 @@ import stat
 from collections.abc import Iterator, Mapping
 
 from apps.approvals.change_ranking import ChangedPath
+from apps.approvals.diffs.versions import Difference
 from apps.approvals.shapes import ChangeKind
-from apps.worker.workspace.baseline import Difference, version_of
+from apps.worker.workspace.baseline import version_of
 from sandgate_sandbox.tree import MAX_DEPTH, Node, Tree
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from django.conf import settings
 
 from apps.approvals.change_ranking import ChangedPath, counts_of, most_harmful
+from apps.approvals.diffs.changes import describe, mask_differences
 from apps.approvals.shapes import Change, Rehearsal
 from apps.backends.catalog import KINDS, Control
 from apps.core.masking import Secrets
@@ -20,7 +21,6 @@ from apps.worker.calls.process import Process
 from apps.worker.review.overlays import OverlayChanges
 from apps.worker.sandboxes.protocol import Command, SandboxSpec, shell
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
-from apps.worker.workspace.changes import describe, mask_differences
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import WORKSPACE
 

@@ -14,6 +14,9 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.approvals.change_ranking import ChangedPath, counts_of, most_harmful
+from apps.approvals.diffs.changes import MASKED, NOT_COMPARED, describe, mask_differences
+from apps.approvals.diffs.patches import file_patch
+from apps.approvals.diffs.versions import Difference
 from apps.approvals.shapes import Change
 from apps.core.errors import BadRequest, Conflict, NotFound, Unavailable
 from apps.core.masking import Secrets
@@ -31,10 +34,8 @@ from apps.worker.host.local_host import LocalHost
 from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.sandboxes.registry import backend_of
 from apps.worker.workspace import baseline
-from apps.worker.workspace.baseline import Difference, TooManyFiles
-from apps.worker.workspace.changes import MASKED, NOT_COMPARED, describe, mask_differences
+from apps.worker.workspace.baseline import TooManyFiles
 from apps.worker.workspace.live_processes import answer_kill, answer_processes
-from apps.worker.workspace.patches import file_patch
 from apps.worker.workspace.snapshots.restoring import ensure_files, restore_file
 from apps.worker.workspace.trace_search import answer_search
 from sandgate_sandbox.errors import ExecutorAway, SandboxError

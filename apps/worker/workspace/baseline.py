@@ -13,52 +13,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 from typing import BinaryIO
 
-from apps.approvals.shapes import ChangeKind
+from apps.approvals.diffs.versions import EXECUTABLE_MODE, FILE_MODE, LINK_MODE, MAX_FILE_BYTES, Difference, Version
 from apps.core.disk import WriteBudget
 from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.workspace.ignored_files import IgnoreRules
 from sandgate_sandbox.tree import Node, Tree
 
-MAX_FILE_BYTES = 20 * 2**20
 MAX_COPY_BYTES = 2**30
 MAX_FILES = 300_000
 # A file that was written this shortly before the copy could be written again with the same times.
 CLOCK_STEP_NS = 2 * 10**9
 
-# These are the modes that git writes in a patch.
-FILE_MODE = "100644"
-EXECUTABLE_MODE = "100755"
-LINK_MODE = "120000"
-
 
 class TooManyFiles(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class Version:
-    """A file or a link, as it was at one time."""
-
-    mode: str
-    content: bytes | None  # None if it is too large to compare, or can't be read
-
-
-@dataclass(frozen=True)
-class Difference:
-    path: str
-    before: Version | None  # None if the file was added
-    after: Version | None  # None if the file was deleted
-    is_masked: bool = False
-
-    @property
-    def kind(self) -> ChangeKind:
-        if self.after is None:
-            return "deleted"
-        return "modified" if self.before else "added"
-
-    @property
-    def is_comparable(self) -> bool:
-        return all(version.content is not None for version in (self.before, self.after) if version)
 
 
 @dataclass(frozen=True)

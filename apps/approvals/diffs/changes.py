@@ -1,14 +1,14 @@
-"""Turning the differences of a workspace into the changes that people read: masked, and cut to a size."""
+"""Turning the differences between files into the changes that people read: masked, and cut to a size."""
 
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from apps.approvals.diffs.patches import file_patch
+from apps.approvals.diffs.versions import MAX_FILE_BYTES, Difference, Version
 from apps.approvals.shapes import Change
 from apps.core.masking import Secrets
 from apps.core.text import decode, well_formed
-from apps.worker.workspace.baseline import MAX_FILE_BYTES, Difference, Version
-from apps.worker.workspace.patches import file_patch
 
 MAX_SHOWN_BYTES = 200_000
 MAX_ALL_SHOWN_BYTES = 1_000_000

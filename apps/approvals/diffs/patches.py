@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Iterator
 
-from apps.worker.workspace.baseline import LINK_MODE, Version
+from apps.approvals.diffs.versions import LINK_MODE, Version
 
 CONTEXT_LINES = 3
 MATCH_SECONDS = 2
