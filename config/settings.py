@@ -106,6 +106,7 @@ INSTALLED_APPS = [
     "apps.environments",
     "apps.policy",
     "apps.vault",
+    "apps.forges",
     "apps.accounts",
     "apps.audit",
     "apps.sealing",

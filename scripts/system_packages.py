@@ -66,6 +66,7 @@ GIT = Need(_in_usr("git"), "git")
 PIP = Need(_has_pip, "python3-pip", other_names={"pacman": "python-pip"})
 CURL = Need(_in_usr("curl"), "curl")
 NPM = Need(_in_usr("npm"), "npm")
+GITEA = Need(programs.gitea, "gitea")
 CHROMIUM = Need(programs.chromium, "chromium", other_names={"apt-get": "chromium-headless-shell"})
 
 
@@ -81,7 +82,9 @@ def install_missing(*, for_tests: bool, python: Path) -> None:
         _install_from_conda(from_conda)
     _upgrade_bubblewrap(tried=python.parent.with_name("tried-newer-bubblewrap"))
     if for_tests:
-        required = [*needs, NEWER_BUBBLEWRAP]
+        if _unmet([GITEA]):
+            _install_from_conda([GITEA.package], prefix=programs.gitea_prefix())
+        required = [*needs, NEWER_BUBBLEWRAP, GITEA]
     if missing := _unmet(required):
         sys.exit(
             f"Could not install: {', '.join(need.package for need in missing)}. Install them with your package "
@@ -118,11 +121,11 @@ def install_from_system(packages: list[str]) -> None:
     subprocess.run([*as_root, *INSTALL_COMMANDS[manager], *packages], check=False, stdout=subprocess.DEVNULL)
 
 
-def _install_from_conda(packages: list[str]) -> None:
+def _install_from_conda(packages: list[str], *, prefix: Path | None = None) -> None:
     client = programs.find("micromamba", "mamba", "conda")
     if client is None:
         return
-    prefix = programs.tools_prefix()
+    prefix = prefix or programs.tools_prefix()
     print(f"Installing from conda-forge into {prefix}: {' '.join(packages)}", flush=True)
     verb = "install" if (prefix / "conda-meta").exists() else "create"
     options = ["--yes", "--quiet", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]

@@ -7,6 +7,7 @@ from django.db import connection
 from tests.support.browser import Windows, chromium
 from tests.support.cast import Cast
 from tests.support.engine import GUEST, PROVIDERS_PYTHON, Engine
+from tests.support.gitea import Gitea
 from tests.support.identity_provider import IdentityProvider
 from tests.support.installation import Installation, logged_errors
 from tests.support.model_server import ModelServer
@@ -38,6 +39,12 @@ def upstream_server():
 def upstream(upstream_server):
     upstream_server.requests.clear()
     return upstream_server
+
+
+@pytest.fixture(scope="session")
+def gitea(upstream_server):
+    yield (forge := Gitea(upstream_server))
+    forge.stop()
 
 
 @pytest.fixture(scope="session")

@@ -36,6 +36,15 @@ def chromium() -> str | None:
     return find("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 
+def gitea_prefix() -> Path:
+    """Return where set-up puts Gitea for the tests. It has its own folder, so that its git hides no other."""
+    return tools_prefix().with_name("sandgate-gitea")
+
+
+def gitea() -> str | None:
+    return find(str(gitea_prefix() / "bin/gitea"), "gitea")
+
+
 def bubblewrap() -> str | None:
     """Find bubblewrap, if it is a release that has the flags that we rely on."""
     program = find(os.environ.get("SANDGATE_BWRAP") or "bwrap")

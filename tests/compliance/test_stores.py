@@ -33,6 +33,7 @@ MODELS_WITHOUT_CONTENT = [
     "dashboard.FormRecord",
     "environments.FolderRoot",
     "execution.Host",
+    "forges.Forge",
     "llm.ProjectEndpoint",
     "notifications.Channel",
     "notifications.Delivery",

@@ -23,7 +23,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support.installation import scratch_folder
 
 # The certificate covers these. It doesn't cover "wrong.test".
-NAMES = ("api.test", "other.test", "pypi.test", "npm.test", "git.test")
+NAMES = ("api.test", "other.test", "pypi.test", "npm.test", "git.test", "forge.test")
 GIT_ENVIRONMENT = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
 WHEEL = "greeter-1.0-py3-none-any.whl"
 
