@@ -1,6 +1,7 @@
 """One-time links that set a password and sign in: invitations, resets, and the first admin."""
 
 import secrets
+from collections.abc import Callable
 from datetime import timedelta
 
 from django.conf import settings
@@ -8,8 +9,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.accounts.access import is_link_valid, people
-from apps.accounts.members import DEFAULT_PROJECT, create_user, ensure_project, record_for_user
-from apps.accounts.models import Role, SignInLink, User
+from apps.accounts.members import create_user, record_for_user
+from apps.accounts.models import Project, Role, SignInLink, User
 from apps.accounts.tokens import hash_secret
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, NotFound
@@ -41,13 +42,14 @@ def find_link(secret: str) -> SignInLink:
 
 
 @transaction.atomic
-def redeem_link(*, secret: str, password: str, name: str) -> User:
+def redeem_link(*, secret: str, password: str, name: str, first_project: Callable[[], Project]) -> User:
+    """Set the password of the link's user. The first admin's link makes the user too, in `first_project`."""
     # The lock keeps two requests from both using the link.
     SignInLink.objects.select_for_update().filter(secret_hash=hash_secret(secret)).first()
     link = find_link(secret)
     user = link.user
     if user is None:
-        user = create_user(name=name, project=ensure_project(DEFAULT_PROJECT), roles=[Role.ADMIN], actor=SYSTEM)
+        user = create_user(name=name, project=first_project(), roles=[Role.ADMIN], actor=SYSTEM)
     link.delete()
     set_password(user=user, password=password, actor=user)
     return user

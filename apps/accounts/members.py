@@ -22,6 +22,7 @@ REMOVAL_LOCK = 0x5A7D1EA7  # the key of an advisory lock in Postgres
 
 @transaction.atomic
 def create_project(*, slug: str, actor: Actor) -> Project:
+    """Make only the project's row. `apps.policy.new_projects` makes a whole project, with its first policy."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,49}", slug):
         raise BadRequest("A project's name has up to 50 lower-case letters, digits, '-' and '_'.")
     project, created = Project.objects.get_or_create(slug=slug)
@@ -29,10 +30,6 @@ def create_project(*, slug: str, actor: Actor) -> Project:
         raise Conflict(f"There is already a project '{slug}'.")
     audit.record("project.created", actor=actor, project_id=project.id, slug=slug)
     return project
-
-
-def ensure_project(slug: str) -> Project:
-    return Project.objects.filter(slug=slug).first() or create_project(slug=slug, actor=SYSTEM)
 
 
 def find_user(name: str) -> User | None:

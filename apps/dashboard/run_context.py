@@ -18,9 +18,8 @@ from apps.lifecycle.placement import host_of
 from apps.operations.alerts import stuck_reason
 from apps.previews.links import link_for
 from apps.runs.models import Run, RunState
-from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete
+from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete, protected_names
 from apps.vault.models import Vault
-from sandgate_sandbox.places import PROTECTED_NAMES
 
 SHOWN_PREVIEWS = ("pending", "open")
 
@@ -39,7 +38,7 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         "backend": backend,
         "waivers": [(each, Control(each["control"]).label, backend.note_on(each["control"])) for each in run.waivers],
         "has_executor_credential": run.is_self_hosted and has_credential(run.id),
-        "protected_names": [*PROTECTED_NAMES, *boundary.policy.protected_paths],
+        "protected_names": protected_names(run, boundary),
         "vaults": Vault.objects.filter(id__in=run.vault_ids).order_by("id"),
         "limits": {
             "processes": settings.SANDBOX_PROCESSES,

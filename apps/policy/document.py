@@ -19,10 +19,9 @@ MAX_APPROVAL_SECONDS = 30 * 86400
 MAX_RULES_LENGTH = 200_000
 
 
-def protected_paths(repositories: Sequence[str], added: Sequence[str] = ()) -> list[str]:
-    """Return the protected paths of the workspace and each repository in it. `added` are the policy's own."""
+def protected_paths(repositories: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Return the path of each name at the top of the workspace, and of each repository in it."""
     roots = (".", *repositories)
-    names = (*PROTECTED_NAMES, *added)
     return [str(PurePosixPath(root, name)) for root in roots for name in names]
 
 
@@ -142,6 +141,13 @@ class Policy(BaseModel):
         if self.auto_review != "off" and not self.auto_review_model.strip():
             raise ValueError("auto_review needs an auto_review_model, or a run's owner could choose the judge")
         return self
+
+    def protected_names(self, *, is_own_workspace: bool) -> list[str]:
+        """Return what is protected at the top of a workspace, and of each repository in it."""
+        names = list(PROTECTED_NAMES)
+        if self.git_writes == "free" and is_own_workspace:
+            names.remove(".git")
+        return list(dict.fromkeys([*names, *self.protected_paths]))
 
     def as_lines(self) -> list[str]:
         """Return the policy as lines for people to read and compare."""

@@ -98,5 +98,9 @@ def get_artifact(run: Run, artifact_id: str) -> Artifact:
     return artifact
 
 
+def protected_names(run: Run, boundary: Boundary) -> list[str]:
+    return boundary.policy.protected_names(is_own_workspace=run.has_own_workspace)
+
+
 def protected_in(run: Run, boundary: Boundary) -> list[str]:
-    return protected_paths(run.repositories, boundary.policy.protected_paths)
+    return protected_paths(run.repositories, protected_names(run, boundary))

@@ -2,7 +2,10 @@ import openai
 import pytest
 from playwright.sync_api import expect
 
+from apps.accounts.models import Project
 from apps.llm.endpoints import project_endpoint
+from apps.policy.new_projects import FIRST_POLICY
+from apps.policy.versions import current_policy
 from tests.support.clients import RunHandle
 from tests.support.desk import settled_button
 from tests.support.model_server import say
@@ -83,6 +86,7 @@ def test_an_admin_makes_a_project_and_sets_its_policy(cast, visit):
     page.get_by_label("Name").fill(f"{cast.project}-2")
     page.get_by_role("button", name="Create project").click()
     expect(page.get_by_role("link", name=f"Manage {cast.admin.name}")).to_be_visible()
+    assert current_policy(Project.objects.get(slug=f"{cast.project}-2").id) == (1, FIRST_POLICY)
 
     page.goto(f"{cast.url}/projects/{cast.project}/policy/")
     page.get_by_label("untrusted:").check()

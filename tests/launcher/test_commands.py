@@ -24,6 +24,9 @@ def test_add_user_add_token_and_login_link(cast, server):
     assert len(result.stdout.split()) == 1
     caller = Caller(server.url, result.stdout.strip())
     assert caller.get(f"/runs/{caller.start(None).id}")["project"] == slug
+    policy = caller.get(f"/projects/{slug}/policy")
+    assert policy["git_writes"] == "free"
+    assert policy["network"]["registries"]
     assert name in httpx2.get(server.cli("login_link", name), timeout=60).text
 
 

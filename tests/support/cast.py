@@ -15,6 +15,7 @@ from apps.audit.log import SYSTEM
 from apps.core.errors import NotFound
 from apps.lifecycle.stop import begin_stop
 from apps.policy.document import Policy
+from apps.policy.new_projects import FIRST_POLICY
 from apps.policy.versions import save_policy
 from apps.runs.models import Run
 from apps.runs.writer import writing
@@ -61,6 +62,7 @@ class Cast:
     expects_errors = False  # in the server's logs
 
     def __init__(self, url):
+        """Its project has no version of its policy, so every key has its default, until `as_new_project`."""
         self.url = url
         self.project = create_project(slug=f"p{secrets.token_hex(4)}", actor=SYSTEM)
 
@@ -82,6 +84,12 @@ class Cast:
 
     def set_policy(self, **fields):
         save_policy(project=self.project, policy=Policy(**fields), actor=SYSTEM)
+
+    def as_new_project(self, **fields):
+        """Save the policy that a new project starts with. `fields` are set on top, and `network` is merged."""
+        first = FIRST_POLICY.model_dump()
+        network = first["network"] | fields.pop("network", {})
+        self.set_policy(**first | fields | {"network": network})
 
     def set(self, document, **fields):
         """The project's limits, thresholds, rates or prices."""

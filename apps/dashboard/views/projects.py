@@ -3,11 +3,12 @@ from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.accounts.members import create_project, set_roles
+from apps.accounts.members import set_roles
 from apps.accounts.models import Role
 from apps.core.errors import Forbidden
 from apps.dashboard.forms import Form
 from apps.dashboard.page_views import PageRequest, page
+from apps.policy.new_projects import create_with_first_policy
 
 
 class ProjectForm(Form):
@@ -23,7 +24,7 @@ def projects(request: PageRequest) -> HttpResponse:
         raise Forbidden("Making a project needs the role admin in another one.")
     if form.is_valid():
         with form.showing_errors(), transaction.atomic():
-            project = create_project(slug=form.cleaned_data["slug"], actor=access.user)
+            project = create_with_first_policy(slug=form.cleaned_data["slug"], actor=access.user)
             set_roles(user=access.user, project=project, roles=[Role.ADMIN], actor=access.user)
             return redirect("people", project.slug)
     memberships = access.user.memberships.select_related("project").order_by("project__slug")

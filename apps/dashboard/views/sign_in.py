@@ -13,9 +13,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from apps.accounts.links import find_link, redeem_link
+from apps.accounts.members import DEFAULT_PROJECT
 from apps.core.errors import NotFound, Unavailable
 from apps.dashboard.errors import error_page
 from apps.dashboard.forms import Form
+from apps.policy.new_projects import ensure_project
 
 
 class LinkForm(Form):
@@ -41,7 +43,12 @@ def link(request: HttpRequest) -> HttpResponse:
         if form.is_valid():
             with form.showing_errors():
                 values = form.cleaned_data
-                signed_in = redeem_link(secret=secret, password=values["password"], name=values["username"])
+                signed_in = redeem_link(
+                    secret=secret,
+                    password=values["password"],
+                    name=values["username"],
+                    first_project=lambda: ensure_project(DEFAULT_PROJECT),
+                )
                 return perform_login(request, signed_in)  # this asks for any second factor
     except NotFound as error:
         return error_page(request, error)

@@ -108,6 +108,7 @@ def _bind(writer: RunWriter, executor: Executor, hello: Hello) -> None:
     if hello.backend != run.backend:
         run.backend_options = {"declared_region": get_backend(run.project_id, hello.backend).region}
     check_backend_again(writer, hello.backend)
+    run.has_scratch_executor = not hello.has_project_folder
     executor.workspace_id = hello.workspace_id
     executor.has_project_folder = hello.has_project_folder
     executor.save(update_fields=["workspace_id", "has_project_folder"])

@@ -75,6 +75,7 @@ class Run(Identified, Metered):
     vault_ids = ArrayField(models.CharField(max_length=40), default=list)
     auto_review = models.BooleanField(default=False)
     has_direct_folder = models.BooleanField(default=False)
+    has_scratch_executor = models.BooleanField(default=False)  # its executor has connected, and lends no `--folder`
     environment_state = models.CharField(max_length=20, choices=EnvironmentState)
     backend = models.CharField(max_length=30, default="bubblewrap")
     backend_options = models.JSONField(default=dict)  # the project's, as they were at its start
@@ -193,6 +194,17 @@ class Run(Identified, Metered):
     def is_self_hosted(self) -> bool:
         """Whether its files are on an executor's machine, so that no worker has them, saves them or can lose them."""
         return bool(self.link_state)
+
+    @property
+    def has_own_workspace(self) -> bool:
+        """Whether none of its commands, escalated or not, can write to a person's real folder.
+
+        One real folder makes the whole workspace count as real. An escalated command can write to all of it, and would
+        run any git hook that the agent had left in the rest.
+        """
+        if self.is_self_hosted:
+            return self.has_scratch_executor
+        return not self.has_direct_folder
 
     @property
     def is_active(self) -> bool:

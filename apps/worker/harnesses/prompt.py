@@ -8,7 +8,7 @@ from apps.environments.config_types import Folder, Repository
 from apps.policy.decide import Boundary
 from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.models import Run
-from sandgate_sandbox.places import PROTECTED_NAMES
+from apps.runs.selectors import protected_names
 
 WITHOUT_SANDBOX = "You are a helpful agent. You have no shell and no files, only the tools that are listed."
 
@@ -29,12 +29,12 @@ write_stdin. To type into a command, start it with `tty: true`.
 
 MODES = {
     SandboxMode.READ_ONLY: "The workspace is read-only. Any write to it needs an escalation.",
-    SandboxMode.WORKSPACE_WRITE: (
-        "You can write in the workspace, except to its protected paths: {protected}. "
-        "So git can read, but `git add`, `git commit` and the like need an escalation."
-    ),
+    SandboxMode.WORKSPACE_WRITE: "You can write in the workspace, except to its protected paths: {protected}.",
     SandboxMode.FULL_ACCESS: "You can write to the whole workspace, so you never need an escalation.",
 }
+
+GIT_PROTECTED = "So git can read, but `git add`, `git commit`, `git stash` and the like need an escalation."
+GIT_FREE = "`.git` is writable, whatever you were told before: branch, stash and commit without an escalation."
 
 ESCALATION = """\
 To escalate, call exec_command with `sandbox_permissions: "require_escalated"` and a one-sentence \
@@ -70,6 +70,11 @@ There is no DNS, ping or direct connection. A connection to a host that the poli
 held while a person decides: keep polling its command, and it goes on by itself. If one is refused, don't \
 look for another way there. An escalation doesn't widen the network. pip and `npm -g` install into your \
 home folder."""
+PUSHES = """\
+Run `git push` as an ordinary command, over HTTPS: the push itself needs no escalation. The proxy may hold it while a \
+person reads its commits, so push once, when the work is done. If git reports that it still waits for a decision, the \
+same push goes through once it is approved."""
+REGISTRIES = "The package registries can be read without asking, so install what you need. You can't publish to them."
 PLACEHOLDERS = """\
 These variables hold placeholders for credentials. Use one as the real value in a request's headers, or \
 as the password of Basic auth, and the proxy swaps it for HTTPS to its hosts: """
@@ -89,8 +94,8 @@ def rules_for(run: Run, boundary: Boundary) -> str:
 def _with_rules(opening: str, run: Run, boundary: Boundary) -> str:
     sections = ["\n".join([opening, *_workspace_bullets(run)])]
     if run.has_sandbox:
-        sections.append(f"# The boundary\n{_describe_boundary(boundary)}")
-        sections.append(f"# The network\n{_describe_network(run)}")
+        sections.append(f"# The boundary\n{_describe_boundary(run, boundary)}")
+        sections.append(f"# The network\n{_describe_network(run, boundary)}")
     if run.agent.instructions:
         sections.append(f"# Instructions from the application\n{run.agent.instructions}")
     return "\n\n".join(sections)
@@ -111,9 +116,11 @@ def _workspace_bullets(run: Run) -> Iterator[str]:
         yield f"- These packages are installed: {', '.join(packages)}."
 
 
-def _describe_boundary(boundary: Boundary) -> str:
-    protected = ", ".join([*PROTECTED_NAMES, *boundary.policy.protected_paths])
-    lines = [MODES[boundary.mode].format(protected=protected)]
+def _describe_boundary(run: Run, boundary: Boundary) -> str:
+    protected = protected_names(run, boundary)
+    lines = [MODES[boundary.mode].format(protected=", ".join(protected))]
+    if boundary.mode is SandboxMode.WORKSPACE_WRITE:
+        lines.append(GIT_PROTECTED if ".git" in protected else GIT_FREE)
     if boundary.mode is not SandboxMode.FULL_ACCESS:
         lines.append(NO_ESCALATION if ApprovalPolicy.NEVER in boundary.approval_policies else ESCALATION)
     if ApprovalPolicy.UNTRUSTED in boundary.approval_policies:
@@ -121,11 +128,13 @@ def _describe_boundary(boundary: Boundary) -> str:
     return "\n".join(lines)
 
 
-def _describe_network(run: Run) -> str:
+def _describe_network(run: Run, boundary: Boundary) -> str:
     network = run.environment.network
     if network.access == "disabled":
         return OFFLINE
-    lines = [ONLINE]
+    lines = [ONLINE, PUSHES]
+    if boundary.policy.network.registries:
+        lines.append(REGISTRIES)
     if network.allowed_domains:
         lines.append(f"Only these hosts can be reached: {', '.join(network.allowed_domains)}.")
     if credentials := describe_placeholders(run):

@@ -5,10 +5,11 @@ from django.core.management import CommandError, CommandParser
 from django.db import transaction
 
 from apps.accounts.links import set_password
-from apps.accounts.members import DEFAULT_PROJECT, add_roles, create_user, ensure_project, find_user
+from apps.accounts.members import DEFAULT_PROJECT, add_roles, create_user, find_user
 from apps.accounts.models import Role
 from apps.audit.log import SYSTEM
 from apps.launcher.base_command import ServiceCommand
+from apps.policy.new_projects import ensure_project
 
 
 class Command(ServiceCommand):
