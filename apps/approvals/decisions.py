@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.approvals import closing, grant_matching, grants
-from apps.approvals.eligibility import approvals_needed, approvals_that_count, own_run_exception, why_cannot_decide
+from apps.approvals.eligibility import approvals_needed, approvals_that_count, exception_used_by, why_cannot_decide
 from apps.approvals.grants import GrantRequest
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Grant, Scope
 from apps.approvals.page_fingerprint import require_unchanged
@@ -46,12 +46,14 @@ class Answer:
 def record_decision(*, access: Access, approval_id: str, answer: Answer) -> Approval:
     """Record a reviewer's answer, and close the request if that decides it. Return the request as it is then."""
     with writing(run_id_of(access, approval_id)) as writer:
-        if why_not := why_cannot_decide(access, writer.run):
-            raise Forbidden(why_not)
         approval = get_approval(access, approval_id)  # read under the run's lock, so that two answers take turns
+        if why_not := why_cannot_decide(access, writer.run, approval.kind):
+            raise Forbidden(why_not)
         _require_not_decided(approval, access)
         _require_pending(approval)
         _check_answer(approval, answer)
+        if answer.grant_request.scope == Scope.PROJECT and not grants.may_grant_for_project(access, approval):
+            raise Forbidden("You decide this as the run's owner, so you can approve it once or for this run.")
         grant = _record_answer(writer, approval, access, answer)
     if grant:
         _approve_requests_covered_by(grant)
@@ -109,7 +111,7 @@ def _record_answer(writer: RunWriter, approval: Approval, access: Access, answer
     scope = answer.grant_request.scope
     decisions = approvals_that_count(approval)
     decisions.append(_add_decision(writer, approval, access, answer))
-    exception = own_run_exception(writer.run) if writer.run.owner_id == reviewer.id else ""
+    exception = exception_used_by(reviewer.id, writer.run, approval.kind)
     details = {"reason": answer.reason, "exception": exception}
 
     if answer.choice == Choice.DENY:

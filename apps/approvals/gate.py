@@ -23,8 +23,8 @@ from django.utils import timezone
 
 from apps.approvals import grant_matching, rate_limits
 from apps.approvals.closing import close
-from apps.approvals.eligibility import why_undecidable
-from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, RehearsalState
+from apps.approvals.eligibility import BY_POLICY, EligibilityCache, own_run_exception, why_undecidable
+from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, RehearsalState, kind_of_request
 from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import Hint, send_hint
@@ -89,7 +89,7 @@ def ask(
     approval = Approval(
         run_id=run.id,
         item_id=item.id,
-        kind=ActionKind.COMMAND if action.kind is ActionKind.SETUP else action.kind,
+        kind=kind_of_request(action),
         digest=_digest(run.id, subject_id, action),
         expires_at=timezone.now() + timedelta(seconds=writer.boundary.approval_timeout_seconds),
     )
@@ -119,8 +119,11 @@ def _announce_request(writer: RunWriter, approval: Approval, subject_id: str) ->
     writer.save(webhook_events.of_approval(run, "requested", approval.id, approval.kind))
     if run.active_turn_id and action.kind not in STANDALONE_KINDS:
         subject = "a setup command" if action.kind is ActionKind.SETUP else shorten(action.summary, 200)
-        notice = f"Waiting for a reviewer to decide on: {subject}\n{approval.url}"
-        if problem := why_undecidable(run):
+        facts = EligibilityCache()
+        owner_may = own_run_exception(run, approval.kind, facts) == BY_POLICY
+        deciders = "a reviewer, or the run's owner," if owner_may else "a reviewer"
+        notice = f"Waiting for {deciders} to decide on: {subject}\n{approval.url}"
+        if problem := why_undecidable(run, approval.kind, facts):
             notice += f"\n{problem}"
         writer.add_notice(notice, ItemKind.APPROVAL_NOTICE)
     send_hint(Hint.PROJECT_CHANGED, run.project_id)

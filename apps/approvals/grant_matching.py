@@ -16,9 +16,9 @@ from collections.abc import Iterator, Sequence
 from django.db.models import F, Q
 from django.utils import timezone
 
-from apps.approvals.eligibility import able_to_approve, approvals_needed, own_run_exception
+from apps.approvals.eligibility import BY_POLICY, EligibilityCache, able_to_approve, approvals_needed, own_run_exception
 from apps.approvals.grants import COMMAND_KINDS
-from apps.approvals.models import Grant, Scope
+from apps.approvals.models import Grant, Scope, kind_of_request
 from apps.approvals.shapes import GrantMatch
 from apps.audit.log import SYSTEM
 from apps.core.text import shorten
@@ -63,11 +63,31 @@ def ruling_of(grant: Grant) -> Ruling:
 
 
 def record_use(writer: RunWriter, grant_id: str, subject_id: str) -> None:
-    grant = Grant.objects.filter(id=grant_id)
-    grant.update(use_count=F("use_count") + 1)
-    was_approved_by_run_owner = grant.filter(approver_ids__contains=[writer.run.owner_id]).exists()
-    exception = own_run_exception(writer.run) if was_approved_by_run_owner else ""
+    run = writer.run
+    grants = Grant.objects.filter(id=grant_id)
+    grants.update(use_count=F("use_count") + 1)
+    exception = ""
+    if grant := grants.filter(approver_ids__contains=[run.owner_id]).first():
+        with contextlib.suppress(KeyGone):  # the grant is being erased
+            exception = _owners_exception(grant, run, EligibilityCache())
     writer.audit("grant.used", actor=SYSTEM, subject_id=grant_id, exception=exception, by=subject_id)
+
+
+def has_enough_approvers(grant: Grant, run: Run, facts: EligibilityCache | None = None) -> bool:
+    """Return whether enough of the grant's makers could approve its action in this run today."""
+    facts = facts or EligibilityCache()
+    approver_ids = able_to_approve(run, kind_of_request(grant.cover.action), facts) & set(grant.approver_ids)
+    if not _owners_exception(grant, run, facts):
+        approver_ids.discard(run.owner_id)
+    return len(approver_ids) >= approvals_needed(run, facts)
+
+
+def _owners_exception(grant: Grant, run: Run, facts: EligibilityCache) -> str:
+    """A grant for the project rests on its makers' role as reviewers, so `owner_approves` adds nothing to it."""
+    exception = own_run_exception(run, kind_of_request(grant.cover.action), facts)
+    if exception == BY_POLICY and grant.scope != Scope.RUN:
+        return ""
+    return exception
 
 
 def _matching_apart_from_pins(run: Run, action: Action, risks: Sequence[str]) -> Iterator[Grant]:
@@ -78,7 +98,7 @@ def _matching_apart_from_pins(run: Run, action: Action, risks: Sequence[str]) ->
             if (
                 _is_granted_action(grant.cover, action, risks)
                 and _reaches_no_further(grant.cover, run)
-                and _has_enough_approvers(grant, run)
+                and has_enough_approvers(grant, run)
             ):
                 yield grant
 
@@ -104,10 +124,6 @@ def _reaches_no_further(match: GrantMatch, run: Run) -> bool:
     if is_bound_by_mode and not boundary_of(run).mode.is_within(match.mode):
         return False
     return set(run.environment.direct_sources) <= set(match.direct_sources)
-
-
-def _has_enough_approvers(grant: Grant, run: Run) -> bool:
-    return able_to_approve(run).filter(id__in=grant.approver_ids).count() >= approvals_needed(run)
 
 
 def _has_same_pins(match: GrantMatch, action: Action) -> bool:

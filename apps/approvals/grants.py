@@ -13,12 +13,13 @@ from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
+from apps.approvals.eligibility import BY_POLICY, EligibilityCache, exception_used_by
 from apps.approvals.models import Approval, Decision, Grant, Scope
 from apps.approvals.shapes import GrantMatch
 from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.audit.models import Entry
-from apps.core.errors import BadRequest, NotFound
+from apps.core.errors import BadRequest, Forbidden, NotFound
 from apps.core.hints import Hint, send_hint
 from apps.policy import prefixes
 from apps.policy.actions import ActionKind
@@ -56,6 +57,11 @@ def why_not_grantable(approval: Approval) -> str:
     if action.unpinned:
         return "Not all that it runs could be pinned, so it can only be approved once."
     return ""
+
+
+def may_grant_for_project(access: Access, approval: Approval, facts: EligibilityCache | None = None) -> bool:
+    """The policy lets an owner decide only for their own run, so their grant must reach no other."""
+    return exception_used_by(access.user.id, approval.run, approval.kind, facts) != BY_POLICY
 
 
 def check_request(approval: Approval, request: GrantRequest) -> None:
@@ -124,7 +130,10 @@ def create(writer: RunWriter, approval: Approval, decisions: Sequence[Decision])
 
 
 def visible_grants(access: Access) -> QuerySet[Grant]:
-    return Grant.objects.filter(project_id__in=access.project_ids(*OVERSEERS)).select_related("owner", "project")
+    overseen = Q(project_id__in=access.project_ids(*OVERSEERS))
+    own_run_ids = visible_runs(access).filter(owner=access.user).values("id")
+    made_as_owner = Q(scope=Scope.RUN, run_id__in=own_run_ids, approver_ids__contains=[access.user.id])
+    return Grant.objects.filter(overseen | made_as_owner).select_related("owner", "project")
 
 
 def get_grant(access: Access, grant_id: str) -> Grant:
@@ -163,10 +172,18 @@ def _concerns_visible_run(access: Access, grant: Grant) -> bool:
 # Ending a grant
 
 
+def may_revoke(access: Access, grant: Grant) -> bool:
+    """Any reviewer may, and an owner can take back what they granted for their run."""
+    if access.has(grant.project_id, Role.REVIEWER):
+        return True
+    return grant.scope == Scope.RUN and access.user.id in grant.approver_ids
+
+
 @transaction.atomic
 def revoke(*, access: Access, grant_id: str) -> Grant:
     grant = get_grant(access, grant_id)
-    access.require(grant.project_id, Role.REVIEWER)
+    if not may_revoke(access, grant):
+        raise Forbidden("This needs the role reviewer in the project.")
     unrevoked = Grant.objects.filter(id=grant.id, revoked_at=None)
     if unrevoked.update(revoked_at=timezone.now(), revoked_by=access.user.username):
         _record_revocation(grant, access.user)

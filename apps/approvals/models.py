@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.accounts.models import Project, User
 from apps.approvals.shapes import GrantMatch, Opinion, PinnedFiles, Rehearsal
 from apps.core.text import format_duration
-from apps.policy.actions import STANDALONE_KINDS, Action
+from apps.policy.actions import STANDALONE_KINDS, Action, ActionKind
 from apps.runs.models import Item, RunPart
 from apps.sealing.fields import Sealed
 from apps.sealing.owners import KeyOwner
@@ -45,6 +45,11 @@ class RehearsalState(models.TextChoices):
     READY = "ready"
     UNAVAILABLE = "unavailable"
     SKIPPED = "skipped"  # the request closed first
+
+
+def kind_of_request(action: Action) -> ActionKind:
+    """A setup step is shown, filtered and decided as any other command."""
+    return ActionKind.COMMAND if action.kind is ActionKind.SETUP else action.kind
 
 
 class Approval(RunPart):

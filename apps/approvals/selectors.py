@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
+from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet, prefetch_related_objects
 
 from apps.accounts.access import Access, people
 from apps.accounts.models import Role
+from apps.approvals.eligibility import EligibilityCache, lets_owner_decide
 from apps.approvals.models import Approval, ApprovalStatus, Decision, Grant, Scope
 from apps.core.errors import NotFound
 from apps.runs.selectors import may_see, visible_to
@@ -62,5 +63,17 @@ def count_awaiting(access: Access) -> int:
     is_only_person = ~Exists(people().exclude(id=user_id))
     reviewed = Q(run__project_id__in=access.project_ids(Role.REVIEWER)) & (~is_own | is_only_person)
     own_tour = is_own & Q(run__is_tour=True, run__project_id__in=access.project_ids())
+    as_owner = is_own & Q(run__project_id__in=[] if access.user.is_service else access.project_ids(Role.MEMBER))
     has_decided = Exists(Decision.objects.filter(approval=OuterRef("pk"), reviewer_id=user_id))
-    return Approval.objects.filter(reviewed | own_tour, ~has_decided, status=ApprovalStatus.PENDING).count()
+    undecided = Approval.objects.filter(reviewed | own_tour | as_owner, ~has_decided, status=ApprovalStatus.PENDING)
+    groups = undecided.values_list("run__project_id", "kind").annotate(
+        total=Count("id"), whatever_the_policy=Count("id", filter=reviewed | own_tour)
+    )
+    facts = EligibilityCache()
+    count = 0
+    for project_id, kind, total, whatever_the_policy in groups:
+        if total > whatever_the_policy and lets_owner_decide(facts.policy(project_id), kind):
+            count += total
+        else:
+            count += whatever_the_policy
+    return count

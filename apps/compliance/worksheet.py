@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from apps.accounts.access import people_with
 from apps.accounts.models import Membership, Project, Role
+from apps.approvals.eligibility import AS_ONLY_PERSON, BY_POLICY
 from apps.audit.models import Entry
 from apps.backends.models import Waiver
 from apps.backends.selectors import backends_of
@@ -24,6 +25,7 @@ from apps.policy.rules import compile_rules
 from apps.policy.versions import current_policy
 from apps.vault.models import Credential
 
+APPROVING_ACTIONS = ("approval.approved", "approval.partly_approved")
 EVIDENCE_DAYS = 90
 # For each duty: the role that its owner needs, and the prefix of the audit actions that are its evidence
 DUTIES = {
@@ -117,7 +119,9 @@ def _describe_controls(project: Project, recent_entries: QuerySet[Entry]) -> dic
     backends = ", ".join(name for name, backend in backends_of(project.id).items() if backend.is_on)
     waivers = Waiver.objects.filter(project=project).count()
     rule_count = len(compile_rules(policy.rules).prefixes)
-    own_approvals = recent_entries.filter(action="approval.approved", exception="self_approval.only_person").count()
+    own_approvals = recent_entries.filter(
+        action__in=APPROVING_ACTIONS, exception__in=(AS_ONLY_PERSON, BY_POLICY)
+    ).count()
     credentials = Credential.objects.filter(vault__project=project).count()
     folders = project.folder_roots.count()
     retention = Retention.of(project.id).in_words.lower()
@@ -129,6 +133,7 @@ def _describe_controls(project: Project, recent_entries: QuerySet[Entry]) -> dic
         "approvals": (
             f"Approvals needed: {policy.approvals_required}. Reviewers: {reviewers}. "
             f"Auto-review: {policy.auto_review}. "
+            f"A run's owner may decide: {', '.join(policy.owner_approves) or 'nothing'}. "
             f"Approved by the run's own owner in {EVIDENCE_DAYS} days: {own_approvals}."
         ),
         "network_and_secrets": (

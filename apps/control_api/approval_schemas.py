@@ -98,7 +98,7 @@ class ApprovalOut(BaseModel):
             digest=approval.digest,
             action=approval.action.as_json(),
             because=approval.because,
-            decidable=approval.is_pending and not why_undecidable(approval.run, facts),
+            decidable=approval.is_pending and not why_undecidable(approval.run, approval.kind, facts),
             decisions=[DecisionOut.of(decision) for decision in approval.decisions.all()],
             url=approval.url,
             created_at=approval.created_at,

@@ -16,11 +16,11 @@ from apps.approvals.eligibility import (
     EligibilityCache,
     approvals_needed,
     approvals_that_count,
-    own_run_exception,
+    exception_used_by,
     why_cannot_decide,
     why_undecidable,
 )
-from apps.approvals.grants import why_not_grantable
+from apps.approvals.grants import may_grant_for_project, why_not_grantable
 from apps.approvals.models import Approval, ApprovalStatus, Decision, Evidence, Grant
 from apps.approvals.page_fingerprint import fingerprint_of
 from apps.approvals.selectors import grants_made_by
@@ -41,6 +41,7 @@ class RequestCard:
     refusal: str = ""  # why this person can't decide it
     nobody_can_decide: str = ""  # why nobody can
     is_own: bool = False  # it comes from the person's own run, and an exception lets them decide it
+    may_grant_for_project: bool = False
     needed: int = 1  # how many people must approve
     evidence: Evidence | None = None
     made_grant: Grant | None = None
@@ -64,6 +65,7 @@ class RequestCard:
             [each.id for each in self.counted],
             self.needed,
             self.refusal,
+            self.may_grant_for_project,
             self.nobody_can_decide,
         )
 
@@ -153,15 +155,16 @@ def _card(
         return RequestCard(approval, evidence=evidence, made_grant=made_grant)
     run = approval.run
     has_approved = any(decision.reviewer_id == access.user.id for decision in approval.decisions.all())
-    why_not = why_cannot_decide(access, run, facts) or ""
+    why_not = why_cannot_decide(access, run, approval.kind, facts) or ""
     if not why_not and has_approved:
         why_not = HAS_APPROVED
     return RequestCard(
         approval,
         refusal=why_not,
-        nobody_can_decide=why_undecidable(run, facts),
+        nobody_can_decide=why_undecidable(run, approval.kind, facts),
         needed=approvals_needed(run, facts),
-        is_own=run.owner_id == access.user.id and bool(own_run_exception(run, facts)),
+        is_own=bool(exception_used_by(access.user.id, run, approval.kind, facts)),
+        may_grant_for_project=may_grant_for_project(access, approval, facts),
         evidence=evidence,
         made_grant=made_grant,
     )

@@ -65,7 +65,7 @@ def request_review(artifact: Artifact) -> Approval:
 def preview_for_review(*, access: Access, approval: Approval) -> Preview | None:
     """Return the start of the file, but only to someone who can decide, since a preview is a way to read it."""
     artifact = _artifact_under_review(approval)
-    if artifact is None or why_cannot_decide(access, approval.run):
+    if artifact is None or why_cannot_decide(access, approval.run, approval.kind):
         return None
     _audit(access, artifact, "artifact.previewed")
     first_chunk, _ = blobs.read_chunk(artifact.id, 0)
@@ -73,7 +73,7 @@ def preview_for_review(*, access: Access, approval: Approval) -> Preview | None:
 
 
 def response_for_review(*, access: Access, approval: Approval) -> StreamingHttpResponse:
-    if why_not := why_cannot_decide(access, approval.run):
+    if why_not := why_cannot_decide(access, approval.run, approval.kind):
         raise Forbidden(why_not)
     artifact = _artifact_under_review(approval)
     if artifact is None:

@@ -32,7 +32,7 @@ def may_browse(access: Access, run: Run, facts: EligibilityCache | None = None) 
     facts = facts or EligibilityCache()
     if not facts.policy(run.project_id).artifact_review:
         return True
-    return not why_cannot_decide(access, run, facts)
+    return not why_cannot_decide(access, run, ActionKind.EXPORT, facts)
 
 
 def list_folder(*, access: Access, run: Run, path: str) -> Listing:
@@ -75,7 +75,7 @@ def patch_response(*, access: Access, run: Run, root: str) -> StreamingHttpRespo
 
 def submit_changes(*, access: Access, run: Run, root: str) -> Approval:
     """Put the patch, as it is now, up for review as a whole. Once approved, it downloads like an artifact."""
-    if not is_owner(access, run) and why_cannot_decide(access, run):
+    if not is_owner(access, run) and why_cannot_decide(access, run, ActionKind.EXPORT):
         raise Forbidden("Only the run's owner or a reviewer can put its changes up for review.")
     if not boundary_of(run).policy.artifact_review:
         raise Conflict("Artifact review is off, so the patch can simply be downloaded.")
@@ -120,7 +120,7 @@ def require_export_allowed(access: Access, run: Run, name: str, path: str) -> No
     with writing(run.id) as writer:
         ruling = decide(writer.boundary, action)
         if ruling.verdict is Verdict.ASK:
-            if why_cannot_decide(access, run):
+            if why_cannot_decide(access, run, ActionKind.EXPORT):
                 ruling = Ruling(Verdict.DENY, FOR_REVIEWERS)
             else:
                 ruling = Ruling(Verdict.ALLOW, "It goes to a reviewer.")

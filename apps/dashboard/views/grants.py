@@ -3,9 +3,9 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from apps.accounts.models import Role, User
+from apps.accounts.models import User
 from apps.approvals.dormant_grants import dormant_ids
-from apps.approvals.grants import get_grant_to_read, revoke, uses_of, visible_grants
+from apps.approvals.grants import get_grant_to_read, may_revoke, revoke, uses_of, visible_grants
 from apps.core.paging import paginate
 from apps.dashboard.page_views import PageRequest, page
 from apps.runs.selectors import OVERSEERS
@@ -24,7 +24,7 @@ def grant_list(request: PageRequest) -> HttpResponse:
         "page": found,
         "dormant_ids": dormant_ids(found.rows),
         "shows_ended": shows_ended,
-        "reviewed": request.access.project_ids(Role.REVIEWER),
+        "revocable": [each for each in found.rows if may_revoke(request.access, each)],
     }
     return render(request, "approvals/grants.html", context)
 
@@ -42,6 +42,6 @@ def grant(request: PageRequest, grant_id: str) -> HttpResponse:
         "sees_all_runs": request.access.has(found.project_id, *OVERSEERS),
         "approvers": User.objects.filter(id__in=found.approver_ids).order_by("username"),
         "page": paginate(uses, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True),
-        "reviewed": request.access.project_ids(Role.REVIEWER),
+        "revocable": [found] if may_revoke(request.access, found) else [],
     }
     return render(request, "approvals/grant.html", context)

@@ -14,6 +14,7 @@ from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.run_context import run_context
 from apps.exports import workspace
 from apps.exports.artifacts import review_states
+from apps.policy.actions import ActionKind
 from apps.runs.models import Run
 from apps.runs.opening import open_run
 
@@ -59,7 +60,7 @@ def changes(request: PageRequest, run_id: str) -> HttpResponse:
     roots = {relative_path(entry.path) for entry in run.environment.entries} | set(run.repositories)
     context: dict[str, Any] = {
         "submitted": [(each, reviews[each.id]) for each in submitted],
-        "can_review": not why_cannot_decide(access, run),
+        "can_review": not why_cannot_decide(access, run, ActionKind.EXPORT),
     }
     try:
         found = workspace.list_changes(access=access, run=run)
