@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 BEGIN = "*** Begin Patch"
 END = "*** End Patch"
 END_OF_FILE = "*** End of File"
 MOVE = "*** Move to: "
 HEADERS = {"*** Add File: ": "add", "*** Delete File: ": "delete", "*** Update File: ": "update"}
+BYTE_ORDER_MARK = "\ufeff"
 
 
 class PatchError(Exception):
@@ -90,9 +91,34 @@ def _extend(change: FileChange, line: str) -> bool:
 
 def apply_hunks(original: str, hunks: list[Hunk], path: str) -> str:
     """Return the patched text. Lines that the hunks don't change keep their bytes, line endings included."""
+    if not original.startswith(BYTE_ORDER_MARK):
+        return _apply_to_lines(original, hunks, path)
+    # The mark belongs to the file and not to its first line. A model can't see it, but may have copied it.
+    text = original.removeprefix(BYTE_ORDER_MARK)
+    patched = _apply_to_lines(text, [_without_marks(hunk) for hunk in hunks], path)
+    return patched if _removes_the_mark(hunks) else BYTE_ORDER_MARK + patched
+
+
+def _without_marks(hunk: Hunk) -> Hunk:
+    anchors = [anchor.removeprefix(BYTE_ORDER_MARK) for anchor in hunk.anchors]
+    lines = [(sign, text.removeprefix(BYTE_ORDER_MARK)) for sign, text in hunk.lines]
+    return replace(hunk, anchors=anchors, lines=lines)
+
+
+def _removes_the_mark(hunks: list[Hunk]) -> bool:
+    """Return whether the first line is replaced by itself without the mark, which can have no other purpose."""
+    if not hunks or len(hunks[0].lines) < 2:
+        return False
+    first, second = hunks[0].lines[:2]
+    return second[0] == "+" and first == ("-", BYTE_ORDER_MARK + second[1])
+
+
+def _apply_to_lines(original: str, hunks: list[Hunk], path: str) -> str:
     missing_final_newline = bool(original) and not original.endswith("\n")
     lines = original.removesuffix("\n").split("\n") if original else []
     ending = "\r" if lines and lines[0].endswith("\r") else ""
+    if missing_final_newline:  # another line may be the last one afterwards
+        lines[-1] += ending
     cursor = 0
     for hunk in hunks:
         cursor, edits = _locate(lines, hunk, cursor, path)
@@ -104,9 +130,9 @@ def apply_hunks(original: str, hunks: list[Hunk], path: str) -> str:
                 lines.insert(cursor, text + ending)
             cursor += 1
     patched = "\n".join(lines)
-    if lines and not missing_final_newline:
-        patched += "\n"
-    return patched
+    if missing_final_newline:
+        return patched.removesuffix(ending)
+    return patched + "\n" if lines else ""
 
 
 def _locate(lines: list[str], hunk: Hunk, cursor: int, path: str) -> tuple[int, list[tuple[str, str]]]:
