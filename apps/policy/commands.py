@@ -1,7 +1,8 @@
 """What the prefix rules say about a shell script, or about input that is typed into a running command.
 
 The strict rules, 'forbidden' and 'prompt', apply to a command wherever it is in the script. 'allow' rules apply only
-if the script is plain (see `Script`) and each of its commands is allowed.
+if the script is plain (see `Script`), or differs from that only by `plain_spellings`, and each of its commands is
+allowed.
 """
 
 import posixpath
@@ -9,6 +10,7 @@ import re
 from dataclasses import dataclass
 
 from apps.policy.rules import Decision, PrefixRule, Rules
+from apps.policy.shell.plain_spellings import only_changes_folder, plain_form, without_harmless_git_options
 from apps.policy.shell.scripts import Script, read_script
 from apps.policy.shell.wrappers import Argv
 
@@ -37,7 +39,7 @@ def judge_script(rules: Rules, text: str) -> Finding | None:
     if not rules.prefixes:
         return None
     script = read_script(text)
-    return _strict_finding(rules, script) or _allowing_finding(rules, script)
+    return _strict_finding(rules, script) or _allowing_finding(rules, text)
 
 
 def judge_typed(rules: Rules, text: str) -> Finding | None:
@@ -76,15 +78,21 @@ def _strict_finding(rules: Rules, script: Script) -> Finding | None:
     return None
 
 
-def _allowing_finding(rules: Rules, script: Script) -> Finding | None:
-    if not script.is_plain or not script.written:
+def _allowing_finding(rules: Rules, text: str) -> Finding | None:
+    script = read_script(text)
+    if not script.is_plain:
+        script = read_script(plain_form(text))
+    if not script.is_plain:
         return None
     citations = []
-    for argv in script.written:
-        rule = _allowing_rule(rules, [word.text for word in argv])
-        if rule is None:
+    for command in script.written:
+        argv = [word.text for word in command]
+        if rule := _allowing_rule(rules, argv):
+            citations.append(str(rule))
+        elif not only_changes_folder(argv):
             return None
-        citations.append(str(rule))
+    if not citations:
+        return None
     cited = "; and by ".join(dict.fromkeys(citations))
     return Finding(Decision.ALLOW, _sentence(f"It is allowed by {cited}"))
 
@@ -148,6 +156,7 @@ def _allowing_rule(rules: Rules, argv: list[str]) -> PrefixRule | None:
     # A path counts as the program only if `host_executable` lists it: the agent can write its own ./git.
     if argv[0] in (rules.paths_of(name) or []):
         spellings.append([name, *argv[1:]])
+    spellings.append(without_harmless_git_options(spellings[-1]))
     for rule in rules.prefixes:
         if rule.decision is Decision.ALLOW and any(map(rule.is_prefix_of, spellings)):
             return rule
