@@ -29,6 +29,18 @@ def test_the_empty_page_offers_a_tour_whose_owner_decides_but_cannot_change_it(c
     assert [entry["exception"] for entry in cast.audit(tour) if entry["exception"]] == ["self_approval.tour"]
 
 
+def test_a_new_projects_tour_commits_freely_and_asks_once_with_a_rehearsal(cast, visit):
+    cast.as_new_project()
+    page = visit(cast.owner, "/runs/")
+    page.get_by_role("button", name="Start the tour").click()
+    expect(page.locator(".rehearsal")).to_contain_text("- Run the tests before each commit.")
+    tour = RunHandle(cast.owner, page.url.split("/")[-2])
+    settled_button(page).click()
+    expect(page.get_by_role("link", name="history.txt")).to_be_visible()
+    assert tour.wait().exit_codes == [1, 0, 0, 1, 0, 0]
+    assert len(tour.approvals) == 1
+
+
 def test_the_checklist_connects_a_model_only_once_it_answers(cast, server, model, visit):
     script = model.script(say("ready"), say("Hello from the model."))
     page = visit(cast.admin, "/runs/")

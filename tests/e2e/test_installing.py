@@ -138,6 +138,7 @@ def test_the_only_person_takes_the_tour_runs_the_readmes_example_and_may_approve
     ) as program:
         try:
             page.get_by_role("link", name="Approvals").click()
+            expect(page.locator(".rehearsal")).to_contain_text("1 file added")
             settled_button(page).click()
             printed = program.communicate(timeout=60)[0]
         finally:
@@ -156,13 +157,13 @@ def test_an_ordinary_users_sandbox_is_as_closed_limited_and_stoppable(sandgate, 
     admin = Caller.from_command_line(sandgate, "operator", "admin")
     commands = [
         "touch ok",
-        "touch .git/no",
+        "touch .agents/no",
         f"ls {sandgate.data}",
         "cat /proc/1/environ",
         "python3 -c 'bytearray(3 * 2**30)'",
     ]
     handle = admin.finish(
-        "\n".join([*commands, "mkdir -p a/b; chmod 0 a/b a; setsid sleep 91101 &"]), setup=["git init -q"]
+        "\n".join([*commands, "mkdir -p a/b; chmod 0 a/b a; setsid sleep 91101 &"]), setup=["mkdir .agents"]
     )
     assert [code == 0 for code in handle.exit_codes] == [True, False, False, False, False, True]
     assert (sandgate.workspace(handle.id) / "ok").stat().st_uid == sandgate.data.stat().st_uid != 0
