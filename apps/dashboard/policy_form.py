@@ -1,22 +1,45 @@
 """The form of the policy's editor, and the conversion between its fields and a policy."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
 from django import forms
 
 from apps.core.errors import BadRequest
-from apps.core.host_names import clean_host, host_entry, is_address
+from apps.core.host_names import clean_host, host_entry, is_address, trimmed
 from apps.dashboard.forms import Form, Lines, Text
 from apps.policy import document
 from apps.policy.document import ApprovalPolicy, ListComment, Policy, SandboxMode
+from apps.policy.request_rules import EXAMPLE_REQUEST_LINE, RequestRule, parse_request_line
 from apps.policy.tools import EXAMPLE_TOOL_LINE, parse_line
 from apps.policy.versions import check_rules
 
 EXAMPLE_RULE = 'prefix_rule(pattern=["git", "push"], decision="prompt", justification="It publishes.")'
-CHECKBOXES = ("artifact_review", "rehearsal", "require_second_factor", "require_second_admin")
-LISTS = ("protected_paths", "tools", "allow", "deny", "hosts")
-NETWORK_FIELDS = ("allow", "deny", "unlisted", "hosts")
+ALWAYS_PROTECTED = [name for name in document.PROTECTED_NAMES if name != ".git"]
+CHECKBOXES = (
+    "artifact_review",
+    "rehearsal",
+    "require_second_factor",
+    "require_second_admin",
+    "owner_approves",
+    "registries",
+)
+LISTS = ("protected_paths", "tools", "allow", "deny", "hosts", "requests")
+NETWORK_FIELDS = ("allow", "deny", "unlisted", "hosts", "registries", "requests")
+KINDS_OF_REQUEST = [
+    ("command", "Commands"),
+    ("stdin", "Typed input"),
+    ("patch", "Patches"),
+    ("function", "Function calls"),
+    ("mcp", "MCP tool calls"),
+    ("network", "Connections"),
+    ("request", "HTTP requests"),
+    ("push", "Pushes"),
+    ("pull_request", "Pull requests"),
+    ("port", "Opening a port"),
+    ("export", "Downloads"),
+]
 
 
 def _name_and_address(line: str) -> tuple[str, str]:
@@ -36,22 +59,40 @@ class ExplainedHosts(Lines):
         return super().parse_entry(text, comment), comment.strip()
 
 
+class RequestRules(Lines):
+    """A line can end in a comment, but holds only one rule, whose methods have commas between them."""
+
+    def _split_line(self, line: str) -> tuple[list[str], str]:
+        rule, *comment = re.split(r"\s#", line, maxsplit=1)  # a # within the path is refused, not cut off
+        return [trimmed(rule)] if trimmed(rule) else [], "".join(comment)
+
+
 class PolicyForm(Form):
     based_on = forms.IntegerField(required=False, widget=forms.HiddenInput)
     sandbox_mode = forms.ChoiceField(
         widget=forms.RadioSelect,
         choices=[
             (SandboxMode.READ_ONLY, "read-only: every write to the workspace needs an escalation"),
-            (SandboxMode.WORKSPACE_WRITE, "workspace-write: only protected paths, such as .git, need one"),
+            (SandboxMode.WORKSPACE_WRITE, "workspace-write: only protected paths need one"),
             (SandboxMode.FULL_ACCESS, "danger-full-access: the whole workspace is writable, and still nothing else"),
         ],
+    )
+    git_writes = forms.ChoiceField(
+        label="Commits, branches and stashes",
+        required=False,
+        widget=forms.RadioSelect,
+        choices=[
+            ("free", "free: .git is writable where the workspace is the run's own"),
+            ("ask", "ask: .git is protected, so each needs an escalation"),
+        ],
+        help_text="A run that works in a person's real folder always asks.",
     )
     protected_paths = Lines(
         document.protectable_path,
         label="More protected paths",
         rows=2,
         placeholder=".github/workflows",
-        help_text=f"One a line, besides {', '.join(document.PROTECTED_NAMES)}. Each only where it exists.",
+        help_text=f"One a line, besides {', '.join(ALWAYS_PROTECTED)}. Each only where it exists.",
     )
     approval_policy = forms.ChoiceField(
         widget=forms.RadioSelect,
@@ -68,6 +109,13 @@ class PolicyForm(Form):
         help_text="After this a request expires as denied. A day is 86400.",
     )
     approvals_required = forms.IntegerField(label="People who must approve", min_value=1, required=False)
+    owner_approves = forms.MultipleChoiceField(
+        label="A run's owner may decide",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        choices=KINDS_OF_REQUEST,
+        help_text="Other kinds of request need a second person. The audit log says when an owner decided.",
+    )
     artifact_review = forms.BooleanField(
         required=False, label="Hold artifacts and changes until a reviewer approves them"
     )
@@ -130,6 +178,29 @@ class PolicyForm(Form):
             ("none", "none: no network"),
         ],
     )
+    registries = forms.BooleanField(
+        required=False,
+        label="Package registries can be read after setup too",
+        help_text="Only GET and HEAD, and only in a run whose own network allows them.",
+    )
+    pushes = forms.ChoiceField(
+        label="Pushes with git",
+        required=False,
+        widget=forms.RadioSelect,
+        choices=[
+            ("ask", "ask: every push waits for a reviewer"),
+            ("branches", "branches: one that only adds commits goes through, except to the default branch"),
+        ],
+        help_text="A forced push and a deletion always ask.",
+    )
+    requests = RequestRules(
+        parse_request_line,
+        label="Requests by method and path",
+        rows=3,
+        placeholder=f"{EXAMPLE_REQUEST_LINE}\ndeny DELETE git.example.com /**  # why",
+        help_text="allow, ask or deny; methods or *; a host; and a path, where * is one part, and ** or a final * any "
+        "number. The strictest match wins. With none, a forge's API can be read, and a write to it asks.",
+    )
     hosts = Lines(
         _name_and_address,
         commas=True,
@@ -184,7 +255,7 @@ class PolicyForm(Form):
     def _comments_in(self, name: str) -> list[dict[str, Any]]:
         field = self.fields[name]
         assert isinstance(field, Lines)
-        entries = [each if isinstance(each, str) else each[0] for each in self.cleaned_data[name]]
+        entries = [_name_of(entry) for entry in self.cleaned_data[name]]
         entries.append("")  # for a comment that no entry follows
         comments = []
         for comment in field.comments:
@@ -193,6 +264,13 @@ class PolicyForm(Form):
             entry = entries[comment.entry_index]
             comments.append({"list_name": name, "entry": entry, "text": comment.text, "is_beside": comment.is_beside})
         return comments
+
+
+def _name_of(entry: str | tuple[str, Any] | RequestRule) -> str:
+    """Return the text by which a comment names its entry of a list."""
+    if isinstance(entry, RequestRule):
+        return entry.as_line()
+    return entry if isinstance(entry, str) else entry[0]
 
 
 def initial_values(policy: Policy) -> dict[str, Any]:
@@ -204,9 +282,11 @@ def initial_values(policy: Policy) -> dict[str, Any]:
         "deny": {entry: entry for entry in network.deny},
         "tools": {name: rule.as_line(name) for name, rule in sorted(policy.tools.items())},
         "hosts": {name: f"{name} {address}" for name, address in network.hosts.items()},
+        "requests": {rule.as_line(): rule.as_line() for rule in network.requests},
     }
     values = policy.model_dump()
     values["unlisted"] = network.unlisted
+    values["registries"] = network.registries
     for name, lines in lines_by_list.items():
         comments = [comment for comment in policy.comments if comment.list_name == name]
         values[name] = _with_comments(lines, comments)
@@ -227,7 +307,7 @@ def _with_comments(line_by_entry: dict[str, str], comments: list[ListComment]) -
     for comment in comments:
         if comment.entry not in line_by_entry:
             above[""].append(f"# {comment.text}")
-        elif comment.is_beside and comment.list_name in ("deny", "hosts"):
+        elif comment.is_beside and comment.list_name in ("deny", "hosts", "requests"):
             beside[comment.entry].append(f"# {comment.text}")
         else:
             above[comment.entry].append(f"# {comment.text}")

@@ -71,6 +71,12 @@ def test_an_agent_fixes_a_real_package_and_a_reviewer_approves_its_commit(model,
         assert f"Sandgate is running at {sandgate.url}" in sandgate.output
         page = visit.open(sandgate.first_link)
         use_link(page)
+        page.goto(f"{sandgate.url}/projects/default/policy/")
+        expect(page.get_by_text("The policy in force matches Coding.")).to_be_visible()
+        page.get_by_role("button", name="Ask before git writes").click()
+        page.get_by_role("button", name="Save policy").click()
+        expect(page.get_by_text("The policy in force matches Ask before git writes.")).to_be_visible()
+        page.goto(f"{sandgate.url}/runs/")
         sandgate.cli("add_user", "app", "--role", "member", "--service")
         running = pool.submit(program, f"{sandgate.url}/v1", sandgate.cli("add_token", "app"), script.name)
 

@@ -8,6 +8,7 @@ TYPED = {
     "allow": "# Billing\napi.example.com  # for invoices",
     "hosts": "git.internal 10.0.0.5  # the old server",
     "protected_paths": "# Releases are made from here\n.github/workflows",
+    "requests": "# Issues\nallow POST,PATCH git.example.com /issues/**  # for triage\ndeny * git.example.com /admin/**",
     "tools": "# None yet",
 }
 

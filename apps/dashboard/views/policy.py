@@ -1,6 +1,7 @@
 """The policy's editor, its history, and trying a command against it."""
 
 import hashlib
+import json
 from typing import Any
 
 from django.contrib import messages
@@ -16,6 +17,7 @@ from apps.insights.suggestions import suggestions_for
 from apps.policy.decide import try_command
 from apps.policy.document import Policy, differences
 from apps.policy.models import PolicyVersion, ProposalStatus
+from apps.policy.presets import PRESETS, matching_preset
 from apps.policy.proposals import change_policy, decide_proposal, get_proposal
 from apps.policy.versions import current_policy, policy_version
 
@@ -47,6 +49,8 @@ def editor(request: PageRequest, slug: str) -> HttpResponse:
         "form": form,
         "version": number,
         "policy": current,
+        "presets": [(preset, json.dumps(preset.settings)) for preset in PRESETS],
+        "matching_preset": matching_preset(current),
         "history": _history(project),
         "is_restored": shown is not current,
         "proposals": project.proposals.filter(status=ProposalStatus.PENDING).order_by("id"),
