@@ -41,6 +41,11 @@ class RefContents(BaseModel):
     counts: dict[ChangeKind, int] = {}
 
 
+class RequestContents(BaseModel):
+    headers: list[str] = []  # those that can change what the request does, each as `Name: value`
+    body: str = ""
+
+
 class PinnedFiles(BaseModel):
     """What a reviewer is shown of the files that an action would run, export or push."""
 
@@ -48,6 +53,7 @@ class PinnedFiles(BaseModel):
     changes: list[Change] = []  # since the request that this one replaces
     patched: list[Change] = []  # for a patch under review, the files that it changes, without their diffs
     pushed: list[RefContents] = []
+    request: RequestContents | None = None
 
 
 # What a command did in a trial run, whose changes were thrown away

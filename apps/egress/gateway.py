@@ -62,7 +62,7 @@ class Gateway:
     def take_unreported(self, *, with_held: bool = True) -> list[str]:
         """Return what the model hasn't been told about its connections: those that were blocked, and those held."""
         held = self._control.held_summaries
-        lines = self._control.records.take_unreported()
+        lines = self._control.records.reports.take_unreported()
         if with_held:
             lines += [f"Held until a reviewer decides, and then it goes on: {summary}" for summary in held]
         return lines

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import time
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import anyio
 import h11
@@ -14,35 +15,50 @@ from apps.egress.blocked import Blocked
 from apps.egress.headers import HOP_BY_HOP_HEADERS, Headers, header_value, without_headers
 from apps.egress.models import Cause
 from apps.egress.peer import HttpPeer
-from apps.egress.streams import READ_BYTES, copy_stream, first_of
+from apps.egress.request_body import BodyRoom, RequestBody
+from apps.egress.streams import DISCONNECT_ERRORS, READ_BYTES, copy_stream, first_of
 
 QUIET_SECONDS = 0.05
+MAX_IDLE_SECONDS = 1  # If a request has waited longer, the host may have closed the connection.
 GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # With this, zlib tells the two formats apart by their headers.
 
 
-class PreparedRequest(NamedTuple):
-    """A request's target and headers as the host should get them, and what to mask in the response."""
+@dataclass
+class Request:
+    """A request on its way to the host. Whoever prepares it may change it."""
 
+    method: bytes
     target: bytes
     headers: Headers
-    secrets: Secrets
+    body: RequestBody
+    secrets: Secrets = field(default_factory=Secrets)  # to mask in the response
+    on_status: Callable[[int], Awaitable[None]] | None = None  # is told the response's status
 
 
 class HttpRelay:
-    """Relays one connection. `prepare` gets each request's target and headers, and raises Blocked to refuse it."""
+    """Relays one connection. `connect` opens its far half. `prepare` gets each request, and may raise Blocked."""
 
     def __init__(
-        self, client: HttpPeer, host: HttpPeer, prepare: Callable[[bytes, Headers], Awaitable[PreparedRequest]]
+        self,
+        client: HttpPeer,
+        connect: Callable[[], Awaitable[HttpPeer]],
+        prepare: Callable[[Request], Awaitable[None]],
+        body_room: BodyRoom,
     ) -> None:
         self._client = client
-        self._host = host
+        self._connect = connect
         self._prepare = prepare
+        self._body_room = body_room
+        self._host: HttpPeer
         self._secrets = Secrets()
 
     async def run(self, only_request: h11.Request | None = None) -> None:
         """Relay requests until either side closes, or only `only_request`, whose head is already read."""
-        while True:
-            await first_of(self._forward_response(closing=bool(only_request)), self._forward_request(only_request))
+        self._host = await self._connect()
+        while head := only_request or await first_of(self._next_head(), self._wait_until_host_leaves()):
+            with contextlib.closing(RequestBody(self._client, self._body_room)) as body:
+                request = Request(head.method, head.target, _headers_for_host(head), body)
+                await self._relay(request, closing=bool(only_request))
             if self._client.http.our_state is h11.SWITCHED_PROTOCOL:
                 await first_of(self._copy_upgraded_to_host(), self._copy_upgraded_to_client())
                 return
@@ -51,32 +67,46 @@ class HttpRelay:
             self._client.http.start_next_cycle()
             self._host.http.start_next_cycle()
 
-    async def _forward_request(self, already_read: h11.Request | None) -> None:
-        """Send the next request to the host, and then wait: this returns only if the client leaves."""
-        try:
-            request = already_read or await self._client.next()
-            if not isinstance(request, h11.Request):
-                return
-            await self._send_request(request)
-        except h11.ProtocolError:
-            raise Blocked(Cause.BAD_REQUEST, "The request is not valid HTTP/1.1.") from None
-        except (BrokenPipeError, ConnectionResetError):
-            pass  # A host may answer, and close, before it has read the whole request.
+    async def _next_head(self) -> h11.Request | None:
+        with _bad_http_as_blocked():
+            head = await self._client.next()
+        return head if isinstance(head, h11.Request) else None
+
+    async def _wait_until_host_leaves(self) -> None:
+        """Return when the host closes the idle connection. If it speaks unasked, it is about to."""
+        with contextlib.suppress(*DISCONNECT_ERRORS):
+            await self._host.stream.receive()
+
+    async def _relay(self, request: Request, *, closing: bool) -> None:
+        started = time.monotonic()
+        with _bad_http_as_blocked():
+            await self._prepare(request)
+        if time.monotonic() - started > MAX_IDLE_SECONDS:
+            self._host = await self._connect()
+        self._secrets = request.secrets
+        await first_of(self._forward_response(request, closing=closing), self._forward_request(request))
+
+    async def _forward_request(self, request: Request) -> None:
+        """Send the request to the host, and then wait: this returns only if the client leaves."""
+        # A host may answer, and close, before it has read the whole request.
+        with _bad_http_as_blocked(), contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            await self._host.send(self._head_for_host(request))
+            async for piece in request.body.pieces():
+                await self._host.send(h11.Data(data=piece))
+            await self._host.send(h11.EndOfMessage())
         await self._client.wait_for_disconnect()
 
-    async def _send_request(self, request: h11.Request) -> None:
-        prepared = await self._prepare(request.target, _headers_for_host(request))
-        self._secrets = prepared.secrets
-        headers = prepared.headers
+    def _head_for_host(self, request: Request) -> h11.Request:
+        headers = request.headers
         if self._secrets.forms:  # Masking can't see into what is compressed.
             headers = without_headers(headers, b"accept-encoding", b"sec-websocket-extensions")
             headers.append((b"Accept-Encoding", b"identity"))
-        await self._host.send(h11.Request(method=request.method, target=prepared.target, headers=headers))
-        while event := await self._client.next_body_data():
-            await self._host.send(event)
-        await self._host.send(h11.EndOfMessage())
+        if request.body.size is not None:
+            headers = without_headers(headers, b"content-length", b"transfer-encoding", b"expect")
+            headers.append((b"Content-Length", b"%d" % request.body.size))
+        return h11.Request(method=request.method, target=request.target, headers=headers)
 
-    async def _forward_response(self, *, closing: bool) -> None:
+    async def _forward_response(self, request: Request, *, closing: bool) -> None:
         try:
             response = await self._host.next()
             while isinstance(response, h11.InformationalResponse):
@@ -85,6 +115,8 @@ class HttpRelay:
                     return
                 response = await self._host.next()
             if isinstance(response, h11.Response):
+                if request.on_status:
+                    await request.on_status(response.status_code)
                 await self._forward_final_response(response, closing)
         except (h11.ProtocolError, zlib.error):
             raise Blocked(Cause.BAD_RESPONSE, "The host's response was cut short, or is not valid HTTP.") from None
@@ -138,6 +170,14 @@ class HttpRelay:
                 except TimeoutError:
                     released = masker.flush()
         await self._client.stream.send(masker.flush())
+
+
+@contextlib.contextmanager
+def _bad_http_as_blocked() -> Iterator[None]:
+    try:
+        yield
+    except h11.ProtocolError:
+        raise Blocked(Cause.BAD_REQUEST, "The request is not valid HTTP/1.1.") from None
 
 
 def _headers_for_host(request: h11.Request) -> Headers:

@@ -3,6 +3,7 @@ from django.utils import timezone
 from pydantic import BaseModel
 
 from apps.core.host_names import authority
+from apps.policy.actions import Action
 from apps.runs.models import Run, RunPart
 from apps.sealing.fields import Sealed
 
@@ -24,6 +25,7 @@ class Cause(models.TextChoices):
     CREDENTIAL = "credential", "Credential"
     BAD_REQUEST = "bad_request", "Malformed request"
     LIMIT = "limit", "Limit"
+    MOVED = "moved", "A ref has moved"
     LOOKUP = "lookup", "Look-up failed"
     UNREACHABLE = "unreachable", "No answer"
     CERTIFICATE = "certificate", "Bad certificate"
@@ -68,6 +70,31 @@ class Connection(RunPart):
 
     class Meta:
         indexes = [models.Index(fields=["run"], condition=models.Q(ended_at=None), name="open_connections")]
+
+
+class RequestRecord(RunPart):
+    """The record of one HTTP request, or one push, on a connection that the proxy reads."""
+
+    id_prefix = "req"
+
+    connection_id = models.CharField(max_length=40)
+    verdict = models.CharField(max_length=20, choices=Outcome, default=Outcome.REFUSED)
+    cause = models.CharField(max_length=20, choices=Cause, default=Cause.POLICY)
+    approval_id = models.CharField(max_length=40, blank=True)
+    policy_version = models.PositiveIntegerField(null=True)
+    is_read = models.BooleanField(default=False)  # It can't change anything at its host.
+    is_git = models.BooleanField(default=False)  # It starts a fetch or is part of a push, so its host is a forge.
+    status = models.PositiveSmallIntegerField(null=True)  # of the host's answer, once there is one
+    sealed_action = models.BinaryField()
+    sealed_because = models.BinaryField(default=b"")
+    sealed_remedy = models.BinaryField(default=b"")
+
+    action = Sealed[Action](Action)
+    because = Sealed[str](str, empty="")
+    remedy = Sealed[str](str, empty="")
+
+    class Meta:
+        indexes = [models.Index(fields=["connection_id"], condition=models.Q(verdict="held"), name="held_requests")]
 
 
 class CredentialUse(models.Model):

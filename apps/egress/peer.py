@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +10,10 @@ import h11
 from anyio.abc import ByteStream
 
 from apps.core.host_names import Destination
-from apps.egress.blocked import Blocked
+from apps.egress.blocked import Answer
 from apps.egress.streams import DISCONNECT_ERRORS
 
 MAX_HEAD_BYTES = 128 * 1024
-MAX_REASON_LENGTH = 400
 
 
 class HttpPeer:
@@ -35,6 +33,10 @@ class HttpPeer:
     def is_reusable(self) -> bool:
         """Return whether a request and its response are both complete, and another request may follow."""
         return all(state is h11.DONE for state in self.http.states.values())
+
+    @property
+    def is_sending_body(self) -> bool:
+        return self.http.their_state is h11.SEND_BODY and not self.http.they_are_waiting_for_100_continue
 
     async def next(self) -> object:
         """Return the next h11 event, such as a request's head or a piece of its body."""
@@ -77,16 +79,13 @@ class HttpPeer:
             await self.read_ahead(lambda _: len(self.unparsed_bytes) < MAX_HEAD_BYTES)
             await asyncio.Future()  # The buffer is full, so we can only wait to be cancelled.
 
-    async def refuse(self, blocked: Blocked) -> None:
-        """Answer with an error. The status line has the reason too, since after CONNECT many clients show no more."""
-        printable = re.sub(r"[^ -~]", "?", f"Sandgate: {blocked.because}")
-        reason = printable[:MAX_REASON_LENGTH].strip()
-        body = f"Sandgate did not make this connection. {blocked.because}\n{blocked.remedy}\n".encode()
+    async def send_last_answer(self, answer: Answer) -> None:
         headers = [
-            ("Content-Type", "text/plain; charset=utf-8"),
-            ("Content-Length", str(len(body))),
+            ("Content-Type", answer.content_type),
+            ("Content-Length", str(len(answer.body))),
             ("Connection", "close"),
+            *answer.headers,
         ]
         with contextlib.suppress(*DISCONNECT_ERRORS, h11.LocalProtocolError):  # Another answer may have begun.
-            await self.send(h11.Response(status_code=blocked.status, reason=reason, headers=headers))
-            await self.send(h11.Data(data=body), h11.EndOfMessage())
+            await self.send(h11.Response(status_code=answer.status, reason=answer.reason, headers=headers))
+            await self.send(h11.Data(data=answer.body), h11.EndOfMessage())

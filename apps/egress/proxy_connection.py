@@ -1,12 +1,13 @@
 """One connection through the proxy, from its first request to the record of its end.
 
 The client is a program in a sandbox, or Sandgate itself. Once the gate has admitted the connection, it is carried in
-one of four ways:
+one of four ways. In the first three the proxy **reads** it, and each request passes the gate too.
 
 - A plain HTTP request is relayed, and then the connection is closed.
-- A TLS tunnel to a host that the run has a credential for is intercepted: the proxy ends TLS itself, so that it can
-  swap placeholders for secrets.
-- A tunnel to port 80 is read as HTTP, so that no request in it can name another host.
+- A TLS tunnel is intercepted, so that the proxy ends TLS itself, if the policy needs its requests judged or the run has
+  a credential for its host.
+- A tunnel without TLS is read as HTTP if the policy needs its requests judged. So is one to port 80, so that no request
+  in it can name another host.
 - Any other tunnel is passed on unread.
 """
 
@@ -23,20 +24,21 @@ from anyio.streams.tls import TLSStream
 
 from apps.core.errors import NotFound
 from apps.core.host_names import Destination
-from apps.core.masking import Secrets
-from apps.egress import credentials
+from apps.egress import request_kinds
 from apps.egress.admission import AdmissionControl
-from apps.egress.blocked import Blocked
+from apps.egress.blocked import Answer, Blocked, RequestRefused
 from apps.egress.certificates import server_context
+from apps.egress.credential_swap import CredentialSwap
 from apps.egress.credentials import UsableCredential
 from apps.egress.dialer import Dialer, Route, start_tls
-from apps.egress.headers import Headers
-from apps.egress.http_relay import HttpRelay, PreparedRequest
+from apps.egress.http_relay import HttpRelay, Request
 from apps.egress.models import Cause, Connection
 from apps.egress.peer import HttpPeer
+from apps.egress.push_gate import PushGate
 from apps.egress.records import Admission, Traffic
+from apps.egress.request_gate import ReadConnection, admit_request
 from apps.egress.streams import DISCONNECT_ERRORS, SocketStream, first_of
-from apps.egress.targets import destination_of, prepare_plain_request, prepare_tunnelled_request, require_same_host
+from apps.egress.targets import address_plain_request, address_to_upstream_proxy, destination_of, require_same_host
 from apps.egress.tls_hello import check_hello
 from apps.egress.tunnel import Tunnel
 from apps.policy.actions import Action, ActionKind
@@ -75,9 +77,8 @@ class ProxyConnection:
         # When HTTP is read inside a tunnel, this is replaced, so that a refusal answers the inner request.
         self._client = HttpPeer(client_socket, h11.SERVER)
         self._destination: Destination | None = None
-        self._route: Route | None = None
-        # These are kept for the connection's life, since a later response can echo an earlier request.
-        self._masked_values: set[bytes] = set()
+        self._routes: list[Route] = []  # The last is in use. A request that has waited long gets a new one.
+        self._is_unread = False
 
     async def run(self) -> None:
         try:
@@ -86,7 +87,8 @@ class ProxyConnection:
             pass  # A side has left, or the run has ended.
         except Exception:
             logger.exception("A connection of %s failed", self._records.run_id)
-            await self._refuse(Blocked(Cause.POLICY, "It could not be judged or recorded. See the worker's log."))
+            blocked = Blocked(Cause.POLICY, "It could not be judged or recorded. See the worker's log.")
+            await self._refuse(blocked.as_answer("make this connection"))
         finally:
             self._client_socket.close()
             self._close_route()
@@ -98,36 +100,34 @@ class ProxyConnection:
             await self._admit_and_carry()
         except Blocked as blocked:
             await self._control.query_in_order(self._records.record_blocked, self._row, self._destination, blocked)
-            await self._refuse(blocked)
+            await self._refuse(blocked.as_answer("make this connection"))
+        except RequestRefused as refused:
+            await self._refuse(refused.answer)
 
-    async def _refuse(self, blocked: Blocked) -> None:
+    async def _refuse(self, answer: Answer) -> None:
         self._close_route()
-        await first_of(self._client.refuse(blocked), asyncio.sleep(CLIENT_SECONDS))
+        await first_of(self._client.send_last_answer(answer), asyncio.sleep(CLIENT_SECONDS))
         await self._client_socket.drain_before_close()
 
     def _close_route(self) -> None:
-        if self._route:
-            self._route.socket.close()
+        if self._routes:
+            self._routes[-1].socket.close()
 
     def _count_traffic(self) -> Traffic:
-        if self._route is None:
-            return Traffic()
-        return Traffic(self._route.socket.sent, self._route.socket.received)
+        sockets = [route.socket for route in self._routes]
+        return Traffic(sum(each.sent for each in sockets), sum(each.received for each in sockets))
 
     async def _admit_and_carry(self) -> None:
         request = await self._read_request()
         destination = destination_of(request)
         self._destination = destination
-        action = self._action_for(destination)
-        admission = await self._control.admit(self._row, action, self._client)
+        judge = functools.partial(self._records.admit, self._row, self._action_for(destination))
+        admission = await self._control.admit(judge, self._client)
         if self._purpose and self._purpose.credential:
-            credential = self._purpose.credential
-            if credential.asks_first:
-                await self._admit_first_use(credential, destination)
-            await self._record_use([credential])
+            await self._credential_swap(destination).admit_and_record(self._purpose.credential)
         await first_of(
-            self._carry(request, destination, admission),
-            self._control.raise_when_withdrawn(self._row, action, admission, self._count_traffic),
+            self._carry(request, admission),
+            self._control.raise_when_withdrawn(self._row, admission, self._count_traffic, lambda: self._is_unread),
         )
 
     async def _read_request(self) -> h11.Request:
@@ -151,35 +151,92 @@ class ProxyConnection:
             in_setup=in_setup or None,
             is_registry=is_registry or None,
             server=self._purpose.server if self._purpose else None,
+            is_own_client=bool(self._purpose) or None,
         )
 
-    async def _carry(self, request: h11.Request, destination: Destination, admission: Admission) -> None:
+    async def _carry(self, request: h11.Request, admission: Admission) -> None:
+        destination = admission.action.destination
         is_plain_http = request.method != b"CONNECT"
-        route = await self._dialer.dial(destination, admission.mapped_address, is_plain_http=is_plain_http)
-        self._route = route
+        route = await self._dial(admission, is_plain_http=is_plain_http)
         if is_plain_http:
-            await self._relay_plain_request(request, route, destination)
+            await self._relay(admission, "http", only_request=request)
             return
         await self._client.send(h11.Response(status_code=200, reason="Connected", headers=[]))
         self._client_socket.unread(self._client.unparsed_bytes)
-        may_have_placeholders = admission.has_credential and not self._purpose
-        if may_have_placeholders and await check_hello(self._client_socket, destination.host):
-            await self._intercept_tls(route, destination)
-        elif destination.port == 80:
-            await self._relay_tunnelled_http(route, destination)
+        wants_to_read = (admission.must_read or admission.has_credential) and not self._purpose
+        if wants_to_read and await check_hello(self._client_socket, destination.host):
+            await self._end_tls(destination)
+            await self._relay(admission, "https")
+        elif admission.must_read or destination.port == 80:
+            await self._require_no_other_protocol()
+            self._client = HttpPeer(self._client_socket, h11.SERVER)
+            await self._relay(admission, "http")
         else:
+            self._is_unread = True
             await self._pass_on_unread(route, destination, admission)
 
-    async def _relay_plain_request(self, request: h11.Request, route: Route, destination: Destination) -> None:
-        host = HttpPeer(route.stream, h11.CLIENT)
-        prepare = functools.partial(prepare_plain_request, destination, route.proxy_headers)
-        await HttpRelay(self._client, host, prepare).run(request)
+    async def _dial(self, admission: Admission, *, is_plain_http: bool) -> Route:
+        self._close_route()
+        destination = admission.action.destination
+        route = await self._dialer.dial(destination, admission.mapped_address, is_plain_http=is_plain_http)
+        self._routes.append(route)
+        return route
 
-    async def _relay_tunnelled_http(self, route: Route, destination: Destination) -> None:
-        self._client = HttpPeer(self._client_socket, h11.SERVER)
-        host = HttpPeer(route.stream, h11.CLIENT)
-        prepare = functools.partial(prepare_tunnelled_request, destination)
-        await HttpRelay(self._client, host, prepare).run()
+    async def _end_tls(self, destination: Destination) -> None:
+        context = server_context(destination.host)
+        stream = await TLSStream.wrap(
+            self._client_socket, server_side=True, ssl_context=context, standard_compatible=False
+        )
+        self._client = HttpPeer(stream, h11.SERVER)
+
+    async def _require_no_other_protocol(self) -> None:
+        """Refuse at once what isn't HTTP. git can also push over SSH or its own protocol, and we can read neither."""
+        first_bytes = await self._client_socket.peek()
+        if first_bytes.startswith(b"SSH-") or not first_bytes[:1].isupper():
+            because = "Only HTTP and HTTPS can go to this host, since its requests are judged one by one."
+            raise Blocked(Cause.BAD_REQUEST, because, "With git, use the repository's https:// address.")
+
+    async def _relay(self, admission: Admission, scheme: str, only_request: h11.Request | None = None) -> None:
+        """Relay the client's requests, each once it has passed the gate."""
+        destination = admission.action.destination
+        is_plain_http = only_request is not None
+        has_secrets = scheme == "https" and admission.has_credential
+        connection = ReadConnection(
+            control=self._control,
+            row=self._row,
+            action=admission.action,
+            client=self._client,
+            scheme=scheme,
+            connect=lambda _: self._dialer.dial(destination, admission.mapped_address),
+            credential_swap=self._credential_swap(destination) if has_secrets else None,
+        )
+        unused_routes = self._routes[:]
+
+        async def connect() -> HttpPeer:
+            route = unused_routes.pop() if unused_routes else await self._dial(admission, is_plain_http=is_plain_http)
+            stream = await start_tls(route.stream, destination.host) if scheme == "https" else route.stream
+            return HttpPeer(stream, h11.CLIENT)
+
+        async def prepare(request: Request) -> None:
+            if is_plain_http:
+                address_plain_request(request, destination)
+            require_same_host(request, destination)
+            await self._judge(connection, request)
+            if (proxy_headers := self._routes[-1].proxy_headers) is not None:
+                address_to_upstream_proxy(request, proxy_headers)
+
+        await HttpRelay(self._client, connect, prepare, self._control.body_room).run(only_request)
+
+    async def _judge(self, connection: ReadConnection, request: Request) -> None:
+        if self._purpose:  # The gate has judged the MCP call that this request carries.
+            return
+        if request_kinds.is_push(request):
+            await PushGate(connection, request).admit()
+        else:
+            await admit_request(connection, request)
+
+    def _credential_swap(self, destination: Destination) -> CredentialSwap:
+        return CredentialSwap(self._control, self._row, destination, self._client)
 
     async def _pass_on_unread(self, route: Route, destination: Destination, admission: Admission) -> None:
         tunnel = Tunnel(self._client_socket, route, destination.host)
@@ -196,60 +253,3 @@ class ProxyConnection:
         except Blocked as blocked:
             if blocked.cause == Cause.CERTIFICATE:
                 raise
-
-    async def _intercept_tls(self, route: Route, destination: Destination) -> None:
-        context = server_context(destination.host)
-        client_stream = await TLSStream.wrap(
-            self._client_socket, server_side=True, ssl_context=context, standard_compatible=False
-        )
-        self._client = HttpPeer(client_stream, h11.SERVER)
-        host_stream = await start_tls(route.stream, destination.host)
-        host = HttpPeer(host_stream, h11.CLIENT)
-        prepare = functools.partial(self._prepare_with_secrets, destination)
-        await HttpRelay(self._client, host, prepare).run()
-
-    async def _prepare_with_secrets(self, destination: Destination, target: bytes, headers: Headers) -> PreparedRequest:
-        require_same_host(destination, target, headers)
-        usable, project_secrets = await self._load_approved_credentials(destination, headers)
-        used = credentials.named_in(headers, usable)
-        if used:
-            await self._record_use(used)
-        headers, basic_tokens = credentials.swap_placeholders(headers, used)
-        self._masked_values.update(project_secrets.forms)
-        self._masked_values.update(credential.value for credential in usable)
-        to_mask = Secrets(map(bytes.decode, basic_tokens), verbatim=[*self._masked_values, *basic_tokens])
-        return PreparedRequest(target, headers, to_mask)
-
-    async def _load_approved_credentials(
-        self, destination: Destination, headers: Headers
-    ) -> tuple[list[UsableCredential], Secrets]:
-        """Return the usable credentials and the project's secrets, once all that the headers name may be used."""
-        approved_ids: set[str] = set()
-        while True:  # During a wait for a reviewer, a credential may have been rotated or revoked.
-            usable, project_secrets = await self._control.query_in_order(self._records.load_credentials, destination)
-            used = credentials.named_in(headers, usable)
-            _require_unexpired(used)
-            unapproved = [each for each in used if each.asks_first and each.id not in approved_ids]
-            if not unapproved:
-                return usable, project_secrets
-            await self._admit_first_use(unapproved[0], destination)
-            approved_ids.add(unapproved[0].id)
-
-    async def _admit_first_use(self, credential: UsableCredential, destination: Destination) -> None:
-        action = Action(
-            kind=ActionKind.NETWORK,
-            credential=credential.id,
-            name=credential.name,
-            host=destination.host,
-            port=destination.port,
-        )
-        await self._control.admit(self._row, action, self._client)
-
-    async def _record_use(self, used: list[UsableCredential]) -> None:
-        await self._control.query_in_order(self._records.record_credential_use, self._row, used)
-
-
-def _require_unexpired(used: list[UsableCredential]) -> None:
-    for credential in used:
-        if credential.is_expired:
-            raise Blocked(Cause.CREDENTIAL, f"The credential {credential.name} has expired.", "An admin can extend it.")

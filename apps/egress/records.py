@@ -1,8 +1,7 @@
 """All that the proxy reads from Postgres, or records there, for one run."""
 
-from collections import deque
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from django.db.models import F, QuerySet
@@ -15,20 +14,22 @@ from apps.budgets.meter import meter
 from apps.core.errors import NotFound
 from apps.core.host_names import Destination
 from apps.core.masking import Secrets
-from apps.egress import credentials
+from apps.egress import credentials, run_hosts
 from apps.egress.blocked import Blocked
 from apps.egress.credentials import UsableCredential
-from apps.egress.models import FAILURES, Cause, Connection, CredentialUse, Outcome
+from apps.egress.models import FAILURES, Cause, Connection, CredentialUse, Outcome, RequestRecord
+from apps.egress.reports import BlockedReports
+from apps.egress.run_hosts import RunHosts
+from apps.policy import forges, requests
 from apps.policy.actions import Action
+from apps.policy.decide import Boundary
 from apps.policy.verdicts import Ruling, Verdict
-from apps.runs.models import CLOSED_STATES, ItemKind, Run
+from apps.runs.models import CLOSED_STATES, Run
 from apps.runs.selectors import boundary_of
-from apps.runs.writer import RunWriter, writing
+from apps.runs.writer import writing
 from apps.vault.selectors import known_secrets
 
 MAX_CONNECTIONS = 100_000
-MAX_NOTICES = 20  # in a turn. The Network tab has the rest.
-MAX_UNREPORTED = 10
 OUTCOMES = {Verdict.ALLOW: Outcome.ALLOWED, Verdict.ASK: Outcome.HELD, Verdict.DENY: Outcome.REFUSED}
 
 
@@ -41,21 +42,25 @@ class Traffic(NamedTuple):
 
 @dataclass(frozen=True)
 class Admission:
-    """The gate's answer for a connection at one moment, and what the proxy needs to make that connection."""
+    """The gate's answer to an action at one moment, and for a connection what the proxy needs to make it."""
 
+    action: Action
     ruling: Ruling
     approval_id: str
-    grant_id: str
-    mapped_address: str | None  # from the policy's `hosts`
-    has_credential: bool
+    grant_id: str = ""
+    mapped_address: str | None = None  # from the policy's `hosts`
+    must_read: bool = False  # The policy needs the connection's requests to be judged one by one.
+    has_credential: bool = False
 
     @classmethod
-    def of(cls, answer: ConnectionRuling, mapped_address: str | None, *, has_credential: bool = False) -> Self:
-        return cls(answer.ruling, answer.approval_id, answer.grant_id, mapped_address, has_credential)
+    def of(cls, action: Action, answer: ConnectionRuling, boundary: Boundary) -> Self:
+        mapped_address = boundary.policy.network.hosts.get(action.destination.host)
+        must_read = requests.must_read(boundary.policy, boundary.rules, action)
+        return cls(action, answer.ruling, answer.approval_id, answer.grant_id, mapped_address, must_read)
 
     @property
     def is_held(self) -> bool:
-        """Return whether the connection needs a reviewer's decision."""
+        """Return whether the action needs a reviewer's decision."""
         return self.ruling.verdict is Verdict.ASK
 
 
@@ -65,11 +70,9 @@ class ConnectionRecords:
     def __init__(self, run_id: str, project_id: str) -> None:
         self.run_id = run_id
         self.project_id = project_id
-        # The model is told of blocked connections, because its tools may have hidden the proxy's answer.
-        self._unreported: deque[str] = deque(maxlen=MAX_UNREPORTED)
+        self.reports = BlockedReports()
+        self.hosts = RunHosts()
         self._connection_count: int | None = None
-        self._notices_turn_id = ""
-        self._notices_in_turn: set[str] = set()
 
     def admit(self, row: Connection, action: Action, waited_for: str) -> Admission:
         """Put the action to the gate, and record the answer. `waited_for` is the approval that held it, if any."""
@@ -79,6 +82,7 @@ class ConnectionRecords:
                 raise Blocked(Cause.WITHDRAWN, "The run was stopped.")
             if not self._count_against_limit(row):
                 raise Blocked(Cause.LIMIT, f"The run has made {MAX_CONNECTIONS:,} connections, which is the limit.")
+            action = self._with_facts(run, action)
             answer = connections.admit(writer, action, subject_id=row.id, waited_for=waited_for)
             row.verdict = OUTCOMES[answer.ruling.verdict]
             row.policy_version = writer.boundary.policy_version
@@ -89,25 +93,25 @@ class ConnectionRecords:
                 row,
                 host=action.host,
                 port=action.port,
-                is_registry=action.is_registry,
+                is_registry=action.is_registry or row.details.is_registry,
                 server=action.server or row.details.server,
                 because=answer.ruling.because,
             )
             writer.save(row)
-            mapped_address = writer.boundary.policy.network.hosts.get(action.destination.host)
             has_credential = bool(credentials.usable_with(run, action.destination))
-            return Admission.of(answer, mapped_address, has_credential=has_credential)
+            return replace(Admission.of(action, answer, writer.boundary), has_credential=has_credential)
 
-    def judge_again(self, actions: Iterable[Action], grown_traffic: dict[str, Traffic]) -> dict[Action, Admission]:
+    def judge_again(self, actions: Sequence[Action], grown_traffic: dict[str, Traffic]) -> list[Admission]:
         """Return how open and held connections stand now. Also save the byte counts, given by connection id."""
         for connection_id, traffic in grown_traffic.items():
             open_row = Connection.objects.filter(id=connection_id, ended_at=None)
             open_row.update(sent_bytes=traffic.sent, received_bytes=traffic.received)
         run = self._live_run()
         boundary = boundary_of(run)
+        known_forges = self.hosts.known_forges(run)  # An admin may have connected one meanwhile.
+        actions = [_marked_if_forge(action, known_forges) for action in actions]
         answers = connections.current_rulings(run, boundary, actions)
-        addresses = boundary.policy.network.hosts
-        return {action: Admission.of(answer, addresses.get(action.host or "")) for action, answer in answers.items()}
+        return [Admission.of(action, answer, boundary) for action, answer in zip(actions, answers, strict=True)]
 
     def load_credentials(self, destination: Destination) -> tuple[list[UsableCredential], Secrets]:
         """Return the credentials that may go to `destination`, and all of the project's secrets, for masking."""
@@ -142,16 +146,21 @@ class ConnectionRecords:
                 writer.save(row)
                 if blocked.cause not in (Cause.POLICY, Cause.REVIEW):  # The gate has audited those.
                     writer.audit(f"connection.{row.verdict}", actor=SYSTEM, subject_id=row.id, because=blocked.because)
-            self._report_blocked(writer, row)
+            verb = "failed" if row.verdict == Outcome.FAILED else "was refused"
+            text = f"The connection to {row.details.destination} {verb}. {blocked.because}"
+            self.reports.add(writer, text, blocked.remedy, in_setup=row.in_setup)
 
     def record_end(self, row: Connection, traffic: Traffic) -> None:
         _mark_ended(Connection.objects.filter(id=row.id), sent_bytes=traffic.sent, received_bytes=traffic.received)
         meter(self.project_id, self.run_id, traffic_bytes=traffic.sent + traffic.received)
 
-    def take_unreported(self) -> list[str]:
-        """Return the blocked connections that the model hasn't been told of. Any thread may call this."""
-        lines = [self._unreported.popleft() for _ in range(len(self._unreported))]
-        return list(dict.fromkeys(lines))
+    def _with_facts(self, run: Run, action: Action) -> Action:
+        """Say in the action whether its host is a forge or a registry. A registry's mark from setup stays."""
+        if action.credential or action.is_own_client:
+            return action
+        if not action.in_setup and run_hosts.is_registry(run, action.destination):
+            action = action.model_copy(update={"is_registry": True})
+        return _marked_if_forge(action, self.hosts.known_forges(run))
 
     def _live_run(self) -> Run:
         if run := Run.objects.filter(id=self.run_id).exclude(state__in=CLOSED_STATES).first():
@@ -173,23 +182,11 @@ class ConnectionRecords:
         if not updated:
             uses.create(credential_id=credential_id, run_id=self.run_id, requests=1)
 
-    def _report_blocked(self, writer: RunWriter, row: Connection) -> None:
-        """Keep a line for the model, and add a notice to the run's page unless this turn already has the same."""
-        details = row.details
-        verb = "failed" if row.verdict == Outcome.FAILED else "was refused"
-        text = f"The connection to {details.destination} {verb}. {details.because}"
-        self._unreported.append(text)
 
-        if writer.run.active_turn_id != self._notices_turn_id:
-            self._notices_turn_id = writer.run.active_turn_id
-            self._notices_in_turn = set()
-        if text in self._notices_in_turn or len(self._notices_in_turn) >= MAX_NOTICES:
-            return
-        self._notices_in_turn.add(text)
-        if details.remedy:
-            text += f"\nTo allow it: {details.remedy}"
-        kind = ItemKind.ASIDE if row.in_setup else ItemKind.NOTICE  # The API never returns what setup did.
-        writer.add_notice(text, kind)
+def _marked_if_forge(action: Action, known_forges: set[str]) -> Action:
+    if forges.is_forge(action.destination.host, known_forges):
+        return action.model_copy(update={"is_forge": True})
+    return action
 
 
 def end_leftover_connections(**filters: str) -> None:
@@ -198,7 +195,9 @@ def end_leftover_connections(**filters: str) -> None:
 
 
 def _mark_ended(rows: QuerySet[Connection], **byte_counts: int) -> None:
-    rows.filter(verdict=Outcome.HELD).update(verdict=Outcome.REFUSED, cause=Cause.NO_DECISION)
+    requests_on_them = RequestRecord.objects.filter(connection_id__in=rows.values("id"))
+    for held in (requests_on_them.filter(verdict=Outcome.HELD), rows.filter(verdict=Outcome.HELD)):
+        held.update(verdict=Outcome.REFUSED, cause=Cause.NO_DECISION)
     rows.update(ended_at=timezone.now(), **byte_counts)
 
 

@@ -46,4 +46,5 @@ class RefusingProxy:
                 request = await client.next()
                 if isinstance(request, h11.Request):
                     self.destinations[str(destination_of(request))] = None
-                await client.refuse(Blocked(Cause.POLICY, "A rehearsal has no network."))
+                blocked = Blocked(Cause.POLICY, "A rehearsal has no network.")
+                await client.send_last_answer(blocked.as_answer("make this connection"))

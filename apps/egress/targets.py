@@ -11,7 +11,7 @@ from apps.core.host_names import Destination
 from apps.core.masking import Secrets
 from apps.egress.blocked import Blocked
 from apps.egress.headers import Headers, header_value, without_headers
-from apps.egress.http_relay import PreparedRequest
+from apps.egress.http_relay import Request
 from apps.egress.models import Cause
 
 ORIGIN = re.compile(rb"(?i)http://[^/?#]*/?")
@@ -29,29 +29,24 @@ def destination_of(request: h11.Request) -> Destination:
     raise Blocked(Cause.BAD_REQUEST, "The proxy takes CONNECT, or a request for a full http:// address.")
 
 
-async def prepare_plain_request(
-    destination: Destination, proxy_headers: Headers | None, target: bytes, headers: Headers
-) -> PreparedRequest:
-    """Make the request name the host that was judged. `proxy_headers` is given if it goes to an upstream proxy."""
+def address_plain_request(request: Request, destination: Destination) -> None:
+    """Make a request for a full address name the host that was judged, and give it only a path as its target."""
     host = str(destination).removesuffix(":80").encode()
-    path = b"/" + ORIGIN.sub(b"", target, count=1)
-    headers = [(b"Host", host), *without_headers(headers, b"host")]
-    if proxy_headers is None:
-        return PreparedRequest(path, headers, Secrets())
+    request.target = b"/" + ORIGIN.sub(b"", request.target, count=1)
+    request.headers = [(b"Host", host), *without_headers(request.headers, b"host")]
+
+
+def address_to_upstream_proxy(request: Request, proxy_headers: Headers) -> None:
+    request.target = b"http://" + header_value(request.headers, b"host") + request.target
+    request.headers += proxy_headers
     # The login for the upstream proxy is the server's own, so the sandbox must not see it echoed.
-    login_tokens = [value.split()[-1] for _, value in proxy_headers]
-    return PreparedRequest(b"http://" + host + path, headers + proxy_headers, Secrets(verbatim=login_tokens))
+    request.secrets = Secrets(verbatim=[value.split()[-1] for _, value in proxy_headers])
 
 
-async def prepare_tunnelled_request(destination: Destination, target: bytes, headers: Headers) -> PreparedRequest:
-    require_same_host(destination, target, headers)
-    return PreparedRequest(target, headers, Secrets())
-
-
-def require_same_host(destination: Destination, target: bytes, headers: Headers) -> None:
+def require_same_host(request: Request, destination: Destination) -> None:
     """Raise Blocked if a request inside a tunnel could be for another host than the tunnel's."""
-    target_names_no_host = target.startswith(b"/") or target == b"*"
-    if _host_header(headers, destination.port) != destination.host or not target_names_no_host:
+    target_names_no_host = request.target.startswith(b"/") or request.target == b"*"
+    if _host_header(request.headers, destination.port) != destination.host or not target_names_no_host:
         raise Blocked(Cause.OTHER_NAME, "A request on it names another host.")
 
 

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
+from apps.approvals import connections
 from apps.approvals.decisions import cancel_pending
 from apps.approvals.models import ApprovalStatus
 from apps.audit.log import SYSTEM, Actor
@@ -65,6 +66,7 @@ def begin_stop(writer: RunWriter, *, actor: Actor, reason: str) -> bool:
     abandon_work(writer, actor, STOPPED, background_too=True)
     writer.flush()
     cancel_pending(writer, actor=actor)
+    connections.withdraw_unspent(writer.run.id)
     close_turn(writer, TurnMove.CANCEL, actor)
     writer.move(RunMove.REQUEST_STOP)
     # A run that has nothing on any worker needs no worker to confirm its stop.

@@ -28,6 +28,7 @@ class ActionKind(StrEnum):
 BRANCH_PREFIX = "refs/heads/"
 TAG_PREFIX = "refs/tags/"
 TOOL_KINDS = (ActionKind.FUNCTION, ActionKind.MCP)
+PROXY_KINDS = (ActionKind.NETWORK, ActionKind.REQUEST, ActionKind.PUSH)
 # A request of these kinds is not the agent's. So it outlasts the turn, and its reviewer has no agent to talk to.
 STANDALONE_KINDS = (ActionKind.EXPORT, ActionKind.PORT)
 
@@ -108,12 +109,17 @@ class Action(BaseModel):
     port: int | None = None
     in_setup: bool | None = None
     is_registry: bool | None = None
+    is_forge: bool | None = None
+    is_own_client: bool | None = None  # Sandgate itself makes the connection, and not a sandbox.
     credential: str | None = None
     # These describe one HTTP request, together with `host` and `port`. `size` and `sha256` describe its body.
     method: str | None = None
     path: str | None = None  # with the query
+    other_methods: list[str] | None = None  # which it asks the server to use in place of `method`
+    is_read: bool | None = None  # For a POST, this holds only at a forge.
     # These describe a push.
     repository: str | None = None  # its address
+    is_runs_repository: bool | None = None  # The run was started with it.
     refs: list[PushedRef] | None = None
     default_branch: str | None = None  # a full ref, if the repository names one
     push_options: list[str] | None = None
@@ -125,7 +131,7 @@ class Action(BaseModel):
     commit: str | None = None
     title: str | None = None
     body: str | None = None
-    # These describe an export. A push has `findings` and `changed_counts` too.
+    # These describe an export. A request and a push have `findings` too.
     size: int | None = None
     sha256: str | None = None
     findings: list[str] | None = None

@@ -6,6 +6,7 @@ from apps.policy.actions import TOOL_KINDS, Action, ActionKind
 from apps.policy.commands import CTRL_C, Finding, judge_script, judge_typed
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
 from apps.policy.network import RunNetwork, decide_connection
+from apps.policy.requests import decide_push, decide_request
 from apps.policy.rules import Decision, Rules, compile_rules
 from apps.policy.tools import rule_for
 from apps.policy.verdicts import Ruling, Verdict
@@ -81,6 +82,10 @@ def _ruling_by_kind(boundary: Boundary, action: Action) -> Ruling:
             remedy = "Turn off the credential's 'ask on first use'."
             return Ruling(Verdict.ASK, "The credential asks on its first use in a run.", remedy)
         return decide_connection(boundary.policy, boundary.rules, boundary.network, action)
+    if action.kind is ActionKind.REQUEST:
+        return decide_request(boundary.policy, boundary.rules, action)
+    if action.kind is ActionKind.PUSH:
+        return decide_push(boundary.policy, boundary.rules, action)
     if action.kind in TOOL_KINDS:
         return _tool_ruling(boundary, action)
     if action.kind is ActionKind.PORT:

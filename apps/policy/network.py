@@ -89,8 +89,19 @@ def decide_connection(policy: Policy, rules: Rules, network: RunNetwork, action:
         return Ruling(Verdict.ALLOW, f"The policy allows {entry}.")
     if rule := _allowing_rule(rules, destination):
         return Ruling(Verdict.ALLOW, f"It is allowed by {rule}.")
+    if is_read_only(policy, rules, action):
+        return Ruling(Verdict.ALLOW, "The policy lets package registries and the run's repositories be read.")
     because = f"The policy doesn't list {destination}, and its network.unlisted is '{policy.network.unlisted}'."
     return Ruling(Verdict(policy.network.unlisted), because, f"Add {destination.entry} to the policy's network.allow.")
+
+
+def is_read_only(policy: Policy, rules: Rules, action: Action) -> bool:
+    """Return whether nothing but the policy's `network.registries` allows a connection to the action's host."""
+    if not (policy.network.registries and action.is_registry) or action.in_setup:
+        return False
+    if policy.network.unlisted == "allow" or _allowing_rule(rules, action.destination):
+        return False
+    return not covering_entry(policy.network.allow, action.destination, WEB_PORTS)
 
 
 def _refusal_by_run(network: RunNetwork, destination: Destination) -> Ruling:

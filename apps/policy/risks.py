@@ -89,6 +89,18 @@ def _other_risks(action: Action) -> Iterator[str]:
         yield HIDDEN
     if action.is_reversible is False:
         yield "Can't be undone"
+    if any(ref.is_forced for ref in action.refs or []):
+        yield FORCE_PUSH
+    if any(ref.new is None for ref in action.refs or []):
+        yield "Deletes a ref"
+    if any(ref.name == action.default_branch for ref in action.refs or []):
+        yield "Changes the default branch"
+    if any(_has_hidden_characters(ref.name) for ref in action.refs or []):
+        yield HIDDEN
+    if action.ci_files:
+        yield "Changes CI"
+    if action.unchecked:
+        yield "Not all of it was checked"
     if action.findings:
         yield "May hold secrets"
     if action.host and "xn--" in action.host:

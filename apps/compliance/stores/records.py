@@ -14,7 +14,7 @@ from apps.compliance.search.results import Result
 from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
 from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, sealed_size, search_value
 from apps.core.paging import batches
-from apps.egress.models import Connection, CredentialUse
+from apps.egress.models import Connection, CredentialUse, RequestRecord
 from apps.operations.models import Alert
 from apps.runs.models import (
     OUTPUT_KINDS,
@@ -110,14 +110,16 @@ class ToolCalls(RowStore):
 class Approvals(RowStore):
     name = "approvals"
     label = "Approvals and rehearsals"
-    categories = "Requested actions, pinned files, rehearsals' output and changes, reviewers' reasons, and grants"
+    categories = (
+        "Requested actions, pinned files, rehearsals, pushes' commits and diffs, reviewers' reasons, and grants"
+    )
     duty = "approvals"
     models = (Decision, Evidence, Preview, Approval, Grant)
 
     def where(self, row: Any) -> str:
         labels = {
             Decision: "A reviewer's reason",
-            Evidence: "A rehearsal or a pinned file",
+            Evidence: "A rehearsal, a pinned file, or what a request would send",
             Approval: "A request for approval",
             Grant: "A grant",
         }
@@ -127,12 +129,12 @@ class Approvals(RowStore):
 class Network(RowStore):
     name = "network"
     label = "Network records"
-    categories = "Host names, verdicts and sizes, but not what was sent"
+    categories = "Host names, verdicts and sizes, and the paths of requests that were judged, but no bodies"
     duty = "network_and_secrets"
-    models = (CredentialUse, Connection)
+    models = (CredentialUse, RequestRecord, Connection)
 
     def where(self, row: Any) -> str:
-        return "A connection"
+        return "A connection" if isinstance(row, Connection) else "An HTTP request or a push"
 
 
 class Traces(RowStore):

@@ -7,6 +7,7 @@ from apps.audit.log import SYSTEM
 from apps.backends.models import CopyState, RemoteCopy
 from apps.backends.remote_copies import claim_due_deletions
 from apps.core.threads import KeyedThreads
+from apps.egress.git import scratch
 from apps.lifecycle.models import Leftover
 from apps.lifecycle.stop import finish_stop_unchecked
 from apps.runs.models import Run, Tombstone
@@ -42,6 +43,7 @@ class Cleaner:
         if is_search_due:
             self._searched_at = time.monotonic()
             self._discard_orphans()
+            scratch.remove_abandoned()
         if discarded or is_search_due:
             remove_set_aside()
         for leftover in discarded:
