@@ -12,7 +12,7 @@ from apps.budgets.limits import ContainerSize
 from apps.core.api import Body
 from apps.core.paths import workspace_path
 from apps.environments import config_types
-from apps.environments.config_types import FolderMode, GitRef, GitUrl, PackageList, WorkspacePath
+from apps.environments.config_types import FolderMode, GitDepth, GitRef, PackageList, PastedGitUrl, WorkspacePath
 from apps.environments.manifest import Content
 from apps.environments.templates import GivenFields
 from apps.environments.uploads import content_of
@@ -68,8 +68,10 @@ class Archive(Body):
 class Git(Body):
     type: Literal["git"]
     path: WorkspacePath = WORKSPACE
-    url: GitUrl
+    url: PastedGitUrl
     ref: GitRef | None = None
+    depth: GitDepth | None = None
+    submodules: bool = True
 
 
 class HostFolder(Body):
@@ -216,7 +218,7 @@ def _manifest_fields(access: Access, manifest: Manifest) -> GivenFields:
     folders = [entry for entry in manifest.entries if isinstance(entry, HostFolder)]
     return {
         "archives": [(archive.path, content_of_entry(access, archive)) for archive in archives],
-        "repositories": [config_types.Repository(**git.model_dump(exclude={"type"})) for git in repositories],
+        "repositories": [config_types.repository_at(**git.model_dump(exclude={"type"})) for git in repositories],
         "folders": [
             config_types.folder_at(folder.path, folder.source, folder.mode, hide_secrets=folder.hide_secrets)
             for folder in folders

@@ -222,7 +222,7 @@ def environment_fields(environment: EnvironmentConfig) -> Json:
 def manifest(environment: EnvironmentConfig) -> Json:
     repositories = [{"type": "git", **each.model_dump()} for each in environment.repositories]
     folders = [{"type": "folder", **each.model_dump()} for each in environment.folders]
-    archives = [_input_file("archive", each) for each in environment.archives]
+    archives = [_input_file("archive", each) | {"top_folder": each.top_folder} for each in environment.archives]
     return {"entries": repositories + folders + archives}
 
 

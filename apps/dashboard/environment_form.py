@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from django import forms
+from django.template.defaultfilters import filesizeformat
 
 from apps.core.errors import BadRequest
 from apps.core.host_names import exact_entry
@@ -23,7 +24,7 @@ NETWORKS = [
 FIELDS_BY_PART = {
     "files": {"uploads"},
     "archives": {"archive"},
-    "repositories": {"repository", "ref"},
+    "repositories": {"repository", "ref", "depth", "without_submodules"},
     "folders": {"folder", "folder_mode"},
     "packages": {"python", "npm", "system"},
     "setup_commands": {"setup"},
@@ -35,13 +36,33 @@ class ManyFiles(forms.FileInput):
     allow_multiple_selected = True
 
 
-class EnvironmentForm(Form):
-    repository = Parsed(
-        config_types.git_url,
+def repository_field() -> forms.Field:
+    return Parsed(
+        config_types.pasted_git_url,
         required=False,
         widget=forms.TextInput({"placeholder": "https://git.example.com/team/app.git"}),
+        help_text="Its HTTPS or SSH address, or the page of a branch or a pull request.",
     )
-    ref = Parsed(config_types.git_ref, label="Branch, tag or commit", required=False)
+
+
+def ref_field() -> forms.Field:
+    return Parsed(config_types.git_ref, label="Branch, tag or commit", required=False)
+
+
+def depth_field() -> forms.Field:
+    return forms.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=config_types.MAX_DEPTH,
+        help_text="How many commits of history to clone. By default, all.",
+    )
+
+
+class EnvironmentForm(Form):
+    repository = repository_field()
+    ref = ref_field()
+    depth = depth_field()
+    without_submodules = forms.BooleanField(required=False, label="Leave its submodules out")
     folder = forms.CharField(label="Folder on the server", required=False, max_length=1024)
     folder_mode = forms.ChoiceField(
         label="How the run gets it",
@@ -89,6 +110,8 @@ class EnvironmentForm(Form):
         changed_fields = set(self.changed_data)
         if not self.cleaned_data["folder"]:
             changed_fields.discard("folder_mode")
+        if not self.cleaned_data["repository"]:
+            changed_fields.discard("without_submodules")
         if not self.cleaned_data["uploads"]:
             changed_fields.discard("uploads")
         parts = self._all_parts()
@@ -101,6 +124,8 @@ class EnvironmentForm(Form):
             uploads.check_size(archive.name, archive.size)
         if values["ref"] and not values["repository"]:
             raise BadRequest("A branch, tag or commit needs a repository.")
+        if values["depth"] and not values["repository"]:
+            raise BadRequest("A depth needs a repository.")
         access = self._network_access()
         return {
             "files": [(file.name, file.read()) for file in values["uploads"] or []],
@@ -123,10 +148,12 @@ class EnvironmentForm(Form):
         return access
 
     def _repositories(self) -> list[Repository]:
-        url = self.cleaned_data["repository"]
+        values = self.cleaned_data
+        url = values["repository"]
         if not url:
             return []
-        return [Repository(path=WORKSPACE, url=url, ref=self.cleaned_data["ref"] or None)]
+        submodules = not values["without_submodules"]
+        return [config_types.repository_at(WORKSPACE, url, values["ref"], values["depth"], submodules=submodules)]
 
     def _folders(self) -> list[config_types.Folder]:
         source = self.cleaned_data["folder"]
@@ -169,11 +196,18 @@ def _parts_that_do_not_fit(environment: EnvironmentConfig) -> list[str]:
     return parts
 
 
+def file_choices(environment: EnvironmentConfig) -> list[tuple[str, str]]:
+    """Return a choice for each stored file and archive, by its id."""
+    files = [(each, each.path) for each in environment.files]
+    files += [(each, f"An archive, unpacked into {each.path}") for each in environment.archives]
+    return [(each.id, f"{label} ({filesizeformat(each.size)})") for each, label in files]
+
+
 def initial_values(environment: EnvironmentConfig) -> dict[str, Any]:
     """Return as much of the environment as the form's fields can hold."""
     scripts = [each.command.removeprefix(STOP_AT_FAILURE) for each in environment.setup_commands]
     shows_network = environment.is_network_set and not environment.network.blocked_domains
-    values = {
+    values: dict[str, Any] = {
         "python": "\n".join(environment.packages.python),
         "npm": "\n".join(environment.packages.npm),
         "system": "\n".join(environment.packages.system),
@@ -185,6 +219,8 @@ def initial_values(environment: EnvironmentConfig) -> dict[str, Any]:
         repository = environment.repositories[0]
         values["repository"] = repository.url
         values["ref"] = repository.ref or ""
+        values["depth"] = repository.depth
+        values["without_submodules"] = not repository.submodules
     if environment.folders:
         folder = environment.folders[0]
         values["folder"] = folder.source

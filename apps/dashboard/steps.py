@@ -73,7 +73,7 @@ def _request_cards_by_item(
 
 
 def _may_fork(access: Access, run: Run) -> bool:
-    if not is_owner(access, run) or run.is_tour or run.harness == Harness.CLIENT:
+    if not is_owner(access, run) or run.is_tour or run.harness == Harness.CLIENT or run.can_start_again:
         return False
     has_snapshots = run.is_resumable and not run.has_direct_folder and not run.is_expired
     return has_snapshots or not run.has_sandbox

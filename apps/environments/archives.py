@@ -28,6 +28,7 @@ MIN_BYTE_LIMIT = 32 * 2**20  # any archive may unpack to this much, whatever its
 READ_BYTES = 2**20
 MAX_LINK_HOPS = 40
 MAX_DEPTH = 64
+MACOS_METADATA = "__MACOSX"  # Finder adds this beside the folder that it compresses
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 ZIP_DIRECTORY_ENTRY = b"PK\x01\x02"
 # The key is how a compressed file starts.
@@ -89,6 +90,19 @@ def members(data: bytes) -> Iterator[Member]:
 def check(data: bytes) -> None:
     for _ in members(data):
         continue
+
+
+def top_folder(data: bytes) -> str | None:
+    """Return the name of the folder that holds all the members, if there is one."""
+    names = set()
+    for member in members(data):
+        name, slash, _ = member.path.partition("/")
+        if name == MACOS_METADATA:
+            continue
+        names.add(name)
+        if len(names) > 1 or not (slash or member.kind == "folder"):
+            return None
+    return names.pop() if names else None
 
 
 class _Contents:

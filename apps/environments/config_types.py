@@ -10,8 +10,10 @@ from apps.core.addresses import is_web_address
 from apps.core.errors import BadRequest
 from apps.core.host_names import Destination, trimmed
 from apps.core.paths import workspace_path
+from apps.environments.git_addresses import as_https, split_page
 from apps.policy.network import RunNetwork
 
+MAX_DEPTH = 10**6
 SECOND_PACKAGE_OR_COMMENT = re.compile(r"[\w,]\s+[A-Za-z]|,\s*[A-Za-z]|^#")
 
 
@@ -27,12 +29,21 @@ def package(text: str) -> str:
 
 
 def git_url(text: str) -> str:
-    url = re.sub(r"^\w+:", lambda scheme: scheme[0].lower(), trimmed(text))
+    url = as_https(text)
     if not is_web_address(url):
-        raise ValueError("give the repository's https:// address")
+        raise ValueError("give the repository's https:// or SSH address")
     if "@" in url.split("/")[2]:
         raise ValueError("leave the user name and password out, and put the token in a vault")
     Destination.of_url(url)  # this raises ValueError for a bad host or port
+    return url
+
+
+def pasted_git_url(text: str) -> str:
+    """Return a repository's address, or that of a forge's page which `repository_at` can take apart."""
+    url = git_url(text)
+    _, ref = split_page(url)
+    if ref:
+        git_ref(ref)
     return url
 
 
@@ -46,6 +57,8 @@ def git_ref(text: str) -> str:
 WorkspacePath = Annotated[str, AfterValidator(workspace_path)]
 PackageList = Annotated[list[Annotated[str, AfterValidator(package)]], Field(max_length=100)]
 GitUrl = Annotated[str, AfterValidator(git_url)]
+PastedGitUrl = Annotated[str, AfterValidator(pasted_git_url)]
+GitDepth = Annotated[int, Field(ge=1, le=MAX_DEPTH, strict=True)]
 GitRef = Annotated[str, AfterValidator(git_ref)]
 FolderMode = Literal["read-only", "direct", "clone"]
 
@@ -55,6 +68,7 @@ class InputFile(BaseModel):
     path: str
     size: int
     file_id: str | None = None  # the upload that it is a copy of
+    top_folder: str | None = None  # for an archive, the one folder that holds all of it
 
 
 class SetupCommand(BaseModel):
@@ -74,6 +88,14 @@ class Repository(BaseModel):
     path: WorkspacePath
     url: GitUrl
     ref: GitRef | None = None
+    depth: GitDepth | None = None  # how many commits of its history to clone, if not all
+    submodules: bool = True
+
+
+def repository_at(path: str, url: str, ref: str | None, depth: int | None, *, submodules: bool = True) -> Repository:
+    """Return a repository's entry. `url` may be a forge's page, whose branch or commit counts unless there is a ref."""
+    repository_url, shown_ref = split_page(url)
+    return Repository(path=path, url=repository_url, ref=ref or shown_ref, depth=depth, submodules=submodules)
 
 
 class Folder(BaseModel):
@@ -114,6 +136,11 @@ class EnvironmentConfig(BaseModel):
         """The repositories, folders and archives, each before whatever goes inside it."""
         entries: list[Repository | Folder | InputFile] = [*self.repositories, *self.folders, *self.archives]
         return sorted(entries, key=lambda entry: entry.path.count("/"))
+
+    @property
+    def top_folders(self) -> list[str]:
+        """The folders that each hold a whole archive, as in those that forges make of a repository."""
+        return [f"{archive.path}/{archive.top_folder}" for archive in self.archives if archive.top_folder]
 
     @property
     def mounted(self) -> list[Folder]:

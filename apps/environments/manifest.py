@@ -95,7 +95,7 @@ def checked(new: NewEnvironment, project_id: str) -> NewEnvironment:
 def store(new: NewEnvironment, key_id: str) -> EnvironmentConfig:
     fields = dict(vars(new))
     fields["files"] = [store_file(path, content, key_id) for path, content in new.files]
-    fields["archives"] = [store_file(path, content, key_id) for path, content in new.archives]
+    fields["archives"] = [_store_archive(path, content, key_id) for path, content in new.archives]
     return EnvironmentConfig(**fields)
 
 
@@ -113,6 +113,12 @@ def bytes_of(content: Content) -> bytes:
 def check_inline_size(path: str, content: Content) -> None:
     if isinstance(content, bytes) and len(content) > MAX_FILE_BYTES:
         raise TooLarge(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a file.", param=FILES_PARAM)
+
+
+def _store_archive(path: str, content: Content, key_id: str) -> InputFile:
+    archive = store_file(path, content, key_id)
+    archive.top_folder = archives.top_folder(bytes_of(content))
+    return archive
 
 
 def _as_contents(files: list[InputFile]) -> list[tuple[str, Content]]:

@@ -16,6 +16,7 @@ from apps.environments import manifest
 from apps.environments.additions import merge_additions
 from apps.environments.manifest import NewEnvironment
 from apps.environments.models import Template
+from apps.policy.network import RunNetwork
 from apps.sealing import blobs
 from apps.sealing.owners import under_new_key
 
@@ -51,10 +52,15 @@ def based_on(template: Template | None, given: GivenFields) -> NewEnvironment:
     variables = base.variables | given.get("variables", {})
     new = replace(base, **given)
     new = replace(new, variables=variables, template_id=template.id, is_network_set=True)
-    if base.is_network_set and not new.network.is_within(base.network):
+    require_network_within(template, new.network)
+    return new
+
+
+def require_network_within(template: Template, network: RunNetwork) -> None:
+    base = template.environment
+    if base.is_network_set and not network.is_within(base.network):
         problem = f"This network would widen the template's, which is {base.network}. A run can only narrow it."
         raise Forbidden(problem, param="environment.network")
-    return new
 
 
 def create_template(*, access: Access, project_id: str, name: str | None, new: NewEnvironment) -> Template:

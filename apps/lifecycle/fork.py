@@ -53,6 +53,8 @@ UNCOPIED_KINDS = (ItemKind.REQUEST, ItemKind.APPROVAL_NOTICE)
 def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
     source = get_run(access, run_id)
     require_owner(access, source)
+    if source.can_start_again:
+        raise Conflict(f"This run's setup failed, so it has no files to fork from. {source.start_again_advice}")
     if source.is_tour or source.has_direct_folder:
         raise Conflict("The tour, and a run that works directly in a folder of the server, can't be forked.")
     if source.harness == Harness.CLIENT:
@@ -68,7 +70,7 @@ def fork_run(*, access: Access, run_id: str, turn_id: str) -> Run:
     file_bytes = blobs.stored_bytes([snapshot.id, *snapshot.pack_ids]) if snapshot else 0
     disk.require_room(disk.bytes_needed_in_database(source.stored_output_bytes + file_bytes))
     with transaction.atomic():
-        fork = start_run(access=access, project_id=source.project_id, new=_settings_of(source))
+        fork = start_run(access=access, project_id=source.project_id, new=settings_of(source))
         try:
             with writing(fork.id) as writer:
                 _copy_transcript(writer, source, end.position)
@@ -114,7 +116,7 @@ def _note(source: Run, turn: Turn, snapshot: Snapshot | None) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _settings_of(source: Run) -> NewRun:
+def settings_of(source: Run) -> NewRun:
     boundary = boundary_of(source)
     approvals = ApprovalPolicy(source.approval_policy)
     return NewRun(

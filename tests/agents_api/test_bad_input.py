@@ -53,7 +53,7 @@ def stores_nothing(cast, server):
         (hosted(network={"access": "restricted"}), "environment.network", "needs either allowed_domains"),
         (restricted("https://a.example/x"), "environment.network.allowed_domains[0]", "as in a.example"),
         (restricted("*.example.com"), "environment.network.allowed_domains[0]", "exact hosts"),
-        (entry(type="git", url="ssh://a.example/x"), "sandgate.workspace.entries[0].url", "https://"),
+        (entry(type="git", url="ftp://a.example/x"), "sandgate.workspace.entries[0].url", "https://"),
         (entry(type="git", url="https://me:pw@a.example/x"), "sandgate.workspace.entries[0].url", "in a vault"),
         (entry(type="git", url="https://a.example/x", ref="--force"), "sandgate.workspace.entries[0].ref", "a branch"),
         (entry(type="git", url="https://a.example/x", path="../x"), "sandgate.workspace.entries[0].path", "climbs"),

@@ -1,18 +1,14 @@
 import json
 from collections.abc import Iterable
-from typing import Any
 
-from django import forms
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Project, Role
-from apps.backends.selectors import backends_of
-from apps.budgets.limits import ContainerSize, Persistence
 from apps.core.errors import BadRequest, Forbidden
-from apps.dashboard.environment_form import EnvironmentForm
-from apps.dashboard.forms import Dollars, Text, as_choices
+from apps.dashboard.forms import as_choices
 from apps.dashboard.model_choice import suggested_model
+from apps.dashboard.new_run_form import NewRunForm, backend_choices
 from apps.dashboard.page_views import PageRequest, page
 from apps.environments.additions import merge_additions
 from apps.environments.folders import roots_of
@@ -20,48 +16,10 @@ from apps.environments.models import Template
 from apps.environments.templates import based_on, visible_templates
 from apps.lifecycle.start import start_run
 from apps.lifecycle.tour import start_tour
-from apps.policy.document import ApprovalPolicy, SandboxMode
-from apps.runs.content import AgentConfig, Part
-from apps.runs.creation import NewEnvironment, NewRun
-from apps.runs.models import Harness, Run
+from apps.runs.creation import NewEnvironment
+from apps.runs.models import Run
 from apps.vault.models import Vault
 from apps.vault.selectors import visible_vaults
-
-PROJECT_DEFAULT = ("", "As the project's policy says")
-
-
-class NewRunForm(EnvironmentForm):
-    task = Text(
-        rows=7, help_text="For the model playbook: one command a line. Start a line with ! to ask for escalation."
-    )
-    model = forms.CharField(
-        max_length=200, help_text="playbook is built in. Any other name goes to the project's endpoint."
-    )
-    project = forms.ChoiceField()
-    harness = forms.ChoiceField(
-        required=False,
-        choices=[(each.value, each.label) for each in (Harness.SANDGATE, Harness.CODEX)],
-        help_text="What runs the agent's loop. The sandbox and the approvals are the same for both.",
-    )
-    backend = forms.ChoiceField(
-        required=False, help_text="Where its commands run. The project's Backends page compares them."
-    )
-    template = forms.ChoiceField(
-        required=False,
-        help_text="The run gets all that it has. What you give below is added, and replaces only what has its name.",
-    )
-    vaults = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
-    auto_review = forms.BooleanField(required=False, label="Auto-review its requests, if the project allows that")
-    title = forms.CharField(required=False, max_length=100, help_text="By default, the task's first line.")
-    instructions = Text(required=False, help_text="Added to the base prompt.")
-    sandbox_mode = forms.ChoiceField(required=False, choices=[PROJECT_DEFAULT, *as_choices(SandboxMode)])
-    approval_policy = forms.ChoiceField(required=False, choices=[PROJECT_DEFAULT, *as_choices(ApprovalPolicy)])
-    container_size = forms.ChoiceField(required=False, choices=[("", "The default"), *as_choices(ContainerSize)])
-    persistence = forms.ChoiceField(required=False, choices=[("", "As the project says"), *as_choices(Persistence)])
-    spend_limit = Dollars(label="Spend limit, in dollars")
-    expiry_minutes = forms.IntegerField(
-        label="Expires after idle minutes", required=False, min_value=1, max_value=10**6
-    )
 
 
 @page("GET", "POST")
@@ -79,7 +37,7 @@ def new_run(request: PageRequest) -> HttpResponse:
             template = templates.get(form.cleaned_data["template"])
             attached = [vault for vault in vaults if vault.id in form.cleaned_data["vaults"]]
             _require_same_project(project, template, attached)
-            new = _new_run(form.cleaned_data, _environment(form, template))
+            new = form.new_run(_environment(form, template))
             run = start_run(access=request.access, project_id=project.id, new=new)
             return redirect("run", run.id)
     roots: set[str] = set()
@@ -119,20 +77,10 @@ def _build_form(
     # With these two attributes, page.js suggests another model when the person chooses another project.
     form.fields["project"].widget.attrs["data-models"] = json.dumps(model_by_slug)
     form.fields["model"].widget.attrs["data-suggested"] = model_by_slug.get(form["project"].value(), "")
-    form.set_choices("backend", [("", "The project's default"), *_backend_choices(projects.values())])
+    form.set_choices("backend", [("", "The project's default"), *backend_choices(projects.values())])
     form.set_choices("template", [("", "None"), *map(choice, templates.values())])
     form.set_choices("vaults", map(choice, vaults))
     return form
-
-
-def _backend_choices(projects: Iterable[Project]) -> list[tuple[str, str]]:
-    """Return each backend that is on in any of the projects."""
-    labels = {}
-    for project in projects:
-        for name, backend in backends_of(project.id).items():
-            if backend.is_on:
-                labels[name] = backend.kind.label
-    return list(labels.items())
 
 
 def _require_same_project(project: Project, template: Template | None, vaults: list[Vault]) -> None:
@@ -160,22 +108,3 @@ def _project_in_view(request: PageRequest, projects: dict[str, Project]) -> str:
         return first
     own = Run.objects.filter(owner=request.access.user, project__in=projects.values()).order_by("-id")
     return own.values_list("project__slug", flat=True).first() or first
-
-
-def _new_run(values: dict[str, Any], environment: NewEnvironment) -> NewRun:
-    return NewRun(
-        agent=AgentConfig(model=values["model"], instructions=values["instructions"] or None),
-        environment=environment,
-        harness=Harness(values["harness"] or Harness.SANDGATE),
-        backend=values["backend"],
-        vault_ids=values["vaults"],
-        auto_review=values["auto_review"],
-        messages=[[Part(text=values["task"])]],
-        title=values["title"],
-        sandbox_mode=SandboxMode(values["sandbox_mode"]) if values["sandbox_mode"] else None,
-        approval_policy=ApprovalPolicy(values["approval_policy"]) if values["approval_policy"] else None,
-        container_size=ContainerSize(values["container_size"]) if values["container_size"] else None,
-        persistence=Persistence(values["persistence"]) if values["persistence"] else None,
-        spend_limit_cents=int(values["spend_limit"] * 100) if values["spend_limit"] else None,
-        expiry_minutes=values["expiry_minutes"],
-    )

@@ -14,6 +14,7 @@ from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.run_context import run_context
 from apps.exports import workspace
 from apps.exports.artifacts import review_states
+from apps.lifecycle.ask_host.messages import Changes
 from apps.policy.actions import ActionKind
 from apps.runs.models import Run
 from apps.runs.opening import open_run
@@ -58,6 +59,7 @@ def changes(request: PageRequest, run_id: str) -> HttpResponse:
     submitted = list(workspace.submitted_patches(run)[:SHOWN_PATCHES])
     reviews = review_states(run, submitted)
     roots = {relative_path(entry.path) for entry in run.environment.entries} | set(run.repositories)
+    roots.update(relative_path(folder) for folder in run.environment.top_folders)
     context: dict[str, Any] = {
         "submitted": [(each, reviews[each.id]) for each in submitted],
         "can_review": not why_cannot_decide(access, run, ActionKind.EXPORT),
@@ -69,9 +71,10 @@ def changes(request: PageRequest, run_id: str) -> HttpResponse:
         context["has_more"] = found.has_more
         context["counts"] = found.counts.items()
         roots = {root for root in roots if any(is_within(each.path, root) for each in found.changes)}
+        context |= _top_folder_context(run, found)
     except SandgateError as error:
         context["problem"] = error
-    context["roots"] = sorted(roots - {"."})
+    context["roots"] = sorted(roots - {".", context.get("patch_root")})
     return _render_tab(request, "runs/changes.html", run, context)
 
 
@@ -83,6 +86,20 @@ def patch(request: PageRequest, run_id: str) -> HttpResponseBase:
         approval = workspace.submit_changes(access=access, run=run, root=request.POST.get("root", ""))
         return redirect("approval", approval.id)
     return workspace.patch_response(access=access, run=run, root=request.GET.get("root", ""))
+
+
+def _top_folder_context(run: Run, found: Changes) -> dict[str, str]:
+    """A forge's archive has the repository in a top folder, which a clone lacks. So the patch's paths start inside that
+    folder, unless this would leave a change out.
+    """
+    environment = run.environment
+    if len(environment.entries) != 1 or not environment.top_folders:
+        return {}
+    folder = relative_path(environment.top_folders[0])
+    are_inside = [is_within(each.path, folder) for each in found.changes]
+    if not any(are_inside):
+        return {}
+    return {"patch_root": folder} if all(are_inside) and not found.has_more else {"top_folder": folder}
 
 
 def _render_tab(request: PageRequest, template: str, run: Run, context: dict[str, Any]) -> HttpResponse:

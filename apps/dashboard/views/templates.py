@@ -4,12 +4,11 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.template.defaultfilters import filesizeformat
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.core.errors import Forbidden, NotFound
-from apps.dashboard.environment_form import NETWORKS, EnvironmentForm, initial_values
+from apps.dashboard.environment_form import NETWORKS, EnvironmentForm, file_choices, initial_values
 from apps.dashboard.page_views import PageRequest, page
 from apps.environments import templates
 from apps.environments.config_types import EnvironmentConfig
@@ -32,9 +31,7 @@ class TemplateForm(EnvironmentForm):
         self.disable_parts_that_do_not_fit(environment)
         if environment.network.blocked_domains:
             self.set_choices("network", [("", str(environment.network))])
-        files = [(each, each.path) for each in environment.files]
-        files += [(each, f"An archive, unpacked into {each.path}") for each in environment.archives]
-        self.set_choices("removed", [(each.id, f"{label} ({filesizeformat(each.size)})") for each, label in files])
+        self.set_choices("removed", file_choices(environment))
 
     def changed_parts(self) -> templates.GivenFields:
         """A template can also leave the network to each run, which is what blank fields mean."""

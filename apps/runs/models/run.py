@@ -183,6 +183,18 @@ class Run(Identified, Metered):
         return f"{settings.PUBLIC_URL}/runs/{self.id}/"
 
     @property
+    def can_start_again(self) -> bool:
+        """Whether its setup failed, and New run can start another like it. A program's run needs its program."""
+        has_failed_setup = self.state == RunState.FAILED and not self.is_expired
+        return has_failed_setup and self.harness != Harness.CLIENT and not self.is_self_hosted and not self.is_tour
+
+    @property
+    def start_again_advice(self) -> str:
+        return (
+            f"Use Start again, which keeps its inputs for you to correct: {settings.PUBLIC_URL}/runs/{self.id}/again/"
+        )
+
+    @property
     def has_sandbox(self) -> bool:
         return self.environment_state != EnvironmentState.NONE
 

@@ -10,6 +10,7 @@ from typing import Protocol
 from pydantic import BaseModel, FiniteFloat
 
 from apps.budgets.limits import ContainerSize
+from apps.core.host_names import Destination
 from apps.environments.config_types import Folder
 from apps.policy.document import SandboxMode
 from sandgate_sandbox import command_lines
@@ -28,6 +29,7 @@ class SandboxSpec:
     files: Mapping[str, bytes] = field(default_factory=dict)  # read-only, outside the workspace
     size: ContainerSize = ContainerSize.MEDIUM
     is_setup: bool = False
+    clones_from: Destination | None = None  # a submodule's host, which only the setup step that clones it may reach
     # The sandbox installs system packages, as its own root, and sees none of the run's files.
     is_system: bool = False
     # The sandbox runs one command and ends with it, and shares no home folder with the run's other sandboxes.

@@ -239,8 +239,8 @@ class RunSandboxes:
         spec = _main_spec_for(run, action, context)
         self.end_main_if_unprotected()
         main = self._main
-        # In a direct mount, or on an executor, a person too can replace a protected path.
-        is_shared = run.has_direct_folder or run.is_self_hosted
+        # In a mounted folder, or on an executor, a person too can replace a protected path or change git's folder.
+        is_shared = bool(run.environment.mounted) or run.is_self_hosted
         if main and main.is_alive and spec == self._main_spec and (not is_shared or main.protects_its_paths()):
             return main
         self.end_main()
@@ -255,6 +255,8 @@ class RunSandboxes:
         setup_destinations = None
         if spec.is_setup:
             setup_destinations = registries.configured().destinations(run.environment, self.backend.system_mirrors())
+            if spec.clones_from:
+                setup_destinations |= {spec.clones_from}
         sandbox = self.backend.start(replace(spec, size=run.size, files={CA_BUNDLE: certificates.sandbox_bundle()}))
         self.clock.follow(sandbox.ended)
         self.gateway.serve(sandbox.listener, sandbox.ended, setup_destinations)
@@ -269,7 +271,8 @@ def _main_spec_for(run: Run, action: Action, context: CommandContext) -> Sandbox
     # A step that fills a path gets none of the host's folders, because git clones only into an empty one.
     fills_a_path = action.name and action.paths
     folders = [] if fills_a_path else run.environment.mounted
-    return SandboxSpec(run.id, SandboxMode.FULL_ACCESS, folders=folders, is_setup=True)
+    clones_from = action.destination if action.is_registry else None
+    return SandboxSpec(run.id, SandboxMode.FULL_ACCESS, folders=folders, is_setup=True, clones_from=clones_from)
 
 
 def _allows_more(spec: SandboxSpec, context: CommandContext) -> bool:

@@ -2,15 +2,16 @@
 
 import contextlib
 import os
+import posixpath
 import struct
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
-from apps.core.paths import is_within
+from apps.core.paths import WORKSPACE, is_within, relative_path
 from apps.core.text import well_formed
-from apps.worker.workspace.git_index import tracked_paths
+from apps.worker.workspace.git_index import MAX_PATH_BYTES, tracked_paths
 from sandgate_sandbox.tree import Node, Tree
 
 GENERATED_FOLDERS = ("__pycache__", "node_modules", ".venv", ".pytest_cache", ".mypy_cache", ".ruff_cache")
@@ -60,9 +61,20 @@ class IgnoreRules:
         return self._is_generated(node, root) or self._matches_gitignore(node, root)
 
     def _read_git_index(self, root: str) -> None:
-        with contextlib.suppress(OSError, ValueError, struct.error), self._tree.reading(f"{root}/.git/index") as file:
-            tracked = tracked_paths(file.read(MAX_INDEX_BYTES))
+        with contextlib.suppress(OSError, ValueError, struct.error):
+            with self._tree.reading(f"{self._git_folder_of(root)}/index") as file:
+                tracked = tracked_paths(file.read(MAX_INDEX_BYTES))
             self.never_ignore(f"{root}/{path}".removeprefix("./") for path in tracked)
+
+    def _git_folder_of(self, root: str) -> str:
+        """A submodule's `.git` is a file that names the folder. Raise ValueError if that is outside the workspace."""
+        dot_git = posixpath.normpath(f"{root}/.git")
+        node = self._tree.node(dot_git)
+        if node is None or not node.is_file:
+            return dot_git
+        with self._tree.reading(dot_git) as file:
+            target = os.fsdecode(file.readline(MAX_PATH_BYTES)).removeprefix("gitdir:").strip()
+        return relative_path(posixpath.normpath(posixpath.join(WORKSPACE, root, target)))
 
     def _nearest_root(self, path: str) -> str:
         roots_above = [root for root in self._roots if is_within(path, root)]

@@ -33,9 +33,11 @@ from apps.worker.calls.starting import start_in_sandbox
 from apps.worker.host.lease import Lease
 from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.workspace import baseline
+from apps.worker.workspace.clone_failures import why_clone_failed
 from apps.worker.workspace.filling import CannotFill
 from apps.worker.workspace.setup_steps import Step, command_steps, entry_steps
 from apps.worker.workspace.snapshots.saving import take_snapshot
+from apps.worker.workspace.submodule_setup import SubmoduleSetup, cloned_submodules, is_submodule_call
 from apps.worker.workspace.system_packages import INSTALL_SYSTEM
 from sandgate_sandbox.errors import ExecutorAway, SandboxError
 from sandgate_sandbox.tree import MAX_REPOSITORIES, Node, Tree, cause_of
@@ -104,12 +106,17 @@ class _Setup:
                 self._backend.mark_placed(lease.run.id, lease.run.placement)
 
         # Earlier tasks took the same steps in the same order, so their calls pair up with the first steps.
+        # Submodules are the exception, because the workspace's files decide which there are.
+        submodule_calls = [call for call in earlier_calls if is_submodule_call(call)]
+        earlier_calls = [call for call in earlier_calls if not is_submodule_call(call)]
         remaining_calls = iter(earlier_calls)
         entries = list(entry_steps(lease))
         for step in entries:
             if not self._take(step, next(remaining_calls, None)):
                 return False
         if len(earlier_calls) <= len(entries):  # otherwise a command has begun, and may have changed the files
+            if not SubmoduleSetup(lease, submodule_calls, self._drive).run():
+                return False
             self._add_files()
         already_run = _count_started_commands(lease.run, before=lease.run.setup_from)
         for step in command_steps(lease, already_run):
@@ -188,10 +195,10 @@ class _Setup:
         run = self._lease.run
         if step.action.command is not None and call.exit_code != 0:
             # The API returns this message, and must never return setup commands or their output: they may hold secrets.
-            message = f"{step.label} failed. {outcome_of(run, call)}."
-            if step.action.paths:  # it is a clone
-                message += " If it is private, attach a vault with a credential for its host."
-            raise SetupFailed(f"{message} Its output is at {run.url}")
+            cause = f"{outcome_of(run, call)}."
+            if step.repository:
+                cause = why_clone_failed(run, call, step.repository)
+            raise SetupFailed(f"{step.label} failed. {cause} Its output is at {run.url}")
         if step.action.name == INSTALL_SYSTEM:
             with self._on_host(step.label):
                 self._backend.save_system_packages(run.id)
@@ -240,6 +247,7 @@ class _Setup:
         if len(found) > MAX_REPOSITORIES:
             raise SetupFailed(f"The workspace has over {MAX_REPOSITORIES} repositories, too many to protect.")
         entries = {relative_path(entry.path) for entry in self._environment.entries}
+        entries.update(relative_path(place) for place in cloned_submodules(self._lease.run))
         return sorted((found | entries) - {".", *self._read_only})
 
     @property

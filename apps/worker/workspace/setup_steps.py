@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from apps.core.host_names import Destination
 from apps.core.paths import relative_path
 from apps.environments.config_types import Folder, InputFile, Repository
 from apps.policy.actions import Action, ActionKind
 from apps.sealing import blobs
 from apps.worker.host.lease import Lease
+from apps.worker.workspace.clone_scripts import clone_script, submodule_script
 from apps.worker.workspace.filling import FolderCopier, unpack_archive
+from apps.worker.workspace.submodules import Submodule
 from apps.worker.workspace.system_packages import INSTALL_SYSTEM, install_script
 from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Tree
 
 MAX_LISTED = 500
+CLONE_SUBMODULE = "Clone the submodule"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Step:
     action: Action
     # The worker calls this before the action's command, if there is one. It may return a report of what it did.
     on_host: Callable[[Tree], str | None] = lambda _: None
+    repository: Repository | None = None  # the entry that it clones
 
 
 def entry_steps(lease: Lease) -> Iterator[Step]:
@@ -33,14 +38,23 @@ def entry_steps(lease: Lease) -> Iterator[Step]:
         yield Step("Installing the system packages", _built_in_action(INSTALL_SYSTEM, install_script(packages)))
     for entry in environment.entries:
         if isinstance(entry, Repository):
-            action = _built_in_action(f"Clone {entry.url} into {entry.path}", _clone_script(entry), [entry.path])
-            yield Step(f"Cloning {entry.url}", action, partial(_make_folder, relative_path(entry.path)))
+            action = _built_in_action(f"Clone {entry.url} into {entry.path}", clone_script(entry), [entry.path])
+            yield Step(f"Cloning {entry.url}", action, partial(_make_folder, relative_path(entry.path)), entry)
         elif isinstance(entry, InputFile):
             action = _built_in_action(f"Unpack an archive into {entry.path}")
             yield Step(f"Unpacking into {entry.path}", action, partial(_unpack, lease, entry))
         elif entry.mode == "clone":
             action = _built_in_action(f"Copy {entry.source} to {entry.path}")
             yield Step(f"Copying {entry.source}", action, partial(_copy_folder, lease, entry))
+
+
+def submodule_step(submodule: Submodule, url: str, depth: int | None, *, opens_host: bool) -> Step:
+    """With `opens_host`, this one step reaches the submodule's host as it would a host of the manifest."""
+    script = submodule_script(parent=submodule.parent, name=submodule.name, path=submodule.path, url=url, depth=depth)
+    action = _built_in_action(f"{CLONE_SUBMODULE} {url} into {submodule.place}", script, [submodule.place])
+    destination = Destination.of_url(url)
+    network = {"host": destination.host, "port": destination.port, "is_registry": opens_host or None}
+    return Step(f"Cloning the submodule {submodule.shown_place}", action.model_copy(update=network))
 
 
 def command_steps(lease: Lease, already_run: int) -> Iterator[Step]:
@@ -60,20 +74,6 @@ def _built_in_action(name: str, script: str | None = None, paths: list[str] | No
     """Return the action of one of Sandgate's own steps. Its name tells it from a user's command, which has none."""
     workdir = WORKSPACE if script else None
     return Action(kind=ActionKind.SETUP, name=name, command=script, workdir=workdir, paths=paths)
-
-
-def _clone_script(repository: Repository) -> str:
-    url = shlex.quote(repository.url)
-    path = shlex.quote(repository.path)
-    options = "--quiet --no-checkout" if repository.ref else "--quiet"
-    lines = [f"git clone {options} -- {url} {path}", f"cd {path}"]
-    if repository.ref:
-        ref = shlex.quote(repository.ref)
-        # A ref such as a pull request's isn't part of a clone, and has to be fetched.
-        fetch = f"git fetch --quiet origin {ref} && git checkout --quiet --detach FETCH_HEAD"
-        lines.append(f"{{ git checkout --quiet {ref} -- 2>/dev/null || {{ {fetch}; }}; }}")
-    lines.append("{ git log -1 --oneline || true; }")
-    return " &&\n".join(lines)
 
 
 def _make_folder(path: str, tree: Tree) -> None:

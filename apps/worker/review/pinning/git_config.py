@@ -13,6 +13,12 @@ _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
 
 def settings_in(text: str) -> Iterator[tuple[str, str]]:
     """Yield each key, in lower case, with its value. Raise ValueError at the first text that is not git's syntax."""
+    for section, name, value in entries_in(text):
+        yield f"{section}.{name}".lower(), value
+
+
+def entries_in(text: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each setting's section, name and value, in the case that they are written in."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     section = ""
     position = _skip(_SPACE_AND_COMMENTS, text, 0)
@@ -25,7 +31,7 @@ def settings_in(text: str) -> Iterator[tuple[str, str]]:
             if setting["equals"]:
                 position = _skip(_VALUE, text, position)
             raw_value = text[setting.end() : position].strip()
-            yield f"{section}.{setting['name']}".lower(), _ESCAPE_OR_QUOTE.sub(_unescape, raw_value)
+            yield section, setting["name"], _ESCAPE_OR_QUOTE.sub(_unescape, raw_value)
         else:
             raise ValueError("It is not a git config file.")
         position = _skip(_SPACE_AND_COMMENTS, text, position)
