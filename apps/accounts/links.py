@@ -8,9 +8,11 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from apps.accounts import signals
 from apps.accounts.access import is_link_valid, people
 from apps.accounts.members import create_user, record_for_user
 from apps.accounts.models import Project, Role, SignInLink, User
+from apps.accounts.second_factor import has_second_factor
 from apps.accounts.tokens import hash_secret
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, NotFound
@@ -41,6 +43,13 @@ def find_link(secret: str) -> SignInLink:
     return link
 
 
+def could_admit_its_issuer(link: SignInLink) -> bool:
+    """Return whether the admin who made the link could use it themselves, and so act as someone else."""
+    if link.user is None or link.issuer in (None, link.user):
+        return False
+    return not has_second_factor(link.user)
+
+
 @transaction.atomic
 def redeem_link(*, secret: str, password: str, name: str, first_project: Callable[[], Project]) -> User:
     """Set the password of the link's user. The first admin's link makes the user too, in `first_project`."""
@@ -50,6 +59,8 @@ def redeem_link(*, secret: str, password: str, name: str, first_project: Callabl
     user = link.user
     if user is None:
         user = create_user(name=name, project=first_project(), roles=[Role.ADMIN], actor=SYSTEM)
+    if could_admit_its_issuer(link):
+        signals.trust_ended.send(User, user=user, actor=SYSTEM, cause="an admin's link reset its owner's password")
     link.delete()
     set_password(user=user, password=password, actor=user)
     return user

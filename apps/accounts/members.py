@@ -8,6 +8,7 @@ from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from apps.accounts import signals
 from apps.accounts.access import is_link_valid, people, people_with
 from apps.accounts.models import Membership, Project, Role, SignInLink, User
 from apps.audit import log as audit
@@ -81,6 +82,7 @@ def remove_member(*, user: User, project: Project, actor: Actor) -> None:
         _end_access(user, [project.id], actor)
     Membership.objects.filter(project=project, user=user).delete()
     user.tokens.filter(project=project, revoked_at=None).update(revoked_at=timezone.now())
+    signals.member_removed.send(User, user=user, project=project, actor=actor)
     _record_change("member.removed", user, [project.id], actor)
 
 
@@ -93,6 +95,7 @@ def set_active(*, user: User, active: bool, actor: Actor) -> None:
         for project_id in project_ids:
             _require_enough_admins(project_id, without=user)
         _end_access(user, project_ids, actor)
+        signals.trust_ended.send(User, user=user, actor=actor, cause="its owner was deactivated")
     user.is_active = active
     user.save(update_fields=["is_active"])
     record_for_user("user.reactivated" if active else "user.deactivated", user, actor=actor)

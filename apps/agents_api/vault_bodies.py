@@ -31,6 +31,16 @@ class VaultFields(Body):
     metadata: Metadata | None = None
 
 
+class VaultOptions(Body):
+    """The options that Sandgate adds to OpenAI's, under the key `sandgate`."""
+
+    personal: bool | None = None  # By default, an admin's vault is the project's, and anyone else's is personal.
+
+
+class NewVault(VaultFields):
+    sandgate: VaultOptions = VaultOptions()
+
+
 class Unrestricted(Body):
     type: Literal["unrestricted"]
 

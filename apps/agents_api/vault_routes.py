@@ -7,12 +7,13 @@ from apps.accounts.models import Role
 from apps.accounts.tokens import TokenRequest
 from apps.agents_api.listing import OrderedQuery, metadata_filter
 from apps.agents_api.resources import Json, unix_seconds
-from apps.agents_api.vault_bodies import CredentialChanges, NewCredential, VaultFields, changes_in
+from apps.agents_api.vault_bodies import CredentialChanges, NewCredential, NewVault, VaultFields, changes_in
 from apps.core.errors import BadRequest
 from apps.core.paging import M
 from apps.vault import services
+from apps.vault.masking import is_masked_everywhere
 from apps.vault.models import Credential, Vault
-from apps.vault.selectors import attacher_names, get_credential, get_vault, visible_vaults
+from apps.vault.selectors import attacher_names, get_credential, get_vault, get_vault_to_change, visible_vaults
 from apps.vault.shapes import Auth
 
 router = Router()
@@ -21,12 +22,16 @@ CREDENTIAL = VAULT + "/credentials/{credential_id}"
 
 
 @router.post("/vaults")
-def create_vault(request: TokenRequest, body: VaultFields = VaultFields()) -> Json:  # noqa: B008  (the body is optional)
-    project_id = request.auth.project_ids()[0]
-    metadata = body.metadata or {}
-    return _vault_resource(
-        services.create_vault(access=request.auth, project_id=project_id, name=body.name, metadata=metadata)
+def create_vault(request: TokenRequest, body: NewVault = NewVault()) -> Json:  # noqa: B008  (the body is optional)
+    access = request.auth
+    project_id = access.project_ids()[0]
+    is_personal = body.sandgate.personal
+    if is_personal is None:
+        is_personal = not access.has(project_id, Role.ADMIN)
+    vault = services.create_vault(
+        access=access, project_id=project_id, name=body.name, metadata=body.metadata or {}, is_personal=is_personal
     )
+    return _vault_resource(vault)
 
 
 @router.get("/vaults")
@@ -77,7 +82,7 @@ def retrieve_credential(request: TokenRequest, vault_id: str, credential_id: str
 
 @router.post(CREDENTIAL)
 def update_credential(request: TokenRequest, vault_id: str, credential_id: str, body: CredentialChanges) -> Json:
-    vault = get_vault(request.auth, vault_id, Role.ADMIN)
+    vault = get_vault_to_change(request.auth, vault_id)
     changes = changes_in(body, before=get_credential(vault, credential_id).auth)
     updated = services.update_credential(access=request.auth, vault_id=vault_id, credential_id=credential_id, **changes)
     return _credential_resource(updated)
@@ -104,6 +109,7 @@ def _vault_resource(vault: Vault) -> Json:
         "name": vault.name,
         "metadata": vault.metadata,
         "created_at": unix_seconds(vault.created_at),
+        "sandgate": {"owner": vault.owner.username if vault.owner else None},
     }
 
 
@@ -121,6 +127,7 @@ def _credential_resource(credential: Credential) -> Json:
             "attachable_by": attacher_names(credential),
             "expires_at": unix_seconds(credential.expires_at),
             "ask_on_first_use": credential.asks_first,
+            "is_masked_everywhere": is_masked_everywhere(credential),
         },
     }
 

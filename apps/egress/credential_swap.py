@@ -71,4 +71,5 @@ class CredentialSwap:
 def _require_unexpired(used: list[UsableCredential]) -> None:
     for credential in used:
         if credential.is_expired:
-            raise Blocked(Cause.CREDENTIAL, f"The credential {credential.name} has expired.", "An admin can extend it.")
+            remedy = "It can be extended on its page, under Vaults."
+            raise Blocked(Cause.CREDENTIAL, f"The credential {credential.name} has expired.", remedy)

@@ -27,7 +27,7 @@ from apps.policy.verdicts import Ruling, Verdict
 from apps.runs.models import CLOSED_STATES, Run
 from apps.runs.selectors import boundary_of
 from apps.runs.writer import writing
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 
 MAX_CONNECTIONS = 100_000
 OUTCOMES = {Verdict.ALLOW: Outcome.ALLOWED, Verdict.ASK: Outcome.HELD, Verdict.DENY: Outcome.REFUSED}
@@ -114,9 +114,11 @@ class ConnectionRecords:
         return [Admission.of(action, answer, boundary) for action, answer in zip(actions, answers, strict=True)]
 
     def load_credentials(self, destination: Destination) -> tuple[list[UsableCredential], Secrets]:
-        """Return the credentials that may go to `destination`, and all of the project's secrets, for masking."""
+        """Return the credentials that may go to `destination`, and what to mask in its responses."""
         run = self._live_run()
-        return credentials.usable_with(run, destination), known_secrets(run.project_id)
+        usable = credentials.usable_with(run, destination)
+        known = known_secrets(run.project_id, run.owner_id)
+        return usable, Secrets([each.value.decode() for each in usable], verbatim=known.forms)
 
     def record_credential_use(self, row: Connection, used: Sequence[UsableCredential]) -> None:
         with writing(self.run_id) as writer:

@@ -15,7 +15,7 @@ from apps.policy.requests import is_read
 from apps.policy.verdicts import Verdict
 from apps.runs.models import CLOSED_STATES, Run
 from apps.runs.writer import writing
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 
 MAX_REQUESTS = 100_000
 
@@ -75,7 +75,8 @@ class RequestRecords:
         RequestRecord.objects.filter(id=row.id).update(status=status)
 
     def load_secrets(self) -> Secrets:
-        return known_secrets(self._connection_records.project_id)
+        project_id, owner_id = Run.objects.values_list("project_id", "owner_id").get(id=self._run_id)
+        return known_secrets(project_id, owner_id)
 
     def _with_facts(self, run: Run, row: RequestRecord) -> Action:
         action = row.action

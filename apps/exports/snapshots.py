@@ -6,14 +6,14 @@ from apps.exports.workspace import require_export_allowed
 from apps.lifecycle.ask_host.messages import Entry, Listing
 from apps.runs.models import Run, Snapshot
 from apps.runs.snapshots import read_index
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 
 MAX_LISTED = 200
 
 
 def list_snapshot_files(*, access: Access, run: Run, snapshot: Snapshot, containing: str) -> Listing:
     require_export_allowed(access, run, "a snapshot's files", ".")
-    secrets = known_secrets(run.project_id)
+    secrets = known_secrets(run.project_id, run.owner_id)
     found: list[Entry] = []
     for path, entry in read_index(snapshot).items():
         if not entry.content or not path.startswith("workspace/") or "/.git/" in path:

@@ -45,6 +45,7 @@ class Pin(BaseModel):
     # These are left out when empty, so that an action which was stored without them keeps its digest.
     via: str = Field("", exclude_if=operator.not_)  # what leads to the file, if that isn't the command's own words
     gap: str = Field("", exclude_if=operator.not_)  # why something that `path` runs could not be pinned
+    is_owner_masked: bool = Field(False, exclude_if=operator.not_)  # its text hides a value that the run's owner chose
 
 
 class PushedRef(BaseModel):

@@ -23,6 +23,8 @@ CREDENTIALS = "Touches credential files"
 HIDDEN = "Has hidden characters"
 UNPARSED = "Can't be fully parsed"
 UNCHECKED = "Too long to check for risks"
+# An owner can store any value, and so could choose one that hides a word from the reviewer.
+OWNER_MASKED = "Asterisks hide a value from the owner's own vault"
 REHEARSED_DELETE = "Deletes files in its rehearsal"
 
 CREDENTIAL_PATH = re.compile(r"(^|/)\.(ssh|aws|gnupg|kube|docker|npmrc)(/|$)|\.(pem|key)$")
@@ -40,6 +42,8 @@ def risks_of(action: Action, pinned: Mapping[str, str]) -> list[str]:
     risks += _other_risks(action)
     for pin in action.pinned:
         risks += _pinned_file_risks(pin, pinned.get(pin.path))
+        if pin.is_owner_masked:
+            risks.append(f"{OWNER_MASKED}, in {pin.path}")
     return list(dict.fromkeys(risks))
 
 
@@ -76,6 +80,8 @@ def _patch_risks(action: Action) -> Iterator[str]:
         yield DELETES
     if any(map(_is_credential_path, action.paths or [])):
         yield CREDENTIALS
+    if f"\n({OWNER_MASKED})" in patch:
+        yield OWNER_MASKED
     if action.size:
         yield "Writes bytes that can't be shown"
     if _has_hidden_characters(patch.replace("\r\n", "\n")):

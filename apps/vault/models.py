@@ -2,7 +2,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
-from apps.accounts.models import Project
+from apps.accounts.models import Project, User
 from apps.sealing.fields import Sealed
 from apps.sealing.owners import KeyOwner
 from apps.vault.shapes import Auth
@@ -25,13 +25,19 @@ class Vault(Labelled):
     id_prefix = "vault"
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="vaults")
+    # A personal vault is for its owner's runs alone. One without an owner is the project's.
+    owner = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+
+    @property
+    def is_personal(self) -> bool:
+        return self.owner_id is not None
 
 
 class Credential(Labelled):
     id_prefix = "credential"
 
     vault = models.ForeignKey(Vault, models.CASCADE, related_name="credentials")
-    # These users may attach the credential to a run. Without a list, every member may.
+    # These users may attach the credential to a run. Without a list, every member may. A personal one lists its owner.
     attacher_ids = ArrayField(models.CharField(max_length=40), null=True)
     expires_at = models.DateTimeField(null=True)
     asks_first = models.BooleanField(default=False)

@@ -58,7 +58,7 @@ def renewal_request(credential: Credential) -> httpx2.Request:
 def store_renewal(stale: Credential, response: httpx2.Response) -> Credential | None:
     """Store the new token, and return the credential as it is now, or None if it was deleted.
 
-    If an admin or another worker has changed its secrets meanwhile, that change stands.
+    If a person or another worker has changed its secrets meanwhile, that change stands.
     """
     credential = Credential.objects.select_for_update().filter(id=stale.id).first()
     if credential is None or credential.secrets != stale.secrets:

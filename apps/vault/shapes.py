@@ -46,3 +46,6 @@ class Auth(BaseModel):
     mcp_server_url: str | None = None
     token_expires_at: str | None = None
     refresh: dict[str, Any] | None = None
+
+    def is_for_server(self, url: str) -> bool:
+        return self.mcp_server_url is not None and self.mcp_server_url.rstrip("/") == url.rstrip("/")

@@ -21,14 +21,13 @@ from apps.compliance.stores.interface import Finding, as_findings
 from apps.compliance.stores.registry import STORES
 from apps.compliance.stores.rows import ROWS_AT_ONCE, search_row
 from apps.core.errors import NotFound
-from apps.core.masking import Secrets
 from apps.core.paging import batches
 from apps.environments.models import Template, Upload
 from apps.runs.models import Run
 from apps.runs.writer import writing
 from apps.sealing import blobs
 from apps.sealing.errors import OUTAGES, KeyGone
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 
 logger = logging.getLogger(__name__)
 MAX_HITS = 100  # in one store of one run
@@ -95,7 +94,7 @@ class _Search:
         self._trace = trace
         self._values = trace.values
         self._metadata = trace.metadata
-        self._matchers: dict[str, tuple[Secrets, Matcher]] = {}  # by project id
+        self._matchers: dict[frozenset[bytes], Matcher] = {}
         self._saved_at = time.monotonic()
 
     def search_runs(self) -> None:
@@ -128,7 +127,7 @@ class _Search:
             Hit.objects.bulk_create(hits)
 
     def _search_upload_or_template(self, row: Upload | Template) -> None:
-        matcher = self._matcher(row.project_id)
+        matcher = self._matcher(row.project_id, row.owner_id)
         if isinstance(row, Upload):
             holder = {"upload_id": row.id}
             hits = self._collect("uploads", partial(_search_upload, row, matcher), holder)
@@ -149,7 +148,7 @@ class _Search:
         holder = {"run_id": run.id}
         if not self._values:
             return self._collect("transcript", self._metadata_as_finding, holder)
-        matcher = self._matcher(run.project_id)
+        matcher = self._matcher(run.project_id, run.owner_id)
         hits = []
         for store in STORES:
             hits += self._collect(store.name, partial(store.search, run, matcher), holder)
@@ -182,16 +181,12 @@ class _Search:
             hits.add_gap(Gap(where="", why="A store changed during the search, or is damaged. Trace again"))
         return hits.rows
 
-    def _matcher(self, project_id: str) -> Matcher:
-        """Return a matcher that masks the project's secrets. It is built again only when those change."""
-        secrets = known_secrets(project_id)
-        if project_id in self._matchers:
-            masked_secrets, matcher = self._matchers[project_id]
-            if masked_secrets is secrets:
-                return matcher
-        matcher = Matcher(self._values, secrets)
-        self._matchers[project_id] = (secrets, matcher)
-        return matcher
+    def _matcher(self, project_id: str, owner_id: str) -> Matcher:
+        """Return a matcher that masks the project's secrets and the owner's. Each set of secrets gets one."""
+        secrets = known_secrets(project_id, owner_id)
+        if secrets.forms not in self._matchers:
+            self._matchers[secrets.forms] = Matcher(self._values, secrets)
+        return self._matchers[secrets.forms]
 
     def _save_progress(self) -> None:
         if time.monotonic() - self._saved_at > SAVE_SECONDS:

@@ -12,12 +12,13 @@ from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from apps.accounts.links import find_link, redeem_link
+from apps.accounts.links import could_admit_its_issuer, find_link, redeem_link
 from apps.accounts.members import DEFAULT_PROJECT
 from apps.core.errors import NotFound, Unavailable
 from apps.dashboard.errors import error_page
 from apps.dashboard.forms import Form
 from apps.policy.new_projects import ensure_project
+from apps.vault.models import Credential
 
 
 class LinkForm(Form):
@@ -37,7 +38,8 @@ def link(request: HttpRequest) -> HttpResponse:
     """Set a password through a sign-in link. Only a POST spends the link, so a chat program's preview can't."""
     secret = request.GET.get("token", "")
     try:
-        user = find_link(secret).user
+        found = find_link(secret)
+        user = found.user
         form = LinkForm(request.POST or None, initial={"username": user.username} if user else None)
         form.fields["username"].disabled = user is not None
         if form.is_valid():
@@ -52,7 +54,9 @@ def link(request: HttpRequest) -> HttpResponse:
                 return perform_login(request, signed_in)  # this asks for any second factor
     except NotFound as error:
         return error_page(request, error)
-    return render(request, "account/link.html", {"form": form, "is_first": user is None}, status=form.status)
+    revokes_credentials = could_admit_its_issuer(found) and Credential.objects.filter(vault__owner=user).exists()
+    context = {"form": form, "is_first": user is None, "revokes_credentials": revokes_credentials}
+    return render(request, "account/link.html", context, status=form.status)
 
 
 def with_provider(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:

@@ -1,114 +1,87 @@
 """Vaults and credentials. No page ever shows a value, not even one that was just typed."""
 
-from datetime import datetime
 from typing import Any
 
-from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.utils import timezone
 
 from apps.accounts.models import Project, Role
 from apps.core.errors import NotFound
-from apps.core.host_names import exact_entry
 from apps.core.paging import paginate
-from apps.dashboard.forms import Form, Lines, Parsed, as_choices
 from apps.dashboard.page_views import PageRequest, page
+from apps.dashboard.vault_forms import EVERYONE, ChangeCredentialForm, NewCredentialForm, TokenForm, VaultForm
 from apps.egress.models import CredentialUse
 from apps.runs.selectors import visible_runs
-from apps.vault import services
-from apps.vault.models import Vault
-from apps.vault.selectors import attacher_names, get_credential, get_vault
-from apps.vault.shapes import Auth, display_name, secret_value, variable_name
+from apps.vault import forge_tokens, services
+from apps.vault.masking import is_masked_everywhere
+from apps.vault.models import Credential, Vault
+from apps.vault.selectors import (
+    attacher_names,
+    get_credential,
+    get_vault,
+    get_vault_to_change,
+    may_revoke,
+    visible_vaults,
+    why_cannot_change,
+)
+from apps.vault.shapes import Auth
 
 PAGE_SIZE = 50
-EVERYONE = "*"
-
-
-def _secret_field(label: str, **options: Any) -> Parsed:
-    return Parsed(secret_value, label=label, widget=forms.PasswordInput({"autocomplete": "new-password"}), **options)
-
-
-class VaultForm(Form):
-    name = Parsed(display_name)
-
-
-class CredentialForm(Form):
-    """The fields that the forms for a new credential and for a change share."""
-
-    name = Parsed(display_name)
-    attachers = forms.MultipleChoiceField(
-        label="Who may attach it", widget=forms.CheckboxSelectMultiple, required=False
-    )
-    expires_at = forms.DateTimeField(
-        label="Expires (UTC)", required=False, widget=forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
-    )
-    asks_first = forms.BooleanField(label="Ask a reviewer on its first use in each run", required=False)
-
-    def set_attacher_choices(self, vault: Vault) -> None:
-        members = vault.project.memberships.filter(roles__overlap=[Role.MEMBER, Role.ADMIN]).order_by("user__username")
-        self.set_choices(
-            "attachers", [(EVERYONE, "Every member"), *as_choices(members.values_list("user__username", flat=True))]
-        )
-
-    def clean_attachers(self) -> list[str]:
-        ticked = self.cleaned_data["attachers"]
-        if EVERYONE in ticked and len(ticked) > 1:
-            raise forms.ValidationError("Tick either 'Every member' or some people, not both.")
-        return ticked
-
-    def clean_expires_at(self) -> datetime | None:
-        moment = self.cleaned_data["expires_at"]
-        is_new_credential = not self.initial.get("name")
-        if is_new_credential and moment and moment < timezone.now():
-            raise forms.ValidationError("That time has passed.")
-        return moment
-
-    def service_arguments(self) -> dict[str, Any]:
-        """Return the fields as the vault's services take them."""
-        arguments = dict(self.cleaned_data)
-        value = arguments.pop("value")
-        if value:
-            arguments["secrets"] = {"value": value}
-        if EVERYONE in arguments["attachers"]:
-            arguments["attachers"] = None
-        return arguments
-
-
-class NewCredentialForm(CredentialForm):
-    variable = Parsed(
-        variable_name,
-        max_length=256,
-        help_text="In the sandbox it holds a placeholder.",
-        widget=forms.TextInput({"placeholder": "API_TOKEN"}),
-    )
-    value = _secret_field("Value", help_text="Stored encrypted, and never shown again.")
-    hosts = Lines(
-        exact_entry,
-        commas=True,
-        required=True,
-        rows=2,
-        placeholder="api.example.com",
-        help_text="The value goes only to these, over HTTPS. They must also be reachable for the run.",
-    )
-
-
-class ChangeCredentialForm(CredentialForm):
-    value = _secret_field("New value", required=False, help_text="Running sandboxes use it from their next request.")
+NOT_MASKED = (
+    "Its value doesn't look like a token, so it is masked only in the responses of its hosts. "
+    "If a file brings it into a run, it will show."
+)
 
 
 @page("GET", "POST")
 def vaults(request: PageRequest, slug: str) -> HttpResponse:
-    project = _get_project(request, slug)
-    form = VaultForm(request.POST or None)
+    """List the vaults. Anyone who starts runs can add a token of their own, and an admin can make a project's vault."""
+    access = request.access
+    project = access.project(slug)
+    adds_token = request.POST.get("adds") == "token"
+    if request.method == "POST":
+        access.require(project.id, Role.MEMBER if adds_token else Role.ADMIN)
+    token_form = TokenForm(request.POST if adds_token else None)
+    form = VaultForm(None if adds_token else request.POST or None)
+    if token_form.is_valid():
+        with token_form.showing_errors():
+            _add_token(request, project, token_form)
+            return redirect("vaults", slug)
     if form.is_valid():
-        made = services.create_vault(
-            access=request.access, project_id=project.id, name=form.cleaned_data["name"], metadata={}
-        )
+        made = services.create_vault(access=access, project_id=project.id, name=form.cleaned_data["name"], metadata={})
         return redirect("vault", slug, made.id)
-    listed = project.vaults.order_by("id").prefetch_related("credentials")
-    return render(request, "vaults/list.html", {"project": project, "vaults": listed, "form": form}, status=form.status)
+    listed = visible_vaults(access).filter(project=project).order_by("id").prefetch_related("credentials")
+    context = {
+        "project": project,
+        "own_vaults": [each for each in listed if each.owner_id == access.user.id],
+        "project_vaults": [each for each in listed if not each.is_personal],
+        "others_vaults": [each for each in listed if each.is_personal and each.owner_id != access.user.id],
+        "is_member": access.has(project.id, Role.MEMBER),
+        "token_form": token_form,
+        "form": form,
+    }
+    return render(request, "vaults/list.html", context, status=max(form.status, token_form.status))
+
+
+def _add_token(request: PageRequest, project: Project, form: TokenForm) -> None:
+    values = form.cleaned_data
+    added, was_replaced = forge_tokens.add_token(
+        access=request.access,
+        project_id=project.id,
+        entry=values["host"],
+        token=values["token"],
+        variable=values["variable"],
+    )
+    outcome = f"{'Replaced' if was_replaced else 'Added'} your token for {added.name}, as {added.auth.variable}."
+    _report_new_value(request, added, f"{outcome} To use it, tick {forge_tokens.VAULT_NAME} when you start a run.")
+
+
+def _report_new_value(request: PageRequest, stored: Credential, outcome: str) -> None:
+    if is_masked_everywhere(stored):
+        messages.success(request, outcome)
+    else:
+        messages.warning(request, f"{outcome} {NOT_MASKED}")
 
 
 @page("GET", "POST")
@@ -125,10 +98,10 @@ def vault(request: PageRequest, slug: str, vault_id: str) -> HttpResponse:
         with form.showing_errors():
             arguments = form.service_arguments()
             auth = Auth(variable=arguments.pop("variable"), hosts=arguments.pop("hosts"))
-            services.create_credential(access=access, vault_id=vault_id, auth=auth, **arguments)
-            messages.success(request, "Added the credential.")
+            made = services.create_credential(access=access, vault_id=vault_id, auth=auth, **arguments)
+            _report_new_value(request, made, "Added the credential.")
             return redirect("vault", slug, vault_id)
-    context = {"project": shown.project, "vault": shown, "form": form}
+    context = {**_vault_context(request, shown), "form": form}
     return render(request, "vaults/vault.html", context, status=form.status)
 
 
@@ -169,10 +142,10 @@ def credential(request: PageRequest, slug: str, vault_id: str, credential_id: st
     )
     by_run = {use.run_id: use for use in uses.filter(run__in=runs.rows)}
     context: dict[str, Any] = {
-        "project": its_vault.project,
-        "vault": its_vault,
+        **_vault_context(request, its_vault),
         "credential": shown,
         "attachers": attachers,
+        "not_masked": "" if is_masked_everywhere(shown) else NOT_MASKED,
         "form": form,
         "page": runs,
         "uses": [(run, by_run[run.id]) for run in runs.rows],
@@ -180,16 +153,21 @@ def credential(request: PageRequest, slug: str, vault_id: str, credential_id: st
     return render(request, "vaults/credential.html", context, status=form.status)
 
 
-def _get_project(request: PageRequest, slug: str) -> Project:
-    """Anyone in the project can read these pages, but only an admin can send their forms."""
-    if request.method == "POST":
-        return request.access.project(slug, Role.ADMIN)
-    return request.access.project(slug)
+def _vault_context(request: PageRequest, shown: Vault) -> dict[str, Any]:
+    return {
+        "project": shown.project,
+        "vault": shown,
+        "may_change": not why_cannot_change(request.access, shown),
+        "may_revoke": may_revoke(request.access, shown),
+    }
 
 
 def _get_vault(request: PageRequest, slug: str, vault_id: str) -> Vault:
-    project = _get_project(request, slug)
+    """Return the vault. Refuse a form from someone who can't change it, before its fields are checked."""
+    project = request.access.project(slug)
     found = get_vault(request.access, vault_id)
     if found.project_id != project.id:
         raise NotFound(f"There is no vault '{vault_id}'.")
+    if request.method == "POST" and request.POST.get("action") not in ("delete", "revoke"):
+        return get_vault_to_change(request.access, vault_id)
     return found

@@ -10,7 +10,7 @@ from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode
 from apps.runs.models import Run
 from apps.runs.selectors import protected_in
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 from sandgate_sandbox.places import CA_BUNDLE, CODE, HOME, INSTALLED, NODE_PRELOAD, PROXY_ADDRESS
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -49,7 +49,7 @@ class CommandContext:
         return cls(
             boundary.mode,
             protected_in(run, boundary),
-            known_secrets(run.project_id),
+            known_secrets(run.project_id, run.owner_id),
             credentials.placeholder_variables(run),
         )
 

@@ -9,9 +9,10 @@ from pydantic import Base64Bytes, BaseModel, Field
 from apps.core.masking import MIN_SECRET_BYTES
 from apps.policy.actions import Action
 from apps.policy.decide import Boundary
+from apps.policy.risks import OWNER_MASKED
 from apps.runs.content import Invocation
 from apps.runs.models import Run
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets, own_secrets
 from apps.worker.harnesses.arguments import MalformedCall, parse_arguments
 from apps.worker.harnesses.sandbox_tools import patch_action_for
 from apps.worker.sandboxes.run_sandboxes import RunSandboxes
@@ -41,13 +42,15 @@ def action_of(invocation: Invocation, run: Run, boundary: Boundary, sandboxes: R
     if path == "." and change.operation != "make_folder":
         raise MalformedCall("the workspace itself can't be changed")
 
-    secrets = known_secrets(run.project_id)
+    secrets = known_secrets(run.project_id, run.owner_id)
     before = _read_current(run, sandboxes, path) if change.operation == "write" else None
     holds_secret = before and secrets.mask(before) != before
     if holds_secret and b"*" * MIN_SECRET_BYTES in change.data:
         raise MalformedCall(f"{path} holds a secret, which this would replace with its mask; change it with a command")
 
     body = _describe_change(change, path, paths[-1], before)
+    if own_secrets(run.project_id, run.owner_id).mask_text(body) != body:
+        body += f"\n({OWNER_MASKED})"
     is_binary = _text_lines(change.data) is None
     is_compared = change.operation == "write" and len(before or b"") <= MAX_COMPARED_BYTES
     details = {

@@ -14,7 +14,7 @@ from apps.policy.actions import Action
 from apps.runs.content import McpServer
 from apps.runs.models import CallStatus, ToolCall
 from apps.sealing import keys
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets, values_for_server
 from apps.worker.calls.running_call import LEASE_CHECK_SECONDS, EndedAtOnce, Started, ToolAnswer
 from apps.worker.host.lease import Lease
 from apps.worker.mcp import local, results
@@ -122,11 +122,13 @@ class Servers:
         return await asyncio.to_thread(results.to_answer, tool, result, secrets)
 
     def _secrets_to_mask(self, server: McpServer) -> Secrets:
-        """Return the project's secrets and the values of the server's headers, since it can echo what it was sent."""
+        """Return the run's secrets and whatever logs it in to the server, since that can echo what it was sent."""
         sandboxes = self._lease.sandboxes
-        sandboxes.secrets.learn(known_secrets(sandboxes.project_id))
+        run = self._lease.run
+        sandboxes.secrets.learn(known_secrets(run.project_id, run.owner_id))
         header_values = [value.rpartition(" ")[2] for value in server.headers.values()]  # without "Bearer" or the like
-        return Secrets(header_values, verbatim=sandboxes.secrets.known.forms)
+        vault_values = values_for_server(run.vault_ids, server.url) if server.url else []
+        return Secrets([*header_values, *vault_values], verbatim=sandboxes.secrets.known.forms)
 
 
 def _masked_message(error: BaseException, secrets: Secrets) -> str:

@@ -7,7 +7,7 @@ from apps.approvals.shapes import Change, PinnedFiles
 from apps.backends.catalog import KINDS, Place
 from apps.core.text import decode
 from apps.policy.actions import Action, ActionKind, Pin
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets, own_secrets
 from apps.worker.calls.context import BASE_VARIABLES
 from apps.worker.host.lease import Lease
 from apps.worker.review.pinning.files import SandboxFiles
@@ -33,8 +33,11 @@ class WorkspaceInspector:
             areas[HOME] = backend.areas(run.id)["home"]
         max_bytes = MAX_HASHED_BYTES if KINDS[run.backend].place is Place.WORKER else MAX_FETCHED_BYTES
         pins, texts = pins_of(action, SandboxFiles(areas, max_bytes), BASE_VARIABLES | run.environment.variables)
-        secrets = known_secrets(run.project_id)
+        secrets = known_secrets(run.project_id, run.owner_id)
         files = PinnedFiles(texts={path: decode(secrets.mask(text)) for path, text in texts.items()})
+        own = own_secrets(run.project_id, run.owner_id)
+        masked_paths = {path for path, text in texts.items() if own.mask(text) != text}
+        pins = [pin.model_copy(update={"is_owner_masked": pin.path in masked_paths}) for pin in pins]
         if replaced:
             files.changes = _changes_since(replaced, pins, files)
         return action.model_copy(update={"pins": pins or None}), files

@@ -29,7 +29,7 @@ from apps.runs.models import EnvironmentState, Run
 from apps.runs.snapshots import get_snapshot
 from apps.runs.writer import writing
 from apps.sealing import blobs
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 from apps.worker.host.local_host import LocalHost
 from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.sandboxes.registry import backend_of
@@ -64,7 +64,7 @@ def _answer_about_files(host: LocalHost, run_id: str, question: Question) -> Ite
     full_path = PurePosixPath(WORKSPACE, question.path)
     try:
         workspace = backend_of(run_id).workspace(run.id, run.environment.mounted)
-        answers = _FileAnswers(run.id, workspace, known_secrets(run.project_id), question)
+        answers = _FileAnswers(run.id, workspace, known_secrets(run.project_id, run.owner_id), question)
         connection.close()  # back to the pool: the reader may be slow
         yield from answers.answer()
     except ExecutorAway:

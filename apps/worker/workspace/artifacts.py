@@ -14,7 +14,7 @@ from apps.policy.verdicts import Verdict
 from apps.runs.models import Artifact, EventKind, Run, Turn
 from apps.runs.selectors import artifacts_of, boundary_of
 from apps.sealing import blobs, keys
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 from apps.worker.host.lease import Lease
 from apps.worker.workspace.outputs import OutputFile, outputs_in
 from apps.worker.workspace.staging import StagedContent, StagingFile, staging_file
@@ -144,7 +144,7 @@ def _content_version(run: Run, file: OutputFile) -> str:
 
 
 def _mask_secrets(lease: Lease, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    lease.sandboxes.secrets.learn(known_secrets(lease.run.project_id))
+    lease.sandboxes.secrets.learn(known_secrets(lease.run.project_id, lease.run.owner_id))
     return lease.sandboxes.secrets.known.mask_chunks(chunks)
 
 

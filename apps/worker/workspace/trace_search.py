@@ -15,7 +15,7 @@ from apps.core.text import well_formed
 from apps.lifecycle.ask_host.messages import AREA_PATHS
 from apps.runs.writer import writing
 from apps.sealing import blobs
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 from apps.worker.sandboxes.registry import backend_of
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import WORKSPACE
@@ -27,7 +27,7 @@ REPORT_SECONDS = 1
 def answer_search(run_id: str, values: Sequence[str]) -> Iterator[bytes]:
     """Search the folder as it is now, without restoring it. Progress is summed, and sent once a second."""
     with writing(run_id) as writer:
-        matcher = Matcher(values, known_secrets(writer.run.project_id))
+        matcher = Matcher(values, known_secrets(writer.run.project_id, writer.run.owner_id))
         has_project_folder = Executor.objects.filter(run_id=run_id, has_project_folder=True).exists()
     connection.close()
     unreported_bytes = 0

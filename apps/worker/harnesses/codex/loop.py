@@ -23,7 +23,7 @@ from apps.runs.selectors import model_calls_of
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
-from apps.vault.selectors import known_secrets
+from apps.vault.masking import known_secrets
 from apps.worker.calls.running_call import WaitLimits
 from apps.worker.harnesses.billing import RequestBill
 from apps.worker.harnesses.codex import exec_server, history, settings
@@ -80,7 +80,7 @@ class CodexLoop(ModelLoop):
         run = writer.run
         if self._session and not self._session.can_serve(run.active_turn_id):
             self._end_session()
-        self._lease.sandboxes.secrets.learn(known_secrets(run.project_id))
+        self._lease.sandboxes.secrets.learn(known_secrets(run.project_id, run.owner_id))
         self._take_over_calls(writer)
 
         # A message that was sent to an earlier session, but that the model never read, must be sent again.
