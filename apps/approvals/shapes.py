@@ -26,6 +26,11 @@ class Commit(BaseModel):
     author: str
     message: str
     changes: list[Change] = []  # Empty if these are all of its ref's changes, or if it is one that would be lost.
+    unlisted_files: int = 0
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
 
 
 class RefContents(BaseModel):

@@ -13,7 +13,7 @@ from apps.approvals.dormant_grants import dormant_ids
 from apps.approvals.eligibility import EligibilityCache, why_undecidable
 from apps.approvals.grants import MAX_SECONDS, GrantRequest
 from apps.approvals.models import Approval, ApprovalStatus, Choice, Decision, Evidence, Grant, RehearsalState, Scope
-from apps.approvals.shapes import Change, Opinion, Rehearsal
+from apps.approvals.shapes import Change, Opinion, RefContents, Rehearsal, RequestContents
 from apps.core.api import Body
 from apps.exports.evidence import evidence_for
 
@@ -74,6 +74,8 @@ class ApprovalOut(BaseModel):
     files: dict[str, str] = Field(description="The text of the files in `action.pins`.")
     replaces: str | None = Field(description="The request that went stale.")
     changes_since: list[Change] = Field(description="How the files differ from those of that request.")
+    pushed: list[RefContents] = Field(description="The commits and diffs of each ref in `action.refs`.")
+    request: RequestContents | None = Field(description="The headers and body of an HTTP request.")
     grant_id: str | None = Field(description="The grant that answered it.")
     auto_review: Opinion | None
 
@@ -109,6 +111,8 @@ class ApprovalOut(BaseModel):
             files=evidence.files.texts,
             replaces=approval.replaces_id or None,
             changes_since=evidence.files.changes,
+            pushed=evidence.files.pushed,
+            request=evidence.files.request,
             grant_id=approval.grant_id or None,
             auto_review=approval.opinion,
         )

@@ -22,9 +22,9 @@ from apps.control_api import (
     workspace_routes,
 )
 from apps.control_api.listing import ControlQuery, listing
-from apps.control_api.schemas import ConnectionOut, Listing, RunOut, StopRequest
+from apps.control_api.schemas import ConnectionOut, Listing, RequestOut, RunOut, StopRequest
 from apps.core.api import make_api, refuse_other_filters
-from apps.egress.models import Connection
+from apps.egress.models import Connection, RequestRecord
 from apps.lifecycle.deferred_stops.deferring import DeferredStopOut
 from apps.lifecycle.expiry import keep_alive
 from apps.lifecycle.inputs import retry_turn
@@ -103,3 +103,11 @@ def list_connections(request: TokenRequest, run_id: str, query: Query[ControlQue
     refuse_other_filters(request.GET)
     run = open_run(request.auth, run_id, unless_own=True)
     return listing(Connection.objects.filter(run=run), query, ConnectionOut.of)
+
+
+@api.get("/runs/{run_id}/requests", response=Listing[RequestOut])
+def list_requests(request: TokenRequest, run_id: str, query: Query[ControlQuery]) -> Listing[RequestOut]:
+    """The HTTP requests and pushes that the proxy read, oldest first."""
+    refuse_other_filters(request.GET)
+    run = open_run(request.auth, run_id, unless_own=True)
+    return listing(RequestRecord.objects.filter(run=run), query, RequestOut.of)

@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 from apps.approvals.decisions import MAX_REASON_LENGTH
 from apps.audit.models import Entry
 from apps.core.api import Body
-from apps.egress.models import Cause, Connection, Details, Outcome
+from apps.egress.models import Cause, Connection, Details, Outcome, RequestRecord
 from apps.operations.alerts import stuck_reason
+from apps.policy.actions import PushedRef
 from apps.runs.content import Stop
 from apps.runs.models import CallStatus, Harness, PausedProcesses, Run, RunState, ToolCall
 
@@ -136,6 +137,41 @@ class ConnectionOut(Details):
             received_bytes=connection.received_bytes,
             created_at=connection.created_at,
             ended_at=connection.ended_at,
+        )
+
+
+class RequestOut(BaseModel):
+    id: str
+    connection_id: str
+    kind: str  # `request` or `push`
+    method: str
+    host: str
+    port: int
+    path: str
+    refs: list[PushedRef] | None
+    verdict: Outcome
+    cause: Cause
+    because: str
+    remedy: str
+    status: int | None  # of the host's answer
+    approval_id: str | None
+    policy_version: int | None
+    created_at: datetime
+
+    @classmethod
+    def of(cls, record: RequestRecord) -> "RequestOut":
+        return cls(
+            **record.action.model_dump(include={"kind", "method", "host", "port", "path", "refs"}),
+            id=record.id,
+            connection_id=record.connection_id,
+            verdict=Outcome(record.verdict),
+            cause=Cause(record.cause),
+            because=record.because,
+            remedy=record.remedy,
+            status=record.status,
+            approval_id=record.approval_id or None,
+            policy_version=record.policy_version,
+            created_at=record.created_at,
         )
 
 

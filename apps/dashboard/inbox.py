@@ -15,11 +15,11 @@ from apps.dashboard.ansi import plain, split_lines
 from apps.dashboard.forms import as_choices
 from apps.dashboard.request_cards import RequestCard
 from apps.dashboard.run_filters import RunFilters
-from apps.egress.models import Connection, Outcome
+from apps.egress.models import Connection, Outcome, RequestRecord
 from apps.runs.models import Artifact, ToolCall
 from apps.runs.output import excerpts
 
-KINDS = ("command", "stdin", "patch", "network", "function", "mcp", "export", "port")
+KINDS = ("command", "stdin", "patch", "network", "request", "push", "function", "mcp", "export", "port")
 SHOWN_OUTPUT_LINES = 3
 SHOWN_OUTPUT_CHARS = 400
 
@@ -112,7 +112,12 @@ def _row_key(approval: Approval) -> str:
 
 def results_by_approval(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
     """Return what each approval led to, by its id. The number of queries is the same for any number of approvals."""
-    return _call_results(approvals) | _connection_results(approvals) | _download_results(approvals)
+    return (
+        _call_results(approvals)
+        | _connection_results(approvals)
+        | _request_results(approvals)
+        | _download_results(approvals)
+    )
 
 
 def _call_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
@@ -136,6 +141,11 @@ def _connection_results(approvals: Sequence[Approval]) -> dict[str, dict[str, An
     return {row["approval_id"]: {"connections": row} for row in totals}
 
 
+def _request_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
+    sent = RequestRecord.objects.filter(_under(approvals), verdict=Outcome.ALLOWED)
+    return {row["approval_id"]: {"request": row} for row in sent.values("approval_id", "status")}
+
+
 def _download_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
     approval_by_artifact = dict(Artifact.objects.filter(_under(approvals)).values_list("id", "approval_id"))
     run_ids = {approval.run_id for approval in approvals}
@@ -147,5 +157,5 @@ def _download_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]
 
 
 def _under(approvals: Sequence[Approval]) -> Q:
-    """Select the connections or the artifacts that these approvals answered."""
+    """Select the connections, requests or artifacts that these approvals answered."""
     return Q(run_id__in={each.run_id for each in approvals}, approval_id__in=[each.id for each in approvals])

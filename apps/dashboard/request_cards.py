@@ -26,6 +26,7 @@ from apps.approvals.page_fingerprint import fingerprint_of
 from apps.approvals.selectors import grants_made_by
 from apps.approvals.shapes import Change
 from apps.dashboard.highlighting import DiffRow, Highlighter, Line
+from apps.dashboard.push_card import ShownRef, shown_refs
 from apps.dashboard.revealing import output_lines
 from apps.exports.evidence import evidence_for
 from apps.policy.actions import Pin
@@ -129,6 +130,14 @@ class RequestCard:
             "changes": self._with_rows([each for each in rehearsal.changes if not _is_gits_own(each)]),
             "gits_own": [each for each in rehearsal.changes if _is_gits_own(each)],
         }
+
+    @cached_property
+    def pushed(self) -> list[ShownRef]:
+        return shown_refs(self.approval.action, self.evidence.files.pushed if self.evidence else [], self._highlighter)
+
+    @property
+    def brings_commits(self) -> bool:
+        return any(shown.commits for shown in self.pushed)
 
     def _with_rows(self, changes: list[Change]) -> list[tuple[Change, list[DiffRow]]]:
         return [(each, list(self._highlighter.diff(each.diff))) for each in changes]

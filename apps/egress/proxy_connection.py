@@ -168,8 +168,8 @@ class ProxyConnection:
             await self._end_tls(destination)
             await self._relay(admission, "https")
         elif admission.must_read or destination.port == 80:
-            await self._require_no_other_protocol()
             self._client = HttpPeer(self._client_socket, h11.SERVER)
+            await self._require_no_other_protocol()
             await self._relay(admission, "http")
         else:
             self._is_unread = True

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from apps.core.text import shorten
-from apps.egress.models import Connection
+from apps.egress.models import Connection, RequestRecord
 from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import Boundary, decide
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
@@ -15,7 +15,7 @@ from apps.policy.versions import check_rules, current_policy
 from apps.runs.models import Artifact, Run, ToolCall
 from apps.sealing.errors import KeyGone
 
-RECENT = 1000  # how many calls are replayed, and how many connections and exports
+RECENT = 1000  # how many calls are replayed, and how many connections, requests and exports
 MAX_LISTED = 100
 PastAction = tuple[str, Action]  # with the id of its run
 
@@ -39,7 +39,12 @@ def replay(project_id: str, draft: Policy) -> Replay:
     """Judge the project's recent actions under the draft and under the policy in force, and list the differences."""
     check_rules(draft)
     _, current = current_policy(project_id)
-    actions = [*_recent_calls(project_id), *_recent_connections(project_id), *_recent_exports(project_id)]
+    actions = [
+        *_recent_calls(project_id),
+        *_recent_connections(project_id),
+        *_recent_requests(project_id),
+        *_recent_exports(project_id),
+    ]
     runs = Run.objects.in_bulk({run_id for run_id, _ in actions})
     distinct_changes: dict[tuple[str, ...], ChangedAnswer] = {}
     for run_id, action in actions:
@@ -88,6 +93,13 @@ def _recent_connections(project_id: str) -> Iterator[PastAction]:
             if connection.details.host:
                 destination = connection.details.model_dump(include={"host", "port", "is_registry", "server"})
                 yield connection.run_id, Action(kind=ActionKind.NETWORK, in_setup=connection.in_setup, **destination)
+
+
+def _recent_requests(project_id: str) -> Iterator[PastAction]:
+    judged = RequestRecord.objects.filter(run__project_id=project_id).exclude(policy_version=None)
+    for record in judged.only("run_id", "sealed_action").order_by("-id")[:RECENT]:
+        with contextlib.suppress(KeyGone):
+            yield record.run_id, record.action
 
 
 def _recent_exports(project_id: str) -> Iterator[PastAction]:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import re2
 
 MAX_DECODINGS = 3  # Each proxy in front of a server can decode the path once more.
-ENCODED_SLASH = "\0"  # In a reading, this stands for a slash that is part of a segment.
+ENCODED_SLASH = "\x01"  # In a reading, this stands for a slash that is part of a segment.
 
 
 def readings_of(target: str) -> list[str]:
@@ -41,7 +41,7 @@ def surely_matches(pattern: str, target: str) -> bool:
 
 def may_match(pattern: str, target: str) -> bool:
     """Return whether any server could take the path for one that fits the pattern, or lies below such a path."""
-    patterns = {each.casefold().removesuffix("/") for each in readings_of(pattern)}
+    patterns = {re2.sub(r"/\**$", "", each.casefold()) for each in readings_of(pattern)}
     paths = {each.casefold() for each in readings_of(target)}
     return any(_compile(f"{each}/**").fullmatch(path) for each in patterns for path in paths)
 
@@ -58,7 +58,7 @@ def _decodings(path: str) -> list[str]:
 
 def _lenient_segments(path: str) -> list[str]:
     """Split the path as the servers do that end it early, take `\\` for `/`, or drop a segment's parameters."""
-    for ending in "?#":
+    for ending in "?#\0":
         path = path.partition(ending)[0]
     segments = path.replace("\\", "/").split("/")[1:]
     return [segment.partition(";")[0].strip() for segment in segments]

@@ -66,6 +66,7 @@ ROUTES = {
     "GET runs/<run>/changes/": SEES_RUN,
     "GET runs/<run>/patch/": SEES_RUN,
     "GET api/v1/runs/<run>/connections": SEES_RUN,
+    "GET api/v1/runs/<run>/requests": SEES_RUN,
     "GET api/v1/runs/<run>/files": SEES_RUN,
     "GET api/v1/runs/<run>/files/content": SEES_RUN,
     "GET api/v1/runs/<run>/changes": SEES_RUN,

@@ -16,7 +16,7 @@ from apps.compliance.stores.files import input_files
 from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Finding, Place, Store
 from apps.core.ids import first_id_at
 from apps.core.text import shorten
-from apps.egress.models import Connection, Outcome
+from apps.egress.models import Connection, Outcome, RequestRecord
 from apps.environments.models import FolderRoot
 from apps.llm.residency import Recipient, describe_retention
 from apps.runs.models import Harness, Run
@@ -118,14 +118,29 @@ class ContactedHosts(_NotErased):
 
     def copies(self, run: Run) -> Iterator[Copy]:
         allowed = Connection.objects.filter(run=run, verdict=Outcome.ALLOWED)
-        all_details = (connection.details for connection in allowed.only("run_id", "sealed_details").iterator())
-        hosts = {details.host for details in all_details if not details.is_registry}
+        hosts = set()
+        for connection in allowed.only("run_id", "in_setup", "sealed_details").iterator():
+            if not (connection.in_setup and connection.details.is_registry):  # Setup only downloads from those.
+                hosts.add(connection.details.host)
         if hosts:
             yield Copy(
                 self.label,
                 "If it sent them this data, ask them to delete it. Their names go with the run: note them first.",
                 detail=shorten(", ".join(sorted(hosts)), 1000),
                 size=allowed.aggregate(sent=Sum("sent_bytes"))["sent"],
+                region=NOT_KNOWN,
+                retention=NOT_KNOWN,
+            )
+        yield from self._pushes(run)
+
+    def _pushes(self, run: Run) -> Iterator[Copy]:
+        sent = RequestRecord.objects.filter(run=run, is_git=True, is_read=False, verdict=Outcome.ALLOWED)
+        pushes = {record.action.summary for record in sent.only("run_id", "sealed_action").iterator()}
+        if pushes:
+            yield Copy(
+                "Commits that it pushed",
+                "Remove them from the repository's history, and from its clones. Note where they are first.",
+                detail=shorten("; ".join(sorted(pushes)), 1000),
                 region=NOT_KNOWN,
                 retention=NOT_KNOWN,
             )

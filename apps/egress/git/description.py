@@ -26,7 +26,7 @@ from apps.policy.actions import PushedRef
 MAX_LISTED_COMMITS = 50  # of a ref
 MAX_LISTED_FILES = 300  # of a ref or a commit
 MAX_LISTED_IN_ALL = 1500  # commits and files together
-MAX_DIFF_BYTES = 1_000_000  # in all
+MAX_DIFF_BYTES = 600_000  # in all
 MAX_LISTED_FINDINGS = 50
 MAX_SEARCHED_COMMITS = 2000
 MAX_SEARCHED_FILES = 10_000
@@ -113,9 +113,7 @@ class _Describer:
         await self._search_files([file for file in files if file.after])
 
         for contents in self.description.contents:
-            is_shown_already = contents.commit_count == 1 and not contents.lost_count
-            for commit in [] if is_shown_already else contents.commits:
-                commit.changes = await self._changes_of(files_by_commit.get(commit.id, []))
+            await self._add_own_changes(contents, files_by_commit)
 
     async def _commit_of(self, object_id: str | None) -> str | None:
         if object_id is None:
@@ -137,6 +135,15 @@ class _Describer:
         contents.counts = counts_of([(file.path, file.kind) for file in files])
         contents.changes = await self._changes_of(files)
         self._note_ci_files(files)
+
+    async def _add_own_changes(self, contents: RefContents, files_by_commit: dict[str, list[ChangedFile]]) -> None:
+        """A file that one commit adds and the next removes is in no diff of the whole, but is pushed too."""
+        if contents.commit_count == 1 and not contents.lost_count:  # Its diff is that of the whole.
+            return
+        for commit in contents.commits:
+            files = files_by_commit.get(commit.id, [])
+            commit.changes = await self._changes_of(files)
+            commit.unlisted_files = len(files) - len(commit.changes)
 
     async def _read_tag(self, name: str, tag_id: str) -> str:
         contents = await objects.contents_of(self._repository, [tag_id])
