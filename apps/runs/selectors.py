@@ -12,6 +12,7 @@ from apps.policy.versions import current_policy
 from apps.runs.models import Artifact, CallStatus, ItemKind, Run, ToolCall
 from apps.runs.step_queries import find_run
 
+SKILLS_FOLDER = ".agents"
 OVERSEERS = (Role.REVIEWER, Role.OPERATOR, Role.COMPLIANCE)
 
 
@@ -103,4 +104,8 @@ def protected_names(run: Run, boundary: Boundary) -> list[str]:
 
 
 def protected_in(run: Run, boundary: Boundary) -> list[str]:
-    return protected_paths(run.repositories, protected_names(run, boundary))
+    paths = protected_paths(run.repositories, protected_names(run, boundary))
+    # The Agents SDK writes a skill there when the agent wants it. Such a folder holds nothing that the run was given.
+    if run.may_load_skills and run.has_own_workspace and SKILLS_FOLDER not in boundary.policy.protected_paths:
+        paths.remove(SKILLS_FOLDER)
+    return paths

@@ -42,6 +42,7 @@ class Approval(Resource):
     kind: str
     status: str
     digest: str
+    url: str
     action: dict[str, Any]
     rehearsal: dict[str, Any] | None
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -43,6 +44,11 @@ def program(cast, model, source, script=None, **variables):
     return Program(whole, cast.owner, **variables)
 
 
+def printed_by(running):
+    """Leave out the client's log of a request's link, which it writes only if the reviewer takes a moment."""
+    return re.sub(r"(?m)^Waiting for a reviewer: http\S+\n", "", running.finish())
+
+
 def only_run(cast):
     return RunHandle(cast.owner, cast.owner.get("/runs")["data"][-1]["id"])
 
@@ -69,7 +75,7 @@ def test_the_pages_example_is_approved_from_the_dashboard_pauses_and_resumes_in_
     for words in ("To tag it.", "Release version 1.1, and announce it."):
         expect(page.get_by_text(words).last).to_be_visible()
     settled_button(page).click()
-    assert first.finish() == "Paused. Run this again to go on.\n"
+    assert printed_by(first) == "Paused. Run this again to go on.\n"
     assert "exited with code 126" in script.results[1]
     assert "Leave those." in script.results[1]
 
@@ -150,7 +156,7 @@ def test_manifests_files_terminals_ports_and_snapshots(cast, model, upstream):
     cast.reviewer.decide(write, "deny", reason="Not the hooks.")
     port = running.asks(cast.reviewer)
     cast.reviewer.decide(port)
-    assert running.finish() == ""
+    assert printed_by(running) == ""
     assert write["kind"] == "patch"
     assert port["kind"] == "port"
     assert cast.owner.sdk.files.list().data == []
@@ -187,7 +193,7 @@ def test_hooks_record_the_conversation_and_gate_functions_and_a_reviewer_can_end
     script = model.script(*replies, call("refund", {"cents": 5}), run("date"), run("touch later"))
     running = program(cast, model, HOOKS, script)
     cast.reviewer.decide(running.asks(cast.reviewer), "deny", end_turn=True)
-    forbidden, ended = running.finish().splitlines()
+    forbidden, ended = printed_by(running).splitlines()
     assert "refund was not run" in forbidden
     assert "The turn was cancelled" in ended
     told = (

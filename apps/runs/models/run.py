@@ -75,6 +75,7 @@ class Run(Identified, Metered):
     vault_ids = ArrayField(models.CharField(max_length=40), default=list)
     auto_review = models.BooleanField(default=False)
     has_direct_folder = models.BooleanField(default=False)
+    may_load_skills = models.BooleanField(default=False)  # a program drives it, and its setup left no `.agents`
     has_scratch_executor = models.BooleanField(default=False)  # its executor has connected, and lends no `--folder`
     environment_state = models.CharField(max_length=20, choices=EnvironmentState)
     backend = models.CharField(max_length=30, default="bubblewrap")

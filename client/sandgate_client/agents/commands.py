@@ -13,9 +13,9 @@ from agents.sandbox.types import ExecResult
 
 from sandgate_client.agents.driver import Call
 from sandgate_client.agents.escalation import JUSTIFICATION
-from sandgate_client.agents.files import FileOperations
+from sandgate_client.agents.files import FileOperations, exit_code_of
+from sandgate_client.agents.manifests import WORKSPACE
 
-NOT_RUN_EXIT_CODE = 126  # a shell's code for a command that it may not execute
 # The SDK puts this before a command that has a working folder.
 CD_PREFIX = re.compile(r"cd (/[\w./-]*|'/[^']*') \|\| exit\n")
 MAX_OUTPUT_TOKENS = 60_000
@@ -77,11 +77,14 @@ class CommandOperations(FileOperations):
 
     async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
         """Run a command to its end. The time that a reviewer takes doesn't count towards `timeout`."""
+        argv = [str(part) for part in command]
+        if _is_sdks_chmod(argv):
+            return await self._set_mode(argv[2], int(argv[1], 8))
         allowed_seconds = timeout or math.inf
         first_wait = min(allowed_seconds, FIRST_WAIT_SECONDS)
         call = await self._send_call(
             "exec_command",
-            **_command_arguments([str(part) for part in command]),
+            **_command_arguments(argv),
             yield_time_ms=first_wait * 1000,
             max_output_tokens=MAX_OUTPUT_TOKENS,
         )
@@ -96,7 +99,7 @@ class CommandOperations(FileOperations):
             reply = await self.driver.request("GET", f"/tool-calls/{call.id}/output")
             output = reply.content
         remarks = call.remarks if ended_at_once else call.note
-        return ExecResult(stdout=output, stderr=remarks.encode(), exit_code=_exit_code(call))
+        return ExecResult(stdout=output, stderr=remarks.encode(), exit_code=exit_code_of(call))
 
     async def _wait_for_exit(self, call: Call, seconds: float) -> Call:
         """Return the call once its command has ended, or after `seconds` if it still runs."""
@@ -114,8 +117,11 @@ def _has_exact_output(call: Call) -> bool:
     return len(call.output.encode()) == call.output_bytes and "\ufffd" not in call.output
 
 
-def _exit_code(call: Call) -> int:
-    return NOT_RUN_EXIT_CODE if call.exit_code is None else call.exit_code
+def _is_sdks_chmod(argv: list[str]) -> bool:
+    """The SDK sets the mode of each entry that it writes. That is a file change, and not the agent's command."""
+    if len(argv) != 3 or argv[0] != "chmod":
+        return False
+    return bool(re.fullmatch(r"0[0-7]{3}", argv[1])) and argv[2].startswith(f"{WORKSPACE}/")
 
 
 def _command_arguments(argv: list[str]) -> dict[str, str]:
@@ -136,5 +142,5 @@ def _command_arguments(argv: list[str]) -> dict[str, str]:
 def _terminal_update(call: Call, session_id: int | None) -> PtyExecUpdate:
     remarks = "".join(f"[Sandgate] {line}\n" for line in call.remarks.splitlines())
     output = remarks + call.output
-    exit_code = None if session_id else _exit_code(call)
+    exit_code = None if session_id else exit_code_of(call)
     return PtyExecUpdate(process_id=session_id, output=output.encode(), exit_code=exit_code, original_token_count=None)

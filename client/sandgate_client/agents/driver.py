@@ -1,16 +1,21 @@
 """Driving one run through the control API. Each request that changes something has a key, so it can be retried."""
 
 import asyncio
+import contextlib
+import logging
 import time
 from typing import Any
 
 import httpx2
 
 from sandgate_client.errors import SandgateError, checked, unreachable
-from sandgate_client.models import Run, ToolCall
+from sandgate_client.models import Approval, Run, ToolCall
 
 WAIT_SECONDS = 20  # how long the server may hold an answer back while it waits for a call
+FIRST_WAIT_SECONDS = 2  # after this long, the client looks whether the call waits for a reviewer
 RETRY_SECONDS = 90
+
+logger = logging.getLogger("sandgate_client")
 
 
 class Call(ToolCall):
@@ -27,6 +32,7 @@ class Driver:
         self.run_id = run_id
         self._turn_id = ""
         self._options = http_options
+        self._logged_approval_ids: set[str] = set()
         self._http: httpx2.AsyncClient | None = None
 
     def open(self) -> None:
@@ -70,7 +76,7 @@ class Driver:
     async def call(self, name: str, arguments: dict[str, Any], key: str, *, step: int = 0, wait: bool = True) -> Call:
         """Send a tool call. With `wait`, return once it is settled, however long a reviewer takes."""
         body = {"name": name, "arguments": arguments, "key": key, "step": step, "turn_id": self._turn_id}
-        seconds = WAIT_SECONDS if wait else 0
+        seconds = FIRST_WAIT_SECONDS if wait else 0
         reply = await self.request("POST", "/tool-calls", json=body, params={"wait": seconds})
         call = Call.model_validate_json(reply.content)
         self._turn_id = call.turn_id
@@ -79,9 +85,19 @@ class Driver:
         return call
 
     async def progress(self, call: Call, seconds: float = WAIT_SECONDS, until: str = "answered") -> Call:
+        await self.log_pending_requests()
         query = {"wait": min(seconds, WAIT_SECONDS), "until": until}
         reply = await self.request("GET", f"/tool-calls/{call.id}", params=query)
         return Call.model_validate_json(reply.content)
+
+    async def log_pending_requests(self) -> None:
+        """Log each request's link once. It is a warning, which Python prints even if the program set up no logging."""
+        with contextlib.suppress(SandgateError):  # the wait itself reports a server that is away
+            reply = await self.send("GET", "/api/v1/approvals", params={"run": self.run_id, "status": "pending"})
+            for approval in map(Approval.model_validate, reply.json()["data"]):
+                if approval.id not in self._logged_approval_ids:
+                    self._logged_approval_ids.add(approval.id)
+                    logger.warning("Waiting for a reviewer: %s", approval.url)
 
     async def kill(self, call: Call) -> None:
         await self.request("POST", f"/tool-calls/{call.id}/kill", json={})

@@ -12,9 +12,10 @@ from pydantic import Field
 # This is set while an escalated command is sent, because the SDK's session interface has no place for a justification.
 JUSTIFICATION: ContextVar[str | None] = ContextVar("sandgate_justification", default=None)
 INSTRUCTIONS = """\
-Protected paths such as .git are read-only, and the whole workspace may be. For a command that needs to write \
-there, set `sandbox_permissions: "require_escalated"` and give a one-sentence `justification`. A person reads the \
-exact command and decides. If it is denied, respect the reason: don't repeat it or work around it."""
+Some paths may be read-only: .git, .agents and the like, or the whole workspace. Run a command, git too, the ordinary \
+way first. If it fails because of such a path, set `sandbox_permissions: "require_escalated"` and give a one-sentence \
+`justification`. A person reads the exact command and decides. If it is denied, respect the reason: don't repeat it or \
+work around it. A `git push` needs no escalation, though it may wait for a person."""
 
 
 class _Arguments(ExecCommandArgs):

@@ -19,6 +19,7 @@ from sandgate_client.agents.manifests import WORKSPACE
 from sandgate_client.agents.state import SandgateSessionState
 from sandgate_client.errors import SandgateError
 
+NOT_RUN_EXIT_CODE = 126  # a shell's code for a command that it may not execute
 CHUNK_BYTES = 2 * 2**20
 ENTRY_KINDS = {
     "file": EntryKind.FILE,
@@ -60,7 +61,7 @@ class FileOperations(BaseSandboxSession):
         await self._change_file("remove", path, recursive=recursive, tolerated_errno=tolerated_errno)
 
     async def mv(self, source: Path | str, destination: Path | str, *, user: Any = None) -> None:
-        target = self.normalize_path(destination, for_write=True)
+        target = self._workspace_path(destination, for_write=True)
         await self._change_file("move", source, to=target.as_posix())
 
     async def same_file(
@@ -78,13 +79,19 @@ class FileOperations(BaseSandboxSession):
     async def _write_new_file(self, path: Path, data: io.IOBase, *, user: Any = None, owner_only: bool = False) -> None:
         await self._write_in_chunks("create", path, data)
 
-    async def _exec_checked_nonzero(self, *command: str | Path) -> ExecResult:
-        """Turn the SDK's own `chmod` into a file change, so that it isn't judged as the agent's command."""
-        if command[0] != "chmod":
-            return await super()._exec_checked_nonzero(*command)
-        mode = int(str(command[1]), 8) & 0o777
-        await self._change_file("set_mode", command[2], mode=mode)
-        return ExecResult(stdout=b"", stderr=b"", exit_code=0)
+    async def _set_mode(self, path: str, mode: int) -> ExecResult:
+        call = await self._send_call("change_file", operation="set_mode", path=path, mode=mode)
+        problem = f"{call.remarks}\n{call.output}".strip() if call.exit_code != 0 else ""
+        return ExecResult(stdout=b"", stderr=problem.encode(), exit_code=exit_code_of(call))
+
+    def _workspace_path(self, path: Path | str, *, for_write: bool = False) -> Path:
+        path = self.normalize_path(path, for_write=for_write)
+        if not path.is_relative_to(WORKSPACE):  # the SDK has let it pass, so a grant names it
+            raise ValueError(
+                f"Sandgate's file operations reach only {WORKSPACE}, whatever extra_path_grants names. "
+                f"Use a command for {path.as_posix()}."
+            )
+        return path
 
     async def _send_call(self, name: str, **arguments: Any) -> Call:
         """Send a call, keyed by its step. A copy of this state counts the same steps, so none of them runs twice."""
@@ -101,7 +108,7 @@ class FileOperations(BaseSandboxSession):
             await self._change_file(operation if start == 0 else "append", path, data=chunk)
 
     async def _change_file(self, operation: str, path: Path | str, tolerated_errno: int = 0, **details: Any) -> None:
-        path = self.normalize_path(path, for_write=True)
+        path = self._workspace_path(path, for_write=True)
         call = await self._send_call("change_file", operation=operation, path=path.as_posix(), **details)
         if call.exit_code == errno.EEXIST:
             raise FileExistsError(errno.EEXIST, call.output.strip())
@@ -110,7 +117,7 @@ class FileOperations(BaseSandboxSession):
             raise WorkspaceArchiveWriteError(path=path, message=message, retryable=False)
 
     async def _fetch(self, route: str, path: Path | str) -> httpx2.Response:
-        path = self.normalize_path(path)
+        path = self._workspace_path(path)
         try:
             return await self.driver.request("GET", route, params={"path": path.as_posix()})
         except SandgateError as error:
@@ -141,3 +148,7 @@ def _tar_without(archive: bytes, skipped: Collection[Path]) -> io.BytesIO:
             target.addfile(member, content)
     kept.seek(0)
     return kept
+
+
+def exit_code_of(call: Call) -> int:
+    return NOT_RUN_EXIT_CODE if call.exit_code is None else call.exit_code

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from agents.sandbox.errors import ExposedPortUnavailableError
 from agents.sandbox.types import ExposedPortEndpoint
 
+from sandgate_client.agents import path_grants
 from sandgate_client.agents.commands import CommandOperations
 from sandgate_client.agents.driver import Driver, back_off
 from sandgate_client.agents.manifests import ManifestPacker
@@ -17,6 +18,7 @@ from sandgate_client.agents.state import SandgateOptions, SandgateSessionState
 from sandgate_client.errors import SandgateError
 from sandgate_client.models import Preview
 
+QUIET_ATTEMPTS = 6  # most setups end within these, which take about a second
 # The hooks find their run through this: it is the session that the current task last started.
 CURRENT_SESSION: ContextVar["SandgateSession | None"] = ContextVar("sandgate_session", default=None)
 
@@ -42,6 +44,7 @@ class SandgateSession(CommandOperations):
             await self._reapply_ephemeral_manifest_on_resume()
         else:
             await self._create_run()
+            await self._require_granted_paths()
         self.is_started = True
         CURRENT_SESSION.set(self)
 
@@ -78,6 +81,7 @@ class SandgateSession(CommandOperations):
         preview = Preview.model_validate_json(reply.content)
         attempt = 0
         while preview.state == "pending":
+            await self.driver.log_pending_requests()
             await back_off(attempt)
             attempt += 1
             reply = await self.driver.request("GET", f"/previews/{preview.id}")
@@ -98,6 +102,13 @@ class SandgateSession(CommandOperations):
         await self._start_run(packer.archive(), packer.repositories)
         if packer.entries_after_start:
             await self._apply_entry_batch(packer.entries_after_start, base_dir=Path.cwd())
+
+    async def _require_granted_paths(self) -> None:
+        for grant in path_grants.grants_in_sandbox(self.state.manifest):
+            result = await self._exec_internal("sh", "-c", path_grants.check_of(grant))
+            if result.exit_code:
+                await self.driver.release()
+                raise ValueError(f"{path_grants.refusal_of(grant)} {result.stderr.decode()}".strip())
 
     async def _start_run(self, archive: bytes, repositories: list[dict[str, str]]) -> None:
         entries = list(repositories)
@@ -145,4 +156,6 @@ class SandgateSession(CommandOperations):
             if run.state in ("failed", "stopping", "stopped"):
                 reply = await self.driver.send("GET", f"/v1/agents/sessions/{run.id}")
                 raise SandgateError(reply.json()["error"] or f"The run is {run.state}.", status=409)
+            if attempt >= QUIET_ATTEMPTS:
+                await self.driver.log_pending_requests()
             await back_off(attempt)
