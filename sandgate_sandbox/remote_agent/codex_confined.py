@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,6 +16,7 @@ from sandgate_sandbox.errors import UnprotectablePath
 from sandgate_sandbox.folder_access import FolderAccess
 from sandgate_sandbox.places import PROTECTED_NAMES, WORKSPACE
 from sandgate_sandbox.remote_agent.codex_entry import OPTIONS_VARIABLE
+from sandgate_sandbox.remote_agent.confinement import OnReady
 from sandgate_sandbox.remote_agent.unconfined import INHERITED, Unconfined
 
 # Commands may read these, besides the system's own folders, which Codex calls ":minimal"
@@ -26,10 +29,16 @@ class CodexConfined(Unconfined):
     def __init__(self, folder: Path, project: Path | None, program: str) -> None:
         super().__init__(folder, project)
         self._program = os.path.realpath(program)
+        self._freed: list[str] = []  # for the main sandbox, of which there is one at a time
 
     def prepare(self) -> None:
         super().prepare()
         (self.folder / "codex").mkdir(exist_ok=True)
+
+    def run(self, access: FolderAccess, files: Mapping[str, bytes], silence_limit: float, on_ready: OnReady) -> None:
+        if not access.is_sibling:
+            self._freed = self._make_freed(access)
+        super().run(access, files, silence_limit, on_ready)
 
     def _protected(self, access: FolderAccess) -> list[str]:
         for path in access.protected:
@@ -85,10 +94,25 @@ class CodexConfined(Unconfined):
             parents.update(str(parent) for parent in PurePosixPath(path).parents)
         # Codex protects these names unless told not to. That is safe only while no agent's process can swap them.
         unprotected = PROTECTED_NAMES if access.is_sibling or access.is_setup else ()
-        for path in (*parents, *unprotected):
+        for path in (*parents, *unprotected, *self._freed):
             if not self._leads_through_link(path):
                 writable.append(self.workspace / path)
         return writable
+
+    def _make_freed(self, access: FolderAccess) -> list[str]:
+        """Make and return the usually protected paths that the run may write to, such as `.git`.
+
+        So each is there, and is named as writable, for every command of the sandbox, and none can become a link.
+        """
+        if self.project:
+            return []
+        roots = {PurePosixPath(path).parent for path in access.protected if PurePosixPath(path).name == ".codex"}
+        usual = [str(root / name) for root in sorted(roots) for name in PROTECTED_NAMES]
+        freed = [path for path in usual if path not in access.protected and not self._leads_through_link(path)]
+        for path in freed:
+            with contextlib.suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
+                (self.workspace / path).mkdir()
+        return freed
 
 
 def _as_toml_table(values: dict[str, str]) -> str:

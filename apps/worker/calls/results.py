@@ -3,12 +3,14 @@
 from apps.approvals import gate
 from apps.core.text import decode
 from apps.policy.actions import ActionKind
+from apps.policy.document import SandboxMode
 from apps.runs import calls
 from apps.runs.calls import OUTPUT_FOLLOWS, SANDBOX_ENDED
 from apps.runs.content import Part
 from apps.runs.models import CallStatus, EventKind, Run, ToolCall
 from apps.runs.output import excerpts
 from apps.runs.writer import RunWriter
+from apps.worker.calls.advice import advice_for
 from apps.worker.calls.process import Process
 from apps.worker.calls.running_call import RunningCall, ToolAnswer
 from apps.worker.host.lease import Lease
@@ -49,6 +51,7 @@ def answer_from_process(
         call = running.call
         calls.end(writer, call, CallStatus.COMPLETED)
     output = decode(process.take_unread(running.limits.output_bytes))
+    lines.append(advice_for(process, output, is_read_only=writer.boundary.mode is SandboxMode.READ_ONLY))
     calls.answer(writer, call, "\n".join(filter(None, lines)) + OUTPUT_FOLLOWS + output)
     return call
 

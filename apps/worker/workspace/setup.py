@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+from django.db import connection
 from django.db.models import Q
 
 from apps.approvals.decisions import cancel_pending
@@ -16,11 +17,22 @@ from apps.core.text import well_formed
 from apps.environments.archives import BadArchive
 from apps.lifecycle.placement import mark_work_interrupted, record_lost_files
 from apps.policy.actions import ActionKind
+from apps.policy.document import protected_paths
 from apps.runs import calls, turns
 from apps.runs.calls import SANDBOX_ENDED
 from apps.runs.content import Invocation
-from apps.runs.models import CallStatus, EnvironmentState, EventKind, ItemKind, Occasion, Run, ToolCall, WaitsFor
-from apps.runs.selectors import calls_of
+from apps.runs.models import (
+    CallStatus,
+    EnvironmentState,
+    EventKind,
+    Harness,
+    ItemKind,
+    Occasion,
+    Run,
+    ToolCall,
+    WaitsFor,
+)
+from apps.runs.selectors import SKILLS_FOLDER, boundary_of, calls_of, protected_names
 from apps.runs.states import EnvironmentMove, RunMove, move_environment
 from apps.runs.writer import RunWriter
 from apps.sealing import blobs
@@ -35,6 +47,7 @@ from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.workspace import baseline
 from apps.worker.workspace.clone_failures import why_clone_failed
 from apps.worker.workspace.filling import CannotFill
+from apps.worker.workspace.git_excludes import exclude_from_git
 from apps.worker.workspace.setup_steps import Step, command_steps, entry_steps
 from apps.worker.workspace.snapshots.saving import take_snapshot
 from apps.worker.workspace.submodule_setup import SubmoduleSetup, cloned_submodules, is_submodule_call
@@ -220,8 +233,11 @@ class _Setup:
             roots = self._protected_roots(self._workspace.tree)
             if KINDS[self._lease.run.backend].place is Place.WORKER:  # nobody expects their project to be uploaded
                 baseline.record(self._workspace, ["outputs", *self._read_only], roots, self._lease.check)
+            self._exclude_from_git(roots)
+            loads_skills = self._lease.run.harness == Harness.CLIENT and not self._workspace.tree.node(SKILLS_FOLDER)
         with self._lease.writing() as writer:
             run = writer.run
+            run.may_load_skills = loads_skills
             if run.environment_state == EnvironmentState.PREPARING:
                 cancel_pending(writer, actor=SYSTEM, only=Q(kind=ActionKind.NETWORK))
             move_environment(run, EnvironmentMove.FINISH_SETUP)
@@ -232,6 +248,14 @@ class _Setup:
                 writer.move(RunMove.FIND_NO_TURN)
         if run.needs_snapshot:
             take_snapshot(self._lease, Occasion.SETUP)
+
+    def _exclude_from_git(self, roots: list[str]) -> None:
+        run = self._lease.run
+        names = protected_names(run, boundary_of(run))
+        connection.close()  # back to the pool, since the files may be on another machine
+        if ".git" not in names:
+            added = ["outputs", *self._read_only]
+            exclude_from_git(self._workspace.tree, [".", *roots], added=added, protected=protected_paths(roots, names))
 
     def _protected_roots(self, tree: Tree) -> list[str]:
         """The manifest's entries, and the folders that hold a `.git`: near the top, or anywhere in a real folder."""

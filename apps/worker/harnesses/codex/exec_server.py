@@ -13,10 +13,12 @@ from dataclasses import dataclass, field
 from apps.core.ids import new_id
 from apps.core.text import decode
 from apps.policy.commands import CTRL_C
+from apps.policy.document import SandboxMode
 from apps.runs.calls import OUTPUT_FOLLOWS
 from apps.runs.content import Invocation, text_of
 from apps.runs.models import CallStatus, ToolCall
 from apps.runs.tool_names import CHANGE_FILE
+from apps.worker.calls.advice import advice_for
 from apps.worker.calls.running_call import WaitLimits
 from apps.worker.harnesses.codex import reads
 from apps.worker.harnesses.codex.connection import INTERNAL_ERROR, UNKNOWN_METHOD, Channel, Json, Rpc
@@ -34,6 +36,7 @@ ENVIRONMENT = {
 }
 FILE_OPERATIONS = {"fs/writeFile": "write", "fs/createDirectory": "make_folder", "fs/remove": "remove"}
 INPUT_METHODS = ("process/write", "process/signal")
+ADVISED_BYTES = 16 * 1024
 OUTPUT_BYTES = 256 * 1024  # Codex makes its own cut
 COMMAND_WAIT_SECONDS = 0.25
 APPROVED_COMMAND_WAIT_SECONDS = 10
@@ -66,6 +69,7 @@ class _Terminal:
     process_id: str  # Codex's id for the command
     session_id: int  # our id for it
     sequence: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    latest_output: bytes = b""  # for the advice at its end
 
     def send_event(self, event: str, **fields: object) -> None:
         params = {"processId": self.process_id, "seq": next(self.sequence), **fields}
@@ -193,8 +197,13 @@ class ExecServer:
                 self._close_terminal(terminal, None)
                 continue
             has_ended = process.has_ended  # read before the output, so that none is lost if it ends in between
-            remarks = _as_remarks(lease.sandboxes.gateway.take_unreported(with_held=False))
-            terminal.send_output(process.take_unread(OUTPUT_BYTES) + remarks.encode())
+            remarks = lease.sandboxes.gateway.take_unreported(with_held=False)
+            output = process.take_unread(OUTPUT_BYTES)
+            terminal.latest_output = (terminal.latest_output + output)[-ADVISED_BYTES:]
+            is_read_only = lease.run.sandbox_mode == SandboxMode.READ_ONLY
+            if has_ended and (advice := advice_for(process, decode(terminal.latest_output), is_read_only=is_read_only)):
+                remarks.append(advice)
+            terminal.send_output(output + _as_remarks(remarks).encode())
             if has_ended:
                 self._close_terminal(terminal, process.exit_code)
 
