@@ -31,7 +31,8 @@ def examine_request(headers: Headers, body: IO[bytes], secrets: Secrets) -> tupl
     start = body.read(MAX_SEARCHED_BYTES)
 
     contents = RequestContents(headers=[secrets.mask_text(line) for line in lines])
-    shown = secrets.mask(start)[:MAX_SHOWN_BYTES]
+    masked_start = secrets.mask(start)
+    shown = masked_start[:MAX_SHOWN_BYTES]
     unchecked = []
     if b"\0" in shown or header_value(headers, b"content-encoding"):
         unchecked.append("Its body is not text, so it can't be shown.")
@@ -39,5 +40,8 @@ def examine_request(headers: Headers, body: IO[bytes], secrets: Secrets) -> tupl
         contents.body = decode(whole_characters(shown))
         if size > MAX_SHOWN_BYTES:
             unchecked.append(f"Only the first {MAX_SHOWN_BYTES:,} bytes of its body are shown.")
-    fields = {"size": size, "sha256": digest.hexdigest(), "findings": findings_in([start]), "unchecked": unchecked}
+    findings = findings_in([start])
+    if contents.headers != lines or masked_start != start:
+        findings.insert(0, "It holds the value of a credential")
+    fields = {"size": size, "sha256": digest.hexdigest(), "findings": findings, "unchecked": unchecked}
     return fields, contents

@@ -2,9 +2,11 @@
 
 import base64
 import secrets
+import subprocess
 
 import pytest
 
+from apps.approvals.diffs.changes import ALL_MASKED
 from apps.policy.risks import OWNER_MASKED
 from apps.vault.token_shape import looks_like_token
 from tests.vault.test_credentials import BEARER, start
@@ -100,3 +102,42 @@ def test_a_password_that_looks_like_words_is_still_masked_in_its_hosts_responses
     assert "*" * len(password) in seen
     assert password not in seen
     assert base64.b64encode(f"Bearer {password}".encode()).decode()[-20:-4] not in seen
+
+
+def test_storing_a_files_old_and_new_value_does_not_hide_that_it_changed(cast, tmp_path):
+    old = secrets.token_hex(20)
+    new = secrets.token_hex(20)
+    for value in (old, new):
+        cast.owner.add_credential(value, "api.test")
+    files = {"pin": f"{old}\n", "next": f"{new}\n"}
+    handle = cast.owner.start("!cp next pin; echo a > plain", files=files)
+    approval = handle.rehearsed()
+    expected = {"pin": ALL_MASKED, "plain": ""}
+    assert {each["path"]: each["note"] for each in approval["rehearsal"]["changes"]} == expected
+
+    cast.reviewer.decide(approval)
+    patch = cast.reviewer.http.get(f"/api/v1/runs/{handle.wait().id}/patch").text
+    assert "Masked: 'pin'" in patch
+    subprocess.run(["git", "apply"], input=patch, text=True, cwd=tmp_path, check=True)
+    assert (tmp_path / "plain").read_text() == "a\n"
+
+
+def test_a_reviewer_is_warned_where_a_value_hides_part_of_a_requests_body(cast, upstream):
+    rule = {"host": upstream.entry(), "methods": ["POST"], "path": "/**", "decision": "ask"}
+    cast.set_policy(network={**upstream.network("api.test"), "requests": [rule]})
+    token = secrets.token_hex(20)
+    cast.owner.add_credential(token, "other.test")
+    handle = cast.owner.start(f"curl -d @body {upstream.url()}", files={"body": f"ref={token}"}, network="enabled")
+    assert handle.pending()["action"]["findings"] == ["It holds the value of a credential"]
+
+
+def test_a_reviewer_is_warned_where_a_value_hides_part_of_a_clients_write(cast):
+    token = secrets.token_hex(20)
+    cast.owner.add_credential(token, "api.test")
+    handle = cast.owner.start(None, options={"harness": "client", "approval_policy": "untrusted"})
+    change = {"operation": "write", "path": "a", "data": base64.b64encode(token.encode()).decode()}
+    reply = cast.owner.post(f"/runs/{handle.id}/tool-calls", name="change_file", arguments=change, key="a")
+    assert reply.status_code == 200, reply.text
+    approval = handle.pending()
+    assert token not in approval["action"]["patch"]
+    assert approval["risks"] == [OWNER_MASKED]

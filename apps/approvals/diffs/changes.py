@@ -13,15 +13,19 @@ from apps.core.text import decode, well_formed
 MAX_SHOWN_BYTES = 200_000
 MAX_ALL_SHOWN_BYTES = 1_000_000
 MASKED = "A vault's value in it is replaced by asterisks, so its patch may not apply, or may add them."
+ALL_MASKED = "It changed, but only where asterisks stand for a vault's value."
 NOT_COMPARED = f"It is over {MAX_FILE_BYTES >> 20} MiB or can't be read, so it is not compared."
 
 
 def mask_differences(differences: Iterable[Difference], secrets: Secrets) -> Iterator[Difference]:
-    """Mask the secrets in each path and content, and drop a difference of which nothing is then left."""
+    """Mask the secrets in each path and content.
+
+    A file whose whole change is masked stays in the list, or storing its old and new value would hide that it changed.
+    """
     for original in differences:
         path = os.fsdecode(secrets.mask(os.fsencode(original.path)))
         masked = Difference(path, _mask_version(original.before, secrets), _mask_version(original.after, secrets))
-        if masked.before != masked.after or not masked.is_comparable:
+        if original.before != original.after or not original.is_comparable:
             yield replace(masked, is_masked=masked != original)
 
 
@@ -55,10 +59,12 @@ def _describe_one(difference: Difference, room: int) -> Change:
     hunks = patch.partition(b"\n@@")[2]
     change.added_lines = hunks.count(b"\n+")
     change.removed_lines = hunks.count(b"\n-")
+    notes = []
+    if difference.is_masked:
+        notes.append(MASKED if patch else ALL_MASKED)
     if len(patch) > room:
-        change.note = "The rest is too long to show."
-    else:
-        change.note = MASKED if difference.is_masked else ""
+        notes.append("The rest is too long to show.")
+    change.note = " ".join(notes)
     return change
 
 

@@ -21,6 +21,8 @@ BINARY_LENGTH_LETTERS = string.ascii_uppercase + string.ascii_lowercase  # a lin
 
 
 def file_patch(path: str, before: Version | None, after: Version | None) -> bytes:
+    if before == after:  # masking can leave no change, and git refuses a header alone
+        return b""
     if before and after and (before.mode == LINK_MODE) != (after.mode == LINK_MODE):
         # Git writes a change between a file and a link as a deletion and an addition.
         return file_patch(path, before, None) + file_patch(path, None, after)
