@@ -123,7 +123,8 @@ def test_no_way_into_a_run_lets_someone_else_use_it(cast, upstream, own, who, st
 
     form = {"task": use, "model": "playbook", "project": cast.project.slug, "vaults": own.vault_id}
     assert own.vault_id not in other.web.get("/runs/new/").text
-    assert "is not one of the available choices" in other.web.post("/runs/new/", data=form).text
+    assert other.web.post("/runs/new/", data=form).status_code == 400
+    assert other.web.post("/runs/new/", data=form | {"task": "true", "vaults": []}).status_code == 302
 
     # Even a run that somehow lists the vault gets nothing from it.
     cast.project.runs.filter(id=others_run.id).update(vault_ids=[own.vault_id])

@@ -19,7 +19,7 @@ from apps.lifecycle.tour import start_tour
 from apps.runs.creation import NewEnvironment
 from apps.runs.models import Run
 from apps.vault.models import Vault
-from apps.vault.selectors import visible_vaults
+from apps.vault.selectors import attachable_vaults
 
 
 @page("GET", "POST")
@@ -29,7 +29,7 @@ def new_run(request: PageRequest) -> HttpResponse:
         raise Forbidden("Starting a run needs the role member in a project.")
     project_ids = [project.id for project in projects.values()]
     templates = visible_templates(request.access).filter(project_id__in=project_ids).order_by("id").in_bulk()
-    vaults = visible_vaults(request.access).filter(project_id__in=project_ids).order_by("id")
+    vaults = attachable_vaults(request.access)
     form = _build_form(request, projects, templates, vaults)
     if form.is_valid():
         with form.showing_errors():
@@ -68,6 +68,8 @@ def _build_form(
 
     def choice(row: Template | Vault) -> tuple[str, str]:
         label = row.name or row.id
+        if isinstance(row, Vault) and row.is_personal:
+            label += " (your own)"
         if len(projects) > 1:
             label += f" in {row.project.slug}"
         return row.id, label
