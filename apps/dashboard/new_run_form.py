@@ -9,10 +9,12 @@ from apps.backends.selectors import backends_of
 from apps.budgets.limits import ContainerSize, Persistence
 from apps.dashboard.environment_form import EnvironmentForm
 from apps.dashboard.forms import Dollars, Text, as_choices
+from apps.environments.models import Template
 from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.content import AgentConfig, Part
 from apps.runs.creation import NewEnvironment, NewRun
 from apps.runs.models import Harness
+from apps.vault.models import Vault
 
 PROJECT_DEFAULT = ("", "As the project's policy says")
 
@@ -68,6 +70,11 @@ class NewRunForm(EnvironmentForm):
             spend_limit_cents=int(values["spend_limit"] * 100) if values["spend_limit"] else None,
             expiry_minutes=values["expiry_minutes"],
         )
+
+
+def label_of(row: Template | Vault) -> str:
+    name = row.name or row.id
+    return f"{name} (your own)" if isinstance(row, Vault) and row.is_personal else name
 
 
 def backend_choices(projects: Iterable[Project]) -> list[tuple[str, str]]:

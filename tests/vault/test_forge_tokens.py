@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from apps.vault.forge_tokens import hosts_for, pasted_host, variable_for
 from apps.vault.models import Vault
 from apps.vault.shapes import variable_name
+from tests.support.pushing import NEW_BRANCH, Pusher
 
 
 @pytest.mark.parametrize(
@@ -78,3 +79,29 @@ def test_a_member_adds_a_token_in_the_browser_and_clones_a_private_repository(ca
     page.get_by_label("My tokens (your own)").check()
     page.get_by_role("button", name="Start run").click()
     expect(page.get_by_text("from the forge").first).to_be_attached()
+
+
+def test_start_again_offers_a_token_that_was_added_after_a_clone_failed(cast, gitea, upstream):
+    cast.as_new_project(network=upstream.network())
+    repository = gitea.repository({"a.txt": "one\n"}, is_private=True)
+    failed = cast.admin.finish("true", workspace=[{"type": "git", "url": repository.url}])
+    assert failed.state == "failed"
+    for person in (cast.admin, cast.owner):
+        form = {"adds": "token", "host": repository.url, "token": gitea.token()}
+        person.web.post(f"/projects/{cast.project}/vaults/", data=form)
+    page = cast.admin.web.get(f"/runs/{failed.id}/again/").text
+    assert "My tokens (your own)" in page
+    assert [vault.owner for vault in cast.project.vaults.all() if vault.id in page] == [cast.admin.user]
+
+
+@pytest.mark.slow
+def test_a_member_pushes_with_their_own_token_and_approves_it_themselves(cast, gitea, upstream):
+    pusher = Pusher(cast, upstream, gitea)
+    pusher.credential = cast.owner.add_credential(gitea.token(), gitea.entry)
+    pusher.set_policy(owner_approves=["push"])
+    handle = pusher.start(NEW_BRANCH, "git push origin fix")
+    approval = handle.pending()
+    assert "refs/heads/fix" not in pusher.repository.refs()
+    assert cast.owner.decide(approval).status_code == 200
+    assert handle.wait().exit_codes == [0, 0]
+    assert pusher.repository.refs()["refs/heads/fix"] == approval["action"]["refs"][0]["new"]

@@ -8,7 +8,7 @@ from apps.accounts.models import Project, Role
 from apps.core.errors import BadRequest, Forbidden
 from apps.dashboard.forms import as_choices
 from apps.dashboard.model_choice import suggested_model
-from apps.dashboard.new_run_form import NewRunForm, backend_choices
+from apps.dashboard.new_run_form import NewRunForm, backend_choices, label_of
 from apps.dashboard.page_views import PageRequest, page
 from apps.environments.additions import merge_additions
 from apps.environments.folders import roots_of
@@ -67,9 +67,7 @@ def _build_form(
     }
 
     def choice(row: Template | Vault) -> tuple[str, str]:
-        label = row.name or row.id
-        if isinstance(row, Vault) and row.is_personal:
-            label += " (your own)"
+        label = label_of(row)
         if len(projects) > 1:
             label += f" in {row.project.slug}"
         return row.id, label
