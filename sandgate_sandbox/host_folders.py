@@ -34,7 +34,7 @@ def direct_owner(sources: Sequence[Path]) -> tuple[int, int] | None:
 
 def check_mountable(source: Path, user: User | None) -> None:
     if user:
-        _require_enterable(source, user)
+        require_enterable(source, user)
     for node in LocalTree(source).scan():
         # Even a read-only mount lets a process connect to a socket, and so reach whatever listens on the host.
         if stat.S_ISSOCK(node.status.st_mode) or stat.S_ISFIFO(node.status.st_mode):
@@ -43,7 +43,7 @@ def check_mountable(source: Path, user: User | None) -> None:
             )
 
 
-def _require_enterable(source: Path, user: User) -> None:
+def require_enterable(source: Path, user: User) -> None:
     for path in (*source.parents, source):
         needed = os.R_OK | os.X_OK if path == source else os.X_OK
         if permissions_of(user, path.stat()) & needed != needed:
@@ -57,11 +57,11 @@ class StubFolders:
         """The file `record` lists the stubs, so that they can be removed even after a crash."""
         self._record = record
 
-    def make(self, sources: Sequence[Path], user: User | None) -> None:
+    def make(self, sources: Sequence[Path], user: User | None, names: Sequence[str] = PROTECTED_NAMES) -> None:
         for source in sources:
             tree = LocalTree(source, user)
             present = {node.name for node in tree.children(".")}
-            for name in PROTECTED_NAMES:
+            for name in names:
                 if name in present:
                     continue
                 with self._record.open("a") as record:  # first, so that a crash leaves none unrecorded

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from sandgate_sandbox.bubblewrap import User
+from sandgate_sandbox.git_view import GitView, usable_link
 from sandgate_sandbox.host_folders import StubFolders, check_mountable, direct_owner
+from sandgate_sandbox.linked_git import BrokenLink
 from sandgate_sandbox.local_tree import LocalTree
 from sandgate_sandbox.places import INSTALLED
 from sandgate_sandbox.tree import Tree
@@ -54,7 +56,25 @@ class Layout:
     @property
     def tree(self) -> LocalTree:
         """The workspace as a sandbox sees it."""
-        return LocalTree(self.workspace, self.user, self.host_sources)
+        return LocalTree(self.workspace, self.user, self.host_sources, self.git_sources)
+
+    @property
+    def git_views(self) -> list[GitView]:
+        """An up-to-date view for each of the machine's folders that is a linked worktree or a submodule's checkout."""
+        sources = {".": self.project} if self.project else self.host_sources
+        views = []
+        for number, (place, source) in enumerate(sources.items()):
+            with contextlib.suppress(BrokenLink):
+                if link := usable_link(source, self.user):
+                    views.append(GitView(link, place, number, self.path / "git", self.user))
+        for view in views:
+            view.refresh()
+        return views
+
+    @property
+    def git_sources(self) -> dict[str, Path]:
+        """What an escalated command sees of linked git folders, by its path in the workspace."""
+        return {path: bind.source for view in self.git_views for path, bind in view.binds(is_writable=True).items()}
 
     @property
     def host_sources(self) -> dict[str, Path]:
@@ -70,6 +90,9 @@ class Layout:
     def overlays(self) -> dict[str, Path]:
         """A rehearsal's folder for each writable place in the workspace."""
         places = [".", *(name for name, each in self.host_folders.items() if each.is_writable)]
+        for view in self.git_views:
+            if view.place in places:
+                places += [path for path, bind in view.binds(is_writable=True).items() if bind.is_writable]
         return {place: self.rehearsal / str(number) for number, place in enumerate(places)}
 
     @property

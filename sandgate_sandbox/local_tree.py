@@ -8,7 +8,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from sandgate_sandbox.bubblewrap import User
@@ -21,16 +21,26 @@ class LocalTree(Tree):
     """A tree on this machine. A top-level name in `mounted` stands for another folder, as a mount does.
 
     With a `user`, whatever the tree makes belongs to that user, and it reads only what that user could.
+
+    A path in `overlaid` stands for another file or folder too, at any depth. It can't be written, and a folder among
+    them is in no listing of the tree's top.
     """
 
-    def __init__(self, root: Path, user: User | None = None, mounted: Mapping[str, Path] | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        user: User | None = None,
+        mounted: Mapping[str, Path] | None = None,
+        overlaid: Mapping[str, Path] | None = None,
+    ) -> None:
         self._root = root
         self._user = user
         self._mounted = mounted or {}
+        self._overlaid = overlaid or {}
 
     @property
     def unrestricted(self) -> Tree:
-        return LocalTree(self._root, None, self._mounted)
+        return LocalTree(self._root, None, self._mounted, self._overlaid)
 
     def open_handle(self, path: str) -> int | None:
         """Return a handle on the path itself, or on the first link on the way. Return None if it doesn't exist."""
@@ -50,6 +60,8 @@ class LocalTree(Tree):
     @contextlib.contextmanager
     def folder(self, path: str, *, create: bool = False) -> Iterator[int]:
         """Yield a file descriptor of the folder."""
+        if create:
+            self._require_writable(path)
         fd, names = self._open_root(path)
         try:
             for name in (".", *names):
@@ -64,8 +76,12 @@ class LocalTree(Tree):
         nodes = []
         with self.folder(path) as folder:
             for name in sorted(os.listdir(folder)):
+                child = child_path(path, name)
                 with contextlib.suppress(FileNotFoundError):
-                    nodes.append(Node(child_path(path, name), os.lstat(name, dir_fd=folder)))
+                    source = self._overlaid.get(child)
+                    node = Node(child, os.lstat(source) if source else os.lstat(name, dir_fd=folder))
+                    if not (source and node.is_folder and path == "."):
+                        nodes.append(node)
         return nodes
 
     def node(self, path: str) -> Node | None:
@@ -117,6 +133,7 @@ class LocalTree(Tree):
                 file.writelines(chunks)
 
     def set_status(self, path: str, mode: int, modified_ns: int | None = None) -> None:
+        self._require_writable(path)
         with self._parent(path) as (folder, name), opened(name, os.O_RDONLY | os.O_NONBLOCK, folder) as fd:
             if modified_ns is not None:
                 os.utime(fd, ns=(modified_ns, modified_ns))
@@ -132,7 +149,13 @@ class LocalTree(Tree):
         """Return a handle on the real folder that holds the path, and the names that lead from there to it."""
         root = self._root
         names = names_in(path)
-        if names and names[0] in self._mounted:
+        if overlaid := self._overlaid_above(path):
+            root = self._overlaid[overlaid]
+            names = names[len(names_in(overlaid)) :]
+            if not root.is_dir():
+                names = (root.name, *names)
+                root = root.parent
+        elif names and names[0] in self._mounted:
             root = self._mounted[names[0]]
             names = names[1:]
         # No link is followed on the way to the root either, since that can lead through a folder of another run's.
@@ -144,6 +167,15 @@ class LocalTree(Tree):
             finally:
                 os.close(parent)
         return fd, names
+
+    def _overlaid_above(self, path: str) -> str | None:
+        """Return the deepest overlaid path that is this one, or above it."""
+        above = [each for each in self._overlaid if PurePosixPath(path).is_relative_to(each)]
+        return max(above, key=len, default=None)
+
+    def _require_writable(self, path: str) -> None:
+        if self._overlaid_above(path):
+            raise OSError(errno.EROFS, "Read-only file system")
 
     def _enter(self, parent: int, name: str, create: bool) -> int:
         if create:
@@ -158,6 +190,12 @@ class LocalTree(Tree):
     @contextlib.contextmanager
     def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
         names_in(path)  # this raises if any name is "..", even the last
+        if create:
+            self._require_writable(path)
+        if source := self._overlaid.get(str(PurePosixPath(path))):
+            with LocalTree(source.parent).folder(".") as folder:
+                yield folder, source.name
+            return
         parent, _, name = path.rpartition("/")
         with self.folder(parent or ".", create=create) as folder:
             yield folder, name

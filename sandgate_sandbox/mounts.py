@@ -9,7 +9,9 @@ from pathlib import PurePosixPath
 from sandgate_sandbox.bubblewrap import IN_MEMORY, Mount
 from sandgate_sandbox.errors import UnprotectablePath
 from sandgate_sandbox.folder_access import FolderAccess
+from sandgate_sandbox.git_view import GIT_VIEWS, Bind
 from sandgate_sandbox.layout import Layout
+from sandgate_sandbox.local_tree import LocalTree
 from sandgate_sandbox.mount_tables import mount_points, owner_mount_point
 from sandgate_sandbox.places import HOME, INSTALLED, WORKSPACE
 from sandgate_sandbox.untrusted_files import opened
@@ -19,6 +21,8 @@ def mounts_for(layout: Layout, access: FolderAccess, owner: str, handles: contex
     """Return the mounts of a new sandbox. Their sources stay open until `handles` is closed."""
     if access.protected and not access.is_rehearsal:
         layout.stubs.make(layout.direct_sources, layout.user)
+    if layout.git_views:
+        _make_git_mount_point(layout)
     run_folders = [
         (layout.workspace, WORKSPACE, access.may_write),
         (layout.installed, INSTALLED, access.is_setup),
@@ -33,6 +37,12 @@ def mounts_for(layout: Layout, access: FolderAccess, owner: str, handles: contex
         mounts.append(Mount(source_fd, target, is_writable))
     mounts += workspace_mounts(layout, access, handles)
     return _with_overlays(layout, mounts) if access.is_rehearsal else mounts
+
+
+def _make_git_mount_point(layout: Layout) -> None:
+    if layout.project:  # a person's own folder is left as it was
+        layout.stubs.make([layout.project], layout.user, [GIT_VIEWS])
+    LocalTree(layout.workspace, layout.user).make_folder(GIT_VIEWS)
 
 
 def _with_overlays(layout: Layout, mounts: list[Mount]) -> list[Mount]:
@@ -56,7 +66,8 @@ def _with_overlays(layout: Layout, mounts: list[Mount]) -> list[Mount]:
 def protected_among(mounts: list[Mount]) -> list[str]:
     """Return the read-only paths in the workspace, relative to it."""
     inside = [mount for mount in mounts if mount.target.startswith(f"{WORKSPACE}/")]
-    return [mount.target.removeprefix(f"{WORKSPACE}/") for mount in inside if not mount.writable]
+    paths = [mount.target.removeprefix(f"{WORKSPACE}/") for mount in inside if not mount.writable]
+    return [path for path in paths if not path.startswith(f"{GIT_VIEWS}/")]
 
 
 def are_in_place(layout: Layout, access: FolderAccess, pid: int) -> bool:
@@ -105,8 +116,28 @@ def workspace_mounts(layout: Layout, access: FolderAccess, handles: contextlib.E
             is_writable[str(parent)] = True
         is_writable[path] = False
 
+    for path, bind in _git_binds(layout, access).items():
+        fd = LocalTree(bind.source.parent).open_handle(bind.source.name)
+        if fd is None:  # git has just removed it
+            continue
+        handles.callback(os.close, fd)
+        if stat.S_ISLNK(os.fstat(fd).st_mode):
+            raise UnprotectablePath(f"{WORKSPACE}/{path} was replaced by a symbolic link.")
+        source_fds[path] = fd
+        is_writable[path] = bind.is_writable
+
     mounts = []
     for path in sorted(is_writable):
         if open_source(path):
             mounts.append(Mount(source_fds[path], f"{WORKSPACE}/{path}", is_writable[path]))
     return mounts
+
+
+def _git_binds(layout: Layout, access: FolderAccess) -> dict[str, Bind]:
+    """A linked git folder is writable exactly when a `.git` folder in the link's place would be."""
+    binds = {}
+    for view in layout.git_views:
+        is_direct = view.place == "." or layout.host_folders[view.place].is_writable
+        is_protected = str(PurePosixPath(view.place, ".git")) in access.protected
+        binds.update(view.binds(is_writable=access.may_write and is_direct and not is_protected))
+    return binds

@@ -17,6 +17,7 @@ from apps.audit.log import Actor
 from apps.core.errors import BadRequest, Forbidden, NotFound
 from apps.core.host_names import trimmed
 from apps.environments.models import FolderRoot
+from sandgate_sandbox.linked_git import BrokenLink, linked_git
 
 SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/boot", "/usr")
 
@@ -68,7 +69,17 @@ def permitted_folder(project_id: str, source: str) -> str:
         raise Forbidden(f"{source} overlaps a system folder, or Sandgate's own data or code, so no run can use it.")
     if not os.path.isdir(folder):
         raise BadRequest(f"{source} is not a folder on the server.")
+    if _is_linked_to_off_limits(folder):
+        raise Forbidden(f"{source} is a checkout of a repository that belongs to the system or to Sandgate.")
     return str(folder)
+
+
+def _is_linked_to_off_limits(folder: Path) -> bool:
+    try:
+        link = linked_git(folder)
+    except BrokenLink:  # it is never followed
+        return False
+    return link is not None and any(link.common.is_relative_to(other) for other in _off_limits())
 
 
 def _resolved(path: str) -> Path:

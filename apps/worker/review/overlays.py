@@ -30,8 +30,7 @@ class OverlayChanges:
     def difference(self, path: str, kind: ChangeKind) -> Difference:
         old = None if kind == "added" else self._workspace.node(path)
         before = version_of(self._workspace, old) if old else None
-        top_folder = path.partition("/")[0]
-        mount_point = top_folder if top_folder in self._layers else "."
+        mount_point = max((each for each in self._layers if path.startswith(f"{each}/")), key=len, default=".")
         upper = self._layers[mount_point]
         new = None if kind == "deleted" else upper.node(posixpath.relpath(f"/{path}", f"/{mount_point}"))
         after = version_of(upper, new) if new else None

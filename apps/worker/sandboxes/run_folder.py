@@ -63,7 +63,7 @@ class RunFolder(Layout):
 
     @property
     def tree(self) -> LocalTree:
-        return DiskCheckedTree(self.workspace, self.user, self.host_sources)
+        return DiskCheckedTree(self.workspace, self.user, self.host_sources, self.git_sources)
 
     @property
     def areas(self) -> dict[str, Tree]:

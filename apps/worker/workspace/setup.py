@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from django.db import connection
 from django.db.models import Q
@@ -44,6 +45,7 @@ from apps.worker.calls.running_call import EndedAtOnce, Started, WaitLimits
 from apps.worker.calls.starting import start_in_sandbox
 from apps.worker.host.lease import Lease
 from apps.worker.sandboxes.protocol import Workspace
+from apps.worker.sandboxes.run_folder import RunFolder
 from apps.worker.workspace import baseline
 from apps.worker.workspace.clone_failures import why_clone_failed
 from apps.worker.workspace.filling import CannotFill
@@ -53,6 +55,8 @@ from apps.worker.workspace.snapshots.saving import take_snapshot
 from apps.worker.workspace.submodule_setup import SubmoduleSetup, cloned_submodules, is_submodule_call
 from apps.worker.workspace.system_packages import INSTALL_SYSTEM
 from sandgate_sandbox.errors import ExecutorAway, SandboxError
+from sandgate_sandbox.git_view import usable_link
+from sandgate_sandbox.linked_git import BrokenLink
 from sandgate_sandbox.tree import MAX_REPOSITORIES, Node, Tree, cause_of
 
 REPOSITORY_DEPTH = 3
@@ -230,6 +234,7 @@ class _Setup:
 
     def _finish(self) -> None:
         with self._on_host("Recording the workspace"):
+            notes = list(self._notes_on_broken_links())
             roots = self._protected_roots(self._workspace.tree)
             if KINDS[self._lease.run.backend].place is Place.WORKER:  # nobody expects their project to be uploaded
                 baseline.record(self._workspace, ["outputs", *self._read_only], roots, self._lease.check)
@@ -242,6 +247,8 @@ class _Setup:
                 cancel_pending(writer, actor=SYSTEM, only=Q(kind=ActionKind.NETWORK))
             move_environment(run, EnvironmentMove.FINISH_SETUP)
             run.repositories = roots
+            for note in notes:
+                writer.add_note(note)
             writer.emit(EventKind.ENVIRONMENT_READY)
             # In the same commit, so that a run which had nothing to set up is never shown as running.
             if not run.needs_snapshot and not run.active_turn_id:
@@ -256,6 +263,13 @@ class _Setup:
         if ".git" not in names:
             added = ["outputs", *self._read_only]
             exclude_from_git(self._workspace.tree, [".", *roots], added=added, protected=protected_paths(roots, names))
+
+    def _notes_on_broken_links(self) -> Iterator[str]:
+        for folder in self._environment.mounted:
+            try:
+                usable_link(Path(folder.source), RunFolder(self._lease.run.id).user)
+            except BrokenLink as error:
+                yield f"git won't work in {folder.path}. Its .git is a file that was not followed, because {error}."
 
     def _protected_roots(self, tree: Tree) -> list[str]:
         """The manifest's entries, and the folders that hold a `.git`: near the top, or anywhere in a real folder."""
