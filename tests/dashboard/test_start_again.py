@@ -41,6 +41,7 @@ def test_a_wrong_branch_is_corrected_and_all_else_is_kept(cast, upstream, visit)
     again = press_start(page, cast)
     assert again.outputs[-1] == "cloned up zip set up true\n"
     assert Run.objects.get(id=again.id).vault_ids == [vault_id]
+    assert again.id in cast.officer.web.get(f"/runs/{failed.id}/data/").text
 
 
 def test_a_run_from_the_api_has_a_field_for_each_repository_and_command(cast, upstream, visit):

@@ -35,6 +35,8 @@ EXPORT_LABELS = {
     "the workspace's patch": "Patch downloaded",
 }
 
+COPYING_ACTIONS = ("run.forked", "run.forked_from", "run.started_again", "run.started_again_from")
+
 
 class _NotErased(Store):
     place = Place.ELSEWHERE
@@ -52,8 +54,10 @@ class Forks(_NotErased):
         for other in relatives:
             if other.id == run.forked_from:
                 label = f"The run {other.id}, which it was forked from"
-            else:
+            elif other.forked_from:
                 label = f"The fork {other.id}"
+            else:
+                label = f"The run {other.id}, which began with the same inputs"
             yield Copy(
                 label,
                 "It is a run of its own. Erase it too, or confirm that it doesn't hold this data.",
@@ -213,11 +217,11 @@ class ProjectStores(_NotErased):
 
 
 def _fork_relatives(run_id: str) -> set[str]:
-    """Return the ids of the runs that forks link to this one. The audit log links them even through an erased run."""
+    """Return the ids of the runs that forks and Start again link to this one, even through an erased run."""
     related = {run_id}
     newly_found = {run_id}
     while newly_found:
-        links = Entry.objects.filter(run_id__in=newly_found, action__in=("run.forked", "run.forked_from"))
+        links = Entry.objects.filter(run_id__in=newly_found, action__in=COPYING_ACTIONS)
         newly_found = set(links.values_list("subject_id", flat=True)) - related
         related.update(newly_found)
     return related - {run_id}
