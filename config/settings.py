@@ -95,6 +95,7 @@ INSTALLED_APPS = [
     "apps.compliance",
     "apps.operations",
     "apps.backups",
+    "apps.pull_requests",
     "apps.lifecycle",
     "apps.egress",
     "apps.notifications",

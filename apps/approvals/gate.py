@@ -29,7 +29,7 @@ from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import Hint, send_hint
 from apps.core.text import shorten
-from apps.policy.actions import STANDALONE_KINDS, Action, ActionKind
+from apps.policy.actions import Action, ActionKind
 from apps.policy.decide import decide
 from apps.policy.risks import risks_of
 from apps.policy.verdicts import Ruling, Verdict
@@ -112,12 +112,22 @@ def ask(
     return approval
 
 
+def spend(writer: RunWriter, approval: Approval, subject_id: str, action: Action) -> bool:
+    """Mark the approval as used. Return False if it is used already, or is not for this subject and action."""
+    digest = _digest(writer.run.id, subject_id, action)
+    unspent = Approval.objects.filter(id=approval.id, status=ApprovalStatus.APPROVED, used_at=None, digest=digest)
+    if not unspent.update(used_at=timezone.now()):
+        return False
+    writer.audit("approval.used", actor=SYSTEM, subject_id=approval.id)
+    return True
+
+
 def _announce_request(writer: RunWriter, approval: Approval, subject_id: str) -> None:
     run = writer.run
     action = approval.action
     writer.audit("approval.requested", actor=SYSTEM, subject_id=approval.id, digest=approval.digest, by=subject_id)
     writer.save(webhook_events.of_approval(run, "requested", approval.id, approval.kind))
-    if run.active_turn_id and action.kind not in STANDALONE_KINDS:
+    if run.active_turn_id and not action.is_standalone:
         subject = "a setup command" if action.kind is ActionKind.SETUP else shorten(action.summary, 200)
         facts = EligibilityCache()
         owner_may = own_run_exception(run, approval.kind, facts) == BY_POLICY
@@ -255,13 +265,10 @@ def _approval_to_spend(call: ToolCall) -> Approval | None:
 
 def _spend_approval(writer: RunWriter, call: ToolCall, action: Action, approval: Approval) -> bool:
     """Mark the approval as used and return True. Deny the call if it is used already, or is for another action."""
-    digest = _digest(call.run_id, call.id, action)
-    unspent = Approval.objects.filter(id=approval.id, status=ApprovalStatus.APPROVED, used_at=None, digest=digest)
-    if not unspent.update(used_at=timezone.now()):
-        calls.end_and_explain(writer, call, CallStatus.DENIED, "Not run: no unused approval matches this action.")
-        return False
-    writer.audit("approval.used", actor=SYSTEM, subject_id=approval.id)
-    return True
+    if spend(writer, approval, call.id, action):
+        return True
+    calls.end_and_explain(writer, call, CallStatus.DENIED, "Not run: no unused approval matches this action.")
+    return False
 
 
 def _use_grant(writer: RunWriter, call: ToolCall, action: Action, inspector: Inspector) -> bool:

@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.accounts.models import Project, User
 from apps.approvals.shapes import GrantMatch, Opinion, PinnedFiles, Rehearsal
 from apps.core.text import format_duration
-from apps.policy.actions import STANDALONE_KINDS, Action, ActionKind
+from apps.policy.actions import Action, ActionKind
 from apps.runs.models import Item, RunPart
 from apps.sealing.fields import Sealed
 from apps.sealing.owners import KeyOwner
@@ -85,7 +85,7 @@ class Approval(RunPart):
 
     @property
     def is_standalone(self) -> bool:
-        return self.kind in STANDALONE_KINDS
+        return self.action.is_standalone
 
     @property
     def is_pending(self) -> bool:

@@ -9,6 +9,7 @@ from apps.lifecycle.end_turn import cancel_turn, cancel_work
 from apps.lifecycle.models import Host
 from apps.lifecycle.placement import leave_host
 from apps.lifecycle.stop import finish_stop_unchecked
+from apps.pull_requests.stages import hold_after_restore
 from apps.runs.models import ACTIVE_STATES, Run, RunState
 from apps.runs.states import PlaceMove, move_place
 from apps.runs.writer import RunWriter, writing
@@ -35,6 +36,7 @@ def reset_restored_runs(*, taken_at: datetime, actor: Actor) -> int:
                 move_place(writer.run, PlaceMove.FORGET_WORKER)
             # No worker is left to confirm a pause, and no process to freeze.
             writer.run.is_frozen = writer.run.state == RunState.PAUSED
+    hold_after_restore()
     return cancelled
 
 

@@ -18,6 +18,7 @@ from apps.control_api import (
     operation_routes,
     policy_routes,
     preview_routes,
+    pull_request_routes,
     snapshot_routes,
     workspace_routes,
 )
@@ -47,6 +48,7 @@ for routes in (
     operation_routes,
     policy_routes,
     preview_routes,
+    pull_request_routes,
     snapshot_routes,
     workspace_routes,
 ):

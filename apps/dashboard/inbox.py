@@ -16,10 +16,11 @@ from apps.dashboard.forms import as_choices
 from apps.dashboard.request_cards import RequestCard
 from apps.dashboard.run_filters import RunFilters
 from apps.egress.models import Connection, Outcome, RequestRecord
+from apps.pull_requests.models import PullRequest
 from apps.runs.models import Artifact, ToolCall
 from apps.runs.output import excerpts
 
-KINDS = ("command", "stdin", "patch", "network", "request", "push", "function", "mcp", "export", "port")
+KINDS = ("command", "stdin", "patch", "network", "request", "push", "pull_request", "function", "mcp", "export", "port")
 SHOWN_OUTPUT_LINES = 3
 SHOWN_OUTPUT_CHARS = 400
 
@@ -117,6 +118,7 @@ def results_by_approval(approvals: Sequence[Approval]) -> dict[str, dict[str, An
         | _connection_results(approvals)
         | _request_results(approvals)
         | _download_results(approvals)
+        | _pull_request_results(approvals)
     )
 
 
@@ -154,6 +156,11 @@ def _download_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]
     )
     counts = downloads.values_list("subject_id").annotate(Count("id"))
     return {approval_by_artifact[artifact_id]: {"downloads": count} for artifact_id, count in counts}
+
+
+def _pull_request_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
+    requests = PullRequest.objects.filter(_under(approvals)).select_related("approval", "run")
+    return {request.approval_id: {"pull": request} for request in requests}
 
 
 def _under(approvals: Sequence[Approval]) -> Q:

@@ -40,6 +40,7 @@ from apps.worker.host.policy_enforcement import PolicyEnforcer
 from apps.worker.host.presence import CHECK_IN_SECONDS, local_presence
 from apps.worker.host.questions import Answerer
 from apps.worker.host.stops import Stopper
+from apps.worker.pull_requests.sending import Sender
 from apps.worker.review.examiner import Examiner
 from apps.worker.workspace.idle import IdleWorkspaces
 
@@ -128,6 +129,8 @@ DUTIES = [
         hints=[Hint.EXAMINATION_CHANGED, Hint.RUN_INTERRUPTED],
         wake=_examiner.examination_ended,
     ),
+    # Pushes the commits that reviewers have approved, and opens their pull requests.
+    Duty(Runner.WORKER, "pull-requests", 1, [Sender(_host).send_due]),
     # Answers the web process about files, processes and ports. The job does its own waiting, on Redis.
     Duty(Runner.WORKER, "questions", 0.05, [Answerer(_host).take_questions]),
     # Saves, suspends and expires the workspaces that no turn is using.

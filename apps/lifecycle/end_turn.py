@@ -7,7 +7,7 @@ from apps.approvals import connections
 from apps.approvals.decisions import cancel_pending
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import Hint
-from apps.policy.actions import STANDALONE_KINDS, TOOL_KINDS
+from apps.policy.actions import STANDALONE_KINDS, TOOL_KINDS, ActionKind
 from apps.runs import calls
 from apps.runs.models import (
     OPEN_CALL_STATUSES,
@@ -70,7 +70,8 @@ def abandon_work(writer: RunWriter, actor: Actor, why: str, *, background_too: b
     """
     run = writer.run
     abandon_drafts(writer)
-    cancel_pending(writer, actor=actor, only=~Q(kind__in=STANDALONE_KINDS))
+    is_standalone = Q(kind__in=STANDALONE_KINDS) | Q(kind=ActionKind.PULL_REQUEST, item__kind=ItemKind.REQUEST)
+    cancel_pending(writer, actor=actor, only=~is_standalone)
     current = calls_of(run.id).filter(Q(item__turn_id=run.active_turn_id) | Q(item__turn=None))  # setup needs no turn
     for call in current.filter(is_answered=False).exclude(status__in=OPEN_CALL_STATUSES):
         outcome = call.note or f"It exited with code {call.exit_code}."
@@ -150,6 +151,8 @@ def _cancel_call(writer: RunWriter, call: ToolCall, why: str) -> None:
         outcome = "It has no result."
     elif call.action is None or call.action.kind in TOOL_KINDS:  # a function's or an MCP server's, which we can't kill
         outcome = "It may have run, and its outcome is unknown."
+    elif call.action.kind is ActionKind.PULL_REQUEST:
+        outcome = "Its commit was approved, and still goes out unless the run was stopped."
     else:
         outcome = "It was killed, and may have partly run."
         if call.item.kind == ItemKind.CALL and not call.action.escalated:

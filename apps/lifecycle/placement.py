@@ -10,7 +10,7 @@ from apps.core.hints import Hint
 from apps.egress.records import end_leftover_connections
 from apps.lifecycle.models import Host, Leftover, serving_hosts
 from apps.llm.residency import Residency
-from apps.policy.actions import TOOL_KINDS
+from apps.policy.actions import TOOL_KINDS, ActionKind
 from apps.runs import calls
 from apps.runs.calls import SANDBOX_ENDED
 from apps.runs.models import CallStatus, EventKind, Run, RunState
@@ -108,7 +108,8 @@ def record_lost_files(writer: RunWriter, text: str) -> None:
     undecided_or_unused = Q(status=ApprovalStatus.PENDING) | Q(status=ApprovalStatus.APPROVED, used_at=None)
     open_calls = Q(item__call__status__in=[CallStatus.WAITING, CallStatus.QUEUED])
     approvals = Approval.objects.filter(undecided_or_unused, open_calls, run=writer.run)
-    for approval in approvals.exclude(kind__in=TOOL_KINDS).select_related("item"):
+    # A pull request's commit is stored with it.
+    for approval in approvals.exclude(kind__in=(*TOOL_KINDS, ActionKind.PULL_REQUEST)).select_related("item"):
         close(writer, approval, ApprovalStatus.STALE, SYSTEM, cause="files were lost")
     writer.flush()
     resume_if_waiting(writer)

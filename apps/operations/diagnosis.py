@@ -116,6 +116,7 @@ class _StuckRuns:
         awaited = ToolCall.objects.filter(id__in=[run.awaited_call_id for run in running], status=CallStatus.RUNNING)
         self._last_output_by_call = dict(awaited.values_list("id", "heard_at"))
         pending = Approval.objects.filter(status=ApprovalStatus.PENDING).exclude(kind=ActionKind.EXPORT)
+        pending = pending.exclude(pull_request__call_id="")  # the owner's, for which no turn waits
         oldest = pending.values("run_id").annotate(approval_id=Min("id"), asked_at=Min("created_at"))
         self._oldest_request_by_run = {row["run_id"]: row for row in oldest}
 

@@ -126,7 +126,7 @@ class Action(BaseModel):
     push_options: list[str] | None = None
     ci_files: list[str] | None = None  # the files that it changes which say what CI runs
     unchecked: list[str] | None = None  # what was too large to examine
-    # These describe a pull request, together with `repository`.
+    # These describe a pull request, together with `repository`, `workdir` and what a push has for its one ref.
     base: str | None = None
     head: str | None = None
     commit: str | None = None
@@ -137,6 +137,11 @@ class Action(BaseModel):
     sha256: str | None = None
     findings: list[str] | None = None
     changed_counts: dict[str, int] | None = None  # how many files a patch has `deleted`, `modified` and `added`
+
+    @property
+    def is_standalone(self) -> bool:
+        """A pull request is the agent's only if it has the name of the agent's tool."""
+        return self.kind in STANDALONE_KINDS or (self.kind is ActionKind.PULL_REQUEST and not self.name)
 
     @property
     def pinned(self) -> list[Pin]:
@@ -169,6 +174,9 @@ class Action(BaseModel):
             return f"{self.method} {self.destination.entry}{self.path}"
         if self.kind is ActionKind.PUSH:
             return f"push {', '.join(ref.summary for ref in self.refs or [])} to {self.repository}"
+        if self.kind is ActionKind.PULL_REQUEST:
+            is_update = any(ref.old for ref in self.refs or [])
+            return f"{'update the' if is_update else 'open a'} pull request: {self.title}"
         if self.kind is ActionKind.EXPORT and self.name:
             return f"export {self.name}"
         if self.kind is ActionKind.PORT:

@@ -62,6 +62,8 @@ def decide(boundary: Boundary, action: Action) -> Ruling:
             return Ruling(Verdict.ASK, "The policy has artifact review on.")
         return INSIDE_BOUNDARY
     ruling = _ruling_by_kind(boundary, action)
+    if action.kind is ActionKind.PULL_REQUEST and action.is_standalone:  # No agent waits for this one either.
+        return ruling
     if ruling.verdict is Verdict.ASK and ApprovalPolicy.NEVER in boundary.approval_policies:
         because = f"{ruling.because} The approval policy is 'never', which denies whatever would ask."
         return Ruling(Verdict.DENY, because, ruling.remedy)
@@ -88,6 +90,8 @@ def _ruling_by_kind(boundary: Boundary, action: Action) -> Ruling:
         return decide_push(boundary.policy, boundary.rules, action)
     if action.kind in TOOL_KINDS:
         return _tool_ruling(boundary, action)
+    if action.kind is ActionKind.PULL_REQUEST:
+        return Ruling(Verdict.ASK, "A pull request always asks, since its commit leaves the run.")
     if action.kind is ActionKind.PORT:
         return Ruling(Verdict.ASK, "Opening a port always asks.")
     if action.kind is ActionKind.STDIN and action.chars in ("", CTRL_C):  # It only waits, or interrupts.

@@ -79,7 +79,7 @@ def decide_connection(policy: Policy, rules: Rules, network: RunNetwork, action:
     skips_run_filter = action.in_setup or action.server
     if not skips_run_filter and not network.admits(destination):
         return _refusal_by_run(network, destination)
-    if refusal := _refusal_by_project(policy, rules, destination):
+    if refusal := refusal_by_project(policy, rules, destination):
         return refusal
     if rule := _strict_rule(rules, Decision.PROMPT, destination):
         return Ruling(Verdict.ASK, f"It matches {rule}.", "Remove that network_rule from the policy's rules.")
@@ -114,7 +114,7 @@ def _refusal_by_run(network: RunNetwork, destination: Destination) -> Ruling:
     return Ruling(Verdict.DENY, "This run's network is disabled.", remedy)
 
 
-def _refusal_by_project(policy: Policy, rules: Rules, destination: Destination) -> Ruling | None:
+def refusal_by_project(policy: Policy, rules: Rules, destination: Destination) -> Ruling | None:
     # A denial without a port covers them all, or `unlisted: allow` would let the others through.
     if entry := covering_entry(policy.network.deny, destination, ALL_PORTS):
         return Ruling(Verdict.DENY, f"The policy denies {entry}.", f"Remove {entry} from the policy's network.deny.")

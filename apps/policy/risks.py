@@ -103,6 +103,8 @@ def _other_risks(action: Action) -> Iterator[str]:
         yield "Changes the default branch"
     if any(_has_hidden_characters(ref.name) for ref in action.refs or []):
         yield HIDDEN
+    if _has_hidden_characters(f"{action.title or ''}{action.body or ''}"):
+        yield HIDDEN
     if action.ci_files:
         yield "Changes CI"
     if action.unchecked:

@@ -3,5 +3,6 @@
 CHANGE_FILE = "change_file"  # the tool by which Codex and client programs change one file
 SANDBOX_TOOL_NAMES = ("exec_command", "write_stdin", "apply_patch", CHANGE_FILE)
 OWN_FUNCTION = "function"  # the call by which a client program asks to run one of its own functions
+OPEN_PULL_REQUEST = "open_pull_request"  # Not kept: a function of this name takes the tool's place.
 MCP_PREFIX = "mcp__"
 MCP_PREFIX_IN_CODEX = "server__"  # Codex keeps the other prefix for its own MCP client

@@ -8,21 +8,32 @@ if they look like tokens.
 import contextlib
 import functools
 from collections.abc import Sequence
+from datetime import datetime
 
-from django.db.models import Q
+from django.db.models import CharField, Q, QuerySet, Value
+from django.db.models.functions import Cast
 
 from apps.core.masking import Secrets
 from apps.core.prepared import Prepared, Slot
+from apps.forges.models import Forge
 from apps.sealing.keys import KeyGone
 from apps.vault.models import Credential
 from apps.vault.token_shape import looks_like_token
+
+
+def _forge_versions() -> QuerySet[Forge, tuple[str, datetime, str | None]]:
+    """A forge's token is masked as one of the project's credentials is."""
+    forges = Forge.objects.filter(project_id=Slot("project_id"))
+    return forges.values_list("id", "updated_at", Cast(Value(None), CharField()))
+
 
 _credential_versions = Prepared(
     lambda: (
         Credential.objects.filter(Q(vault__owner=None) | Q(vault__owner_id=Slot("owner_id")))
         .filter(vault__project_id=Slot("project_id"))
-        .order_by("id")
         .values_list("id", "updated_at", "vault__owner_id")
+        .union(_forge_versions(), all=True)
+        .order_by("id")
     )
 )
 
@@ -62,6 +73,9 @@ def _unseal_secrets(versions: tuple[tuple[str, object, str | None], ...]) -> Sec
         with contextlib.suppress(KeyGone):
             is_personal = bool(owner_ids[credential.id])
             values += [value for value in _values_of(credential) if not is_personal or looks_like_token(value)]
+    for forge in Forge.objects.filter(id__in=owner_ids):
+        with contextlib.suppress(KeyGone):
+            values.append(forge.token)
     return Secrets(values)
 
 

@@ -23,7 +23,7 @@ from tests.accounts.routes import (
     WRAPPERS,
 )
 from tests.support.clients import inline, message_event
-from tests.support.subjects import MAKERS, NEW_WEBHOOK
+from tests.support.subjects import MAKERS, NEW_WEBHOOK, UNREACHABLE_FORGE
 
 # The body to send to a route, by its whole path or by its last segment.
 BODIES = {
@@ -47,6 +47,8 @@ BODIES = {
     "claim": {"key": "a"},
     "result": {"output": "a"},
     "previews": {"port": 8080},
+    "pull-requests": {"title": "A title"},
+    "forges": {"kind": "gitea", "url": UNREACHABLE_FORGE, "token": "a-long-token"},
     "agents": {"model": "a"},
     "webhook_endpoints": NEW_WEBHOOK,
     "test": {"event_type": "agent.session.idle"},

@@ -7,7 +7,7 @@ from hypothesis import given
 
 from tests.support.cast import Cast
 from tests.support.generated import examples
-from tests.support.subjects import MAKERS
+from tests.support.subjects import MAKERS, UNREACHABLE_FORGE
 
 # These end something that other operations need, so they come last, in this order.
 ENDINGS = ["/forget$", "/close$", "/release$", "/stop$", "/resume$", "POST .*/stops$", "^DELETE ", "POST .*/erasures$"]
@@ -66,6 +66,8 @@ def use_real_ids(case, ids, is_plausible):
     for part in (case.query, body):
         if is_plausible:
             part.update({name: value for name, value in real.items() if name in part})
+        if label.endswith("/forges") and isinstance(part.get("url"), str):
+            part["url"] = UNREACHABLE_FORGE  # no generated address is ever called
         if "draining" in part:
             part["draining"] = False  # other tests need the worker
 
@@ -86,7 +88,7 @@ def test_no_request_gets_a_server_error_or_an_answer_that_the_description_lacks(
     schema.config.generation.update(with_security_parameters=False)
     # Settings go to a project without runs, so that nothing ever acts on a generated host, address or key.
     empty_project = Cast(cast.url)
-    ids = subjects_of(cast) | make_subjects(empty_project, "slug", "name", "store", "proposal")
+    ids = subjects_of(cast) | make_subjects(empty_project, "slug", "name", "store", "proposal", "forge")
 
     def caller_of(operation):
         if "/projects/" in operation.path:

@@ -14,9 +14,9 @@ UNKNOWN = "Say how to use these buttons in tests/support/every_form.py"
 
 
 @pytest.mark.timeout(1800)
-def test_every_form_works_and_shows_its_outcome_in_view(cast, model, server, upstream, visit):
+def test_every_form_works_and_shows_its_outcome_in_view(cast, model, server, gitea, upstream, visit):
     walk = FormWalk(visit(cast.admin, "/start/"), cast.url)
-    for path in pages_of(cast, upstream):
+    for path in pages_of(cast, upstream, gitea):
         walk.open(f"/{path}")
     cast.stop_what_is_left()
 
@@ -25,7 +25,7 @@ def test_every_form_works_and_shows_its_outcome_in_view(cast, model, server, ups
         people = Cast(cast.url)
         walk.become(people.admin)
         try:
-            use(walk=walk, cast=people, model=model, server=server)
+            use(walk=walk, cast=people, model=model, server=server, gitea=gitea, upstream=upstream)
         except Exception:  # one broken form must not hide the next
             traceback.print_exc(limit=3)
             failed.append(use.__name__)

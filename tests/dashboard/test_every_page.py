@@ -14,8 +14,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.timeout(600)
-def test_every_page_is_accessible_and_fits_a_phone(cast, upstream, visit):
-    paths = [f"/{path}" for path in pages_of(cast, upstream)]
+def test_every_page_is_accessible_and_fits_a_phone(cast, gitea, upstream, visit):
+    paths = [f"/{path}" for path in pages_of(cast, upstream, gitea)]
     signed_out = [
         "/accounts/login/",
         issue_link(user=cast.teammate.user, issuer=None).removeprefix(cast.url),

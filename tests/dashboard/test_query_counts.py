@@ -134,8 +134,8 @@ def wait_until_nothing_changes(cast):
 
 
 @pytest.mark.slow
-def test_each_page_makes_a_known_number_of_queries(cast, upstream):
-    paths = [f"/{path}" for path in pages_of(cast, upstream)]
+def test_each_page_makes_a_known_number_of_queries(cast, gitea, upstream):
+    paths = [f"/{path}" for path in pages_of(cast, upstream, gitea)]
     assert unlisted([*paths, "/accounts/login/"]) == set()
     run = next(path for path in paths if path.startswith("/runs/run_"))
     approval = next(path for path in paths if path.startswith("/approvals/approval_"))

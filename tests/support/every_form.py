@@ -7,6 +7,7 @@ from datetime import timedelta
 from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
 from django.utils import timezone
+from playwright.sync_api import expect
 
 from apps.accounts.access import user_projects
 from apps.accounts.links import issue_link
@@ -150,6 +151,28 @@ def settings_of_a_project(walk, cast, model, **_):
     walk.press("Withdraw the waiver of rehearsal", shows="The waiver is withdrawn.")
     walk.press("Save", {"Declared region": "eu"}, shows="Saved. It applies to new runs.")
     walk.press("Run the five checks", shows="The checks are queued.")
+
+
+@use
+def forges_and_pull_requests(walk, cast, gitea, upstream, **_):
+    cast.as_new_project(network=upstream.network())
+    forges = f"/projects/{cast.project}/forges/"
+    walk.open(forges)
+    typed = {"Kind": "gitea", "Address": gitea.url, "Token": gitea.token()}
+    walk.press("Test and connect", typed, shows="The forge took the token.")
+    entry = {"type": "git", "url": gitea.repository({"a.txt": "a"}).url}
+    handle = cast.admin.finish("echo b > a.txt", workspace=[entry])
+    walk.open(f"/runs/{handle.id}/pull-requests/new/")
+    walk.press("Ask for a review", {"Title": "Change a"}, shows="The commit is made.")
+    walk.open(forges)
+    walk.press("Disconnect", shows="Disconnected the forge")
+    cast.reviewer.decide(handle.pending())
+    walk.open(f"/runs/{handle.id}/")
+    expect(walk.page.get_by_role("button", name="Try again")).to_be_visible()
+    walk.press("Try again", shows="The same commit is being sent again.")
+    expect(walk.page.get_by_text("The pull request was not opened.")).to_have_count(2)
+    walk.open(f"/runs/{handle.id}/")
+    walk.press("Withdraw", shows="The request is withdrawn.")
 
 
 @use

@@ -12,7 +12,7 @@ from tests.support.installation import scratch_folder
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
     openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
-    resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor"""
+    resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor pull_request start_again"""
 FILES = {
     "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
     "data/a.csv": "1,2\n",
@@ -20,7 +20,7 @@ FILES = {
 }
 
 
-def pages_of(cast, upstream):
+def pages_of(cast, upstream, gitea):
     cast.set_policy(network=upstream.network("api.test", deny=["ads.example"]), artifact_review=True)
     cast.set("thresholds", approval_seconds=1)
     cast.set("rates", person_hour=80)
@@ -62,6 +62,11 @@ def pages_of(cast, upstream):
     cast.admin.post(f"/projects/{cast.project}/backends/e2b/reports")
     task = {"task": "true", "model": "playbook", "environments": ["bubblewrap", "executor"], "command": "true"}
     comparison = cast.owner.web.post(f"/projects/{cast.project}/compare/", data=task).headers["location"][1:]
+    cast.admin.post(f"/projects/{cast.project}/forges", kind="gitea", url=gitea.url, token=gitea.token())
+    cloned = cast.admin.finish(
+        "echo b > a.txt", workspace=[{"type": "git", "url": gitea.repository({"a.txt": "a"}).url}]
+    )
+    pull = cast.admin.post(f"/runs/{cloned.id}/pull-requests", title="Change a", body="It was wrong.").json()
     run, project, vault = f"runs/{handle.id}", f"projects/{cast.project}", f"vaults/{credential.vault_id}"
     return f"""runs/ runs/new/ start/ {run}/ runs/{asking.id}/ {run}/network/ {run}/files/?file=app.py {run}/changes/
         {run}/steps/{handle.items[1].id}/ approvals/ approvals/?show=closed approvals/{approval["id"]}/
@@ -76,6 +81,7 @@ def pages_of(cast, upstream):
         {project}/{vault}/{credential.id}/ {project}/templates/ {project}/templates/new/
         {project}/templates/{template.id}/ {project}/folders/ {project}/notifications/ {project}/model/
         {project}/backends/ {project}/backends/e2b/ {project}/compare/ {comparison}
+        {project}/forges/ runs/{cloned.id}/ runs/{cloned.id}/pull-requests/new/ approvals/{pull["approval_id"]}/
         accounts/2fa/ accounts/password/change/ accounts/password/set/
         accounts/logout/ accounts/inactive/""".split()
 

@@ -1,10 +1,19 @@
 """Something real for each id that a route takes. Each maker returns its ids by name."""
 
+from secrets import token_hex
+
 from django.utils import timezone
 
+from apps.approvals import gate
 from apps.backends.models import Comparison, Report
 from apps.operations.models import Alert
+from apps.policy.actions import Action, ActionKind
+from apps.policy.decide import decide
+from apps.pull_requests.models import Build, PullRequest
+from apps.runs.models import ItemKind
+from apps.runs.writer import writing
 
+UNREACHABLE_FORGE = "https://127.0.0.1"  # the address guard refuses it before any connection
 NEW_WEBHOOK = {"name": "a", "url": "https://a.invalid", "event_types": ["agent.environment.expired"]}
 
 
@@ -26,7 +35,26 @@ def a_run(cast):
         "artifact": cast.owner.sessions.artifacts.list(handle.id).data[0].id,
         "approval": handle.pending()["id"],
         "preview": cast.owner.post(f"/runs/{handle.id}/previews", port=8000).json()["id"],
+        "pull_request": a_pull_request(handle.id),
     }
+
+
+def a_pull_request(run_id):
+    """It is only asked for, so it needs no forge."""
+    commit = "1" * 40
+    names = {"repository": "https://forge.invalid/a/b", "base": "main", "head": "work", "title": "A title"}
+    action = Action(kind=ActionKind.PULL_REQUEST, commit=commit, **names)
+    with writing(run_id) as writer:
+        request = PullRequest(run_id=run_id, epoch=writer.run.placeholder_epoch)
+        request.build = Build(start=commit, workspace_commit=commit, tree=commit, parents=[], base_commit=commit)
+        item = writer.add_marker(ItemKind.REQUEST)
+        request.approval = gate.ask(writer, item, request.id, action, decide(writer.boundary, action))
+        writer.save(request)
+    return request.id
+
+
+def a_forge(cast):
+    return {"forge": cast.project.forges.create(kind="gitea", url=f"https://{token_hex(4)}.invalid").id}
 
 
 def a_vault(cast):
@@ -77,6 +105,7 @@ def a_backend(cast):
 MAKERS = {
     "name": a_backend,
     "store": a_store,
+    "forge": a_forge,
     "hold": a_hold,
     "erasure": casework,
     "run": a_run,

@@ -49,7 +49,7 @@ class Transcript(RowStore):
 
     def rows(self, model: type[Model], run_ids: list[str]) -> QuerySet[Any]:
         if model is BlobChunk:  # whatever no other store has claimed
-            claimed = "^(artifact|snapshot|pack|file)_"
+            claimed = "^(artifact|snapshot|pack|file|pull)_"
             return BlobChunk.objects.filter(key_id__in=run_ids).exclude(blob_id__regex=claimed)
         if model is Run:
             return Run.with_erased.filter(id__in=run_ids)

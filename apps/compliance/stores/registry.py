@@ -1,6 +1,6 @@
 """Every place that can hold a run's content. The data map, traces and erasures know of no other."""
 
-from apps.compliance.stores import backups, files, keys, outside, records, remote, workspace
+from apps.compliance.stores import backups, files, keys, outside, pull_requests, records, remote, workspace
 from apps.compliance.stores.interface import Store
 
 KEYS = keys.Keys()
@@ -12,6 +12,7 @@ BACKUPS = backups.Backups()
 STORES: tuple[Store, ...] = (
     TRANSCRIPT,
     records.ToolCalls(),
+    pull_requests.PullRequests(),
     records.Approvals(),
     records.Network(),
     files.Uploads(),
@@ -27,6 +28,7 @@ STORES: tuple[Store, ...] = (
     outside.ModelProvider(),
     outside.DrivingProgram(),
     outside.ContactedHosts(),
+    pull_requests.Forges(),
     outside.Webhooks(),
     remote.RemoteSandbox(),
     BACKUPS,

@@ -6,6 +6,7 @@ from apps.approvals.diffs.versions import Difference
 from apps.core.masking import Secrets
 from apps.core.secret_shapes import findings_in, is_secret_name
 
+HOLDS_CREDENTIAL = "It holds the value of a credential"
 CI_PATH = re.compile(
     r"""(?ix)
       ^\.(github|gitea|forgejo)/(workflows|actions)/
@@ -37,5 +38,5 @@ def findings_in_file(difference: Difference, secrets: Secrets) -> list[str]:
 def findings_in_text(text: bytes, secrets: Secrets) -> list[str]:
     findings = findings_in([text])
     if secrets.mask(text) != text:
-        findings.insert(0, "It holds the value of a credential")
+        findings.insert(0, HOLDS_CREDENTIAL)
     return findings

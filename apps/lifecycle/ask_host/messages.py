@@ -31,6 +31,7 @@ class Question(BaseModel):
         "connect",
         "archive",
         "attach",
+        "pull_request",
     ]
     path: str = "."
     blob_id: str = ""  # what to write
@@ -40,6 +41,7 @@ class Question(BaseModel):
     port: int = 0  # what to connect to
     connection: int = 0  # of the executor to attach
     values: list[str] = []  # what to search for
+    pull_request: dict[str, str | None] = {}  # what to ask for
     # For "files": one page of all that is below the path
     after: str | None = None
     limit: int = 100

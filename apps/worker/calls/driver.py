@@ -11,6 +11,8 @@ The calls of every harness, calls to MCP servers and the steps of a setup all go
 
 Stage 4 happens in `work`, outside any transaction. The others need the run's lock, and all but the first happen in
 `advance`. So a caller judges its calls, and then calls `advance` and `work` in turn for as long as `is_busy`.
+
+A pull request is judged by its commit. So its call is queued first, and **prepared** in `work` when its turn comes.
 """
 
 import itertools
@@ -20,6 +22,7 @@ from collections.abc import Callable, Iterable
 
 from apps.approvals import gate
 from apps.policy.actions import Action, ActionKind
+from apps.policy.decide import decide
 from apps.policy.verdicts import Verdict
 from apps.runs import calls
 from apps.runs.models import CallStatus, ToolCall
@@ -34,6 +37,7 @@ from apps.worker.calls.recording import record_progress
 from apps.worker.calls.running_call import EndedAtOnce, RunningCall, Started, WaitLimits, wait_for_any
 from apps.worker.host.lease import Lease
 from apps.worker.host.local_host import local_host
+from apps.worker.pull_requests import tool as pull_request_tool
 from apps.worker.review.inspector import WorkspaceInspector
 from apps.worker.sandboxes.protocol import Command
 from apps.worker.sandboxes.stdio_program import StderrTail, StdioProgram
@@ -58,6 +62,8 @@ class CallDriver:
         self._wait_limits = wait_limits
         self._inspector = WorkspaceInspector(lease)
         self._calls: dict[str, ToolCall] = {}  # in the order in which they were made
+        self._to_prepare: ToolCall | None = None
+        self._judge_prepared: pull_request_tool.Judge | None = None
         self._to_start: tuple[ToolCall, CommandContext] | None = None  # between stages 3 and 4
         self._running: list[RunningCall] = []  # between stages 4 and 6
         self._frozen_for_call_id = ""  # the approved command, during which the run's other processes are held still
@@ -76,13 +82,16 @@ class CallDriver:
     @property
     def is_busy(self) -> bool:
         """Whether `work` has something to do. If not, any unanswered call waits for a reviewer or the application."""
-        return bool(self._to_start or self._running)
+        return bool(self._to_prepare or self._judge_prepared or self._to_start or self._running)
 
     def take_answered(self) -> list[ToolCall]:
         return [self._calls.pop(call.id) for call in self.all if call.is_answered]
 
     def advance(self, writer: RunWriter) -> None:
         """Finish the calls that are due, apply new decisions, and commit to the next call that can start."""
+        if judge := self._judge_prepared:
+            self._judge_prepared = None
+            judge(writer)
         for running in [each for each in self._running if each.is_due]:
             self._record_and_answer(writer, running)
         self._note_awaited_call(writer)
@@ -97,6 +106,11 @@ class CallDriver:
         """The call is left queued, waiting for a reviewer, or denied."""
         self._calls[call.id] = call
         self._requests_may_be_stale = True
+        if pull_request_tool.is_unprepared(action) and decide(writer.boundary, action).verdict is not Verdict.DENY:
+            call.action = action
+            call.status = CallStatus.QUEUED
+            writer.save(call)
+            return
         gate.admit(writer, call, action, self._inspector)
         if call.status == CallStatus.QUEUED and is_function_call(call):
             calls.hand_over(writer, call)  # the application runs its own functions
@@ -153,10 +167,15 @@ class CallDriver:
     # Stage 3: check again
 
     def _commit_to_next_call(self, writer: RunWriter) -> None:
+        if self._to_start:  # it was taken over
+            return
         while (call := self._next_in_line()) and time.monotonic() >= self._earliest_start(call):
             # A half-made workspace can't move to another worker, so setup goes on.
             if not self._running and not call.is_setup and self._lease.is_wanted_back:
                 self.needs_another_task = True
+                return
+            if pull_request_tool.is_unprepared(call.action):
+                self._to_prepare = call
                 return
             may_run = gate.check_again(writer, call, self._inspector)
             if may_run and not is_function_call(call):
@@ -180,6 +199,10 @@ class CallDriver:
 
     def work(self, seconds: float = math.inf) -> bool:
         """Start the committed call, and wait up to `seconds`. Return whether `advance` may have something to do."""
+        if unprepared := self._to_prepare:
+            self._to_prepare = None
+            self._judge_prepared = pull_request_tool.prepare_call(self._lease, unprepared)
+            return True
         if self._to_start:
             call, context = self._to_start
             self._to_start = None
@@ -239,6 +262,9 @@ class CallDriver:
             self._thaw()
 
     def _take_over_started(self, writer: RunWriter, call: ToolCall) -> None:
+        if call.action and call.action.kind is ActionKind.PULL_REQUEST:  # its start only waits for the outcome
+            self._to_start = (call, CommandContext.of(writer.run, writer.boundary))
+            return
         process = self._lease.sandboxes.processes.of_call(call)
         if process and not process.has_ended:
             self._follow(call, process)

@@ -7,6 +7,7 @@ from django.utils import timezone
 from apps.approvals import gate
 from apps.approvals.models import Approval, ApprovalStatus, RehearsalState
 from apps.core.hints import Hint
+from apps.policy.actions import ActionKind
 from apps.runs.models import ToolCall
 from apps.runs.writer import RunWriter
 
@@ -20,7 +21,8 @@ def refresh_requests(writer: RunWriter, waiting: Sequence[ToolCall], inspector: 
         gate.replace_if_stale(writer, by_approval_id[approval.id], approval, inspector)
 
     writer.flush()
-    due = pending.filter(id__in=[call.approval_id for call in waiting])
+    # Only people decide a pull request.
+    due = pending.filter(id__in=[call.approval_id for call in waiting]).exclude(kind=ActionKind.PULL_REQUEST)
     if not writer.run.auto_review:
         due = due.filter(rehearsal_state__in=[RehearsalState.PENDING, RehearsalState.READY])
     if due.update(examination_due=timezone.now()):

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
@@ -12,9 +13,10 @@ from apps.core.text import shorten, well_formed_json
 from apps.llm.conversation import ModelError
 from apps.policy.actions import Action, ActionKind
 from apps.policy.tools import rule_for
+from apps.pull_requests.selectors import targets_of
 from apps.runs.content import FunctionTool, Invocation, McpServer
 from apps.runs.models import Harness, ToolCall
-from apps.runs.tool_names import CHANGE_FILE, MCP_PREFIX, OWN_FUNCTION
+from apps.runs.tool_names import CHANGE_FILE, MCP_PREFIX, OPEN_PULL_REQUEST, OWN_FUNCTION
 from apps.runs.writer import RunWriter
 from apps.worker.calls.context import CommandContext
 from apps.worker.calls.running_call import Started
@@ -23,6 +25,7 @@ from apps.worker.harnesses import file_changes
 from apps.worker.harnesses.arguments import MalformedCall, arguments_of, parse_arguments
 from apps.worker.harnesses.sandbox_tools import SANDBOX_ARGUMENTS, SANDBOX_TOOLS, sandbox_action
 from apps.worker.host.lease import Lease
+from apps.worker.pull_requests import tool as pull_request_tool
 
 # The mcp package takes a second or two to load, so it is imported only where it is used.
 if TYPE_CHECKING:
@@ -72,8 +75,17 @@ class Toolbox:
 
     @property
     def outside_tools(self) -> list[FunctionTool]:
-        """The tools that aren't the sandbox's: the application's functions, and those of the MCP servers."""
-        return [*self._lease.run.agent.tools, *(each.definition for each in self._mcp_tools.values())]
+        """The tools that aren't the sandbox's: the application's functions, the MCP servers', and for pull requests."""
+        mcp_tools = [each.definition for each in self._mcp_tools.values()]
+        return [*self._lease.run.agent.tools, *mcp_tools, *self._pull_request_tools]
+
+    @cached_property
+    def _pull_request_tools(self) -> list[FunctionTool]:
+        run = self._lease.run
+        targets = targets_of(run)
+        if not targets or any(tool.name == OPEN_PULL_REQUEST for tool in run.agent.tools):
+            return []
+        return [pull_request_tool.definition(targets)]
 
     @property
     def definitions(self) -> list[FunctionTool]:
@@ -114,12 +126,16 @@ class Toolbox:
             needs_approval = function.needs_approval or None
             action = Action(kind=ActionKind.FUNCTION, name=function.name, needs_approval=needs_approval)
             return _with_details(writer, action, function, function.arguments)
+        if invocation.name == OPEN_PULL_REQUEST and self._pull_request_tools:
+            return pull_request_tool.action_for(invocation)
         return self._outside_action(writer, invocation)
 
     def start(self, call: ToolCall, context: CommandContext) -> Started:
         """Start a call that is committed as running. This is the driver's stage 4."""
         if call.action and call.action.kind is ActionKind.MCP:
             return self._get_servers().start_call(call)
+        if call.action and call.action.kind is ActionKind.PULL_REQUEST:
+            return pull_request_tool.await_outcome(self._lease, call)
         return start_in_sandbox(self._lease, call, context)
 
     def close(self) -> None:

@@ -25,12 +25,14 @@ from apps.core.text import well_formed
 from apps.environments.folders import permitted_folder
 from apps.lifecycle.ask_host.messages import Changes, Entry, Listing, Question
 from apps.lifecycle.ask_host.stream import WORKER_AWAY
+from apps.pull_requests.text import NewPullRequest
 from apps.runs.models import EnvironmentState, Run
 from apps.runs.snapshots import get_snapshot
 from apps.runs.writer import writing
 from apps.sealing import blobs
 from apps.vault.masking import known_secrets
 from apps.worker.host.local_host import LocalHost
+from apps.worker.pull_requests.owners_request import answer_request
 from apps.worker.sandboxes.protocol import Workspace
 from apps.worker.sandboxes.registry import backend_of
 from apps.worker.workspace import baseline
@@ -54,6 +56,9 @@ def answer_question(host: LocalHost, run_id: str, question: Question) -> Iterato
         yield answer_kill(host.find(run_id), question)
     elif question.about == "search":
         yield from answer_search(run_id, question.values)
+    elif question.about == "pull_request":
+        wanted = NewPullRequest.model_validate(question.pull_request)
+        yield from answer_request(_load_run_with_files(host, run_id), wanted)
     else:
         yield from _answer_about_files(host, run_id, question)
 

@@ -1,0 +1,62 @@
+"""The stores for pull requests: the commits that Sandgate keeps, and the copies that forges have."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from apps.compliance.search.matching import Matcher
+from apps.compliance.search.unpacking import search_file
+from apps.compliance.stores.interface import NOT_KNOWN, Copy, Finding, Place, Store, as_findings
+from apps.compliance.stores.rows import RowStore
+from apps.core.host_names import Destination
+from apps.pull_requests.models import PullRequest
+from apps.pull_requests.selectors import pull_requests_of
+from apps.pull_requests.stored_packs import objects_in
+from apps.runs.models import Run
+from apps.sealing.models import BlobChunk
+
+
+class PullRequests(RowStore):
+    name = "pull_requests"
+    label = "Commits for pull requests"
+    categories = "The changed files, the message, and the pull request's address"
+    duty = "approvals"
+    models = (PullRequest,)
+    blob_prefixes = (PullRequest.id_prefix,)
+
+    def where(self, row: Any) -> str:
+        return "A pull request"
+
+    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+        yield from super().search(run, matcher)
+        for request in pull_requests_of(run):
+            if BlobChunk.objects.filter(blob_id=request.id).exists():
+                for content in objects_in(request.id):
+                    results = search_file(matcher, "A pull request's commit", content)
+                    yield from as_findings(results, request.approval.item_id)
+
+
+class Forges(Store):
+    name = "forges"
+    label = "Pull requests on a forge"
+    categories = "The commits, the title and the description"
+    readers = "Whoever can read the repository, or has fetched from it"
+    place = Place.ELSEWHERE
+    duty = "network_and_secrets"
+    is_erased = False
+
+    def copies(self, run: Run) -> Iterator[Copy]:
+        newest_by_branch = {each.action.head: each for each in pull_requests_of(run) if each.has_left}
+        for request in newest_by_branch.values():
+            repository = request.action.repository or ""
+            # A label stays on the receipt, so it names only the forge, which is an admin's setting.
+            forge = Destination.of_url(repository).entry
+            what = f"Pull request #{request.number}" if request.number else "A pushed branch"
+            yield Copy(
+                f"{what} on {forge}",
+                "Delete the pull request and its branch, and have the forge's admin purge the commits. "
+                "Its address goes with the run: note it first.",
+                detail=request.url or f"{request.action.head} in {repository}",
+                region=NOT_KNOWN,
+                retention=NOT_KNOWN,
+                owner=run.owner.username,
+            )
