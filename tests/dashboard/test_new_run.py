@@ -127,3 +127,19 @@ def test_new_run_opens_on_the_project_in_view_with_its_model(cast, model, visit)
 
     page.goto(f"{cast.url}/runs/new/")
     expect(page.get_by_label("Project", exact=True)).to_have_value(cast.project.slug)  # that of the latest run
+
+
+def test_a_template_keeps_a_pasted_address_and_a_depth_through_an_edit(cast):
+    typed = {"name": "App", "repository": "https://a.example/team/app/pull/7", "depth": "5", "without_submodules": "on"}
+    cast.owner.web.post(f"/projects/{cast.project}/templates/new/", data=typed)
+    template = Template.objects.get(project=cast.project)
+    [repository] = template.environment.repositories
+    assert (repository.url, repository.ref) == ("https://a.example/team/app", "refs/pull/7/head")
+    assert (repository.depth, repository.submodules) == (5, False)
+
+    path = f"/projects/{cast.project}/templates/{template.id}/"
+    assert re.search(r'name="depth" value="5"', cast.owner.web.get(path).text)
+    cast.owner.web.post(path, data=typed | {"repository": repository.url, "ref": repository.ref, "depth": "9"})
+    [edited] = Template.objects.get(id=template.id).environment.repositories
+    assert edited == repository.model_copy(update={"depth": 9})
+    assert "A depth needs a repository" in start(cast, depth="1").text
