@@ -186,7 +186,7 @@ def require_open(run: Run) -> None:
     """Refuse a run that takes no input now."""
     _require_not_tour(run)
     if run.can_start_again:
-        raise Conflict(f"This run's setup failed, so it takes no input. {run.start_again_advice}\n{run.error}")
+        raise Conflict(f"This run has failed and takes no input. {run.error}\n{run.start_again_advice}")
     if run.state == RunState.FAILED:
         raise Conflict(f"This run has failed and takes no input. {run.error}")
     if run.state in CLOSED_STATES:

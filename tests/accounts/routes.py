@@ -218,6 +218,8 @@ ROUTES = {
     "GET api/v1/runs/<run>/cost": SEES_RUN,
     "POST runs/<run>/snapshots/<snapshot>/": OWNER,
     "POST api/v1/runs/<run>/snapshots/<snapshot>/restore": OWNER,
+    "GET runs/<run>/again/": OWNER,
+    "POST runs/<run>/again/": OWNER,
     "POST runs/<run>/fork/": OWNER,
     "POST api/v1/runs/<run>/fork": OWNER,
     "POST runs/<run>/spend-limit/": OWNER,

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from apps.audit.log import SYSTEM
+from apps.environments.folders import remove_root
 from sandgate_sandbox.linked_git import without_logins
 from tests.backends.test_executor import self_hosted
 from tests.environments.test_workspaces import PERSON, entry, names, root  # noqa: F401
@@ -145,6 +147,9 @@ def test_the_api_neither_reads_a_login_nor_writes_a_hook_there(cast, root):  # n
     reply = cast.owner.http.post(f"/v1/agents/environments/{handle.session.environment.id}/files", json=file)
     assert "read-only" in reply.text
     assert not (main / ".git/hooks/pre-push").exists()
+
+    remove_root(project=cast.project, root_id=cast.project.folder_roots.get().id, actor=SYSTEM)
+    assert cast.owner.http.get(content, params={"path": f"{shown}/config"}).status_code == 403
 
 
 @pytest.mark.parametrize("mode", ["clone", "direct"])

@@ -115,7 +115,7 @@ def test_live_files_follow_no_link_and_spare_protected_paths(cast, tmp_path):
 def test_the_pages_keep_what_they_do_not_change_of_a_template(cast):
     templates = cast.owner.sdk.beta.agents.environments.templates
     entries = [
-        {"type": "git", "url": "https://a.example/x", "path": path, "ref": None}
+        {"type": "git", "url": "https://a.example/x", "path": path, "ref": None, "depth": 3, "submodules": False}
         for path in ("/workspace/a", "/workspace/b")
     ]
     template = templates.create(

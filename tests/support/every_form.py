@@ -212,6 +212,9 @@ def starting_runs(walk, cast, **_):
     walk.press("Start the runs", typed, shows="Bubblewrap")
     walk.open("/runs/new/")
     walk.press("Start run", {"Task": "echo started here", "Model": "playbook"}, shows="Transcript")
+    failed = cast.admin.finish("true", setup=["exit 1"])
+    walk.open(f"/runs/{failed.id}/again/")
+    walk.press("Start run", {"Setup command 1, in /workspace": "true"}, shows="Transcript")
     walk.open("/runs/")
     walk.press("Filter", {"Title or id": "started here"}, shows="echo started here")
 

@@ -49,6 +49,7 @@ def pages_of(cast, upstream, gitea):
         based_on=1, document=Policy(rules='prefix_rule(["sed"], "prompt")').model_dump(mode="json"), author="someone"
     )
     add_root(project=cast.project, path=str(scratch_folder()), actor=SYSTEM)
+    failed = cast.admin.finish("true", setup=["exit 1"], files=FILES)
     officer, erased = cast.officer, cast.teammate.finish("echo app.py")
     officer.post(f"/projects/{cast.project}/stores", name="Help desk", owner="Support", advice="Delete the ticket.")
     request = officer.post("/deletion-requests", reference="DSR-17", owner=officer.name, due_on="2030-01-01").json()[
@@ -72,7 +73,7 @@ def pages_of(cast, upstream, gitea):
         {run}/steps/{handle.items[1].id}/ approvals/ approvals/?show=closed approvals/{approval["id"]}/
         approvals/{export["id"]}/ approvals/insights/ approvals/grants/ approvals/grants/{cast.project.grants.get().id}/
         operations/ operations/fleet/ operations/costs/ {project}/limits/ runs/{other.id}/processes/ {run}/snapshots/
-        {run}/snapshots/{handle.snapshots[0]["id"]}/
+        runs/{failed.id}/again/ {run}/snapshots/{handle.snapshots[0]["id"]}/
         compliance/ compliance/requests/{request}/ compliance/traces/ compliance/traces/{trace}/ compliance/holds/
         compliance/erase/?id={handle.id} compliance/erasures/ compliance/erasures/{erasure}/ {run}/data/
         {project}/data/ {project}/owners/ audit/verify/

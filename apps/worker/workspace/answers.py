@@ -41,6 +41,7 @@ from apps.worker.workspace.live_processes import answer_kill, answer_processes
 from apps.worker.workspace.snapshots.restoring import ensure_files, restore_file
 from apps.worker.workspace.trace_search import answer_search
 from sandgate_sandbox.errors import ExecutorAway, SandboxError
+from sandgate_sandbox.git_view import GIT_VIEWS
 from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Node, cause_of
 
@@ -103,7 +104,7 @@ def _load_run_with_files(host: LocalHost, run_id: str) -> Run:
 
 def _require_permitted_mounts(run: Run, question: Question) -> None:
     """Check each mounted folder that the question reaches, because its root may have been removed since setup."""
-    reaches_all = question.about == "patch" or question.path == "."
+    reaches_all = question.about == "patch" or question.path == "." or is_within(question.path, GIT_VIEWS)
     for folder in run.environment.mounted:
         if reaches_all or is_within(question.path, relative_path(folder.path)):
             permitted_folder(run.project_id, folder.source)
