@@ -144,3 +144,15 @@ def test_the_proxy_a_credential_a_port_a_pause_a_stop_and_an_erasure(cast, model
     receipt = cast.officer.erase(handle)["receipt"]
     assert "out of reach" not in json.dumps(receipt)
     assert not backend.workspace(handle).parent.exists()
+
+
+def test_git_writes_follow_the_policy(cast, backend):
+    cast.as_new_project()
+    files = {".git/HEAD": "", ".agents/rules": ""}
+    handle = backend.start("touch .git/free\ntouch .agents/sneaked", files=files)
+    eventually(lambda: len(handle.calls) == 2, 200)
+    assert handle.wait(seconds=200).exit_codes == [0, 1]
+    cast.as_new_project(git_writes="ask")
+    assert handle.send("touch .git/sneaked").wait(seconds=200).exit_codes == [0, 1, 1]
+    assert (backend.workspace(handle) / ".git/free").exists()
+    assert not (backend.workspace(handle) / ".git/sneaked").exists()

@@ -19,7 +19,8 @@ def put(cast, **policy):
 def test_the_document_has_its_defaults_and_host_lists_are_cleaned_and_signed(cast):
     path = f"/projects/{cast.project}/policy"
     defaults = cast.admin.get(path)
-    assert defaults["network"] == {"allow": [], "deny": [], "unlisted": "ask", "hosts": {}}
+    empty = {"allow": [], "deny": [], "hosts": {}, "requests": []}
+    assert defaults["network"] == {**empty, "unlisted": "ask", "registries": False}
     typed = ["\ufeff API.Example.COM. ", "api.example.com", "**.Example.org:8443\r", "bücher.example"]
     notes = {"api.example.com": {"why": "Billing", "who": "forged"}}
     saved = put(cast, network={"allow": typed}, host_notes=notes, rules="\ufeff" + RULES.replace("\n", "\r\n")).json()

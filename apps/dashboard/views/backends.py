@@ -33,7 +33,7 @@ MEANINGS = {
     Control.ISOLATION: "Commands can't reach the machine's other files and processes.",
     Control.NETWORK: "Nothing connects out except through Sandgate's proxy.",
     Control.CREDENTIALS: "Commands use a vault's credentials without seeing them.",
-    Control.PROTECTED_PATHS: "Writing to paths such as .git takes an escalation.",
+    Control.PROTECTED_PATHS: "Writing to a protected path takes an escalation.",
     Control.PERSISTENCE: "The workspace outlasts idle time and restarts.",
     Control.REHEARSAL: "A reviewer sees what a command did on a throwaway copy.",
     Control.PORTS: "People can open a page that the agent serves.",
