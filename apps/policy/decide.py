@@ -139,7 +139,7 @@ def _reason_to_ask(boundary: Boundary, action: Action) -> str | None:
     if action.escalated and action.kind is ActionKind.PATCH:
         return "It changes a protected path."
     if action.escalated:
-        return "It asks for write access to the whole workspace, including protected paths such as .git."
+        return "It asks for write access to the whole workspace, including its protected paths."
     if ApprovalPolicy.UNTRUSTED in boundary.approval_policies:
         return "The approval policy is 'untrusted', which asks for every patch, and every command that no rule allows."
     return None
