@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The tests often wait, so there is one process more than there are cores.
 PYTEST = $(BIN)/pytest --numprocesses=$$(($$(nproc) + 1)) --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: run setup test-setup test test-backends backend-fixtures lint bench lock supported
+.PHONY: run setup test-setup test test-backends backend-fixtures toolchain-fixtures lint bench lock supported
 
 run: setup
 	@exec $(BIN)/sandgate up $(ARGS)
@@ -16,7 +16,7 @@ setup: supported
 test-setup: supported
 	@$(PYTHON) -m scripts.bootstrap test
 
-test: test-setup
+test: test-setup $(if $(SLOW),toolchain-fixtures)
 	$(PYTEST) -m 'not backend $(if $(SLOW),,and not slow)' $(ARGS)
 
 # Docker, the microVM and the hosted providers. It needs root, on Debian or a relative.
@@ -25,6 +25,9 @@ test-backends: backend-fixtures
 
 backend-fixtures: test-setup
 	@$(PYTHON) -m scripts.backend_fixtures
+
+toolchain-fixtures: test-setup
+	@$(PYTHON) -m scripts.toolchain_fixtures
 
 lint: export SANDGATE_DATA_DIR = $(CURDIR)/.venv/lint-data
 lint: supported

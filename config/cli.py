@@ -32,6 +32,7 @@ Usage: sandgate COMMAND [--help]
                  remove the second factor of a person who has lost it
   import_policy  read Codex's config.toml and .rules files into a project's policy
   add_folder     let a project's runs use the folders under one of this machine's
+  add_toolchain  give a project's sandboxes a toolchain from outside /usr
 
 Django's commands work too; `sandgate help --commands` lists them all."""
 

@@ -14,7 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 from apps.core.data_folder import DataFolder
 from apps.core.logs import is_not_client_disconnect, is_not_readiness_probe
 from apps.core.preview_domain import preview_url
-from config.variables import address, certificate_file, env, positive_number
+from config.variables import address, certificate_file, env, positive_number, web_addresses
 
 # With the default of 700, collecting takes much of the time that a process needs to import its libraries.
 gc.set_threshold(50_000)
@@ -74,6 +74,7 @@ PUSH_BYTES = positive_number("SANDGATE_PUSH_MB", 200) * 2**20
 REHEARSAL_SECONDS = positive_number("SANDGATE_REHEARSAL_SECONDS", 10)
 AUTO_REVIEW_SECONDS = positive_number("SANDGATE_AUTO_REVIEW_SECONDS", 60)
 EXTRA_CA_FILE = certificate_file("SANDGATE_EXTRA_CA_FILE")
+REGISTRIES = web_addresses("SANDGATE_REGISTRIES")
 REQUESTS_PER_MINUTE = positive_number("SANDGATE_REQUESTS_PER_MINUTE", 30_000)
 MAX_BODY_BYTES = 16 * 2**20
 MAX_UPLOAD_BYTES = 50 * 2**20

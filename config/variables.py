@@ -6,6 +6,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.addresses import is_web_address
+from apps.core.host_names import Destination
 
 env = environ.Env()
 
@@ -19,6 +20,19 @@ def address(name: str, *schemes: str) -> str:
     if is_malformed or not url.startswith(schemes):
         raise ImproperlyConfigured(f"{name} must be a valid address that starts with {' or '.join(schemes)}")
     return url
+
+
+def web_addresses(name: str) -> list[str]:
+    """Return the URLs in a variable, which has commas or spaces between them. A bare host stands for its HTTPS."""
+    urls = [text if "://" in text else f"https://{text}" for text in env.str(name, "").replace(",", " ").split()]
+    for number, url in enumerate(urls, start=1):
+        try:
+            is_valid = is_web_address(url) and Destination.of_url(url)
+        except ValueError:
+            is_valid = False
+        if not is_valid:
+            raise ImproperlyConfigured(f"Entry {number} of {name} must be one host, or an http:// or https:// address.")
+    return urls
 
 
 def positive_number(name: str, default: int) -> int:

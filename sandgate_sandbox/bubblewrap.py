@@ -12,15 +12,17 @@ import select
 import socket
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sandgate_sandbox import provided_files, seccomp
+from sandgate_sandbox import java_files, provided_files, seccomp
 from sandgate_sandbox.command_lines import module_command
 from sandgate_sandbox.errors import SandboxError
+from sandgate_sandbox.etc_copy import ETC, INDEXES
 from sandgate_sandbox.places import CODE, HOME
+from sandgate_sandbox.system_view import Bind, SystemView
 
 # A sandbox gets only these modules of the package.
 SUPERVISOR_MODULES = (
@@ -36,13 +38,22 @@ SUPERVISOR_MODULES = (
 PATCH_MODULES = ("apply_patch", "change_file", "patch")
 PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3")
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
-# Programs under /usr don't start without these. They are links and indexes, not settings.
-SYSTEM_INDEXES = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/protocols", "/etc/services")
 ISOLATION = (
     "--unshare-all --unshare-user --disable-userns --cap-drop ALL --new-session --die-with-parent"
     " --as-pid-1 --uid 1000 --gid 1000 --hostname sandbox"
 )
 SETPRIV = "/usr/bin/setpriv"
+# This takes pairs of a folder and its stage, then "--" and a command. It mounts from inside each folder, once it has
+# seen that no link led there, because the folder's owner could swap one in to have root mount something else.
+STAGE = """
+while [ "$1" != -- ]; do
+    cd -P "$1" && [ "$PWD" = "$1" ] && mount --no-mtab --no-canonicalize --rbind . "$2" || exit
+    shift 2
+done
+shift
+cd / && exec env -i "$@"
+"""
+OWN_MOUNTS = ("/usr/bin/unshare", "--mount", "--propagation", "slave")
 # This script turns sources into .pyc files that Python uses without comparing them to their source.
 COMPILE = """
 import marshal, sys
@@ -92,6 +103,7 @@ def system_python() -> str:
 def launch(
     *,
     program: str,
+    system: SystemView,
     mounts: Sequence[Mount],
     files: Mapping[str, bytes],
     user: User | None,
@@ -120,12 +132,10 @@ def launch(
         ours_until_started.callback(os.close, info_fd)
         arguments = [*ISOLATION.split(), "--info-fd", pass_fd(info_writer)]
         arguments += ["--seccomp", pass_content(seccomp.program(platform.machine()))]
-        arguments += _system_mounts()
+        arguments += _system_mounts(system)
         for device in devices:
             arguments += ["--dev-bind", device, device]
-        for path, content in {**_generated_files(), **files}.items():
-            permissions = "0755" if content.startswith(b"#!") else "0644"
-            arguments += ["--perms", permissions, "--file", pass_content(content), path]
+        arguments += _file_arguments(system, java_files.added_to(files), pass_content)
         for mount in mounts:
             arguments += _mount_arguments(mount)
         arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
@@ -140,7 +150,7 @@ def launch(
         handout, stdout = socket_pair()
         prefix, user_options = _run_as(user, devices)
         process = subprocess.Popen(
-            [*prefix, program, *arguments, "--", *supervisor],
+            [*staging_prefix(system.binds), *prefix, program, *arguments, "--", *supervisor],
             stdin=stdin,
             stdout=stdout,
             stderr=subprocess.PIPE,
@@ -197,18 +207,44 @@ def _mount_arguments(mount: Mount) -> list[str]:
     return ["--overlay-src", source, "--overlay", f"{mount.overlay}/upper", f"{mount.overlay}/work", mount.target]
 
 
-def _system_mounts() -> list[str]:
+def staging_prefix(binds: Sequence[Bind]) -> list[str]:
+    """Return a prefix for a command of root's, which then finds each bind on its stage. No other process does."""
+    pairs = [path for bind in binds if bind.stage for path in (bind.path, bind.stage)]
+    return [*OWN_MOUNTS, "/bin/sh", "-c", STAGE, "sh", *pairs, "--"] if pairs else []
+
+
+def _file_arguments(system: SystemView, files: Mapping[str, bytes], pass_content: Callable[[bytes], str]) -> list[str]:
+    arguments = []
+    covers = {**system.covers, **{path: files[replacement] for path, replacement in system.java.items()}}
+    for path, content in {**_generated_files(), **files}.items():
+        if path.startswith(f"{ETC}/"):  # that is read-only already, and has an empty file to mount on
+            covers[path] = content
+        else:
+            permissions = "0755" if content.startswith(b"#!") else "0644"
+            arguments += ["--perms", permissions, "--file", pass_content(content), path]
+    for path, content in covers.items():
+        if path not in files and os.path.isdir(path):
+            arguments += ["--tmpfs", path, "--remount-ro", path]
+        else:
+            arguments += ["--perms", "0644", "--ro-bind-data", pass_content(content), path]
+    return arguments
+
+
+def _system_mounts(system: SystemView) -> list[str]:
     arguments = []
     for folder in map(Path, SYSTEM_FOLDERS):
         if folder.is_symlink():
             arguments += ["--symlink", str(folder.readlink()), str(folder)]
         elif folder.is_dir():
             arguments += ["--ro-bind", str(folder), str(folder)]
-    for path in SYSTEM_INDEXES:
+    arguments += ["--ro-bind", str(system.etc), ETC]
+    for path in INDEXES:
         arguments += ["--ro-bind-try", path, path]
     arguments += ["--proc", "/proc", "--dev", "/dev"]
     for scratch in ("/tmp", "/dev/shm", HOME):
         arguments += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
+    for bind in system.binds:
+        arguments += ["--ro-bind", bind.stage or bind.path, bind.path]
     return arguments
 
 
@@ -217,7 +253,7 @@ def _generated_files() -> dict[str, bytes]:
     code = provided_files.code_files(system_python(), (*SUPERVISOR_MODULES, *PATCH_MODULES))
     files = {f"{CODE}/{name}": content for name, content in code.items()}
     sources = {path: content for path, content in files.items() if Path(path).stem in SUPERVISOR_MODULES}
-    return {**provided_files.etc_files(), **files, **_bytecode(sources)}
+    return {**files, **_bytecode(sources)}
 
 
 def _bytecode(sources: dict[str, bytes]) -> dict[str, bytes]:

@@ -1,5 +1,11 @@
 // Makes fetch() use the proxy in those versions of Node that don't know NODE_USE_ENV_PROXY.
+// It also keeps pnpm's store out of the workspace.
 "use strict";
+
+// pnpm puts its store at the top of the project's mount. The setting is made here because npm warns about it.
+if (/(^|\/)pnp[mx](\.[cm]?js)?$/.test(process.argv[1] || "") && !process.env.NPM_CONFIG_STORE_DIR) {
+  process.env.npm_config_store_dir = process.env.npm_config_store_dir || `${process.env.HOME}/.local/share/pnpm/store`;
+}
 
 const builtInFetch = globalThis.fetch;
 const proxy = process.env.HTTPS_PROXY;
@@ -22,7 +28,7 @@ function connect({ protocol, hostname, port }, done) {
       done(null, secure);
     });
   };
-  if ((process.env.NO_PROXY || "").split(",").includes(host)) {
+  if ((process.env.NO_PROXY || "").split(",").includes(host) || /^127\.[\d.]+$|\.localhost$/.test(host)) {
     const socket = net.connect(port, host, () => {
       socket.off("error", done);
       finish(socket);

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sandgate_sandbox.command_lines import module_command
-from sandgate_sandbox.places import CODE, HOME
+from sandgate_sandbox.places import CODE, HOME, MAVEN_SETTINGS
 
 PACKAGE = Path(__file__).parent
 
@@ -31,8 +31,10 @@ def etc_files(uid: int = 1000, gid: int = 1000) -> dict[str, bytes]:
     texts = {
         "passwd": f"agent:x:{uid}:{gid}:Agent:{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
         "group": f"agent:x:{gid}:\nnogroup:x:65534:\n",
-        "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        "hosts": "127.0.0.1 localhost localhost.localdomain sandbox\n::1 localhost ip6-localhost\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
         "gitconfig": "[user]\nname = Sandgate agent\nemail = agent@sandgate.invalid\n[init]\ndefaultBranch = main\n",
+        # Each Maven's start script reads this. A command's own -gs comes earlier, and so wins.
+        "mavenrc": f'if [ -f {MAVEN_SETTINGS} ]; then set -- "$@" --global-settings {MAVEN_SETTINGS}; fi\n',
     }
     return {f"/etc/{name}": text.encode() for name, text in texts.items()}

@@ -66,24 +66,25 @@ GIT = Need(_in_usr("git"), "git")
 PIP = Need(_has_pip, "python3-pip", other_names={"pacman": "python-pip"})
 CURL = Need(_in_usr("curl"), "curl")
 NPM = Need(_in_usr("npm"), "npm")
+RIPGREP = Need(_in_usr("rg"), "ripgrep")
 GITEA = Need(programs.gitea, "gitea")
 CHROMIUM = Need(programs.chromium, "chromium", other_names={"apt-get": "chromium-headless-shell"})
 
 
 def install_missing(*, for_tests: bool, python: Path) -> None:
-    required = [POSTGRES, REDIS, BUBBLEWRAP, SANDBOX_PYTHON]
-    needs = [*required, GIT, PIP, CURL]  # agents use these three, but Sandgate starts without them
+    required = [POSTGRES, REDIS, BUBBLEWRAP, SANDBOX_PYTHON, GIT]
+    needs = [*required, PIP, CURL, RIPGREP]  # agents use these three, but Sandgate starts without them
     if for_tests:
         needs.append(NPM)
     manager = _package_manager() or ""
     if missing := _unmet(needs):
         install_from_system([need.other_names.get(manager, need.package) for need in missing])
     if from_conda := [need.conda_package for need in _unmet(needs) if need.conda_package]:
-        _install_from_conda(from_conda)
+        install_from_conda(from_conda)
     _upgrade_bubblewrap(tried=python.parent.with_name("tried-newer-bubblewrap"))
     if for_tests:
         if _unmet([GITEA]):
-            _install_from_conda([GITEA.package], prefix=programs.gitea_prefix())
+            install_from_conda([GITEA.package], prefix=programs.gitea_prefix())
         required = [*needs, NEWER_BUBBLEWRAP, GITEA]
     if missing := _unmet(required):
         sys.exit(
@@ -106,7 +107,7 @@ def _upgrade_bubblewrap(*, tried: Path) -> None:
         tried.touch()  # where the system has no newer one, each start would otherwise ask for sudo's password
     if _unmet([NEWER_BUBBLEWRAP]):
         with contextlib.suppress(subprocess.CalledProcessError):  # `up` and `doctor` then say what is lost
-            _install_from_conda(["bubblewrap>=0.11"])
+            install_from_conda(["bubblewrap>=0.11"])
 
 
 def install_from_system(packages: list[str]) -> None:
@@ -121,7 +122,7 @@ def install_from_system(packages: list[str]) -> None:
     subprocess.run([*as_root, *INSTALL_COMMANDS[manager], *packages], check=False, stdout=subprocess.DEVNULL)
 
 
-def _install_from_conda(packages: list[str], *, prefix: Path | None = None) -> None:
+def install_from_conda(packages: list[str], *, prefix: Path | None = None, with_dependencies: bool = True) -> None:
     client = programs.find("micromamba", "mamba", "conda")
     if client is None:
         return
@@ -129,6 +130,8 @@ def _install_from_conda(packages: list[str], *, prefix: Path | None = None) -> N
     print(f"Installing from conda-forge into {prefix}: {' '.join(packages)}", flush=True)
     verb = "install" if (prefix / "conda-meta").exists() else "create"
     options = ["--yes", "--quiet", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
+    if not with_dependencies:
+        options.append("--no-deps")
     subprocess.run([client, verb, *options, *packages], check=True)
 
 

@@ -17,7 +17,7 @@ from apps.backups.errors import BackupError
 from apps.backups.models import KeyBackup
 from apps.backups.scrubbing import scrub
 from apps.core.data_folder import PRIVATE, sync_folder
-from apps.environments.models import FolderRoot
+from apps.environments.models import FolderRoot, Toolchain
 from apps.runs.models import Tombstone
 from apps.sealing import keys
 
@@ -90,6 +90,7 @@ def _prepare_folders(data_folder: Path, key_folder: Path) -> tuple[Path, Path]:
     if data_folder.is_relative_to(key_folder) or key_folder.is_relative_to(data_folder):
         raise BackupError("Data and keys need two folders, neither inside the other. Together they reveal everything.")
     open_to_runs = ["/usr", *FolderRoot.objects.values_list("path", flat=True)]
+    open_to_runs += [folder for toolchain in Toolchain.objects.all() for folder in toolchain.layout.folders]
     for folder in (data_folder, key_folder):
         if folder.is_relative_to(settings.DATA.root):
             raise BackupError(f"{folder} is inside the data folder, and would be lost with it.")

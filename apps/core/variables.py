@@ -13,7 +13,7 @@ CERTIFICATE_VARIABLES = (
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
 )
-_RESERVED = re.compile(r"PATH|HOME|CODEX_.*|SANDGATE_.*")
+_RESERVED = re.compile(r"HOME|CODEX_.*|SANDGATE_.*")
 
 
 def check_name(name: str, *also_reserved: str) -> str:

@@ -41,6 +41,7 @@ from apps.dashboard.views import (
     start_again,
     templates,
     tokens,
+    toolchains,
     traces,
     vaults,
 )
@@ -151,6 +152,7 @@ urlpatterns = [
     path("projects/<slug:slug>/compare/", comparisons.compare, name="compare"),
     path("comparisons/<str:comparison_id>/", comparisons.comparison, name="comparison"),
     path("projects/<slug:slug>/folders/", folders.folders, name="folders"),
+    path("projects/<slug:slug>/toolchains/", toolchains.toolchains, name="toolchains"),
     path("projects/<slug:slug>/limits/", limits.limits, name="limits"),
     path("projects/<slug:slug>/data/", project_data.project_data, name="project_data"),
     path("projects/<slug:slug>/owners/", project_data.owners, name="owners"),

@@ -1,99 +1,118 @@
-"""The package indexes that pip and npm are configured for on this machine. The tools themselves are asked."""
+"""The package registries: those that this machine's tools use, and those that an admin lists."""
 
 import contextlib
 import functools
-import json
 import os
 import re
-import shutil
-import subprocess
-import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+
+from django.conf import settings
 
 from apps.core.addresses import is_web_address
 from apps.core.host_names import Destination
+from apps.core.threads import log_and_continue
+from apps.egress import default_registries, mirrors
+from apps.egress.mirrors import ToolSettings
 from apps.environments.config_types import EnvironmentConfig
+from apps.environments.toolchain_layouts import ToolchainLayout
 
-SANDBOX_PATH = "/usr/local/bin:/usr/bin"
-PIP_INDEX = "PIP_INDEX_URL"
-PIP_EXTRA = "PIP_EXTRA_INDEX_URL"
-NPM_REGISTRY = "NPM_CONFIG_REGISTRY"
-PRINT_PIP_SETTINGS = """
-import json
-from pip._internal.commands import create_command
-from pip._internal.models.index import PyPI
-options, _ = create_command("install").parse_args([])
-print(json.dumps([options.index_url, options.extra_index_urls, PyPI.simple_url, PyPI.file_storage_domain]))
-"""
+# Each holds the addresses of registries. A run's own value replaces the server's.
+REGISTRY_VARIABLES = (
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX",
+    "UV_INDEX_URL",
+    "UV_EXTRA_INDEX_URL",
+    "NPM_CONFIG_REGISTRY",
+    "GOPROXY",
+)
+
+_asking = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Registries:
-    variables: dict[str, str]  # They point a sandbox's tools at the same indexes.
-    file_hosts: dict[Destination, Destination]  # by index. pip's default index keeps its files on another host.
+    variables: dict[str, str]  # These and the files point a sandbox's tools at the same registries.
+    files: dict[str, bytes]
+    urls: list[str]  # the registries that no variable names
+    file_hosts: dict[str, str]  # by index. pip's default index keeps its files on another host.
 
     def destinations(self, environment: EnvironmentConfig, mirrors: Sequence[str] = ()) -> frozenset[Destination]:
-        """Return what `setup_network: registries` lets this environment's setup reach."""
+        """Return the registries of a run with this environment, and the hosts of its repositories."""
         overrides = {name.upper(): value for name, value in environment.variables.items()}
-        variables = self.variables | overrides
-        urls = []
-        for name in (PIP_INDEX, PIP_EXTRA, NPM_REGISTRY):
-            urls += variables.get(name, "").split()
-        urls += mirrors
+        urls = [*self.urls, *_urls_in(self.variables | overrides), *mirrors]
         urls += [repository.url for repository in environment.repositories]
+        destinations = _destinations_of(urls)
+        file_hosts = [host for index, host in self.file_hosts.items() if Destination.of_url(index) in destinations]
+        return frozenset(destinations | _destinations_of(file_hosts))
 
-        destinations = set()
-        for url in urls:
-            if is_web_address(url):
-                with contextlib.suppress(ValueError):
-                    destinations.add(Destination.of_url(url))
-        file_hosts = {file_host for index, file_host in self.file_hosts.items() if index in destinations}
-        return frozenset(destinations | file_hosts)
+
+def configured() -> Registries:
+    """A worker calls this as it starts, so that no run waits for the tools' answers."""
+    with _asking:
+        return _ask_tools()
+
+
+def of_toolchains(toolchains: Sequence[ToolchainLayout]) -> list[str]:
+    """Return the addresses of the registries that a project's toolchains use unless told otherwise."""
+    path = ":".join(folder for toolchain in toolchains for folder in toolchain.bin_folders)
+    variables = {name: value for toolchain in toolchains for name, value in toolchain.variables.items()}
+    return _defaults_on(path, variables.get("RUSTUP_HOME"), configured().variables)
 
 
 @functools.cache
-def configured() -> Registries:
-    npm = shutil.which("npm", path=SANDBOX_PATH)
-    urls_by_variable = {NPM_REGISTRY: [_output_of(npm, "config", "get", "registry")]}
-    file_hosts = {}
-    if pip_settings := _pip_settings():
-        index, extra_indexes, default_index, default_file_host = pip_settings
-        urls_by_variable[PIP_EXTRA] = extra_indexes
-        urls_by_variable[PIP_INDEX] = [index]
-        file_hosts[Destination.of_url(default_index)] = Destination(default_file_host, 443)
-
-    variables = {}
-    for name, urls in urls_by_variable.items():
-        web_urls = [_without_login(url) for url in urls if is_web_address(url)]
-        if web_urls:
-            variables[name] = " ".join(web_urls)
-    return Registries(variables, file_hosts)
-
-
-def _pip_settings() -> list[Any] | None:
-    """Ask the pip that a sandbox would run, or else our own."""
-    for python in (shutil.which("python3", path=SANDBOX_PATH), sys.executable):
-        if output := _output_of(python, "-c", PRINT_PIP_SETTINGS):
-            return json.loads(output.splitlines()[-1])
-    return None
+def _ask_tools() -> Registries:
+    askers = (mirrors.of_python, mirrors.of_npm, mirrors.of_go, mirrors.of_cargo, mirrors.of_maven)
+    variables: dict[str, str] = {}
+    files: dict[str, bytes] = {}
+    file_hosts: dict[str, str] = {}
+    urls = list(settings.REGISTRIES)
+    with ThreadPoolExecutor(len(askers)) as threads:
+        for answer in threads.map(_answer_of, askers):
+            variables |= answer.variables
+            files |= answer.files
+            file_hosts |= answer.file_hosts
+            urls += answer.urls
+    rustup_home = os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup")
+    urls += _defaults_on(mirrors.search_path(), rustup_home, variables)
+    return Registries(variables, files, urls, file_hosts)
 
 
-def _without_login(url: str) -> str:
-    """Remove the user name and password, which are the server's own and must stay outside the sandbox."""
-    return re.sub(r"://[^/]*@", "://", url)
+def _answer_of(ask: Callable[[], ToolSettings]) -> ToolSettings:
+    """One tool's malformed settings must not cost the others theirs."""
+    with log_and_continue("Reading a package tool's settings"):
+        return ask()
+    return ToolSettings()
 
 
-def _output_of(program: str | None, *arguments: str) -> str:
-    """Return what the program prints, or "" if it is missing or fails."""
-    if not program:
-        return ""
-    variables = {**os.environ, "NPM_CONFIG_LOGS_MAX": "0", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
-    try:
-        done = subprocess.run(
-            [program, *arguments], capture_output=True, text=True, cwd="/", env=variables, timeout=30, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout.strip()
+def _defaults_on(path: str, rustup_home: str | None, variables: Mapping[str, str]) -> list[str]:
+    """Return the default registries of the tools on this PATH, except those that `variables` replace."""
+    defaults = default_registries.of_go(path) | {"NPM_CONFIG_REGISTRY": " ".join(default_registries.of_npm(path))}
+    return [
+        *_urls_in({name: value for name, value in defaults.items() if name not in variables}),
+        *default_registries.of_maven(path),
+        *default_registries.of_gradle(path),
+        *default_registries.of_cargo(path, rustup_home),
+    ]
+
+
+def _urls_in(variables: Mapping[str, str]) -> list[str]:
+    urls = [url for name in REGISTRY_VARIABLES for url in re.findall(r"https?://[^\s,|]+", variables.get(name, ""))]
+    # Go's database of checksums is given as its host with an optional key, and then optionally its address.
+    checksums = variables.get("GOSUMDB", "").split()
+    if checksums and checksums != ["off"]:
+        urls.append(checksums[1] if len(checksums) > 1 else f"https://{checksums[0].partition('+')[0]}")
+    return urls
+
+
+def _destinations_of(urls: Iterable[str]) -> set[Destination]:
+    destinations = set()
+    for url in urls:
+        if is_web_address(url):
+            with contextlib.suppress(ValueError):
+                destinations.add(Destination.of_url(url))
+    return destinations

@@ -3,6 +3,7 @@
 import contextlib
 from urllib.parse import urlsplit
 
+from apps.backends.toolchains import toolchains_of
 from apps.core.host_names import Destination
 from apps.egress import registries
 from apps.egress.models import RequestRecord
@@ -38,7 +39,8 @@ class RunHosts:
 
 def is_registry(run: Run, destination: Destination) -> bool:
     """Return whether the policy's `network.registries` is about this destination."""
-    return destination in registries.configured().destinations(run.environment)
+    of_toolchains = registries.of_toolchains(toolchains_of(run))
+    return destination in registries.configured().destinations(run.environment, of_toolchains)
 
 
 def is_runs_repository(run: Run, url: str) -> bool:

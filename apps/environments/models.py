@@ -4,6 +4,7 @@ from django.utils import timezone
 from apps.accounts.models import Project, User
 from apps.core.ids import Identified
 from apps.environments.config_types import EnvironmentConfig
+from apps.environments.toolchain_layouts import ToolchainLayout, layout_of
 from apps.sealing.fields import Sealed
 from apps.sealing.owners import KeyOwner
 
@@ -47,3 +48,22 @@ class FolderRoot(Identified):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "path"], name="one_folder_root")]
+
+
+class Toolchain(Identified):
+    """A folder of programs on the server, which a project's sandboxes get read-only."""
+
+    id_prefix = "toolchain"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="toolchains")
+    path = models.TextField()
+    bin_folders = models.JSONField(default=list)  # for the PATH. With none, those that are usual for its kind
+    added_by = models.CharField(max_length=150)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "path"], name="one_toolchain")]
+
+    @property
+    def layout(self) -> ToolchainLayout:
+        return layout_of(self.path, self.bin_folders)

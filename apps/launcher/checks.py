@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from django.conf import settings
@@ -11,6 +10,8 @@ from django.core.management import CommandError
 
 from apps.core import disk, programs
 from apps.launcher import embedded
+from apps.launcher.check import Check
+from apps.launcher.toolchain_checks import toolchain_checks
 from apps.llm.endpoints import server_endpoint
 from apps.operations.readiness import readiness, redis_answers
 from apps.worker.sandboxes.probes import probe_sandbox
@@ -34,7 +35,7 @@ CGROUP_FIX = "Start it in a cgroup of its own: systemd-run --user --scope -p Del
 CONTAINER_FIX = "A container needs --security-opt for seccomp, systempaths and apparmor, each set to unconfined."
 # Each has a program, its package, and what is lost without it.
 AGENT_TOOLS = (
-    ("git", "git", "repositories can't be cloned, and the tour can't run"),
+    ("rg", "ripgrep", "agents search more slowly"),
     ("pip3", "python3-pip", "Python packages can't be installed"),
     ("npm", "npm", "npm packages can't be installed"),
 )
@@ -45,39 +46,24 @@ BLOCKING_SETTINGS = (
 )
 
 
-@dataclass(frozen=True)
-class Check:
-    """The outcome of one check. One that passed but has a fix is shown as a note."""
-
-    name: str
-    passed: bool
-    finding: str
-    fix: str = ""
-
-    def __str__(self) -> str:
-        lines = [f"{self._mark:<5} {self.name}: {self.finding}"]
-        if self.fix:
-            lines += [f"      {line}" for line in f"Fix: {self.fix}".splitlines()]
-        return "\n".join(lines)
-
-    @property
-    def _mark(self) -> str:
-        if not self.passed:
-            return "FAIL"
-        return "note" if self.fix else "ok"
-
-
 def all_checks() -> Iterator[Check]:
     problem = embedded.closed_parent_problem()
     yield Check("data folder", not problem, str(settings.DATA.root), problem or "")
     is_up = settings.DATA.is_served()
     yield from _postgres_checks(is_up)
     yield _redis_check(is_up)
-    yield from sandbox_checks()
+    sandbox = list(sandbox_checks())
+    yield from sandbox
     yield _disk_check()
+    if shutil.which("git", path="/usr/local/bin:/usr/bin") is None:
+        loss = "not in /usr, so repositories can't be cloned, and pushes can't be examined"
+        yield Check("git", False, loss, "Install the package git.")
     for name, package, loss in AGENT_TOOLS:
         if shutil.which(name, path="/usr/local/bin:/usr/bin") is None:
             yield Check(name, True, f"not in /usr, so {loss}", f"Install the package {package}.")
+    if all(check.passed for check in sandbox):
+        may_have_database = is_up or bool(settings.EXTERNAL_DATABASE_URL)
+        yield from toolchain_checks(has_database=may_have_database and not embedded.database_problem())
     yield _model_check()
 
 

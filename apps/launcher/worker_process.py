@@ -2,16 +2,21 @@
 
 import logging
 import os
+import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from celery import signals
 
 import apps.worker.turn  # noqa: F401 (it defines the task `run_turn`)
+from apps.core.threads import log_and_continue
+from apps.egress import registries
 from apps.launcher.scheduler import start_worker_duties
 from apps.runs.turns import SHARED_QUEUE, host_queue
 from apps.worker.host.local_host import local_host
 from apps.worker.host.presence import local_presence
+from apps.worker.sandboxes import host_programs
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +27,8 @@ def become_host(instance: Any, **_: Any) -> None:
     presence = local_presence()
     try:
         host.open()
+        for look in (registries.configured, host_programs.renew_etc_copy):
+            threading.Thread(target=_look_ahead, args=[look], name="look-ahead", daemon=True).start()
         presence.sign_on(partial(_set_taking_new_runs, instance))
         start_worker_duties(host.id)
     except Exception:  # Celery would carry on, with nobody watching for stops
@@ -31,6 +38,12 @@ def become_host(instance: Any, **_: Any) -> None:
     signals.worker_ready.connect(lambda **_: _set_taking_new_runs(instance, not host.is_draining), weak=False)
     signals.worker_shutting_down.connect(lambda **_: host.begin_closing(), weak=False)
     signals.worker_shutdown.connect(lambda **_: presence.sign_off(), weak=False)
+
+
+def _look_ahead(look: Callable[[], object]) -> None:
+    """Find out now what the first run would otherwise wait for."""
+    with log_and_continue("Looking at this machine's tools"):
+        look()
 
 
 def _set_taking_new_runs(worker: Any, is_wanted: bool) -> None:

@@ -10,7 +10,7 @@ from apps.core.variables import CERTIFICATE_VARIABLES, PROXY_VARIABLES, check_na
 
 HTTPS_PORTS = (443, 8443)
 MAX_SECRET_LENGTH = 16384
-RESERVED_VARIABLES = (*PROXY_VARIABLES, *CERTIFICATE_VARIABLES, "NO_PROXY", "no_proxy", "NODE_OPTIONS")
+RESERVED_VARIABLES = (*PROXY_VARIABLES, *CERTIFICATE_VARIABLES, "NO_PROXY", "no_proxy", "NODE_OPTIONS", "PATH")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # A secret goes in a header, which these could end.
 
 

@@ -14,6 +14,7 @@ from sandgate_sandbox.folder_access import FolderAccess
 from sandgate_sandbox.layout import Layout
 from sandgate_sandbox.local_tree import LocalTree
 from sandgate_sandbox.remote_agent.confinement import Confinement, OnReady
+from sandgate_sandbox.system_view import system_view
 from sandgate_sandbox.tree import Tree
 from sandgate_sandbox.untrusted_files import remove_tree
 
@@ -66,7 +67,12 @@ class Bubblewrapped(Confinement):
         with contextlib.ExitStack() as handles:
             mounted = mounts.mounts_for(layout, access, OWNER, handles)
             launched = bubblewrap.launch(
-                program=self._program, mounts=mounted, files=files, user=layout.user, silence_limit=silence_limit
+                program=self._program,
+                system=system_view(self.folder),
+                mounts=mounted,
+                files=files,
+                user=layout.user,
+                silence_limit=silence_limit,
             )
         with launched.process as process, launched.handout as handout, open(launched.info_fd, "rb") as info:
             try:

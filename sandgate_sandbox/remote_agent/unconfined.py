@@ -19,11 +19,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sandgate_sandbox import command_lines, provided_files
+from sandgate_sandbox import command_lines, java_files, provided_files
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.folder_access import FolderAccess
 from sandgate_sandbox.path_tree import PathTree
-from sandgate_sandbox.places import CA_BUNDLE, CODE, HOME, INSTALLED, PROXY_ADDRESS, ROOT_FLAG, WORKSPACE
+from sandgate_sandbox.places import (
+    CA_BUNDLE,
+    CODE,
+    HOME,
+    INSTALLED,
+    JAVA_TRUST_STORE,
+    PROXY_ADDRESS,
+    ROOT_FLAG,
+    SYSTEM_PATH,
+    WORKSPACE,
+)
 from sandgate_sandbox.remote_agent import tagged_processes
 from sandgate_sandbox.remote_agent.child_processes import ChildProcesses
 from sandgate_sandbox.remote_agent.confinement import Confinement, OnReady
@@ -73,6 +83,8 @@ class Unconfined(Confinement):
         scratch = self.folder / "tmp" / name
         scratch.mkdir(parents=True)
         PathTree(self.folder).write("code/bundle.pem", [files.get(CA_BUNDLE, b"")])
+        trust_store = java_files.added_to(files)[JAVA_TRUST_STORE]
+        PathTree(self.folder).write(JAVA_TRUST_STORE.replace(CODE, "code"), [trust_store])
         tagged_processes.adopt_orphans()
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         places = self._real_places(access, scratch, listener)
@@ -119,7 +131,9 @@ class Unconfined(Confinement):
     def _real_places(self, access: FolderAccess, scratch: Path, proxy: socket.socket) -> dict[str, str]:
         """Return what stands here for each path and address that a Linux sandbox has."""
         home = scratch if access.is_sibling else self.folder / "home"
+        ports = [f"-D{scheme}.proxyPort=" for scheme in ("http", "https")]
         return {
+            **{f"{port}{PROXY_ADDRESS[1]}": f"{port}{proxy.getsockname()[1]}" for port in ports},
             WORKSPACE: str(self.workspace),
             HOME: str(home),
             INSTALLED: str(self.folder / "env"),
@@ -136,9 +150,10 @@ class Unconfined(Confinement):
             return pattern.sub(lambda match: places[match[1]], text)
 
         variables = {name: with_real_places(value) for name, value in request["env"].items()}
-        # The run's own folders stay on the PATH. This machine's PATH replaces the others.
+        # The run's own folders stay on the PATH. This machine's PATH replaces the system's.
         asked_folders = request["env"].get("PATH", "").split(":")
-        own_folders = [with_real_places(folder) for folder in asked_folders if pattern.match(folder)]
+        system_folders = ["", *SYSTEM_PATH.split(":")]
+        own_folders = [with_real_places(folder) for folder in asked_folders if folder not in system_folders]
         variables["PATH"] = os.pathsep.join([*own_folders, os.environ.get("PATH", os.defpath)])
         for name in ("TMPDIR", "TEMP", "TMP"):
             variables[name] = str(scratch)

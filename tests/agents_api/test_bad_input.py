@@ -69,7 +69,7 @@ def stores_nothing(cast, server):
         (hosted(files=[inline(str(n), "") for n in range(51)]), "environment.files", "50 files"),
         (hosted(files=[{**inline("a", ""), "data": "%%"}]), "environment.files[0].data", "base64"),
         (hosted(setup_commands=[{"command": "x", "cwd": "/etc"}]), "environment.setup_commands[0].cwd", "outside"),
-        (hosted(env={"PATH": "/x"}), "environment.env", "PATH is reserved"),
+        (hosted(env={"HOME": "/x"}), "environment.env", "HOME is reserved"),
         (hosted(env={"A=B": "x"}), "environment.env", "invalid name"),
         ({"metadata": {str(n): "" for n in range(17)}}, "metadata", "16"),
         ({"input": " "}, "input[0].content", "empty"),

@@ -32,6 +32,7 @@ MODELS_WITHOUT_CONTENT = [
     "compliance.OutsideCopy",
     "dashboard.FormRecord",
     "environments.FolderRoot",
+    "environments.Toolchain",
     "execution.Host",
     "forges.Forge",
     "llm.ProjectEndpoint",

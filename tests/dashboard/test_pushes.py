@@ -38,7 +38,9 @@ def test_a_reviewer_reads_a_forced_push_and_approves_it(cast, upstream, gitea, v
     expect(page.locator("tbody tr").first).to_contain_text("push main (forced) to")
     page.locator("#show-requests").click()
     expect(page.locator("tbody tr").last).to_contain_text("/info/refs?service=git-upload-pack")
-    expect(visit(cast.reviewer, "/approvals/?show=closed").locator("tbody")).to_contain_text("the host answered HTTP 200")
+    expect(visit(cast.reviewer, "/approvals/?show=closed").locator("tbody")).to_contain_text(
+        "the host answered HTTP 200"
+    )
 
 
 @pytest.mark.slow

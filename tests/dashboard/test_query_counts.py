@@ -53,6 +53,7 @@ COUNTS = {
     "/projects/*/compare/": 10,
     "/projects/*/data/": 13,
     "/projects/*/folders/": 9,
+    "/projects/*/toolchains/": 9,
     "/projects/*/limits/": 10,
     "/projects/*/model/": 10,
     "/projects/*/notifications/": 9,

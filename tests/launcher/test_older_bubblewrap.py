@@ -52,7 +52,7 @@ def test_set_up_gets_a_newer_one_and_asks_the_system_only_once(older, monkeypatc
     monkeypatch.setattr(programs, "tools_prefix", lambda: tmp_path)
     (tmp_path / "bin").symlink_to(older.parent)
     monkeypatch.setattr(system_packages, "install_from_system", installer("system"))
-    monkeypatch.setattr(system_packages, "_install_from_conda", installer("conda"))
+    monkeypatch.setattr(system_packages, "install_from_conda", installer("conda"))
     for _ in range(2):
         system_packages.install_missing(for_tests=False, python=tmp_path / "bin" / "python")
     assert asked == {"system": ["system"], "conda": ["system", "conda"], None: ["system", "conda", "conda"]}[source]

@@ -8,6 +8,7 @@ import pytest
 
 from apps.core import programs
 from sandgate_sandbox import bubblewrap, frames
+from sandgate_sandbox.system_view import system_view
 from tests.support import leftovers
 from tests.support.installation import eventually, processes_with, scratch_folder
 
@@ -15,7 +16,12 @@ from tests.support.installation import eventually, processes_with, scratch_folde
 def test_a_bubblewrap_whose_report_nobody_reads_leaves_no_child_waiting():
     name = f"/unread-{os.getpid()}"
     launched = bubblewrap.launch(
-        program=programs.bubblewrap(), mounts=[], files={name: b""}, user=None, silence_limit=60
+        program=programs.bubblewrap(),
+        system=system_view(scratch_folder()),
+        mounts=[],
+        files={name: b""},
+        user=None,
+        silence_limit=60,
     )
     os.close(launched.info_fd)  # as the worker's death would
     try:

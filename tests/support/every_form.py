@@ -176,7 +176,7 @@ def forges_and_pull_requests(walk, cast, gitea, upstream, **_):
 
 
 @use
-def folders(walk, cast, **_):
+def folders_and_toolchains(walk, cast, **_):
     """Listing one takes an admin of every project."""
     user = cast.admin.user
     others = user_projects().exclude(id=cast.project.id)
@@ -185,6 +185,10 @@ def folders(walk, cast, **_):
         walk.open(f"/projects/{cast.project}/folders/")
         walk.press("List folder", {"Folder on the server": str(scratch_folder())}, shows="Listed the folder.")
         walk.press("Remove", shows="Removed the folder.")
+        walk.open(f"/projects/{cast.project}/toolchains/")
+        toolchain = {"Toolchain's folder on the server": str(scratch_folder()), "Its folders for PATH": "."}
+        walk.press("List toolchain", toolchain, shows="Listed the toolchain.")
+        walk.press("Remove", shows="Removed the toolchain.")
     finally:
         user.memberships.exclude(project=cast.project).delete()
 

@@ -12,7 +12,8 @@ from tests.support.installation import scratch_folder
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
     openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
-    resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor pull_request start_again"""
+    resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor
+    pull_request start_again"""
 FILES = {
     "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
     "data/a.csv": "1,2\n",
@@ -80,7 +81,8 @@ def pages_of(cast, upstream, gitea):
         audit/ tokens/ projects/ {project}/people/ {project}/people/{cast.owner.user.id}/ {project}/policy/
         {project}/policy/1/ {project}/policy/proposals/{proposal.id}/ {project}/vaults/ {project}/{vault}/
         {project}/{vault}/{credential.id}/ {project}/templates/ {project}/templates/new/
-        {project}/templates/{template.id}/ {project}/folders/ {project}/notifications/ {project}/model/
+        {project}/templates/{template.id}/ {project}/folders/ {project}/toolchains/
+        {project}/notifications/ {project}/model/
         {project}/backends/ {project}/backends/e2b/ {project}/compare/ {comparison}
         {project}/forges/ runs/{cloned.id}/ runs/{cloned.id}/pull-requests/new/ approvals/{pull["approval_id"]}/
         accounts/2fa/ accounts/password/change/ accounts/password/set/

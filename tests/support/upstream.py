@@ -23,7 +23,17 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support.installation import scratch_folder
 
 # The certificate covers these. It doesn't cover "wrong.test".
-NAMES = ("api.test", "other.test", "pypi.test", "npm.test", "git.test", "forge.test")
+NAMES = (
+    "api.test",
+    "other.test",
+    "pypi.test",
+    "npm.test",
+    "git.test",
+    "forge.test",
+    "maven.test",
+    "crates.test",
+    "go.test",
+)
 GIT_ENVIRONMENT = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
 WHEEL = "greeter-1.0-py3-none-any.whl"
 
@@ -122,14 +132,19 @@ class _Handler(BaseHTTPRequestHandler):
         name, _, rest = self.path[1:].partition("/")
         getattr(self, f"_{name}", lambda *_: self.reply(b"hello\n"))(rest, body)
 
-    do_POST = do_GET
+    do_HEAD = do_POST = do_GET
 
     def reply(self, body, status=200, **headers):
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def _files(self, rest, _):
+        path = self.server.upstream.folder / "files" / rest
+        return self.reply(path.read_bytes()) if path.is_file() else self.reply(b"", 404)
 
     def _bytes(self, count, _):
         self.reply(b"x" * int(count))

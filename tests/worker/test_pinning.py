@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from apps.policy.actions import Action, ActionKind, Pin
-from apps.worker.calls.context import BASE_VARIABLES
+from apps.worker.calls.variables import BASE_VARIABLES
 from apps.worker.review.pinning.files import SandboxFiles
 from apps.worker.review.pinning.git_config import settings_in
 from apps.worker.review.pinning.pins import pins_of

@@ -5,10 +5,11 @@ from apps.approvals.diffs.versions import FILE_MODE, Difference, Version
 from apps.approvals.models import Approval, Evidence
 from apps.approvals.shapes import Change, PinnedFiles
 from apps.backends.catalog import KINDS, Place
+from apps.backends.toolchains import toolchains_of
 from apps.core.text import decode
 from apps.policy.actions import Action, ActionKind, Pin
 from apps.vault.masking import known_secrets, own_secrets
-from apps.worker.calls.context import BASE_VARIABLES
+from apps.worker.calls.variables import BASE_VARIABLES, path_for
 from apps.worker.host.lease import Lease
 from apps.worker.review.pinning.files import SandboxFiles
 from apps.worker.review.pinning.pins import pins_of
@@ -32,7 +33,8 @@ class WorkspaceInspector:
         if not action.escalated:  # an escalated command gets an empty home
             areas[HOME] = backend.areas(run.id)["home"]
         max_bytes = MAX_HASHED_BYTES if KINDS[run.backend].place is Place.WORKER else MAX_FETCHED_BYTES
-        pins, texts = pins_of(action, SandboxFiles(areas, max_bytes), BASE_VARIABLES | run.environment.variables)
+        variables = BASE_VARIABLES | run.environment.variables | {"PATH": path_for(run.environment, toolchains_of(run))}
+        pins, texts = pins_of(action, SandboxFiles(areas, max_bytes), variables)
         secrets = known_secrets(run.project_id, run.owner_id)
         files = PinnedFiles(texts={path: decode(secrets.mask(text)) for path, text in texts.items()})
         own = own_secrets(run.project_id, run.owner_id)

@@ -20,7 +20,7 @@ from apps.worker.calls.context import CommandContext
 from apps.worker.calls.process import Process
 from apps.worker.review.overlays import OverlayChanges
 from apps.worker.sandboxes.protocol import Command, SandboxSpec, shell
-from apps.worker.sandboxes.run_sandboxes import RunSandboxes
+from apps.worker.sandboxes.run_sandboxes import RunSandboxes, sandbox_files
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import WORKSPACE
 
@@ -42,7 +42,15 @@ def rehearse(
     mounted = run.environment.mounted
     mode = SandboxMode.FULL_ACCESS if action.escalated else context.mode
     spec = SandboxSpec(
-        run.id, mode, context.protected, mounted, size=run.size, is_sibling=action.escalated, is_rehearsal=True
+        run.id,
+        mode,
+        context.protected,
+        mounted,
+        size=run.size,
+        is_sibling=action.escalated,
+        is_rehearsal=True,
+        toolchains=context.toolchains,
+        files=sandbox_files(),
     )
     command = _command_without_credentials(run, action, context)
     changed = threading.Condition()

@@ -10,6 +10,7 @@ from django.conf import settings
 from apps.core.programs import bubblewrap_with_overlays
 from apps.worker.sandboxes.bubblewrap_sandbox import BubblewrapSandbox, bubblewrap_program, cgroup_of
 from apps.worker.sandboxes.folder_backend import FolderBackend, as_sandbox_error
+from apps.worker.sandboxes.host_programs import view_with
 from apps.worker.sandboxes.programs import make_reachable
 from apps.worker.sandboxes.protocol import HARNESS, Sandbox, SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder, worker_tag
@@ -55,7 +56,7 @@ def launch(spec: SandboxSpec, programs: Mapping[str, Path], devices: Sequence[st
         for target, source in read_only.items():
             source_fd = handles.enter_context(opened(source, os.O_PATH))
             mounts.append(Mount(source_fd, target, writable=False))
-        return BubblewrapSandbox(spec, mounts, folder.user, devices)
+        return BubblewrapSandbox(spec, view_with(spec.toolchains), mounts, folder.user, devices)
 
 
 def kill_bubblewraps(run_id: str) -> int:

@@ -20,6 +20,7 @@ from sandgate_sandbox.bubblewrap import Launched, Mount, User
 from sandgate_sandbox.cgroups import Cgroup
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.mounts import are_in_place, protected_among
+from sandgate_sandbox.system_view import SystemView
 
 START_SECONDS = 20
 
@@ -27,13 +28,15 @@ START_SECONDS = 20
 class BubblewrapSandbox(SupervisedSandbox):
     isolation = "bubblewrap, seccomp"
 
-    def __init__(self, spec: SandboxSpec, mounts: list[Mount], user: User | None, devices: Sequence[str]) -> None:
+    def __init__(
+        self, spec: SandboxSpec, system: SystemView, mounts: list[Mount], user: User | None, devices: Sequence[str]
+    ) -> None:
         super().__init__(spec)
         self.protected = protected_among(mounts)
         self._pid = 0  # of the supervisor, once it is ready
         self._gone = threading.Event()
         self._errors = ""
-        launched = sandbox_thread.submit(self._launch(mounts, user, devices)).result()
+        launched = sandbox_thread.submit(self._launch(system, mounts, user, devices)).result()
         with open(launched.info_fd, "rb"):
             if pid := bubblewrap.first_pid(launched.info_fd, START_SECONDS):
                 self._apply_limits(pid)  # the kernel is slow to move a process, so this overlaps its start
@@ -63,9 +66,12 @@ class BubblewrapSandbox(SupervisedSandbox):
         taken.set_inheritable(False)
         return taken
 
-    async def _launch(self, mounts: list[Mount], user: User | None, devices: Sequence[str]) -> Launched:
+    async def _launch(
+        self, system: SystemView, mounts: list[Mount], user: User | None, devices: Sequence[str]
+    ) -> Launched:
         launched = bubblewrap.launch(
             program=bubblewrap_program(),
+            system=system,
             mounts=mounts,
             files=self._spec.files,
             user=user,

@@ -18,7 +18,7 @@ def make_reachable(folder: Path) -> Path:
     Under root, bubblewrap runs as the run's own user, who can't get into a place like /root.
     """
     folder = folder.resolve()
-    if os.geteuid() != 0 or _can_anyone_enter(folder):
+    if os.geteuid() != 0 or can_anyone_enter(folder):
         return folder
     version = zlib.crc32(f"{folder} {folder.stat().st_mtime_ns}".encode())
     copy = settings.DATA.root.resolve() / "programs" / f"{folder.name}-{version:08x}"
@@ -30,7 +30,7 @@ def make_reachable(folder: Path) -> Path:
     return copy
 
 
-def _can_anyone_enter(folder: Path) -> bool:
+def can_anyone_enter(folder: Path) -> bool:
     return all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents))
 
 

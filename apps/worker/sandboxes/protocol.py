@@ -12,6 +12,7 @@ from pydantic import BaseModel, FiniteFloat
 from apps.budgets.limits import ContainerSize
 from apps.core.host_names import Destination
 from apps.environments.config_types import Folder
+from apps.environments.toolchain_layouts import ToolchainLayout
 from apps.policy.document import SandboxMode
 from sandgate_sandbox import command_lines
 from sandgate_sandbox.folder_access import FolderAccess
@@ -26,6 +27,7 @@ class SandboxSpec:
     mode: SandboxMode
     protected: Sequence[str] = ()  # relative to the workspace
     folders: Sequence[Folder] = ()  # to mount
+    toolchains: Sequence[ToolchainLayout] = ()
     files: Mapping[str, bytes] = field(default_factory=dict)  # read-only, outside the workspace
     size: ContainerSize = ContainerSize.MEDIUM
     is_setup: bool = False

@@ -119,7 +119,7 @@ class RunSandboxes:
         self._require_unpaused()  # a stop or a pause can land between a call's commit and its start
         self.secrets.learn(context.secrets)
         self.secrets.placeholders_given.update(context.placeholders.values())
-        sandbox = self._start_escalated(run) if action.escalated else self._main_for(run, action, context)
+        sandbox = self._start_escalated(run, context) if action.escalated else self._main_for(run, action, context)
         self.require_open()  # a machine can take long to start
         return sandbox
 
@@ -229,14 +229,14 @@ class RunSandboxes:
         if self.is_paused:
             raise SandboxError("the run is paused")
 
-    def _start_escalated(self, run: Run) -> Sandbox:
+    def _start_escalated(self, run: Run, context: CommandContext) -> Sandbox:
         spec = SandboxSpec(run.id, SandboxMode.FULL_ACCESS, folders=run.environment.mounted, is_sibling=True)
-        sandbox = self._start(run, spec)
+        sandbox = self._start(run, replace(spec, toolchains=context.toolchains))
         self._escalated.append(sandbox)
         return sandbox
 
     def _main_for(self, run: Run, action: Action, context: CommandContext) -> Sandbox:
-        spec = _main_spec_for(run, action, context)
+        spec = replace(_main_spec_for(run, action, context), toolchains=context.toolchains)
         self.end_main_if_unprotected()
         main = self._main
         # In a mounted folder, or on an executor, a person too can replace a protected path or change git's folder.
@@ -254,13 +254,19 @@ class RunSandboxes:
     def _start(self, run: Run, spec: SandboxSpec) -> Sandbox:
         setup_destinations = None
         if spec.is_setup:
-            setup_destinations = registries.configured().destinations(run.environment, self.backend.system_mirrors())
+            others = [*self.backend.system_mirrors(), *registries.of_toolchains(spec.toolchains)]
+            setup_destinations = registries.configured().destinations(run.environment, others)
             if spec.clones_from:
                 setup_destinations |= {spec.clones_from}
-        sandbox = self.backend.start(replace(spec, size=run.size, files={CA_BUNDLE: certificates.sandbox_bundle()}))
+        sandbox = self.backend.start(replace(spec, size=run.size, files=sandbox_files()))
         self.clock.follow(sandbox.ended)
         self.gateway.serve(sandbox.listener, sandbox.ended, setup_destinations)
         return sandbox
+
+
+def sandbox_files() -> dict[str, bytes]:
+    """Return the files with which a sandbox's tools trust the proxy, and find the server's mirrors."""
+    return {CA_BUNDLE: certificates.sandbox_bundle(), **registries.configured().files}
 
 
 def _main_spec_for(run: Run, action: Action, context: CommandContext) -> SandboxSpec:

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 
 from apps.core.programs import codex_folder
 from apps.policy.document import SandboxMode
-from apps.worker.calls.context import SYSTEM_PATH
 from apps.worker.host.lease import Lease
 from apps.worker.sandboxes.protocol import HARNESS, Command, SandboxSpec, shell
 from apps.worker.sandboxes.stdio_program import LIFETIME_SECONDS, StderrTail, StdioProgram
 from sandgate_sandbox.errors import SandboxError
-from sandgate_sandbox.places import HOME
+from sandgate_sandbox.places import HOME, SYSTEM_PATH
 
-HOME_TEMPLATE = "/etc/codex-home"
+HOME_TEMPLATE = "/opt/codex-home"
 
 
 def start(lease: Lease, home_files: Mapping[str, str], stderr: StderrTail) -> StdioProgram:

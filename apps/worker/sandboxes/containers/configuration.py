@@ -12,7 +12,7 @@ from apps.worker.sandboxes.containers import engine
 from apps.worker.sandboxes.containers.mount_sources import MountSources
 from apps.worker.sandboxes.protocol import SandboxSpec
 from apps.worker.sandboxes.run_folder import RunFolder
-from sandgate_sandbox import provided_files
+from sandgate_sandbox import java_files, provided_files
 from sandgate_sandbox.bubblewrap import IN_MEMORY, SCRATCH_BYTES, Mount
 from sandgate_sandbox.command_lines import module_command
 from sandgate_sandbox.errors import SandboxError
@@ -109,10 +109,12 @@ def _mount(spec: SandboxSpec, mount: Mount, source: str) -> dict[str, Any]:
 
 def _provide_files(folder: RunFolder, spec: SandboxSpec, python: str, etc: dict[str, bytes]) -> list[dict[str, Any]]:
     """Write Sandgate's own files into the run's folder, and return the mounts that put them into a container."""
-    bundle = spec.files.get(CA_BUNDLE, b"")
-    code = {**provided_files.code_files(python), OWN_BUNDLE.removeprefix(f"{CODE}/"): bundle}
+    files = java_files.added_to({**spec.files, OWN_BUNDLE: spec.files.get(CA_BUNDLE, b"")})
+    code = provided_files.code_files(python)
+    for path in [path for path in files if path.startswith(f"{CODE}/")]:
+        code[path.removeprefix(f"{CODE}/")] = files.pop(path)
     # A package may replace the system's certificates, so nothing is mounted in /etc while packages are installed.
-    single_files = {**etc, CA_BUNDLE: bundle} if etc else {}
+    single_files = {**etc, **files} if etc else {}
     folder.provided.mkdir(exist_ok=True)
     for name, content in code.items():
         _write_if_changed(folder.provided, f"code/{name}", content)
