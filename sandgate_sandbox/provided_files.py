@@ -10,6 +10,17 @@ from sandgate_sandbox.command_lines import module_command
 from sandgate_sandbox.places import CODE, HOME, MAVEN_SETTINGS
 
 PACKAGE = Path(__file__).parent
+# A mounted repository can belong to another user of the host. Git distrusts such a one because its config could run
+# programs, but in a sandbox any repository's can.
+GITCONFIG = """\
+[user]
+name = Sandgate agent
+email = agent@sandgate.invalid
+[init]
+defaultBranch = main
+[safe]
+directory = *
+"""
 
 
 def code_files(python: str, only: Sequence[str] = (), code: str = CODE, flags: Sequence[str] = ()) -> dict[str, bytes]:
@@ -33,7 +44,7 @@ def etc_files(uid: int = 1000, gid: int = 1000) -> dict[str, bytes]:
         "group": f"agent:x:{gid}:\nnogroup:x:65534:\n",
         "hosts": "127.0.0.1 localhost localhost.localdomain sandbox\n::1 localhost ip6-localhost\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-        "gitconfig": "[user]\nname = Sandgate agent\nemail = agent@sandgate.invalid\n[init]\ndefaultBranch = main\n",
+        "gitconfig": GITCONFIG,
         # Each Maven's start script reads this. A command's own -gs comes earlier, and so wins.
         "mavenrc": f'if [ -f {MAVEN_SETTINGS} ]; then set -- "$@" --global-settings {MAVEN_SETTINGS}; fi\n',
     }

@@ -13,7 +13,7 @@ from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.folder_access import FolderAccess
 from sandgate_sandbox.layout import Layout
 from sandgate_sandbox.local_tree import LocalTree
-from sandgate_sandbox.remote_agent.confinement import Confinement, OnReady
+from sandgate_sandbox.remote_agent.confinement import AREA_FOLDERS, Confinement, OnReady
 from sandgate_sandbox.system_view import system_view
 from sandgate_sandbox.tree import Tree
 from sandgate_sandbox.untrusted_files import remove_tree
@@ -40,6 +40,8 @@ class Bubblewrapped(Confinement):
                 raise
 
     def tree(self, area: str) -> Tree:
+        if area not in AREA_FOLDERS:
+            return self._layout.tree
         return LocalTree(self.path_of(area), self._layout.user)
 
     def run(self, access: FolderAccess, files: Mapping[str, bytes], silence_limit: float, on_ready: OnReady) -> None:

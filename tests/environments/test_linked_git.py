@@ -181,10 +181,12 @@ def test_a_git_file_leads_to_no_repository_that_does_not_name_its_folder(cast, r
 
 
 def test_an_executors_folder_can_be_a_worktree(cast):
-    _, app = worktree(scratch_folder())
+    main, app = worktree(scratch_folder())
     handle = self_hosted(cast, f"{LOOK}; {SEARCH}\ngit commit -qam Unasked\n!git commit -qam Approved")
     with Executor(handle, "--folder", app):
-        cast.reviewer.decide(handle.pending())
+        approval = handle.rehearsed()
+        assert f".sandgate-git/0{main}/.git/config" in [pin["path"] for pin in approval["action"]["pins"]]
+        cast.reviewer.decide(approval)
         eventually(lambda: handle.exit_codes == [1, 128, 0])
         assert handle.wait().outputs[0] == SEEN
     assert git(app, "log", "--format=%s", "-2") == "Approved\nOn feature\n"

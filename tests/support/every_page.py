@@ -12,8 +12,7 @@ from tests.support.installation import scratch_folder
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
     openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
-    resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor pull_request
-    start_again"""
+    resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor pull_request"""
 FILES = {
     "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
     "data/a.csv": "1,2\n",
