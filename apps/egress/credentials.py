@@ -47,6 +47,10 @@ def placeholder_variables(run: Run) -> dict[str, str]:
     return placeholders
 
 
+def placeholders_by_variable(run: Run) -> dict[str, str]:
+    return {each.auth.variable or "": _placeholder(run, each) for each in _attached_credentials(run)}
+
+
 def describe_placeholders(run: Run) -> list[str]:
     """Return a line for each placeholder, with its variable and its hosts."""
     lines = []

@@ -122,7 +122,7 @@ ROUTES = {
     "POST projects/<slug>/policy/check/": ADMIN,
     "POST api/v1/projects/<slug>/policy/check": EVERYONE,
     "PUT api/v1/projects/<slug>/policy": ADMIN,
-    "POST v1/vaults": ADMIN | OUTSIDER,
+    "POST v1/vaults": STARTS_RUNS,
     "POST v1/files": STARTS_RUNS,
     "POST v1/agents/environments/templates": STARTS_RUNS,
     "POST v1/agents/environments/templates/<template>": OWNER | ADMIN,

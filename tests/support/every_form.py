@@ -106,6 +106,8 @@ def policy(walk, cast, **_):
 @use
 def vaults_and_templates(walk, cast, **_):
     walk.open(f"/projects/{cast.project}/vaults/")
+    token = {"Forge": "https://github.com/team/app", "Token": "0f3a9c1be27d48f6a5b4c3d2e1f09a8b"}
+    walk.press("Add token", token, shows="Added your token for github.com")
     walk.press("Create vault", {"Name": "Services"}, shows="No credential yet")
     typed = {"Name": "Deploy", "Variable": "TOKEN", "Value": "a-secret-value", "Hosts": "api.example.com"}
     walk.press("Add credential", typed, shows="Added the credential.")

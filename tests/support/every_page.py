@@ -27,6 +27,7 @@ def pages_of(cast, upstream, gitea):
     cast.set("prices", model="gpt-example", input=1.25, output=10, context_tokens=400_000)
     cast.operator.post(f"/runs/{cast.teammate.finish('true').id}/stop", reason="It is not needed")
     credential = cast.admin.add_credential("a-secret-value", upstream.entry())
+    cast.teammate.add_credential("a-value-of-their-own", upstream.entry())
     commands = [
         f'curl -H "A: $TOKEN" {upstream.url()} https://ads.example -sS',
         "sed -i s/1/2/ app.py; cp app.py outputs",

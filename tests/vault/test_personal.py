@@ -243,3 +243,9 @@ def test_a_password_link_gives_an_admin_no_way_to_it(cast, own, case):
     assert Credential.objects.filter(id=own.id).exists()
     pages.submit(link, password="correct horse battery")
     assert Credential.objects.filter(id=own.id).exists() != is_revoked
+
+
+def test_a_credentials_variable_cannot_keep_a_script_from_being_pinned(cast):
+    own = cast.owner.add_credential(secrets.token_hex(20), "api.test", variable="SCRIPT")
+    handle = cast.owner.start('echo "echo hidden" > $SCRIPT\n!sh $SCRIPT', vault_ids=[own.vault_id])
+    assert list(handle.pending()["files"].values()) == ["echo hidden\n"]

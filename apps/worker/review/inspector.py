@@ -7,6 +7,7 @@ from apps.approvals.shapes import Change, PinnedFiles
 from apps.backends.catalog import KINDS, Place
 from apps.backends.toolchains import toolchains_of
 from apps.core.text import decode
+from apps.egress.credentials import placeholders_by_variable
 from apps.policy.actions import Action, ActionKind, Pin
 from apps.vault.masking import known_secrets, own_secrets
 from apps.worker.calls.variables import BASE_VARIABLES, path_for
@@ -34,6 +35,8 @@ class WorkspaceInspector:
             areas[HOME] = backend.areas(run.id)["home"]
         max_bytes = MAX_HASHED_BYTES if KINDS[run.backend].place is Place.WORKER else MAX_FETCHED_BYTES
         variables = BASE_VARIABLES | run.environment.variables | {"PATH": path_for(run.environment, toolchains_of(run))}
+        # An owner names their own credentials' variables, and a placeholder can be a file's name as any value can.
+        variables |= placeholders_by_variable(run)
         pins, texts = pins_of(action, SandboxFiles(areas, max_bytes), variables)
         secrets = known_secrets(run.project_id, run.owner_id)
         files = PinnedFiles(texts={path: decode(secrets.mask(text)) for path, text in texts.items()})
