@@ -65,7 +65,7 @@ BACKENDS = {
 }
 OFFLINE = "There is no network, and no approval opens it. Work with what is installed."
 ONLINE = """\
-The network is reached only through the proxy in HTTPS_PROXY, which curl, git, pip and npm already use. \
+The network is reached only through the proxy in HTTPS_PROXY, which curl, git and package managers already use. \
 There is no DNS, ping or direct connection. A connection to a host that the policy doesn't list may be \
 held while a person decides: keep polling its command, and it goes on by itself. If one is refused, don't \
 look for another way there. An escalation doesn't widen the network. pip and `npm -g` install into your \
