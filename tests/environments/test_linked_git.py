@@ -7,10 +7,12 @@ import subprocess
 import pytest
 
 from apps.audit.log import SYSTEM
+from apps.backends.catalog import KINDS
 from apps.environments.folders import remove_root
 from sandgate_sandbox.linked_git import without_logins
 from tests.backends.test_executor import self_hosted
 from tests.environments.test_workspaces import PERSON, entry, names, root  # noqa: F401
+from tests.support.engine import IMAGE
 from tests.support.executor import Executor
 from tests.support.installation import eventually, scratch_folder
 from tests.support.upstream import commit, git, write_files
@@ -191,6 +193,21 @@ def test_an_executors_folder_can_be_a_worktree(cast):
         assert handle.wait().outputs[0] == SEEN
     assert git(app, "log", "--format=%s", "-2") == "Approved\nOn feature\n"
     assert names(app) == [".git", ".gitmodules", "a", "lib", "outputs"]
+
+
+@pytest.mark.backend
+@pytest.mark.parametrize("backend", ["docker", "microvm"])
+def test_other_backends_mount_a_worktree_too(cast, root, request, backend):  # noqa: F811
+    if backend == "docker":
+        request.getfixturevalue("engine")
+    cast.use(backend, *KINDS[backend].lacks, options={"image": IMAGE} if backend == "docker" else {}, is_default=True)
+    _, app = worktree(root)
+    commands = [f"cd app; {LOOK}; {SEARCH}", "git -C app commit -qam Unasked", "!git -C app commit -qam Approved"]
+    handle = cast.owner.start("\n".join(commands), workspace=[entry(app, "direct")]).wait("waiting", seconds=300)
+    cast.reviewer.decide(handle.pending())
+    eventually(lambda: handle.exit_codes == [1, 128, 0], 300)
+    assert handle.outputs[0] == SEEN
+    assert git(app, "log", "--format=%s", "-2") == "Approved\nOn feature\n"
 
 
 def test_git_reads_a_read_only_repository_of_another_user(cast, root):  # noqa: F811
