@@ -106,6 +106,7 @@ def test_the_api_stores_an_ssh_address_as_https_and_refuses_a_bad_depth(cast):
             create(depth=depth)
 
 
+@pytest.mark.slow
 def test_a_depth_cuts_the_history_at_any_kind_of_ref(cast, gitea, upstream):
     cast.set_policy(network=upstream.network())
     app = gitea.repository({"v": "1"})
@@ -123,7 +124,7 @@ def test_a_depth_cuts_the_history_at_any_kind_of_ref(cast, gitea, upstream):
     assert handle.outputs == ["32\nmain\n", "41\nnext\n", "21\n", "33\nmain\n"]
 
 
-@pytest.mark.parametrize("depth", [None, 1])
+@pytest.mark.parametrize("depth", [None, pytest.param(1, marks=pytest.mark.slow)])
 def test_submodules_are_cloned_without_asking_and_their_changes_are_in_the_patch(cast, upstream, depth):
     cast.set_policy(network=upstream.network())
     name = cast.project.slug
@@ -210,6 +211,17 @@ def test_submodules_can_be_left_out_and_give_way_to_an_entry_in_their_place(cast
     ]
 
 
+def test_a_setup_that_waits_for_a_reviewer_goes_on_without_repeating_a_step(cast, upstream):
+    cast.set_policy(network=upstream.network(), rules='prefix_rule(["touch"], "prompt")')
+    lib, lib_url = upstream.repository("waiting-lib", {"l": "lib\n"})
+    app, url = upstream.repository("waiting-app", {"a": ""})
+    add_submodule(app, "lib", lib, lib_url)
+    setup = ["echo once >> log; rm .gitmodules", "touch asked"]
+    handle = cast.owner.start("cat lib/l log asked", workspace=repository(url), setup=setup)
+    cast.reviewer.decide(handle.pending())
+    assert handle.wait().outputs[-1] == "lib\nonce\n"
+
+
 def failure_of(cast, url, *, vault_ids=(), **fields):
     handle = cast.owner.finish("true", workspace=repository(url, **fields), vault_ids=list(vault_ids))
     assert handle.state == "failed"
@@ -236,6 +248,7 @@ def test_a_failed_clone_gives_its_true_cause(cast, upstream):
         assert "vault" not in message
 
 
+@pytest.mark.slow
 def test_a_needed_login_is_told_from_a_refused_one(cast, gitea, upstream):
     cast.set_policy(network=upstream.network())
     app = gitea.repository({"a": "private"}, is_private=True)

@@ -64,7 +64,12 @@ def submodule(top):
 def test_git_reads_it_and_nothing_else_of_the_host_shows(cast, root, make, mode):  # noqa: F811
     _, app = make(root)
     pointer = (app / ".git").read_text()
-    commands = [f"cd app; {LOOK}", SEARCH, "cd app; git commit -qam Unasked", "cd app; git branch unasked"]
+    commands = [
+        f"touch /tmp/kept; cd app; {LOOK}",
+        f"cat /tmp/kept; {SEARCH}",  # the sandbox has not been restarted
+        "cd app; git commit -qam Unasked",
+        "cd app; git branch unasked",
+    ]
     handle = cast.owner.finish("\n".join(commands), workspace=[entry(app, mode, path="app")])
     assert handle.outputs[:2] == [SEEN, ""]
     assert 0 not in handle.exit_codes[2:]
@@ -87,6 +92,7 @@ def test_a_copy_of_a_folder_that_holds_a_repository_and_its_worktree_has_both(ca
     assert cast.owner.finish(f"cd app; {LOOK}", workspace=[entry(root, "clone")]).outputs == [SEEN]
 
 
+@pytest.mark.slow
 def test_a_worktree_of_a_bare_repository_hides_the_worktrees_beside_it(cast, root):  # noqa: F811
     git(
         root, "clone", "--quiet", "--bare", commit(root / "origin", {"a": "one\n"}, "On feature"), bare := root / "bare"
@@ -103,6 +109,7 @@ def test_a_worktree_of_a_bare_repository_hides_the_worktrees_beside_it(cast, roo
 
 
 @pytest.mark.parametrize("make", [worktree, submodule])
+@pytest.mark.slow
 def test_an_approved_command_commits_to_the_real_repository(cast, root, make):  # noqa: F811
     cast.as_new_project()
     _, app = make(root)
@@ -182,6 +189,7 @@ def test_a_git_file_leads_to_no_repository_that_does_not_name_its_folder(cast, r
     assert "no repository that has this folder as a worktree" in handle.page
 
 
+@pytest.mark.slow
 def test_an_executors_folder_can_be_a_worktree(cast):
     main, app = worktree(scratch_folder())
     handle = self_hosted(cast, f"{LOOK}; {SEARCH}\ngit commit -qam Unasked\n!git commit -qam Approved")
