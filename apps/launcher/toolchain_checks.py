@@ -1,6 +1,7 @@
 """`sandgate doctor` tries each toolchain that it finds in a real sandbox."""
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,7 @@ TRIALS = {
     "php": "php --version",
     "chromium": "chromium --version",
 }
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 FAILURE_FIX = "See that it runs on the server for an ordinary user, and that its files are readable by everyone."
 
 
@@ -92,7 +94,8 @@ def _try(names: Sequence[str], toolchains: Sequence[ToolchainLayout], where: str
         yield Check(f"toolchains{where}", False, f"no sandbox starts: {error}", FAILURE_FIX)
         return
     for name, (has_worked, output) in zip(names, results, strict=True):
-        lines = ["".join(filter(str.isprintable, line))[:200] for line in output.splitlines()] or ["no output"]
+        plain_lines = COLOUR.sub("", output).splitlines() or ["no output"]
+        lines = ["".join(filter(str.isprintable, line))[:200] for line in plain_lines]
         if has_worked:
             yield Check(name + where, True, f"runs in a sandbox: {lines[0]}")
         else:

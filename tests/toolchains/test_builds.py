@@ -104,7 +104,7 @@ def test_maven_builds_and_tests_a_java_project(build):
         </dependencies>
         <build><plugins>{plugins}</plugins></build>
     </project>"""
-    output = build("mvn --batch-mode --quiet test", {"pom.xml": pom, **JAVA_SOURCES}, "maven.test")
+    output = build("mvn --batch-mode --no-transfer-progress test", {"pom.xml": pom, **JAVA_SOURCES}, "maven.test")
     assert "Tests run: 1, Failures: 0, Errors: 0" in output
 
 
@@ -191,4 +191,5 @@ def test_doctor_tries_each_toolchain_in_a_sandbox(sandgate, home):
         *(f"{name} in {conda_tools()}" for name in ("gradle", "go", "uv", "pnpm")),
     ):
         assert f"ok    {name}: runs in a sandbox" in report
+    assert "mvn: runs in a sandbox: Apache Maven" in report
     assert f"ok    cargo in {home}" in report
