@@ -40,6 +40,7 @@ class Details(BaseModel):
     host: str = ""
     port: int | None = None
     is_registry: bool | None = None
+    is_writable_registry: bool | None = None  # After setup, the policy allowed more than reading it.
     server: str | None = None  # the MCP server that Sandgate made it for
     because: str = ""
     remedy: str = ""

@@ -23,6 +23,7 @@ from apps.egress.run_hosts import RunHosts
 from apps.policy import forges, requests
 from apps.policy.actions import Action
 from apps.policy.decide import Boundary
+from apps.policy.network import is_read_only
 from apps.policy.verdicts import Ruling, Verdict
 from apps.runs.models import CLOSED_STATES, Run
 from apps.runs.selectors import boundary_of
@@ -94,6 +95,7 @@ class ConnectionRecords:
                 host=action.host,
                 port=action.port,
                 is_registry=action.is_registry or row.details.is_registry,
+                is_writable_registry=_is_writable_registry(writer.boundary, action) or row.details.is_writable_registry,
                 server=action.server or row.details.server,
                 because=answer.ruling.because,
             )
@@ -183,6 +185,12 @@ class ConnectionRecords:
         updated = uses.update(requests=F("requests") + 1, last_used_at=timezone.now())
         if not updated:
             uses.create(credential_id=credential_id, run_id=self.run_id, requests=1)
+
+
+def _is_writable_registry(boundary: Boundary, action: Action) -> bool:
+    return (
+        bool(action.is_registry) and not action.in_setup and not is_read_only(boundary.policy, boundary.rules, action)
+    )
 
 
 def _marked_if_forge(action: Action, known_forges: set[str]) -> Action:

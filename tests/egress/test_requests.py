@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from apps.egress.models import RequestRecord
 from tests.support.installation import eventually
 from tests.support.pushing import MAIN, NEW_BRANCH, Pusher, requests_of
 
@@ -175,3 +176,27 @@ def test_a_new_rule_closes_a_tunnel_that_is_not_read(cast, upstream):
     cast.set_policy(network=upstream.network("api.test", requests=[rule("deny", "POST", "/**")]))
     [connection] = handle.wait().connections
     assert connection["because"] == "It was closed, because requests to its host are now judged one by one."
+
+
+def test_a_registry_is_on_the_data_map_only_if_more_than_reading_it_was_allowed(cast, upstream):
+    def contacted_after(command, network):
+        cast.as_new_project(network=network)
+        handle = cast.owner.finish(f"{CURL} {command} {upstream.url('pypi.test')}", network="enabled")
+        assert handle.outputs == ["hello\n"]
+        found = {each["store"]: each["copies"] for each in cast.officer.get(f"/runs/{handle.id}/data-map")["data"]}
+        return [copy["detail"] for copy in found.get("contacted_hosts", [])]
+
+    assert contacted_after("", upstream.network()) == []
+    assert contacted_after("-d x", upstream.network("pypi.test")) == ["pypi.test"]
+    assert contacted_after("-d x", upstream.network(requests=[rule("allow", "POST", "/", "pypi.test")])) == [
+        "pypi.test"
+    ]
+
+
+def test_a_trace_finds_a_value_in_a_requests_path_and_an_erasure_removes_it(cast, upstream):
+    cast.as_new_project(network=upstream.network())
+    handle = cast.owner.finish(f"{CURL} {upstream.url('pypi.test')}case$((400000 + 56789))", network="enabled")
+    hits = cast.officer.get(f"/traces/{cast.officer.trace('case456789')['id']}/hits")["data"]
+    assert "network" in {hit["store"] for hit in hits}
+    cast.officer.erase(handle)
+    assert not RequestRecord.objects.filter(run_id=handle.id).exists()

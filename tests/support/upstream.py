@@ -136,7 +136,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def reply(self, body, status=200, **headers):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
+        for name, value in {"Content_Length": len(body), **headers}.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         if self.command != "HEAD":
@@ -148,6 +148,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _bytes(self, count, _):
         self.reply(b"x" * int(count))
+
+    def _distant(self, rest, _):
+        """The bytes come after the delay of a real registry."""
+        time.sleep(0.03)
+        self._bytes(rest.partition("?")[0], _)
 
     def _gigabit(self, count, _):
         """A link can't make up for lost time, so neither can this, beyond what a window would hold."""

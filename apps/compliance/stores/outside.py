@@ -122,10 +122,11 @@ class ContactedHosts(_NotErased):
 
     def copies(self, run: Run) -> Iterator[Copy]:
         allowed = Connection.objects.filter(run=run, verdict=Outcome.ALLOWED)
-        hosts = set()
-        for connection in allowed.only("run_id", "in_setup", "sealed_details").iterator():
-            if not (connection.in_setup and connection.details.is_registry):  # Setup only downloads from those.
-                hosts.add(connection.details.host)
+        all_details = (connection.details for connection in allowed.only("run_id", "sealed_details").iterator())
+        hosts = {details.host for details in all_details if not details.is_registry or details.is_writable_registry}
+        # A host that could only be read has still got each request that a reviewer or a rule allowed.
+        writes = RequestRecord.objects.filter(run=run, is_read=False, verdict=Outcome.ALLOWED)
+        hosts.update(record.action.destination.host for record in writes.only("run_id", "sealed_action").iterator())
         if hosts:
             yield Copy(
                 self.label,

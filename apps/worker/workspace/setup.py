@@ -17,7 +17,7 @@ from apps.core.paths import relative_path
 from apps.core.text import well_formed
 from apps.environments.archives import BadArchive
 from apps.lifecycle.placement import mark_work_interrupted, record_lost_files
-from apps.policy.actions import ActionKind
+from apps.policy.actions import PROXY_KINDS
 from apps.policy.document import protected_paths
 from apps.runs import calls, turns
 from apps.runs.calls import SANDBOX_ENDED
@@ -244,7 +244,7 @@ class _Setup:
             run = writer.run
             run.may_load_skills = loads_skills
             if run.environment_state == EnvironmentState.PREPARING:
-                cancel_pending(writer, actor=SYSTEM, only=Q(kind=ActionKind.NETWORK))
+                cancel_pending(writer, actor=SYSTEM, only=Q(kind__in=PROXY_KINDS))
             move_environment(run, EnvironmentMove.FINISH_SETUP)
             run.repositories = roots
             for note in notes:
