@@ -7,7 +7,7 @@ import httpx2
 from django.db import connection
 from pydantic import TypeAdapter, ValidationError
 
-from apps.core.errors import SandgateError
+from apps.core.errors import Conflict
 from apps.core.host_names import Destination
 from apps.core.masking import Secrets
 from apps.core.text import shorten, well_formed
@@ -26,11 +26,8 @@ ANSWER_SECONDS = 30
 MAX_REASON_CHARS = 400
 
 
-class ForgeProblem(SandgateError):
+class ForgeProblem(Conflict):
     """The forge refused, or could not be asked."""
-
-    status = 409
-    code = "forge_error"
 
     def __init__(self, message: str, http_status: int | None = None) -> None:
         super().__init__(message)

@@ -58,6 +58,8 @@ LEVEL = Warn
 
 
 class Gitea:
+    kind = "gitea"
+
     def __init__(self, upstream):
         self.folder = scratch_folder()
         self.port = _free_port()

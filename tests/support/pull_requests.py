@@ -17,11 +17,10 @@ def tool_line(title="Shout the first line", **arguments):
 class Proposer:
     """`forge` is the real Gitea, or a stand-in for another kind."""
 
-    def __init__(self, cast, upstream, forge, source=None, *, kind="gitea", **options):
+    def __init__(self, cast, upstream, forge, source=None, **options):
         self.cast = cast
         self.upstream = upstream
         self.forge = forge
-        self.kind = kind
         self.repository = forge.repository(source or FILES, **options)
         self.set_policy()
         self.connect()
@@ -32,7 +31,7 @@ class Proposer:
     def connect(self, token=None):
         self.token = token or self.forge.token()
         path = f"/projects/{self.cast.project}/forges"
-        reply = self.cast.admin.post(path, kind=self.kind, url=self.forge.url, token=self.token)
+        reply = self.cast.admin.post(path, kind=self.forge.kind, url=self.forge.url, token=self.token)
         assert reply.status_code == 200, reply.text
 
     def start(self, *lines, entry=None, **options):

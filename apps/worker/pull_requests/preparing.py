@@ -19,6 +19,7 @@ from apps.egress.git.findings import HOLDS_CREDENTIAL
 from apps.policy.actions import Action, ActionKind
 from apps.pull_requests import stages, text
 from apps.pull_requests.forge_clients import ForgeClient, RemotePull, client_for
+from apps.pull_requests.forge_http import ForgeProblem
 from apps.pull_requests.models import PullRequest, Stage
 from apps.pull_requests.selectors import Target, earlier_requests, get_target
 from apps.pull_requests.text import NewPullRequest
@@ -53,8 +54,10 @@ def prepare(run: Run, wanted: NewPullRequest, keep_going: Callable[[], None]) ->
     secrets = known_secrets(run.project_id, run.owner_id)
     try:
         return _prepare(run, wanted, secrets, keep_going)
+    except ForgeProblem as problem:  # the web process knows only the common errors
+        raise Conflict(secrets.mask_text(problem.message)) from None
     except SandgateError as error:
-        error.message = secrets.mask_text(error.message)  # it can quote the workspace or the forge
+        error.message = secrets.mask_text(error.message)  # it can quote the workspace
         raise
     except ExecutorAway:
         raise
