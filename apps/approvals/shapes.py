@@ -24,6 +24,7 @@ class Change(BaseModel):
 class Commit(BaseModel):
     id: str
     author: str
+    committer: str
     message: str
     changes: list[Change] = []  # Empty if these are all of its ref's changes, or if it is one that would be lost.
     unlisted_files: int = 0

@@ -33,6 +33,7 @@ from apps.egress.models import Cause
 from apps.egress.request_body import new_spool, pieces_of, require_within_limit
 from apps.egress.request_gate import ReadConnection, require_short_target
 from apps.egress.request_kinds import PUSH_SERVICE
+from apps.egress.request_records import NeedsContents
 from apps.egress.streams import first_of
 from apps.policy import forges
 from apps.policy.actions import ActionKind
@@ -84,8 +85,9 @@ class PushGate:
                 wire.read_commands(body.start(), self._commands)
             raise
         is_gzip = bool(header_value(self._request.headers, b"content-encoding"))
-        pack = await asyncio.to_thread(_split, whole, self._commands, is_gzip=is_gzip)
-        body.replace_with(pack)
+        async with self._connection.control.push_lock:  # Until it is replaced, what it unpacks to isn't counted.
+            pack = await asyncio.to_thread(_split, whole, self._commands, is_gzip=is_gzip)
+            body.replace_with(pack)
         return pack
 
     async def _require_plain_request(self) -> None:
@@ -110,6 +112,8 @@ class PushGate:
 
     async def _examine_and_judge(self, pack: IO[bytes]) -> None:
         self._name_refs_in_row()
+        with contextlib.suppress(NeedsContents):  # If a rule denies it, not even our own requests may go there.
+            await self._connection.admit(self._row, contents=None)
         description = await first_of(self._examine(pack), self._raise_if_client_leaves())
         self._row.action = self._row.action.model_copy(update=description.action_fields())
         await self._connection.admit(self._row, PinnedFiles(pushed=description.contents), on_approval=self._check_again)
@@ -169,6 +173,8 @@ class PushGate:
     async def _check_refs(self, repository: ScratchRepository) -> RemoteRefs:
         remote_refs = await history.read_remote_refs(repository, [ref.name for ref in self._commands.refs])
         for ref in self._commands.refs:
+            if target := remote_refs.aliases.get(ref.name):
+                raise Blocked(Cause.BAD_REQUEST, f"On the forge, {ref.short_name} stands for {target}. Push to that.")
             actual = remote_refs.ids.get(ref.name)
             if actual != ref.old:
                 now = f"is now at {actual[:10]}" if actual else "no longer exists"

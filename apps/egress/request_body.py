@@ -57,8 +57,7 @@ class RequestBody:
                 self._file.write(event.data)
                 self._file_size += len(event.data)
                 require_within_limit(self._file_size)
-                self._taken += len(event.data)
-                self._room.take(len(event.data))
+                self._take(len(event.data))
         return self.start()
 
     def start(self) -> IO[bytes]:
@@ -72,6 +71,7 @@ class RequestBody:
         self.start().close()
         self._file = file
         self._file_size = file.tell()
+        self._take(self._file_size - self._taken)
 
     async def discard_rest(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -92,6 +92,10 @@ class RequestBody:
         self._room.taken -= self._taken
         if self._file:
             self._file.close()
+
+    def _take(self, size: int) -> None:
+        self._taken += size
+        self._room.take(size)
 
 
 def require_within_limit(size: int) -> None:

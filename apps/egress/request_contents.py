@@ -1,7 +1,6 @@
 """What a reviewer is shown of an HTTP request, and the hash that binds their approval to it."""
 
 import hashlib
-import json
 from typing import IO, Any
 
 from apps.approvals.shapes import RequestContents
@@ -13,17 +12,19 @@ from apps.egress.request_body import pieces_of
 
 MAX_SHOWN_BYTES = 100_000
 MAX_SEARCHED_BYTES = 20 * 2**20
-# These log in, or differ from one try to the next without changing what the request does.
+# These differ from one try to the next without changing what the request does.
 INCIDENTAL_HEADERS = (
-    *(b"host", b"authorization", b"private-token", b"cookie", b"user-agent", b"accept-encoding", b"connection"),
-    *(b"content-length", b"transfer-encoding", b"expect", b"date", b"x-request-id", b"traceparent", b"tracestate"),
+    *(b"host", b"user-agent", b"accept-encoding", b"connection", b"content-length", b"transfer-encoding", b"expect"),
+    *(b"date", b"x-request-id", b"traceparent", b"tracestate", b"sec-websocket-key"),
 )
+LOGIN_HEADERS = (b"authorization", b"private-token", b"cookie")  # An approval covers these, but doesn't show them.
 
 
 def examine_request(headers: Headers, body: IO[bytes], secrets: Secrets) -> tuple[dict[str, Any], RequestContents]:
     """Return the fields of the request's action, and its contents. This reads the whole body, so use a thread."""
-    lines = [decode(b"%b: %b" % header) for header in without_headers(headers, *INCIDENTAL_HEADERS)]
-    digest = hashlib.sha256(json.dumps(lines).encode())
+    covered = without_headers(headers, *INCIDENTAL_HEADERS)
+    lines = [decode(b"%b: %b" % header) for header in without_headers(covered, *LOGIN_HEADERS)]
+    digest = hashlib.sha256(b"".join(b"%b: %b\n" % header for header in covered) + b"\n")
     for piece in pieces_of(body):
         digest.update(piece)
     size = body.tell()
@@ -34,6 +35,8 @@ def examine_request(headers: Headers, body: IO[bytes], secrets: Secrets) -> tupl
     masked_start = secrets.mask(start)
     shown = masked_start[:MAX_SHOWN_BYTES]
     unchecked = []
+    if header_value(headers, b"upgrade"):
+        unchecked.append("It opens a WebSocket, through which anything can then be sent.")
     if b"\0" in shown or header_value(headers, b"content-encoding"):
         unchecked.append("Its body is not text, so it can't be shown.")
     else:

@@ -18,7 +18,7 @@ from apps.egress.models import Cause, Connection, RequestRecord
 from apps.egress.outbound import Connect
 from apps.egress.peer import HttpPeer
 from apps.egress.request_contents import examine_request
-from apps.egress.request_records import MustShowBody, RequestRecords
+from apps.egress.request_records import NeedsContents, RequestRecords
 from apps.policy.actions import Action, ActionKind
 
 MAX_TARGET_BYTES = 16 * 1024
@@ -92,7 +92,7 @@ async def _judge(connection: ReadConnection, request: Request, row: RequestRecor
     row.action = row.action.model_copy(update={"is_read": is_read, "other_methods": other_methods or None})
     try:
         await connection.admit(row, contents=None)
-    except MustShowBody:
+    except NeedsContents:
         body = await request.body.read_whole()
         secrets = await connection.control.query_in_order(connection.records.load_secrets)
         fields, contents = await asyncio.to_thread(examine_request, request.headers, body, secrets)

@@ -20,6 +20,7 @@ PUSH_SERVICE = "git-receive-pack"
 FETCH_SERVICE = "git-upload-pack"
 METHOD_HEADERS = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 FORM_TYPE = "application/x-www-form-urlencoded"
+JSON_TYPES = ("application/json", "application/vnd.git-lfs+json")
 MAX_SMALL_BODY_BYTES = 2**20
 GRAPHQL_PATHS = ("/graphql", "/api/graphql")
 GRAPHQL_KEYS = {"query", "variables", "operationName"}
@@ -55,7 +56,8 @@ async def other_methods(request: Request) -> list[str]:
     """Return the methods that the request asks a server to use in place of its own. Many frameworks obey that."""
     named = [decode(value) for name, value in request.headers if name.lower().replace(b"_", b"-") in METHOD_HEADERS]
     forms = [target_of(request).partition("?")[2]]
-    if _content_type(request) in (FORM_TYPE, "") and (body := await _small_body(request)):
+    may_be_form = FORM_TYPE in _content_type(request) or not _content_type(request)
+    if may_be_form and (body := await _small_body(request)):
         forms.append(decode(body))
     for form in forms:
         named += [value for name, value in parse_qsl(form) if name == "_method"]
@@ -95,7 +97,7 @@ def _is_lfs_download(fields: dict[str, Any]) -> bool:
 
 
 async def _json_body_is(request: Request, check: Callable[[dict[str, Any]], bool]) -> bool:
-    if not _content_type(request).endswith("json"):
+    if _content_type(request) not in JSON_TYPES:  # The same bytes can also be a form, with other fields.
         return False
     body = await _small_body(request)
     try:

@@ -10,8 +10,8 @@ from apps.egress.blocked import Blocked
 from apps.egress.models import FAILURES, Cause, Outcome, RequestRecord
 from apps.egress.records import OUTCOMES, Admission, ConnectionRecords
 from apps.policy.actions import Action, ActionKind
-from apps.policy.decide import decide
-from apps.policy.requests import is_read
+from apps.policy.decide import Boundary, decide
+from apps.policy.requests import is_denied_by_rule, is_read
 from apps.policy.verdicts import Verdict
 from apps.runs.models import CLOSED_STATES, Run
 from apps.runs.writer import writing
@@ -20,8 +20,8 @@ from apps.vault.masking import known_secrets
 MAX_REQUESTS = 100_000
 
 
-class MustShowBody(Exception):
-    """The request has to ask, and its reviewer must see its body, which is not read yet."""
+class NeedsContents(Exception):
+    """Nothing is recorded yet: a push can't be judged without its contents, and a request can't ask without them."""
 
 
 class RequestRecords:
@@ -40,8 +40,8 @@ class RequestRecords:
             if run.state in CLOSED_STATES:
                 raise Blocked(Cause.WITHDRAWN, "The run was stopped.")
             action = self._with_facts(run, row)
-            if contents is None and decide(writer.boundary, action).verdict is Verdict.ASK:
-                raise MustShowBody
+            if contents is None and _needs_contents(writer.boundary, action):
+                raise NeedsContents
             if not self._count_against_limit(row):
                 raise Blocked(Cause.LIMIT, f"The run has made {MAX_REQUESTS:,} requests, which is the limit.")
             answer = connections.admit(writer, action, subject_id=row.id, waited_for=waited_for, contents=contents)
@@ -82,7 +82,7 @@ class RequestRecords:
         action = row.action
         host = action.destination.host
         if row.is_git:
-            self._hosts.note_git_host(run, host)
+            self._hosts.note_git_request(run, action)
         facts: dict[str, bool | None] = {"is_forge": self._hosts.is_forge(run, host) or None}
         if action.repository:
             facts["is_runs_repository"] = run_hosts.is_runs_repository(run, action.repository)
@@ -96,3 +96,9 @@ class RequestRecords:
             self._count = RequestRecord.objects.filter(run_id=self._run_id).count()
         self._count += 1
         return self._count <= MAX_REQUESTS
+
+
+def _needs_contents(boundary: Boundary, action: Action) -> bool:
+    if action.kind is ActionKind.PUSH:
+        return not is_denied_by_rule(boundary.policy, action)
+    return decide(boundary, action).verdict is Verdict.ASK

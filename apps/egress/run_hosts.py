@@ -1,6 +1,7 @@
 """Which hosts are forges or package registries for one run."""
 
 import contextlib
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from apps.backends.toolchains import toolchains_of
@@ -9,6 +10,7 @@ from apps.egress import registries
 from apps.egress.models import RequestRecord
 from apps.forges.selectors import connected_hosts
 from apps.policy import forges
+from apps.policy.actions import Action
 from apps.runs.models import Run
 
 MAX_GIT_REQUESTS_READ = 500
@@ -26,14 +28,14 @@ class RunHosts:
         started_with = {urlsplit(url).hostname or "" for url in _repository_urls(run)}
         return {*connected_hosts(run.project_id), *started_with, *self._hosts_seen_with_git(run)}
 
-    def note_git_host(self, run: Run, host: str) -> None:
+    def note_git_request(self, run: Run, action: Action) -> None:
         """Remember a host that the agent itself has fetched from or pushed to."""
-        self._hosts_seen_with_git(run).add(host)
+        self._hosts_seen_with_git(run).update(_hosts_of([action]))
 
     def _hosts_seen_with_git(self, run: Run) -> set[str]:
         if self._git_hosts is None:
             rows = RequestRecord.objects.filter(run=run, is_git=True).order_by("id")[:MAX_GIT_REQUESTS_READ]
-            self._git_hosts = {row.action.destination.host for row in rows}
+            self._git_hosts = _hosts_of(row.action for row in rows)
         return self._git_hosts
 
 
@@ -45,6 +47,11 @@ def is_registry(run: Run, destination: Destination) -> bool:
 
 def is_runs_repository(run: Run, url: str) -> bool:
     return _normal_form(url) in map(_normal_form, _repository_urls(run))
+
+
+def _hosts_of(git_requests: Iterable[Action]) -> set[str]:
+    """A registry is left out, since more can be sent to a forge, and anyone can ask a host for git's address."""
+    return {action.destination.host for action in git_requests if action.in_setup or not action.is_registry}
 
 
 def _repository_urls(run: Run) -> list[str]:

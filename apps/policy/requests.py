@@ -47,6 +47,11 @@ def decide_push(policy: Policy, rules: Rules, action: Action) -> Ruling:
     return Ruling(Verdict.ALLOW, "It only adds commits, and not to the default branch. The policy allows that.")
 
 
+def is_denied_by_rule(policy: Policy, action: Action) -> bool:
+    rule = _strictest_rule(policy, action, action.method or "")
+    return rule is not None and rule.decision == "deny"
+
+
 def _methods_of(action: Action) -> list[str]:
     return [action.method or "", *(action.other_methods or [])]
 

@@ -39,6 +39,7 @@ CASES = {
     "lie": (command("refs/heads/main") + PACK, "/git-receive-pack"),
     "encoded": (command() + PACK, "/git-receive-%70ack/"),
     "query": (command() + PACK, "/git-receive-pack?x=1"),
+    "long": (packet(b"shallow " + HEAD.encode()) * 30_000 + command() + PACK, "/git-receive-pack"),
     "gzip": (gzip.compress(command() + PACK), "/git-receive-pack"),
 }
 body, path = CASES[sys.argv[1]]
@@ -58,6 +59,7 @@ REFUSALS = {
     "name": "a ref's name is not valid",
     "lie": "On the forge, main is now at",
     "encoded": "its path must be that of a repository",
+    "long": "Its list of refs is too long",
     "query": "its path must be that of a repository",
 }
 
@@ -79,6 +81,38 @@ def test_a_malformed_push_is_refused_with_its_cause_even_where_a_good_one_goes_t
 
     assert "ok refs/heads/fix" in handle.send("python3 send.py gzip").wait().outputs[-1]
     assert pusher.repository.git("log", "-1", "--format=%s", "fix") == "Fix"
+
+
+@pytest.mark.slow
+def test_what_could_not_be_shown_truthfully_is_refused(pusher):
+    pusher.set_policy(pushes="branches")
+    pusher.repository.git("symbolic-ref", "refs/heads/master", MAIN)
+    before = pusher.repository.refs()
+    blob = "$(echo hidden | git hash-object -w --stdin)"
+    # Each tree has the one before it ten times, so these few bytes hold a billion files.
+    tree = '$(for n in $(seq 10); do printf "$e $t\\t$n\\n"; done | git mktree)'
+    nest = f't={blob}; e="100644 blob"; for i in $(seq 9); do t={tree}; e="40000 tree"; done'
+    causes = {
+        "git push origin fix:master": "master stands for refs/heads/main",
+        "git tag -a -m In in && git tag -a -m Out out in && git push origin out": "a tag of another tag",
+        f"git tag file {blob} && git push origin file": "names a file or a folder",
+        f"{nest}; git push origin $(git commit-tree -p HEAD -m Many $t):refs/heads/b": "memory",
+    }
+    handle = pusher.start(NEW_BRANCH, *(f"{command} 2>&1" for command in causes)).wait(seconds=180)
+    for output, cause in zip(handle.outputs[1:], causes.values(), strict=True):
+        assert cause in output.partition("[remote rejected]")[2]
+    assert pusher.repository.refs() == before
+
+
+def test_nothing_goes_to_a_path_that_a_rule_denies(cast, upstream):
+    denial = {"host": "other.test", "path": "/admin", "decision": "deny"}
+    cast.set_policy(network=upstream.network("other.test", requests=[denial]))
+    deletion = f"{'1' * 40} {'0' * 40} refs/heads/x"
+    body = f"{len(deletion) + 4:04x}{deletion}0000"
+    url = upstream.url("other.test", "/admin/git-receive-pack")
+    push = f"curl -sS -H 'Content-Type: application/x-git-receive-pack-request' -d '{body}' {url}"
+    assert "It matches the rule" in cast.owner.finish(push, network="enabled").outputs[0]
+    assert upstream.requests == []
 
 
 def test_when_the_forge_refuses_one_ref_it_takes_none(cast, pusher):

@@ -212,3 +212,31 @@ def test_a_rule_can_deny_a_push_but_not_allow_it_and_never_denies_it(cast, pushe
     pusher.set_policy(approval_policy="never")
     assert "The approval policy is 'never'" in handle.send(PUSH).wait().outputs[-1]
     assert list(pusher.repository.refs()) == [MAIN]
+
+
+def test_commits_that_are_far_apart_are_compared_rightly(cast, upstream, gitea):
+    source = history_of(150)
+    git(source, "branch", "release", "main~130")
+    pusher = Pusher(cast, upstream, gitea, source)
+    on_old = f"git checkout -q origin/release && {NEW_BRANCH} && {PUSH}"
+    handle = pusher.start("git push origin main:release", "git push origin :release", on_old)
+    forward, deletion, branch = sorted(pusher.deny_all(handle), key=lambda approval: approval["id"])
+    assert not forward["action"]["refs"][0]["is_forced"]
+    assert deletion["pushed"][0]["lost_count"] == 0
+    assert subjects(branch["pushed"][0]["commits"]) == ["Fix"]
+    assert branch["pushed"][0]["counts"] == {"modified": 1}
+
+
+def test_commits_that_the_forge_has_on_another_branch_show_their_diffs(pusher):
+    pusher.repository.push({"a.txt": "x\n"}, branch="topic")
+    pusher.repository.push({"b.txt": "x\n"}, branch="topic")
+    [pushed] = pusher.start("git push origin origin/topic:main").pending()["pushed"]
+    assert [each["changes"][0]["path"] for each in pushed["commits"]] == ["b.txt", "a.txt"]
+
+
+def test_a_secret_is_found_in_a_commits_headers_and_in_a_files_name(pusher):
+    key = "AKIA" + "A" * 16
+    handle = pusher.start(f"export GIT_COMMITTER_NAME={key} && touch {key} && {NEW_BRANCH}", PUSH)
+    headers, name = handle.pending()["action"]["findings"]
+    assert headers.endswith("Line 4: an AWS access key")
+    assert name == f"{key}: Its name holds what looks like a secret"

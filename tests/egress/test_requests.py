@@ -38,6 +38,7 @@ def test_rules_judge_each_request_by_method_and_path(cast, upstream, is_plain):
         f"-X DELETE {base}/x",
         f"-d a=b -H 'X-HTTP-Method-Override: DELETE' {base}/x",
         f"-d _method=delete {base}/x",
+        f"-d _method=delete -H 'Content-Type: application/x-www-form-urlencoded; a=b' {base}/x",
         f"--proxytunnel {base}/admin",
     ]
     commands = [f"{CURL} {base}/first {base}/admin {base}/third", f"{CURL} -d a=b {base}/form"]
@@ -87,7 +88,8 @@ def test_registries_can_be_read_after_setup_only_if_the_policy_and_the_run_say_s
 
     url = upstream.url("pypi.test", "/upload")
     writes = [f"-d x {url}", f"-X GET -d x {url}", f"-H 'Upgrade: websocket' {url}", f"'{url}?_method=PUT'"]
-    writes.append(f"-H 'Content-Type: application/x-git-upload-pack-request' -d x {url}/git-upload-pack")
+    like_git = f"-o /dev/null '{upstream.url('pypi.test', '/simple/info/refs?service=git-upload-pack')}' --next -sS"
+    writes.append(f"{like_git} -H 'Content-Type: application/x-git-upload-pack-request' -d x {url}/git-upload-pack")
     handle = cast.owner.finish("\n".join([install, *(f"{CURL} {each}" for each in writes)]), network="enabled")
     assert handle.outputs[0] == "hello from pip\n"
     for output in handle.outputs[1:]:
@@ -135,6 +137,8 @@ def test_only_the_posts_that_surely_read_pass_at_a_forge(cast, upstream):
     commands = [f"{CURL} {JSON} -d '{body}' '{upstream.url('git.test', path)}'" for path, body in bodies]
     handle = cast.owner.finish("\n".join(commands), network="enabled", workspace=[{"type": "git", "url": url}])
     assert [output == "hello\n" for output in handle.outputs] == list(bodies.values())
+    as_form = commands[0].replace("application/json", "application/x-www-form-urlencoded; a=json")
+    assert "It can change something on a forge." in handle.send(as_form).wait().outputs[-1]
 
 
 def test_a_host_that_the_agent_clones_from_becomes_a_forge(cast, upstream):

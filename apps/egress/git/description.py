@@ -80,6 +80,8 @@ class _Describer:
 
     async def add_ref(self, ref: PushedRef) -> None:
         contents = RefContents(name=ref.name)
+        if findings_in_text(ref.name.encode(), self._secrets):
+            self._add_findings(ref.name, ["Its name holds what looks like a secret"])
         old = await self._commit_of(ref.old)
         new = await self._commit_of(ref.new)
         is_default = ref.name == self._remote_refs.default_branch
@@ -103,9 +105,7 @@ class _Describer:
             self.description.unchecked.append(f"Only {MAX_SEARCHED_COMMITS:,} of its new commits were searched.")
         searched = new_commits[:MAX_SEARCHED_COMMITS]
         for commit_id, content in (await objects.contents_of(self._repository, searched)).items():
-            _, _, message = content.partition(b"\n\n")
-            findings = await asyncio.to_thread(findings_in_text, message, self._secrets)
-            self._add_findings(f"The message of {commit_id[:10]}", findings)
+            await self._search_object(commit_id[:10], content)
 
         files_by_commit = await objects.files_by_commit(self._repository, searched)
         files = list(dict.fromkeys(file for files in files_by_commit.values() for file in files))
@@ -113,7 +113,7 @@ class _Describer:
         await self._search_files([file for file in files if file.after])
 
         for contents in self.description.contents:
-            await self._add_own_changes(contents, files_by_commit)
+            await self._add_own_changes(contents)
 
     async def _commit_of(self, object_id: str | None) -> str | None:
         if object_id is None:
@@ -136,20 +136,29 @@ class _Describer:
         contents.changes = await self._changes_of(files)
         self._note_ci_files(files)
 
-    async def _add_own_changes(self, contents: RefContents, files_by_commit: dict[str, list[ChangedFile]]) -> None:
+    async def _add_own_changes(self, contents: RefContents) -> None:
         """A file that one commit adds and the next removes is in no diff of the whole, but is pushed too."""
         if contents.commit_count == 1 and not contents.lost_count:  # Its diff is that of the whole.
             return
+        files_by_commit = await objects.files_by_commit(self._repository, [commit.id for commit in contents.commits])
         for commit in contents.commits:
-            files = files_by_commit.get(commit.id, [])
+            files = files_by_commit[commit.id]
             commit.changes = await self._changes_of(files)
             commit.unlisted_files = len(files) - len(commit.changes)
 
     async def _read_tag(self, name: str, tag_id: str) -> str:
         contents = await objects.contents_of(self._repository, [tag_id])
-        _, _, message = contents[tag_id].partition(b"\n\n")
-        self._add_findings(f"The message of {name}", await asyncio.to_thread(findings_in_text, message, self._secrets))
+        headers, _, message = contents[tag_id].partition(b"\n\n")
+        if b"\ntype tag\n" in headers:
+            raise GitFailed(f"{name} is a tag of another tag. Tag the commit itself.")
+        await self._search_object(name, contents[tag_id])
         return shorten(decode(self._secrets.mask(message)).strip(), history.MAX_MESSAGE_CHARS)
+
+    async def _search_object(self, name: str, content: bytes) -> None:
+        """Search a commit or a tag. Its headers have its author, and whatever else the pusher put there."""
+        headers, _, message = content.partition(b"\n\n")
+        for part, text in (("headers", headers), ("message", message)):
+            self._add_findings(f"The {part} of {name}", await asyncio.to_thread(findings_in_text, text, self._secrets))
 
     def _listed(self, commits: list[str]) -> list[str]:
         listed = commits[: min(MAX_LISTED_COMMITS, self._entries_left)]

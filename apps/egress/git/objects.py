@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from apps.approvals.diffs.versions import MAX_FILE_BYTES, Difference, Version
 from apps.approvals.shapes import ChangeKind
 from apps.egress.git.history import fetch_files
-from apps.egress.git.scratch import ScratchRepository
+from apps.egress.git.scratch import GitFailed, ScratchRepository
 
 SUBMODULE_MODE = "160000"
 ABSENT_MODE = "000000"
+MAX_PATH_BYTES = 4096  # No checkout could hold a longer one.
 BATCH_BYTES = 16 * 2**20
 DIFF_TREE = ("diff-tree", "-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
 
@@ -136,7 +137,8 @@ def _parse_changes(output: bytes) -> Iterator[tuple[str, ChangedFile]]:
         ids = words[len(words) // 2 :]
         before = None if modes[0] == ABSENT_MODE else Entry(modes[0], ids[0])
         after = None if modes[-1] == ABSENT_MODE else Entry(modes[-1], ids[-1])
-        if before or after:
-            yield commit, ChangedFile(os.fsdecode(next(fields)), before, after)
-        else:  # A merge left out a file that only a later parent has.
-            next(fields)
+        path = next(fields)
+        if len(path) > MAX_PATH_BYTES:
+            raise GitFailed(f"A file's path is over {MAX_PATH_BYTES:,} bytes long.")
+        if before or after:  # Neither has it if a merge left out a file that only a later parent has.
+            yield commit, ChangedFile(os.fsdecode(path), before, after)

@@ -32,16 +32,14 @@ async def take_pack(repository: ScratchRepository, pack: IO[bytes], tips: Collec
         object_id = to_visit.pop()
         if not re.fullmatch(OBJECT_ID, object_id.encode()):  # git would take it for a ref to fetch
             raise malformed("a commit or a tag in it names no valid id.")
+        if object_id in kinds and object_id not in contents:
+            raise Blocked(Cause.BAD_REQUEST, "A ref or a tag in it names a file or a folder, and not a commit.")
         if object_id not in contents:
             on_remote.add(object_id)
         elif object_id not in reached:
             reached[object_id] = None
             to_visit += _ids_linked_from(contents[object_id])
-    try:
-        await history.fetch_commits(repository, on_remote)
-    except GitFailed:
-        problem = "It builds on a commit that neither it nor the forge has. If the clone is shallow, fetch the rest."
-        raise Blocked(Cause.BAD_REQUEST, problem) from None
+    await _fetch_parents(repository, on_remote)
 
     # A forge stores the whole pack, and serves any object to whoever knows its id. A reviewer would never see these.
     options = ("--objects", "--no-object-names", "--no-walk", "--missing=allow-any")
@@ -49,6 +47,16 @@ async def take_pack(repository: ScratchRepository, pack: IO[bytes], tips: Collec
     if not packed <= {*used, *reached}:
         raise malformed("its pack has objects that belong to none of its commits.")
     return [object_id for object_id in reached if kinds[object_id].kind == "commit"]
+
+
+async def _fetch_parents(repository: ScratchRepository, ids: set[str]) -> None:
+    try:
+        await history.fetch_commits(repository, ids)
+    except GitFailed:
+        await history.fetch_all_branches(repository)
+    if await history.missing_among(repository, ids):
+        problem = "It builds on a commit that neither it nor the forge has. If the clone is shallow, fetch the rest."
+        raise Blocked(Cause.BAD_REQUEST, problem)
 
 
 async def _index(repository: ScratchRepository, pack: IO[bytes]) -> set[str]:

@@ -27,7 +27,9 @@ from apps.egress.streams import READ_BYTES, first_of
 MAX_SECONDS = 300  # for the whole job
 MAX_FETCHED_BYTES = 2**30
 MAX_OUTPUT_BYTES = 64 * 2**20  # of one command
-MAX_OBJECT_BYTES = 512 * 2**20
+MAX_MEMORY_KIB = 2**20
+# A small pack can describe a huge object, or a billion files.
+GIT_WITHIN_MEMORY = ("/bin/sh", "-c", f'ulimit -d {MAX_MEMORY_KIB}; exec git "$@"', "git")
 MAX_ERROR_BYTES = 64 * 1024
 CHECK_SECONDS = 0.2
 SHA1_LENGTH = 40
@@ -100,22 +102,20 @@ class ScratchRepository:
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_ATTR_NOSYSTEM": "1",
             "GIT_TERMINAL_PROMPT": "0",
-            "GIT_ALLOC_LIMIT": str(MAX_OBJECT_BYTES),  # A small pack can describe a huge object.
             **variables,
         }
-        try:
-            return await asyncio.create_subprocess_exec(
-                "git",
-                *arguments,
-                cwd=self.path,
-                env=environment,
-                stdin=stdin,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=errors,
-                start_new_session=True,
-            )
-        except FileNotFoundError:
-            raise Blocked(Cause.LIMIT, "The worker has no git to examine it with.", "Install git there.") from None
+        if not shutil.which("git"):
+            raise Blocked(Cause.LIMIT, "The worker has no git to examine it with.", "Install git there.")
+        return await asyncio.create_subprocess_exec(
+            *GIT_WITHIN_MEMORY,
+            *arguments,
+            cwd=self.path,
+            env=environment,
+            stdin=stdin,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=errors,
+            start_new_session=True,
+        )
 
     async def _raise_at_limit(self) -> bytes:
         while True:

@@ -17,7 +17,7 @@ from apps.policy.actions import PushedRef
 END = b"0000"
 MAX_REFS = 200
 MAX_OPTIONS = 50
-MAX_PACKETS = 10_000  # A shallow clone lists each commit at which its history is cut.
+MAX_LIST_BYTES = 2**20  # of the commands, and of the options
 MAX_PACKET_BYTES = 2**16
 MAX_NAME_BYTES = 500
 MAX_REASON_CHARS = 300
@@ -59,14 +59,14 @@ def malformed(problem: str) -> Blocked:
 def read_commands(body: IO[bytes], commands: Commands) -> None:
     """Fill in `commands`, and leave the body at the start of the pack. After a failure they have what could be read."""
     for packet in read_packets(body):
-        line, has_capabilities, capabilities = packet.removesuffix(b"\n").partition(b"\0")
+        line, _, capabilities = packet.removesuffix(b"\n").partition(b"\0")
         if SHALLOW.fullmatch(line) and not commands.refs:
             commands.shallow_lines.append(line)
             continue
         if line == b"push-cert":
             raise Blocked(Cause.BAD_REQUEST, "A signed push can't be judged. Push without --signed.")
-        if has_capabilities:
-            commands.capabilities += capabilities.split()
+        if not commands.refs:
+            commands.capabilities = capabilities.split()
         commands.refs.append(_parse_command(line, commands))
     if len(commands.refs) > MAX_REFS:
         raise Blocked(Cause.LIMIT, f"A push can change {MAX_REFS} refs, and this one changes {len(commands.refs):,}.")
@@ -80,7 +80,8 @@ def read_commands(body: IO[bytes], commands: Commands) -> None:
 
 def read_packets(body: IO[bytes]) -> Iterator[bytes]:
     """Yield the packets up to the next empty one."""
-    for _ in range(MAX_PACKETS):
+    total = 0
+    while total < MAX_LIST_BYTES:
         length = body.read(4)
         if length == END:
             return
@@ -90,8 +91,9 @@ def read_packets(body: IO[bytes]) -> Iterator[bytes]:
         packet = body.read(size)
         if len(packet) < size:
             raise malformed("it is cut short.")
+        total += size + 4
         yield packet
-    raise Blocked(Cause.LIMIT, f"A push can change {MAX_REFS} refs.")
+    raise Blocked(Cause.LIMIT, f"Its list of refs is too long. A push can change {MAX_REFS} refs.")
 
 
 def offered_capabilities(list_of_refs: bytes) -> list[bytes]:
