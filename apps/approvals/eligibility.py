@@ -26,7 +26,7 @@ IN_TOUR = "self_approval.tour"
 AS_ONLY_PERSON = "self_approval.only_person"
 BY_POLICY = "self_approval.owner_approves"
 # These carry the workspace's files out, which is what artifact review is there to check.
-EXPORTING_KINDS = (ActionKind.PUSH, ActionKind.PULL_REQUEST)
+EXPORTING_KINDS = (ActionKind.PUSH, ActionKind.PULL_REQUEST, ActionKind.REQUEST)
 
 
 class EligibilityCache:

@@ -20,16 +20,9 @@ from apps.environments.config_types import EnvironmentConfig
 from apps.environments.toolchain_layouts import ToolchainLayout
 
 # Each holds the addresses of registries. A run's own value replaces the server's.
-REGISTRY_VARIABLES = (
-    "PIP_INDEX_URL",
-    "PIP_EXTRA_INDEX_URL",
-    "UV_DEFAULT_INDEX",
-    "UV_INDEX",
-    "UV_INDEX_URL",
-    "UV_EXTRA_INDEX_URL",
-    "NPM_CONFIG_REGISTRY",
-    "GOPROXY",
-)
+PIP_AND_NPM_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "NPM_CONFIG_REGISTRY")
+UV_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
+REGISTRY_VARIABLES = (*PIP_AND_NPM_VARIABLES, *UV_VARIABLES, "GOPROXY")
 
 _asking = threading.Lock()
 
@@ -41,10 +34,16 @@ class Registries:
     urls: list[str]  # the registries that no variable names
     file_hosts: dict[str, str]  # by index. pip's default index keeps its files on another host.
 
-    def destinations(self, environment: EnvironmentConfig, mirrors: Sequence[str] = ()) -> frozenset[Destination]:
+    def destinations(
+        self, environment: EnvironmentConfig, mirrors: Sequence[str] = (), *, only_pip_and_npm: bool = False
+    ) -> frozenset[Destination]:
         """Return the registries of a run with this environment, and the hosts of its repositories."""
-        overrides = {name.upper(): value for name, value in environment.variables.items()}
-        urls = [*self.urls, *_urls_in(self.variables | overrides), *mirrors]
+        variables = self.variables | {name.upper(): value for name, value in environment.variables.items()}
+        if only_pip_and_npm:
+            urls = _urls_in({name: variables.get(name, "") for name in PIP_AND_NPM_VARIABLES})
+        else:
+            urls = [*self.urls, *_urls_in(variables)]
+        urls += mirrors
         urls += [repository.url for repository in environment.repositories]
         destinations = _destinations_of(urls)
         file_hosts = [host for index, host in self.file_hosts.items() if Destination.of_url(index) in destinations]

@@ -21,6 +21,7 @@ from tests.support.desk import settled_button
 EXCEPTION = "self_approval.owner_approves"
 REPOSITORY = "https://forge.test/team/app.git"
 LEAVING = {
+    "request": Action(kind=ActionKind.REQUEST, method="POST", host="forge.test", port=443, path="/api"),
     "push": Action(
         kind=ActionKind.PUSH, repository=REPOSITORY, refs=[PushedRef(name="refs/heads/a", old=None, new="1" * 40)]
     ),
@@ -169,7 +170,7 @@ def test_the_list_does_not_revive_a_former_reviewers_grant_for_the_project(cast)
     assert former.start("!true").pending()
 
 
-@pytest.mark.parametrize("kind", ["push", "pull_request"])
+@pytest.mark.parametrize("kind", ["push", "pull_request", "request"])
 def test_with_artifact_review_what_carries_files_out_needs_export_listed_too(cast, kind):
     let_owners_decide(cast, kind, artifact_review=True)
     handle = cast.owner.finish("true")

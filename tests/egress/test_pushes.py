@@ -240,3 +240,18 @@ def test_a_secret_is_found_in_a_commits_headers_and_in_a_files_name(pusher):
     headers, name = handle.pending()["action"]["findings"]
     assert headers.endswith("Line 4: an AWS access key")
     assert name == f"{key}: Its name holds what looks like a secret"
+
+
+@pytest.mark.parametrize("protocol", ["v0", "v2"])
+def test_a_push_to_gits_own_server_is_judged_too_even_without_tls(cast, upstream, protocol):
+    bare = upstream.folder / f"{cast.project.slug}.git"
+    git(upstream.folder, "clone", "--quiet", "--bare", history_of(250), bare)
+    cast.as_new_project(network=upstream.network("git.test"))
+    clone = f"git clone -q http://git.test:{upstream.plain_port}/backend/{protocol}/{bare.name} app && cd app"
+    handle = cast.owner.start(f"{clone} && git checkout -q main~120 && {NEW_BRANCH} && {PUSH}", network="enabled")
+    approval = handle.pending()
+    assert subjects(approval["pushed"][0]["commits"]) == ["Fix"]
+    assert git(bare, "branch", "--list", "fix") == ""
+    cast.reviewer.decide(approval)
+    assert handle.wait().exit_codes == [0]
+    assert git(bare, "rev-parse", "fix").strip() == approval["action"]["refs"][0]["new"]

@@ -228,6 +228,28 @@ class _Handler(BaseHTTPRequestHandler):
             kind, answer = "result", subprocess.check_output([*upload, folder], input=body, env=GIT_ENVIRONMENT)
         return self.reply(answer, Content_Type=f"application/x-git-upload-pack-{kind}")
 
+    def _backend(self, rest, body):
+        """git's own server, as it comes: it can't leave files out of a fetch. The path starts with its protocol."""
+        version, _, rest = rest.partition("/")
+        path, _, query = rest.partition("?")
+        variables = {
+            "GIT_PROJECT_ROOT": str(self.server.upstream.folder),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": self.headers.get("Git-Protocol", "") if version == "v2" else "",
+            "REMOTE_USER": "anyone",
+            "PATH_INFO": f"/{path}",
+            "QUERY_STRING": query,
+            "REQUEST_METHOD": self.command,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": self.headers.get("Content-Encoding", ""),
+        }
+        answer = subprocess.run(
+            ["git", "http-backend"], env=GIT_ENVIRONMENT | variables, input=body, capture_output=True
+        )
+        head, _, content = answer.stdout.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        return self.reply(content, int(headers.get("Status", "200")[:3]), Content_Type=headers.get("Content-Type", ""))
+
 
 def _certify(folder):
     """Writes ca.pem, and returns the server's chain and key."""

@@ -135,3 +135,12 @@ def test_the_hosts_that_each_tool_asks_its_proxy_for_are_known(monkeypatch, requ
     gradle = ["gradle", "--offline", "--no-daemon", "--quiet", "--gradle-user-home", "gradle", "--dry-run", "help"]
     printed = subprocess.check_output(gradle, cwd=home, env=variables, text=True).split()[:3]
     assert {Destination.of_url(url).entry for url in printed} <= known
+
+
+def test_setup_reaches_other_tools_registries_only_where_the_policy_lets_them_be_read(cast, upstream):
+    fetch = f"curl -sS {upstream.url('other.test')}"
+    options = {"setup": [f"{fetch} > got; true"], "env": {"GOPROXY": upstream.url("other.test")}}
+    cast.set_policy(network=upstream.network(unlisted="deny"))
+    assert cast.owner.finish("cat got", **options).outputs[-1] == ""
+    cast.set_policy(network=upstream.network(unlisted="deny", registries=True))
+    assert cast.owner.finish("cat got", **options).outputs[-1] == "hello\n"

@@ -13,10 +13,12 @@ from dataclasses import replace
 from typing import Any
 
 from apps.backends.catalog import DEFAULT_BACKEND
+from apps.core.host_names import Destination
 from apps.egress import certificates, registries
 from apps.egress.gateway import Gateway
 from apps.policy.actions import Action, ActionKind
 from apps.policy.document import SandboxMode
+from apps.policy.versions import current_policy
 from apps.runs.models import Run
 from apps.worker.calls.context import CommandContext
 from apps.worker.sandboxes.approval_freeze import ApprovalFreeze
@@ -252,16 +254,21 @@ class RunSandboxes:
         return main
 
     def _start(self, run: Run, spec: SandboxSpec) -> Sandbox:
-        setup_destinations = None
-        if spec.is_setup:
-            others = [*self.backend.system_mirrors(), *registries.of_toolchains(spec.toolchains)]
-            setup_destinations = registries.configured().destinations(run.environment, others)
-            if spec.clones_from:
-                setup_destinations |= {spec.clones_from}
+        setup_destinations = self._registries_for_setup(run, spec) if spec.is_setup else None
         sandbox = self.backend.start(replace(spec, size=run.size, files=sandbox_files()))
         self.clock.follow(sandbox.ended)
         self.gateway.serve(sandbox.listener, sandbox.ended, setup_destinations)
         return sandbox
+
+    def _registries_for_setup(self, run: Run, spec: SandboxSpec) -> frozenset[Destination]:
+        """Setup itself needs pip's and npm's. It gets the other tools' only if the policy lets the agent read those."""
+        _, policy = current_policy(run.project_id)
+        mirrors = self.backend.system_mirrors()
+        if policy.network.registries:
+            mirrors = [*mirrors, *registries.of_toolchains(spec.toolchains)]
+        configured = registries.configured()
+        destinations = configured.destinations(run.environment, mirrors, only_pip_and_npm=not policy.network.registries)
+        return destinations | {spec.clones_from} if spec.clones_from else destinations
 
 
 def sandbox_files() -> dict[str, bytes]:
