@@ -4,6 +4,7 @@ import pytest
 from django.conf import settings
 
 from apps.pull_requests.models import PullRequest
+from apps.pull_requests.stages import hold_after_restore
 from apps.sealing.models import BlobChunk
 from tests.support.installation import eventually, processes_with
 from tests.support.pull_requests import EDIT, Proposer
@@ -145,6 +146,19 @@ def test_a_paused_run_sends_its_commit_only_once_it_is_resumed(proposer, cast):
 
     cast.operator.post(f"/runs/{paused.id}/resume")
     assert proposer.settled(paused, request)["status"] == "open"
+
+
+def test_a_restored_backup_sends_nothing_by_itself(proposer, cast):
+    handle = proposer.finish(EDIT)
+    request = proposer.ask(handle)
+    assert cast.operator.post(f"/runs/{handle.id}/pause").is_success  # as if the backup were taken at this point
+    proposer.approve(request)
+    hold_after_restore()
+    cast.operator.post(f"/runs/{handle.id}/resume")
+
+    assert "restored from a backup" in proposer.settled(handle, request)["message"]
+    assert proposer.branches() == {"main"}
+    assert proposer.retried(handle, request)["status"] == "open"
 
 
 def test_its_commit_is_traced_and_erased_and_the_forges_copy_is_listed(proposer, cast):

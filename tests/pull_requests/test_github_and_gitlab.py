@@ -41,6 +41,20 @@ def test_a_draft_is_opened_updated_and_followed_by_another_once_closed(proposer)
 
 
 @pytest.mark.slow
+def test_an_update_keeps_its_approval_while_the_token_cannot_see_the_repository(cast, upstream, github):
+    proposer = Proposer(cast, upstream, github)
+    handle = proposer.finish(EDIT)
+    proposer.open(handle)
+    proposer.go_on(handle, "echo more >> README.md")
+    update = proposer.ask(handle)
+    path, repository = github.repositories.popitem()
+    assert "can no longer see it" in proposer.approved(handle, update)["message"]
+
+    github.repositories[path] = repository
+    assert proposer.retried(handle, update)["status"] == "open"
+
+
+@pytest.mark.slow
 def test_a_lost_answer_opens_no_second_pull_request(proposer):
     handle = proposer.finish(EDIT)
     proposer.forge.hold("after open").released.set()

@@ -85,6 +85,15 @@ def test_a_newer_request_replaces_a_pending_one_and_a_denial_pushes_nothing(prop
     assert proposer.branches() == {"main"}
 
 
+def test_the_owner_withdraws_a_pending_request(proposer, cast):
+    handle = proposer.finish(EDIT)
+    request = proposer.ask(handle)
+    withdrawn = cast.owner.post(f"/runs/{handle.id}/pull-requests/{request['id']}/withdraw").json()
+    assert withdrawn["status"] == "cancelled"
+    assert cast.reviewer.decide(proposer.approval(request)).status_code == 409
+    assert proposer.ask(handle)["id"] != request["id"]
+
+
 def test_the_agent_asks_after_the_calls_before_it_and_hears_the_outcome(proposer, cast, model):
     ask = {"title": "Shout the first line"}
     script = model.script(

@@ -16,7 +16,7 @@ from django.db.models import Q
 from apps.approvals import gate
 from apps.approvals.models import ApprovalStatus
 from apps.audit.log import SYSTEM
-from apps.core.errors import NotFound, SandgateError
+from apps.core.errors import Conflict, NotFound, SandgateError
 from apps.core.threads import KeyedThreads, Overtaken
 from apps.lifecycle.models import Host
 from apps.llm.residency import Residency
@@ -130,8 +130,10 @@ class _Attempt:
         pull = self._find(client, target.path)
         if pull and (not request.is_update or pull.head_commit == action.commit):
             return pull, ""  # an earlier attempt did it all
-        if request.is_update and (pull is None or pull.state != "open"):
-            raise Outdated(f"{request.url} was {pull.state if pull else 'deleted'} meanwhile.")
+        if pull and pull.state != "open":
+            raise Outdated(f"{request.url} was {pull.state} meanwhile.")
+        if request.is_update and pull is None:
+            raise Conflict(f"{request.url} was deleted, or the project's token can no longer see it.")
 
         pack = b"".join(blobs.read(request.id))
         push = Push(client.remote(target.path), action.base, action.refs[0], request.build, pack)
