@@ -92,7 +92,7 @@ class EnvironmentForm(Form):
     network = forms.ChoiceField(
         label="Network after setup",
         required=False,
-        choices=[("", "As the template says, or disabled"), *NETWORKS],
+        choices=[("", "The template's, or the default"), *NETWORKS],
     )
     domains = Lines(
         exact_entry, commas=True, label="Hosts, if restricted", rows=2, help_text="The project's policy applies too."

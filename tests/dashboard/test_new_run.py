@@ -80,6 +80,21 @@ def test_a_network_that_is_not_set_leaves_the_choice_to_each_run(cast):
     assert "only narrow" in start(cast, template=make_template(cast).id, network="enabled").text
 
 
+def test_work_on_a_repository_can_reach_the_registries_unless_someone_chose_otherwise(cast):
+    def access(**fields):
+        return environment_of(start(cast, **fields)).network.access
+
+    repository = "https://git.invalid/team/app.git"
+    assert access(repository=repository) == "disabled"
+    cast.as_new_project(setup_network="none")
+    assert access(repository=repository) == "enabled"
+    assert access() == "disabled"
+    assert access(repository=repository, network="disabled") == "disabled"
+    assert access(repository=repository, template=make_template(cast).id) == "disabled"
+    cast.as_new_project(setup_network="none", network={"unlisted": "allow"})
+    assert access(repository=repository) == "disabled"
+
+
 def test_a_templates_files_are_listed_added_to_and_removed_singly(cast, visit):
     network = {"access": "restricted", "blocked_domains": ["ads.example"]}
     template = make_template(cast, files=[inline("a.txt", "a"), inline("b.txt", "b")], network=network)

@@ -1,5 +1,6 @@
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -16,10 +17,17 @@ from apps.environments.models import Template
 from apps.environments.templates import based_on, visible_templates
 from apps.lifecycle.start import start_run
 from apps.lifecycle.tour import start_tour
+from apps.policy.network import RunNetwork
+from apps.policy.versions import current_policy
 from apps.runs.creation import NewEnvironment
 from apps.runs.models import Run
 from apps.vault.models import Vault
 from apps.vault.selectors import attachable_vaults
+
+DEFAULT_NETWORK = (
+    "The default is disabled. With a repository it is enabled, if the policy lets package registries be read "
+    "and doesn't allow every host."
+)
 
 
 @page("GET", "POST")
@@ -37,7 +45,10 @@ def new_run(request: PageRequest) -> HttpResponse:
             template = templates.get(form.cleaned_data["template"])
             attached = [vault for vault in vaults if vault.id in form.cleaned_data["vaults"]]
             _require_same_project(project, template, attached)
-            new = form.new_run(_environment(form, template))
+            environment = _environment(form, template)
+            if _needs_registries(form, template, environment) and _opens_little_else(project):
+                environment = replace(environment, network=RunNetwork(access="enabled"))
+            new = form.new_run(environment)
             run = start_run(access=request.access, project_id=project.id, new=new)
             return redirect("run", run.id)
     roots: set[str] = set()
@@ -77,6 +88,7 @@ def _build_form(
     # With these two attributes, page.js suggests another model when the person chooses another project.
     form.fields["project"].widget.attrs["data-models"] = json.dumps(model_by_slug)
     form.fields["model"].widget.attrs["data-suggested"] = model_by_slug.get(form["project"].value(), "")
+    form.fields["network"].help_text = DEFAULT_NETWORK
     form.set_choices("backend", [("", "The project's default"), *backend_choices(projects.values())])
     form.set_choices("template", [("", "None"), *map(choice, templates.values())])
     form.set_choices("vaults", map(choice, vaults))
@@ -96,6 +108,17 @@ def _environment(form: NewRunForm, template: Template | None) -> NewEnvironment:
         return based_on(None, form.changed_parts())
     parts = merge_additions(NewEnvironment.from_stored(template.environment), form.changed_parts())
     return based_on(template, parts)
+
+
+def _needs_registries(form: NewRunForm, template: Template | None, environment: NewEnvironment) -> bool:
+    """Return whether this is work on a repository, which installs packages, and nobody has chosen its network."""
+    is_chosen = "network" in form.changed_parts() or (template is not None and template.environment.is_network_set)
+    return bool(environment.repositories) and not is_chosen
+
+
+def _opens_little_else(project: Project) -> bool:
+    _, policy = current_policy(project.id)
+    return policy.network.registries and policy.network.unlisted != "allow"
 
 
 def _project_in_view(request: PageRequest, projects: dict[str, Project]) -> str:

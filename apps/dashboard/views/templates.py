@@ -71,7 +71,7 @@ def template(request: PageRequest, slug: str, template_id: str = "") -> HttpResp
         return redirect("templates", slug)
     initial = {"name": old.name, **initial_values(old.environment)} if old else {}
     form = TemplateForm(request.POST or None, request.FILES or None, initial=initial)
-    form.set_choices("network", [("", "Not set: each run chooses, and by default has none"), *NETWORKS])
+    form.set_choices("network", [("", "Not set: each run chooses"), *NETWORKS])
     if old:
         form.fit_to(old.environment)
     if form.is_valid():
