@@ -17,8 +17,8 @@ USR = "/usr"
 ANYONE_ENTERS = stat.S_IROTH | stat.S_IXOTH
 # Packages ship made-up keys by the hundred, and each cover is a mount.
 SAMPLES = re.compile(r"/(tests?|testdata|test_data|testing|testsuite|fixtures|examples?|docs?|man)/")
-# Any file here may be a setting: at the folder's top, or in one of its folders for settings.
-SETTINGS_PLACE = re.compile(r"/[^/]+|(/local)?/(etc|conf|init\.d)/.+|.*/\.(git|cargo)/config(\.toml)?")
+# Any file here may be a setting, even a script such as setenv.sh.
+SETTINGS_PLACE = re.compile(r"(/local)?/(etc|conf|init\.d)/.+|.*/\.(git|cargo)/config(\.toml)?")
 SUSPECT_NAME = re.compile(f"{SECRET_NAME.pattern}|{SETTINGS_NAME.pattern}")
 # Most of the files in /usr are of these kinds, or in these folders, so passing over them halves a scan.
 NEVER_SETTINGS = (".py", ".pyc", ".pyi", ".h", ".hpp", ".js", ".ts", ".map", ".gz", ".html", ".jar", ".so", ".go")
@@ -48,7 +48,7 @@ class Scan:
 
 
 def scan(folder: str) -> Scan:
-    """Return what the folder holds. It is walked again only once it, or a folder directly in it, has changed."""
+    """Return what the folder holds. It is walked again only once it, a folder in it, or local/etc has changed."""
     with _scanning:
         return _walk(folder, _change_times(folder))
 
@@ -64,6 +64,8 @@ def _change_times(folder: str) -> tuple[int, ...]:
         if entry.is_dir(follow_symlinks=False):
             with contextlib.suppress(OSError):
                 times.append(entry.stat().st_ctime_ns)
+    with contextlib.suppress(OSError):
+        times.append(os.stat(f"{folder}/local/etc").st_ctime_ns)
     return tuple(times)
 
 
@@ -75,10 +77,11 @@ def _walk(top: str, change_times: tuple[int, ...]) -> Scan:
         folder, folder_status = folders.pop()
         if folder in NEVER_NEEDED:
             continue
+        is_packaged = top == USR and folder_status.st_uid == 0 and not f"{folder}/".startswith(f"{USR}/local/")
         for entry in _entries(folder):
             try:
                 if not entry.is_dir(follow_symlinks=False):
-                    _note_file(found, top, entry, is_packaged=top == USR and folder_status.st_uid == 0)
+                    _note_file(found, top, entry, is_packaged)
                 elif is_public(status := entry.stat()):
                     folders.append((entry.path, status))
                 elif not _is_for_root_alone(status):
@@ -89,7 +92,7 @@ def _walk(top: str, change_times: tuple[int, ...]) -> Scan:
 
 
 def _note_file(found: Scan, top: str, entry: os.DirEntry[str], is_packaged: bool) -> None:
-    """A file in one of root's folders in /usr is taken to be a package's. That saves asking for each one's mode."""
+    """A file in root's folders in /usr, outside /usr/local, is taken to be a package's, so its mode isn't read."""
     path = entry.path
     if entry.name in JAVA_NAMES and (replacement := java_files.replacement_for(path)):
         found.java[os.path.realpath(path)] = replacement
@@ -106,7 +109,10 @@ def _note_file(found: Scan, top: str, entry: os.DirEntry[str], is_packaged: bool
 def _may_hold_secret(entry: os.DirEntry[str], inner_path: str) -> bool:
     if SUSPECT_NAME.fullmatch(entry.name):
         return not SAMPLES.search(inner_path)
-    return bool(SETTINGS_PLACE.fullmatch(inner_path)) and not entry.stat().st_mode & stat.S_IXUSR
+    is_at_top = inner_path.count("/") == 1
+    if is_at_top:  # There, whatever isn't a program may be a setting.
+        return not entry.stat().st_mode & stat.S_IXUSR
+    return bool(SETTINGS_PLACE.fullmatch(inner_path))
 
 
 def _is_for_root_alone(status: os.stat_result) -> bool:

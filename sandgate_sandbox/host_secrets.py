@@ -24,8 +24,11 @@ SECRET_WORD = (
     rb"(?:passw(?:or)?d|passphrase|(?<![a-z])(?:pass|pwd?)|(?:store|key|db|root|bind)(?:pass|pw)|secret|token|_auth"
     rb"|authorization|credentials?|(?:api|secret|access|private|auth|license)[_.-]?key)"
 )
-# As in `password=x`, `"token": "x"`, `<password>x`, `define('DB_PASSWORD', 'x')` and `name="password" value="x"`
-ASSIGNED_SECRET = re.compile(SECRET_WORD + rb"""(?:["'\]]*[ \t]*[=:>]|["'][ \t]*,|["']\s+value=)""", re.IGNORECASE)
+# As in `password=x`, `"token": "x"`, `<password>x`, `define('DB_PASSWORD', 'x')`, `name="password" value="x"`
+# and `<name>Private-Token</name><value>x`
+ASSIGNED_SECRET = re.compile(
+    SECRET_WORD + rb"""(?:["'\]]*[ \t]*[=:>]|["'][ \t]*,|["']\s+value=|\s*</(?:name|key)>)""", re.IGNORECASE
+)
 # As in `password x`, at the start of a line
 SECRET_DIRECTIVE = re.compile(rb"^[ \t]*[\w.-]*" + SECRET_WORD + rb"[ \t]+(?=[^\s=:])", re.IGNORECASE | re.MULTILINE)
 # Each matches a value to the end of its line, with the lines that continue it.
@@ -34,6 +37,7 @@ SECRET_VALUES = [
     for start in (ASSIGNED_SECRET, SECRET_DIRECTIVE)
 ]
 LOGIN_IN_URL = re.compile(rb"://[^/\s]+@")
+MAVEN_HEADERS = re.compile(rb"<httpHeaders>")  # They log in, under any name.
 PRIVATE_KEY = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----|PuTTY-User-Key-File")
 
 
@@ -45,7 +49,7 @@ def without_secrets(path: str, content: bytes) -> bytes | None:
         return None
     if name.endswith((".pem", ".crt")):
         return content
-    if not any(pattern.search(content) for pattern in (ASSIGNED_SECRET, SECRET_DIRECTIVE, LOGIN_IN_URL)):
+    if not any(pattern.search(content) for pattern in (ASSIGNED_SECRET, SECRET_DIRECTIVE, LOGIN_IN_URL, MAVEN_HEADERS)):
         return content
     if name == "settings.xml":
         return b"<settings/>\n"  # Maven refuses an empty file

@@ -134,10 +134,14 @@ def workspace_mounts(layout: Layout, access: FolderAccess, handles: contextlib.E
 
 
 def _git_binds(layout: Layout, access: FolderAccess) -> dict[str, Bind]:
-    """A linked git folder is writable exactly when a `.git` folder in the link's place would be."""
+    """A linked git folder is writable when a `.git` folder in the link's place would be, but never in setup.
+
+    An admin has listed only the checkout, and whoever starts a run writes its setup, which no reviewer sees.
+    """
     binds = {}
     for view in layout.git_views:
         is_direct = view.place == "." or layout.host_folders[view.place].is_writable
         is_protected = str(PurePosixPath(view.place, ".git")) in access.protected
-        binds.update(view.binds(is_writable=access.may_write and is_direct and not is_protected))
+        is_writable = access.may_write and is_direct and not is_protected and not access.is_setup
+        binds.update(view.binds(is_writable=is_writable))
     return binds

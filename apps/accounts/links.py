@@ -11,9 +11,9 @@ from django.utils import timezone
 from apps.accounts import signals
 from apps.accounts.access import is_link_valid, people
 from apps.accounts.members import create_user, record_for_user
-from apps.accounts.models import Project, Role, SignInLink, User
+from apps.accounts.models import ApiToken, Project, Role, SignInLink, User
 from apps.accounts.second_factor import has_second_factor
-from apps.accounts.tokens import hash_secret
+from apps.accounts.tokens import hash_secret, revoke_token
 from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import BadRequest, NotFound
 
@@ -61,6 +61,9 @@ def redeem_link(*, secret: str, password: str, name: str, first_project: Callabl
         user = create_user(name=name, project=first_project(), roles=[Role.ADMIN], actor=SYSTEM)
     if could_admit_its_issuer(link):
         signals.trust_ended.send(User, user=user, actor=SYSTEM, cause="an admin's link reset its owner's password")
+        # Otherwise a token that an admin made as this person would reach the credentials that they store later.
+        for token in ApiToken.objects.filter(user=user, revoked_at=None):
+            revoke_token(token=token, actor=SYSTEM)
     link.delete()
     set_password(user=user, password=password, actor=user)
     return user

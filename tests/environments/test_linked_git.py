@@ -145,6 +145,14 @@ def test_a_login_stays_hidden_when_the_person_rewrites_the_config_during_a_comma
     assert handle.wait().outputs == ["", "Renamed\n"]
 
 
+def test_setup_reads_the_real_repository_but_cannot_plant_a_hook_there(cast, root):  # noqa: F811
+    main, app = worktree(root)
+    plant = "cd app; git log -1 --format=%s > seen; touch $(git rev-parse --git-common-dir)/hooks/post-checkout; true"
+    cast.owner.finish("true", workspace=[entry(app, "direct")], setup=[plant])
+    assert (app / "seen").read_text() == "On feature\n"
+    assert not (main / ".git/hooks/post-checkout").exists()
+
+
 def test_the_api_neither_reads_a_login_nor_writes_a_hook_there(cast, root):  # noqa: F811
     main, app = worktree(root)
     handle = cast.owner.finish("true", workspace=[entry(app, "direct")])

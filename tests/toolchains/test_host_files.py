@@ -35,6 +35,8 @@ FILES = {
     "local/maven/conf/settings.xml": f"<settings><password>{SECRET}</password></settings>",
     "local/jdk/conf/management/jmxremote.password": f"monitor {SECRET}\n",
     "local/tool/closed.txt": SECRET,
+    "local/etc/setenv.sh": f"DB_PASSWORD={SECRET}\n",
+    "local/shared/db.yml": SECRET,
     "dpkg/status": "".join(
         f" /etc/packaged/{name}.rc {hashlib.md5(SHIPPED.encode()).hexdigest()}\n" for name in ("unchanged", "changed")
     ),
@@ -59,6 +61,8 @@ def made_up_machine():
     (top / "etc/linked/closed.conf").chmod(0o640)
     (top / "etc/linked/closed").chmod(0o750)
     (top / "local/tool/closed.txt").chmod(0o600)
+    (top / "local/etc/setenv.sh").chmod(0o755)
+    (top / "local/shared/db.yml").chmod(0o640)
     (top / "local/tool/conf").symlink_to("/etc/linked")
     (top / "local/tool/environment").symlink_to("/etc/environment")
     (top / "local/tool/pip.conf").symlink_to("../../../etc/pip.conf")
@@ -73,6 +77,8 @@ def test_programs_get_their_settings_and_none_of_the_hosts_secrets(server_uid):
     top = made_up_machine()
     if os.geteuid() == 0:
         subprocess.run(["chown", "-hR", f"{server_uid}:{server_uid}", top], check=True)
+        for path in (top / "local/shared", top / "local/shared/db.yml"):
+            os.chown(path, 0, server_uid)
         namespace = ["unshare", "--mount"]
         as_server = f"setpriv --reuid={server_uid} --regid={server_uid} --clear-groups"
     else:
@@ -94,6 +100,8 @@ def test_programs_get_their_settings_and_none_of_the_hosts_secrets(server_uid):
         ("a.conf", f"bindpw {SECRET}"),
         ("a.conf", f"# db_pass: {SECRET}"),
         ("a.conf", f'<item name="password" value="{SECRET}"/>'),
+        ("a.xml", f"<property><name>Private-Token</name><value>{SECRET}</value></property>"),
+        ("settings.xml", f"<httpHeaders><property><name>X-Login</name><value>{SECRET}</value>"),
         ("a.json", f'{{"api_key":\n"{SECRET}"}}'),
         ("a.yml", f"token: |\n  {SECRET}"),
         ("a.php", f"define('DB_PASSWORD', '{SECRET}');"),

@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 
 import pytest
 
@@ -118,3 +119,12 @@ def test_doctor_names_the_fix_for_a_toolchain_that_is_unlisted_fails_or_is_gone(
     assert f"run: sandgate add_toolchain {unlisted}\n" in report
     assert f"go in {kit}: fails in a sandbox: cat: {kit.parent}/diary: No such file" in report
     assert f"Fix: {gone} is not a folder on this machine" in report
+
+
+def test_a_secret_stays_covered_when_the_host_replaces_its_file(cast, kit):
+    write_files(kit, {"etc/npmrc": f"fund=false\n_authToken={SECRET}\n"})
+    add_toolchain(project=cast.project, path=str(kit), actor=SYSTEM)
+    handle = cast.owner.finish("echo kept > /tmp/note\ncat /tmp/note")
+    assert handle.outputs[-1] == "kept\n"
+    subprocess.run(["sed", "-i", "s/false/true/", kit / "etc/npmrc"], check=True)
+    assert handle.send(f"cat {kit}/etc/npmrc").wait().outputs[-1] == "fund=true\n_authToken=\n"

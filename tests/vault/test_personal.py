@@ -243,6 +243,7 @@ def test_a_password_link_gives_an_admin_no_way_to_it(cast, own, case):
     assert Credential.objects.filter(id=own.id).exists()
     pages.submit(link, password="correct horse battery")
     assert Credential.objects.filter(id=own.id).exists() != is_revoked
+    assert cast.owner.http.get("/v1/vaults").status_code == (401 if is_revoked else 200)
 
 
 def test_a_credentials_variable_cannot_keep_a_script_from_being_pinned(cast):

@@ -14,6 +14,7 @@ from django.views.decorators.http import require_http_methods
 
 from apps.accounts.links import could_admit_its_issuer, find_link, redeem_link
 from apps.accounts.members import DEFAULT_PROJECT
+from apps.accounts.models import ApiToken
 from apps.core.errors import NotFound, Unavailable
 from apps.dashboard.errors import error_page
 from apps.dashboard.forms import Form
@@ -54,7 +55,9 @@ def link(request: HttpRequest) -> HttpResponse:
                 return perform_login(request, signed_in)  # this asks for any second factor
     except NotFound as error:
         return error_page(request, error)
-    revokes_credentials = could_admit_its_issuer(found) and Credential.objects.filter(vault__owner=user).exists()
+    has_tokens = ApiToken.objects.filter(user=user, revoked_at=None).exists()
+    has_credentials = Credential.objects.filter(vault__owner=user).exists()
+    revokes_credentials = could_admit_its_issuer(found) and (has_tokens or has_credentials)
     context = {"form": form, "is_first": user is None, "revokes_credentials": revokes_credentials}
     return render(request, "account/link.html", context, status=form.status)
 

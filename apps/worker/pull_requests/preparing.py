@@ -140,6 +140,7 @@ def _prepare(run: Run, wanted: NewPullRequest, secrets: Secrets, keep_going: Cal
         earlier_pull=pull,
         sent=_sent_by(its_requests),
     )
+    keep_going()  # The forge can be slow, and no sandbox may start after a stop.
     with reading_repository(run, target.repository) as reader:
         made = run_job(make_commit(client.remote(target.path), reader, order), keep_going)
     if made is None and updates is None:

@@ -19,6 +19,7 @@ from sandgate_sandbox import bubblewrap
 from sandgate_sandbox.bubblewrap import Launched, Mount, User
 from sandgate_sandbox.cgroups import Cgroup
 from sandgate_sandbox.errors import SandboxError
+from sandgate_sandbox.mount_tables import mount_points
 from sandgate_sandbox.mounts import are_in_place, protected_among
 from sandgate_sandbox.system_view import SystemView
 
@@ -44,14 +45,23 @@ class BubblewrapSandbox(SupervisedSandbox):
                 self.close()
                 raise SandboxError(f"bubblewrap could not start: {self._errors or 'it gave no reason'}")
         self._pid = pid
+        self._covered = self._mount_points() & system.covers.keys()
         self.listener = self._take_socket()
 
     def protects_its_paths(self) -> bool:
         return are_in_place(RunFolder(self._spec.run_id, self._spec.folders), self._spec.access, self._pid)
 
+    def has_lost_a_cover(self) -> bool:
+        return bool(self._covered and self._covered - self._mount_points())
+
     def close(self) -> None:
         self._kill()
         self._gone.wait(KILL_SECONDS)
+
+    def _mount_points(self) -> set[str]:
+        with contextlib.suppress(OSError):  # It has ended.
+            return set(mount_points(self._pid))
+        return set()
 
     def _wait_until_ready(self) -> bool:
         return self._supervisor.ready_or_lost.wait(START_SECONDS) and self._supervisor.is_alive

@@ -134,6 +134,9 @@ class Sandbox(Protocol):
     def protects_its_paths(self) -> bool:
         """Return False once a protected path has appeared, or was replaced from outside this sandbox."""
 
+    def has_lost_a_cover(self) -> bool:
+        """Return True once the host has replaced a file whose secret was covered, which takes the cover off."""
+
     def close(self) -> None:
         """Kill everything in the sandbox, and wait until it is gone."""
 

@@ -243,8 +243,10 @@ class RunSandboxes:
         main = self._main
         # In a mounted folder, or on an executor, a person too can replace a protected path or change git's folder.
         is_shared = bool(run.environment.mounted) or run.is_self_hosted
-        if main and main.is_alive and spec == self._main_spec and (not is_shared or main.protects_its_paths()):
-            return main
+        if main and main.is_alive and spec == self._main_spec:
+            has_lost_protection = is_shared and not main.protects_its_paths()
+            if not has_lost_protection and not main.has_lost_a_cover():
+                return main
         self.end_main()
         main = self._start(run, spec)
         self._main = main

@@ -79,6 +79,9 @@ class SupervisedSandbox(ABC):
     def unpause(self) -> None:
         self._supervisor.send({"op": "unpause"})
 
+    def has_lost_a_cover(self) -> bool:
+        return False  # Only a bubblewrap on this machine has any.
+
     def processes(self) -> list[LiveProcess]:
         return self._ask("list", LISTING, [])
 
