@@ -29,7 +29,7 @@ from apps.approvals.shapes import PinnedFiles
 from apps.audit.log import SYSTEM, Actor
 from apps.core.hints import Hint, send_hint
 from apps.core.text import shorten
-from apps.policy.actions import Action, ActionKind
+from apps.policy.actions import PROXY_KINDS, Action, ActionKind
 from apps.policy.decide import decide
 from apps.policy.risks import risks_of
 from apps.policy.verdicts import Ruling, Verdict
@@ -295,6 +295,8 @@ def explain_denial(approval: Approval, consequence: str = "") -> str:
         return f"Denied{consequence}: no reviewer decided before the request expired."
     if decision.is_question:
         how = "Answer it in a message. If you still need this, ask again with the answer as the justification."
+        if approval.kind in PROXY_KINDS:  # These have no justification, and their denial lasts for the turn.
+            how = "Answer it in a message, and end your turn. In a later turn, the same asks a reviewer again."
         return f"Denied for now{consequence}. A reviewer has a question: {decision.reason}\n{how}"
     if decision.reason:
         return f"Denied by a reviewer{consequence}. Reason: {decision.reason}"

@@ -145,7 +145,7 @@ def _connection_results(approvals: Sequence[Approval]) -> dict[str, dict[str, An
 
 def _request_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:
     sent = RequestRecord.objects.filter(_under(approvals), verdict=Outcome.ALLOWED)
-    return {row["approval_id"]: {"request": row} for row in sent.values("approval_id", "status")}
+    return {row["approval_id"]: {"request": row} for row in sent.values("approval_id", "status", "cause")}
 
 
 def _download_results(approvals: Sequence[Approval]) -> dict[str, dict[str, Any]]:

@@ -33,6 +33,7 @@ class Request:
     body: RequestBody
     secrets: Secrets = field(default_factory=Secrets)  # to mask in the response
     on_status: Callable[[int], Awaitable[None]] | None = None  # is told the response's status
+    on_data: Callable[[bytes], Awaitable[None]] | None = None  # is shown each piece of its body, uncompressed
 
 
 class HttpRelay:
@@ -98,7 +99,7 @@ class HttpRelay:
 
     def _head_for_host(self, request: Request) -> h11.Request:
         headers = request.headers
-        if self._secrets.forms:  # Masking can't see into what is compressed.
+        if self._secrets.forms or request.on_data:  # Masking can't see into what is compressed.
             headers = without_headers(headers, b"accept-encoding", b"sec-websocket-extensions")
             headers.append((b"Accept-Encoding", b"identity"))
         if request.body.size is not None:
@@ -117,11 +118,11 @@ class HttpRelay:
             if isinstance(response, h11.Response):
                 if request.on_status:
                     await request.on_status(response.status_code)
-                await self._forward_final_response(response, closing)
+                await self._forward_final_response(request, response, closing)
         except (h11.ProtocolError, zlib.error):
             raise Blocked(Cause.BAD_RESPONSE, "The host's response was cut short, or is not valid HTTP.") from None
 
-    async def _forward_final_response(self, response: h11.Response, closing: bool) -> None:
+    async def _forward_final_response(self, request: Request, response: h11.Response, closing: bool) -> None:
         encoding = header_value(response.headers.raw_items(), b"content-encoding").lower()
         must_decompress = bool(self._secrets.forms) and encoding not in (b"", b"identity")
         if must_decompress and encoding not in (b"gzip", b"x-gzip", b"deflate"):
@@ -134,6 +135,8 @@ class HttpRelay:
             data = bytes(event.data)
             pieces = decompressor.feed(data) if must_decompress else [data]
             for piece in pieces:
+                if request.on_data:
+                    await request.on_data(piece)
                 await self._send_body_data(masker.feed(piece))
         await self._send_body_data(masker.flush())
         await self._client.send(h11.EndOfMessage())

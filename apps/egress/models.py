@@ -26,6 +26,7 @@ class Cause(models.TextChoices):
     BAD_REQUEST = "bad_request", "Malformed request"
     LIMIT = "limit", "Limit"
     MOVED = "moved", "A ref has moved"
+    DECLINED = "declined", "The forge declined it"
     LOOKUP = "lookup", "Look-up failed"
     UNREACHABLE = "unreachable", "No answer"
     CERTIFICATE = "certificate", "Bad certificate"

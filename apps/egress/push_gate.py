@@ -20,6 +20,7 @@ import httpx2
 
 from apps.approvals.shapes import PinnedFiles
 from apps.core.host_names import authority
+from apps.core.text import decode
 from apps.egress import outbound, request_kinds
 from apps.egress.blocked import Answer, Blocked, RequestRefused
 from apps.egress.git import history, packs, wire
@@ -56,6 +57,7 @@ class PushGate:
         self._request = request
         self._commands = wire.Commands()
         self._row = connection.new_row(request)
+        self._end_of_report = b""
         destination = connection.action.destination
         port = None if destination.port == DEFAULT_PORTS[connection.scheme] else destination.port
         path = (self._row.action.path or "").removesuffix(f"/{PUSH_SERVICE}")
@@ -71,6 +73,7 @@ class PushGate:
                 await self._admit_probe()
             self._request.headers = without_headers(self._request.headers, b"content-encoding", b"upgrade")
             await self._connection.release(self._request, self._row)
+            self._request.on_data = self._watch_report
         except Blocked as blocked:
             await self._refuse(blocked)
 
@@ -180,6 +183,14 @@ class PushGate:
                 now = f"is now at {actual[:10]}" if actual else "no longer exists"
                 raise Blocked(Cause.MOVED, f"On the forge, {ref.short_name} {now}. Fetch it, and push again.")
         return remote_refs
+
+    async def _watch_report(self, piece: bytes) -> None:
+        text = self._end_of_report + piece
+        self._end_of_report = text[-wire.MAX_PACKET_BYTES :]
+        rejection = wire.REJECTION.search(text)
+        if rejection and self._row.cause != Cause.DECLINED:
+            reason = decode(self._request.secrets.mask(rejection[1]))
+            await self._connection.control.query_in_order(self._connection.records.record_declined, self._row, reason)
 
     async def _raise_if_client_leaves(self) -> NoReturn:
         await self._connection.client.wait_for_disconnect()

@@ -74,6 +74,12 @@ class RequestRecords:
     def record_status(self, row: RequestRecord, status: int) -> None:
         RequestRecord.objects.filter(id=row.id).update(status=status)
 
+    def record_declined(self, row: RequestRecord, reason: str) -> None:
+        """Note that the forge has refused a push that was sent to it. Its HTTP status doesn't say so."""
+        row.cause = Cause.DECLINED
+        row.because = f"It said: {reason}"
+        row.save(update_fields=["cause", "sealed_because"])
+
     def load_secrets(self) -> Secrets:
         project_id, owner_id = Run.objects.values_list("project_id", "owner_id").get(id=self._run_id)
         return known_secrets(project_id, owner_id)

@@ -121,6 +121,8 @@ def test_when_the_forge_refuses_one_ref_it_takes_none(cast, pusher):
     handle = pusher.start(NEW_BRANCH, "git push origin fix fix:main 2>&1")
     cast.reviewer.decide(handle.pending())
     assert "protected branch" in handle.wait().outputs[-1]
+    assert pushes_of(handle) == [("allowed", "declined")]
+    assert "The forge declined it." in cast.owner.web.get(f"/runs/{handle.id}/network/").text
     assert pusher.repository.refs() == before
 
 

@@ -192,6 +192,14 @@ def test_a_large_push_with_a_merge_and_a_thin_pack_arrives_whole(cast, upstream,
     pusher.repository.git("fsck", "--full")
 
 
+def test_a_reviewers_question_tells_the_agent_how_to_go_on(cast, pusher):
+    handle = pusher.start(NEW_BRANCH, PUSH)
+    first = handle.pending()
+    cast.reviewer.decide(first, "deny", reason="Why this branch?", question=True)
+    assert "In a later turn, the same asks a reviewer again." in handle.wait().outputs[-1]
+    assert handle.send(PUSH).pending()["action"]["refs"] == first["action"]["refs"]
+
+
 def test_a_vaults_value_in_a_commit_is_reported_and_masked(cast, pusher):
     cast.admin.add_credential("correct-horse-battery", "api.test")
     handle = pusher.start(f"echo correct-horse-$(echo battery) > notes.txt && {NEW_BRANCH}", PUSH)

@@ -16,7 +16,7 @@ from apps.compliance.stores.files import input_files
 from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Finding, Place, Store
 from apps.core.ids import first_id_at
 from apps.core.text import shorten
-from apps.egress.models import Connection, Outcome, RequestRecord
+from apps.egress.models import Cause, Connection, Outcome, RequestRecord
 from apps.environments.models import FolderRoot
 from apps.llm.residency import Recipient, describe_retention
 from apps.runs.models import Harness, Run
@@ -140,12 +140,14 @@ class ContactedHosts(_NotErased):
 
     def _pushes(self, run: Run) -> Iterator[Copy]:
         sent = RequestRecord.objects.filter(run=run, is_git=True, is_read=False, verdict=Outcome.ALLOWED)
+        sent = sent.exclude(cause=Cause.DECLINED)
         pushes = {record.action.summary for record in sent.only("run_id", "sealed_action").iterator()}
         if pushes:
             yield Copy(
                 "Commits that it pushed",
                 "Remove them from the repository's history, and from its clones. Note where they are first.",
                 detail=shorten("; ".join(sorted(pushes)), 1000),
+                categories="The files and messages of those commits",
                 region=NOT_KNOWN,
                 retention=NOT_KNOWN,
             )

@@ -26,6 +26,7 @@ COMMAND = re.compile(rb"(%b) (%b) (refs/[^\0]*)" % (OBJECT_ID, OBJECT_ID))
 SHALLOW = re.compile(rb"shallow (?:%b)" % OBJECT_ID)
 # These are git's own rules for a ref's name, from git-check-ref-format.
 BAD_NAME = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$")
+REJECTION = re.compile(rb"[0-9a-f]{4}ng refs/\S+ ([^\n]{1,%d})" % MAX_REASON_CHARS)
 RESULT_TYPE = "application/x-git-receive-pack-result"
 REPORT_CHANNEL = b"\x01"
 MESSAGE_CHANNEL = b"\x02"

@@ -14,7 +14,8 @@ from apps.worker.calls.results import outcome_of
 ASKS_FOR_LOGIN = re.compile(r"could not read (Username|Password)|unable to update url base from redirection")
 NO_CREDENTIAL = (
     "{host} asks for a login. Either the repository is private, or the address is wrong, since many hosts answer "
-    "both alike. Check the address, or attach a vault with a credential for {host}."
+    "both alike. Check the address, or attach a vault with a credential for {host}. Your own tokens count only if you "
+    "tick their vault."
 )
 REFUSED_CREDENTIAL = (
     "{host} refused the login. Check that the vault's token is still valid, and that it may read this repository."
