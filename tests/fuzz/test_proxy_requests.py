@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import socket
 import ssl
 
@@ -13,10 +14,12 @@ from hypothesis import strategies as st
 from apps.core.host_names import Destination
 from apps.core.loops import LoopThread
 from apps.egress.blocked import Blocked
+from apps.egress.git import wire
 from apps.egress.http_relay import HttpRelay
 from apps.egress.peer import HttpPeer
+from apps.egress.request_body import BodyRoom
 from apps.egress.streams import SocketStream
-from apps.egress.targets import destination_of, prepare_plain_request, prepare_tunnelled_request
+from apps.egress.targets import address_plain_request, destination_of, require_same_host
 from apps.egress.tls_hello import check_hello
 from tests.support.generated import CUTS, cut, examples, soup, spliced
 
@@ -91,14 +94,21 @@ async def forwarded(pieces, is_tunnel):
         with contextlib.closing(SocketStream(near)) as to_host, contextlib.suppress(Blocked):
             client = HttpPeer(client_socket, h11.SERVER)
             request = None
-            prepare = functools.partial(prepare_tunnelled_request, ALLOWED)
             if not is_tunnel:
                 with contextlib.suppress(h11.ProtocolError):
                     request = await client.next()
                 if not isinstance(request, h11.Request) or destination_of(request) != ALLOWED:
                     return b""
-                prepare = functools.partial(prepare_plain_request, ALLOWED, None)
-            await HttpRelay(client, HttpPeer(to_host, h11.CLIENT), prepare).run(request)
+
+            async def connect():
+                return HttpPeer(to_host, h11.CLIENT)
+
+            async def prepare(outgoing):
+                if not is_tunnel:
+                    address_plain_request(outgoing, ALLOWED)
+                require_same_host(outgoing, ALLOWED)
+
+            await HttpRelay(client, connect, prepare, BodyRoom()).run(request)
         return far.recv(65536)
 
 
@@ -123,6 +133,39 @@ def test_a_host_gets_at_most_one_request_with_its_own_name_and_one_length(data, 
     while isinstance(host.next_event(), h11.Data):
         continue
     assert host.trailing_data[0] == b""
+
+
+def push_of(lines):
+    return b"".join(b"%04x%b" % (len(line) + 4, line) if line else wire.END for line in [*lines, b"", b""])
+
+
+PUSH_LINES = st.sampled_from(
+    [
+        b"%b %b refs/heads/a\0 report-status side-band-64k push-options" % (b"0" * 40, b"1" * 40),
+        b"%b %b refs/heads/caf\xc3\xa9\n" % (b"1" * 40, b"0" * 40),
+        b"%b %b refs/tags/b\0atomic" % (b"1" * 64, b"2" * 64),
+        b"shallow " + b"3" * 40,
+        b"an option",
+        b"",
+    ]
+)
+PUSHES = st.builds(push_of, st.lists(PUSH_LINES | spliced(PUSH_LINES, DAMAGE), max_size=4))
+
+
+@examples(300)
+@given(PUSHES | spliced(PUSHES, DAMAGE))
+def test_a_push_is_refused_in_gits_protocol_or_sent_on_as_it_was_read(data):
+    commands = wire.Commands()
+    try:
+        wire.read_commands(io.BytesIO(data), commands)
+    except Blocked as blocked:
+        if report := wire.refusal_report(commands, blocked.because, blocked.because):
+            assert list(wire.read_packets(io.BytesIO(report)))
+        return
+    if commands.refs:
+        sent = wire.Commands()
+        wire.read_commands(io.BytesIO(commands.encode()), sent)
+        assert sent == commands
 
 
 @functools.cache
