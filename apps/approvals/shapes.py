@@ -43,6 +43,8 @@ class RefContents(BaseModel):
     lost: list[Commit] = []
     lost_count: int = 0
     tag_message: str = ""
+    merged_branch: str = ""  # the default or base branch, if the ref gains commits of that
+    omits_merged_changes: bool = False  # whether `changes` leaves out what a plain merge of that branch brings
     changes: list[Change] = []  # of all its commits together
     counts: dict[ChangeKind, int] = {}
 

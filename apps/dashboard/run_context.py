@@ -19,6 +19,7 @@ from apps.operations.alerts import stuck_reason
 from apps.previews.links import link_for
 from apps.pull_requests.models import Stage
 from apps.pull_requests.selectors import targets_of, worth_showing
+from apps.pull_requests.stages import is_able_to_send
 from apps.runs.models import Run, RunState
 from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete, protected_names
 from apps.vault.models import Vault
@@ -35,6 +36,7 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
     pending_approvals = run.approval_set.filter(status=ApprovalStatus.PENDING)
     is_operator = access.has(run.project_id, Role.OPERATOR)
     pull_requests = worth_showing(run)
+    has_forge = bool(targets_of(run))
     return {
         "run": run,
         "boundary": boundary,
@@ -52,8 +54,9 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         "previews": [(each, link_for(access, each)) for each in ports.previews_of(run) if each.state in SHOWN_PREVIEWS],
         "may_close_ports": ports.may_close(access, run),
         "pull_requests": pull_requests,
-        "has_opened_pull_request": any(each.stage == Stage.OPEN for each in pull_requests),
-        "can_open_pull_request": is_owner(access, run) and bool(targets_of(run)),
+        "has_opened_pull_request": any(each.stage == Stage.OPEN for each, _ in pull_requests),
+        "has_forge": has_forge,
+        "can_open_pull_request": is_owner(access, run) and has_forge and is_able_to_send(run),
         "pending_item_id": pending_approvals.values_list("item_id", flat=True).first(),
         "stuck_reason": stuck_reason(run),
         "at_once": _reached_limit_on_runs(run),

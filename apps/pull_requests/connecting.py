@@ -19,15 +19,20 @@ from apps.pull_requests.forge_http import ForgeProblem
 from apps.sealing.owners import under_new_key
 
 MAX_FORGES = 20  # of a project
+NOT_A_REPOSITORY = "give the address of the forge's front page, not a repository's"
 
 
 def forge_url(text: str) -> str:
     url = re.sub(r"^\w+:", lambda scheme: scheme[0].lower(), trimmed(text))
+    if ":/" not in url:
+        url = f"https://{url}"
     if not is_web_address(url) or not url.startswith("https://"):
         raise ValueError("give the forge's https:// address, because the token never travels unencrypted")
     parts = urlsplit(url)
     if "@" in parts.netloc or parts.query or parts.fragment or not re.fullmatch(r"(/\w[\w.-]*)*/?", parts.path):
         raise ValueError("give the address of the forge's front page, with no user name or query")
+    if parts.path.rstrip("/").endswith(".git"):
+        raise ValueError(NOT_A_REPOSITORY)
     destination = Destination.of_url(url)
     port = None if destination.port == 443 else destination.port
     return f"https://{authority(destination.host, port)}{parts.path.rstrip('/')}"
@@ -82,6 +87,9 @@ def disconnect_forge(*, access: Access, project_id: str, forge_id: str) -> None:
 
 
 def _account_of(forge: Forge, token: str) -> str:
+    has_path = bool(urlsplit(forge.url).path)
+    if has_path and forge.kind == ForgeKind.GITHUB:  # which is never served below a path
+        raise BadRequest(f"{NOT_A_REPOSITORY.capitalize()}.", param="url")
     client = CLIENTS[forge.kind](forge, token)
     try:
         return client.check_token()
@@ -90,10 +98,12 @@ def _account_of(forge: Forge, token: str) -> str:
             raise BadRequest("The forge refused this token: it is wrong, expired or revoked.", param="token") from None
         if problem.http_status == 403:
             raise BadRequest(f"{problem.message} The token needs {client.needed_scopes}.", param="token") from None
+        message = problem.message
         if problem.http_status == 404:
             message = f"There is no API of {forge.get_kind_display()} at {forge.api_url}. Check the kind and address."
-            raise BadRequest(message, param="url") from None
-        raise BadRequest(problem.message, param="url") from None
+        if has_path and problem.http_status:
+            message += f" {NOT_A_REPOSITORY.capitalize()}."
+        raise BadRequest(message, param="url") from None
 
 
 def _record(action: str, access: Access, forge: Forge) -> None:

@@ -48,6 +48,16 @@ class ForgeClient(ABC):
                 f"The forge's account {self._forge.account} can't open pull requests in {path}. "
                 "Give it write access there, and check that the repository isn't archived."
             )
+        self.require_push_login(path)
+
+    def require_push_login(self, path: str) -> None:
+        """A forge's API tells what the account may do, but the token's scopes can allow less."""
+        try:
+            self._http.push_nothing(self.remote(path))
+        except ForgeProblem as problem:
+            if problem.http_status in (401, 403):
+                problem.message += f" It needs {self.needed_scopes}. An admin can replace it."
+            raise
 
     @abstractmethod
     def check_token(self) -> str:

@@ -15,6 +15,8 @@ from apps.egress import outbound
 from apps.egress.blocked import Blocked
 from apps.egress.dialer import Dialer, Route
 from apps.egress.gateway import egress_thread
+from apps.egress.git import wire
+from apps.egress.git.remote import Remote
 from apps.egress.models import Cause
 from apps.forges.models import Forge
 from apps.policy.network import refusal_by_project
@@ -24,6 +26,7 @@ from apps.policy.versions import current_policy
 T = TypeVar("T")
 ANSWER_SECONDS = 30
 MAX_REASON_CHARS = 400
+PUSH_TYPE = b"application/x-git-receive-pack-request"
 
 
 class ForgeProblem(Conflict):
@@ -62,16 +65,18 @@ class ForgeHttp:
     def request(self, method: str, path: str, **options: Any) -> httpx2.Response:
         """Return a successful response, or raise ForgeProblem. `path` is below the address of the API."""
         headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json", "User-Agent": "Sandgate"}
-        request = httpx2.Request(method, self._forge.api_url + path, headers=headers, **options)
-        if not connection.in_atomic_block:
-            connection.close()  # a slow forge must not hold a connection to Postgres
-        try:
-            response = egress_thread.submit(self._send(request)).result()
-        except Blocked as blocked:
-            raise ForgeProblem.of(blocked) from None
+        response = self._answer_to(httpx2.Request(method, self._forge.api_url + path, headers=headers, **options))
         if not response.is_success:
             raise ForgeProblem(self._explain(response), response.status_code)
         return response
+
+    def push_nothing(self, remote: Remote) -> None:
+        """Send an empty push, as git does to try its login. Raise ForgeProblem unless the forge takes it."""
+        headers = [*remote.headers, (b"Content-Type", PUSH_TYPE), (b"User-Agent", b"Sandgate")]
+        request = httpx2.Request("POST", f"{remote.url}/git-receive-pack", headers=headers, content=wire.END)
+        status = self._answer_to(request).status_code
+        if blocked := remote.problem_with(status):
+            raise ForgeProblem(ForgeProblem.of(blocked).message, status)
 
     def read(self, response: httpx2.Response, shape: type[T]) -> T:
         try:
@@ -79,6 +84,14 @@ class ForgeHttp:
         except ValidationError:
             problem = f"{self._forge.api_url} does not answer as {self._forge.get_kind_display()} does."
             raise ForgeProblem(f"{problem} Check the forge's kind and address.") from None
+
+    def _answer_to(self, request: httpx2.Request) -> httpx2.Response:
+        if not connection.in_atomic_block:
+            connection.close()  # a slow forge must not hold a connection to Postgres
+        try:
+            return egress_thread.submit(self._send(request)).result()
+        except Blocked as blocked:
+            raise ForgeProblem.of(blocked) from None
 
     async def _send(self, request: httpx2.Request) -> httpx2.Response:
         try:

@@ -42,14 +42,19 @@ def get_pull_request(run: Run, pull_request_id: str) -> PullRequest:
     return found
 
 
-def worth_showing(run: Run) -> list[PullRequest]:
-    """Return the request that opened each pull request, and each repository's newest unless that only updated one."""
+def worth_showing(run: Run) -> list[tuple[PullRequest, str]]:
+    """Return the request that opened each pull request, and each repository's newest unless that only updated one.
+
+    Each comes with its message. For an open pull request that is the last update's, since an earlier one is outdated.
+    """
     if not run.environment.repositories:
         return []
     requests = list(pull_requests_of(run))
     newest = {each.action.workdir: each for each in requests}.values()
     opened = {each.url: each for each in reversed(requests) if each.stage == Stage.OPEN}.values()
-    return [each for each in requests if each in opened or (each in newest and each.stage != Stage.OPEN)]
+    remarks = {each.url: each.message for each in requests if each.stage == Stage.OPEN}
+    shown = [each for each in requests if each in opened or (each in newest and each.stage != Stage.OPEN)]
+    return [(each, remarks[each.url] if each in opened else each.message) for each in shown]
 
 
 def earlier_requests(run: Run, target: Target) -> list[PullRequest]:

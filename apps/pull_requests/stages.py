@@ -34,10 +34,14 @@ ON_THE_FORGE: dict[str, str] = {
 }
 
 
+def is_able_to_send(run: Run) -> bool:
+    return not run.is_erased and run.state not in (*CLOSED_STATES, RunState.PAUSED)
+
+
 def require_able_to_send(run: Run) -> None:
     require_not_halted(run.project_id)
-    if run.state in (*CLOSED_STATES, RunState.PAUSED):
-        raise Conflict(f"This run is {run.state}, so nothing leaves it.")
+    if not is_able_to_send(run):
+        raise Conflict(f"This run is {'erased' if run.is_erased else run.state}, so nothing leaves it.")
 
 
 def begin_sending(writer: RunWriter, request: PullRequest) -> None:

@@ -71,7 +71,13 @@ def test_connecting_says_what_is_wrong(cast, upstream, gitea, github, gitlab):
 
 @pytest.mark.parametrize(
     "url",
-    ["http://forge.test", "forge.test", "https://a:b@forge.test", "https://forge.test/../a", "https://forge.test?a"],
+    [
+        "http://forge.test",
+        "a:b@forge.test",
+        "https://a:b@forge.test",
+        "https://forge.test/../a",
+        "https://forge.test?a",
+    ],
 )
 def test_an_address_is_a_plain_https_one(cast, gitea, url):
     assert "give the" in refusal(cast, gitea, url=url, token="a-long-token")
@@ -85,3 +91,20 @@ def test_the_page_keeps_the_address_and_not_the_token_after_a_refusal(cast, upst
     assert "wrong, expired or revoked" in html.unescape(reply.text)
     assert f'value="{gitea.url}"' in reply.text
     assert "a-wrong-token" not in reply.text
+
+
+def test_the_page_takes_an_address_without_its_scheme_and_says_what_it_has_not_checked(cast, upstream, gitea):
+    cast.set_policy(network=upstream.network())
+    forges = f"/projects/{cast.project}/forges"
+    typed = {"kind": "gitea", "url": gitea.entry, "token": gitea.token()}
+    reply = cast.admin.web.post(f"{forges}/", data=typed, follow_redirects=True)
+    assert "Whether it may push to a repository is checked" in reply.text
+    assert [each["url"] for each in cast.admin.get(forges)["data"]] == [gitea.url]
+
+
+def test_a_repositorys_address_is_answered_with_what_to_give(cast, upstream, gitea, github):
+    cast.set_policy(network=upstream.network())
+    for forge in (gitea, github):
+        url = forge.repository({"a": "b"}).url
+        for typed in (url, url.removesuffix(".git")):
+            assert "front page, not a repository's" in refusal(cast, forge, url=typed, token=forge.token())

@@ -76,7 +76,10 @@ def test_a_revoked_or_read_only_token_fails_and_a_new_one_needs_no_new_approval(
     assert failed["message"] in handle.page
 
     proposer.connect(gitea.token("read:repository", "read:user"))
-    assert "may write to this repository" in proposer.retried(handle, request)["message"]
+    refused = proposer.retried(handle, request)["message"]
+    assert "may write to this repository" in refused
+    assert "Nothing was pushed." in refused
+    assert "write:repository" in proposer.refusal(handle, "Another title")
     assert proposer.branches() == {"main"}
 
     proposer.connect()
@@ -109,7 +112,10 @@ def test_a_stop_cancels_a_pending_request_and_one_that_failed(proposer, cast, gi
         cast.operator.post(f"/runs/{handle.id}/stop", reason="Not this")
         assert "This run is stop" in proposer.refusal(handle)
         handle.wait("stopped")
+        assert "Open a pull request" not in handle.page
+        assert "This run is stopped" in cast.owner.web.get(f"/runs/{handle.id}/pull-requests/new/").text
         cast.operator.post(f"/runs/{handle.id}/resume")
+        assert "Open a pull request" in handle.page
         assert proposer.current(handle, request)["status"] == "cancelled"
         assert cast.owner.post(f"/runs/{handle.id}/pull-requests/{request['id']}/retry").status_code == 409
     assert proposer.branches() == {"main"}

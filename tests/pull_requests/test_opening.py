@@ -3,7 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.support.desk import settled_button
 from tests.support.installation import eventually
 from tests.support.model_server import call, run, say
 from tests.support.pull_requests import EDIT, Proposer, tool_line
@@ -118,6 +120,21 @@ def test_the_agent_asks_after_the_calls_before_it_and_hears_the_outcome(proposer
     assert f"{pull['html_url']} already has all the changes" in again
     assert "a title is one line" in malformed
     assert [each["status"] for each in proposer.requests(handle)] == ["denied", "open"]
+
+
+@pytest.mark.slow
+def test_the_agents_request_appears_on_a_page_that_shows_its_call_as_queued(cast, upstream, github, visit):
+    proposer = Proposer(cast, upstream, github)
+    handle = proposer.finish(EDIT)
+    page = visit(cast.reviewer, f"/runs/{handle.id}/")
+    hold = github.hold("before lookup", then_answer=True)
+    handle.send(tool_line())
+    expect(page.locator(".call", has_text="Shout the first line")).to_contain_text("Queued")
+    hold.released.set()
+
+    expect(page.get_by_text("opens a draft pull request")).to_be_visible()
+    settled_button(page).click()
+    expect(page.get_by_role("link", name="#1 Shout the first line")).to_be_visible()
 
 
 def test_the_tool_is_offered_only_for_a_repository_on_a_connected_forge(proposer, cast, upstream, model):

@@ -1,6 +1,7 @@
 """Later turns update a pull request, whatever people have done to it meanwhile."""
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.installation import eventually
 from tests.support.pull_requests import EDIT, FILES, tool_line
@@ -22,6 +23,11 @@ def merge(proposer, how):
         return True
 
     eventually(is_merged)
+
+
+def remarks_on(handle):
+    """The page's list of pull requests. Its transcript keeps what was said at the time."""
+    return handle.page.split('id="pull-requests"')[1].split("</section>")[0]
 
 
 def test_a_later_turn_adds_a_commit_through_the_same_gate(proposer, cast):
@@ -86,13 +92,25 @@ def test_a_push_between_the_request_and_its_approval_is_not_overwritten(proposer
     assert proposer.changes(proposer.open(handle)) == {"app.txt": "M", "theirs.txt": "A"}
 
 
-def test_a_workspace_that_pulled_the_base_adds_none_of_its_changes(proposer):
+def test_a_workspace_that_pulled_the_base_adds_none_of_its_changes(proposer, cast, visit):
     handle = proposer.finish(EDIT, network="enabled")
-    proposer.open(handle)
-    proposer.repository.push({"upstream.txt": "a\n"})
+    theirs = {"upstream.txt": "a\n", ".github/workflows/ci.yml": "on: push\n"}
+    proposer.repository.push({**theirs, "app.txt": FILES["app.txt"].replace("four", "4")})
+    first = proposer.open(handle)
+    assert "main has moved on" in remarks_on(handle)
     proposer.go_on(handle, f"git commit -qam One && git pull -q --rebase && {SECOND_EDIT}")
-    second = proposer.open(handle)
+    request = proposer.ask(handle)
 
+    approval = proposer.approval(request)
+    [change] = approval["pushed"][0]["changes"]
+    assert (change["path"], change["added_lines"], change["removed_lines"]) == ("app.txt", 1, 1)
+    assert "Changes CI" not in approval["risks"]
+    page = visit(cast.reviewer, f"/approvals/{approval['id']}/")
+    expect(page.get_by_text("It merges main, whose changes are left out of the diff")).to_be_visible()
+    expect(page.get_by_role("link", name="#1", exact=True)).to_have_attribute("href", first["url"])
+
+    second = proposer.approved(handle, request)
+    assert "main has moved on" not in remarks_on(handle)
     assert proposer.changes(second) == {"app.txt": "M"}
     assert proposer.file(second, "upstream.txt") == "a"
 

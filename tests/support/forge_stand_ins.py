@@ -20,6 +20,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from tests.support.installation import scratch_folder
 from tests.support.upstream import GIT_ENVIRONMENT, commit, git
 
+EMPTY_PUSH = b"0000"  # It only tries a login.
+
 
 class Refusal(Exception):
     def __init__(self, status, body, **headers):
@@ -59,8 +61,9 @@ class Repository:
 
 @dataclass
 class Hold:
-    """Keeps one request from going on. Once it is released, the connection is dropped without an answer."""
+    """Keeps one request from going on. Once it is released, the connection is dropped, unless `then_answer`."""
 
+    then_answer: bool = False
     reached: threading.Event = field(default_factory=threading.Event)
     released: threading.Event = field(default_factory=threading.Event)
 
@@ -103,16 +106,17 @@ class StandIn:
         self.tokens[token] = scopes or (self.write_scope,)
         return token
 
-    def hold(self, step):
+    def hold(self, step, *, then_answer=False):
         """`step` is "before" or "after", and then "push", "open" or "lookup"."""
-        self._holds[step] = Hold()
+        self._holds[step] = Hold(then_answer)
         return self._holds[step]
 
     def reach(self, step):
         if hold := self._holds.pop(step, None):
             hold.reached.set()
             hold.released.wait(120)
-            raise ConnectionResetError
+            if not hold.then_answer:
+                raise ConnectionResetError
         if refusal := self.refusals.pop(step, None):
             raise refusal
 
@@ -135,6 +139,8 @@ class StandIn:
             heading = f"# service={service}\n"
             refs = subprocess.check_output([*command, "--advertise-refs"], env=environment)
             return f"{service}-advertisement", f"{len(heading) + 4:04x}{heading}0000".encode() + refs
+        if body == EMPTY_PUSH:
+            return f"{service}-result", b""
         step = "push" if service == "git-receive-pack" else "fetch"
         self.reach(f"before {step}")
         result = subprocess.run(command, input=body, env=environment, capture_output=True, check=False).stdout
@@ -272,9 +278,11 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self.server.forge.requests.append(f"{self.command} {self.path}")
+        body = self._read_body()
+        if body != EMPTY_PUSH:
+            self.server.forge.requests.append(f"{self.command} {self.path}")
         try:
-            self._serve(self.server.forge, self._read_body())
+            self._serve(self.server.forge, body)
         except Refusal as refusal:
             self._reply(refusal.status, json.dumps(refusal.body).encode(), **refusal.headers)
 

@@ -43,7 +43,8 @@ def forges(request: PageRequest, slug: str) -> HttpResponse:
         with form.showing_errors():
             new = connecting.NewForge(**form.cleaned_data)
             forge = connecting.connect_forge(access=access, project_id=project.id, new=new)
-            messages.success(request, f"The forge took the token. Pull requests will come from {forge.account}.")
+            unchecked = "Whether it may push to a repository is checked each time that a pull request is asked for."
+            messages.success(request, f"The forge took the token. Its account is {forge.account}. {unchecked}")
             return redirect("forges", slug)
     context = {"project": project, "form": form, "forges": project.forges.order_by("url")}
     return render(request, "projects/forges.html", context, status=form.status)

@@ -6,6 +6,7 @@ because a secret that a later commit removes is pushed all the same.
 """
 
 import asyncio
+import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +22,7 @@ from apps.egress.git.findings import findings_in_file, findings_in_text, is_ci_f
 from apps.egress.git.history import RemoteRefs
 from apps.egress.git.objects import ChangedFile
 from apps.egress.git.scratch import GitFailed, ScratchRepository
-from apps.policy.actions import PushedRef
+from apps.policy.actions import BRANCH_PREFIX, PushedRef
 
 MAX_LISTED_COMMITS = 50  # of a ref
 MAX_LISTED_FILES = 300  # of a ref or a commit
@@ -90,12 +91,12 @@ class _Describer:
             lost = await history.commits_between(self._repository, [new or default], old)
             contents.lost_count = len(lost)
             contents.lost = await history.read_commits(self._repository, self._listed(lost), self._secrets)
-        if new:
-            await self._add_commits(contents, old, new, default)
-        if ref.new and ref.new != new:
-            contents.tag_message = await self._read_tag(ref.name, ref.new)
         # People rely on a tag staying where it is, so any move of one is forced, as it is for git.
         is_forced = bool(old and new) and (contents.lost_count > 0 or not ref.is_branch)
+        if new:
+            await self._add_commits(contents, old, new, default, is_forced=is_forced)
+        if ref.new and ref.new != new:
+            contents.tag_message = await self._read_tag(ref.name, ref.new)
         self.description.refs.append(ref.model_copy(update={"is_forced": is_forced}))
         self.description.contents.append(contents)
 
@@ -124,17 +125,36 @@ class _Describer:
             raise GitFailed(f"{object_id} is neither a commit nor a tag of one.") from None
         return commit
 
-    async def _add_commits(self, contents: RefContents, old: str | None, new: str, default: str | None) -> None:
+    async def _add_commits(
+        self, contents: RefContents, old: str | None, new: str, default: str | None, *, is_forced: bool
+    ) -> None:
         added = await history.commits_between(self._repository, [old, default], new)
         contents.commit_count = len(added)
         contents.commits = await history.read_commits(self._repository, self._listed(added), self._secrets)
         base = old
         if base is None and default:
             base = await history.merge_base(self._repository, default, new)
+        elif old and default and not is_forced:
+            base = await self._note_merge(contents, old, new, default) or old
         files = await objects.files_between(self._repository, base, new)
         contents.counts = counts_of([(file.path, file.kind) for file in files])
         contents.changes = await self._changes_of(files)
         self._note_ci_files(files)
+
+    async def _note_merge(self, contents: RefContents, old: str, new: str, default: str) -> str | None:
+        """If the ref gains commits of the default branch, return the tree that a plain merge of those would give."""
+        gained = await history.commits_between(self._repository, [old], new)
+        if len(gained) == contents.commit_count:
+            return None
+        merged = await history.merge_base(self._repository, default, new)
+        if merged is None:
+            return None
+        contents.merged_branch = self._shown((self._remote_refs.default_branch or "").removeprefix(BRANCH_PREFIX))
+        with contextlib.suppress(GitFailed):  # The two conflict, or git is older than 2.38.
+            [tree] = await self._repository.lines("merge-tree", "--write-tree", "--no-messages", old, merged)
+            contents.omits_merged_changes = True
+            return tree
+        return None
 
     async def _add_own_changes(self, contents: RefContents) -> None:
         """A file that one commit adds and the next removes is in no diff of the whole, but is pushed too."""

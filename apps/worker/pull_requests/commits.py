@@ -6,6 +6,7 @@ that it keeps what people have pushed there. After a merge, the same is done on 
 """
 
 import contextlib
+import shlex
 from dataclasses import dataclass, field
 
 from apps.core.errors import BadRequest, Conflict
@@ -26,6 +27,7 @@ from apps.worker.pull_requests.reading import RepositoryReader
 
 COMMITTER = {"GIT_COMMITTER_NAME": "Sandgate", "GIT_COMMITTER_EMAIL": "agent@sandgate.invalid"}
 MAX_NAMED_CONFLICTS = 5
+CLOSE_IT = "Close the pull request, whose branch still has the dropped commits, and ask for a new one."
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Order:
     secrets: Secrets
     earlier_pull: RemotePull | None = None  # an open one to update, or a merged one to go on from
     sent: list[Sent] = field(default_factory=list)  # to that pull request, the newest first
+    built_on: list[tuple[str, str]] = field(default_factory=list)  # each earlier request's base branch and its commit
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,11 @@ class _Maker:
         await history.fetch_commits(self._repository, filter(None, [base_tip, head_tip]))
 
         # 2. Take the workspace's files, and put them where they belong.
-        start = await self._find_start(base_ref, base_tip)
+        base = base_ref.removeprefix(BRANCH_PREFIX)
+        from_base = await self._reader.taken_from(base)
+        from_base += [commit for branch, commit in order.built_on if branch == base]
+        start = await self._find_start(base, base_tip, from_base)
+        await self._require_none_dropped(base, base_tip, head_tip, from_base)
         workspace_commit = await self._take_files(start)
         if head_tip:
             build = await self._on_branch(start, workspace_commit, head_tip)
@@ -111,7 +118,7 @@ class _Maker:
         files = await objects.files_between(self._repository, build.parents[0], commit)
         pack = await self._pack(commit, build)
         new_paths = [file.path for file in files if not file.before]
-        return Made(base_ref.removeprefix(BRANCH_PREFIX), commit, build, description, new_paths, pack)
+        return Made(base, commit, build, description, new_paths, pack)
 
     def _choose_base(self, remote_refs: RemoteRefs) -> str:
         order = self._order
@@ -124,16 +131,35 @@ class _Maker:
                 return name
         raise BadRequest("The repository has no default branch. Name a branch to merge into.", param="base")
 
-    async def _find_start(self, base_ref: str, base_tip: str) -> str:
+    async def _find_start(self, base: str, base_tip: str, from_base: list[str]) -> str:
         start = await newest_among(self._repository, list(self._trees), base_tip)
         # The token may read what the run's owner can't, and a diff would show it to them. So the workspace must prove
         # that it is a clone, by knowing more of this commit than the id, which links and logs give away.
         if start is None or self._trees[start] != await tree_of(self._repository, start):
-            base = base_ref.removeprefix(BRANCH_PREFIX)
-            raise Conflict(
-                f"The workspace has no commit in common with {base}. If {base} was rewritten, rebase the work onto it."
-            )
+            problem = f"The workspace has no commit in common with {base}, which may have been rewritten."
+            raise Conflict(f"{problem} {self._how_to_rebase(base, from_base) or 'Rebase the work onto it.'}")
         return start
+
+    async def _require_none_dropped(self, base: str, base_tip: str, head_tip: str | None, from_base: list[str]) -> None:
+        """What a rewrite has dropped, such as a leaked key, would come back as the owner's work."""
+        dropped = [each for each in set(from_base) if not await is_in_history(self._repository, each, base_tip)]
+        if not dropped:
+            return
+        remedies = [self._how_to_rebase(base, dropped)]
+        if head_tip and await newest_among(self._repository, dropped, head_tip):
+            remedies.append(CLOSE_IT)
+        if any(remedies):
+            problem = f"The base branch {base} was rewritten, and this would bring back commits that it has dropped."
+            raise Conflict(" ".join([problem, *filter(None, remedies)]))
+
+    def _how_to_rebase(self, base: str, dropped: list[str]) -> str:
+        """Return nothing if the workspace has none of them. A rebase without --onto would copy them."""
+        newest = next((commit for commit in self._trees if commit in dropped), None)
+        if newest is None:
+            return ""
+        fetch = f"git fetch origin {shlex.quote(BRANCH_PREFIX + base)}"
+        rebase = f"git rebase --autostash --onto FETCH_HEAD {newest[:12]}"
+        return f"Have the agent fetch it and rebase the work first: `{fetch} && {rebase}`."
 
     async def _take_files(self, start: str) -> str:
         with pack_file() as pack:

@@ -122,7 +122,8 @@ def _prepare(run: Run, wanted: NewPullRequest, secrets: Secrets, keep_going: Cal
     # 2. Ask the forge what has become of the last pull request.
     client = client_for(target.forge)
     client.require_writable(target.path)
-    pushed = [each for each in earlier_requests(run, target) if each.has_left]
+    earlier = earlier_requests(run, target)
+    pushed = [each for each in earlier if each.has_left]
     pull, its_requests = _last_pull(client, target, pushed, wanted.base)
     updates = pull if pull and pull.state == "open" else None
     head = its_requests[0].action.head if updates else text.new_branch_name(title)
@@ -139,6 +140,7 @@ def _prepare(run: Run, wanted: NewPullRequest, secrets: Secrets, keep_going: Cal
         secrets=secrets,
         earlier_pull=pull,
         sent=_sent_by(its_requests),
+        built_on=[(each.action.base or "", each.build.base_commit) for each in earlier],
     )
     keep_going()  # The forge can be slow, and no sandbox may start after a stop.
     with reading_repository(run, target.repository) as reader:

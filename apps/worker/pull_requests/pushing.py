@@ -69,9 +69,10 @@ async def _require_base(repository: ScratchRepository, push: Push, base_tip: str
         raise Conflict(f"The base branch {push.base} is gone.")
     # Otherwise the pull request would bring back the commits that were dropped, which no reviewer was shown.
     if not await is_in_history(repository, push.build.base_commit, base_tip):
+        then = "close the pull request, and ask for a new one" if push.ref.old else "and then ask again"
         raise Conflict(
             f"The base branch {push.base} was rewritten, and no longer has the commit that this one builds on. "
-            "Ask again for a new commit, or restore the branch."
+            f"Unless the branch is restored, have the agent fetch it and rebase only its own work onto it, {then}."
         )
 
 

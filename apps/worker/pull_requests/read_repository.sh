@@ -2,8 +2,9 @@
 # the repository's settings are the agent's. reading.py is the other end:
 #
 #   1. This writes "COMMIT TREE" for each commit that the work builds on, newest first, and an empty line.
-#   2. It reads the one that the pull request starts from.
-#   3. It writes "COMMIT SIZE", and a pack of that size with a commit of the files on top of the start.
+#   2. It reads the base branch's name, and writes the newest of those commits that came from it, and an empty line.
+#   3. It reads the commit that the pull request starts from.
+#   4. It writes "COMMIT SIZE", and a pack of that size with a commit of the files on top of the start.
 set -eu
 
 refuse() {
@@ -35,7 +36,20 @@ conflicts=$(git diff-files --name-only --diff-filter=U | uniq | head -n 5)
 unsaved=$(git status --porcelain=v2 --untracked-files=no --ignore-submodules=untracked | grep '^1 .. S.M' | cut -d ' ' -f 9-)
 [ -z "$unsaved" ] || refuse "A pull request can't carry changes inside a submodule: $unsaved"
 
-git log --topo-order --max-count="$MAX_COMMITS" --format='%H %T' HEAD $(git rev-parse --quiet --verify MERGE_HEAD) --
+heads="HEAD $(git rev-parse --quiet --verify MERGE_HEAD || true)"
+git log --topo-order --max-count="$MAX_COMMITS" --format='%H %T' $heads --
+echo
+
+# Only the log's own file has the id that was cloned, as the old value of its first line.
+read -r base
+log=$(git rev-parse --git-path "logs/refs/remotes/origin/$base")
+tips=$(
+    { echo "refs/remotes/origin/$base"; [ ! -f "$log" ] || tail -n 500 "$log" | cut -d ' ' -f 1,2 | tr ' ' '\n'; } |
+        git cat-file --batch-check='%(objecttype) %(objectname)' | sed -n 's/^commit //p' | sort -u
+)
+for head in $heads; do
+    [ -z "$tips" ] || git merge-base --all "$head" $tips || true
+done
 echo
 read -r start
 

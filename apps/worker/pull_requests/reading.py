@@ -59,10 +59,20 @@ class RepositoryReader:
             trees[commit] = tree
         raise self._unreadable("Its history can't be listed.")
 
+    async def taken_from(self, base: str) -> list[str]:
+        """Return the newest commits that the work has taken from that branch, which may since have lost them."""
+        await self._write_line(base)
+        commits: list[str] = []
+        for _ in range(MAX_COMMITS + 1):
+            line = await self._read_line()
+            if not line:
+                return commits
+            commits += self._parse(OBJECT_ID, line)
+        raise self._unreadable("Its history can't be listed.")
+
     async def pack(self, start: str, into: IO[bytes]) -> str:
         """Write a pack with a commit of the files on top of `start`, and return that commit's id."""
-        with contextlib.suppress(OSError):  # the next read says why it has ended
-            await asyncio.get_running_loop().sock_sendall(self._channel, f"{start}\n".encode())
+        await self._write_line(start)
         commit, size = self._parse(rf"{OBJECT_ID} +(\d+)", await self._read_line())
         if int(size) > MAX_PACK_BYTES:
             raise TooLarge(
@@ -74,6 +84,10 @@ class RepositoryReader:
         into.write(self._unread[: int(size)])
         into.seek(0, io.SEEK_SET)
         return commit
+
+    async def _write_line(self, line: str) -> None:
+        with contextlib.suppress(OSError):  # the next read says why it has ended
+            await asyncio.get_running_loop().sock_sendall(self._channel, f"{line}\n".encode())
 
     async def _read_line(self) -> str:
         while b"\n" not in self._unread[:MAX_LINE_BYTES]:

@@ -135,6 +135,7 @@ class _Attempt:
         if request.is_update and pull is None:
             raise Conflict(f"{request.url} was deleted, or the project's token can no longer see it.")
 
+        client.require_push_login(target.path)  # once a push has begun, a refusal no longer proves that nothing left
         pack = b"".join(blobs.read(request.id))
         push = Push(client.remote(target.path), action.base, action.refs[0], request.build, pack)
         try:

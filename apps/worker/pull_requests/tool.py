@@ -24,7 +24,7 @@ from apps.pull_requests.selectors import Target, get_pull_request
 from apps.pull_requests.text import NewPullRequest
 from apps.runs import calls
 from apps.runs.content import FunctionTool, Invocation
-from apps.runs.models import CallStatus, ToolCall
+from apps.runs.models import CallStatus, EventKind, ToolCall
 from apps.runs.tool_names import OPEN_PULL_REQUEST
 from apps.runs.writer import RunWriter
 from apps.worker.calls.running_call import EndedAtOnce
@@ -126,6 +126,7 @@ def _judge(call: ToolCall, prepared: Prepared, writer: RunWriter) -> None:
         request = store(writer, prepared, call_id=call.id)
         request.approval_id = call.approval_id
         writer.save(request)
+        writer.emit(EventKind.ITEM_CHANGED, call.item)  # open pages have drawn it as queued
 
 
 def _end(call: ToolCall, outcome: EndedAtOnce, writer: RunWriter) -> None:
