@@ -16,6 +16,7 @@ from typing import Any
 from django.conf import settings
 
 from apps.core import disk
+from apps.core.data_folder import replace_durably
 
 PR_SET_PDEATHSIG = 1
 STOP_SECONDS = 10
@@ -74,7 +75,7 @@ class Child:
             )
         self._started_at = time.monotonic()
         with contextlib.suppress(OSError):  # a full disk must not end the process that restarts the others
-            self.pid_file.write_text(str(self.process.pid))
+            replace_durably(self.pid_file, str(self.process.pid).encode())  # a reader never finds it empty
 
     def rotate_log(self) -> None:
         """Move the end of a long log to `.log.1`. The log is emptied, not renamed, since the child keeps it open."""

@@ -64,7 +64,7 @@ def test_a_published_package_goes_from_clone_to_a_draft_pull_request_with_one_ap
         page.get_by_label("Address").fill(gitea.url)
         page.get_by_label("Token").fill(token)
         page.get_by_role("button", name="Test and connect").click()
-        expect(page.get_by_text("Pull requests will come from robot.")).to_be_visible()
+        expect(page.get_by_text("Its account is robot.")).to_be_visible()
 
         engineer = Caller.from_command_line(sandgate, "engineer", "member")
         workspace = [{"type": "git", "url": repository.url}]
