@@ -67,13 +67,14 @@ PIP = Need(_has_pip, "python3-pip", other_names={"pacman": "python-pip"})
 CURL = Need(_in_usr("curl"), "curl")
 NPM = Need(_in_usr("npm"), "npm")
 RIPGREP = Need(_in_usr("rg"), "ripgrep")
+TESSERACT = Need(_in_usr("tesseract"), "tesseract", other_names={"apt-get": "tesseract-ocr", "zypper": "tesseract-ocr"})
 GITEA = Need(programs.gitea, "gitea")
 CHROMIUM = Need(programs.chromium, "chromium", other_names={"apt-get": "chromium-headless-shell"})
 
 
 def install_missing(*, for_tests: bool, python: Path) -> None:
     required = [POSTGRES, REDIS, BUBBLEWRAP, SANDBOX_PYTHON, GIT]
-    needs = [*required, PIP, CURL, RIPGREP]  # agents use these three, but Sandgate starts without them
+    needs = [*required, PIP, CURL, RIPGREP, TESSERACT]  # agents and traces use these, but Sandgate starts without them
     if for_tests:
         needs.append(NPM)
     manager = _package_manager() or ""

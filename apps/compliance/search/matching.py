@@ -55,7 +55,9 @@ class Matcher:
                         continue
                     if match := re.search(pattern, folded):
                         found_values.add(value)
-                        yield self._with_context(where, form, text, match)
+                        found = self._with_context(where, form, text, match)
+                        found.value_index = self.values.index(value)
+                        yield found
             yield Progress(searched_bytes=new_bytes)
 
     def _patterns_in(self, folded: str) -> list[tuple[str, str]]:

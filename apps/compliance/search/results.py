@@ -1,14 +1,26 @@
 """What a search yields. Hits are stored, so a change must still open older ones."""
 
+from enum import StrEnum
+
 from pydantic import BaseModel
 
 
+class MatchKind(StrEnum):
+    EXACT = "exact"
+    SPELLING = "spelling"
+    INSIDE_WORD = "inside_word"
+
+
 class Found(BaseModel):
-    where: str
+    where: str  # such as "page 2 of /workspace/letter.pdf"
+    path: str = ""  # of the outermost file that it is in, if it is in a file
     before: str = ""
     match: str = ""
     after: str = ""
     form: str = ""  # how it was encoded, if it was
+    kind: MatchKind = MatchKind.EXACT
+    spelling: str = ""  # how it differs from the value, such as "without accents"
+    value_index: int | None = None  # which of the trace's values it is
 
 
 class Gap(BaseModel):
@@ -16,6 +28,7 @@ class Gap(BaseModel):
 
     where: str
     why: str
+    path: str = ""  # as in `Found`
 
 
 class Progress(BaseModel):

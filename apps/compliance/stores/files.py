@@ -6,9 +6,8 @@ from typing import Any
 from django.db.models import Model, QuerySet
 
 from apps.compliance.models import Erasure
-from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Result
-from apps.compliance.search.unpacking import search_file, search_text
+from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, as_findings
 from apps.compliance.stores.rows import RowStore
 from apps.environments.config_types import EnvironmentConfig
@@ -54,8 +53,8 @@ class Uploads(RowStore):
                 owner=template.owner.username,
             )
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
-        return as_findings(search_inputs(matcher, run.environment))
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
+        return as_findings(search_inputs(searcher, run.environment))
 
     def erase(self, erasure: Erasure) -> None:
         super().erase(erasure)
@@ -75,9 +74,9 @@ class Artifacts(RowStore):
     models = (Artifact,)
     blob_prefixes = ("artifact",)
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for artifact in Artifact.objects.filter(run=run, is_deleted=False).order_by("id"):
-            yield from as_findings(search_name_and_content(matcher, artifact.path, blobs.read(artifact.id)))
+            yield from as_findings(search_name_and_content(searcher, artifact.path, blobs.read(artifact.id)))
 
 
 class Snapshots(RowStore):
@@ -91,9 +90,9 @@ class Snapshots(RowStore):
     def where(self, row: Any) -> str:
         return "A snapshot's note"
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         """Search each version of a file once, however many snapshots have it."""
-        yield from super().search(run, matcher)
+        yield from super().search(run, searcher)
         seen: set[tuple[str, str, Content | None]] = set()
         for snapshot in snapshots_of(run.id).filter(has_files=True):
             reader = PackReader(snapshot)
@@ -105,17 +104,17 @@ class Snapshots(RowStore):
                 area, _, relative = path.partition("/")
                 where = AREA_PATHS[area].format(relative)
                 content = reader.read(entry.content) if entry.content else [entry.target.encode(errors="replace")]
-                yield from as_findings(search_name_and_content(matcher, where, content))
+                yield from as_findings(search_name_and_content(searcher, where, content))
 
 
-def search_name_and_content(matcher: Matcher, path: str, content: Iterable[bytes]) -> Iterator[Result]:
-    yield from search_text(matcher, f"The name of {path}", path)
-    yield from search_file(matcher, path, content)
+def search_name_and_content(searcher: Searcher, path: str, content: Iterable[bytes]) -> Iterator[Result]:
+    yield from searcher.text(f"The name of {path}", path)
+    yield from searcher.file(path, content)
 
 
-def search_inputs(matcher: Matcher, environment: EnvironmentConfig) -> Iterator[Result]:
+def search_inputs(searcher: Searcher, environment: EnvironmentConfig) -> Iterator[Result]:
     for file in input_files(environment):
-        yield from search_name_and_content(matcher, file.path, blobs.read(file.id))
+        yield from search_name_and_content(searcher, file.path, blobs.read(file.id))
 
 
 def input_files(environment: EnvironmentConfig) -> list[Any]:

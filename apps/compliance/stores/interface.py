@@ -11,8 +11,8 @@ from typing import ClassVar, NamedTuple
 from django.db.models import Model
 
 from apps.compliance.models import Erasure
-from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Result
+from apps.compliance.search.searcher import Searcher
 from apps.runs.models import Run
 
 NOT_DECLARED = "Not declared"
@@ -66,7 +66,7 @@ class Store:
     def copies(self, run: Run) -> Iterable[Copy]:
         return ()
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         return iter(())
 
     def erase(self, erasure: Erasure) -> None:

@@ -10,8 +10,8 @@ from django.db.models import Q, Sum
 from apps.audit.log import SYSTEM
 from apps.audit.models import Entry
 from apps.compliance.models import OutsideStore
-from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Gap
+from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.files import input_files
 from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Finding, Place, Store
 from apps.core.ids import first_id_at
@@ -188,7 +188,7 @@ class ServerFolders(_NotErased):
                 owner=run.owner.username,
             )
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for folder in run.environment.mounted:
             yield Finding(Gap(where=folder.source, why="A mounted folder is not searched"))
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from apps.compliance.search.matching import Matcher
-from apps.compliance.search.unpacking import search_file
+from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import NOT_KNOWN, Copy, Finding, Place, Store, as_findings
 from apps.compliance.stores.rows import RowStore
 from apps.core.host_names import Destination
@@ -26,12 +25,12 @@ class PullRequests(RowStore):
     def where(self, row: Any) -> str:
         return "A pull request"
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
-        yield from super().search(run, matcher)
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
+        yield from super().search(run, searcher)
         for request in pull_requests_of(run):
             if BlobChunk.objects.filter(blob_id=request.id).exists():
                 for content in objects_in(request.id):
-                    results = search_file(matcher, "A pull request's commit", content)
+                    results = searcher.file("A pull request's commit", content)
                     yield from as_findings(results, request.approval.item_id)
 
 

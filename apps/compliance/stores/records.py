@@ -9,8 +9,8 @@ from django.db.models import Model, QuerySet
 from apps.approvals.models import Approval, Decision, Evidence, Grant, Preview
 from apps.audit.models import Entry
 from apps.compliance.models import Erasure, Hit, Hold, Trace
-from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Result
+from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
 from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, sealed_size, search_value
 from apps.core.paging import batches
@@ -70,13 +70,13 @@ class Transcript(RowStore):
         }
         return labels[type(row)]
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
-        yield from super().search(run, matcher)
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
+        yield from super().search(run, searcher)
         # Text that was streamed, and whose reply never ended, is only in events.
         drafts = Item.objects.filter(run=run).exclude(status="completed").filter(kind__in=ITEM_LABELS)
         for item_id in drafts.values_list("id", flat=True):
             pieces = _event_data(Event.objects.filter(run=run, kind=EventKind.TEXT, item_id=item_id))
-            yield from as_findings(matcher.search("An unfinished reply", pieces), item_id)
+            yield from as_findings(searcher.stream("An unfinished reply", pieces), item_id)
 
 
 class ToolCalls(RowStore):
@@ -89,12 +89,12 @@ class ToolCalls(RowStore):
         rows = super().rows(model, run_ids)
         return rows.filter(kind__in=OUTPUT_KINDS) if model is Event else rows
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for batch in batches(self.rows(ToolCall, [run.id]), ROWS_AT_ONCE):
             for call in batch:
-                yield from as_findings(self._search_call(call, matcher), call.item_id)
+                yield from as_findings(self._search_call(call, searcher), call.item_id)
 
-    def _search_call(self, call: ToolCall, matcher: Matcher) -> Iterator[Result]:
+    def _search_call(self, call: ToolCall, searcher: Searcher) -> Iterator[Result]:
         # The head of the output is in events, and its tail is in the call. They are searched as one stream.
         head: Iterable[bytes] = ()
         if call.head_bytes:
@@ -102,9 +102,9 @@ class ToolCalls(RowStore):
         answer = "".join(f"\n{part.text}" for part in call.result if part.text).encode(errors="replace")
         request = [call.action, call.invocation, call.note]
         output = itertools.chain(head, [call.tail, answer])
-        yield from search_value(matcher, "A tool call", request)
-        yield from matcher.search("A tool call's output", output)
-        yield from search_value(matcher, "A tool call's picture", [part.image_url for part in call.result])
+        yield from search_value(searcher, "A tool call", request)
+        yield from searcher.stream("A tool call's output", output)
+        yield from search_value(searcher, "A tool call's picture", [part.image_url for part in call.result])
 
 
 class Approvals(RowStore):
@@ -163,10 +163,10 @@ class AuditDetails(Store):
     def copies(self, run: Run) -> Iterable[Copy]:
         return [Copy(size=sealed_size(Entry.objects.filter(run_id=run.id)))]
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for batch in batches(Entry.objects.filter(run_id=run.id), ROWS_AT_ONCE * 5):
             for entry in batch:
-                yield from as_findings(search_value(matcher, f"The entry {entry.action}", entry.details))
+                yield from as_findings(search_value(searcher, f"The entry {entry.action}", entry.details))
 
     def remains(self, erasure: Erasure) -> str:
         if any(keys.read_stored(run_id) for run_id in erasure.run_ids):

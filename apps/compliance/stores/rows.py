@@ -9,9 +9,8 @@ from django.db.models.functions import Length
 from pydantic import BaseModel
 
 from apps.compliance.models import Erasure
-from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Gap, Result
-from apps.compliance.search.unpacking import search_text
+from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
 from apps.core.paging import batches
 from apps.runs.models import Item, Run
@@ -39,14 +38,14 @@ class RowStore(Store):
         size = sum(sealed_size(rows) for rows in self._rows_and_blobs([run.id]))
         return [Copy(size=size)] if size else []
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for model in self.models:
             if not sealed_names(model) or not self.is_searched(model):
                 continue
             for batch in batches(self.rows(model, [run.id]), ROWS_AT_ONCE):
                 for row in batch:
                     item_id = row.id if isinstance(row, Item) else getattr(row, "item_id", "")
-                    yield from as_findings(search_row(matcher, self.where(row), row), item_id)
+                    yield from as_findings(search_row(searcher, self.where(row), row), item_id)
 
     @transaction.atomic
     def erase(self, erasure: Erasure) -> None:
@@ -84,15 +83,15 @@ def sealed_size(rows: QuerySet[Any]) -> int:
     return sum(rows.aggregate(**sums).values())
 
 
-def search_row(matcher: Matcher, where: str, row: Model) -> Iterator[Result]:
-    return search_value(matcher, where, [getattr(row, name) for name in sealed_names(type(row))])
+def search_row(searcher: Searcher, where: str, row: Model) -> Iterator[Result]:
+    return search_value(searcher, where, [getattr(row, name) for name in sealed_names(type(row))])
 
 
-def search_value(matcher: Matcher, where: str, value: object) -> Iterator[Result]:
+def search_value(searcher: Searcher, where: str, value: object) -> Iterator[Result]:
     text = "\n".join(_texts_in(value))
     if "data:image/" in text:
         yield Gap(where=where, why="Text in pictures and recordings can't be read")
-    yield from search_text(matcher, where, text)
+    yield from searcher.text(where, text)
 
 
 def _texts_in(value: object) -> Iterator[str]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from apps.budgets.limits import Limits
 from apps.compliance.models import Erasure
-from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Gap
+from apps.compliance.search.searcher import Searcher
 from apps.compliance.search.workspaces import search_workspace
 from apps.compliance.stores.interface import NOT_DECLARED, Copy, Finding, Place, Store, as_findings
 from apps.core.errors import Unavailable
@@ -45,7 +45,7 @@ class Workspace(Store):
         for host_id in _former_host_ids(run):
             yield Copy(detail=f"An older folder on {host_id}", retention="Until that worker answers")
 
-    def search(self, run: Run, matcher: Matcher) -> Iterator[Finding]:
+    def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for host_id in _former_host_ids(run):
             yield Finding(Gap(where=host_id, why="A worker that it left has not yet deleted its older folder"))
         if not run.has_sandbox or not run.host_id:
@@ -53,7 +53,7 @@ class Workspace(Store):
         host = host_of(run)
         if host and host.answers:
             with contextlib.suppress(Unavailable):
-                yield from as_findings(search_workspace(run, matcher.values))
+                yield from as_findings(search_workspace(run, searcher.values))
                 return
         where = host.label if host else run.host_id
         yield Finding(Gap(where=where, why="The worker that has its files didn't answer"))

@@ -16,6 +16,7 @@ from apps.compliance import casework
 from apps.compliance.models import Hit, Trace
 from apps.compliance.search.matching import Matcher, fold
 from apps.compliance.search.results import Found, Gap, Progress
+from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.files import search_inputs, search_name_and_content
 from apps.compliance.stores.interface import Finding, as_findings
 from apps.compliance.stores.registry import STORES
@@ -94,7 +95,7 @@ class _Search:
         self._trace = trace
         self._values = trace.values
         self._metadata = trace.metadata
-        self._matchers: dict[frozenset[bytes], Matcher] = {}
+        self._searchers: dict[frozenset[bytes], Searcher] = {}
         self._saved_at = time.monotonic()
 
     def search_runs(self) -> None:
@@ -127,13 +128,13 @@ class _Search:
             Hit.objects.bulk_create(hits)
 
     def _search_upload_or_template(self, row: Upload | Template) -> None:
-        matcher = self._matcher(row.project_id, row.owner_id)
+        searcher = self._searcher(row.project_id, row.owner_id)
         if isinstance(row, Upload):
             holder = {"upload_id": row.id}
-            hits = self._collect("uploads", partial(_search_upload, row, matcher), holder)
+            hits = self._collect("uploads", partial(_search_upload, row, searcher), holder)
         else:
             holder = {"template_id": row.id}
-            hits = self._collect("uploads", partial(_search_template, row, matcher), holder)
+            hits = self._collect("uploads", partial(_search_template, row, searcher), holder)
         if not hits:
             return
         with transaction.atomic():
@@ -148,10 +149,10 @@ class _Search:
         holder = {"run_id": run.id}
         if not self._values:
             return self._collect("transcript", self._metadata_as_finding, holder)
-        matcher = self._matcher(run.project_id, run.owner_id)
+        searcher = self._searcher(run.project_id, run.owner_id)
         hits = []
         for store in STORES:
-            hits += self._collect(store.name, partial(store.search, run, matcher), holder)
+            hits += self._collect(store.name, partial(store.search, run, searcher), holder)
         return hits
 
     def _metadata_as_finding(self) -> Iterator[Finding]:
@@ -181,12 +182,12 @@ class _Search:
             hits.add_gap(Gap(where="", why="A store changed during the search, or is damaged. Trace again"))
         return hits.rows
 
-    def _matcher(self, project_id: str, owner_id: str) -> Matcher:
-        """Return a matcher that masks the project's secrets and the owner's. Each set of secrets gets one."""
+    def _searcher(self, project_id: str, owner_id: str) -> Searcher:
+        """Return a searcher that masks the project's secrets and the owner's. Each set of secrets gets one."""
         secrets = known_secrets(project_id, owner_id)
-        if secrets.forms not in self._matchers:
-            self._matchers[secrets.forms] = Matcher(self._values, secrets)
-        return self._matchers[secrets.forms]
+        if secrets.forms not in self._searchers:
+            self._searchers[secrets.forms] = Searcher(Matcher(self._values, secrets))
+        return self._searchers[secrets.forms]
 
     def _save_progress(self) -> None:
         if time.monotonic() - self._saved_at > SAVE_SECONDS:
@@ -194,13 +195,13 @@ class _Search:
             self._trace.save(update_fields=["last_run_id", "searched_runs", "searched_bytes"])
 
 
-def _search_upload(upload: Upload, matcher: Matcher) -> Iterator[Finding]:
-    yield from as_findings(search_name_and_content(matcher, upload.name, blobs.read(upload.id)))
+def _search_upload(upload: Upload, searcher: Searcher) -> Iterator[Finding]:
+    yield from as_findings(search_name_and_content(searcher, upload.name, blobs.read(upload.id)))
 
 
-def _search_template(template: Template, matcher: Matcher) -> Iterator[Finding]:
-    yield from as_findings(search_row(matcher, "Its name or settings", template))
-    yield from as_findings(search_inputs(matcher, template.environment))
+def _search_template(template: Template, searcher: Searcher) -> Iterator[Finding]:
+    yield from as_findings(search_row(searcher, "Its name or settings", template))
+    yield from as_findings(search_inputs(searcher, template.environment))
 
 
 def _folded_pairs(metadata: dict[str, str]) -> set[tuple[str, str]]:

@@ -9,7 +9,7 @@ from django.db import connection
 from apps.backends.models import Executor
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Gap, Progress, Result
-from apps.compliance.search.unpacking import search_file, search_text
+from apps.compliance.search.searcher import Searcher
 from apps.compliance.search.workspaces import RESULT_ADAPTER
 from apps.core.text import well_formed
 from apps.lifecycle.ask_host.messages import AREA_PATHS
@@ -27,12 +27,12 @@ REPORT_SECONDS = 1
 def answer_search(run_id: str, values: Sequence[str]) -> Iterator[bytes]:
     """Search the folder as it is now, without restoring it. Progress is summed, and sent once a second."""
     with writing(run_id) as writer:
-        matcher = Matcher(values, known_secrets(writer.run.project_id, writer.run.owner_id))
+        searcher = Searcher(Matcher(values, known_secrets(writer.run.project_id, writer.run.owner_id)))
         has_project_folder = Executor.objects.filter(run_id=run_id, has_project_folder=True).exists()
     connection.close()
     unreported_bytes = 0
     reported_at = time.monotonic()
-    for result in _search_areas(matcher, run_id, has_project_folder):
+    for result in _search_areas(searcher, run_id, has_project_folder):
         if not isinstance(result, Progress):
             yield RESULT_ADAPTER.dump_json(result)
             continue
@@ -44,7 +44,7 @@ def answer_search(run_id: str, values: Sequence[str]) -> Iterator[bytes]:
     yield RESULT_ADAPTER.dump_json(Progress(searched_bytes=unreported_bytes))
 
 
-def _search_areas(matcher: Matcher, run_id: str, has_project_folder: bool) -> Iterator[Result]:
+def _search_areas(searcher: Searcher, run_id: str, has_project_folder: bool) -> Iterator[Result]:
     backend = backend_of(run_id)
     try:
         if backend.placement_of(run_id) is None:
@@ -53,12 +53,12 @@ def _search_areas(matcher: Matcher, run_id: str, has_project_folder: bool) -> It
             if area == "workspace" and has_project_folder:  # searching it would upload all of it
                 yield Gap(where=WORKSPACE, why="A project folder on an executor's machine is not searched")
             else:
-                yield from _search_tree(matcher, AREA_PATHS[area], tree.unrestricted)
+                yield from _search_tree(searcher, AREA_PATHS[area], tree.unrestricted)
     except SandboxError:
         yield Gap(where=WORKSPACE, why="The machine that has its files didn't answer")
 
 
-def _search_tree(matcher: Matcher, path_format: str, tree: Tree) -> Iterator[Result]:
+def _search_tree(searcher: Searcher, path_format: str, tree: Tree) -> Iterator[Result]:
     # A scan doesn't yield the folders that it enters, so its `skip` callback collects them for their names.
     entered_folders: list[Node] = []
 
@@ -68,26 +68,26 @@ def _search_tree(matcher: Matcher, path_format: str, tree: Tree) -> Iterator[Res
         return False
 
     for node in tree.scan(skip=collect_folder):
-        yield from _search_names(matcher, path_format, [*entered_folders, node])
+        yield from _search_names(searcher, path_format, [*entered_folders, node])
         entered_folders.clear()
-        yield from _search_content(matcher, well_formed(path_format.format(node.path)), tree, node)
-    yield from _search_names(matcher, path_format, entered_folders)
+        yield from _search_content(searcher, well_formed(path_format.format(node.path)), tree, node)
+    yield from _search_names(searcher, path_format, entered_folders)
 
 
-def _search_names(matcher: Matcher, path_format: str, nodes: list[Node]) -> Iterator[Result]:
+def _search_names(searcher: Searcher, path_format: str, nodes: list[Node]) -> Iterator[Result]:
     for node in nodes:
-        yield from search_text(matcher, f"The name of {path_format.format(node.path)}", node.name)
+        yield from searcher.text(f"The name of {path_format.format(node.path)}", node.name)
 
 
-def _search_content(matcher: Matcher, where: str, tree: Tree, node: Node) -> Iterator[Result]:
+def _search_content(searcher: Searcher, where: str, tree: Tree, node: Node) -> Iterator[Result]:
     try:
         if node.is_folder:
             yield Gap(where=where, why="A folder is too deep, or can't be read")
         elif node.is_link:
-            yield from search_text(matcher, f"The link {where}", tree.target_of(node.path))
+            yield from searcher.text(f"The link {where}", tree.target_of(node.path))
         elif node.is_file:
             with tree.reading(node.path) as file:
-                yield from search_file(matcher, where, blobs.chunks_of(file, os.fstat(file.fileno()).st_size))
+                yield from searcher.file(where, blobs.chunks_of(file, os.fstat(file.fileno()).st_size))
     except FileNotFoundError:
         pass  # it was deleted meanwhile
     except OSError:
