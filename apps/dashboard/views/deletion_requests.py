@@ -13,7 +13,8 @@ from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Outs
 from apps.core.paging import paginate
 from apps.dashboard.forms import Day, Form, Text, as_choices
 from apps.dashboard.page_views import PageRequest, cleaned_or_refuse, page
-from apps.dashboard.views.traces import TraceForm, with_counts
+from apps.dashboard.views.new_trace import TraceForm
+from apps.dashboard.views.traces import with_counts
 
 USUAL_DAYS = 30
 PAGE_SIZE = 25
