@@ -60,6 +60,11 @@ class Matcher:
                         yield found
             yield Progress(searched_bytes=new_bytes)
 
+    def search_text(self, where: str, text: str) -> list[Found]:
+        """Return the hits in a text that is already decoded."""
+        results = self.search(where, [text.encode(errors="replace")])
+        return [result for result in results if isinstance(result, Found)]
+
     def _patterns_in(self, folded: str) -> list[tuple[str, str]]:
         """Return the patterns that match, with their values. RE2 tries them all in one pass, but doesn't say where."""
         indexes = self._pattern_set.Match(folded.encode()) or ()
