@@ -22,6 +22,7 @@ from apps.core.errors import Conflict, NotFound
 from apps.core.paging import batches
 from apps.core.text import well_formed
 from apps.exports.audit_filters import AuditFilters
+from apps.exports.audit_recording import record_export
 from apps.runs.models import Run
 
 COLUMNS = ("id", "time", "actor", "action", "project_id", "run_id", "subject_id", "exception", "commitment", "details")
@@ -30,11 +31,7 @@ NOT_TEXT = re.compile(r"[\s=+\-@]|[\d.,:/e+-]+$|(true|false)$|[a-z]{3,9}[-/]?\d{
 
 
 def export_response(*, access: Access, filters: AuditFilters, as_csv: bool) -> StreamingHttpResponse:
-    entries = filters.entries(access)
-    with transaction.atomic():
-        project_ids = entries.order_by().values_list("project_id", flat=True).distinct()
-        for project_id in project_ids:
-            audit.record("audit.exported", actor=access.user, project_id=project_id, subject_id=filters.run)
+    entries = record_export(filters.entries(access), actor=access.user, subject_id=filters.run)
     if as_csv:
         return download("audit.csv", _csv(entries))
     return download("audit.jsonl", _json_lines(entries))

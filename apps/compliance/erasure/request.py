@@ -25,7 +25,7 @@ from apps.compliance.data_map import data_map
 from apps.compliance.erasure.execute import erase_from_stores
 from apps.compliance.models import DeletionRequest, Erasure, Hit, Trace, officers_projects
 from apps.compliance.receipts import LeftCopy, note_outside_copies
-from apps.compliance.stores.registry import WORKSPACE
+from apps.compliance.stores.registry import EXPORTS, WORKSPACE
 from apps.compliance.trace.redaction import without_traced_values
 from apps.compliance.trace.request import mark_forgotten
 from apps.compliance.waking import wake_on_commit
@@ -135,6 +135,8 @@ def begin_erasure(
                 cancel_pending(writer, actor=actor)
         audit.record(audit.ERASED, actor=actor, project_id=writer.run.project_id, run_id=run_id, subject_id=erasure.id)
         erasure.key_ids += hide_run(writer.run, actor)
+    for upload in selection.uploads:
+        left_copies += [LeftCopy(EXPORTS, copy) for copy in EXPORTS.copies_of_upload(upload)]
 
     # The values that a trace found here are the data being erased, so the trace goes too.
     traces = selection.traces_with_hits()

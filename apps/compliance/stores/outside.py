@@ -1,39 +1,20 @@
 """The stores that erasing a run doesn't reach. Each copy comes with advice for the person who must deal with it."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path
 
-from django.db.models import Q, Sum
+from django.db.models import Sum
 
-from apps.audit.log import SYSTEM
 from apps.audit.models import Entry
 from apps.compliance.models import OutsideStore
 from apps.compliance.search.results import Gap
 from apps.compliance.search.searcher import Searcher
-from apps.compliance.stores.files import input_files
 from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Finding, Place, Store
-from apps.core.ids import first_id_at
 from apps.core.text import shorten
 from apps.egress.models import Cause, Connection, Outcome, RequestRecord
 from apps.environments.models import FolderRoot
 from apps.llm.residency import Recipient, describe_retention
 from apps.runs.models import Harness, Run
-
-# By audit action, or by the name of the export that the gate allowed
-EXPORT_LABELS = {
-    "artifact.downloaded": "Artifacts downloaded",
-    "artifact.downloaded_for_review": "Artifacts downloaded",
-    "output.downloaded": "Command output downloaded",
-    "evidence.downloaded": "Evidence bundle downloaded",
-    "file.downloaded": "Uploads downloaded",
-    "audit.exported": "Audit log exported",
-    "the workspace's file": "Workspace files opened or downloaded",
-    "the workspace's archive": "Whole workspace downloaded",
-    "preview.opened": "Preview opened in a browser",
-    "the workspace's patch": "Patch downloaded",
-}
 
 COPYING_ACTIONS = ("run.forked", "run.forked_from", "run.started_again", "run.started_again_from")
 
@@ -64,28 +45,6 @@ class Forks(_NotErased):
                 detail=other.title,
                 owner=other.owner.username,
                 erasable_id=other.id,
-            )
-
-
-class Exports(_NotErased):
-    name = "exports"
-    label = "Downloads and exports"
-    categories = "Artifacts, files, patches, output and audit entries"
-    readers = "Whoever they were passed on to"
-
-    def copies(self, run: Run) -> Iterator[Copy]:
-        times: dict[tuple[str, str], list[datetime]] = defaultdict(list)
-        for entry in _possible_exports(run):
-            if what := _export_label(entry):
-                times[what, entry.actor_name].append(entry.time)
-        for (what, who), moments in sorted(times.items()):
-            how_often = "on" if len(moments) == 1 else f"{len(moments):,} times, last on"
-            yield Copy(
-                f"{what} by {who} {how_often} {max(moments):%Y-%m-%d %H:%M} UTC",
-                "Ask them to delete it, and whatever they made from it.",
-                region=NOT_KNOWN,
-                retention=NOT_KNOWN,
-                owner=who,
             )
 
 
@@ -228,25 +187,6 @@ def _fork_relatives(run_id: str) -> set[str]:
         newly_found = set(links.values_list("subject_id", flat=True)) - related
         related.update(newly_found)
     return related - {run_id}
-
-
-def _possible_exports(run: Run) -> list[Entry]:
-    """Return the audit entries that may record an export of the run's data: its own, and then its project's."""
-    upload_ids = [file.file_id for file in input_files(run.environment) if file.file_id]
-    log_exports = Q(action="audit.exported", subject_id__in=("", run.id))
-    upload_downloads = Q(action="file.downloaded", subject_id__in=upload_ids)
-    of_the_project = Entry.objects.filter(
-        log_exports | upload_downloads, project_id=run.project_id, id__gt=first_id_at(Entry.id_prefix, run.created_at)
-    )
-    of_the_run = Entry.objects.filter(run_id=run.id, action__in=(*EXPORT_LABELS, "action.allowed"))
-    return [*of_the_run.exclude(actor_id=SYSTEM.id), *of_the_project]
-
-
-def _export_label(entry: Entry) -> str | None:
-    request = (entry.details or {}).get("request")
-    if isinstance(request, dict):
-        return EXPORT_LABELS.get(request["name"])
-    return EXPORT_LABELS.get(entry.action)
 
 
 def _root_of(folder: str, project_id: str) -> str:

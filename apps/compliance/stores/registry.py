@@ -1,11 +1,12 @@
 """Every place that can hold a run's content. The data map, traces and erasures know of no other."""
 
-from apps.compliance.stores import backups, files, keys, outside, pull_requests, records, remote, workspace
+from apps.compliance.stores import backups, exports, files, keys, outside, pull_requests, records, remote, workspace
 from apps.compliance.stores.interface import Store
 
 KEYS = keys.Keys()
 TRANSCRIPT = records.Transcript()
 WORKSPACE = workspace.Workspace()
+EXPORTS = exports.Exports()
 BACKUPS = backups.Backups()
 
 # In the order in which people read them
@@ -24,7 +25,7 @@ STORES: tuple[Store, ...] = (
     outside.Forks(),
     WORKSPACE,
     outside.ServerFolders(),
-    outside.Exports(),
+    EXPORTS,
     outside.ModelProvider(),
     outside.DrivingProgram(),
     outside.ContactedHosts(),
