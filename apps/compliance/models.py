@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
@@ -5,7 +7,7 @@ from django.utils import timezone
 from apps.accounts.access import Access
 from apps.accounts.models import Project, Role, User
 from apps.audit.models import INSTALLATION_KEY
-from apps.compliance.search.results import Found, Gap
+from apps.compliance.search.results import Found, Gap, MatchKind
 from apps.core.errors import Forbidden
 from apps.core.ids import Identified
 from apps.environments.models import Template, Upload
@@ -48,9 +50,11 @@ class DeletionRequest(Casework):
     closed_by = models.CharField(max_length=150, blank=True)
     sealed_reference = models.BinaryField()
     sealed_note = models.BinaryField()
+    sealed_receipt = models.BinaryField(default=b"")
 
     reference = Sealed[str](str)
     note = Sealed[str](str, empty="")  # given on closing
+    receipt = Sealed[dict[str, Any] | None](dict[str, Any] | None)  # signed on closing
 
     @property
     def is_overdue(self) -> bool:
@@ -70,6 +74,13 @@ class Trace(Casework):
     total_runs = models.PositiveIntegerField(default=0)
     searched_runs = models.PositiveIntegerField(default=0)
     searched_bytes = models.BigIntegerField(default=0)
+    total_others = models.PositiveIntegerField(default=0)  # uploads, templates and all else that is not a run
+    searched_others = models.PositiveIntegerField(default=0)
+    current_id = models.CharField(max_length=40, blank=True)  # of what it is searching now
+    current_share = models.FloatField(default=0)  # an estimate of how much of that is done, from 0 to 1
+    passed_over = models.PositiveIntegerField(default=0)  # the runs and others that lack its metadata
+    passed_over_digest = models.CharField(max_length=64, blank=True)  # of their ids
+    value_digests = models.JSONField(default=list)  # under its request's key, until that is closed
     sealed_values = models.BinaryField()
     sealed_metadata = models.BinaryField()
 
@@ -84,6 +95,29 @@ class Trace(Casework):
     def status(self) -> str:
         return "complete" if self.finished_at else "running"
 
+    @property
+    def progress(self) -> float:
+        """Return an estimate of how much of the search is done, from 0 to 1."""
+        if self.finished_at:
+            return 1
+        done = self.searched_runs + self.searched_others + self.current_share
+        return min(done / max(self.total_runs + self.total_others, 1), 1)
+
+
+class Clearing(Identified):
+    """An officer's word that some of what a request's traces could not search needs no erasing."""
+
+    id_prefix = "clearing"
+    key_id = INSTALLATION_KEY
+
+    request = models.ForeignKey(DeletionRequest, models.PROTECT, related_name="clearings")
+    actor_name = models.CharField(max_length=150)
+    created_at = models.DateTimeField(default=timezone.now)
+    counts = models.JSONField(default=dict)  # how many gaps it cleared, by the id of what they are in
+    sealed_note = models.BinaryField()
+
+    note = Sealed[str](str)
+
 
 class Hit(Identified):
     """A place where a trace found a value (`found`), or could not search (`gap`).
@@ -97,9 +131,14 @@ class Hit(Identified):
     run = models.ForeignKey(Run, models.CASCADE, null=True, related_name="+")
     upload = models.ForeignKey(Upload, models.CASCADE, null=True, related_name="+")
     template = models.ForeignKey(Template, models.CASCADE, null=True, related_name="+")
+    holder_id = models.CharField(max_length=40, db_collation="C", db_index=True, default="")  # of what it is in
     store = models.CharField(max_length=40)
     item_id = models.CharField(max_length=40, blank=True)
-    gap_count = models.PositiveIntegerField(default=0)  # how many places have this gap's cause
+    match = models.CharField(max_length=20, default=MatchKind.EXACT.value)  # the `kind` of `found`
+    gap_count = models.PositiveIntegerField(default=0)  # how many places the gap stands for
+    cause = models.CharField(max_length=40, blank=True)  # the same for a holder's gaps that have one `why`
+    fingerprint = models.CharField(max_length=40, blank=True, db_index=True)  # the same for this gap in any trace
+    clearing = models.ForeignKey(Clearing, models.SET_NULL, null=True, related_name="+")
     sealed_found = models.BinaryField()
     sealed_gap = models.BinaryField()
 
@@ -109,6 +148,16 @@ class Hit(Identified):
     @property
     def key_id(self) -> str:
         return self.run_id or self.upload_id or self.template_id or ""
+
+
+class GapTally(Identified):
+    """How many places a trace could not search in one holder. It outlives the holder, for the request's receipt."""
+
+    id_prefix = "tally"
+
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="tallies")
+    holder_id = models.CharField(max_length=40)
+    count = models.PositiveIntegerField()
 
 
 class Hold(RunPart):

@@ -29,6 +29,7 @@ class Gap(BaseModel):
     where: str
     why: str
     path: str = ""  # as in `Found`
+    version: str = ""  # it changes when that file's content does
 
 
 class Progress(BaseModel):

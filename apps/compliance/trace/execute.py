@@ -64,7 +64,9 @@ class _StoreHits:
     """The unsaved rows for what one store found. Gaps with the same cause share a row, which counts them."""
 
     def __init__(self, trace: Trace, store_name: str, holder: dict[str, str]) -> None:
-        self._new_hit = partial(Hit, trace=trace, store=store_name, **holder)
+        self._new_hit = partial(
+            Hit, trace=trace, store=store_name, **{"holder_id": next(iter(holder.values())), **holder}
+        )
         self._hits: list[Hit] = []
         self._gaps_by_cause: dict[str, Hit] = {}
 
@@ -77,7 +79,7 @@ class _StoreHits:
         return [*self._hits, *self._gaps_by_cause.values()]
 
     def add_found(self, found: Found, item_id: str) -> None:
-        hit = self._new_hit(item_id=item_id)
+        hit = self._new_hit(item_id=item_id, match=found.kind)
         self._hits.append(hit)
         hit.found = found
 
