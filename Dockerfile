@@ -4,7 +4,8 @@ FROM ${PYTHON_IMAGE}
 
 # Sandboxes see this image's /usr, so add here whatever your agents need.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap curl git npm python3 ripgrep tesseract-ocr \
+    && apt-get install --yes --no-install-recommends bubblewrap curl git npm python3 ripgrep \
+        tesseract-ocr tesseract-ocr-script-latn \
     && rm -rf /var/lib/apt/lists/*
 
 COPY requirements/run.lock /tmp/run.lock

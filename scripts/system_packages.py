@@ -41,6 +41,13 @@ def _has_pip() -> bool:
     return subprocess.run([python, "-Ic", "import pip"], capture_output=True, check=False).returncode == 0
 
 
+def _has_latin_model() -> bool:
+    tesseract = TESSERACT.is_met()
+    if tesseract is None:
+        return False
+    return b"Latin" in subprocess.run([str(tesseract), "--list-langs"], capture_output=True, check=False).stdout
+
+
 def _has_postgres() -> bool:
     if os.environ.get("DATABASE_URL"):
         return True
@@ -68,6 +75,12 @@ CURL = Need(_in_usr("curl"), "curl")
 NPM = Need(_in_usr("npm"), "npm")
 RIPGREP = Need(_in_usr("rg"), "ripgrep")
 TESSERACT = Need(_in_usr("tesseract"), "tesseract", other_names={"apt-get": "tesseract-ocr", "zypper": "tesseract-ocr"})
+# With only its model for English, Tesseract misreads many names that have accents.
+LATIN_MODEL = Need(
+    _has_latin_model,
+    "Tesseract's model for the Latin script",
+    other_names={"apt-get": "tesseract-ocr-script-latn", "dnf": "tesseract-script-latin"},
+)
 GITEA = Need(programs.gitea, "gitea")
 CHROMIUM = Need(programs.chromium, "chromium", other_names={"apt-get": "chromium-headless-shell"})
 
@@ -78,6 +91,8 @@ def install_missing(*, for_tests: bool, python: Path) -> None:
     if for_tests:
         needs.append(NPM)
     manager = _package_manager() or ""
+    if manager in LATIN_MODEL.other_names:
+        needs.append(LATIN_MODEL)
     if missing := _unmet(needs):
         install_from_system([need.other_names.get(manager, need.package) for need in missing])
     if from_conda := [need.conda_package for need in _unmet(needs) if need.conda_package]:

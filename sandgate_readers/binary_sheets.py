@@ -1,0 +1,48 @@
+"""Reading the cells of Excel's binary workbooks, xls and xlsb, with Calamine."""
+
+import struct
+from collections.abc import Iterator, Sequence
+
+from python_calamine import CalamineError, PasswordError, load_workbook
+
+from sandgate_readers import cells
+from sandgate_readers.parts import File, Part, Text, Unread
+
+MAX_CELLS = 2**24  # Calamine takes memory for the empty ones too. A sheet in an xls file has no more
+FAR_APART = "A sheet spans more than 16 million cells, so its numbers were not read"
+UNREAD_CELLS = "Its cells could not be read"
+ENCRYPTED = "It is encrypted"
+XLSB_DIMENSIONS = b"\x94\x01\x10"
+
+
+def read_cells(file: File) -> Iterator[Part]:
+    file.stream.seek(0)
+    try:
+        workbook = load_workbook(file.stream, load_merged_cells=False)
+        for index, name in enumerate(workbook.sheet_names):
+            yield Text("the names of the sheets", name)
+            sheet = workbook.get_sheet_by_index(index)
+            if sheet.end is None:
+                continue
+            for row, values in enumerate(sheet.iter_rows()):
+                if values.count("") < len(values):
+                    yield from _read_row(name, row, sheet.end[1] + 1 - len(values), values)
+    except PasswordError:
+        yield Unread("", ENCRYPTED)
+    except CalamineError:
+        yield Unread("", UNREAD_CELLS)
+
+
+def spans_too_many_cells(xlsb_sheet_start: bytes) -> bool:
+    _, found, dimensions = xlsb_sheet_start.partition(XLSB_DIMENSIONS)
+    if not found or len(dimensions) < 16:
+        return False
+    top, bottom, left, right = struct.unpack_from("<4I", dimensions)
+    return (bottom - top + 1) * (right - left + 1) > MAX_CELLS
+
+
+def _read_row(sheet: str, row: int, first_column: int, values: Sequence[object]) -> Iterator[Text]:
+    filled = [(column, value) for column, value in enumerate(values, first_column) if value != ""]
+    for column, value in filled:
+        text = cells.number_text(value) if isinstance(value, float) else str(value)
+        yield Text(cells.cell_place(row, column, sheet), text, "\n" if column == filled[-1][0] else "\t")

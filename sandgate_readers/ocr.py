@@ -1,0 +1,150 @@
+"""Reading the text in a picture, with Tesseract."""
+
+import functools
+import hashlib
+import io
+import itertools
+import shutil
+import subprocess
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from PIL import Image
+
+from sandgate_readers.parts import Part, Text, Unread
+
+NO_TESSERACT = "Tesseract is not installed, so text in pictures is not read"
+ILLEGIBLE = "It seems to show text that could not be made out"
+FAILED = "Tesseract could not read the picture"
+
+ICON_PIXELS = 48  # a picture that is no larger either way has no room for a name
+LOWEST_LINE_PIXELS = 6
+SCREEN_PIXELS = 1920 * 1200  # up to here, letters may be too small for Tesseract, so the picture is enlarged
+LONGEST_SIDE = 32_000  # Tesseract refuses more
+SURE_PERCENT = 50
+AS_A_PAGE = "3"
+AS_SCATTERED_WORDS = "11"
+REMEMBERED_PICTURES = 256
+
+
+class Reading(NamedTuple):
+    text: str
+    sure_words: int
+    unsure_words: int
+
+    @property
+    def is_illegible(self) -> bool:
+        if self.unsure_words > self.sure_words:
+            return True
+        return self.unsure_words >= 3 and self.unsure_words * 4 >= self.sure_words
+
+
+_readings: dict[bytes, Reading] = {}  # by digest, because a logo is on every page
+
+
+def is_icon(width: int, height: int) -> bool:
+    return max(width, height) <= ICON_PIXELS or min(width, height) < LOWEST_LINE_PIXELS
+
+
+def read_picture(place: str, picture: Image.Image) -> Iterator[Part]:
+    if is_icon(*picture.size):
+        return
+    for grey in _in_grey(picture):
+        darkest, lightest = grey.getextrema()
+        if darkest == lightest:
+            continue
+        if not program():
+            yield Unread(place, NO_TESSERACT)
+            return
+        try:
+            reading = _remembered_reading(grey)
+        except subprocess.CalledProcessError:
+            yield Unread(place, FAILED)
+            return
+        if reading.text:
+            yield Text(place, reading.text)
+        if reading.is_illegible:
+            yield Unread(place, ILLEGIBLE)
+            return
+
+
+def program() -> str | None:
+    return shutil.which("tesseract", path="/usr/bin:/usr/local/bin")
+
+
+@functools.cache
+def languages() -> str:
+    """Return the installed models for whole scripts, such as Latin. The one for English garbles accented letters."""
+    _heading, *installed = _run("--list-langs").splitlines()
+    scripts = [name for name in installed if name.removeprefix("script/")[:1].isupper()]
+    if not any(name.endswith("Latin") for name in scripts):
+        scripts.append("eng")
+    return "+".join(scripts)
+
+
+def _in_grey(picture: Image.Image) -> Iterator[Image.Image]:
+    """Yield the picture in shades of grey. One that is mostly clear comes twice, as its ink may be dark or light."""
+    if picture.mode.startswith(("I", "F")):
+        yield _in_eight_bits(picture)
+    elif picture.mode == "LAB":
+        yield picture.getchannel("L")
+    elif picture.has_transparency_data:
+        ink, opacity = picture.convert("RGBA").convert("LA").split()
+        is_mostly_clear = sum(opacity.histogram()[:128]) * 2 > picture.width * picture.height
+        for paper in ("white", "black") if is_mostly_clear else ("white",):
+            yield Image.composite(ink, Image.new("L", picture.size, paper), opacity)
+    else:
+        yield picture.convert("L")
+
+
+def _in_eight_bits(picture: Image.Image) -> Image.Image:
+    """Scale the shades down. Pillow's own conversion would turn all but the darkest white."""
+    shades = picture.convert("F")
+    lightest = max(shades.getextrema())
+    scale = 255 / lightest if isinstance(lightest, float) and lightest else 1
+    return shades.point(lambda shade: shade * scale).convert("L")
+
+
+def _remembered_reading(grey: Image.Image) -> Reading:
+    digest = hashlib.sha256(b"%d " % grey.width + grey.tobytes()).digest()
+    if digest not in _readings:
+        if len(_readings) >= REMEMBERED_PICTURES:
+            _readings.clear()
+        _readings[digest] = _best_reading(grey)
+    return _readings[digest]
+
+
+def _best_reading(grey: Image.Image) -> Reading:
+    if grey.width * grey.height <= SCREEN_PIXELS and max(grey.size) * 2 <= LONGEST_SIDE:
+        grey = grey.resize((grey.width * 2, grey.height * 2), Image.Resampling.BICUBIC)
+    upright = _recognise(grey, AS_A_PAGE)
+    if not upright.text:
+        upright = _recognise(grey, AS_SCATTERED_WORDS)
+    if not upright.is_illegible:
+        return upright
+    for degrees in (180, 90, 270):
+        turned = _recognise(grey.rotate(degrees, expand=True), AS_A_PAGE)
+        if turned.sure_words > upright.sure_words and not turned.is_illegible:
+            return turned._replace(text=f"{turned.text}\n{upright.text}")
+    return upright
+
+
+def _recognise(grey: Image.Image, layout: str) -> Reading:
+    # Tesseract gets plain pixels, so that only Pillow parses what a stranger made.
+    pixels = io.BytesIO()
+    grey.save(pixels, "PPM")
+    table = _run("-", "-", "-l", languages(), "--psm", layout, "-c", "tessedit_create_tsv=1", given=pixels.getvalue())
+    # A row has five numbers that name its line, the word's number, its box, the confidence and the word.
+    rows = [row.split("\t") for row in table.split("\n")[1:]]
+    words = [row for row in rows if len(row) == 12 and row[11].strip()]
+    lines = [" ".join(row[11] for row in line) for _, line in itertools.groupby(words, key=lambda row: row[:5])]
+    # Specks and lines are often taken for a letter or two.
+    confidences = [float(row[10]) for row in words if sum(map(str.isalnum, row[11])) >= 3]
+    sure_words = sum(confidence >= SURE_PERCENT for confidence in confidences)
+    return Reading("\n".join(lines), sure_words, len(confidences) - sure_words)
+
+
+def _run(*arguments: str, given: bytes = b"") -> str:
+    command = [program() or "tesseract", *arguments]
+    done = subprocess.run(command, input=given, env={"OMP_THREAD_LIMIT": "1"}, capture_output=True, check=True)
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,39 @@
+"""Reading documents that are zip archives: Word, Excel, PowerPoint, Visio and OpenDocument."""
+
+import zipfile
+from collections.abc import Iterator
+
+from sandgate_readers import office, opendocument
+from sandgate_readers.members import ZIP_ERRORS
+from sandgate_readers.parts import File, Part, Raw
+
+OFFICE_FOLDERS = ("word/", "xl/", "ppt/", "visio/")
+OPENDOCUMENT_TYPES = (b"application/vnd.oasis.opendocument.", b"application/vnd.sun.xml.")
+
+
+def is_document(archive: zipfile.ZipFile) -> bool:
+    return _is_office(archive) or _is_opendocument(archive)
+
+
+def read(file: File) -> Iterator[Part]:
+    with zipfile.ZipFile(file.stream) as archive:
+        if _is_office(archive):
+            yield from office.Package(file, archive).read()
+        else:
+            yield from opendocument.read_package(archive)
+        comments = [archive.comment, *(member.comment for member in archive.infolist())]
+        if any(comments):
+            yield Raw("the archive's comments", [b"\n".join(comments)])
+
+
+def _is_office(archive: zipfile.ZipFile) -> bool:
+    names = archive.namelist()
+    return "[Content_Types].xml" in names and any(name.startswith(OFFICE_FOLDERS) for name in names)
+
+
+def _is_opendocument(archive: zipfile.ZipFile) -> bool:
+    try:
+        with archive.open("mimetype") as media_type:
+            return media_type.read(100).startswith(OPENDOCUMENT_TYPES)
+    except (KeyError, *ZIP_ERRORS):
+        return False

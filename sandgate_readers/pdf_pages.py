@@ -1,0 +1,159 @@
+"""Reading a page of a PDF file: its text, and with Tesseract whatever else may show words."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pypdfium2 as pdfium
+from PIL import Image, ImageOps
+from pypdfium2 import raw
+
+from sandgate_readers import ocr
+from sandgate_readers.parts import Part, Text, Unread
+from sandgate_readers.pictures import MAX_PIXELS, TOO_LARGE
+
+DOTS_PER_POINT = 300 / 72
+MAX_DRAWN_PIXELS = 40_000_000
+MARGIN_PIXELS = 20
+MAX_SINGLE_PICTURES = 30
+BOX_SEGMENTS = 5  # a path with more may be the outline of a letter
+WORD_SEGMENTS = 50  # the outlines of a short word have at least so many
+UNKNOWN_FONT = "Its font does not say which letters it draws, and they could not be made out"
+
+SOFT_HYPHEN = re.compile("[\x02\ufffe]|\xad\n?")  # the first two are PDFium's marks for one that ends a line
+HYPHENATED = re.compile("(?<=\\w)(?:[\x02\ufffe]|[-\u2010\xad] ?\n)(?=\\w)")
+# One such character is a bullet or a symbol. Several are words in a font without a table of its letters.
+GARBAGE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]{3}")
+# TeX draws an accent, and then the letter under it.
+ACCENTS = dict(
+    zip(
+        "\xa8\xb4`\u02c6\u02dc\u02c7\u02d8\u02da\u02dd\u02d9\xaf\xb8",
+        "\u0308\u0301\u0300\u0302\u0303\u030c\u0306\u030a\u030b\u0307\u0304\u0327",
+        strict=True,
+    )
+)
+LOOSE_ACCENT = re.compile(f"([{''.join(ACCENTS)}]) ?([^\\W\\d])")
+
+Handle = Any  # PDFium's pointer to an object on a page
+
+
+def read_page(page: pdfium.PdfPage, place: str) -> Iterator[Part]:
+    text_page = page.get_textpage()
+    text = text_page.get_text_range(errors="replace").replace("\r\n", "\n")
+    is_garbled = bool(GARBAGE.search(text)) or _has_unknown_letters(text_page)
+    text_page.close()
+    if text.strip():
+        yield from (Text(place, reading) for reading in _readings(text))
+
+    objects: dict[int, list[Handle]] = {
+        raw.FPDF_PAGEOBJ_TEXT: [],
+        raw.FPDF_PAGEOBJ_IMAGE: [],
+        raw.FPDF_PAGEOBJ_PATH: [],
+    }
+    for kind, handle in _objects(page, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject):
+        objects.setdefault(kind, []).append(handle)
+    pictures = [pdfium.PdfObject(handle, page=page, pdf=page.pdf) for handle in objects[raw.FPDF_PAGEOBJ_IMAGE]]
+    # Scanners cut a page into strips or layers, which make sense only together.
+    is_pieced = len(pictures) > MAX_SINGLE_PICTURES or _any_touch(pictures)
+    if len(pictures) <= MAX_SINGLE_PICTURES:
+        # A picture by itself has all of its pixels, also those that the page covers or crops.
+        for picture in pictures:
+            yield from _read_picture(page, picture, f"a picture on {place}")
+
+    is_unexplained = not text.strip() and not pictures and any(objects.values())
+    if is_garbled or is_pieced or is_unexplained or _may_be_letters(objects[raw.FPDF_PAGEOBJ_PATH]):
+        if not is_garbled:
+            _hide(objects[raw.FPDF_PAGEOBJ_TEXT] if text.strip() else [])
+        if not is_pieced:
+            _hide(objects[raw.FPDF_PAGEOBJ_IMAGE])
+        parts = list(ocr.read_picture(place, _drawn(page)))
+        yield from parts
+        if is_garbled and not parts:
+            yield Unread(place, UNKNOWN_FONT)
+
+
+def _readings(text: str) -> Iterator[str]:
+    """Yield the text, and the lines that can be read in another way too."""
+    yield SOFT_HYPHEN.sub("", HYPHENATED.sub("", text))
+    # The hyphen may belong to a double name.
+    kept = HYPHENATED.sub("\0", text)
+    if "\0" in kept:
+        yield "\n".join(_lines_around(kept, "\0")).replace("\0", "-")
+    if LOOSE_ACCENT.search(text):
+        yield LOOSE_ACCENT.sub(lambda match: match[2] + ACCENTS[match[1]], HYPHENATED.sub("", text))
+
+
+def _lines_around(text: str, mark: str) -> Iterator[str]:
+    lines = text.split("\n")
+    for index, line in enumerate(lines):
+        if any(mark in near for near in lines[max(0, index - 1) : index + 2]):
+            yield line
+
+
+def _has_unknown_letters(text_page: pdfium.PdfTextPage) -> bool:
+    """Look for three characters in a row for which PDFium had only a glyph's number."""
+    is_unknown = raw.FPDFText_HasUnicodeMapError
+    handle = text_page.raw
+    for index in range(0, text_page.count_chars(), 3):
+        if is_unknown(handle, index) == 1:
+            near = "".join(str(is_unknown(handle, other)) for other in range(max(0, index - 2), index + 3))
+            if "111" in near:
+                return True
+    return False
+
+
+def _objects(parent: Handle, count: Any, get: Any) -> Iterator[tuple[int, Handle]]:
+    for index in range(count(parent)):
+        handle = get(parent, index)
+        kind = raw.FPDFPageObj_GetType(handle)
+        if kind == raw.FPDF_PAGEOBJ_FORM:
+            yield from _objects(handle, raw.FPDFFormObj_CountObjects, raw.FPDFFormObj_GetObject)
+        else:
+            yield kind, handle
+
+
+def _any_touch(pictures: list[pdfium.PdfImage]) -> bool:
+    for one, other in itertools.combinations([picture.get_bounds() for picture in pictures], 2):
+        left, bottom = map(max, one[:2], other[:2])
+        right, top = map(min, one[2:], other[2:])
+        if left <= right + 1 and bottom <= top + 1:
+            return True
+    return False
+
+
+def _may_be_letters(paths: list[Handle]) -> bool:
+    counts = (raw.FPDFPath_CountSegments(path) for path in paths)
+    return sum(count for count in counts if count > BOX_SEGMENTS) >= WORD_SEGMENTS
+
+
+def _hide(handles: list[Handle]) -> None:
+    for handle in handles:
+        raw.FPDFPageObj_SetIsActive(handle, False)
+
+
+def _read_picture(page: pdfium.PdfPage, picture: pdfium.PdfImage, place: str) -> Iterator[Part]:
+    width, height = picture.get_px_size()
+    if width * height > MAX_PIXELS:
+        yield Unread(place, TOO_LARGE)
+    elif not ocr.is_icon(width, height):
+        # Draw it with its mask, a dot for each pixel, and mirrored if the page mirrors it.
+        placed = picture.get_matrix()
+        is_mirrored = placed.a * placed.d < placed.b * placed.c
+        picture.set_matrix(pdfium.PdfMatrix(width, 0, 0, -height if is_mirrored else height, 0, 0))
+        try:
+            pixels = picture.get_bitmap(render=True, scale_to_original=False).to_pil()
+        finally:
+            picture.set_matrix(placed)
+        quarters = round((math.degrees(math.atan2(placed.b, placed.a)) - page.get_rotation()) / 90)
+        yield from ocr.read_picture(place, pixels.rotate(quarters * 90, expand=True))
+
+
+def _drawn(page: pdfium.PdfPage) -> Image.Image:
+    """Return the part of the page that isn't blank, as a picture."""
+    width, height = page.get_size()
+    scale = min(DOTS_PER_POINT, math.sqrt(MAX_DRAWN_PIXELS / (width * height)))
+    drawing = page.render(scale=scale, grayscale=True).to_pil().convert("L")
+    inked = drawing.crop(ImageOps.invert(drawing).getbbox() or (0, 0, 1, 1))
+    return ImageOps.expand(inked, MARGIN_PIXELS, "white")
