@@ -22,7 +22,8 @@ class Entry(BaseModel):
 
     erasure_id: str
     time: AwareDatetime
-    key_ids: list[str]  # of runs, uploads, grants and traces
+    key_ids: list[str]  # of runs, uploads, templates, saved agents, grants and traces
+    blanked_ids: list[str] = []  # of the texts in records, which have no key
 
 
 def own_path() -> Path:

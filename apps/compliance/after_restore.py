@@ -1,14 +1,20 @@
-"""Repeating erasures in a restored database. Their keys were not restored, so nothing here may unseal."""
+"""Repeating erasures in a restored database. Their keys were not restored, so nothing here may unseal a run."""
+
+from collections import defaultdict
 
 from apps.audit import log as audit
 from apps.audit.log import SYSTEM
+from apps.backups import erasure_list
 from apps.compliance.documents import Retention
-from apps.compliance.erasure.request import Selection, hide_run, new_erasure, save_erasure
-from apps.compliance.models import Hold, Trace
+from apps.compliance.erasure.request import hide_run, new_erasure, save_erasure
+from apps.compliance.erasure.selection import Selection
+from apps.compliance.holders import registry as holders
+from apps.compliance.holders.interface import Holder
+from apps.compliance.models import Erasure, Hold, Trace
 from apps.compliance.trace.request import mark_forgotten
-from apps.environments.models import Upload
+from apps.environments.models import Template, Upload
 from apps.project_settings.models import ProjectDocument
-from apps.runs.models import Run
+from apps.runs.models import Run, SavedAgent
 from apps.runs.states import PlaceMove, move_place
 from apps.sealing import keys
 
@@ -29,6 +35,29 @@ def repeat_erasures() -> None:
     for project_id in sorted(project_ids):
         selection = Selection(list(runs.filter(project_id=project_id)), list(uploads.filter(project_id=project_id)))
         _erase_again(selection)
+    keyless_ids = {*Template.objects.values_list("id", flat=True), *SavedAgent.objects.values_list("id", flat=True)}
+    others_by_projects = defaultdict(list)
+    for other in [*holders.describe(sorted(keyless_ids - key_ids)).values(), *_texts_to_blank_again()]:
+        others_by_projects[other.project_ids].append(other)
+    for others in others_by_projects.values():
+        _erase_again(Selection([], [], others))
+
+
+def _texts_to_blank_again() -> list[Holder]:
+    """Return the texts that were blanked after the backup was taken.
+
+    If the backup already has that erasure, or its repetition, then the record's present text is a newer one.
+    """
+    texts = {}
+    for entry in erasure_list.own_entries():
+        if not entry.blanked_ids:
+            continue
+        later_erasures = Erasure.objects.filter(other_ids__overlap=entry.blanked_ids, created_at__gte=entry.time)
+        done = {holder_id for ids in later_erasures.values_list("other_ids", flat=True) for holder_id in ids}
+        for text in holders.describe(sorted(set(entry.blanked_ids) - done)).values():
+            if text.is_erasable and text.created_at <= entry.time:  # a later row can have an earlier one's number
+                texts[text.id] = text
+    return list(texts.values())
 
 
 def _erase_again(selection: Selection) -> None:

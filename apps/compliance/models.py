@@ -2,7 +2,9 @@ from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
+from django.utils.text import get_text_list
 
 from apps.accounts.access import Access
 from apps.accounts.models import Project, Role, User
@@ -11,12 +13,14 @@ from apps.compliance.search.results import Found, Gap, MatchKind
 from apps.core.errors import Forbidden
 from apps.core.ids import Identified
 from apps.environments.models import Template, Upload
-from apps.runs.models import Run, RunPart
+from apps.runs.models import Run, RunPart, SavedAgent
 from apps.sealing.fields import Sealed
 
+HOLDER_ID_LENGTH = 80
 
-def _id_list() -> ArrayField:
-    return ArrayField(models.CharField(max_length=40), default=list)
+
+def _id_list(max_length: int = 40) -> ArrayField:
+    return ArrayField(models.CharField(max_length=max_length), default=list)
 
 
 def officers_projects(access: Access) -> list[str]:
@@ -76,7 +80,7 @@ class Trace(Casework):
     searched_bytes = models.BigIntegerField(default=0)
     total_others = models.PositiveIntegerField(default=0)  # uploads, templates and all else that is not a run
     searched_others = models.PositiveIntegerField(default=0)
-    current_id = models.CharField(max_length=40, blank=True)  # of what it is searching now
+    current_id = models.CharField(max_length=HOLDER_ID_LENGTH, blank=True)  # of what it is searching now
     current_share = models.FloatField(default=0)  # an estimate of how much of that is done, from 0 to 1
     passed_over = models.PositiveIntegerField(default=0)  # the runs and others that lack its metadata
     passed_over_digest = models.CharField(max_length=64, blank=True)  # of their ids
@@ -122,7 +126,8 @@ class Clearing(Identified):
 class Hit(Identified):
     """A place where a trace found a value (`found`), or could not search (`gap`).
 
-    A hit is in a run, an upload or a template, and is sealed under that one's key so that it is erased with it.
+    It is sealed under the key of what it is in, so that it is erased with that. A record's text has no key, so a hit
+    in one is sealed under the trace's.
     """
 
     id_prefix = "hit"
@@ -131,7 +136,8 @@ class Hit(Identified):
     run = models.ForeignKey(Run, models.CASCADE, null=True, related_name="+")
     upload = models.ForeignKey(Upload, models.CASCADE, null=True, related_name="+")
     template = models.ForeignKey(Template, models.CASCADE, null=True, related_name="+")
-    holder_id = models.CharField(max_length=40, db_collation="C", db_index=True, default="")  # of what it is in
+    saved_agent = models.ForeignKey(SavedAgent, models.CASCADE, null=True, related_name="+")
+    holder_id = models.CharField(max_length=HOLDER_ID_LENGTH, db_collation="C", db_index=True, default="")
     store = models.CharField(max_length=40)
     item_id = models.CharField(max_length=40, blank=True)
     match = models.CharField(max_length=20, default=MatchKind.EXACT.value)  # the `kind` of `found`
@@ -147,7 +153,7 @@ class Hit(Identified):
 
     @property
     def key_id(self) -> str:
-        return self.run_id or self.upload_id or self.template_id or ""
+        return self.run_id or self.upload_id or self.template_id or self.saved_agent_id or self.trace_id
 
 
 class GapTally(Identified):
@@ -156,7 +162,7 @@ class GapTally(Identified):
     id_prefix = "tally"
 
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="tallies")
-    holder_id = models.CharField(max_length=40)
+    holder_id = models.CharField(max_length=HOLDER_ID_LENGTH)
     count = models.PositiveIntegerField()
 
 
@@ -176,7 +182,7 @@ class ErasureStatus(models.TextChoices):
 
 
 class Erasure(Casework):
-    """The destruction of some runs and uploads in every store. It outlives them, and holds the receipt."""
+    """The destruction of some runs, uploads and other holders. It outlives them, and holds the receipt."""
 
     id_prefix = "erasure"
     key_id = INSTALLATION_KEY
@@ -184,8 +190,9 @@ class Erasure(Casework):
     request = models.ForeignKey(DeletionRequest, models.PROTECT, null=True, related_name="erasures")
     run_ids = _id_list()
     file_ids = _id_list()
-    key_ids = _id_list()  # of the runs and uploads, and of the grants and traces that go with them
-    oldest_at = models.DateTimeField()  # when the oldest of the runs and uploads was made
+    other_ids = _id_list(HOLDER_ID_LENGTH)  # of templates, saved agents and texts in records
+    key_ids = _id_list()  # of those that have a key, and of the grants and traces that go with them
+    oldest_at = models.DateTimeField()  # when the oldest of them was made
     status = models.CharField(max_length=20, choices=ErasureStatus, default=ErasureStatus.RUNNING)
     keys_destroyed_at = models.DateTimeField(null=True)
     is_listed = models.BooleanField(default=False)  # on the list of erasures that a restore repeats
@@ -195,6 +202,28 @@ class Erasure(Casework):
     sealed_reason = models.BinaryField()
 
     reason = Sealed[str](str)
+
+    @property
+    def ids(self) -> list[str]:
+        return [*self.run_ids, *self.file_ids, *self.other_ids]
+
+    @property
+    def in_words(self) -> str:
+        """Return what it covers, such as "2 runs and 1 saved agent"."""
+        counts = {
+            "run": len(self.run_ids),
+            "upload": len(self.file_ids),
+            "template": sum(each.startswith("template_") for each in self.other_ids),
+            "saved agent": sum(each.startswith("agent_") for each in self.other_ids),
+            "text": len(self.blanked_ids),
+        }
+        parts = [f"{count:,} {noun}{pluralize(count)}" for noun, count in counts.items() if count]
+        return str(get_text_list(list(parts), "and"))
+
+    @property
+    def blanked_ids(self) -> list[str]:
+        """Return the ids of the texts that it blanks, which have no key to destroy."""
+        return [holder_id for holder_id in self.other_ids if holder_id not in self.key_ids]
 
 
 class OutsideCopy(Identified):

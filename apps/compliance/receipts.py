@@ -111,6 +111,7 @@ def _receipt_fields(erasure: Erasure, problems: dict[str, str], unreached_stores
         "checked_at": _timestamp(timezone.now()),
         "run_ids": erasure.run_ids,
         "file_ids": erasure.file_ids,
+        "other_ids": erasure.other_ids,
         "stores": [*inside, *outside],
         "last_key_backup_expires_at": _timestamp(last_expiry(before=erasure.created_at)),
     }

@@ -9,7 +9,8 @@ from django.utils import timezone
 from apps.approvals.models import Approval, ApprovalStatus
 from apps.audit.log import SYSTEM
 from apps.compliance.documents import Retention
-from apps.compliance.erasure.request import Selection, begin_erasure
+from apps.compliance.erasure.request import begin_erasure
+from apps.compliance.erasure.selection import Selection
 from apps.environments.models import Upload
 from apps.runs.models import RESTING_STATES, Run
 

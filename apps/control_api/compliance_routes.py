@@ -1,5 +1,7 @@
 """Data maps, traces, erasures, holds and deletion requests."""
 
+import functools
+
 from ninja import Query, Router
 
 from apps.accounts.models import Role
@@ -7,7 +9,9 @@ from apps.accounts.tokens import TokenRequest
 from apps.compliance import casework, holds, outside_stores, receipts, requests
 from apps.compliance.data_map import data_map
 from apps.compliance.erasure.execute import retry_now
-from apps.compliance.erasure.request import request_erasure, select_for_erasure
+from apps.compliance.erasure.request import request_erasure
+from apps.compliance.erasure.selection import select_for_erasure
+from apps.compliance.holders import registry as holders
 from apps.compliance.models import DeletionRequest, Erasure, Trace
 from apps.compliance.trace import request as trace_request
 from apps.compliance.trace.request import forget_traces, hits_of
@@ -46,7 +50,9 @@ def retrieve_trace(request: TokenRequest, trace_id: str) -> schemas.TraceOut:
 def list_hits(request: TokenRequest, trace_id: str, query: Query[ControlQuery]) -> Listing[schemas.HitOut]:
     refuse_other_filters(request.GET)
     trace = casework.get(Trace, request.auth, trace_id)
-    return listing(hits_of(trace), query, schemas.HitOut.of)
+    hits = hits_of(trace)
+    describe = functools.cache(lambda holder_id: holders.describe([holder_id]).get(holder_id))
+    return listing(hits, query, lambda hit: schemas.HitOut.of(hit, describe(hit.holder_id)))
 
 
 @router.post("/traces/{trace_id}/forget", response=schemas.TraceOut)
@@ -59,8 +65,8 @@ def forget_trace(request: TokenRequest, trace_id: str) -> schemas.TraceOut:
 
 @router.post("/erasures", response=schemas.ErasureOut)
 def start_erasure(request: TokenRequest, body: schemas.NewErasure) -> schemas.ErasureOut:
-    """All or nothing: 404 if a run is unknown, and 409 if one is held."""
-    selection = select_for_erasure(request.auth, body.run_ids, body.file_ids)
+    """All or nothing: 404 if an id is unknown, 409 if a run is held, and 400 if something can't be erased."""
+    selection = select_for_erasure(request.auth, [*body.run_ids, *body.file_ids, *body.other_ids])
     started = request_erasure(access=request.auth, selection=selection, reason=body.reason, request_id=body.request_id)
     return schemas.ErasureOut.of(started)
 

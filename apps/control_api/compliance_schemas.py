@@ -3,10 +3,13 @@
 from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
+from django.conf import settings
 from pydantic import BaseModel, Field
 
 from apps.compliance.casework import MAX_TEXT_LENGTH
 from apps.compliance.data_map import StoreContents
+from apps.compliance.holders import registry as holders
+from apps.compliance.holders.interface import Erasing, Holder
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Hit, Hold, Trace
 from apps.compliance.outside_stores import NewStore
 from apps.compliance.requests import erasures_of, progress_of
@@ -30,6 +33,7 @@ class NewTrace(Body):
 class NewErasure(Body):
     run_ids: list[str] = []
     file_ids: list[str] = Field([], description="Uploads, which otherwise outlive the runs that used them.")
+    other_ids: list[str] = Field([], description="Templates, saved agents and texts: any hit's `holder_id`.")
     reason: Text
     request_id: str | None = None
 
@@ -53,22 +57,46 @@ class OlderCheckpoints(Body):
     checkpoints: list[Annotated[str, Field(max_length=20_000)]] = Field([], max_length=1000)
 
 
+class HolderOut(BaseModel):
+    """The thing that a hit is in."""
+
+    title: str
+    owner: str
+    url: str
+    erasing: Erasing = Field(description="`text`: its record stays, and the text is blanked.")
+    explanation: str = Field(description="What erasing it does, or why it can't be erased and what to do.")
+
+    @classmethod
+    def of(cls, holder: Holder) -> "HolderOut":
+        return cls(
+            title=holder.title,
+            owner=holder.owner,
+            url=f"{settings.PUBLIC_URL}{holder.url}",
+            erasing=holder.erasing,
+            explanation=holder.explanation,
+        )
+
+
 class HitOut(BaseModel):
     id: str
-    run_id: str | None = Field(description="Null in an upload or a template.")
+    holder_id: str = Field(description="Of what it is in. `POST /erasures` takes it in `other_ids`.")
+    holder: HolderOut | None
+    run_id: str | None = Field(description="Null outside a run.")
     file_id: str | None
     template_id: str | None
     store: str
     context: Found | None
 
     @classmethod
-    def of(cls, hit: Hit) -> "HitOut":
+    def of(cls, hit: Hit, holder: Holder | None) -> "HitOut":
         try:
             context = hit.found
         except KeyGone:  # the place where it was found has been erased
             context = None
         return cls(
             id=hit.id,
+            holder_id=hit.holder_id,
+            holder=HolderOut.of(holder) if holder else None,
             run_id=hit.run_id,
             file_id=hit.upload_id,
             template_id=hit.template_id,
@@ -103,6 +131,7 @@ class TraceOut(BaseModel):
     @classmethod
     def of(cls, trace: Trace) -> "TraceOut":
         hits = list(hits_of(trace)[: MAX_INLINE_FINDINGS + 1])
+        described = holders.describe(hit.holder_id for hit in hits)
         return cls(
             id=trace.id,
             status=trace.status,
@@ -112,7 +141,7 @@ class TraceOut(BaseModel):
             searched_bytes=trace.searched_bytes,
             was_cut_short=trace.was_cut_short,
             is_forgotten=bool(trace.forgotten_at),
-            hits=[HitOut.of(hit) for hit in hits[:MAX_INLINE_FINDINGS]],
+            hits=[HitOut.of(hit, described.get(hit.holder_id)) for hit in hits[:MAX_INLINE_FINDINGS]],
             has_more_hits=len(hits) > MAX_INLINE_FINDINGS,
             not_searched=_gaps_of(trace),
         )
@@ -143,6 +172,7 @@ class ErasureOut(BaseModel):
     request_id: str | None
     run_ids: list[str]
     file_ids: list[str]
+    other_ids: list[str]
     reason: str
     receipt: dict[str, Any] | None = Field(description="Signed. Null while it is running.")
     outside_copies: list[OutsideCopyOut]
@@ -156,6 +186,7 @@ class ErasureOut(BaseModel):
             request_id=erasure.request_id,
             run_ids=erasure.run_ids,
             file_ids=erasure.file_ids,
+            other_ids=erasure.other_ids,
             reason=erasure.reason,
             receipt=erasure.receipt,
             outside_copies=copies,

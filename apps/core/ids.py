@@ -31,6 +31,11 @@ def first_id_at(prefix: str, moment: datetime) -> str:
     return f"{prefix}_{int(moment.timestamp() * 1e6):013x}"
 
 
+def made_at(row_id: str) -> datetime:
+    microseconds = int(row_id.rpartition("_")[2][:13], 16)
+    return datetime.fromtimestamp(microseconds / 1e6, UTC)
+
+
 def made_on_days(prefix: str, column: str, since: date | None, until: date | None) -> models.Q:
     """Match the rows whose `column` is within those days in UTC. Bounds on the id let Postgres go straight to them."""
     conditions: dict[str, str | date] = {}

@@ -19,7 +19,8 @@ from apps.accounts.models import BACKEND_CHECKS_NAME, Membership, Project, Role,
 from apps.audit.log import SYSTEM
 from apps.backends.catalog import Place
 from apps.backends.models import ProjectBackend, Waiver
-from apps.compliance.erasure.request import request_erasure, select_for_erasure
+from apps.compliance.erasure.request import request_erasure
+from apps.compliance.erasure.selection import select_for_erasure
 from apps.compliance.models import Erasure, ErasureStatus
 from apps.core.text import decode
 from apps.lifecycle.executors.credentials import issue_credential, remote_url

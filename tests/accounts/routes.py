@@ -165,6 +165,8 @@ ROUTES = {
     "DELETE api/v1/projects/<slug>/stores/<store>": COMPLIES,
     "GET compliance/requests/<request>/": COMPLIES,
     "GET compliance/traces/<trace>/": COMPLIES,
+    "GET compliance/found/<holder>/": COMPLIES,
+    "GET compliance/found/<holder>/content/": COMPLIES,
     "GET compliance/erasures/<erasure>/": COMPLIES,
     "POST compliance/requests/<request>/": COMPLIES,
     "POST compliance/traces/<trace>/": COMPLIES,

@@ -12,7 +12,8 @@ from tests.support.installation import scratch_folder
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
     openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
-    resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor pull_request"""
+    resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor pull_request
+    holder_content"""
 FILES = {
     "deploy.sh": "# Tidy up\nrm -rf data\necho 'done' 3 >> app.py\n",
     "data/a.csv": "1,2\n",
@@ -46,6 +47,7 @@ def pages_of(cast, upstream, gitea):
     approval, other = asking.rehearsed(), cast.teammate.start(f"curl {upstream.url('other.test')}", network="enabled")
     other.pending()
     template = cast.owner.sdk.beta.agents.environments.templates.create(name="Base", packages={"python": ["a"]})
+    agent = cast.owner.sdk.beta.agents.create(model="playbook", name="Helper", instructions="Be brief.")
     proposal = cast.project.proposals.create(
         based_on=1, document=Policy(rules='prefix_rule(["sed"], "prompt")').model_dump(mode="json"), author="someone"
     )
@@ -77,7 +79,7 @@ def pages_of(cast, upstream, gitea):
         runs/{failed.id}/again/ {run}/snapshots/{handle.snapshots[0]["id"]}/
         compliance/ compliance/requests/{request}/ compliance/traces/ compliance/traces/{trace}/ compliance/holds/
         compliance/erase/?id={handle.id} compliance/erasures/ compliance/erasures/{erasure}/ {run}/data/
-        {project}/data/ {project}/owners/ audit/verify/
+        compliance/found/{agent.id}/ {project}/data/ {project}/owners/ audit/verify/
         audit/ tokens/ projects/ {project}/people/ {project}/people/{cast.owner.user.id}/ {project}/policy/
         {project}/policy/1/ {project}/policy/proposals/{proposal.id}/ {project}/vaults/ {project}/{vault}/
         {project}/{vault}/{credential.id}/ {project}/templates/ {project}/templates/new/

@@ -116,6 +116,7 @@ MAKERS = {
     "webhook": lambda cast: {"webhook": cast.admin.sdk.webhooks.create(**NEW_WEBHOOK).id},
     "template": lambda cast: {"template": cast.owner.sdk.beta.agents.environments.templates.create(name="spare").id},
     "file": lambda cast: {"file": cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data").id},
+    "holder": lambda cast: {"holder": cast.owner.sdk.files.create(file=("a", b"b"), purpose="user_data").id},
     "proposal": lambda cast: {"proposal": cast.project.proposals.create(based_on=0, document={}).id},
     "slug": lambda cast: {"slug": cast.project.slug, "user": cast.teammate.user.id, "number": "0"},
 }

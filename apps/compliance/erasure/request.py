@@ -1,89 +1,42 @@
-"""Requesting an erasure of runs and uploads.
+"""Requesting an erasure of runs, uploads and other holders.
 
-One transaction stops the runs, hides them, and notes the copies that Sandgate can't reach. Keys, rows and files are
-destroyed afterwards, by `execute_erasure`.
+One transaction stops the runs, hides them, blanks texts, and notes the copies that Sandgate can't reach. Keys, rows and
+files are destroyed afterwards, by `execute_erasure`.
 """
 
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db import connection, transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from apps.accounts.access import Access
-from apps.accounts.models import Role
 from apps.approvals import grants
 from apps.approvals.decisions import cancel_pending
 from apps.approvals.models import Grant
 from apps.audit import log as audit
 from apps.audit.log import Actor
 from apps.compliance import casework
-from apps.compliance.data_map import data_map
 from apps.compliance.erasure.execute import erase_from_stores
-from apps.compliance.models import DeletionRequest, Erasure, Hit, Trace, officers_projects
+from apps.compliance.erasure.selection import Selection
+from apps.compliance.holders import registry as holders
+from apps.compliance.models import DeletionRequest, Erasure, Trace
 from apps.compliance.receipts import LeftCopy, note_outside_copies
 from apps.compliance.stores.registry import EXPORTS, WORKSPACE
 from apps.compliance.trace.redaction import without_traced_values
 from apps.compliance.trace.request import mark_forgotten
 from apps.compliance.waking import wake_on_commit
-from apps.core.errors import BadRequest, NotFound
+from apps.core.errors import BadRequest
 from apps.core.hints import Hint, send_hint
-from apps.environments.models import Upload
+from apps.environments.models import Template, Upload
 from apps.lifecycle.stop import begin_stop
-from apps.runs.models import Run, Tombstone
+from apps.runs.models import Run, SavedAgent, Tombstone
 from apps.runs.selectors import get_run, require_may_delete, require_not_held
 from apps.runs.states import RunMove, move_run
 from apps.runs.writer import RunWriter, writing
 from apps.sealing import keys
 
-MAX_AT_ONCE = 500
 WORKSPACE_WAIT_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The runs and uploads that one erasure covers."""
-
-    runs: list[Run]
-    uploads: list[Upload]
-
-    @property
-    def ids(self) -> list[str]:
-        return [run.id for run in self.runs] + [upload.id for upload in self.uploads]
-
-    def traces_with_hits(self) -> list[Trace]:
-        hits = Hit.objects.filter(Q(run__in=self.runs) | Q(upload__in=self.uploads), gap_count=0)
-        return list(Trace.objects.filter(id__in=hits.values("trace_id")).order_by("id"))
-
-    def copies_left_by(self, run: Run) -> list[LeftCopy]:
-        """Return the copies of the run that a person must deal with, apart from those in this selection."""
-        left = []
-        for holding in data_map(run):
-            for copy in holding.copies:
-                if copy.advice and copy.erasable_id not in self.ids:
-                    left.append(LeftCopy(holding.store, copy, run_id=run.id))
-        return left
-
-
-def select_for_erasure(access: Access, run_ids: Iterable[str], file_ids: Iterable[str] = ()) -> Selection:
-    """Look up the runs and uploads, and refuse them all if the caller may not erase one."""
-    project_ids = officers_projects(access)
-    run_ids = sorted(set(run_ids))
-    file_ids = sorted(set(file_ids))
-    if not 1 <= len(run_ids) + len(file_ids) <= MAX_AT_ONCE:
-        raise BadRequest(f"Choose from 1 to {MAX_AT_ONCE} runs and uploads.", param="run_ids")
-    runs = [get_run(access, run_id) for run_id in run_ids]
-    for run in runs:
-        access.require(run.project_id, Role.COMPLIANCE)
-    well_formed_ids = [file_id for file_id in file_ids if file_id.isidentifier()]
-    uploads = Upload.objects.filter(project_id__in=project_ids).in_bulk(well_formed_ids)
-    for file_id in file_ids:
-        if file_id not in uploads:
-            raise NotFound(f"There is no file '{file_id}'.")
-    return Selection(runs, [uploads[file_id] for file_id in file_ids])
 
 
 @transaction.atomic
@@ -152,15 +105,15 @@ def begin_erasure(
 
 def new_erasure(selection: Selection, actor: Actor) -> Erasure:
     """Return an unsaved erasure of the selection, which is due now."""
-    rows: Sequence[Run | Upload] = [*selection.runs, *selection.uploads]
     return Erasure(
-        project_ids=sorted({row.project_id for row in rows}),
+        project_ids=selection.project_ids,
         actor_id=actor.id,
         actor_name=actor.username,
         run_ids=[run.id for run in selection.runs],
         file_ids=[upload.id for upload in selection.uploads],
-        key_ids=selection.ids,
-        oldest_at=min(row.created_at for row in rows),
+        other_ids=[other.id for other in selection.others],
+        key_ids=selection.key_ids,
+        oldest_at=selection.oldest_at,
         due_at=timezone.now(),
     )
 
@@ -187,8 +140,11 @@ def hide_run(run: Run, actor: Actor) -> list[str]:
 
 
 def save_erasure(erasure: Erasure, actor: Actor) -> None:
-    """Save and audit a new erasure, and hide its uploads by deleting their rows."""
+    """Save and audit a new erasure, and hide what is not a run, by deleting its row or blanking its text."""
     Upload.objects.filter(id__in=erasure.file_ids).delete()
+    Template.objects.filter(id__in=erasure.other_ids).delete()
+    SavedAgent.objects.filter(id__in=erasure.other_ids).delete()
+    holders.blank(erasure.blanked_ids)
     erasure.save(force_insert=True)
     casework.audit_in_each_project(
         "erasure.requested",
@@ -196,6 +152,7 @@ def save_erasure(erasure: Erasure, actor: Actor) -> None:
         actor=actor,
         run_ids=erasure.run_ids,
         file_ids=erasure.file_ids,
+        other_ids=erasure.other_ids,
         request_id=erasure.request_id,
     )
 

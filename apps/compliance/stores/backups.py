@@ -62,7 +62,9 @@ def add_to_erasure_list(erasure: Erasure) -> None:
     """Put the erasure on the list that a restore repeats, unless it is there already."""
     if erasure.is_listed:
         return
-    entry = erasure_list.Entry(erasure_id=erasure.id, time=erasure.created_at, key_ids=erasure.key_ids)
+    entry = erasure_list.Entry(
+        erasure_id=erasure.id, time=erasure.created_at, key_ids=erasure.key_ids, blanked_ids=erasure.blanked_ids
+    )
     erasure_list.append(erasure_list.own_path(), [entry])
     erasure.is_listed = True
     erasure.save(update_fields=["is_listed"])

@@ -46,11 +46,12 @@ class Uploads(RowStore):
         for template in Template.objects.filter(id=environment.template_id or ""):
             yield Copy(
                 f"The template {template.id}",
-                "Its files and settings went into the run. Have its owner change it if they hold this data.",
+                "Its files and settings went into the run. Erase it too, or confirm that it doesn't hold this data.",
                 detail=template.name or "",
                 readers="The project's members",
                 retention="Until it is deleted",
                 owner=template.owner.username,
+                erasable_id=template.id,
             )
 
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
@@ -58,13 +59,16 @@ class Uploads(RowStore):
 
     def erase(self, erasure: Erasure) -> None:
         super().erase(erasure)
-        BlobChunk.objects.filter(key_id__in=erasure.file_ids).delete()
+        self._shared_blobs(erasure).delete()
 
     def remains(self, erasure: Erasure) -> str:
-        is_left = BlobChunk.objects.filter(key_id__in=erasure.file_ids).exists()
+        is_left = self._shared_blobs(erasure).exists() or Template.objects.filter(id__in=erasure.other_ids).exists()
         if rows_left := super().remains(erasure):
             return rows_left
-        return "An upload is left, unreadable without its key." if is_left else ""
+        return "An upload or a template is left, unreadable without its key." if is_left else ""
+
+    def _shared_blobs(self, erasure: Erasure) -> QuerySet[BlobChunk]:
+        return BlobChunk.objects.filter(key_id__in=[*erasure.file_ids, *erasure.other_ids])
 
 
 class Artifacts(RowStore):

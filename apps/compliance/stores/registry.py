@@ -1,6 +1,17 @@
 """Every place that can hold a run's content. The data map, traces and erasures know of no other."""
 
-from apps.compliance.stores import backups, exports, files, keys, outside, pull_requests, records, remote, workspace
+from apps.compliance.stores import (
+    backups,
+    exports,
+    files,
+    keys,
+    outside,
+    outside_runs,
+    pull_requests,
+    records,
+    remote,
+    workspace,
+)
 from apps.compliance.stores.interface import Store
 
 KEYS = keys.Keys()
@@ -17,10 +28,12 @@ STORES: tuple[Store, ...] = (
     records.Approvals(),
     records.Network(),
     files.Uploads(),
+    outside_runs.SavedAgents(),
     files.Snapshots(),
     files.Artifacts(),
     records.AuditDetails(),
     records.Traces(),
+    outside_runs.Notes(),
     KEYS,
     outside.Forks(),
     WORKSPACE,

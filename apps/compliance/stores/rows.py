@@ -88,23 +88,23 @@ def search_row(searcher: Searcher, where: str, row: Model) -> Iterator[Result]:
 
 
 def search_value(searcher: Searcher, where: str, value: object) -> Iterator[Result]:
-    text = "\n".join(_texts_in(value))
+    text = "\n".join(texts_in(value))
     if "data:image/" in text:
         yield Gap(where=where, why="Text in pictures and recordings can't be read")
     yield from searcher.text(where, text)
 
 
-def _texts_in(value: object) -> Iterator[str]:
+def texts_in(value: object) -> Iterator[str]:
     """Yield the strings and numbers in a value. A dictionary's keys may be anyone's text, unlike a model's names."""
     if isinstance(value, BaseModel):
         for field_value in vars(value).values():
-            yield from _texts_in(field_value)
+            yield from texts_in(field_value)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _texts_in(key)
-            yield from _texts_in(item)
+            yield from texts_in(key)
+            yield from texts_in(item)
     elif isinstance(value, list):
         for item in value:
-            yield from _texts_in(item)
+            yield from texts_in(item)
     elif isinstance(value, str | int | float) and not isinstance(value, bool):
         yield str(value)

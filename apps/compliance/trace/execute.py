@@ -8,25 +8,22 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.audit.log import SYSTEM
 from apps.compliance import casework
+from apps.compliance.holders.interface import Kind
+from apps.compliance.holders.registry import OUTSIDE_RUNS
 from apps.compliance.models import Hit, Trace
 from apps.compliance.search.matching import Matcher, fold
 from apps.compliance.search.results import Found, Gap, Progress
 from apps.compliance.search.searcher import Searcher
-from apps.compliance.stores.files import search_inputs, search_name_and_content
-from apps.compliance.stores.interface import Finding, as_findings
+from apps.compliance.stores.interface import Finding
 from apps.compliance.stores.registry import STORES
-from apps.compliance.stores.rows import ROWS_AT_ONCE, search_row
 from apps.core.errors import NotFound
 from apps.core.paging import batches
-from apps.environments.models import Template, Upload
 from apps.runs.models import Run
 from apps.runs.writer import writing
-from apps.sealing import blobs
 from apps.sealing.errors import OUTAGES, KeyGone
 from apps.vault.masking import known_secrets
 
@@ -42,10 +39,10 @@ def execute_trace(trace_id: str) -> None:
     search = _open_search(trace)
     if search:
         search.search_runs()
-        search.search_uploads_and_templates()
+        search.search_outside_runs()
     with transaction.atomic():
         trace.finished_at = timezone.now()
-        trace.was_cut_short = search is None
+        trace.was_cut_short = search is None or search.has_lost_hits
         trace.save(update_fields=["finished_at", "was_cut_short", "searched_bytes", "searched_runs"])
         casework.audit_in_each_project("trace.finished", trace, actor=SYSTEM, runs=trace.searched_runs)
 
@@ -64,9 +61,7 @@ class _StoreHits:
     """The unsaved rows for what one store found. Gaps with the same cause share a row, which counts them."""
 
     def __init__(self, trace: Trace, store_name: str, holder: dict[str, str]) -> None:
-        self._new_hit = partial(
-            Hit, trace=trace, store=store_name, **{"holder_id": next(iter(holder.values())), **holder}
-        )
+        self._new_hit = partial(Hit, trace=trace, store=store_name, **holder)
         self._hits: list[Hit] = []
         self._gaps_by_cause: dict[str, Hit] = {}
 
@@ -91,7 +86,7 @@ class _StoreHits:
 
 
 class _Search:
-    """One trace's search. A `holder` says what a hit is in, as a field of `Hit` with its value: {"run_id": ...}."""
+    """One trace's search. A `holder` says what a hit is in, as fields of `Hit` with their values."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -99,6 +94,7 @@ class _Search:
         self._metadata = trace.metadata
         self._searchers: dict[frozenset[bytes], Searcher] = {}
         self._saved_at = time.monotonic()
+        self.has_lost_hits = False
 
     def search_runs(self) -> None:
         trace = self._trace
@@ -111,15 +107,16 @@ class _Search:
                 trace.searched_runs += 1
                 self._save_progress()
 
-    def search_uploads_and_templates(self) -> None:
+    def search_outside_runs(self) -> None:
         if self._metadata:  # only runs have metadata
             return
-        for model in (Upload, Template):
-            rows: QuerySet[Any] = model._default_manager.filter(project_id__in=self._trace.project_ids)
-            for batch in batches(rows, ROWS_AT_ONCE):
-                for row in batch:
-                    with contextlib.suppress(KeyGone):
-                        self._search_upload_or_template(row)
+        for kind in OUTSIDE_RUNS:
+            for row in kind.rows_to_search(self._trace):
+                try:
+                    self._search_row(kind, row)
+                except KeyGone as gone:
+                    # Hits in records are sealed under the trace's key. Any other key went with the row.
+                    self.has_lost_hits |= gone.args[0] == self._trace.id
 
     def _search_run(self, run_id: str) -> None:
         hits = self._hits_in_run(Run.objects.get(id=run_id))
@@ -129,26 +126,25 @@ class _Search:
             Hit.objects.filter(trace=self._trace, run_id=run_id).delete()  # from before a restart
             Hit.objects.bulk_create(hits)
 
-    def _search_upload_or_template(self, row: Upload | Template) -> None:
-        searcher = self._searcher(row.project_id, row.owner_id)
-        if isinstance(row, Upload):
-            holder = {"upload_id": row.id}
-            hits = self._collect("uploads", partial(_search_upload, row, searcher), holder)
-        else:
-            holder = {"template_id": row.id}
-            hits = self._collect("uploads", partial(_search_template, row, searcher), holder)
+    def _search_row(self, kind: Kind, row: Any) -> None:
+        holder = kind.hit_fields(row)
+        searcher = self._searcher(*kind.secrets_scope(row))
+        hits = self._collect(kind.store, partial(kind.search, row, searcher), holder)
         if not hits:
             return
         with transaction.atomic():
-            still_exists = type(row)._default_manager.filter(id=row.id).select_for_update().exists()
-            if still_exists:
-                Hit.objects.filter(trace=self._trace, **holder).delete()  # from before a restart
-                Hit.objects.bulk_create(hits)
+            if not kind.lock(row):
+                return
+            unforgotten = Trace.objects.filter(id=self._trace.id, forgotten_at=None)
+            if hits[0].key_id == self._trace.id and not unforgotten.select_for_update(no_key=True).exists():
+                raise KeyGone(self._trace.id)
+            Hit.objects.filter(trace=self._trace, **holder).delete()  # from before a restart
+            Hit.objects.bulk_create(hits)
 
     def _hits_in_run(self, run: Run) -> list[Hit]:
         if not _folded_pairs(self._metadata) <= _folded_pairs(run.metadata):
             return []
-        holder = {"run_id": run.id}
+        holder = {"holder_id": run.id, "run_id": run.id}
         if not self._values:
             return self._collect("transcript", self._metadata_as_finding, holder)
         searcher = self._searcher(run.project_id, run.owner_id)
@@ -180,7 +176,9 @@ class _Search:
         except (KeyGone, NotFound, *OUTAGES):
             raise
         except Exception:
-            logger.warning("%s could not search %s of %s", self._trace.id, store_name, *holder.values(), exc_info=True)
+            logger.warning(
+                "%s could not search %s of %s", self._trace.id, store_name, holder["holder_id"], exc_info=True
+            )
             hits.add_gap(Gap(where="", why="A store changed during the search, or is damaged. Trace again"))
         return hits.rows
 
@@ -195,15 +193,6 @@ class _Search:
         if time.monotonic() - self._saved_at > SAVE_SECONDS:
             self._saved_at = time.monotonic()
             self._trace.save(update_fields=["last_run_id", "searched_runs", "searched_bytes"])
-
-
-def _search_upload(upload: Upload, searcher: Searcher) -> Iterator[Finding]:
-    yield from as_findings(search_name_and_content(searcher, upload.name, blobs.read(upload.id)))
-
-
-def _search_template(template: Template, searcher: Searcher) -> Iterator[Finding]:
-    yield from as_findings(search_row(searcher, "Its name or settings", template))
-    yield from as_findings(search_inputs(searcher, template.environment))
 
 
 def _folded_pairs(metadata: dict[str, str]) -> set[tuple[str, str]]:

@@ -17,6 +17,7 @@ from apps.audit.log import SYSTEM, Actor
 from apps.backups import erasure_list
 from apps.backups.scrubbing import scrub_everywhere
 from apps.compliance import casework
+from apps.compliance.holders import registry as holders
 from apps.compliance.models import Hit, Trace, officers_projects
 from apps.compliance.search.matching import fold
 from apps.compliance.waking import wake_on_commit
@@ -59,7 +60,12 @@ def start_trace(
 
 def findings_of(traces: Iterable[Trace]) -> QuerySet[Hit]:
     """Return the traces' hits together with their gaps, which are the places that they could not search."""
-    return Hit.objects.filter(trace__in=traces).exclude(run__is_erased=True).order_by("id")
+    findings = Hit.objects.filter(trace__in=traces)
+    # No foreign key takes a hit away with the record that it is in.
+    in_records = set(_in_records(findings).values_list("holder_id", flat=True))
+    if gone := in_records - set(holders.describe(in_records)):
+        findings = findings.exclude(holder_id__in=gone)
+    return findings.exclude(run__is_erased=True).order_by("id")
 
 
 def hits_of(*traces: Trace) -> QuerySet[Hit]:
@@ -85,9 +91,14 @@ def mark_forgotten(traces: Iterable[Trace], *, actor: Actor) -> list[str]:
     for trace in traces:
         unforgotten = Trace.objects.filter(id=trace.id, forgotten_at=None)
         if unforgotten.update(forgotten_at=timezone.now(), sealed_values=b"", sealed_metadata=b""):
+            _in_records(trace.findings.all()).update(sealed_found=b"", sealed_gap=b"")  # they are under its key
             casework.audit_in_each_project("trace.forgotten", trace, actor=actor)
             marked.append(trace.id)
     return marked
+
+
+def _in_records(hits: QuerySet[Hit]) -> QuerySet[Hit]:
+    return hits.filter(run=None, holder_id__contains=".")
 
 
 def _destroy_keys(trace_ids: list[str]) -> None:

@@ -16,7 +16,8 @@ from apps.approvals.models import Grant
 from apps.compliance import casework, holds, receipts
 from apps.compliance.data_map import StoreContents, data_map
 from apps.compliance.erasure.execute import retry_now
-from apps.compliance.erasure.request import request_erasure, select_for_erasure
+from apps.compliance.erasure.request import request_erasure
+from apps.compliance.erasure.selection import select_for_erasure
 from apps.compliance.models import DeletionRequest, Erasure
 from apps.compliance.stores.interface import Copy
 from apps.core.downloads import attachment_headers
@@ -41,9 +42,7 @@ def preview(request: PageRequest) -> HttpResponse:
     access = request.access
     parameters = request.POST or request.GET
     ids = [*parameters.getlist("id"), *parameters.getlist("also")]
-    upload_ids = [each for each in ids if each.startswith(UPLOAD_ID_PREFIX)]
-    run_ids = set(ids) - set(upload_ids)
-    selection = select_for_erasure(access, run_ids, upload_ids)
+    selection = select_for_erasure(access, ids)
     request_id = parameters.get("request", "")
     for_request = casework.get(DeletionRequest, access, request_id) if request_id else None
     is_confirmed = "confirm" in request.POST
