@@ -18,10 +18,10 @@ XLSB_DIMENSIONS = b"\x94\x01\x10"
 def read_cells(file: File) -> Iterator[Part]:
     file.stream.seek(0)
     try:
-        workbook = load_workbook(file.stream, load_merged_cells=False)
+        workbook = load_workbook(file.stream)
         for index, name in enumerate(workbook.sheet_names):
             yield Text("the names of the sheets", name)
-            sheet = workbook.get_sheet_by_index(index)
+            sheet = workbook.get_sheet_by_index(index, load_merged_cells=False)
             if sheet.end is None:
                 continue
             for row, values in enumerate(sheet.iter_rows()):
