@@ -8,6 +8,7 @@ is "" for the file as a whole.
 """
 
 import contextlib
+import itertools
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -78,3 +79,14 @@ Reader = Callable[[File], Iterator[Part]]
 def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
     while chunk := stream.read(CHUNK_BYTES):
         yield chunk
+
+
+def peek(chunks: Iterable[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """Return at least `size` bytes of the stream's start, if it has that many, and the whole stream."""
+    rest = iter(chunks)
+    start = b""
+    for chunk in rest:
+        start += chunk
+        if len(start) >= size:
+            break
+    return start, itertools.chain([start], rest)

@@ -9,6 +9,7 @@ import marshal
 import os
 import platform
 import select
+import signal
 import socket
 import subprocess
 import tempfile
@@ -230,14 +231,18 @@ def _file_arguments(system: SystemView, files: Mapping[str, bytes], pass_content
     return arguments
 
 
-def _system_mounts(system: SystemView) -> list[str]:
+def system_folder_mounts() -> list[str]:
     arguments = []
     for folder in map(Path, SYSTEM_FOLDERS):
         if folder.is_symlink():
             arguments += ["--symlink", str(folder.readlink()), str(folder)]
         elif folder.is_dir():
             arguments += ["--ro-bind", str(folder), str(folder)]
-    arguments += ["--ro-bind", str(system.etc), ETC]
+    return arguments
+
+
+def _system_mounts(system: SystemView) -> list[str]:
+    arguments = [*system_folder_mounts(), "--ro-bind", str(system.etc), ETC]
     for path in INDEXES:
         arguments += ["--ro-bind-try", path, path]
     arguments += ["--proc", "/proc", "--dev", "/dev"]
@@ -279,3 +284,12 @@ def first_pid(info_fd: int, seconds: float) -> int:
         with contextlib.suppress(ValueError):  # the JSON is not complete yet
             return int(json.loads(info)["child-pid"])
     return 0
+
+
+def kill(process: subprocess.Popen[bytes], first_pid: int) -> None:
+    """Killing the first process, if it is known, makes the kernel kill the rest, and lets bubblewrap reap it."""
+    with contextlib.suppress(ProcessLookupError):
+        if not first_pid:
+            process.kill()
+        elif process.poll() is None:  # once bubblewrap has exited, the id may be another process's
+            os.kill(first_pid, signal.SIGKILL)

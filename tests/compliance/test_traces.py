@@ -22,7 +22,9 @@ def test_a_value_is_found_where_only_one_store_has_it(cast, server):
     spell = f"printf %s%s {start} {end}"
     ephemeral = {"options": {"persistence": "ephemeral"}}
     split = cast.owner.finish(f"printf {start}; sleep 0.5; printf {end}", **ephemeral)
-    packed = cast.owner.finish(f"{spell} | base64 > a; tar czf ~/a.tgz a; rm a; printf '\\211PNG' > b.png", **ephemeral)
+    packed = cast.owner.finish(
+        f"{spell} | base64 > a; tar czf ~/a.tgz a; rm a; printf '\\211PNG\\0' > b.png", **ephemeral
+    )
     earlier = cast.owner.finish(f"{spell} > gone").send("rm gone").wait()
     named = cast.owner.finish(f"mkdir -p $({spell})/empty", **ephemeral)
     clean = cast.owner.finish(f"echo {start}")

@@ -37,3 +37,4 @@ class Progress(BaseModel):
 
 
 Result = Found | Gap | Progress
+WORKING = Progress(searched_bytes=0)  # a sign of life from a search that has nothing else to say

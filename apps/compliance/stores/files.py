@@ -108,12 +108,15 @@ class Snapshots(RowStore):
                 area, _, relative = path.partition("/")
                 where = AREA_PATHS[area].format(relative)
                 content = reader.read(entry.content) if entry.content else [entry.target.encode(errors="replace")]
-                yield from as_findings(search_name_and_content(searcher, where, content))
+                digest = entry.content.digest if entry.content else ""
+                yield from as_findings(search_name_and_content(searcher, where, content, digest))
 
 
-def search_name_and_content(searcher: Searcher, path: str, content: Iterable[bytes]) -> Iterator[Result]:
+def search_name_and_content(
+    searcher: Searcher, path: str, content: Iterable[bytes], digest: str = ""
+) -> Iterator[Result]:
     yield from searcher.text(f"The name of {path}", path)
-    yield from searcher.file(path, content)
+    yield from searcher.file(path, content, digest)
 
 
 def search_inputs(searcher: Searcher, environment: EnvironmentConfig) -> Iterator[Result]:

@@ -9,8 +9,8 @@ from apps.compliance.stores.rows import RowStore
 from apps.core.host_names import Destination
 from apps.pull_requests.models import PullRequest
 from apps.pull_requests.selectors import pull_requests_of
-from apps.pull_requests.stored_packs import objects_in
 from apps.runs.models import Run
+from apps.sealing import blobs
 from apps.sealing.models import BlobChunk
 
 
@@ -29,9 +29,8 @@ class PullRequests(RowStore):
         yield from super().search(run, searcher)
         for request in pull_requests_of(run):
             if BlobChunk.objects.filter(blob_id=request.id).exists():
-                for content in objects_in(request.id):
-                    results = searcher.file("A pull request's commit", content)
-                    yield from as_findings(results, request.approval.item_id)
+                results = searcher.file("a pull request", blobs.read(request.id))
+                yield from as_findings(results, request.approval.item_id)
 
 
 class Forges(Store):

@@ -53,7 +53,7 @@ class Workspace(Store):
         host = host_of(run)
         if host and host.answers:
             with contextlib.suppress(Unavailable):
-                yield from as_findings(search_workspace(run, searcher.values))
+                yield from as_findings(search_workspace(run, searcher))
                 return
         where = host.label if host else run.host_id
         yield Finding(Gap(where=where, why="The worker that has its files didn't answer"))

@@ -15,7 +15,8 @@ from apps.compliance import casework
 from apps.compliance.holders.interface import Kind
 from apps.compliance.holders.registry import OUTSIDE_RUNS
 from apps.compliance.models import Hit, Trace
-from apps.compliance.search.matching import Matcher, fold
+from apps.compliance.search.matching import fold
+from apps.compliance.search.reader_sandbox import ReaderSandbox
 from apps.compliance.search.results import Found, Gap, Progress
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Finding
@@ -38,8 +39,9 @@ def execute_trace(trace_id: str) -> None:
         return
     search = _open_search(trace)
     if search:
-        search.search_runs()
-        search.search_outside_runs()
+        with contextlib.closing(search):
+            search.search_runs()
+            search.search_outside_runs()
     with transaction.atomic():
         trace.finished_at = timezone.now()
         trace.was_cut_short = search is None or search.has_lost_hits
@@ -92,9 +94,13 @@ class _Search:
         self._trace = trace
         self._values = trace.values
         self._metadata = trace.metadata
+        self._sandbox = ReaderSandbox()
         self._searchers: dict[frozenset[bytes], Searcher] = {}
         self._saved_at = time.monotonic()
         self.has_lost_hits = False
+
+    def close(self) -> None:
+        self._sandbox.close()
 
     def search_runs(self) -> None:
         trace = self._trace
@@ -186,7 +192,7 @@ class _Search:
         """Return a searcher that masks the project's secrets and the owner's. Each set of secrets gets one."""
         secrets = known_secrets(project_id, owner_id)
         if secrets.forms not in self._searchers:
-            self._searchers[secrets.forms] = Searcher(Matcher(self._values, secrets))
+            self._searchers[secrets.forms] = Searcher(self._values, secrets, self._sandbox)
         return self._searchers[secrets.forms]
 
     def _save_progress(self) -> None:

@@ -1,6 +1,6 @@
 """What the web process asks a worker about a run, and the answers. Paths are relative to the workspace."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -41,6 +41,7 @@ class Question(BaseModel):
     port: int = 0  # what to connect to
     connection: int = 0  # of the executor to attach
     values: list[str] = []  # what to search for
+    known_files: dict[str, Any] = {}  # what that search has found in the files that it has read already
     pull_request: dict[str, str | None] = {}  # what to ask for
     # For "files": one page of all that is below the path
     after: str | None = None

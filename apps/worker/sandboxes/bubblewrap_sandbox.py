@@ -1,8 +1,6 @@
 """One running bubblewrap, with its supervisor and its limits."""
 
 import contextlib
-import os
-import signal
 import socket
 import threading
 from collections.abc import Sequence
@@ -107,12 +105,7 @@ class BubblewrapSandbox(SupervisedSandbox):
             self._rlimits["RLIMIT_DATA"] = memory  # RLIMIT_AS would crash Node
 
     def _kill(self) -> None:
-        # Killing the first process makes the kernel kill the rest, and lets bubblewrap reap it.
-        with contextlib.suppress(ProcessLookupError):
-            if not self._pid:
-                self._process.kill()
-            elif self._process.poll() is None:  # once bubblewrap has exited, the id may be another process's
-                os.kill(self._pid, signal.SIGKILL)
+        bubblewrap.kill(self._process, self._pid)
 
     def _end(self) -> None:
         self._kill()

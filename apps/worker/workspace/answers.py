@@ -56,7 +56,7 @@ def answer_question(host: LocalHost, run_id: str, question: Question) -> Iterato
     elif question.about == "kill":
         yield answer_kill(host.find(run_id), question)
     elif question.about == "search":
-        yield from answer_search(run_id, question.values)
+        yield from answer_search(run_id, question)
     elif question.about == "pull_request":
         wanted = NewPullRequest.model_validate(question.pull_request)
         yield from answer_request(_load_run_with_files(host, run_id), wanted)

@@ -1,18 +1,21 @@
 """Searching a run's folder on its worker for the values that a compliance trace looks for."""
 
+import contextlib
+import hashlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from django.db import connection
 
 from apps.backends.models import Executor
-from apps.compliance.search.matching import Matcher
-from apps.compliance.search.results import Gap, Progress, Result
+from apps.compliance.search.reader_sandbox import ReaderSandbox
+from apps.compliance.search.results import WORKING, Gap, Progress, Result
 from apps.compliance.search.searcher import Searcher
-from apps.compliance.search.workspaces import RESULT_ADAPTER
+from apps.compliance.search.workspaces import KNOWN_ADAPTER, RESULT_ADAPTER
 from apps.core.text import well_formed
-from apps.lifecycle.ask_host.messages import AREA_PATHS
+from apps.lifecycle.ask_host.messages import AREA_PATHS, Question
 from apps.runs.writer import writing
 from apps.sealing import blobs
 from apps.vault.masking import known_secrets
@@ -24,15 +27,23 @@ from sandgate_sandbox.tree import Node, Tree
 REPORT_SECONDS = 1
 
 
-def answer_search(run_id: str, values: Sequence[str]) -> Iterator[bytes]:
-    """Search the folder as it is now, without restoring it. Progress is summed, and sent once a second."""
+def answer_search(run_id: str, question: Question) -> Iterator[bytes]:
+    """Search the folder as it is now, without restoring it."""
     with writing(run_id) as writer:
-        searcher = Searcher(Matcher(values, known_secrets(writer.run.project_id, writer.run.owner_id)))
+        secrets = known_secrets(writer.run.project_id, writer.run.owner_id)
         has_project_folder = Executor.objects.filter(run_id=run_id, has_project_folder=True).exists()
     connection.close()
+    with contextlib.closing(ReaderSandbox()) as sandbox:
+        searcher = Searcher(question.values, secrets, sandbox)
+        searcher.known.update(KNOWN_ADAPTER.validate_python(question.known_files))
+        yield from _as_answer(_search_areas(searcher, run_id, has_project_folder))
+
+
+def _as_answer(results: Iterator[Result]) -> Iterator[bytes]:
+    """Progress is summed, and sent once a second."""
     unreported_bytes = 0
     reported_at = time.monotonic()
-    for result in _search_areas(searcher, run_id, has_project_folder):
+    for result in results:
         if not isinstance(result, Progress):
             yield RESULT_ADAPTER.dump_json(result)
             continue
@@ -87,8 +98,18 @@ def _search_content(searcher: Searcher, where: str, tree: Tree, node: Node) -> I
             yield from searcher.text(f"The link {where}", tree.target_of(node.path))
         elif node.is_file:
             with tree.reading(node.path) as file:
-                yield from searcher.file(where, blobs.chunks_of(file, os.fstat(file.fileno()).st_size))
+                yield from _search_open_file(searcher, where, file)
     except FileNotFoundError:
         pass  # it was deleted meanwhile
     except OSError:
         yield Gap(where=where, why="A file can't be read")
+
+
+def _search_open_file(searcher: Searcher, where: str, file: BinaryIO) -> Iterator[Result]:
+    size = os.fstat(file.fileno()).st_size
+    digest = hashlib.sha256()
+    for chunk in blobs.chunks_of(file, size):
+        digest.update(chunk)
+        yield WORKING
+    file.seek(0)
+    yield from searcher.file(where, blobs.chunks_of(file, size), digest.hexdigest())
