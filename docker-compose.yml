@@ -11,6 +11,13 @@ x-settings: &settings
   SANDGATE_MODEL_API_KEY: ${SANDGATE_MODEL_API_KEY:-}
   SANDGATE_MODEL_API: ${SANDGATE_MODEL_API:-}
 
+# bubblewrap makes user namespaces and mounts /proc, which Docker's default profiles refuse.
+x-bubblewrap-options: &bubblewrap-options
+  - no-new-privileges
+  - seccomp=unconfined
+  - systempaths=unconfined
+  - apparmor=${SANDGATE_APPARMOR_PROFILE:-unconfined} # Ubuntu 24.04 needs a profile: see docs/deployment.md
+
 x-service: &service
   restart: unless-stopped
   logging:
@@ -60,6 +67,7 @@ services:
   beat:
     <<: *sandgate
     command: [sandgate, beat]
+    security_opt: *bubblewrap-options # a trace reads documents in a sandbox
     volumes:
       - data:/data
       - postgres-socket:/run/postgresql
@@ -78,12 +86,7 @@ services:
       SANDGATE_WEB_URL: http://web:8000
     # The time to drain, and 30 s more to save snapshots.
     stop_grace_period: ${SANDGATE_DRAIN_SECONDS:-20}s30s
-    # bubblewrap makes user namespaces and mounts /proc, which Docker's default profiles refuse.
-    security_opt:
-      - no-new-privileges
-      - seccomp=unconfined
-      - systempaths=unconfined
-      - apparmor=${SANDGATE_APPARMOR_PROFILE:-unconfined} # Ubuntu 24.04 needs a profile: see docs/deployment.md
+    security_opt: *bubblewrap-options
     volumes:
       - /data # unnamed, so that each worker has its own
       - worker-token:/run/sandgate:ro

@@ -1,5 +1,6 @@
 """What `sandgate doctor` tries, and the fix for each failure."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from django.conf import settings
 from django.core.management import CommandError
 
+from apps.compliance.search.reader_sandbox import ReaderSandbox, SandboxUnavailable
 from apps.core import disk, programs
 from apps.launcher import embedded
 from apps.launcher.check import Check
@@ -54,6 +56,7 @@ def all_checks() -> Iterator[Check]:
     yield _redis_check(is_up)
     sandbox = list(sandbox_checks())
     yield from sandbox
+    yield _readers_check()
     yield _disk_check()
     if shutil.which("git", path="/usr/local/bin:/usr/bin") is None:
         loss = "not in /usr, so repositories can't be cloned, and pushes can't be examined"
@@ -99,6 +102,20 @@ def _sandbox_check() -> Check:
     else:
         lacks = "the cgroup limits memory and processes, but this host can't limit CPU"
     return Check("sandbox", True, f"{finding}; {lacks}", CGROUP_FIX)
+
+
+def _readers_check() -> Check:
+    with contextlib.closing(ReaderSandbox()) as sandbox:
+        try:
+            sandbox.start()
+        except SandboxUnavailable as error:
+            finding = f"no sandbox can read documents, so a trace lists them as not searched: {error}"
+            return Check("traces", False, finding, sandbox_fix(programs.bubblewrap() or "bwrap"))
+    finding = "the sandbox that reads documents starts"
+    if shutil.which("tesseract", path="/usr/local/bin:/usr/bin") is None:
+        loss = "Tesseract is not in /usr, so pictures and scans are listed as not searched"
+        return Check("traces", True, f"{finding}, but {loss}", "Install the package tesseract-ocr.")
+    return Check("traces", True, f"{finding}, and Tesseract is installed")
 
 
 def sandbox_fix(program: str, kernel_settings: Path = Path("/proc/sys")) -> str:

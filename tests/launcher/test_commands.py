@@ -59,6 +59,7 @@ def test_doctor_passes_on_a_working_installation(server):
     report = server.cli("doctor")
     assert all(f"{name}: " in report for name in ("postgres", "redis", "worker"))
     assert "a real sandbox ran" in report
+    assert "ok    traces: the sandbox that reads documents starts, and Tesseract is installed" in report
     assert "ok    rehearsal: a command ran on a throwaway copy" in report
     assert not list((server.data / "runs").glob("trial_*"))
 
@@ -95,6 +96,7 @@ def test_with_a_broken_sandbox_nothing_runs_and_everything_says_why():
         doctor = sandgate.run("doctor")
         assert doctor.returncode == 1
         assert complaint in doctor.stdout
+        assert "FAIL  traces: no sandbox can read documents" in doctor.stdout
         assert "Fix: " in doctor.stdout
         member = Caller.from_command_line(sandgate, "member", "member")
         handle = member.finish("touch ran")

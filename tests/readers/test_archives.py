@@ -1,4 +1,5 @@
 import base64
+import binascii
 import bz2
 import gzip
 import io
@@ -75,6 +76,8 @@ UNREADABLE = {
     "a script with a payload": (b"#!/bin/sh\n" + b"echo\n" * 300_000 + PACKED, "f", "can't be read"),
     "not UTF-16 after all": (b"\xff\xfe" + PACKED, "f", "can't be read"),
     "encrypted": (locked_zip(), "a in f", "encrypted"),
+    "PGP": (b"Hello\n-----BEGIN PGP MESSAGE-----\n\nhQEM" + b"A" * 60, "f", "encrypted"),
+    "uuencoded": (b"begin 644 a.gz\n" + binascii.b2a_uu(PACKED[:45]), "f", "rare way"),
     "too deep": (nested(10), "f", "too deeply"),
     "cut short": (gzip.compress(b"x" * 5000)[:-12], "f", "damaged"),
     "a tail after bzip2": (bz2.compress(b"first") + PACKED, "f", "damaged"),

@@ -1,4 +1,7 @@
-"""Finding files that a text holds as base64, such as a picture in a notebook or a PDF in a JSON reply."""
+"""Finding files that a text holds as base64, such as a picture in a notebook or a PDF in a JSON reply.
+
+Text can also hold data in ways that no reader undoes, such as a PGP message. Those are only listed.
+"""
 
 import binascii
 import re
@@ -7,8 +10,11 @@ from typing import NamedTuple
 
 import re2
 
+from apps.compliance.search.results import Gap
+
 MAX_BYTES = 32 * 2**20  # of all that is taken from one file
 SCAN_BYTES = 2**20
+TOO_MUCH = "There is too much base64 to read it all"
 # How the formats that hide their text start, in base64
 STARTS = {
     "a picture": ("iVBORw0KGg", "/9j/", "R0lGOD", "UklGR", "SUkqA", "TU0AK"),
@@ -20,10 +26,18 @@ STARTS = {
 ANY_START = "|".join(start for starts in STARTS.values() for start in starts)
 CHAR = r"[A-Za-z0-9+/_-]"
 MIN_CHARS = 24  # after the start
-LOOKAHEAD_BYTES = 200
+LOOKAHEAD_BYTES = 300
+# What starts encrypted or uuencoded data, with the first of that data, so that a mere mention doesn't count
+UNREADABLE = "|".join(
+    [
+        rf"-----BEGIN (?:PGP MESSAGE|AGE ENCRYPTED FILE|PKCS7)-----[^-]{{0,100}}{CHAR}{{40}}",
+        r"\$ANSIBLE_VAULT;[^\n]{0,60}\n\s{0,40}[0-9a-f]{40}",
+        r"begin [0-7]{3} [^\n]{1,100}\nM[ -`]{60}",
+    ]
+)
 _OPTIONS = re2.Options()
 _OPTIONS.encoding = re2.Options.Encoding.LATIN1
-START = re2.compile(f"(?:;base64,|{ANY_START}){CHAR}{{{MIN_CHARS}}}".encode(), _OPTIONS)
+START = re2.compile(f"(?:;base64,|{ANY_START}){CHAR}{{{MIN_CHARS}}}|({UNREADABLE})".encode(), _OPTIONS)
 # What may come before a start: anything but more base64. A line break may be written as an escape.
 BEFORE = re.compile(rb"(?:[^A-Za-z0-9+/_-]|\\[nrt])\Z")
 LINE_BREAK = r"(?:\r?\n|(?:\\r)?\\n)[ \t]*"
@@ -37,7 +51,7 @@ FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 class EmbeddedFile(NamedTuple):
     where: str
-    content: bytes | None  # None if it is past the limit
+    content: bytes
 
 
 class EmbeddedFiles:
@@ -45,6 +59,7 @@ class EmbeddedFiles:
 
     def __init__(self) -> None:
         self.files: list[EmbeddedFile] = []
+        self.gaps: dict[str, Gap] = {}  # one for each place
         self._bytes_left = MAX_BYTES
 
     def watch(self, where: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -69,6 +84,10 @@ class EmbeddedFiles:
         position = 1
         while found := START.search(data, position):
             start = found.start()
+            if found[1]:
+                self.gaps[where] = Gap(where=where, why="Some of a text is encrypted, or encoded in a rare way")
+                position = found.end()
+                continue
             if data.startswith(b";", start):
                 start += len(";base64,")
             elif not BEFORE.search(data[max(0, start - 2) : start]):
@@ -90,7 +109,7 @@ class EmbeddedFiles:
         encoded = NOT_CONTENT.sub(b"", stretch).translate(FROM_URL_SAFE)
         self._bytes_left -= len(encoded) * 3 // 4
         if self._bytes_left < 0:
-            self.files.append(EmbeddedFile(where, None))
+            self.gaps[where] = Gap(where=where, why=TOO_MUCH)
             return
         if len(encoded) % 4 == 1:  # it was cut short, and one character is no byte
             encoded = encoded[:-1]

@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from django.conf import settings
+
 import sandgate_readers
 import sandgate_sandbox
 from apps.core import programs
@@ -101,6 +103,8 @@ class ReaderSandbox:
         program = programs.bubblewrap()
         if program is None or platform.machine() not in seccomp.MACHINES:
             raise SandboxUnavailable("bubblewrap is not installed, or is too old")
+        if any(settings.DATA.root.resolve().is_relative_to(folder) for folder in bubblewrap.SYSTEM_FOLDERS):
+            raise SandboxUnavailable("the data folder is in a system folder such as /usr, which a sandbox can read")
         self._channel, theirs = socket.socketpair()
         self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         with theirs, tempfile.TemporaryFile() as seccomp_file:

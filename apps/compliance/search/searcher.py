@@ -14,6 +14,7 @@ from typing import IO
 from django.conf import settings
 
 from apps.compliance.search.content import ContentSearch, inside
+from apps.compliance.search.embedded import TOO_MUCH
 from apps.compliance.search.known_files import KnownFiles
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.reader_answers import AnswerSearch, UnpackedTooMuch
@@ -128,9 +129,10 @@ class Searcher:
     def _with_embedded(self, content: ContentSearch, results: Iterator[Result], depth: int = 0) -> Iterator[Result]:
         """Yield the results, and then those of the files that were seen as base64 on the way."""
         yield from results
+        yield from content.embedded.gaps.values()
         for embedded in content.embedded.files:
-            if embedded.content is None or depth >= MAX_EMBEDDED_DEPTH:
-                yield Gap(where=embedded.where, why="There is too much base64 to read it all")
+            if depth >= MAX_EMBEDDED_DEPTH:
+                yield Gap(where=embedded.where, why=TOO_MUCH)
                 continue
             for result in self._search_new_file("", [embedded.content], depth + 1):
                 yield WORKING if isinstance(result, Progress) else self._placed(result, embedded.where, path="")

@@ -9,7 +9,7 @@ from django.db.models.functions import Length
 from pydantic import BaseModel
 
 from apps.compliance.models import Erasure
-from apps.compliance.search.results import Gap, Result
+from apps.compliance.search.results import Result
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
 from apps.core.paging import batches
@@ -88,10 +88,7 @@ def search_row(searcher: Searcher, where: str, row: Model) -> Iterator[Result]:
 
 
 def search_value(searcher: Searcher, where: str, value: object) -> Iterator[Result]:
-    text = "\n".join(texts_in(value))
-    if "data:image/" in text:
-        yield Gap(where=where, why="Text in pictures and recordings can't be read")
-    yield from searcher.text(where, text)
+    return searcher.text(where, "\n".join(texts_in(value)))
 
 
 def texts_in(value: object) -> Iterator[str]:
