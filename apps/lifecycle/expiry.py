@@ -37,7 +37,7 @@ def deadlines_of(run: Run) -> Deadlines:
         return Deadlines()
     if run.environment_state != EnvironmentState.READY or run.is_self_hosted or (run.is_held and not run.is_resumable):
         return Deadlines(None, run.expires_at)
-    return Deadlines(run.used_at + timedelta(seconds=Limits.of(run.project_id).idle_seconds), run.expires_at)
+    return Deadlines(run.idle_since + timedelta(seconds=Limits.of(run.project_id).idle_seconds), run.expires_at)
 
 
 def keep_alive(*, access: Access, run_id: str) -> Run:
@@ -66,7 +66,9 @@ def expire(writer: RunWriter) -> None:
         delete_snapshots(run.id)
         move_environment(run, EnvironmentMove.DELETE_FILES)
         writer.emit(EventKind.ENVIRONMENT_EXPIRED)
+    last_use = run.used_at
     if run.state == RunState.IDLE:
         writer.move(RunMove.FAIL, EventKind.RUN_EXPIRED)
     else:
         writer.stay(EventKind.RUN_EXPIRED)
+    run.used_at = last_use  # expiring is not a use, so retention goes on counting

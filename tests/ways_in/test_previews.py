@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from apps.core.preview_domain import preview_url
+from apps.runs.models import Run
 from apps.runs.writer import writing
 from tests.support.desk import settled_button
 from tests.support.examples import Program, example
@@ -109,6 +110,21 @@ def test_the_pages_example_gets_a_link_that_works_only_whole_in_time_and_for_one
     assert fetch(link).status_code == 200
     server.sql("UPDATE approvals_approval SET closed_at = closed_at - interval '31 min' WHERE id = %s", approval["id"])
     assert fetch(link).status_code == 403
+
+
+def test_a_view_puts_off_suspension_and_expiry_but_not_the_retention_of_a_run_that_never_expires(cast):
+    handle = serving(cast)
+    cast.owner.post(f"/runs/{handle.id}/previews", port=8080)
+    cast.reviewer.decide(handle.pending())
+    link = cast.owner.get(f"/runs/{handle.id}/previews")["data"][0]["url"]
+    runs = Run.objects.filter(id=handle.id)
+    last_use = runs.get().used_at
+    assert fetch(link).status_code == 200
+    assert runs.get().used_at == last_use
+    assert runs.get().idle_since > last_use
+    runs.update(expiry_minutes=60)
+    assert fetch(link).status_code == 200
+    assert runs.get().used_at > last_use
 
 
 def test_a_burst_of_requests_is_served_while_the_worker_is_slow_to_connect(cast):

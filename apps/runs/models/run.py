@@ -59,7 +59,9 @@ class Run(Identified, Metered):
     created_at = models.DateTimeField(default=timezone.now)
     active_at = models.DateTimeField(default=timezone.now)  # the time of its latest event
     state_since = models.DateTimeField(default=timezone.now)
-    used_at = models.DateTimeField(default=timezone.now)  # suspension and expiry count from here
+    used_at = models.DateTimeField(default=timezone.now)  # expiry and retention count from here
+    # When someone who only looked last needed its workspace. That puts off suspension, and nothing else.
+    viewed_at = models.DateTimeField(null=True)
     expiry_minutes = models.PositiveIntegerField(null=True)
     is_expired = models.BooleanField(default=False)
     is_held = models.BooleanField(default=False)  # by a legal hold, so nothing of it is deleted
@@ -264,6 +266,10 @@ class Run(Identified, Metered):
     def can_move_whole(self) -> bool:
         """Whether it can go to another worker without losing files."""
         return self.is_resumable and not self.is_pinned and not self.snapshot_failed
+
+    @property
+    def idle_since(self) -> datetime:
+        return max(self.used_at, self.viewed_at or self.used_at)
 
     @property
     def expires_at(self) -> datetime | None:

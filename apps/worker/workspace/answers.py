@@ -92,7 +92,7 @@ def _load_run_with_files(host: LocalHost, run_id: str) -> Run:
             raise Unavailable(WORKER_AWAY)
         if backend_of(run_id).placement_of(run_id) == run.placement:
             return run
-        run.used_at = timezone.now()
+        run.viewed_at = timezone.now()  # so that they aren't put away again at once
         sandboxes = host.sandboxes_of(run)
     try:
         if run.environment_state == EnvironmentState.FAILED or not ensure_files(sandboxes):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from apps.approvals.models import Approval, ApprovalStatus
@@ -112,11 +113,12 @@ class IdleWorkspaces:
 
         due = []
         columns = ("id", "project_id", "used_at", "expiry_minutes", "snapshot_failed", "is_warm", "link_state")
-        for run in candidates.values_list(*columns, named=True):
+        with_idle_time = candidates.annotate(idle_from=Greatest("used_at", "viewed_at"))
+        for run in with_idle_time.values_list(*columns, "idle_from", named=True):
             if _has_elapsed((run.expiry_minutes or 0) * 60, run.used_at, now):
                 due.append(run.id)
                 continue
-            is_idle = _has_elapsed(limits[run.project_id].idle_seconds, run.used_at, now)
+            is_idle = _has_elapsed(limits[run.project_id].idle_seconds, run.idle_from, now)
             is_self_hosted = bool(run.link_state)
             has_processes = run.is_warm or run.id in with_live_sandbox  # an MCP server alone doesn't set `is_warm`
             # Files that can't be saved have to stay, so only the run's processes could be ended.

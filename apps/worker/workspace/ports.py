@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+from django.db.models import Case, F, Value, When
 from django.utils import timezone
 
 from apps.core.errors import Conflict, Unavailable
@@ -28,16 +29,23 @@ def connect(sandboxes: RunSandboxes | None, port: int, viewer: Stream) -> None:
         program = SocketStream(sandboxes.connect(port))
     except (OSError, SandboxError):
         raise Conflict(nothing_listens) from None
-    # A view counts as a use, so that the run isn't suspended while people look at it. This can wait for the run's
-    # lock, so it comes before the answer: the web process sends its next question as soon as it has this answer.
+    # This can wait for the run's lock, so it comes before the answer: the web process sends its next question as soon
+    # as it has this answer.
     try:
-        Run.objects.filter(id=sandboxes.run_id).update(used_at=timezone.now())
+        _note_view(sandboxes.run_id)
     except Exception:
         program.close()
         raise
     task = egress_thread.submit(_relay(sandboxes, program, viewer))
     connections.add(task)
     task.add_done_callback(connections.discard)
+
+
+def _note_view(run_id: str) -> None:
+    """Keep the run from being suspended while people look at it, and from expiring, which would delete its files."""
+    now = timezone.now()
+    used_at = Case(When(expiry_minutes=None, then=F("used_at")), default=Value(now))
+    Run.objects.filter(id=run_id).update(viewed_at=now, used_at=used_at)
 
 
 async def _relay(sandboxes: RunSandboxes, program: SocketStream, viewer: Stream) -> None:
