@@ -7,9 +7,9 @@ from apps.accounts.tokens import TokenRequest
 from apps.budgets.limits import Limits
 from apps.budgets.prices import Rates
 from apps.compliance.documents import Owners, Retention
-from apps.llm.residency import Residency
 from apps.operations.thresholds import Thresholds
 from apps.project_settings.documents import Document
+from apps.project_settings.residency import Residency
 
 router = Router()
 

@@ -17,6 +17,7 @@ from apps.environments.additions import merge_additions
 from apps.environments.manifest import NewEnvironment
 from apps.environments.models import Template
 from apps.policy.network import RunNetwork
+from apps.project_settings.residency import require_may_store
 from apps.sealing import blobs
 from apps.sealing.owners import under_new_key
 
@@ -65,6 +66,7 @@ def require_network_within(template: Template, network: RunNetwork) -> None:
 
 def create_template(*, access: Access, project_id: str, name: str | None, new: NewEnvironment) -> Template:
     access.require(project_id, Role.MEMBER)
+    require_may_store(project_id)
     new = manifest.checked(new, project_id)
     template = Template(project_id=project_id, owner=access.user)
     with under_new_key(template.id):
@@ -92,6 +94,7 @@ def update_template(
     template's other files alone.
     """
     template = _lock_for_change(access, template_id)
+    require_may_store(template.project_id)
     before = template.environment
     kept = {
         "files": [each for each in before.files if each.id not in removed_ids],

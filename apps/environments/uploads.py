@@ -14,6 +14,7 @@ from apps.audit.log import SYSTEM, Actor
 from apps.core.errors import NotFound, TooLarge
 from apps.environments.manifest import Stored
 from apps.environments.models import Upload
+from apps.project_settings.residency import require_may_store
 from apps.sealing import blobs
 from apps.sealing.owners import under_new_key
 
@@ -45,6 +46,7 @@ def create_upload(
     *, access: Access, project_id: str, name: str, data: bytes, purpose: str, lifetime: timedelta | None
 ) -> Upload:
     access.require(project_id, Role.MEMBER)
+    require_may_store(project_id)
     check_size(name, len(data))
     upload = Upload(project_id=project_id, owner=access.user, purpose=purpose, size=len(data))
     with under_new_key(upload.id):

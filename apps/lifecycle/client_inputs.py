@@ -16,6 +16,7 @@ from apps.core.hints import Hint, send_hint
 from apps.core.ids import new_id
 from apps.lifecycle.end_turn import abandon_work
 from apps.lifecycle.inputs import require_open, submission_for
+from apps.lifecycle.start import require_may_take_content
 from apps.runs import calls
 from apps.runs.content import Invocation, ItemContent, Part
 from apps.runs.models import (
@@ -59,6 +60,7 @@ def send_call(*, access: Access, run_id: str, new: NewCall) -> ToolCall:
         submission, is_new = submission_for(run, new.key, _identity_of(new), call_id)
         if not is_new:
             return get_call(run_id, submission.call_id)
+        require_may_take_content(run)
         _enter_turn(writer, new.turn_id)
         invocation = Invocation(call_id=new.key, name=new.name, arguments=json.dumps(new.arguments, ensure_ascii=False))
         item = writer.add_item(ItemKind.CALL, event=EventKind.ITEM_CHANGED)
@@ -102,6 +104,7 @@ def report_result(*, access: Access, run_id: str, call_id: str, output: str, has
     with _driving(access, run_id) as writer:
         call = get_call(run_id, call_id)
         if call.awaits_result:
+            require_may_take_content(writer.run)
             calls.answer(writer, call, output)
             if has_failed:
                 calls.end(writer, call, CallStatus.FAILED, output)
@@ -125,6 +128,7 @@ def add_entries(*, access: Access, run_id: str, entries: Sequence[Entry], key: s
         _, is_new = submission_for(writer.run, key, repr(entries))
         if not is_new:
             return
+        require_may_take_content(writer.run)
         for entry in entries:
             if entry.kind == ItemKind.NOTICE:
                 writer.add_notice(f"The application reports: {entry.text}")
@@ -155,8 +159,11 @@ def release_if_deserted(writer: RunWriter) -> None:
 
 
 def note_polling(access: Access, run: Run) -> None:
-    """Count a poll as use, because a program that waits for a silent command hasn't gone quiet."""
-    if run.harness == Harness.CLIENT and is_owner(access, run):
+    """Count a poll as use, because a program that waits for a silent command hasn't gone quiet.
+
+    Outside a turn it waits for nothing, and is only looking.
+    """
+    if run.harness == Harness.CLIENT and run.is_active and is_owner(access, run):
         Run.objects.filter(id=run.id, used_at__lt=timezone.now() - timedelta(seconds=1)).update(used_at=timezone.now())
 
 

@@ -13,7 +13,8 @@ from apps.core.errors import BadRequest, Conflict, Forbidden
 from apps.core.hints import Hint, send_hint
 from apps.core.json_schema import schema_problem
 from apps.lifecycle.end_turn import cancel_turn, come_to_rest
-from apps.lifecycle.start import check_harness
+from apps.lifecycle.start import check_harness, require_may_take_content
+from apps.project_settings.residency import require_may_store
 from apps.runs import allowances, calls
 from apps.runs.content import AgentConfig, ItemContent, Part
 from apps.runs.creation import attach_vaults, set_auto_review
@@ -70,11 +71,13 @@ def submit(*, access: Access, run_id: str, inputs: Sequence[Input], idempotency_
             if isinstance(each, Message):
                 require_open(writer.run)
                 _require_own_agent(writer.run)
+                require_may_take_content(writer.run, is_for_model=True)
                 add_message(writer, each.parts)
                 writer.audit("run.message_sent", actor=access.user)
             elif isinstance(each, Cancel):
                 cancel_turn(writer, actor=access.user)
             else:
+                require_may_take_content(writer.run, is_for_model=writer.run.harness != Harness.CLIENT)
                 _take_result(writer, access, each)
 
 
@@ -92,6 +95,8 @@ def update_run(
     require_owner(access, get_run(access, run_id))
     with writing(run_id) as writer:
         run = writer.run
+        if metadata or agent:  # emptying the metadata stores nothing
+            require_may_store(run.project_id)
         if metadata is not None:
             run.metadata = metadata
         if auto_review is not None:

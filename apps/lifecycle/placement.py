@@ -9,8 +9,8 @@ from apps.core.errors import Unavailable
 from apps.core.hints import Hint
 from apps.egress.records import end_leftover_connections
 from apps.lifecycle.models import Host, Leftover, serving_hosts
-from apps.llm.residency import Residency
 from apps.policy.actions import TOOL_KINDS, ActionKind
+from apps.project_settings.residency import Residency
 from apps.runs import calls
 from apps.runs.calls import SANDBOX_ENDED
 from apps.runs.models import CallStatus, EventKind, Run, RunState

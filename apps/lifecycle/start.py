@@ -1,4 +1,4 @@
-"""Starting a run, if its data may go where it would."""
+"""Starting a run or giving it more content, if its data may go where it would."""
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
@@ -7,9 +7,11 @@ from apps.backends.admission import admit, admit_again
 from apps.backends.catalog import KINDS, Place
 from apps.core.errors import BadRequest, Forbidden
 from apps.core.programs import codex_folder
+from apps.lifecycle.placement import host_of
 from apps.llm import playbook
 from apps.llm.models import Api
-from apps.llm.residency import Residency, endpoint_for_model, require_residency
+from apps.llm.residency import endpoint_for_model, require_residency
+from apps.project_settings.residency import Residency, refuse_if
 from apps.runs.creation import NewRun, create_run
 from apps.runs.models import EventKind, Harness, Run
 from apps.runs.writer import RunWriter
@@ -27,6 +29,20 @@ def start_run(*, access: Access, project_id: str, new: NewRun) -> Run:
     return create_run(access=access, project_id=project_id, new=new)
 
 
+def require_may_take_content(run: Run, *, is_for_model: bool = False) -> None:
+    """Refuse new content for an older run, if the project's residency now forbids a place that would get it."""
+    residency = Residency.of(run.project_id)
+    if not residency.allowed and not residency.zero_retention:
+        return
+    require_residency(run.project_id, run.agent.model if is_for_model else playbook.NAME)
+    if not run.has_sandbox:
+        return
+    _require_region(run.project_id, run.backend, run.backend_options)
+    host = host_of(run)
+    if host and host.answers:  # a run whose worker is gone moves to a permitted one
+        refuse_if(residency.refusal_of(f"the worker {host.label}, which has this run's files,", host.region))
+
+
 def check_backend_again(writer: RunWriter, backend: str) -> None:
     """Check that the run may still use the backend, and record the waivers that it now relies on."""
     run = writer.run
@@ -42,12 +58,9 @@ def check_backend_again(writer: RunWriter, backend: str) -> None:
 
 def _require_region(project_id: str, backend: str, options: dict[str, str]) -> None:
     if KINDS[backend].place is not Place.WORKER:
-        residency = Residency.of(project_id)
         region = options.get("declared_region", "")
-        if not residency.allows(region):
-            where = f"is in '{region}'" if region else "declares no region"
-            allowed = " or ".join(residency.allowed)
-            raise Forbidden(f"This project's data must stay in {allowed}, and the backend {backend} {where}.")
+        if why_not := Residency.of(project_id).refusal_of(f"the backend {backend}", region):
+            raise Forbidden(why_not)
 
 
 def check_harness(harness: Harness, project_id: str, model: str, *, has_sandbox: bool) -> None:

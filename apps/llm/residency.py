@@ -1,52 +1,11 @@
-"""Where a project's data may go. Regions and terms are what an admin declared: Sandgate can't check them."""
+"""Which model endpoints a project's data may go to. Their terms are as an admin declared them, and unchecked."""
 
-from typing import Annotated
+from pydantic import BaseModel
 
-from django.conf import settings
-from pydantic import BaseModel, Field
-
-from apps.accounts.models import Role
-from apps.core.errors import Forbidden
 from apps.llm import playbook
 from apps.llm.endpoints import Endpoint, endpoint_for
-from apps.project_settings.documents import Document
+from apps.project_settings.residency import Residency, refuse_if
 from apps.runs.models import Run
-
-
-class Residency(Document):
-    name = "residency"
-    editor = Role.COMPLIANCE
-
-    regions: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] = Field(
-        "", title="Allowed regions", description="As they are declared, with commas between them. Empty allows any."
-    )
-    zero_retention: bool = Field(
-        False, title="Require zero retention", description="The model provider must keep nothing that it is sent."
-    )
-
-    @property
-    def allowed(self) -> list[str]:
-        regions = [region.strip().lower() for region in self.regions.split(",")]
-        return [region for region in regions if region]
-
-    def allows(self, region: str) -> bool:
-        return not self.allowed or region.strip().lower() in self.allowed
-
-    def refusal(self, endpoint: Endpoint | None) -> str:
-        """Return why the data may not go to this server or to the endpoint, if one is given, or "" if it may."""
-        places = [("this Sandgate (SANDGATE_REGION)", settings.REGION)]
-        if endpoint:
-            places.append((f"the model endpoint {endpoint.address}", endpoint.region))
-        for place, region in places:
-            if not self.allows(region):
-                where = f"is in '{region}'" if region else "declares no region"
-                return f"This project's data must stay in {' or '.join(self.allowed)}, and {place} {where}."
-        if endpoint and self.zero_retention and endpoint.retention_days != 0:
-            terms = describe_retention(endpoint.retention_days).lower()
-            return (
-                f"This project requires zero retention, and that of the model endpoint {endpoint.address} is: {terms}."
-            )
-        return ""
 
 
 class Recipient(BaseModel):
@@ -69,9 +28,21 @@ def endpoint_for_model(project_id: str, model: str) -> Endpoint | None:
     return None if model == playbook.NAME else endpoint_for(project_id)
 
 
+def refusal(residency: Residency, endpoint: Endpoint | None) -> str:
+    """Return why the data may not go to this server or to the endpoint, if one is given, or "" if it may."""
+    if residency.refusal_of_server or endpoint is None:
+        return residency.refusal_of_server
+    place = f"the model endpoint {endpoint.address}"
+    if why_not := residency.refusal_of(place, endpoint.region):
+        return why_not
+    if residency.zero_retention and endpoint.retention_days != 0:
+        terms = describe_retention(endpoint.retention_days).lower()
+        return f"This project requires zero retention, and that of {place} is: {terms}."
+    return ""
+
+
 def require_residency(project_id: str, model: str) -> None:
-    if why_not := Residency.of(project_id).refusal(endpoint_for_model(project_id, model)):
-        raise Forbidden(f"{why_not} Nothing was stored or sent.")
+    refuse_if(refusal(Residency.of(project_id), endpoint_for_model(project_id, model)))
 
 
 def check_and_note_recipient(run: Run, endpoint: Endpoint | None) -> str:
@@ -79,7 +50,7 @@ def check_and_note_recipient(run: Run, endpoint: Endpoint | None) -> str:
 
     Call this under the run's lock, before each request.
     """
-    if why_not := Residency.of(run.project_id).refusal(endpoint):
+    if why_not := refusal(Residency.of(run.project_id), endpoint):
         return f"{why_not} This request was not sent."
     if endpoint:
         recipient = Recipient(address=endpoint.address, region=endpoint.region, retention_days=endpoint.retention_days)

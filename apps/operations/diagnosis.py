@@ -16,10 +16,10 @@ from apps.budgets.limits import Limits
 from apps.core.text import format_duration
 from apps.lifecycle.models import Host
 from apps.lifecycle.pause import FOR_DISK
-from apps.llm.residency import Residency
 from apps.operations.models import Cause
 from apps.operations.thresholds import Thresholds
 from apps.policy.actions import ActionKind
+from apps.project_settings.residency import Residency
 from apps.runs.models import RESTING_STATES, UNSETTLED_STATES, CallStatus, Run, RunState, ToolCall, WaitsFor
 from apps.runs.snapshots import waiting_for_room
 

@@ -7,6 +7,7 @@ from apps.approvals.decisions import cancel_pending
 from apps.core.errors import Conflict
 from apps.lifecycle.ask_host.files import after_setup, ask_about_files
 from apps.lifecycle.ask_host.messages import Question
+from apps.lifecycle.start import require_may_take_content
 from apps.pull_requests import stages
 from apps.pull_requests.models import PullRequest
 from apps.pull_requests.selectors import get_pull_request, get_target
@@ -20,6 +21,7 @@ def request_pull_request(*, access: Access, run: Run, wanted: NewPullRequest) ->
     """Have the run's worker make the commit and ask a reviewer. Asking for the same again returns the same request."""
     require_owner(access, run)
     stages.require_able_to_send(run)
+    require_may_take_content(run)
     get_target(run, wanted.repository)
     question = Question(about="pull_request", pull_request=wanted.model_dump())
     answer = b"".join(ask_about_files(after_setup(run), question))

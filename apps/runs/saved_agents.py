@@ -11,6 +11,7 @@ from apps.accounts.access import Access
 from apps.accounts.models import Role
 from apps.audit import log as audit
 from apps.core.errors import Forbidden, NotFound
+from apps.project_settings.residency import require_may_store
 from apps.runs.models import SavedAgent
 from apps.sealing.owners import under_new_key
 
@@ -29,6 +30,7 @@ def get_agent(access: Access, agent_id: str) -> SavedAgent:
 
 def save_agent(*, access: Access, project_id: str, fields: Fields) -> SavedAgent:
     access.require(project_id, Role.MEMBER)
+    require_may_store(project_id)
     agent = SavedAgent(project_id=project_id, owner=access.user)
     with under_new_key(agent.id):
         agent.fields = fields
@@ -40,6 +42,7 @@ def save_agent(*, access: Access, project_id: str, fields: Fields) -> SavedAgent
 @transaction.atomic
 def update_agent(*, access: Access, agent_id: str, change: Callable[[Fields], Fields]) -> SavedAgent:
     agent = _locked(access, agent_id)
+    require_may_store(agent.project_id)
     agent.fields = change(agent.fields)
     agent.updated_at = timezone.now()
     agent.save()

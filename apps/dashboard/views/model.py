@@ -27,7 +27,8 @@ from apps.llm.endpoints import (
     server_endpoint,
 )
 from apps.llm.models import Api
-from apps.llm.residency import Residency
+from apps.llm.residency import refusal
+from apps.project_settings.residency import Residency
 
 
 def _validate_web_address(url: str) -> None:
@@ -98,7 +99,7 @@ def model(request: PageRequest, slug: str) -> HttpResponse:
         "form": form,
         "own": own,
         "default": default,
-        "refusal": Residency.of(project.id).refusal(own or default),
+        "refusal": refusal(Residency.of(project.id), own or default),
         "price_form": price_form,
         "prices": project.prices.order_by("model"),
     }

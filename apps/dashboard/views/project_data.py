@@ -20,7 +20,8 @@ from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.pydantic_form import M, PydanticForm
 from apps.lifecycle.models import answering_hosts
 from apps.llm.endpoints import endpoint_for
-from apps.llm.residency import Residency, describe_retention
+from apps.llm.residency import describe_retention, refusal
+from apps.project_settings.residency import Residency
 
 
 @page("GET", "POST")
@@ -88,7 +89,8 @@ def _where_data_goes(project_id: str, residency: Residency) -> dict[str, Any]:
         "remote_backends": [each for each in backends if each.is_on and each.kind.place != catalog.Place.WORKER],
         "endpoint": endpoint,
         "endpoint_retention": describe_retention(endpoint.retention_days) if endpoint else None,
-        "refusal": residency.refusal(endpoint),
+        "refusal": refusal(residency, endpoint),
+        "refuses_storing": bool(residency.refusal_of_server),
     }
 
 

@@ -16,6 +16,7 @@ from apps.environments.manifest import Content
 from apps.lifecycle.ask_host.messages import Question
 from apps.lifecycle.ask_host.stream import ask
 from apps.lifecycle.placement import find_host_for_files
+from apps.lifecycle.start import require_may_take_content
 from apps.runs.models import CLOSED_STATES, EnvironmentState, Run
 from apps.runs.selectors import protected_in, require_owner
 from apps.runs.snapshots import get_snapshot
@@ -96,6 +97,7 @@ def _require_writable(writer: RunWriter, path: str) -> str:
         raise Conflict(f"This run takes no files: it is {'the tour' if run.is_tour else run.state}.")
     if any(is_within(relative, other) for other in protected_in(run, writer.boundary)):
         raise Forbidden(f"{path} is a protected path. After setup, only an approved command changes one.")
+    require_may_take_content(run)
     run.used_at = timezone.now()
     return relative
 

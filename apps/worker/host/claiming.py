@@ -11,7 +11,7 @@ from apps.core.errors import NotFound
 from apps.lifecycle.end_turn import abandon_drafts
 from apps.lifecycle.models import Host, is_lacking, serving_hosts
 from apps.lifecycle.placement import host_of, may_leave, move_to, permitted_hosts
-from apps.llm.residency import Residency
+from apps.project_settings.residency import Residency
 from apps.runs.halts import halt_of
 from apps.runs.models import Run, RunState
 from apps.runs.states import RunMove

@@ -19,7 +19,7 @@ from apps.audit.log import SYSTEM
 from apps.core.errors import Conflict, NotFound, SandgateError
 from apps.core.threads import KeyedThreads, Overtaken
 from apps.lifecycle.models import Host
-from apps.llm.residency import Residency
+from apps.project_settings.residency import Residency
 from apps.pull_requests import stages, text
 from apps.pull_requests.forge_clients import ForgeClient, RemotePull, client_for
 from apps.pull_requests.forge_http import ForgeProblem
