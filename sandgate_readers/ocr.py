@@ -4,12 +4,14 @@ import functools
 import hashlib
 import io
 import itertools
+import math
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from PIL import Image
+from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from sandgate_readers.parts import Part, Text, Unread
 
@@ -22,8 +24,10 @@ LOWEST_LINE_PIXELS = 6
 SCREEN_PIXELS = 1920 * 1200  # up to here, letters may be too small for Tesseract, so the picture is enlarged
 LONGEST_SIDE = 32_000  # Tesseract refuses more
 SURE_PERCENT = 50
-AS_A_PAGE = "3"
-AS_SCATTERED_WORDS = "11"
+# With one threshold between ink and paper for the whole picture, a screenshot's grey text is lost.
+AS_A_PAGE = ("--psm", "3", "-c", "thresholding_method=2")
+AS_SCATTERED_WORDS = ("--psm", "11")
+SPACED_PUNCTUATION = re.compile(r" ?([.@_-]) ?")
 REMEMBERED_PICTURES = 256
 
 
@@ -34,9 +38,9 @@ class Reading(NamedTuple):
 
     @property
     def is_illegible(self) -> bool:
-        if self.unsure_words > self.sure_words:
-            return True
-        return self.unsure_words >= 3 and self.unsure_words * 4 >= self.sure_words
+        if self.unsure_words >= 3:
+            return self.unsure_words * 4 >= self.sure_words
+        return self.unsure_words >= max(self.sure_words, 1)
 
 
 _readings: dict[bytes, Reading] = {}  # by digest, because a logo is on every page
@@ -115,29 +119,46 @@ def _remembered_reading(grey: Image.Image) -> Reading:
 
 
 def _best_reading(grey: Image.Image) -> Reading:
-    if grey.width * grey.height <= SCREEN_PIXELS and max(grey.size) * 2 <= LONGEST_SIDE:
-        grey = grey.resize((grey.width * 2, grey.height * 2), Image.Resampling.BICUBIC)
-    upright = _recognise(grey, AS_A_PAGE)
-    if not upright.text:
-        upright = _recognise(grey, AS_SCATTERED_WORDS)
+    page = _enlarged(_dark_on_white(grey))
+    upright = _recognise(page, AS_A_PAGE)
+    if not upright.sure_words and not upright.unsure_words:
+        page = _enlarged(grey)
+        upright = _recognise(page, AS_SCATTERED_WORDS)
     if not upright.is_illegible:
         return upright
     for degrees in (180, 90, 270):
-        turned = _recognise(grey.rotate(degrees, expand=True), AS_A_PAGE)
+        turned = _recognise(page.rotate(degrees, expand=True), AS_A_PAGE)
         if turned.sure_words > upright.sure_words and not turned.is_illegible:
             return turned._replace(text=f"{turned.text}\n{upright.text}")
     return upright
 
 
-def _recognise(grey: Image.Image, layout: str) -> Reading:
+def _dark_on_white(grey: Image.Image) -> Image.Image:
+    """Take the background away. Tesseract drops words that are light on dark, as in a terminal or a sidebar."""
+    step = max(6, math.isqrt(grey.width * grey.height) // 200)
+    coarse = grey.resize((grey.width // step + 1, grey.height // step + 1), Image.Resampling.NEAREST)
+    # Each pixel becomes what most around it are, so the letters vanish.
+    background = coarse.filter(ImageFilter.MedianFilter(9)).resize(grey.size, Image.Resampling.NEAREST)
+    return ImageOps.autocontrast(ImageOps.invert(ImageChops.difference(grey, background)))
+
+
+def _enlarged(grey: Image.Image) -> Image.Image:
+    if grey.width * grey.height > SCREEN_PIXELS or max(grey.size) * 2 > LONGEST_SIDE:
+        return grey
+    return grey.resize((grey.width * 2, grey.height * 2), Image.Resampling.BICUBIC)
+
+
+def _recognise(grey: Image.Image, options: tuple[str, ...]) -> Reading:
     # Tesseract gets plain pixels, so that only Pillow parses what a stranger made.
     pixels = io.BytesIO()
     grey.save(pixels, "PPM")
-    table = _run("-", "-", "-l", languages(), "--psm", layout, "-c", "tessedit_create_tsv=1", given=pixels.getvalue())
+    table = _run("-", "-", "-l", languages(), *options, "-c", "tessedit_create_tsv=1", given=pixels.getvalue())
     # A row has five numbers that name its line, the word's number, its box, the confidence and the word.
     rows = [row.split("\t") for row in table.split("\n")[1:]]
     words = [row for row in rows if len(row) == 12 and row[11].strip()]
     lines = [" ".join(row[11] for row in line) for _, line in itertools.groupby(words, key=lambda row: row[:5])]
+    # Tesseract tends to see a space beside the dots in an address.
+    lines += [SPACED_PUNCTUATION.sub(r"\1", line) for line in lines if "@" in line and " " in line]
     # Specks and lines are often taken for a letter or two.
     confidences = [float(row[10]) for row in words if sum(map(str.isalnum, row[11])) >= 3]
     sure_words = sum(confidence >= SURE_PERCENT for confidence in confidences)

@@ -39,7 +39,7 @@ class TextWalker(Walker):
             self._paragraphs.append(Paragraph(self.place))
             if len(self._paragraphs) == 2:
                 self.place = f"a text box in {self.place}"
-            elif not self.place:
+            elif name == "p" and not self.place:
                 self._count += 1
                 self.place = f"paragraph {self._count}"
         elif name in CHARACTERS and self._paragraphs:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sandgate_readers import office, opendocument
 from sandgate_readers.members import ZIP_ERRORS
-from sandgate_readers.parts import File, Part, Raw
+from sandgate_readers.parts import File, Inner, Part, Raw, Text
 
 OFFICE_FOLDERS = ("word/", "xl/", "ppt/", "visio/")
 OPENDOCUMENT_TYPES = (b"application/vnd.oasis.opendocument.", b"application/vnd.sun.xml.")
@@ -17,10 +17,13 @@ def is_document(archive: zipfile.ZipFile) -> bool:
 
 def read(file: File) -> Iterator[Part]:
     with zipfile.ZipFile(file.stream) as archive:
-        if _is_office(archive):
-            yield from office.Package(file, archive).read()
-        else:
-            yield from opendocument.read_package(archive)
+        parts = office.Package(file, archive).read() if _is_office(archive) else opendocument.read_package(archive)
+        names = set(archive.namelist())
+        for part in parts:
+            if isinstance(part, Inner):
+                names.discard(part.name)
+            yield part
+        yield Text("the names of its parts", "\n".join(sorted(names)))
         comments = [archive.comment, *(member.comment for member in archive.infolist())]
         if any(comments):
             yield Raw("the archive's comments", [b"\n".join(comments)])

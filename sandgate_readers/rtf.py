@@ -35,6 +35,7 @@ FORMATTING = {
     *("fonttbl", "colortbl", "fontemb", "themedata", "colorschememapping", "latentstyles", "datastore"),
     *("nonshppict", "blipuid", "panose"),
 }
+DESTINATIONS = {*destinations, *PLACES, *FILES, *FORMATTING}
 
 
 @dataclass
@@ -151,7 +152,7 @@ class Document:
             data = self._data[self._offset : self._offset + max(number, 0)]
             self._offset += len(data)
             group.destination.add_text(data.hex())
-        elif word not in IN_THE_LINE and (is_starred or word in destinations or word in PLACES):
+        elif word not in IN_THE_LINE and (is_starred or word in DESTINATIONS):
             self._open_destination(word)
 
     def _destination(self) -> Destination:

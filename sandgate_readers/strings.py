@@ -26,4 +26,8 @@ def strings_in(data: bytes) -> Iterator[str]:
 
 def wide_strings_in(data: bytes) -> Iterator[str]:
     for run in LITTLE_ENDIAN.finditer(data):
-        yield run[0].decode("utf-16-le")
+        text = run[0].decode("utf-16-le")
+        yield text
+        # A length or a flag beside a string can look like a letter, which would make a name part of a longer word.
+        if text[0] > "\xff" or text[-1] > "\xff":
+            yield from (text[1:], text[:-1], text[1:-1])
