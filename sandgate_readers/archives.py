@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO
 
+from sandgate_readers import packages
 from sandgate_readers.parts import File, Inner, Part, Raw, Text, Unread, chunks_of
 
 ENCRYPTED_FLAG = 1
@@ -19,7 +20,10 @@ STRAY_BYTES = "An archive has data that belongs to none of its files"
 
 def read_zip(file: File) -> Iterator[Part]:
     with zipfile.ZipFile(file.stream) as archive:
-        yield from _zip_members(archive)
+        if packages.is_document(archive):
+            yield from packages.read_document(file, archive)
+        else:
+            yield from _zip_members(archive)
         if archive.comment:
             yield Raw("the comment", [archive.comment])
         if _has_stray_bytes(file.stream, archive):

@@ -3,15 +3,14 @@
 import struct
 from collections.abc import Iterator, Sequence
 
-from python_calamine import CalamineError, PasswordError, load_workbook
+from python_calamine import CalamineError, load_workbook
 
 from sandgate_readers import cells
 from sandgate_readers.parts import File, Part, Text, Unread
 
 MAX_CELLS = 2**24  # Calamine takes memory for the empty ones too. A sheet in an xls file has no more
 FAR_APART = "A sheet spans more than 16 million cells, so its numbers were not read"
-UNREAD_CELLS = "Its cells could not be read"
-ENCRYPTED = "It is encrypted"
+UNREAD_CELLS = "The cells of a workbook could not be read"
 XLSB_DIMENSIONS = b"\x94\x01\x10"
 
 
@@ -27,8 +26,6 @@ def read_cells(file: File) -> Iterator[Part]:
             for row, values in enumerate(sheet.iter_rows()):
                 if values.count("") < len(values):
                     yield from _read_row(name, row, sheet.end[1] + 1 - len(values), values)
-    except PasswordError:
-        yield Unread("", ENCRYPTED)
     except CalamineError:
         yield Unread("", UNREAD_CELLS)
 

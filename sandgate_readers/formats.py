@@ -13,6 +13,14 @@ HAS_ORIGIN = rb"(?=(?:%b)*?(?i:from|received|return-path|mime-version):)" % MAIL
 HAS_DETAIL = rb"(?=(?:%b)*?(?i:date|subject|message-id|content-type|content-transfer-encoding):)" % MAIL_HEADER
 # A byte order mark, then empty lines or the line in which Apple Mail notes the message's length
 BEFORE_MAIL = rb"(?:\xef\xbb\xbf)?(\d+ *\n|\s*\n)?"
+PICTURES = (
+    rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|BM.{12}[\x0c\x28\x38\x6c\x7c]\0\0\0|RIFF.{4}WEBP"
+    rb"|.{4}ftypavi[fs]|\0\0\0\x0cjP  |\0\0\x01\0[\x01-\x20]\0.{3}\0|P[456]\n(?:#[^\n]*\n)*\d+\s\d+\n"
+)
+# A byte order mark, an XML declaration and comments
+BEFORE_MARKUP = rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?(?:<!--[^>]*>\s*)*"
+HTML = rb"(?i:<!doctype html|<(?:html|head|body|meta|div|p|table|h1|svg)[\s>])"
+HTML_IN_UTF16 = rb"(?:\xff\xfe|\xfe\xff\0)[\s\0]*(?i:<\0h\0t\0m\0l|<\0!\0d\0o\0c)"
 
 # Each reader, as "module:function", with the pattern of its files' first bytes. The first that matches reads the file.
 SIGNATURES = {
@@ -28,12 +36,24 @@ SIGNATURES = {
     "git:read_lookup_table": rb"\xfftOc\0|RIDX\0|MIDX\x01|CGPH\x01|BITM\0|MTME\0",
     "sqlite:read": rb"SQLite format 3\0",
     "parquet:read": rb"PAR1[\x15\x00-\x06]",
+    "pictures:read": PICTURES,
+    "ole:read": rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
+    "rtf:read": rb"(?:\xef\xbb\xbf)?\s*\{\\rtf",
+    "opendocument:read": BEFORE_MARKUP + rb"<office:document\s",
+    "office_text:read": BEFORE_MARKUP + rb"<\?mso-application",
+    "html:read": BEFORE_MARKUP + HTML + b"|" + HTML_IN_UTF16,
     "mail:read_mailbox": rb"From [^\n]*\n" + MAIL_HEADER,
     "mail:read_message": BEFORE_MAIL + HAS_ORIGIN + HAS_DETAIL,
+    # Viewers allow other data before a PDF, such as a web server's headers.
+    "pdf:read": rb"%PDF-\d|.{1,1024}?%PDF-\d\.\d *[\r\n]",
 }
 # For text that has no signature
 SUFFIXES = {
     ".eml": "mail:read_message",
+    ".htm": "html:read",
+    ".html": "html:read",
+    ".xhtml": "html:read",
+    ".svg": "html:read",
     ".mht": "mail:read_message",
     ".mhtml": "mail:read_message",
 }

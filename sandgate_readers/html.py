@@ -7,12 +7,16 @@ from collections.abc import Iterator, Mapping
 import charset_normalizer
 from lxml import etree
 
-from sandgate_readers.parts import CHUNK_BYTES, File, Part, Raw, Text
+from sandgate_readers.formats import has_binary
+from sandgate_readers.parts import CHUNK_BYTES, File, Part, Raw, Text, Unread
 
 MARKUP = "the markup"
+BINARY = "A web page has binary data in it, of which only the plain bytes were searched"
+TEXT_CHARS = 2**14
 DECLARED_ENCODING = re.compile(rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 WESTERN = "cp1252"  # browsers also use it for a page that says Latin-1 or ASCII
+COMMON_ENCODINGS = (WESTERN, "utf-8", "cp1250", "cp1251")  # a guess from a short page is often wrong
 CODE = {"script", "style"}
 CELLS = {"td", "th"}
 # Any other element, such as one of a framework's own, may stand in the middle of a word.
@@ -49,42 +53,53 @@ class ShownText:
     def close(self) -> None:
         pass
 
-    def take(self) -> str:
+    def take(self) -> list[Text]:
         text = "".join(self.pieces).translate(INVISIBLE)
         self.pieces.clear()
-        return text
+        return [Text("", text[start : start + TEXT_CHARS], end="") for start in range(0, len(text), TEXT_CHARS)]
 
 
 def read(file: File) -> Iterator[Part]:
-    encoding = _encoding(file)
+    encodings = _encodings(file)
+    for encoding in encodings:
+        yield from _shown_text(file, encoding)
+    if encodings != ["utf-16"] and any(map(has_binary, file.chunks())):
+        yield Unread("", BINARY)
+    # Attributes, scripts and comments. The search itself undoes entities and escapes, and tries other encodings.
+    yield Raw(MARKUP, file.chunks())
+
+
+def _shown_text(file: File, encoding: str) -> Iterator[Text]:
     shown = ShownText()
     parser = etree.HTMLParser(target=shown, huge_tree=True)  # type: ignore[call-overload]
     parser.feed(" ")  # it refuses to close with nothing
     for markup in codecs.iterdecode(file.chunks(), encoding, errors="replace"):
         parser.feed(markup)
-        yield Text("", shown.take(), end="")
+        yield from shown.take()
     parser.close()
-    yield Text("", shown.take())
-    # Attributes, scripts and comments. The search itself undoes entities and escapes, and tries other encodings.
-    yield Raw(MARKUP, file.chunks())
+    yield from shown.take()
 
 
-def _encoding(file: File) -> str:
+def _encodings(file: File) -> list[str]:
+    """Return the page's encoding, or the likely ones if it declares none."""
     file.stream.seek(0)
     start = file.stream.read(CHUNK_BYTES)
     for mark, encoding in BYTE_ORDER_MARKS.items():
         if start.startswith(mark):
-            return encoding
+            return [encoding]
     declared = _declared_encoding(start)
     if declared and declared.startswith("iso2022"):  # it has only ASCII's bytes
-        return declared
+        return [declared]
     # Saving a page often changes its encoding and not what it declares. Little else is valid UTF-8 by chance.
     try:
         for _ in codecs.iterdecode(file.chunks(), "utf-8"):
             pass
     except UnicodeDecodeError as error:
-        return declared or _guessed_encoding(error.object)
-    return "utf-8"
+        if declared:
+            return [declared]
+        guess = charset_normalizer.from_bytes(error.object, preemptive_behaviour=False).best()
+        return list(dict.fromkeys([*COMMON_ENCODINGS, guess.encoding if guess else WESTERN]))
+    return ["utf-8"]
 
 
 def _declared_encoding(start: bytes) -> str | None:
@@ -100,11 +115,3 @@ def _declared_encoding(start: bytes) -> str | None:
     if name.startswith("utf"):
         return None
     return WESTERN if name in ("ascii", "iso8859-1") else name
-
-
-def _guessed_encoding(sample: bytes) -> str:
-    # The guess is good only for alphabets in which whole words lie outside ASCII.
-    if not re.search(rb"[\x80-\xff]{4}", sample):
-        return WESTERN
-    guess = charset_normalizer.from_bytes(re.sub(rb"<[^<>]*>", b" ", sample), preemptive_behaviour=False).best()
-    return guess.encoding if guess else WESTERN

@@ -20,7 +20,7 @@ LAYOUT_VALUE = re.compile(
     r"|http://schemas\.(openxmlformats\.org|microsoft\.com)/\S*"
 )
 FONT_ATTRIBUTES = {"ascii", "hAnsi", "eastAsia", "cs", "typeface", "panose", "font-name", "font-family", "gfxdata"}
-FONT_ELEMENTS = {"rFont", "font", "font-face", "altName"}
+FONT_ELEMENTS = {"rFont", "font", "font-face", "altName", "mathFont"}
 # In these, a short number is something that a person typed.
 TYPED_ATTRIBUTES = {
     *("v", "value", "string-value", "current-value", "name", "descr", "title", "author", "userId"),

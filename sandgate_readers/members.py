@@ -10,9 +10,8 @@ from PIL import Image, UnidentifiedImageError
 
 from sandgate_readers.markup import Walker
 from sandgate_readers.parts import Inner, Part, Raw, Unread, chunks_of
+from sandgate_readers.reasons import DAMAGED
 
-DAMAGED = "It is damaged"
-ENCRYPTED = "It is encrypted"
 THUMBNAIL_PIXELS = 512
 # RuntimeError stands for a password, and for a kind of compression that Python lacks.
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)

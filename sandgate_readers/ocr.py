@@ -7,6 +7,7 @@ import itertools
 import math
 import re
 import shutil
+import statistics
 import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,16 +17,19 @@ from PIL import Image, ImageChops, ImageFilter, ImageOps
 from sandgate_readers.parts import Part, Text, Unread
 
 NO_TESSERACT = "Tesseract is not installed, so text in pictures is not read"
-ILLEGIBLE = "It seems to show text that could not be made out"
-FAILED = "Tesseract could not read the picture"
+ILLEGIBLE = "A picture seems to show text that could not be made out"
+FAILED = "Tesseract could not read a picture"
 
 ICON_PIXELS = 48  # a picture that is no larger either way has no room for a name
 LOWEST_LINE_PIXELS = 6
 SCREEN_PIXELS = 1920 * 1200  # up to here, letters may be too small for Tesseract, so the picture is enlarged
 LONGEST_SIDE = 32_000  # Tesseract refuses more
-SURE_PERCENT = 50
+GRAIN_SHADES = 20  # paper and JPEG vary by so much
+UNSURE_PERCENT = 50  # of one word
+LEGIBLE_PERCENT = 65  # of all words, on average
+CLEAR_PERCENT = 80
 # With one threshold between ink and paper for the whole picture, a screenshot's grey text is lost.
-AS_A_PAGE = ("--psm", "3", "-c", "thresholding_method=2")
+AS_A_PAGE = ("--psm", "3", "-c", "thresholding_method=2", "-c", "thresholding_kfactor=0.15")
 AS_SCATTERED_WORDS = ("--psm", "11")
 SPACED_PUNCTUATION = re.compile(r" ?([.@_-]) ?")
 REMEMBERED_PICTURES = 256
@@ -33,14 +37,19 @@ REMEMBERED_PICTURES = 256
 
 class Reading(NamedTuple):
     text: str
-    sure_words: int
-    unsure_words: int
+    confidences: list[float]  # of its words, in percent
+
+    @property
+    def confidence(self) -> float:
+        return statistics.fmean(self.confidences or [0])
 
     @property
     def is_illegible(self) -> bool:
-        if self.unsure_words >= 3:
-            return self.unsure_words * 4 >= self.sure_words
-        return self.unsure_words >= max(self.sure_words, 1)
+        if not self.confidences:
+            return False
+        unsure_words = sum(confidence < UNSURE_PERCENT for confidence in self.confidences)
+        has_many_unsure = unsure_words >= 3 and unsure_words * 5 >= len(self.confidences)
+        return has_many_unsure or self.confidence < LEGIBLE_PERCENT
 
 
 _readings: dict[bytes, Reading] = {}  # by digest, because a logo is on every page
@@ -121,16 +130,20 @@ def _remembered_reading(grey: Image.Image) -> Reading:
 def _best_reading(grey: Image.Image) -> Reading:
     page = _enlarged(_dark_on_white(grey))
     upright = _recognise(page, AS_A_PAGE)
-    if not upright.sure_words and not upright.unsure_words:
+    if not upright.confidences:
         page = _enlarged(grey)
         upright = _recognise(page, AS_SCATTERED_WORDS)
-    if not upright.is_illegible:
+    if not upright.confidences or upright.confidence >= CLEAR_PERCENT:
         return upright
+    # Text on its head comes out as other letters, of which Tesseract is half sure.
+    best = upright
     for degrees in (180, 90, 270):
         turned = _recognise(page.rotate(degrees, expand=True), AS_A_PAGE)
-        if turned.sure_words > upright.sure_words and not turned.is_illegible:
-            return turned._replace(text=f"{turned.text}\n{upright.text}")
-    return upright
+        if sum(turned.confidences) > sum(best.confidences) and turned.confidence > best.confidence:
+            best = turned
+        if best.confidence >= CLEAR_PERCENT:
+            break
+    return upright if best is upright else Reading(f"{best.text}\n{upright.text}", best.confidences)
 
 
 def _dark_on_white(grey: Image.Image) -> Image.Image:
@@ -139,7 +152,8 @@ def _dark_on_white(grey: Image.Image) -> Image.Image:
     coarse = grey.resize((grey.width // step + 1, grey.height // step + 1), Image.Resampling.NEAREST)
     # Each pixel becomes what most around it are, so the letters vanish.
     background = coarse.filter(ImageFilter.MedianFilter(9)).resize(grey.size, Image.Resampling.NEAREST)
-    return ImageOps.autocontrast(ImageOps.invert(ImageChops.difference(grey, background)))
+    ink = ImageChops.difference(grey, background).point(lambda shade: max(0, shade - GRAIN_SHADES))
+    return ImageOps.autocontrast(ImageOps.invert(ink))
 
 
 def _enlarged(grey: Image.Image) -> Image.Image:
@@ -161,8 +175,7 @@ def _recognise(grey: Image.Image, options: tuple[str, ...]) -> Reading:
     lines += [SPACED_PUNCTUATION.sub(r"\1", line) for line in lines if "@" in line and " " in line]
     # Specks and lines are often taken for a letter or two.
     confidences = [float(row[10]) for row in words if sum(map(str.isalnum, row[11])) >= 3]
-    sure_words = sum(confidence >= SURE_PERCENT for confidence in confidences)
-    return Reading("\n".join(lines), sure_words, len(confidences) - sure_words)
+    return Reading("\n".join(lines), confidences)
 
 
 def _run(*arguments: str, given: bytes = b"") -> str:

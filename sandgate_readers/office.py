@@ -12,10 +12,10 @@ from sandgate_readers import binary_sheets, members, worksheets
 from sandgate_readers.markup import DataWalker, Walker, local_name
 from sandgate_readers.office_text import TextWalker
 from sandgate_readers.parts import File, Part, Raw, Text, Unread
+from sandgate_readers.reasons import CACHED_NUMBERS
 from sandgate_readers.strings import wide_strings_in
 
 MAX_PARSED_BYTES = 2**26  # for a member that is held in memory as a tree
-BINARY_NUMBERS = "Its numbers were not read, only its text"
 # By the last word of a relationship's type. Any other member is at the place of the one that refers to it.
 PLACES = {
     "header": "a header",
@@ -80,7 +80,7 @@ class Package:
 
     def _in_order(self) -> list[zipfile.ZipInfo]:
         """Return the members as a person would read them, but first those that the sheets need."""
-        names = sorted(self._roles, key=lambda name: self._roles[name].kind not in ("sharedStrings", "styles"))
+        names = sorted(self._roles, key=lambda name: _stage(self._roles[name].kind))
         ranks = {name: rank for rank, name in enumerate(names)}
         return sorted(self._archive.infolist(), key=lambda member: ranks.get(member.filename.lower(), len(ranks)))
 
@@ -177,7 +177,13 @@ class Package:
         if kind not in FORMATTING and kind != "xlBinaryIndex":
             yield Text(place, "\n".join(wide_strings_in(self._archive.read(member))))
         if kind in ("pivotCacheDefinition", "externalLink"):
-            yield Unread(place, BINARY_NUMBERS)
+            yield Unread(place, CACHED_NUMBERS)
+
+
+def _stage(kind: str) -> int:
+    if kind in ("sharedStrings", "styles"):
+        return 0
+    return 2 if kind in PLACES_OF_THE_WHOLE else 1
 
 
 def _place(kind: str, outer: str) -> str:

@@ -8,13 +8,16 @@ import olefile
 
 from sandgate_readers import binary_sheets, outlook
 from sandgate_readers.parts import File, Inner, Part, Raw, Text, Unread
+from sandgate_readers.reasons import CACHED_NUMBERS, DAMAGED, ENCRYPTED
 from sandgate_readers.strings import decoded, wide_strings_in
 
-ENCRYPTED = "It is encrypted"
-OLD_FORMAT = "It is in an old Office format, of which only plainly stored text and pictures were searched"
-MACROS = "It holds macros, whose code is compressed"
-DRAWING = "It holds a drawing in a format that is not read"
-CACHED_NUMBERS = "It holds the data of a pivot table or a linked workbook, whose numbers were not read"
+OLD_FORMAT = "A file is in an old Office format, of which only plainly stored text and pictures were searched"
+MACROS = "A document has macros, whose code was not read"
+DRAWING = "A workbook has a drawing in a format that can't be read"
+REASONS_BY_FOLDER = {
+    **dict.fromkeys(("vba", "macros", "_vba_project_cur", "project", "projectwm"), MACROS),
+    "_sx_db_cur": CACHED_NUMBERS,
+}
 
 WORKBOOKS = {"workbook", "book"}
 WHOLE_FILES = {"package", "contents", "package_stream"}  # the streams in which an object keeps a file as it is
@@ -30,6 +33,7 @@ CONTINUE = 0x3C
 DRAWING_GROUP = 0xEB
 LINKED_CELLS = 0x5A
 FONT = 0x31
+PASSWORD = 0x2F
 
 
 def read(file: File) -> Iterator[Part]:
@@ -37,13 +41,14 @@ def read(file: File) -> Iterator[Part]:
     container = olefile.OleFileIO(file.stream)
     paths = container.listdir()
     top = {path[0].lower() for path in paths}
-    if "encryptedpackage" in top:
+    workbooks = [container.openstream(name) for name in top & WORKBOOKS]
+    if "encryptedpackage" in top or any(kind == PASSWORD for book in workbooks for kind, _ in _records(book.read(512))):
         yield Unread("", ENCRYPTED)
         return
     if any(name.startswith("__substg1.0_") for name in top):
         yield from outlook.read_message(container)
     else:
-        if top & WORKBOOKS:
+        if workbooks:
             yield from binary_sheets.read_cells(file)
         # Each reason is given once, however many streams it holds for.
         reasons: set[Unread] = set()
@@ -55,7 +60,7 @@ def read(file: File) -> Iterator[Part]:
                     yield part
         yield from sorted(reasons)
     if container.parsing_issues:
-        yield Unread("", "It is damaged")
+        yield Unread("", DAMAGED)
     # What an editor deleted may be left between the streams.
     yield Raw("", file.chunks())
 
@@ -67,7 +72,7 @@ def _read_stream(path: list[str], data: bytes) -> Iterator[Part]:
     if name in WHOLE_FILES:
         yield Inner("an embedded object", "", [data])
     elif name == NATIVE_DATA:
-        yield from read_packaged_file(data[4:])
+        yield from _read_packaged_file(data[4:])
     elif name in WORKBOOKS and len(path) == 1:
         yield from _read_workbook_records(data)
     elif BOOKKEEPING.fullmatch(name):
@@ -75,11 +80,10 @@ def _read_stream(path: list[str], data: bytes) -> Iterator[Part]:
     else:
         yield from _strings("", data)
         yield from _pictures(data)
-        is_macro = path[0].lower() in ("vba", "macros", "_vba_project_cur", "project", "projectwm")
-        yield Unread("", MACROS if is_macro else CACHED_NUMBERS if path[0] == "_SX_DB_CUR" else OLD_FORMAT)
+        yield Unread("", REASONS_BY_FOLDER.get(path[0].lower(), OLD_FORMAT))
 
 
-def read_packaged_file(data: bytes) -> Iterator[Part]:
+def _read_packaged_file(data: bytes) -> Iterator[Part]:
     """Read a file that was dragged into a document. Its name and two paths come before it."""
     header = re.match(rb"\x02\0([^\0]*)\0([^\0]*)\0\0\0\x03\0....([^\0]*)\0(....)", data, re.DOTALL)
     if header is None:
@@ -94,14 +98,7 @@ def _read_workbook_records(data: bytes) -> Iterator[Part]:
     """Read what Calamine leaves out: comments, headers, links, text boxes, pictures and the strings in formulas."""
     drawings = bytearray()
     others = bytearray()
-    offset = 0
-    kind = 0
-    while offset + 4 <= len(data):
-        new_kind, length = struct.unpack_from("<HH", data, offset)
-        record = data[offset + 4 : offset + 4 + length]
-        offset += 4 + length
-        if new_kind != CONTINUE:
-            kind = new_kind
+    for kind, record in _records(data):
         if kind == DRAWING_GROUP:
             drawings += record
         elif kind == LINKED_CELLS:
@@ -112,6 +109,18 @@ def _read_workbook_records(data: bytes) -> Iterator[Part]:
     yield from _pictures(bytes(drawings))
     if OTHER_PICTURE.search(drawings):
         yield Unread("", DRAWING)
+
+
+def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield a workbook's records with their kinds. A long one comes in pieces."""
+    offset = 0
+    kind = 0
+    while offset + 4 <= len(data):
+        own_kind, length = struct.unpack_from("<HH", data, offset)
+        if own_kind != CONTINUE:
+            kind = own_kind
+        yield kind, data[offset + 4 : offset + 4 + length]
+        offset += 4 + length
 
 
 def _strings(place: str, data: bytes) -> Iterator[Part]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from sandgate_readers import cells, members
 from sandgate_readers.markup import LAYOUT_VALUE, Attributes, DataWalker, Walker, attribute, local_name, within
 from sandgate_readers.parts import File, Part, Text, Unread
+from sandgate_readers.reasons import ENCRYPTED
 
 MANIFEST = "META-INF/manifest.xml"
 MEMBER_PLACES = {
@@ -86,8 +87,8 @@ class DocumentWalker(Walker):
     def leave(self, name: str) -> None:
         if name in PARAGRAPHS:
             self.add("".join(self._paragraphs.pop()), "\t" if self.place.startswith("cell ") else "\n")
-        elif name == "table-row" and self._kind == "spreadsheet":
-            self.parts.append(Text(self.place, ""))
+        elif name == "table-row" and self.parts and isinstance(self.parts[-1], Text):
+            self.parts[-1] = self.parts[-1]._replace(end="\n")
         self.place = self._outer_places.pop()
 
     def take_text(self, tag: str, text: str) -> None:
@@ -107,7 +108,7 @@ def read(file: File) -> Iterator[Part]:
 def read_package(archive: zipfile.ZipFile) -> Iterator[Part]:
     names = set(archive.namelist())
     if MANIFEST in names and b"encryption-data" in next(members.chunks(archive, archive.getinfo(MANIFEST)), b""):
-        yield Unread("", members.ENCRYPTED)
+        yield Unread("", ENCRYPTED)
         return
     for member in sorted(archive.infolist(), key=lambda member: member.filename != "content.xml"):
         folder, _, name = member.filename.rpartition("/")

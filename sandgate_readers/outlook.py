@@ -9,6 +9,7 @@ import compressed_rtf
 import olefile
 
 from sandgate_readers.parts import Inner, Part, Raw, Text, Unread
+from sandgate_readers.reasons import DAMAGED
 from sandgate_readers.strings import wide_strings_in
 
 PROPERTY = re.compile(r"__substg1\.0_([0-9A-F]{4})[01]([0-9A-F]{3})(-[0-9A-F]{8})?", re.IGNORECASE)
@@ -24,7 +25,7 @@ CODE_PAGE_TAGS = (b"\x03\x00\xfd\x3f", b"\x03\x00\xde\x3f")  # the message's, an
 UNICODE = "01F"
 NARROW = "01E"
 
-OBJECT = "It is an embedded object, of which only plainly stored text was searched"
+OBJECT = "A mail has an embedded object, of which only plainly stored text was searched"
 
 
 def read_message(container: olefile.OleFileIO) -> Iterator[Part]:
@@ -79,7 +80,7 @@ def _rtf_body(place: str, data: bytes) -> Part:
     try:
         return Inner(place, "body.rtf", [compressed_rtf.decompress(data)])
     except Exception:  # it raises nothing narrower
-        return Unread(place, "It is damaged")
+        return Unread(place, DAMAGED)
 
 
 def _encoding(container: olefile.OleFileIO) -> str:

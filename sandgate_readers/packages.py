@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sandgate_readers import office, opendocument
 from sandgate_readers.members import ZIP_ERRORS
-from sandgate_readers.parts import File, Inner, Part, Raw, Text
+from sandgate_readers.parts import File, Part, Raw, Text
 
 OFFICE_FOLDERS = ("word/", "xl/", "ppt/", "visio/")
 OPENDOCUMENT_TYPES = (b"application/vnd.oasis.opendocument.", b"application/vnd.sun.xml.")
@@ -15,18 +15,12 @@ def is_document(archive: zipfile.ZipFile) -> bool:
     return _is_office(archive) or _is_opendocument(archive)
 
 
-def read(file: File) -> Iterator[Part]:
-    with zipfile.ZipFile(file.stream) as archive:
-        parts = office.Package(file, archive).read() if _is_office(archive) else opendocument.read_package(archive)
-        names = set(archive.namelist())
-        for part in parts:
-            if isinstance(part, Inner):
-                names.discard(part.name)
-            yield part
-        yield Text("the names of its parts", "\n".join(sorted(names)))
-        comments = [archive.comment, *(member.comment for member in archive.infolist())]
-        if any(comments):
-            yield Raw("the archive's comments", [b"\n".join(comments)])
+def read_document(file: File, archive: zipfile.ZipFile) -> Iterator[Part]:
+    parts = office.Package(file, archive).read() if _is_office(archive) else opendocument.read_package(archive)
+    yield from parts
+    yield Text("the names of its parts", "\n".join(archive.namelist()))
+    if comments := [member.comment for member in archive.infolist() if member.comment]:
+        yield Raw("the comments on its parts", [b"\n".join(comments)])
 
 
 def _is_office(archive: zipfile.ZipFile) -> bool:

@@ -9,12 +9,10 @@ from pypdfium2 import raw
 
 from sandgate_readers import pdf_objects, pdf_pages
 from sandgate_readers.parts import File, Inner, Part, Raw, Text, Unread
+from sandgate_readers.reasons import DAMAGED, ENCRYPTED
 
 MAX_REVISIONS = 20
-ENCRYPTED = "It is encrypted"
-DAMAGED = "It is damaged"
-MANY_REVISIONS = f"Only the last {MAX_REVISIONS} of its earlier revisions were read"
-REMOVED_PAGES = "It still holds pages that were taken out, which were not read"
+MANY_REVISIONS = f"Only the last {MAX_REVISIONS} earlier revisions of a PDF file were read"
 ANNOTATION_KEYS = (b"Contents", b"T", b"Subj", b"V")
 
 
@@ -52,8 +50,10 @@ def _parts(data: bytes) -> Iterator[Part]:
     if len(revision_ends) > MAX_REVISIONS:
         yield Unread("", MANY_REVISIONS)
     yield from objects.read()
+    if before := data.partition(b"%PDF-")[0]:
+        yield Raw("the data before the document", [before])
     if objects.page_count > page_count and not revision_ends:
-        yield Unread("", REMOVED_PAGES)
+        yield Unread("", pdf_objects.REMOVED_TEXT)
 
 
 def _earlier_revision_ends(document: pdfium.PdfDocument, data: bytes) -> list[int]:

@@ -15,8 +15,9 @@ from sandgate_readers.strings import decoded
 
 PLACE = "the hidden data"
 MAX_STREAM_BYTES = 2**28
-UNREAD_STREAM = "It holds data that could not be unpacked"
-MEDIA = "It holds a sound or a 3D model"
+UNREAD_STREAM = "A PDF file holds data that could not be unpacked"
+REMOVED_TEXT = "A PDF file still holds pages or text that were taken out, which were not read"
+MEDIA = "A PDF file holds a sound or a 3D model"
 
 TOKEN = re.compile(
     rb"(?P<literal>\()|<<|<(?P<hex>[0-9A-Fa-f\s]{6,})>|%(?P<comment>[^\r\n]*)"
@@ -29,7 +30,8 @@ PAGE = re.compile(rb"/Type\s*/Page\b")
 # These keys may have their text in a stream: scripts, forms, and long or formatted values.
 TEXT_REFERENCES = re.compile(rb"/(?:JS|XFA|V|RV|RC)\s+(\d+) \d+ R|/XFA\s*\[([^\]]*)\]")
 FILE_REFERENCES = re.compile(rb"/EF\s*<<([^>]*)>>")
-REFERENCE = re.compile(rb"(\d+) \d+ R")
+REFERENCE = re.compile(rb"\b(\d{1,9})\s+\d+\s+R")
+SHOWS_TEXT = re.compile(rb"[)>\]]\s*T[jJ]\s")
 # The letters and quotation marks in which PDF's own encoding differs from Latin-1.
 DOCUMENT_ENCODING = str.maketrans("\x8f\x90\x95\x96\x97\x98\x99\x9a\x9b\x9c\x9d\x9e", "\u2018\u2019ŁŒŠŸŽ\u0131łœšž")
 STREAM_END = re.compile(rb"\s{0,4}(endstream)")
@@ -51,6 +53,7 @@ class Objects:
         self._streams: list[tuple[bytes, bytes, memoryview]] = []  # each with its object's number and dictionary
         self._text_numbers: set[bytes] = set()
         self._file_numbers: set[bytes] = set()
+        self._used_numbers: set[bytes] = set()
 
     def read(self) -> Iterator[Part]:
         body, end, appended = self._data.rpartition(b"%%EOF")
@@ -76,6 +79,8 @@ class Objects:
                 yield Raw(PLACE, [data])
         elif re.search(rb"/Type\s*/(?:Sound|3D)\b", dictionary):
             yield Unread("", MEDIA)
+        elif number not in self._used_numbers and SHOWS_TEXT.search(_unpacked(dictionary, content) or b""):
+            yield Unread("", REMOVED_TEXT)
 
     def _scan(self, data: bytes) -> Iterator[Text]:
         """Yield the strings and comments, and note the streams."""
@@ -108,6 +113,7 @@ class Objects:
 
     def _note_references(self, objects: bytes) -> None:
         self.page_count += len(PAGE.findall(objects))
+        self._used_numbers.update(REFERENCE.findall(objects))
         for single, several in TEXT_REFERENCES.findall(objects):
             self._text_numbers.update([single] if single else REFERENCE.findall(several))
         for files in FILE_REFERENCES.findall(objects):

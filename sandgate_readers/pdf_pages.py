@@ -20,7 +20,7 @@ MARGIN_PIXELS = 20
 MAX_SINGLE_PICTURES = 30
 BOX_SEGMENTS = 5  # a path with more may be the outline of a letter
 WORD_SEGMENTS = 50  # the outlines of a short word have at least so many
-UNKNOWN_FONT = "Its font does not say which letters it draws, and they could not be made out"
+UNKNOWN_FONT = "A font does not say which letters it draws, and they could not be made out"
 
 SOFT_HYPHEN = re.compile("[\x02\ufffe]|\xad\n?")  # the first two are PDFium's marks for one that ends a line
 HYPHENATED = re.compile("(?<=\\w)(?:[\x02\ufffe]|[-\u2010\xad] ?\n)(?=\\w)")

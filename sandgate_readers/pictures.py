@@ -11,16 +11,17 @@ from sandgate_readers.parts import File, Inner, Part, Text, Unread
 from sandgate_readers.strings import decoded, strings_in
 
 # Pillow knows more, among them one for which it would start Ghostscript.
-FORMATS = ("PNG", "JPEG", "GIF", "TIFF", "BMP", "DIB", "WEBP", "AVIF", "JPEG2000", "ICO", "PPM")
+FORMATS = ("PNG", "JPEG", "GIF", "TIFF", "BMP", "WEBP", "AVIF", "JPEG2000", "ICO", "PPM")
 MAX_PIXELS = 100_000_000
 MAX_ANIMATION_FRAMES = 20
 METADATA = "the metadata"
-TOO_LARGE = "The picture has more than 100 million pixels"
-LONG_ANIMATION = f"Only {MAX_ANIMATION_FRAMES} frames of the animation were read"
+TOO_LARGE = "A picture has more than 100 million pixels"
+LONG_ANIMATION = f"Only {MAX_ANIMATION_FRAMES} frames of an animation were read"
 # These say how to show the pixels, or are read tag by tag.
 NOT_WORDS = {"icc_profile", "transparency", "exif", "mp", ExifTags.Base.InterColorProfile}
 PNG_END = b"IEND\xaeB`\x82"
 JPEG_SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+GIF_END = b"\0;"
 JPEG_END = b"\xff\xd9"
 
 Image.MAX_IMAGE_PIXELS = None  # each frame is checked here instead, so that the metadata is still read
@@ -108,13 +109,25 @@ def _mended(text: str) -> Iterator[str]:
 
 def _appended(file: File, form: str | None) -> Iterator[Part]:
     """Yield what follows the picture, such as an archive, or the rest of a screenshot that was cropped in place."""
-    if form not in ("PNG", "JPEG"):
-        return
     file.stream.seek(0)
-    data = file.stream.read()
-    rest = data.partition(PNG_END)[2] if form == "PNG" else _after_jpeg(data)
+    rest = _after_picture(file.stream.read(), form)
     if rest.strip(b"\0\xff\r\n "):
         yield Inner("the data after the picture", "", [rest])
+
+
+def _after_picture(data: bytes, form: str | None) -> bytes:
+    match form:
+        case "PNG":
+            return data.partition(PNG_END)[2]
+        case "JPEG" | "MPO":
+            return _after_jpeg(data)
+        case "GIF":
+            return data.rpartition(GIF_END)[2]
+        case "WEBP":
+            return data[8 + int.from_bytes(data[4:8], "little") :]
+        case "BMP":
+            return data[int.from_bytes(data[2:6], "little") or len(data) :]
+    return b""
 
 
 def _after_jpeg(data: bytes) -> bytes:
