@@ -10,6 +10,8 @@ from apps.policy.document import SandboxMode
 
 ChangeKind = Literal["added", "modified", "deleted"]
 CHANGE_KINDS: tuple[ChangeKind, ...] = ("deleted", "modified", "added")  # the most harmful first
+REVIEWED_ITEMS = 10  # how many of the user's messages, and of the earlier calls, auto-review is shown
+REVIEWED_MESSAGE_CHARS = 4000  # and how much of each message
 
 
 class Change(BaseModel):

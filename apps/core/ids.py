@@ -36,6 +36,12 @@ def made_at(row_id: str) -> datetime:
     return datetime.fromtimestamp(microseconds / 1e6, UTC)
 
 
+def time_of(row_id: str) -> datetime:
+    """Return when the id was made."""
+    microseconds = int(row_id.rpartition("_")[2][:13], 16)
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
+
+
 def made_on_days(prefix: str, column: str, since: date | None, until: date | None) -> models.Q:
     """Match the rows whose `column` is within those days in UTC. Bounds on the id let Postgres go straight to them."""
     conditions: dict[str, str | date] = {}

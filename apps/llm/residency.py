@@ -1,5 +1,8 @@
 """Which model endpoints a project's data may go to. Their terms are as an admin declared them, and unchecked."""
 
+from datetime import datetime
+
+from django.utils import timezone
 from pydantic import BaseModel
 
 from apps.llm import playbook
@@ -14,6 +17,18 @@ class Recipient(BaseModel):
     address: str
     region: str
     retention_days: int | None
+    since: datetime | None = None  # It got the requests from then until the next recipient's time. 0.1.0 kept none.
+    is_for_review: bool = False  # auto-review's requests, and not the agent's
+
+    @property
+    def terms(self) -> tuple[str, str, int | None]:
+        return self.address, self.region, self.retention_days
+
+
+def recipients_of(run: Run) -> list[Recipient]:
+    if not run.model_recipients and run.total_tokens:
+        return [Recipient(address="an unrecorded address", region="", retention_days=None)]
+    return [Recipient.model_validate(each) for each in run.model_recipients]
 
 
 def describe_retention(days: int | None) -> str:
@@ -45,7 +60,7 @@ def require_residency(project_id: str, model: str) -> None:
     refuse_if(refusal(Residency.of(project_id), endpoint_for_model(project_id, model)))
 
 
-def check_and_note_recipient(run: Run, endpoint: Endpoint | None) -> str:
+def check_and_note_recipient(run: Run, endpoint: Endpoint | None, *, for_review: bool = False) -> str:
     """Return why a model request may not be made, or else note its recipient on the run and return "".
 
     Call this under the run's lock, before each request.
@@ -53,7 +68,19 @@ def check_and_note_recipient(run: Run, endpoint: Endpoint | None) -> str:
     if why_not := refusal(Residency.of(run.project_id), endpoint):
         return f"{why_not} This request was not sent."
     if endpoint:
-        recipient = Recipient(address=endpoint.address, region=endpoint.region, retention_days=endpoint.retention_days)
-        if recipient.model_dump() not in run.model_recipients:
-            run.model_recipients = [*run.model_recipients, recipient.model_dump()]
+        _note_recipient(run, endpoint, for_review)
     return ""
+
+
+def _note_recipient(run: Run, endpoint: Endpoint, for_review: bool) -> None:
+    recipient = Recipient(
+        address=endpoint.address,
+        region=endpoint.region,
+        retention_days=endpoint.retention_days,
+        since=timezone.now(),
+        is_for_review=for_review,
+    )
+    noted = map(Recipient.model_validate, run.model_recipients)
+    earlier = [each for each in noted if each.since and each.is_for_review == for_review]
+    if not earlier or earlier[-1].terms != recipient.terms:
+        run.model_recipients = [*run.model_recipients, recipient.model_dump(mode="json")]

@@ -54,11 +54,12 @@ def export_name(entry: Entry) -> str:
     return name if name in EXPORT_LABELS else ""
 
 
-def is_in_log_export(run_id: str, export: Entry) -> bool:
+def runs_in_log_export(export: Entry, candidate_ids: set[str]) -> set[str]:
     run_ids = (export.details or {}).get("run_ids")
     if isinstance(run_ids, list):
-        return run_id in run_ids
-    return export.subject_id in ("", run_id)  # release 0.1.0 recorded only the filter by run
+        return candidate_ids.intersection(run_ids)
+    # Release 0.1.0 recorded only the filter by run.
+    return candidate_ids & {export.subject_id} if export.subject_id else candidate_ids
 
 
 def downloads_of(project_id: str, upload_ids: list[str]) -> list[Entry]:
@@ -73,7 +74,7 @@ def _exports_from(run: Run) -> list[Entry]:
 def _log_exports_with(run: Run) -> list[Entry]:
     first_id = first_id_at(Entry.id_prefix, run.created_at)
     exports = Entry.objects.filter(project_id=run.project_id, action="audit.exported", id__gt=first_id)
-    return [export for export in exports.iterator() if is_in_log_export(run.id, export)]
+    return [export for export in exports.iterator() if runs_in_log_export(export, {run.id})]
 
 
 def _as_copies(entries: list[Entry]) -> Iterator[Copy]:

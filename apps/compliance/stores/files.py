@@ -9,6 +9,7 @@ from apps.compliance.models import Erasure
 from apps.compliance.search.results import Result
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, as_findings
+from apps.compliance.stores.locating import stored_in
 from apps.compliance.stores.rows import RowStore
 from apps.environments.config_types import EnvironmentConfig
 from apps.environments.models import Template, Upload
@@ -80,7 +81,8 @@ class Artifacts(RowStore):
 
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for artifact in Artifact.objects.filter(run=run, is_deleted=False).order_by("id"):
-            yield from as_findings(search_name_and_content(searcher, artifact.path, blobs.read(artifact.id)))
+            results = search_name_and_content(searcher, artifact.path, blobs.read(artifact.id))
+            yield from as_findings(stored_in(results, artifact.id))
 
 
 class Snapshots(RowStore):
@@ -95,10 +97,10 @@ class Snapshots(RowStore):
         return "A snapshot's note"
 
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
-        """Search each version of a file once, however many snapshots have it."""
+        """Search each version of a file once, in the first snapshot that has it."""
         yield from super().search(run, searcher)
         seen: set[tuple[str, str, Content | None]] = set()
-        for snapshot in snapshots_of(run.id).filter(has_files=True):
+        for snapshot in snapshots_of(run.id).filter(has_files=True).reverse():
             reader = PackReader(snapshot)
             for path, entry in read_index(snapshot).items():
                 version = (path, entry.target, entry.content)
@@ -109,7 +111,9 @@ class Snapshots(RowStore):
                 where = AREA_PATHS[area].format(relative)
                 content = reader.read(entry.content) if entry.content else [entry.target.encode(errors="replace")]
                 digest = entry.content.digest if entry.content else ""
-                yield from as_findings(search_name_and_content(searcher, where, content, digest))
+                yield from as_findings(
+                    stored_in(search_name_and_content(searcher, where, content, digest), snapshot.id)
+                )
 
 
 def search_name_and_content(
@@ -121,7 +125,7 @@ def search_name_and_content(
 
 def search_inputs(searcher: Searcher, environment: EnvironmentConfig) -> Iterator[Result]:
     for file in input_files(environment):
-        yield from search_name_and_content(searcher, file.path, blobs.read(file.id))
+        yield from stored_in(search_name_and_content(searcher, file.path, blobs.read(file.id)), file.id)
 
 
 def input_files(environment: EnvironmentConfig) -> list[Any]:

@@ -13,7 +13,7 @@ from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Find
 from apps.core.text import shorten
 from apps.egress.models import Cause, Connection, Outcome, RequestRecord
 from apps.environments.models import FolderRoot
-from apps.llm.residency import Recipient, describe_retention
+from apps.llm.residency import describe_retention, recipients_of
 from apps.runs.models import Harness, Run
 
 COPYING_ACTIONS = ("run.forked", "run.forked_from", "run.started_again", "run.started_again_from")
@@ -56,10 +56,7 @@ class ModelProvider(_NotErased):
     duty = "network_and_secrets"
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        recipients = run.model_recipients
-        if not recipients and run.total_tokens:
-            recipients = [{"address": "an unrecorded address", "region": "", "retention_days": None}]
-        for recipient in map(Recipient.model_validate, recipients or []):
+        for recipient in {each.terms: each for each in recipients_of(run)}.values():
             retention = describe_retention(recipient.retention_days)
             advice = "Ask the provider to delete its logs of these requests, or wait until its retention has passed."
             if recipient.retention_days == 0:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from apps.compliance.search.results import RowPart
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import NOT_KNOWN, Copy, Finding, Place, Store, as_findings
+from apps.compliance.stores.locating import stored_in
 from apps.compliance.stores.rows import RowStore
 from apps.core.host_names import Destination
 from apps.pull_requests.models import PullRequest
@@ -30,7 +32,7 @@ class PullRequests(RowStore):
         for request in pull_requests_of(run):
             if BlobChunk.objects.filter(blob_id=request.id).exists():
                 results = searcher.file("a pull request", blobs.read(request.id))
-                yield from as_findings(results, request.approval.item_id)
+                yield from as_findings(stored_in(results, request.id, RowPart.SENT), request.approval.item_id)
 
 
 class Forges(Store):

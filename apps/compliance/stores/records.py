@@ -12,7 +12,8 @@ from apps.compliance.models import Erasure, Hit, Hold, Trace
 from apps.compliance.search.results import Result
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
-from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, sealed_size, search_value
+from apps.compliance.stores.locating import stored_in
+from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, located, sealed_size, search_value
 from apps.core.paging import batches
 from apps.egress.models import Connection, CredentialUse, RequestRecord
 from apps.operations.models import Alert
@@ -76,7 +77,7 @@ class Transcript(RowStore):
         drafts = Item.objects.filter(run=run).exclude(status="completed").filter(kind__in=ITEM_LABELS)
         for item_id in drafts.values_list("id", flat=True):
             pieces = _event_data(Event.objects.filter(run=run, kind=EventKind.TEXT, item_id=item_id))
-            yield from as_findings(searcher.stream("An unfinished reply", pieces), item_id)
+            yield from as_findings(stored_in(searcher.stream("An unfinished reply", pieces), item_id), item_id)
 
 
 class ToolCalls(RowStore):
@@ -92,7 +93,7 @@ class ToolCalls(RowStore):
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for batch in batches(self.rows(ToolCall, [run.id]), ROWS_AT_ONCE):
             for call in batch:
-                yield from as_findings(self._search_call(call, searcher), call.item_id)
+                yield from as_findings(located(searcher, self._search_call(call, searcher), call), call.item_id)
 
     def _search_call(self, call: ToolCall, searcher: Searcher) -> Iterator[Result]:
         # The head of the output is in events, and its tail is in the call. They are searched as one stream.
@@ -166,7 +167,8 @@ class AuditDetails(Store):
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for batch in batches(Entry.objects.filter(run_id=run.id), ROWS_AT_ONCE * 5):
             for entry in batch:
-                yield from as_findings(search_value(searcher, f"The entry {entry.action}", entry.details))
+                results = search_value(searcher, f"The entry {entry.action}", entry.details)
+                yield from as_findings(located(searcher, results, entry))
 
     def remains(self, erasure: Erasure) -> str:
         if any(keys.read_stored(run_id) for run_id in erasure.run_ids):

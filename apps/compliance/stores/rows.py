@@ -1,6 +1,7 @@
 """What the stores in Postgres share: measuring, searching and deleting rows with sealed fields."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 from django.db import connection, transaction
@@ -12,6 +13,7 @@ from apps.compliance.models import Erasure
 from apps.compliance.search.results import Result
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
+from apps.compliance.stores.locating import in_row
 from apps.core.paging import batches
 from apps.runs.models import Item, Run
 from apps.sealing.models import BlobChunk
@@ -45,7 +47,8 @@ class RowStore(Store):
             for batch in batches(self.rows(model, [run.id]), ROWS_AT_ONCE):
                 for row in batch:
                     item_id = row.id if isinstance(row, Item) else getattr(row, "item_id", "")
-                    yield from as_findings(search_row(searcher, self.where(row), row), item_id)
+                    results = search_row(searcher, self.where(row), row)
+                    yield from as_findings(located(searcher, results, row), item_id)
 
     @transaction.atomic
     def erase(self, erasure: Erasure) -> None:
@@ -85,6 +88,10 @@ def sealed_size(rows: QuerySet[Any]) -> int:
 
 def search_row(searcher: Searcher, where: str, row: Model) -> Iterator[Result]:
     return search_value(searcher, where, [getattr(row, name) for name in sealed_names(type(row))])
+
+
+def located(searcher: Searcher, results: Iterable[Result], row: Model) -> Iterator[Result]:
+    return in_row(results, row, partial(search_value, searcher, ""))
 
 
 def search_value(searcher: Searcher, where: str, value: object) -> Iterator[Result]:
