@@ -21,7 +21,7 @@ Usage: sandgate COMMAND [--help]
   restore        restore a backup into an empty data folder
   stop_all       stop every run and refuse new ones, or lift that
   audit_verify   check the audit log, also against checkpoints that you kept
-  verify         check an erasure's receipt or a run's evidence bundle, offline
+  verify         check an audit export, a receipt or an evidence bundle, offline
   doctor         try the services and a real sandbox, and name each fix
   check_backend  run five checks on a backend, and keep the report
   build_guest    build the microVM's guest from Debian's packages

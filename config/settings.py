@@ -78,7 +78,7 @@ REGISTRIES = web_addresses("SANDGATE_REGISTRIES")
 REQUESTS_PER_MINUTE = positive_number("SANDGATE_REQUESTS_PER_MINUTE", 30_000)
 MAX_BODY_BYTES = 16 * 2**20
 MAX_UPLOAD_BYTES = 50 * 2**20
-UPLOAD_PATHS = r"/v1/files|/runs/new/|/projects/[^/]+/templates/[^/]+/"
+UPLOAD_PATHS = r"/v1/files|/runs/new/|/audit/verify/|/projects/[^/]+/templates/[^/]+/"
 
 # Django
 

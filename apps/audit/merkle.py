@@ -4,6 +4,7 @@ A subtree here is always a perfect one, with a power of two of leaves. A leaf co
 is. The hashes of those subtrees are stored with that leaf, so any root or proof takes only a few rows.
 """
 
+import bisect
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -101,6 +102,32 @@ def is_included(data: bytes, index: int, proof: Sequence[bytes], size: int, root
         is_on_the_left = last_leaf < index
         node = node_hash(sibling_hash, node) if is_on_the_left else node_hash(node, sibling_hash)
     return node == root
+
+
+def subtrees_around(indexes: Sequence[int], start: int, end: int) -> list[Subtree]:
+    """Return the subtrees that make up a node together with the leaves at these sorted indexes."""
+    if not indexes:
+        return subtrees(start, end)
+    if len(indexes) == end - start:
+        return []
+    split = start + _largest_power_of_two_below(end - start)
+    left = bisect.bisect_left(indexes, split)
+    return subtrees_around(indexes[:left], start, split) + subtrees_around(indexes[left:], split, end)
+
+
+def are_included(leaves: Mapping[int, bytes], size: int, root: bytes, completed: Mapping[int, bytes]) -> bool:
+    """Check many leaves at once, given by their indexes. `completed` must cover the `subtrees_around` them."""
+
+    def node(indexes: Sequence[int], start: int, end: int) -> bytes:
+        if not indexes:
+            return root_of(hashes_of(subtrees(start, end), completed))
+        if end - start == 1:
+            return leaf_hash(leaves[start])
+        split = start + _largest_power_of_two_below(end - start)
+        left = bisect.bisect_left(indexes, split)
+        return node_hash(node(indexes[:left], start, split), node(indexes[left:], split, end))
+
+    return all(0 <= index < size for index in leaves) and node(sorted(leaves), 0, size) == root
 
 
 def _largest_power_of_two_below(number: int) -> int:

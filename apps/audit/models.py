@@ -52,6 +52,7 @@ class Entry(Identified):
             models.Index(fields=["run_id", "id"]),
             models.Index(fields=["action"], opclasses=["varchar_pattern_ops"], name="entries_by_action"),
             models.Index(Upper("actor_name"), name="entries_by_actor"),
+            models.Index(fields=["subject_id", "action"], name="entries_by_subject"),
             models.Index(fields=["subject_id", "id"], condition=models.Q(action="grant.used"), name="uses_of_grants"),
         ]
         triggers = [

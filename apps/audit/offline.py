@@ -20,6 +20,10 @@ SALT_BYTES = 32
 VERDICTS = ("action.allowed", "action.asked", "action.denied")
 
 
+class UnknownFile(Unverified):
+    """The file is of no kind that Sandgate signs."""
+
+
 @dataclass(frozen=True)
 class ProvedEntry:
     """An audit entry whose proof holds."""
@@ -48,9 +52,7 @@ def check(content: bytes, key: str = "") -> list[str]:
     """Return the findings as lines, or raise Unverified. Without `key`, the file's own word on its signer is taken."""
     document, verifier = _parse(content, key)
     verifier.check_document(document)
-    signed_by = f"Signed by {verifier}"
-    if not key:
-        signed_by += "\nCompare that key with one that you got from the server yourself."
+    signed_by = name_signer(verifier, key)
     if document["kind"] == RECEIPT_KIND:
         return [
             signed_by,
@@ -59,12 +61,18 @@ def check(content: bytes, key: str = "") -> list[str]:
     return [signed_by, *_check_bundle(document, verifier)]
 
 
+def name_signer(verifier: Verifier, key: str) -> str:
+    if key:
+        return f"Signed by {verifier}"
+    return f"Signed by {verifier}\nCompare that key with one that you got from the server yourself."
+
+
 def _parse(content: bytes, key: str) -> tuple[dict[str, Any], Verifier]:
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         document = json.loads(content)
         if document["kind"] in (RECEIPT_KIND, BUNDLE_KIND):
             return document, Verifier.parse(key or document["key"])
-    raise Unverified("It is neither a receipt nor an evidence bundle of this version.")
+    raise UnknownFile("It is neither a receipt nor an evidence bundle of this version, nor an export of the audit log.")
 
 
 def _check_bundle(bundle: dict[str, Any], verifier: Verifier) -> list[str]:

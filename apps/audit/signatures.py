@@ -62,8 +62,7 @@ class Verifier:
 
     def open_checkpoint(self, note: str) -> Head:
         """Check the checkpoint's signature, and return what it vouches for."""
-        lines = [line.strip() for line in note.lstrip("\ufeff").splitlines()]
-        match = CHECKPOINT.search("\n".join(lines))
+        match = find_checkpoint(note)
         if not match:
             raise Unverified("That is not a checkpoint: one has a name, a number, a hash and a signature line.")
         origin, size, root, signature_lines = match.groups()
@@ -98,6 +97,11 @@ class Signer:
     def document(self, fields: dict[str, Any]) -> dict[str, Any]:
         document = {**fields, "key": str(self.verifier)}
         return {**document, "signature": to_base64(self._private.sign(_signed_bytes(document)))}
+
+
+def find_checkpoint(text: str) -> re.Match[str] | None:
+    lines = [line.strip() for line in text.lstrip("\ufeff").splitlines()]
+    return CHECKPOINT.search("\n".join(lines))
 
 
 def canonical_json(value: Any) -> bytes:

@@ -73,6 +73,23 @@ def proofs(indexes: Iterable[int], size: int) -> dict[int, list[bytes]]:
     return {index: merkle.inclusion_proof(index, size, completed) for index in indexes}
 
 
+def signed_ids(entries: Iterable[Entry], head: Head) -> set[str]:
+    """Return the ids of the entries that are in the tree with this head, just as they read now."""
+    by_id = {entry.id: entry for entry in entries}
+    placed = Leaf.objects.filter(entry_id__in=by_id, index__gte=0, index__lt=head.size)
+    ids = dict(placed.values_list("index", "entry_id"))
+    leaves = {index: by_id[entry_id].canonical() for index, entry_id in ids.items()}
+    completed = _load_hashes(merkle.subtrees_around(sorted(leaves), 0, head.size))
+    if merkle.are_included(leaves, head.size, head.root, completed):
+        return set(ids.values())
+    # Only a proof for each tells which are wrong.
+    return {
+        ids[index]
+        for index, proof in proofs(leaves, head.size).items()
+        if merkle.is_included(leaves[index], index, proof, head.size, head.root)
+    }
+
+
 @transaction.atomic
 def _extend(batch: dict[int, str]) -> str:
     """Add the batch, which has entry ids by their id in the queue, and return the new checkpoint's note."""

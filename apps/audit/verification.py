@@ -89,11 +89,11 @@ class _RebuiltTree:
         hashes = self._frontier.append(entry.canonical())
         if hashes != bytes(leaf.hashes):
             raise Unverified(f"{name} was changed or moved.")
-        if _has_changed_details(entry):
+        if has_changed_details(entry):
             raise Unverified(f"{name} has details that were changed.")
 
 
-def _has_changed_details(entry: Entry) -> bool:
+def has_changed_details(entry: Entry) -> bool:
     try:
         opening = entry.opening
     except BrokenSeal:

@@ -8,12 +8,13 @@ from apps.accounts.tokens import TokenRequest
 from apps.audit import tree
 from apps.audit.verification import verify
 from apps.control_api.compliance_schemas import CheckpointOut, OlderCheckpoints, VerificationOut
-from apps.control_api.listing import ControlQuery, listing
+from apps.control_api.listing import ControlQuery
 from apps.control_api.schemas import AuditOut, Listing
 from apps.core.api import refuse_other_filters
-from apps.core.errors import BadRequest
-from apps.exports import audit_log
+from apps.core.paging import paginate
+from apps.exports import audit_export, audit_log
 from apps.exports.audit_filters import AuditFilters
+from apps.exports.audit_words.rows import rows_for
 
 router = Router()
 
@@ -22,16 +23,15 @@ router = Router()
 def list_audit(request: TokenRequest, query: Query[ControlQuery], filters: Query[AuditFilters]) -> Listing[AuditOut]:
     """Oldest first."""
     refuse_other_filters(request.GET, *AuditFilters.model_fields)
-    return listing(filters.entries(request.auth), query, AuditOut.of)
+    page = paginate(filters.entries(request.auth), limit=query.limit, after=query.after)
+    return Listing(data=[AuditOut.of(row) for row in rows_for(page.rows)], has_more=page.has_more)
 
 
 @router.get("/audit/export")
 def export_audit(request: TokenRequest, filters: Query[AuditFilters], format: str = "jsonl") -> StreamingHttpResponse:
-    """`format` is `jsonl` or `csv`."""
+    """`format` is `jsonl`, `csv` or `ocsf`. `sandgate verify` checks the file offline."""
     refuse_other_filters(request.GET, "format", *AuditFilters.model_fields)
-    if format not in ("jsonl", "csv"):
-        raise BadRequest("The format is 'jsonl' or 'csv'.", param="format")
-    return audit_log.export_response(access=request.auth, filters=filters, as_csv=format == "csv")
+    return audit_export.export_response(access=request.auth, filters=filters, format_name=format)
 
 
 @router.get("/audit/checkpoint", response=CheckpointOut)

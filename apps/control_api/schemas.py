@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, Field
 
 from apps.approvals.decisions import MAX_REASON_LENGTH
-from apps.audit.models import Entry
 from apps.core.api import Body
 from apps.egress.models import Cause, Connection, Details, Outcome, RequestRecord
+from apps.exports.audit_words.rows import Row
 from apps.operations.alerts import stuck_reason
 from apps.policy.actions import PushedRef
 from apps.runs.content import Stop
@@ -184,9 +184,13 @@ class AuditOut(BaseModel):
     subject_id: str | None
     exception: str | None
     details: dict[str, Any] | None = Field(description="Null once the run is deleted.")
+    description: str = Field(description="What was done, in words. The wording can change.")
+    reason: str = Field(description="Why, if the entry says.")
+    result: str = Field(description="What has come of it so far, in words.")
 
     @classmethod
-    def of(cls, entry: Entry) -> "AuditOut":
+    def of(cls, row: Row) -> "AuditOut":
+        entry = row.entry
         return cls(
             id=entry.id,
             time=entry.time,
@@ -195,5 +199,8 @@ class AuditOut(BaseModel):
             run_id=entry.run_id or None,
             subject_id=entry.subject_id or None,
             exception=entry.exception or None,
-            details=entry.details,
+            details=row.details,
+            description=row.description,
+            reason=row.reason,
+            result=row.result,
         )

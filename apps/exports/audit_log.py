@@ -1,15 +1,11 @@
-"""Exporting the audit log: as JSON Lines, as CSV, and as one run's evidence bundle."""
+"""Handing out proofs of the audit log: a checkpoint, and one run's evidence bundle."""
 
-import csv
-import io
 import json
-import re
-from collections.abc import Iterator
 from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.http import HttpResponse, StreamingHttpResponse
+from django.http import HttpResponse
 
 from apps.accounts.access import Access, readable_audit
 from apps.audit import log as audit
@@ -17,24 +13,10 @@ from apps.audit import tree
 from apps.audit.models import Checkpoint, Entry, Leaf
 from apps.audit.offline import BUNDLE_KIND
 from apps.audit.signatures import Unverified, to_base64
-from apps.core.downloads import attachment_headers, download
+from apps.core.downloads import attachment_headers
 from apps.core.errors import Conflict, NotFound
 from apps.core.paging import batches
-from apps.core.text import well_formed
-from apps.exports.audit_filters import AuditFilters
-from apps.exports.audit_recording import record_export
 from apps.runs.models import Run
-
-COLUMNS = ("id", "time", "actor", "action", "project_id", "run_id", "subject_id", "exception", "commitment", "details")
-# A spreadsheet would take a cell that matches for a formula, a number, a date or a truth value.
-NOT_TEXT = re.compile(r"[\s=+\-@]|[\d.,:/e+-]+$|(true|false)$|[a-z]{3,9}[-/]?\d{1,4}$", re.IGNORECASE)
-
-
-def export_response(*, access: Access, filters: AuditFilters, as_csv: bool) -> StreamingHttpResponse:
-    entries = record_export(filters.entries(access), actor=access.user, subject_id=filters.run)
-    if as_csv:
-        return download("audit.csv", _csv(entries))
-    return download("audit.jsonl", _json_lines(entries))
 
 
 def checkpoint_now() -> Checkpoint:
@@ -87,43 +69,3 @@ def _bundle_entry(entry: Entry, index: int, proof: list[bytes]) -> dict[str, Any
         "opening": None if opening is None else to_base64(opening),
         "proof": [to_base64(step) for step in proof],
     }
-
-
-def _row(entry: Entry) -> dict[str, Any]:
-    return {
-        "id": entry.id,
-        "time": entry.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-        "actor": entry.actor_name,
-        "action": entry.action,
-        "project_id": entry.project_id,
-        "run_id": entry.run_id,
-        "subject_id": entry.subject_id,
-        "exception": entry.exception,
-        "commitment": entry.commitment,
-        "details": entry.details,
-    }
-
-
-def _json_lines(entries: QuerySet[Entry]) -> Iterator[bytes]:
-    for batch in batches(entries):
-        yield "".join(json.dumps(_row(entry)) + "\n" for entry in batch).encode()
-
-
-def _csv(entries: QuerySet[Entry]) -> Iterator[bytes]:
-    yield (",".join(COLUMNS) + "\r\n").encode("utf-8-sig")  # without a byte order mark, Excel doesn't read UTF-8
-    for batch in batches(entries):
-        text = io.StringIO()
-        writer = csv.writer(text)
-        for entry in batch:
-            row = _row(entry)
-            writer.writerow([_cell(row[column]) for column in COLUMNS])
-        yield well_formed(text.getvalue()).encode()
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return ""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if NOT_TEXT.match(text):
-        return f"'{text}"  # the apostrophe makes a spreadsheet take it for text
-    return text

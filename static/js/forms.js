@@ -5,7 +5,7 @@ import { showTimes } from "./times.js";
 import { clearToasts, keepToastsAwayFrom, showToast } from "./toasts.js";
 import { carryInput, hasUnsentInput } from "./unsent_input.js";
 
-const UPLOAD_LIMITS_IN_MIB = { uploads: 10, archive: 50 };
+const UPLOAD_LIMITS_IN_MIB = { uploads: 10, archive: 50, file: 50 };
 const NO_REPLY = { status: 0, text: "", header: () => null };
 
 async function fetchReply(address, options) {

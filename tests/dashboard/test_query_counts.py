@@ -37,7 +37,7 @@ COUNTS = {
     "/approvals/grants/*/": 12,
     "/approvals/insights/": 13,
     "/approvals/queue/": 14,
-    "/audit/": 12,
+    "/audit/": 25,
     "/audit/verify/": 8,
     "/comparisons/*/": 26,
     "/compliance/": 11,

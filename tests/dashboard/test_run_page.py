@@ -143,4 +143,4 @@ def test_deleting_from_the_page_also_closes_other_peoples_view(cast, visit):
     expect(page.get_by_role("heading", name="Receipt for the erasure of 1 run")).to_be_visible()
     expect(watching.get_by_role("heading", name="Not found")).to_be_visible()
     audit = visit(cast.officer, f"/audit/?run={handle.id}&action=run.")
-    expect(audit.locator("tbody summary code")).to_have_text(["run.erased", "run.opened", "run.opened", "run.created"])
+    expect(audit.locator("tbody .recorded-as")).to_have_text(["run.erased", "run.opened", "run.opened", "run.created"])

@@ -442,6 +442,6 @@ def an_erasure_that_fails(walk, cast, server, **_):
 @use
 def audit_log(walk, **_):
     walk.open("/audit/")
-    walk.press("Filter", {"Action": "project"}, shows="project.created")
+    walk.press("Filter", {"Action": "project.created"}, shows="Created a project:")
     walk.open("/audit/verify/")
     walk.press("Verify", shows="The audit log verifies.")
