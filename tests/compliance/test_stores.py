@@ -1,64 +1,49 @@
-"""Whatever can hold a run's content is registered, and so is on the map, searched and erased."""
+"""Whatever can hold a run's content or people's words is registered, and so is searched and erased."""
 
 from fnmatch import fnmatch
 
 from django.apps import apps
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
 from django.utils import timezone
 
+from apps.compliance.holders.records import RecordText
+from apps.compliance.holders.registry import OUTSIDE_RUNS
+from apps.compliance.models import Hit, Trace
 from apps.compliance.stores.registry import STORES
 from apps.egress.models import Connection, Details
+from apps.runs.models import RunPart
+from tests.compliance.fields import NOT_SEARCHED, SEARCHED_WITH_ANOTHER
 from tests.support.model_server import run, say
 
-# Each of these holds settings, people or numbers. A new model goes here only if no run's content can get into it.
-MODELS_WITHOUT_CONTENT = [
-    "accounts.Project",
-    "accounts.User",
-    "accounts.Membership",
-    "accounts.ApiToken",
-    "accounts.SignInLink",
-    "audit.Unsequenced",
-    "audit.DatabaseIdentity",
-    "audit.Leaf",
-    "audit.Checkpoint",
-    "backends.Comparison",
-    "backends.Contestant",
-    "backends.ProjectBackend",
-    "backends.Report",
-    "backends.Waiver",
-    "budgets.ModelPrice",
-    "budgets.DailyUsage",
-    "compliance.Clearing",
-    "compliance.DeletionRequest",
-    "compliance.Erasure",
-    "compliance.GapTally",
-    "compliance.OutsideCopy",
-    "dashboard.FormRecord",
-    "environments.FolderRoot",
-    "environments.Toolchain",
-    "execution.Host",
-    "forges.Forge",
-    "llm.ProjectEndpoint",
-    "notifications.Channel",
-    "notifications.Delivery",
-    "notifications.Notice",
-    "notifications.Webhook",
-    "policy.PolicyVersion",
-    "policy.Proposal",
-    "project_settings.ProjectDocument",
-    "runs.Halt",
-    "runs.Happening",
-    "runs.SavedAgent",
-    "vault.Vault",
-    "vault.Credential",
-]
 # Postgres's files hold only what the models do, sealed. Nothing in tmp has a name.
 FOLDERS_WITHOUT_CONTENT = ["guest", "logs", "postgres", "programs", "sockets", "state", "tmp", "runs"]
 
 
-def test_every_model_is_in_a_store_or_holds_no_content():
-    ours = {kind._meta.label for kind in apps.get_models() if kind.__module__.startswith("apps.")}
-    registered = {kind._meta.label for store in STORES for kind in store.models}
-    assert ours - registered == set(MODELS_WITHOUT_CONTENT)
+def can_hold_text(field):
+    is_id = field.name == "id" or field.name.endswith(("_id", "_ids"))
+    kinds = (models.CharField, models.TextField, models.JSONField, models.BinaryField, ArrayField)
+    return isinstance(field, kinds) and not field.choices and not is_id
+
+
+def test_every_field_that_can_hold_text_is_searched_or_has_a_reason_not_to_be():
+    in_stores = {model for store in STORES for model in store.models} - {Hit, Trace}
+    in_records = {
+        (kind.record.model, column) for kind in OUTSIDE_RUNS if isinstance(kind, RecordText) for column in kind.columns
+    }
+    unsearched = set()
+    for model in apps.get_models():
+        for field in filter(can_hold_text, model._meta.concrete_fields):
+            # A store searches only what is sealed, so a plain field of a run's row needs a reason too.
+            is_in_a_store = model in in_stores and field.name.startswith("sealed_")
+            if not is_in_a_store and (model, field.name) not in in_records:
+                unsearched.add(f"{model._meta.label}.{field.name}")
+    assert unsearched == NOT_SEARCHED | SEARCHED_WITH_ANOTHER
+
+
+def test_every_model_that_belongs_to_a_run_is_in_a_store_that_erases_it():
+    of_runs = {model for model in apps.get_models() if issubclass(model, RunPart)}
+    assert of_runs <= {model for store in STORES if store.is_erased for model in store.models}
 
 
 def test_every_folder_is_in_a_store_or_holds_no_content(cast, server):

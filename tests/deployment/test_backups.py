@@ -171,6 +171,37 @@ def test_a_backup_restores_into_an_empty_data_folder_and_nothing_runs_again(take
     assert "is not empty" in restore(sandgate, taken).stderr
 
 
+def test_a_restore_erases_saved_agents_templates_and_texts_again_but_spares_newer_text(cast, tmp_path):
+    agents = cast.owner.sdk.beta.agents
+    agent = agents.create(model="playbook", instructions="Write to Zoë Müller.")
+    template = agents.environments.templates.create(name="For Zoë Müller")
+    renamed, named = (cast.admin.vaults.create(name="Of Zoë Müller") for _ in range(2))
+    cast.officer.trace("Zoë Müller")
+    cast.officer.erase(other_ids=[f"name.{renamed.id}"])
+    cast.admin.http.post(f"/v1/vaults/{renamed.id}", json={"name": "Payments"}).raise_for_status()
+    backup = backup_into(tmp_path)
+    unscrubbed = backup.keys.read_bytes()
+
+    cast.officer.trace("Zoë Müller")
+    erased_ids = sorted([agent.id, template.id, f"name.{named.id}"])
+    erasure = cast.officer.erase(other_ids=erased_ids)
+    assert {agent.id, template.id} & set(key_file.read(backup.keys)[1]) == set()
+    assert "The blanked texts in earlier data backups" in [copy["label"] for copy in erasure["outside_copies"]]
+    backup.keys.write_bytes(unscrubbed)  # as a copy that someone had made would be
+
+    sandgate = Installation()
+    result = restore(sandgate, backup)
+    assert result.returncode == 0, result.stderr
+    with sandgate:
+        admin = Caller(sandgate.url, cast.admin.token)
+        assert admin.sdk.beta.agents.list().data == []
+        assert admin.sdk.beta.agents.environments.templates.list().data == []
+        assert [each for each in (agent.id, template.id) if (sandgate.data / "keys" / each).exists()] == []
+        assert [admin.vaults.retrieve(each.id).name for each in (renamed, named)] == ["Payments", "[erased]"]
+        repeated = admin.erasure(admin.get("/erasures")["data"][0]["id"])
+        assert sorted(repeated["other_ids"]) == erased_ids
+
+
 def test_the_data_backup_holds_no_key_content_or_cookie_and_both_files_are_private(taken):
     with zipfile.ZipFile(taken.data) as archive:
         content = b"".join(map(archive.read, archive.namelist()))

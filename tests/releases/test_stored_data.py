@@ -79,6 +79,21 @@ def test_a_run_goes_on_from_its_snapshot_under_the_stored_policy(release):
     assert calls[-1]["status"] == "denied"
 
 
+def test_a_saved_agent_a_template_and_a_waivers_reason_are_traced_and_erased(release):
+    officer, agents = release.officer, release.owner.sdk.beta.agents
+    [agent] = agents.list()
+    [template] = agents.environments.templates.list()
+    values = ["Clerk", "A run's own files replace this", "It is only an example"]
+    found = {hit["holder_id"]: hit["holder"] for hit in officer.trace(values=values)["hits"] if not hit["run_id"]}
+    erasable = [holder_id for holder_id, holder in found.items() if holder["erasing"] != "never"]
+    assert sorted(each.partition("_")[0] for each in erasable) == ["agent", "reason.waiver", "template"]
+    officer.erase(other_ids=erasable)
+    assert (agents.list().data, agents.environments.templates.list().data) == ([], [])
+    assert [each for each in (agent.id, template.id) if (release.sandgate.data / "keys" / each).exists()] == []
+    left = [hit["holder"]["title"] for hit in officer.trace(values=values)["hits"] if not hit["run_id"]]
+    assert left == ["The audit log of the project default"]
+
+
 def test_a_webhook_still_signs_with_its_secret(release, upstream):
     webhooks = release.admin.sdk.webhooks
     webhooks.update(release.webhook["id"], url=upstream.url(path="/stored"))  # the old address is nobody's now
