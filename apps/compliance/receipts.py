@@ -20,7 +20,7 @@ from apps.compliance.data_map import owner_of
 from apps.compliance.documents import Owners
 from apps.compliance.models import Erasure, ErasureStatus, OutsideCopy
 from apps.compliance.stores.interface import Copy, Store
-from apps.compliance.stores.registry import ERASING_ORDER, STORES, STORES_BY_NAME
+from apps.compliance.stores.registry import ERASING_ORDER, STORES_BY_NAME
 from apps.core.errors import Conflict, NotFound
 
 
@@ -99,7 +99,8 @@ def _unreached_copies(erasure: Erasure) -> list[LeftCopy]:
 
 
 def _receipt_fields(erasure: Erasure, problems: dict[str, str], unreached_stores: set[Store]) -> dict[str, Any]:
-    inside = [_store_entry(store, problems, unreached_stores) for store in STORES if store.is_erased]
+    stores = [store for store in STORES_BY_NAME.values() if store.is_on_receipt(erasure) or store.name in problems]
+    inside = [_store_entry(store, problems, unreached_stores) for store in stores]
     outside = [_outside_copy_entry(copy) for copy in erasure.outside_copies.order_by("id")]
     return {
         "kind": RECEIPT_KIND,

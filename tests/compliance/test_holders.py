@@ -58,6 +58,8 @@ def test_a_saved_agent_and_a_template_are_found_and_erased_with_their_keys(cast,
 
     erasure = cast.officer.erase(other_ids=list(found), reason=f"{NAME} asked")
     assert erasure["receipt"]["other_ids"] == sorted(found)
+    stores = {each["store"] for each in erasure["receipt"]["stores"] if "copy" not in each}
+    assert stores == {"uploads", "saved_agents", "traces", "keys", "backups"}
     assert erasure["reason"] == "[…] asked"
     assert [each.id for each in agents.list()] == [other.id]
     assert agents.environments.templates.list().data == []
@@ -164,7 +166,8 @@ def test_every_text_outside_runs_is_found_and_is_blanked_or_says_why_it_stays(ca
     assert "can't be erased" in refused.text
     assert cast.project.vaults.get().name == word
 
-    cast.officer.erase(other_ids=list(set(found) - kept))
+    receipt = cast.officer.erase(other_ids=list(set(found) - kept))["receipt"]
+    assert "notes" in [each["store"] for each in receipt["stores"]]
     assert set(holders_of(cast.officer.trace(word))) == kept
     # The records stay, and their pages still open.
     assert cast.project.vaults.get().credentials.get().secrets == {"value": "a-secret-value"}

@@ -38,6 +38,9 @@ class Backups(Store):
         )
         yield from _folders_left_alone(backups, [run.id])
 
+    def is_on_receipt(self, erasure: Erasure) -> bool:
+        return True
+
     def erase(self, erasure: Erasure) -> None:
         add_to_erasure_list(erasure)
         scrub_everywhere(erasure.key_ids)

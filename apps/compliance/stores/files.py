@@ -58,6 +58,9 @@ class Uploads(RowStore):
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         return as_findings(search_inputs(searcher, run.environment))
 
+    def is_on_receipt(self, erasure: Erasure) -> bool:
+        return super().is_on_receipt(erasure) or any(each.startswith("template_") for each in erasure.other_ids)
+
     def erase(self, erasure: Erasure) -> None:
         super().erase(erasure)
         self._shared_blobs(erasure).delete()

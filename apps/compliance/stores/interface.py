@@ -69,6 +69,10 @@ class Store:
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         return iter(())
 
+    def is_on_receipt(self, erasure: Erasure) -> bool:
+        """A receipt claims nothing of a store that its erasure had no business with."""
+        return self.is_erased and bool(erasure.run_ids or erasure.file_ids)
+
     def erase(self, erasure: Erasure) -> None:
         """Remove the copies. This must be safe to repeat, since it is called until `remains` finds nothing."""
 

@@ -20,6 +20,9 @@ class Keys(Store):
     def copies(self, run: Run) -> Iterable[Copy]:
         return [Copy(size=keys.KEY_BYTES)]
 
+    def is_on_receipt(self, erasure: Erasure) -> bool:
+        return True
+
     def erase(self, erasure: Erasure) -> None:
         if erasure.keys_destroyed_at and not _has_stored_key(erasure):
             return

@@ -26,6 +26,9 @@ class SavedAgents(Store):
                 erasable_id=agent.id,
             )
 
+    def is_on_receipt(self, erasure: Erasure) -> bool:
+        return any(each.startswith("agent_") for each in erasure.other_ids)
+
     def remains(self, erasure: Erasure) -> str:
         is_left = SavedAgent.objects.filter(id__in=erasure.other_ids).exists()
         return "A saved agent is left, unreadable without its key." if is_left else ""
@@ -36,8 +39,10 @@ class Notes(Store):
 
     name = "notes"
     label = "Names, reasons and notes"
-    categories = "Nothing of a run's content: people type them in settings and records"
     duty = "restoring_files"
+
+    def is_on_receipt(self, erasure: Erasure) -> bool:
+        return bool(erasure.blanked_ids)
 
     def unreached(self, erasure: Erasure) -> Iterator[Copy]:
         backups = KeyBackup.objects.filter(created_at__range=(erasure.oldest_at, erasure.created_at))

@@ -150,6 +150,9 @@ class Traces(RowStore):
             return Trace.objects.none()  # a forgotten trace stays, with only its numbers
         return super().rows(model, run_ids)
 
+    def is_on_receipt(self, erasure: Erasure) -> bool:
+        return True
+
     def is_searched(self, model: type[Model]) -> bool:
         return False  # a hit only repeats what another store holds
 

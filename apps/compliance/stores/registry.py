@@ -19,6 +19,7 @@ TRANSCRIPT = records.Transcript()
 WORKSPACE = workspace.Workspace()
 EXPORTS = exports.Exports()
 BACKUPS = backups.Backups()
+NOTES = outside_runs.Notes()  # it holds nothing of a run, so it is on receipts but on no data map
 
 # In the order in which people read them
 STORES: tuple[Store, ...] = (
@@ -33,7 +34,6 @@ STORES: tuple[Store, ...] = (
     files.Artifacts(),
     records.AuditDetails(),
     records.Traces(),
-    outside_runs.Notes(),
     KEYS,
     outside.Forks(),
     WORKSPACE,
@@ -48,11 +48,12 @@ STORES: tuple[Store, ...] = (
     BACKUPS,
     outside.ProjectStores(),
 )
-STORES_BY_NAME = {store.name: store for store in STORES}
+STORES_BY_NAME = {store.name: store for store in (*STORES, NOTES)}
 # The key goes first, and the run's own row, which is in the transcript, after all that points to it.
 ERASING_ORDER: list[Store] = [
     KEYS,
     *(store for store in STORES if store.is_erased and store not in (KEYS, TRANSCRIPT, BACKUPS)),
+    NOTES,
     TRANSCRIPT,
     BACKUPS,
 ]
