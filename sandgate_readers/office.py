@@ -1,5 +1,6 @@
 """Reading Word, Excel and PowerPoint files, member by member. Their relationships say what each member is."""
 
+import functools
 import posixpath
 import urllib.parse
 import zipfile
@@ -16,6 +17,7 @@ from sandgate_readers.reasons import CACHED_NUMBERS
 from sandgate_readers.strings import wide_strings_in
 
 MAX_PARSED_BYTES = 2**26  # for a member that is held in memory as a tree
+MAX_TEMPLATE_BYTES = 2**19
 # By the last word of a relationship's type. Any other member is at the place of the one that refers to it.
 PLACES = {
     "header": "a header",
@@ -42,6 +44,8 @@ PLACES_OF_THE_WHOLE = {
 FORMATTING = {"styles", "stylesWithEffects", "theme", "fontTable", "tableStyles", "calcChain"}
 # All that a person can type in those is in these elements.
 NAMES = ("{*}aliases", "{*}cellStyle", "{*}numFmt", "{*}theme", "{*}clrScheme", "{*}fontScheme", "{*}tblStyle")
+NAME_ATTRIBUTES = {"val", "name", "styleName", "formatCode"}
+FROM_TEMPLATES = {*FORMATTING, "slideMaster", "slideLayout", "notesMaster", "numbering"}
 SHEETS = {"worksheet", "xlMacrosheet", "dialogsheet"}
 FILES = {"image", "package", "oleObject", "aFChunk", "vbaProject", "activeXControlBinary", "attachedToolbars"}
 
@@ -143,16 +147,27 @@ class Package:
             yield from members.read_thumbnail(self._archive, member)
         elif kind == "printerSettings":
             yield Raw(place, members.chunks(self._archive, member))
+        elif known := self._from_template(member, kind, place):
+            yield from known
         elif kind in FORMATTING and (tree := self._parsed(member)) is not None:
-            yield Text("the styles", "\n".join(_names_in(tree)))
-            if kind == "styles":
-                self._workbook.take_formats(tree)
+            yield _names_in(tree)
+            self._workbook.take_formats(tree)
         elif kind not in FILES and name.endswith((".xml", ".vml", ".rels")):
             yield from members.walk(self._archive, member, self._walker(name, kind, place))
         elif kind and kind not in FILES and name.endswith(".bin") and "xl/workbook.bin" in self._members:
             yield from self._read_binary_member(member, kind, place)
         else:
             yield members.inner(self._archive, member, place if kind else "")
+
+    def _from_template(self, member: zipfile.ZipInfo, kind: str, place: str) -> tuple[Part, ...]:
+        """Return the parts of a small member that came with a template, and nothing for any other."""
+        has_number_formats = member.filename.lower() == "xl/styles.xml"
+        if kind not in FROM_TEMPLATES or has_number_formats or member.file_size > MAX_TEMPLATE_BYTES:
+            return ()
+        try:
+            return _read_template(self._archive.read(member), kind, place)
+        except (*members.XML_ERRORS, *members.ZIP_ERRORS):
+            return ()
 
     def _walker(self, name: str, kind: str, place: str) -> Walker:
         if kind in SHEETS:
@@ -200,9 +215,16 @@ def _link_id(element: etree._Element) -> str:
     return next((str(value) for key, value in element.items() if key != "id" and local_name(key) == "id"), "")
 
 
-def _names_in(styles: etree._Element) -> Iterator[str]:
-    yield etree.tostring(styles, method="text", encoding="unicode").strip()
+@functools.lru_cache(maxsize=64)
+def _read_template(xml: bytes, kind: str, place: str) -> tuple[Part, ...]:
+    """Read a member that many documents share. In a short document, such members are most of the XML."""
+    if kind in FORMATTING:
+        return (_names_in(etree.fromstring(xml)),)
+    return tuple(TextWalker(place).read([xml]))
+
+
+def _names_in(styles: etree._Element) -> Text:
+    names = [etree.tostring(styles, method="text", encoding="unicode").strip()]
     for element in (*styles.iter(*NAMES), *styles.iterfind("{*}style/{*}name")):
-        for key, value in element.items():
-            if local_name(key) in ("val", "name", "styleName", "formatCode"):
-                yield value
+        names += [value for key, value in element.items() if local_name(key) in NAME_ATTRIBUTES]
+    return Text("the styles", "\n".join(names))

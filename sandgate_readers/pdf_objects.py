@@ -11,6 +11,7 @@ import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from sandgate_readers.parts import Inner, Part, Raw, Text, Unread
+from sandgate_readers.reasons import DAMAGED
 from sandgate_readers.strings import decoded
 
 PLACE = "the hidden data"
@@ -31,6 +32,9 @@ PAGE = re.compile(rb"/Type\s*/Page\b")
 TEXT_REFERENCES = re.compile(rb"/(?:JS|XFA|V|RV|RC)\s+(\d+) \d+ R|/XFA\s*\[([^\]]*)\]")
 FILE_REFERENCES = re.compile(rb"/EF\s*<<([^>]*)>>")
 REFERENCE = re.compile(rb"\b(\d{1,9})\s+\d+\s+R")
+PAGE_CONTENTS = re.compile(rb"/Contents[\s\[]([\d\s\[R]+)")
+FILTER = re.compile(rb"/(\w+)Decode\b")
+KNOWN_FILTERS = {b"Flate", b"ASCII85"}
 SHOWS_TEXT = re.compile(rb"[)>\]]\s*T[jJ]\s")
 # The letters and quotation marks in which PDF's own encoding differs from Latin-1.
 DOCUMENT_ENCODING = str.maketrans("\x8f\x90\x95\x96\x97\x98\x99\x9a\x9b\x9c\x9d\x9e", "\u2018\u2019ŁŒŠŸŽ\u0131łœšž")
@@ -53,6 +57,7 @@ class Objects:
         self._streams: list[tuple[bytes, bytes, memoryview]] = []  # each with its object's number and dictionary
         self._text_numbers: set[bytes] = set()
         self._file_numbers: set[bytes] = set()
+        self._page_content_numbers: set[bytes] = set()
         self._used_numbers: set[bytes] = set()
 
     def read(self) -> Iterator[Part]:
@@ -79,6 +84,10 @@ class Objects:
                 yield Raw(PLACE, [data])
         elif re.search(rb"/Type\s*/(?:Sound|3D)\b", dictionary):
             yield Unread("", MEDIA)
+        elif number in self._page_content_numbers:
+            # PDFium shows what it can of a damaged page, without a word.
+            if set(FILTER.findall(dictionary)) <= KNOWN_FILTERS and _unpacked(dictionary, content) is None:
+                yield Unread("", DAMAGED)
         elif number not in self._used_numbers and SHOWS_TEXT.search(_unpacked(dictionary, content) or b""):
             yield Unread("", REMOVED_TEXT)
 
@@ -116,6 +125,8 @@ class Objects:
         self._used_numbers.update(REFERENCE.findall(objects))
         for single, several in TEXT_REFERENCES.findall(objects):
             self._text_numbers.update([single] if single else REFERENCE.findall(several))
+        for contents in PAGE_CONTENTS.findall(objects):
+            self._page_content_numbers.update(REFERENCE.findall(contents))
         for files in FILE_REFERENCES.findall(objects):
             self._file_numbers.update(REFERENCE.findall(files))
 
@@ -153,7 +164,7 @@ def _stream_end(data: bytes, start: int, dictionary: bytes) -> int:
 
 def _unpacked(dictionary: bytes, content: memoryview) -> bytes | None:
     data = bytes(content)
-    filters = re.findall(rb"/(\w+)Decode\b", dictionary)
+    filters = FILTER.findall(dictionary)
     if not filters:
         length = LENGTH.search(dictionary)
         return data[: int(length[1])] if length else re.sub(rb"\r?\n\Z", b"", data)

@@ -1,5 +1,6 @@
 """Reading a page of a PDF file: its text, and with Tesseract whatever else may show words."""
 
+import ctypes
 import itertools
 import math
 import re
@@ -22,6 +23,7 @@ BOX_SEGMENTS = 5  # a path with more may be the outline of a letter
 WORD_SEGMENTS = 50  # the outlines of a short word have at least so many
 UNKNOWN_FONT = "A font does not say which letters it draws, and they could not be made out"
 
+LONG_WORD = re.compile(r"[^\W\d]{6,}")
 SOFT_HYPHEN = re.compile("[\x02\ufffe]|\xad\n?")  # the first two are PDFium's marks for one that ends a line
 HYPHENATED = re.compile("(?<=\\w)(?:[\x02\ufffe]|[-\u2010\xad] ?\n)(?=\\w)")
 # One such character is a bullet or a symbol. Several are words in a font without a table of its letters.
@@ -62,16 +64,22 @@ def read_page(page: pdfium.PdfPage, place: str) -> Iterator[Part]:
         for picture in pictures:
             yield from _read_picture(page, picture, f"a picture on {place}")
 
-    is_unexplained = not text.strip() and not pictures and any(objects.values())
-    if is_garbled or is_pieced or is_unexplained or _may_be_letters(objects[raw.FPDF_PAGEOBJ_PATH]):
-        if not is_garbled:
-            _hide(objects[raw.FPDF_PAGEOBJ_TEXT] if text.strip() else [])
-        if not is_pieced:
-            _hide(objects[raw.FPDF_PAGEOBJ_IMAGE])
-        parts = list(ocr.read_picture(place, _drawn(page)))
-        yield from parts
-        if is_garbled and not parts:
-            yield Unread(place, UNKNOWN_FONT)
+    has_text = bool(text.strip())
+    is_unexplained = not has_text and not pictures and any(objects.values())
+    must_be_drawn = is_garbled or is_pieced or is_unexplained
+    if not must_be_drawn and not _may_be_letters(objects[raw.FPDF_PAGEOBJ_PATH]):
+        return
+    if has_text and not is_garbled:
+        _hide(objects[raw.FPDF_PAGEOBJ_TEXT])
+    if not is_pieced:
+        _hide(objects[raw.FPDF_PAGEOBJ_IMAGE])
+    parts = list(ocr.read_picture(place, _drawn(page)))
+    if is_garbled and not parts:
+        yield Unread(place, UNKNOWN_FONT)
+    # Tesseract takes a chart's marks for a few letters that it can't make out.
+    long_words = [word for part in parts if isinstance(part, Text) for word in LONG_WORD.findall(part.text)]
+    is_chart = not must_be_drawn and len(long_words) < 2
+    yield from (part for part in parts if not (is_chart and part == Unread(place, ocr.ILLEGIBLE)))
 
 
 def _readings(text: str) -> Iterator[str]:
@@ -124,8 +132,14 @@ def _any_touch(pictures: list[pdfium.PdfImage]) -> bool:
 
 
 def _may_be_letters(paths: list[Handle]) -> bool:
-    counts = (raw.FPDFPath_CountSegments(path) for path in paths)
-    return sum(count for count in counts if count > BOX_SEGMENTS) >= WORD_SEGMENTS
+    counts = ((raw.FPDFPath_CountSegments(path), path) for path in paths)
+    return sum(count for count, path in counts if count > BOX_SEGMENTS and _is_filled(path)) >= WORD_SEGMENTS
+
+
+def _is_filled(path: Handle) -> bool:
+    fill_mode = ctypes.c_int()
+    raw.FPDFPath_GetDrawMode(path, fill_mode, ctypes.c_int())
+    return fill_mode.value != raw.FPDF_FILLMODE_NONE
 
 
 def _hide(handles: list[Handle]) -> None:

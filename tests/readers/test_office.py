@@ -101,6 +101,17 @@ def test_the_parts_of_a_word_file():
     assert gaps == []
 
 
+def test_documents_from_one_template_are_told_apart_by_what_was_added_to_it():
+    def with_style(name):
+        document = docx.Document()
+        document.styles.add_style(name, 1)
+        return saved(document)
+
+    assert places(with_style("Someone"), NAME) == []
+    assert places(with_style(NAME), NAME) == ["the styles in f"]
+    assert places(with_style("Someone"), NAME) == []
+
+
 def test_a_thumbnail_a_font_and_a_printers_settings_are_not_listed():
     content = with_member(documents.a_docx("x"), "word/fonts/a.odttf", b"OTTO\0\1", "font")
     content = with_member(content, "word/printerSettings/a.bin", b"\0\1\2", "printerSettings")

@@ -1,3 +1,4 @@
+import itertools
 import re
 import zlib
 
@@ -122,6 +123,12 @@ def test_what_an_editor_left_in_the_file_is_listed(left_over):
     assert [gap.why for gap in gaps] == [pdf_objects.REMOVED_TEXT]
 
 
+def test_a_page_whose_content_is_damaged_is_listed():
+    hits, gaps = search(written_pdf(more={4: showing(NAME).replace(b"x\x9c", b"x\x9c\xff")}), NAME)
+    assert hits == []
+    assert [gap.why for gap in gaps] == [reasons.DAMAGED]
+
+
 def test_a_pdf_that_needs_a_password_is_listed():
     hits, gaps = search(pdf_of(NAME, encrypt="secret"), NAME)
     assert hits == []
@@ -198,3 +205,14 @@ def test_a_font_that_does_not_name_its_letters_is_read_from_the_drawn_page():
     garbled = re.sub(rb"(<[0-9A-F]{2}> <)00", rb"\1E0", content)
     assert "Zo" not in pdfium.PdfDocument(garbled)[0].get_textpage().get_text_range()
     assert places(garbled, NAME) == ["page 1 in f"]
+
+
+@pytest.mark.slow
+def test_a_chart_is_not_listed():
+    def draw(canvas):
+        canvas.drawString(50, 700, NAME)
+        for series, step in itertools.product(range(6), range(14)):
+            canvas.circle(100 + step * 14, 400 + series * 7 + 90 / (step + 1), 2, fill=1)
+            canvas.line(100, 390 + step * 10, 290, 390 + step * 10)
+
+    assert places(pdf_of(draw), NAME) == ["page 1 in f"]
