@@ -1,7 +1,8 @@
 """Checking a receipt or an evidence bundle, with no server and no database.
 
-A receipt says what an erasure did. An evidence bundle has a run's audit entries, each with a proof that it is in the
-signed log. From those entries this module shows what allowed each tool call that ran.
+A receipt says what an erasure did, or how a deletion request was answered. An evidence bundle has a run's audit
+entries, each with a proof that it is in the signed log. From those entries this module shows what allowed each tool
+call that ran.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ from apps.audit import merkle
 from apps.audit.signatures import Head, Unverified, Verifier, canonical_json, from_base64
 
 RECEIPT_KIND = "sandgate erasure receipt 1"
+REQUEST_RECEIPT_KIND = "sandgate request receipt 1"
 BUNDLE_KIND = "sandgate evidence bundle 1"
 SALT_BYTES = 32
 VERDICTS = ("action.allowed", "action.asked", "action.denied")
@@ -58,6 +60,8 @@ def check(content: bytes, key: str = "") -> list[str]:
             signed_by,
             f"The erasure {document['erasure_id']} was {document['status']} at {document['checked_at']}.",
         ]
+    if document["kind"] == REQUEST_RECEIPT_KIND:
+        return [signed_by, f"The deletion request {document['request_id']} was closed at {document['closed_at']}."]
     return [signed_by, *_check_bundle(document, verifier)]
 
 
@@ -70,7 +74,7 @@ def name_signer(verifier: Verifier, key: str) -> str:
 def _parse(content: bytes, key: str) -> tuple[dict[str, Any], Verifier]:
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         document = json.loads(content)
-        if document["kind"] in (RECEIPT_KIND, BUNDLE_KIND):
+        if document["kind"] in (RECEIPT_KIND, REQUEST_RECEIPT_KIND, BUNDLE_KIND):
             return document, Verifier.parse(key or document["key"])
     raise UnknownFile("It is neither a receipt nor an evidence bundle of this version, nor an export of the audit log.")
 

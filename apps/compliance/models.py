@@ -61,6 +61,10 @@ class DeletionRequest(Casework):
     receipt = Sealed[dict[str, Any] | None](dict[str, Any] | None)  # signed on closing
 
     @property
+    def is_open(self) -> bool:
+        return self.closed_at is None
+
+    @property
     def is_overdue(self) -> bool:
         return self.closed_at is None and self.due_on < timezone.now().date()
 
@@ -121,6 +125,10 @@ class Clearing(Identified):
     sealed_note = models.BinaryField()
 
     note = Sealed[str](str)
+
+    @property
+    def count(self) -> int:
+        return sum(self.counts.values())
 
 
 class Hit(Identified):

@@ -19,6 +19,7 @@ from apps.compliance import casework
 from apps.compliance.data_map import owner_of
 from apps.compliance.documents import Owners
 from apps.compliance.models import Erasure, ErasureStatus, OutsideCopy
+from apps.compliance.notes import blank_for_erasure
 from apps.compliance.stores.interface import Copy, Store
 from apps.compliance.stores.registry import ERASING_ORDER, STORES_BY_NAME
 from apps.core.errors import Conflict, NotFound
@@ -80,7 +81,7 @@ def sign_off(*, access: Access, erasure_id: str, copy_id: str, note: str) -> Non
         raise NotFound(f"This erasure has no outside copy '{copy_id}'.")
     if copy.signed_off_at:
         raise Conflict(f"{copy.signed_off_by} has already signed this off.")
-    copy.note = casework.required_text(note, "note")
+    copy.note = blank_for_erasure(casework.required_text(note, "note"), erasure)
     copy.signed_off_at = timezone.now()
     copy.signed_off_by = access.user.username
     copy.save()
@@ -108,13 +109,13 @@ def _receipt_fields(erasure: Erasure, problems: dict[str, str], unreached_stores
         "request_id": erasure.request_id,
         "status": str(erasure.status),
         "requested_by": erasure.actor_name,
-        "requested_at": _timestamp(erasure.created_at),
-        "checked_at": _timestamp(timezone.now()),
+        "requested_at": timestamp(erasure.created_at),
+        "checked_at": timestamp(timezone.now()),
         "run_ids": erasure.run_ids,
         "file_ids": erasure.file_ids,
         "other_ids": erasure.other_ids,
         "stores": [*inside, *outside],
-        "last_key_backup_expires_at": _timestamp(last_expiry(before=erasure.created_at)),
+        "last_key_backup_expires_at": timestamp(last_expiry(before=erasure.created_at)),
     }
 
 
@@ -143,5 +144,5 @@ def _outside_copy_entry(copy: OutsideCopy) -> dict[str, Any]:
     }
 
 
-def _timestamp(moment: datetime | None) -> str | None:
+def timestamp(moment: datetime | None) -> str | None:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None

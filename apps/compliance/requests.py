@@ -1,7 +1,9 @@
 """A deletion request: it ties traces, erasures and receipts together, and closes only when nothing is left to do."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -9,10 +11,13 @@ from django.utils import timezone
 
 from apps.accounts.access import Access, people, people_with
 from apps.accounts.models import Role, User
+from apps.audit.signatures import canonical_json
 from apps.compliance import casework
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
-from apps.compliance.trace.redaction import without_traced_values
-from apps.compliance.trace.request import forget_traces, hits_of
+from apps.compliance.notes import Blanker, blank_earlier_notes
+from apps.compliance.request_receipts import sign_receipt
+from apps.compliance.trace.gaps import count_open_and_cleared, current_gaps
+from apps.compliance.trace.request import destroy_keys_on_commit, forget_traces, hits_of
 from apps.core.errors import BadRequest, Conflict
 
 
@@ -20,9 +25,12 @@ from apps.core.errors import BadRequest, Conflict
 class RequestProgress:
     """How far the work on a deletion request has got."""
 
+    is_closed: bool
     has_traced: bool
     running_traces: int
-    unerased: int  # runs, uploads and templates with a hit
+    unerased: int  # holders with a hit
+    open_gaps: int  # places that were not searched, and are neither erased nor cleared
+    cleared_gaps: int
     erasures: int
     unfinished_erasures: int
     unsigned_copies: int
@@ -30,6 +38,8 @@ class RequestProgress:
     @property
     def obstacle(self) -> str:
         """Return why the request can't be closed yet, or "" if it can."""
+        if self.is_closed:
+            return ""
         if self.running_traces:
             return "A trace is still running."
         if not self.has_traced and not self.erasures:
@@ -38,6 +48,8 @@ class RequestProgress:
             return "An erasure is not complete."
         if self.unsigned_copies:
             return f"Outside copies that aren't signed off: {self.unsigned_copies:,}."
+        if self.open_gaps:
+            return f"Places that were not searched, and are neither erased nor cleared: {self.open_gaps:,}."
         return ""
 
 
@@ -50,8 +62,12 @@ def erasures_of(request: DeletionRequest) -> QuerySet[Erasure]:
 def progress_of(request: DeletionRequest) -> RequestProgress:
     traces = list(request.traces.all())
     erasures = erasures_of(request)
-    holders_of_hits = hits_of(*traces).order_by().values("run_id", "upload_id", "template_id").distinct()
+    holders_of_hits = hits_of(*traces).order_by().values("holder_id").distinct()
+    open_gaps, cleared_gaps = count_open_and_cleared(current_gaps(traces))
     return RequestProgress(
+        is_closed=request.closed_at is not None,
+        open_gaps=open_gaps,
+        cleared_gaps=cleared_gaps,
         has_traced=any(trace.finished_at and not trace.was_cut_short for trace in traces),
         running_traces=len([trace for trace in traces if not trace.finished_at]),
         unerased=holders_of_hits.count(),
@@ -103,14 +119,28 @@ def close_request(*, access: Access, request_id: str, note: str) -> DeletionRequ
         raise Conflict(f"This request can't be closed yet. {standing.obstacle}")
     if standing.unerased and not note.strip():
         raise BadRequest("Some of what was found is not erased. Say in the note why it is kept.", param="note")
-    request.reference = without_traced_values(request.reference, traces)
-    request.note = without_traced_values(note, traces)
+    blanker = Blanker(request)
+    blank_earlier_notes(blanker, request, erasures_of(request))
+    request.reference = blanker.blank(request.reference)
+    request.note = blanker.blank(note)
     request.closed_at = timezone.now()
     request.closed_by = access.user.username
+    request.receipt = sign_receipt(request, erasures_of(request))
     request.save()
     forget_traces(traces, actor=access.user)
-    casework.audit_in_each_project("request.closed", request, actor=access.user, kept=standing.unerased)
+    destroy_keys_on_commit([request.id])  # the key of the values' digests
+    digest = hashlib.sha256(canonical_json(request.receipt)).hexdigest()
+    casework.audit_in_each_project(
+        "request.closed", request, actor=access.user, kept=standing.unerased, receipt_sha256=digest
+    )
     return request
+
+
+def receipt_of(request: DeletionRequest) -> dict[str, Any]:
+    """Return the signed receipt. A request that was closed without one gets one that says how things stand now."""
+    if not request.closed_at:
+        raise Conflict("The request is still open, so it has no receipt yet.")
+    return request.receipt or sign_receipt(request, erasures_of(request))
 
 
 def _assign(request: DeletionRequest, owner: str, due_on: date) -> None:

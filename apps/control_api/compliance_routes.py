@@ -1,6 +1,7 @@
 """Data maps, traces, erasures, holds and deletion requests."""
 
 import functools
+from typing import Any
 
 from ninja import Query, Router
 
@@ -133,8 +134,14 @@ def retrieve_request(request: TokenRequest, request_id: str) -> schemas.RequestO
 
 @router.post("/deletion-requests/{request_id}/close", response=schemas.RequestOut)
 def close_request(request: TokenRequest, request_id: str, body: schemas.Note) -> schemas.RequestOut:
-    """409 until each erasure is complete and each outside copy is signed off."""
+    """409 until each erasure is complete, each outside copy is signed off, and each gap is erased or cleared."""
     return schemas.RequestOut.of(requests.close_request(access=request.auth, request_id=request_id, note=body.note))
+
+
+@router.get("/deletion-requests/{request_id}/receipt", response=dict[str, Any])
+def retrieve_request_receipt(request: TokenRequest, request_id: str) -> dict[str, Any]:
+    """Signed. 409 while the request is open."""
+    return requests.receipt_of(casework.get(DeletionRequest, request.auth, request_id))
 
 
 @router.get("/projects/{slug}/stores", response=Listing[schemas.OutsideStoreOut])

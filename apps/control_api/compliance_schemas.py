@@ -4,6 +4,7 @@ from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
 from django.conf import settings
+from django.db.models import Min, Sum
 from pydantic import BaseModel, Field
 
 from apps.compliance.casework import MAX_TEXT_LENGTH
@@ -13,9 +14,10 @@ from apps.compliance.holders.interface import Erasing, Holder
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, Hit, Hold, Trace
 from apps.compliance.outside_stores import NewStore
 from apps.compliance.requests import erasures_of, progress_of
-from apps.compliance.search.results import Found
+from apps.compliance.search.results import Found, MatchKind
 from apps.compliance.stores.interface import Copy
-from apps.compliance.trace.request import MAX_VALUES, findings_of, hits_of
+from apps.compliance.trace.gaps import CUT_SHORT, PASSED_OVER, gaps_of, read_gap
+from apps.compliance.trace.request import MAX_VALUES, hits_of
 from apps.core.api import Body
 from apps.sealing.errors import KeyGone
 
@@ -85,6 +87,7 @@ class HitOut(BaseModel):
     file_id: str | None
     template_id: str | None
     store: str
+    match: MatchKind = Field(description="`context.spelling` says how a spelling differs from the value.")
     context: Found | None
 
     @classmethod
@@ -101,11 +104,15 @@ class HitOut(BaseModel):
             file_id=hit.upload_id,
             template_id=hit.template_id,
             store=hit.store,
+            match=MatchKind(hit.match),
             context=context,
         )
 
 
 class GapOut(BaseModel):
+    """All that was not searched in one store of one holder for one cause."""
+
+    holder_id: str
     run_id: str | None
     store: str
     why: str
@@ -120,13 +127,17 @@ class TraceOut(BaseModel):
     searched_runs: int
     total_runs: int
     searched_bytes: int
+    progress: float = Field(description="An estimate, from 0 to 1.")
+    passed_over: int = Field(description="How many runs, uploads and their like lacked its metadata.")
     was_cut_short: bool
     is_forgotten: bool
     hits: list[HitOut] = Field(
         description=f"The first {MAX_INLINE_FINDINGS}. `/traces/ID/hits` pages through them all."
     )
     has_more_hits: bool
-    not_searched: list[GapOut]
+    not_searched: list[GapOut] = Field(
+        description=f"The first {MAX_INLINE_FINDINGS} causes. `/traces/ID/not-searched` names every file."
+    )
 
     @classmethod
     def of(cls, trace: Trace) -> "TraceOut":
@@ -139,6 +150,8 @@ class TraceOut(BaseModel):
             searched_runs=trace.searched_runs,
             total_runs=trace.total_runs,
             searched_bytes=trace.searched_bytes,
+            progress=trace.progress,
+            passed_over=trace.passed_over,
             was_cut_short=trace.was_cut_short,
             is_forgotten=bool(trace.forgotten_at),
             hits=[HitOut.of(hit, described.get(hit.holder_id)) for hit in hits[:MAX_INLINE_FINDINGS]],
@@ -148,10 +161,24 @@ class TraceOut(BaseModel):
 
 
 def _gaps_of(trace: Trace) -> list[GapOut]:
+    # `was_cut_short` and `passed_over` say the rest.
+    in_holders = gaps_of(trace).exclude(cause__in=(CUT_SHORT, PASSED_OVER))
+    by_cause = in_holders.order_by().values("holder_id", "store", "cause")
+    counted = by_cause.annotate(first_id=Min("id"), count=Sum("gap_count")).order_by("first_id")
+    counts = dict(counted.values_list("first_id", "count")[:MAX_INLINE_FINDINGS])
     gaps = []
-    for hit in findings_of([trace]).exclude(gap_count=0)[:MAX_INLINE_FINDINGS]:
-        if gap := hit.gap:
-            gaps.append(GapOut(run_id=hit.run_id, store=hit.store, why=gap.why, count=hit.gap_count, example=gap.where))
+    for hit in Hit.objects.filter(id__in=counts).order_by("id"):
+        gap = read_gap(hit)
+        gaps.append(
+            GapOut(
+                holder_id=hit.holder_id,
+                run_id=hit.run_id,
+                store=hit.store,
+                why=gap.why,
+                count=counts[hit.id],
+                example=gap.where,
+            )
+        )
     return gaps
 
 
@@ -214,18 +241,21 @@ class RequestOut(BaseModel):
     due_on: date
     status: Literal["open", "closed"]
     obstacle: str | None = Field(description="Why it can't be closed yet.")
+    not_searched: int = Field(description="How many places were not searched, and are neither erased nor cleared.")
     trace_ids: list[str]
     erasure_ids: list[str]
 
     @classmethod
     def of(cls, request: DeletionRequest) -> "RequestOut":
+        standing = progress_of(request)
         return cls(
             id=request.id,
             reference=request.reference,
             owner=request.owner.username,
             due_on=request.due_on,
             status="closed" if request.closed_at else "open",
-            obstacle=progress_of(request).obstacle or None,
+            obstacle=standing.obstacle or None,
+            not_searched=standing.open_gaps,
             trace_ids=sorted(request.traces.values_list("id", flat=True)),
             erasure_ids=sorted(erasures_of(request).values_list("id", flat=True)),
         )

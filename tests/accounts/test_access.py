@@ -39,6 +39,7 @@ BODIES = {
     "runs/<run>/snapshots/<snapshot>/": {"path": "outputs/a"},
     "traces": {"value": "a value"},
     "deletion-requests": {"reference": "A", "owner": "nobody", "due_on": "2030-01-01"},
+    "clearings": {"all": True, "note": "A test"},
     "stores": {"name": "A", "owner": "B", "advice": "C"},
     "<control>": {"reason": "A test"},
     "drain": {"draining": False},

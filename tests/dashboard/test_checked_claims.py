@@ -81,7 +81,7 @@ def test_every_upload_with_a_hit_is_counted_and_listed(cast):
     for _ in range(31):
         cast.owner.sdk.files.create(file=("a.txt", " ".join(values).encode()), purpose="user_data")
     trace = cast.officer.trace(values=values)
-    assert "31 shared files" in shown(cast.officer, f"/compliance/traces/{trace['id']}/")
+    assert "Found in 31 uploads" in shown(cast.officer, f"/compliance/traces/{trace['id']}/")
 
 
 def test_incomplete_erasures_are_all_counted_and_not_called_erased(cast):

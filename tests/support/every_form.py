@@ -15,6 +15,8 @@ from apps.accounts.models import Membership
 from apps.lifecycle.models import Host
 from apps.lifecycle.pause import FOR_DISK
 from apps.runs.models import Run
+from tests.support.casework import Case, unreadable
+from tests.support.casework import upload as upload_file
 from tests.support.installation import eventually, scratch_folder
 from tests.support.model_server import Refuse, Stall, run, say
 from tests.support.upstream import zip_of
@@ -420,6 +422,38 @@ def a_deletion_request(walk, cast, **_):
     walk.open("/compliance/traces/")
     walk.press("Trace", {"Values to look for": "nobody@example.com"}, shows="Nothing was found")
     walk.press("Forget the value", shows="What this trace looked for is destroyed.")
+
+
+@use
+def what_was_not_searched(walk, cast, **_):
+    for number in range(5):
+        upload_file(cast, f"{number}.bin", unreadable(number))
+    case = Case(cast)
+    trace_id = case.trace("someone")["id"]
+    for path in (f"/compliance/traces/{trace_id}/not-searched/", f"{case.page_path}not-searched/"):
+        ticked = case.open_gaps()[0]["where"]
+        walk.open(path)
+        walk.press("Clear the ticked ones", {ticked: True, "Why it needs no erasing": "A logo"}, shows="Cleared, with")
+    walk.press("Erase the ticked ones…", {"2.bin": True}, shows="Sandgate will erase")
+    for path in (f"/compliance/traces/{trace_id}/not-searched/", f"{case.page_path}not-searched/"):
+        walk.open(path)
+        count = len(case.open_gaps())
+        walk.press(f"Clear all {count}", {"Why it needs no erasing": "Icons"}, shows="Cleared, with")
+        upload_file(cast, "later.bin", unreadable())
+        case.trace("someone")
+
+
+@use
+def changing_a_preview(walk, cast, **_):
+    uploads = [{"type": "file_id", "file_id": upload_file(cast, name, b"Notes"), "path": name} for name in "ab"]
+    free = cast.owner.start(None, environment={"files": uploads})
+    held = [cast.owner.start(None).id for _ in range(3)]
+    for run_id in held:
+        cast.officer.post("/holds", run_id=run_id, reason="A court case")
+    walk.open(f"/compliance/erase/?ids={'+'.join([free.id, *held])}")
+    walk.press("Leave it out", shows="Sandgate will erase 3 runs")
+    walk.press("Leave out all 2 held runs", shows="Sandgate will erase 1 run")
+    walk.press("Add all 2", shows="Sandgate will erase 1 run and 2 uploads")
 
 
 @use

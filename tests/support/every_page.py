@@ -6,12 +6,14 @@ from apps.audit.log import SYSTEM
 from apps.dashboard.urls import urlpatterns
 from apps.environments.folders import add_root
 from apps.policy.document import Policy
+from tests.support.casework import Case, unreadable, upload
 from tests.support.installation import scratch_folder
 
 # They answer a POST, or with a file or a part of a page.
 NOT_PAGES = """tour file patch earlier_steps search_run output artifact message cancel stop resume delete queue
     deny_many pane decision preview reviewed_file revoke_token check_command openid_connect_login
     openid_connect_callback account_reauthenticate pause retry ask_again keepalive spend_limit fork stop_many lift
+    gap_file request_receipt_file
     resume_many acknowledge costs_csv evidence receipt_file audit_export checkpoint previews executor pull_request
     holder_content"""
 FILES = {
@@ -60,7 +62,12 @@ def pages_of(cast, upstream, gitea):
     ]
     erasure = officer.erase(erased, request_id=request, until="running")["id"]
     officer.post("/holds", run_id=asking.id, reason="A court case")
+    unread = upload(cast, "scan.bin", unreadable())
     trace = officer.trace("app.py", request_id=request)["id"]
+    closed = Case(cast, "DSR-16")
+    closed.trace("nobody@example.com")
+    closed.clear(all=True).raise_for_status()
+    closed.close().raise_for_status()
     officer.erasure(erasure)
     cast.use("e2b", "rehearsal", is_on=False)
     cast.admin.post(f"/projects/{cast.project}/backends/e2b/reports")
@@ -78,6 +85,8 @@ def pages_of(cast, upstream, gitea):
         operations/ operations/fleet/ operations/costs/ {project}/limits/ runs/{other.id}/processes/ {run}/snapshots/
         runs/{failed.id}/again/ {run}/snapshots/{handle.snapshots[0]["id"]}/
         compliance/ compliance/requests/{request}/ compliance/traces/ compliance/traces/{trace}/ compliance/holds/
+        compliance/requests/{request}/not-searched/ compliance/traces/{trace}/not-searched/?holder_id={unread}
+        compliance/requests/{closed.id}/receipt/
         compliance/erase/?id={handle.id} compliance/erasures/ compliance/erasures/{erasure}/ {run}/data/
         compliance/found/{agent.id}/ {project}/data/ {project}/owners/ audit/verify/
         audit/ tokens/ projects/ {project}/people/ {project}/people/{cast.owner.user.id}/ {project}/policy/

@@ -12,6 +12,7 @@ from apps.policy.decide import decide
 from apps.pull_requests.models import Build, PullRequest
 from apps.runs.models import ItemKind
 from apps.runs.writer import writing
+from tests.support.casework import unreadable, upload
 
 UNREACHABLE_FORGE = "https://127.0.0.1"  # the address guard refuses it before any connection
 NEW_WEBHOOK = {"name": "a", "url": "https://a.invalid", "event_types": ["agent.environment.expired"]}
@@ -86,8 +87,11 @@ def a_hold(cast):
 def casework(cast):
     erasure = cast.officer.erase(cast.owner.start(None), until="running")
     request = cast.officer.post("/deletion-requests", reference="A", owner=cast.officer.name, due_on="2030-01-01")
-    trace = cast.officer.trace(metadata={"a": "b"})
+    file_id = upload(cast, "a.bin", unreadable())
+    trace = cast.officer.trace("a value")
+    gaps = cast.officer.get(f"/traces/{trace['id']}/not-searched")["data"]
     return {
+        "gap": next(gap["id"] for gap in gaps if gap["holder_id"] == file_id),
         "erasure": erasure["id"],
         "copy": erasure["outside_copies"][0]["id"],
         "request": request.json()["id"],

@@ -21,6 +21,7 @@ from apps.compliance.erasure.execute import erase_from_stores
 from apps.compliance.erasure.selection import Selection
 from apps.compliance.holders import registry as holders
 from apps.compliance.models import DeletionRequest, Erasure, Trace
+from apps.compliance.notes import Blanker
 from apps.compliance.receipts import LeftCopy, note_outside_copies
 from apps.compliance.stores.registry import EXPORTS, WORKSPACE
 from apps.compliance.trace.redaction import without_traced_values
@@ -43,6 +44,8 @@ WORKSPACE_WAIT_SECONDS = 5
 def request_erasure(*, access: Access, selection: Selection, reason: str, request_id: str | None = None) -> Erasure:
     request = casework.lock_open_request(access, request_id)
     reason = casework.required_text(reason, "reason")
+    if request:
+        reason = Blanker(request).blank(reason)
     erasure = begin_erasure(selection, actor=access.user, reason=reason, request=request)
     if request and not set(erasure.project_ids) <= set(request.project_ids):
         raise BadRequest("Some of this is in a project that the request doesn't cover.", param="request_id")

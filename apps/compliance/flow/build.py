@@ -22,7 +22,7 @@ from apps.compliance.models import Hit, Trace
 from apps.compliance.search.results import Found, MatchKind
 from apps.compliance.stores.exports import runs_in_log_export
 from apps.compliance.stores.files import input_files
-from apps.compliance.trace.execute import MAX_HITS
+from apps.compliance.trace.recording import MAX_HITS
 from apps.compliance.trace.request import findings_of
 from apps.core.errors import BadRequest, Conflict, NotFound
 from apps.core.ids import first_id_at

@@ -20,6 +20,7 @@ from apps.compliance import casework
 from apps.compliance.holders import registry as holders
 from apps.compliance.models import Hit, Trace, officers_projects
 from apps.compliance.search.matching import fold
+from apps.compliance.trace.digests import digest_values
 from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest
 from apps.core.host_names import trimmed
@@ -47,6 +48,8 @@ def start_trace(
         trace.request = casework.lock_open_request(access, request_id)
         if trace.request:
             trace.project_ids = trace.request.project_ids
+            labels = [value for value in metadata.values() if len(value) >= MIN_VALUE_LENGTH]
+            trace.value_digests = digest_values(trace.request.id, values, labels)
         trace.values = values
         trace.metadata = metadata
         trace.total_runs = Run.objects.filter(project_id__in=trace.project_ids).count()
@@ -76,7 +79,11 @@ def hits_of(*traces: Trace) -> QuerySet[Hit]:
 def forget_traces(traces: Iterable[Trace], *, actor: Actor) -> None:
     """Erase the values that the traces looked for, here and in the key backups."""
     if trace_ids := mark_forgotten(traces, actor=actor):
-        transaction.on_commit(lambda: _destroy_keys(trace_ids), robust=True)
+        destroy_keys_on_commit(trace_ids)
+
+
+def destroy_keys_on_commit(key_ids: list[str]) -> None:
+    transaction.on_commit(lambda: _destroy_keys(key_ids), robust=True)
 
 
 def forget_old_traces() -> None:
@@ -101,12 +108,12 @@ def _in_records(hits: QuerySet[Hit]) -> QuerySet[Hit]:
     return hits.filter(run=None, holder_id__contains=".")
 
 
-def _destroy_keys(trace_ids: list[str]) -> None:
-    for trace_id in trace_ids:
-        keys.destroy(trace_id)
-    entry = erasure_list.Entry(erasure_id="", time=timezone.now(), key_ids=trace_ids)
+def _destroy_keys(key_ids: list[str]) -> None:
+    for key_id in key_ids:
+        keys.destroy(key_id)
+    entry = erasure_list.Entry(erasure_id="", time=timezone.now(), key_ids=key_ids)
     erasure_list.append(erasure_list.own_path(), [entry])
-    scrub_everywhere(trace_ids)
+    scrub_everywhere(key_ids)
 
 
 def _clean_values(values: Sequence[str]) -> list[str]:

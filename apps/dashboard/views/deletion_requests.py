@@ -1,5 +1,7 @@
-"""Deletion requests: listing and opening them, and reassigning and closing one."""
+"""Deletion requests: listing and opening them, reassigning and closing one, and its receipt."""
 
+import json
+from collections import Counter
 from datetime import timedelta
 
 from django import forms
@@ -10,6 +12,9 @@ from django.utils import timezone
 
 from apps.compliance import casework, requests
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
+from apps.compliance.request_receipts import SEE_CLOSING_NOTE
+from apps.compliance.trace.found_holders import holders_with_hits
+from apps.core.downloads import attachment_headers
 from apps.core.paging import paginate
 from apps.dashboard.forms import Day, Form, Text, as_choices
 from apps.dashboard.page_views import PageRequest, cleaned_or_refuse, page
@@ -78,8 +83,18 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
             return redirect("deletion_request", request_id)
     standing = requests.progress_of(shown)
     erasures = requests.erasures_of(shown)
+    reasons = (
+        Counter(each.why_kept for each in holders_with_hits(*shown.traces.all())) if standing.unerased else Counter()
+    )
+    to_decide = reasons.pop("", 0)
+    if to_decide and shown.closed_at:
+        reasons[SEE_CLOSING_NOTE] = to_decide
     context = {
         "shown": shown,
+        "is_traced": standing.has_traced and not standing.running_traces,
+        "to_decide": to_decide,
+        "kept": list(reasons.items()),
+        "clearings": shown.clearings.order_by("id"),
         "standing": standing,
         "traces": with_counts(shown.traces.order_by("id")),
         "erasures": erasures,
@@ -89,6 +104,18 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
         "closing": closing,
     }
     return render(request, "compliance/request.html", context, status=closing.status)
+
+
+@page("GET")
+def receipt(request: PageRequest, request_id: str) -> HttpResponse:
+    shown = casework.get(DeletionRequest, request.access, request_id)
+    return render(request, "compliance/request_receipt.html", {"receipt": requests.receipt_of(shown)})
+
+
+@page("GET")
+def receipt_file(request: PageRequest, request_id: str) -> HttpResponse:
+    signed = requests.receipt_of(casework.get(DeletionRequest, request.access, request_id))
+    return HttpResponse(json.dumps(signed, indent=1), headers=attachment_headers(f"{request_id}.json"))
 
 
 def _set_owner_choices(form: Form, project_ids: list[str]) -> None:

@@ -1,10 +1,7 @@
-"""Previewing an erasure, its receipt, and the legal holds that prevent one."""
+"""The list of erasures, their receipts, and the legal holds that prevent one."""
 
 import json
-from collections.abc import Collection
-from typing import Any
 
-from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -12,73 +9,17 @@ from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from apps.accounts.models import Role
-from apps.approvals.models import Grant
 from apps.compliance import casework, holds, receipts
-from apps.compliance.data_map import StoreContents, data_map
 from apps.compliance.erasure.execute import retry_now
-from apps.compliance.erasure.request import request_erasure
-from apps.compliance.erasure.selection import select_for_erasure
-from apps.compliance.models import DeletionRequest, Erasure
-from apps.compliance.stores.interface import Copy
+from apps.compliance.models import Erasure
 from apps.core.downloads import attachment_headers
 from apps.core.errors import Conflict
 from apps.core.paging import paginate
-from apps.dashboard.forms import Form
 from apps.dashboard.page_views import PageRequest, page
+from apps.dashboard.ticks import ticked_ids
 from apps.runs.models import Run
 
 PAGE_SIZE = 50
-UPLOAD_ID_PREFIX = "file_"
-
-
-class ReasonForm(Form):
-    reason = forms.CharField(
-        max_length=casework.MAX_TEXT_LENGTH, help_text="It is kept after the erasure, so leave out the person's data."
-    )
-
-
-@page("GET", "POST")
-def preview(request: PageRequest) -> HttpResponse:
-    access = request.access
-    parameters = request.POST or request.GET
-    ids = [*parameters.getlist("id"), *parameters.getlist("also")]
-    selection = select_for_erasure(access, ids)
-    request_id = parameters.get("request", "")
-    for_request = casework.get(DeletionRequest, access, request_id) if request_id else None
-    is_confirmed = "confirm" in request.POST
-    initial = {"reason": f"Deletion request {for_request.reference}" if for_request else ""}
-    form = ReasonForm(request.POST if is_confirmed else None, initial=initial)
-    if form.is_valid():
-        with form.showing_errors():
-            begun = request_erasure(access=access, selection=selection, request_id=request_id, **form.cleaned_data)
-            return redirect("erasure", begun.id)
-    maps = [(run, _holdings_with_copies(run)) for run in selection.runs]
-    remaining = _copies_that_remain(maps, selection.ids)
-    related_by_id = {copy.erasable_id: copy for copy in remaining if copy.erasable_id}
-    context: dict[str, Any] = {
-        "form": form,
-        "selection": selection,
-        "for_request": for_request,
-        "maps": maps,
-        "held": [run for run in selection.runs if run.is_held],
-        "related": list(related_by_id.values()),
-        "outside": [copy for copy in remaining if not copy.erasable_id],
-        "grant_count": Grant.objects.filter(run_id__in=selection.ids).count(),
-    }
-    return render(request, "compliance/preview.html", context, status=form.status)
-
-
-def _holdings_with_copies(run: Run) -> list[StoreContents]:
-    return [holding for holding in data_map(run) if holding.copies]
-
-
-def _copies_that_remain(maps: list[tuple[Run, list[StoreContents]]], erased_ids: Collection[str]) -> list[Copy]:
-    """Return each copy that this erasure would leave and that someone has to deal with, once."""
-    copies: list[Copy] = []
-    for _run, holdings in maps:
-        for holding in holdings:
-            copies += [copy for copy in holding.copies if copy.advice and copy.erasable_id not in erased_ids]
-    return list(dict.fromkeys(copies))
 
 
 @page("GET")
@@ -94,7 +35,7 @@ def receipt(request: PageRequest, erasure_id: str) -> HttpResponse:
     if copy_id := request.POST.get("sign_off"):
         receipts.sign_off(access=access, erasure_id=erasure_id, copy_id=copy_id, note=request.POST.get("note", ""))
         messages.success(request, "The copy is signed off.")
-        return _redirect_back(request, reverse("erasure", args=[erasure_id]))
+        return redirect_back(request, reverse("erasure", args=[erasure_id]))
     if request.method == "POST":
         retry_now(access=access, erasure_id=erasure_id)
         messages.success(request, "Sandgate tries again now.")
@@ -129,20 +70,22 @@ def hold_list(request: PageRequest) -> HttpResponse:
         messages.success(request, "The hold is released.")
     else:
         _place_holds(request)
-    return _redirect_back(request, reverse("holds"))
+    return redirect_back(request, reverse("holds"))
 
 
 def _place_holds(request: PageRequest) -> None:
-    ids = request.POST.getlist("id")
-    run_ids = [each for each in ids if not each.startswith(UPLOAD_ID_PREFIX)]
+    ids = ticked_ids(request.POST)
+    run_ids = [each for each in ids if each.startswith(f"{Run.id_prefix}_")]
     placed = holds.place_holds(access=request.access, run_ids=run_ids, reason=request.POST.get("reason", ""))
     if len(run_ids) < len(ids):
-        messages.warning(request, "An upload can't be held, so the ticked ones are not. A held run keeps its own copy.")
+        messages.warning(
+            request, "Only runs can be held, so the rest is not. A held run keeps its own copy of an upload."
+        )
     runs_are = "run is" if len(placed) == 1 else "runs are"
     messages.success(request, f"{len(placed):,} {runs_are} now under a legal hold.")
 
 
-def _redirect_back(request: PageRequest, otherwise: str) -> HttpResponse:
+def redirect_back(request: PageRequest, otherwise: str) -> HttpResponse:
     """Redirect to the page that the form names, but never to another site."""
     url = request.POST.get("back", "")
     is_own_page = url.startswith("/") and url_has_allowed_host_and_scheme(url, None)

@@ -117,6 +117,7 @@ DOWNLOADS = {
 COMPLIANCE = {
     "request.opened": Phrase("Opened a deletion request", "owned by {owner}, due on {due_on}"),
     "request.changed": Phrase("Changed a deletion request", "owned by {owner}, due on {due_on}"),
+    "request.cleared": Phrase("Cleared what a deletion request's traces could not search", "places: {count}"),
     "request.closed": Phrase("Closed a deletion request"),
     "trace.started": Phrase("Started a trace"),
     "trace.finished": Phrase("Finished a trace"),

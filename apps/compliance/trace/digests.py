@@ -1,0 +1,96 @@
+"""Keyed hashes of the values that a request's traces look for.
+
+An erasure destroys the values, but the notes that people write after it must still be kept free of them. The hashes
+recognise a value without holding it. Their key is the request's own, which is destroyed when the request is closed.
+"""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+from apps.compliance.models import Trace
+from apps.compliance.search.matching import fold
+from apps.compliance.search.spellings import describe
+from apps.sealing import keys
+
+DIGEST_CHARS = 20
+MIN_CHARS = 2
+MAX_CHARS = 200
+# A digest's first letter says what it is of: a value as it was given, or the letters and digits of one spelling.
+VALUE = "v"
+SPELLING = "s"
+
+
+def digest_values(request_id: str, values: Sequence[str], other_words: Iterable[str]) -> list[str]:
+    """Return the digests of a new trace. The caller holds the request's lock."""
+    if keys.read_stored(request_id) is None:
+        keys.create(request_id)
+    key = keys.load(request_id)
+    spellings = [*values, *other_words]
+    for value in values:
+        spellings += [spelling.example for spelling in describe(value)]
+    digests = {_digest(key, VALUE, fold(value)) for value in values}
+    digests |= {_digest(key, SPELLING, _letters_and_digits(spelling)) for spelling in spellings}
+    return sorted(digests)
+
+
+def looked_for_all_of(trace: Trace, other: Trace) -> bool:
+    """Return whether the trace looked for every value that another of its request did."""
+    others = {digest for digest in other.value_digests if digest.startswith(VALUE)}
+    return bool(others) and others <= set(trace.value_digests)
+
+
+def without_digested_values(text: str, request_id: str, traces: Iterable[Trace]) -> str:
+    digests = {digest for trace in traces for digest in trace.value_digests}
+    try:
+        key = keys.load(request_id)
+    except keys.KeyGone:  # nothing was traced yet, or the request is closed
+        return text
+    kept = []
+    position = 0
+    for start, end, letters in _phrases(text):
+        if end > position and _digest(key, SPELLING, letters) in digests:
+            if start >= position:  # otherwise it overlaps the last one, and they share a mark
+                kept += [text[position:start].removesuffix("+"), "[…]"]
+            position = end
+    return "".join([*kept, text[position:]])
+
+
+def _digest(key: keys.Key, kind: str, text: str) -> str:
+    return kind + key.digest(f"{kind}{text}".encode(errors="replace"))[:DIGEST_CHARS]
+
+
+def _letters_and_digits(text: str) -> str:
+    """Return the text without its case, accents, spaces and punctuation."""
+    return "".join(char for char in fold(text) if char.isalnum())
+
+
+def _phrases(text: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the start, the end, and the letters and digits of each series of whole words that could be a value."""
+    words = _words(text)
+    for index, (start, _, _) in enumerate(words):
+        letters = ""
+        for _, end, word in words[index : index + MAX_CHARS]:
+            letters += word
+            if len(letters) > MAX_CHARS:
+                break
+            if len(letters) >= MIN_CHARS:
+                yield start, end, letters
+
+
+def _words(text: str) -> list[tuple[int, int, str]]:
+    words: list[tuple[int, int, str]] = []
+    for index, char in enumerate(text):
+        letters = _letters_and_digits(char)
+        follows_word = bool(words) and words[-1][1] == index
+        if follows_word and (unicodedata.combining(char) or (letters and _is_same_word(text[index - 1], char))):
+            start, _, earlier = words.pop()
+            words.append((start, index + 1, earlier + letters))
+        elif letters:
+            words.append((index, index + 1, letters))
+    return words
+
+
+def _is_same_word(before: str, char: str) -> bool:
+    """Scripts with wide characters put no spaces between words, so each such character counts as a word."""
+    is_wide = "W" in (unicodedata.east_asian_width(before), unicodedata.east_asian_width(char))
+    return not is_wide and before.isdigit() == char.isdigit()
