@@ -173,6 +173,8 @@ ROUTES = {
     "POST compliance/erasures/<erasure>/": COMPLIES,
     "GET api/v1/traces/<trace>": COMPLIES,
     "GET api/v1/traces/<trace>/hits": COMPLIES,
+    "GET api/v1/traces/<trace>/flow": COMPLIES,
+    "GET compliance/traces/<trace>/flow/": COMPLIES,
     "POST api/v1/traces/<trace>/forget": COMPLIES,
     "GET compliance/erasures/<erasure>/json/": COMPLIES,
     "GET api/v1/erasures/<erasure>": COMPLIES,

@@ -1,5 +1,6 @@
 """The answer to "Where did it go?". It is worked out on each reading and never stored, so it goes with an erasure."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -27,6 +28,7 @@ class PlaceKind(StrEnum):
     UNKNOWN = "unknown"
     MODEL_PROVIDER = "model_provider"
     HOST = "host"
+    REGISTRY = "registry"
     MCP_SERVER = "mcp_server"
     FORGE = "forge"
     PROGRAM = "program"
@@ -47,11 +49,23 @@ KIND_WORDS = {
     PlaceKind.UNKNOWN: ("Not known", "unknown places"),
     PlaceKind.MODEL_PROVIDER: ("Model provider", "model providers"),
     PlaceKind.HOST: ("Host", "hosts"),
+    PlaceKind.REGISTRY: ("Hosts", "registries"),
     PlaceKind.MCP_SERVER: ("MCP server", "MCP servers"),
     PlaceKind.FORGE: ("Forge", "forges"),
     PlaceKind.PROGRAM: ("Program", "programs"),
     PlaceKind.MACHINE: ("Other machine", "other machines"),
     PlaceKind.DOWNLOAD: ("Downloaded by", "people who downloaded"),
+}
+# How a sentence names a place, if its name alone doesn't say what it is
+NAMED_AS = {
+    PlaceKind.REPOSITORY: "the repository {}",
+    PlaceKind.FOLDER: "the server's folder {}",
+    PlaceKind.RUN: "the run “{}”",
+    PlaceKind.MODEL_PROVIDER: "the model provider {}",
+    PlaceKind.HOST: "the host {}",
+    PlaceKind.MCP_SERVER: "the MCP server {}",
+    PlaceKind.FORGE: "the forge {}",
+    PlaceKind.DOWNLOAD: "{}, in a download",
 }
 
 
@@ -77,6 +91,21 @@ class Passage:
     first_at: datetime
     last_at: datetime
     count: int = 1
+
+    @property
+    def headline(self) -> str:
+        place = self.place
+        is_seen = self.certainty is Certainty.SEEN
+        if place.kind is PlaceKind.UNKNOWN:
+            return place.name
+        if self.direction == "in":
+            verb = "Came from" if is_seen else "May have come from"
+        else:
+            verb = "Went to" if is_seen else "May have gone to"
+        if place.kind in NAMED_AS:
+            return f"{verb} {NAMED_AS[place.kind].format(place.name)}"
+        name = re.sub(r"^(The|A) ", lambda article: article[0].lower(), place.name)
+        return f"{verb} {name}"
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from apps.compliance.flow.earliest import arrival_of, is_within_reach, noticed_at, tool_action
 from apps.compliance.flow.records import FILE_STORES, RunRecords, Sighting, end_of
-from apps.compliance.flow.shapes import Passage, Place, PlaceKind
+from apps.compliance.flow.shapes import KIND_WORDS, Passage, Place, PlaceKind
 from apps.compliance.flow.to_models import REPLY_KINDS, providers_during
 from apps.compliance.flow.to_network import host_place, program_place, tool_place
 from apps.compliance.search.results import RowPart
@@ -101,7 +101,7 @@ def _from_settings(records: RunRecords, origins: Origins, sighting: Sighting) ->
         what = f"It was in {words}."
         is_from_origin = origins.has(origin_id, sighting)
         if origin_id:
-            origin = Place(kind, origins.titles.get(origin_id, "One that has been deleted"))
+            origin = Place(kind, origins.titles.get(origin_id, f"A deleted {KIND_WORDS[kind][0].lower()}"))
             yield records.came_in(origin, what, run.created_at, is_seen=is_from_origin)
         if not is_from_origin:  # the origin may have been changed since, so neither is certain
             yield records.came_in(_owner(records), what, run.created_at, is_seen=not origin_id)
@@ -114,11 +114,11 @@ def _from_input_file(records: RunRecords, origins: Origins, sighting: Sighting) 
         if file.id != sighting.row_id:
             continue
         what = f"The run started with it, in {file.path}."
-        template = Place(PlaceKind.TEMPLATE, origins.titles.get(template_id, "One that has been deleted"))
+        template = Place(PlaceKind.TEMPLATE, origins.titles.get(template_id, "A deleted template"))
         if origins.has(template_id, sighting):
             yield records.came_in(template, what, run.created_at, is_seen=True)
         elif file.file_id:
-            upload = Place(PlaceKind.UPLOAD, origins.titles.get(file.file_id, "One that has been deleted"))
+            upload = Place(PlaceKind.UPLOAD, origins.titles.get(file.file_id, "A deleted upload"))
             yield records.came_in(upload, what, run.created_at, is_seen=True)
         else:
             yield records.came_in(_owner(records), what, run.created_at, is_seen=not template_id)

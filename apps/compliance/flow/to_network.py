@@ -15,7 +15,7 @@ from apps.policy.actions import Action, ActionKind
 from apps.pull_requests.models import Arrival
 from apps.runs.models import Harness, Run
 
-REGISTRIES = Place(PlaceKind.HOST, "Package registries")
+REGISTRIES = Place(PlaceKind.REGISTRY, "The package registries")
 MAX_ACTION_CHARS = 200
 
 
@@ -136,7 +136,7 @@ def _driving_program(records: RunRecords, since: datetime) -> Iterator[Passage]:
         elif end_of(call) >= since:
             what = "The program was given a result after the data was in the run."
             yield records.went_out(program_place(run), what, max(call.created_at, since), is_seen=False)
-    provider = Place(PlaceKind.MODEL_PROVIDER, f"Whichever the program of {run.owner.username} uses")
+    provider = Place(PlaceKind.MODEL_PROVIDER, f"unknown to Sandgate (the program of {run.owner.username} chose it)")
     yield records.went_out(
         provider, "The program asks its model itself, out of Sandgate's sight.", since, is_seen=False
     )

@@ -1,0 +1,72 @@
+"""The page "Where did it go?" of a finished trace."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from apps.compliance import casework
+from apps.compliance.flow.build import flow_of
+from apps.compliance.flow.shapes import Certainty
+from apps.compliance.models import Trace
+from apps.core.errors import BadRequest
+from apps.dashboard.flow_diagram import diagram_of, totals_of
+from apps.dashboard.page_views import PageRequest, page
+
+ROWS_SHOWN = 100  # of each table
+
+
+@page("GET")
+def trace_flow(request: PageRequest, trace_id: str) -> HttpResponse:
+    trace = casework.get(Trace, request.access, trace_id)
+    if trace.finished_at is None:
+        return redirect("trace", trace_id)
+    value = _value_index(request.GET.get("value", ""))
+    flow = flow_of(trace, value=value, holder_id=request.GET.get("holder", ""))
+    holders = {holder.id: holder for holder in flow.holders}
+    destinations = totals_of(flow, "out")
+    timeline = flow.timeline
+    if request.GET.get("only") == Certainty.SEEN:
+        timeline = [passage for passage in timeline if passage.certainty is Certainty.SEEN]
+    seen_count = sum(total.is_seen for total in destinations)
+    run_count = sum(holder.noun == "run" for holder in flow.holders)
+    context = {
+        "trace": trace,
+        "values": [] if trace.forgotten_at else trace.values,
+        "value": value,
+        "flow": flow,
+        "diagram": diagram_of(flow),
+        "run_count": run_count,
+        "other_count": len(flow.holders) - run_count,
+        "seen_count": seen_count,
+        "possible_count": len(destinations) - seen_count,
+        "destinations": _page_of(request, "places", destinations),
+        "holders": _page_of(request, "holders", flow.holders),
+        "timeline": _page_of(request, "events", [(passage, holders[passage.holder_id]) for passage in timeline]),
+    }
+    return render(request, "compliance/flow.html", context)
+
+
+def _value_index(text: str) -> int | None:
+    if not text:
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise BadRequest("Choose one of the trace's values from the list.", param="value")
+    return int(text)
+
+
+def _page_of(request: PageRequest, name: str, rows: list[Any]) -> dict[str, Any]:
+    """Return one page of a table, with the queries for the pages beside it. Each table has a parameter of its own."""
+    shown = Paginator(rows, ROWS_SHOWN).get_page(request.GET.get(name))
+    return {
+        "name": name,
+        "rows": shown,
+        "previous": _query_with(request, name, shown.number - 1) if shown.has_previous() else None,
+        "next": _query_with(request, name, shown.number + 1) if shown.has_next() else None,
+    }
+
+
+def _query_with(request: PageRequest, name: str, number: int) -> str:
+    return urlencode({**request.GET.dict(), name: number})
