@@ -28,12 +28,13 @@ class StoreContents:
         return any(copy.advice for copy in self.copies)
 
 
-def data_map(run: Run) -> list[StoreContents]:
+def data_map(run: Run, *, only_with_advice: bool = False) -> list[StoreContents]:
     owners = Owners.of(run.project_id)
     retention = "Under a legal hold" if run.is_held else Retention.of(run.project_id).in_words
     holdings = []
     for store in STORES:
-        copies = [_with_defaults(copy, store, owners, retention) for copy in store.copies(run)]
+        listed = store.copies_with_advice(run) if only_with_advice else store.copies(run)
+        copies = [_with_defaults(copy, store, owners, retention) for copy in listed]
         holdings.append(StoreContents(store, copies))
     return holdings
 

@@ -161,6 +161,8 @@ def test_an_unread_file_downloads_as_it_was_and_is_audited_unless_review_forbids
     files = {"files": [{"type": "file_id", "file_id": file_id, "path": "/workspace/in.bin"}]}
     first = f"{write_unreadable('outputs/out.bin', 2)}; cd; {write_unreadable('home.bin', 3)}"
     handle = cast.owner.finish(first, environment=files).send(write_unreadable("outputs/out.bin", 4)).wait()
+    unsaved = cast.owner.finish(write_unreadable("outputs/kept.bin", 5), **EPHEMERAL)
+    unsaved.send(f"{write_unreadable('outputs/kept.bin', 6)}; {write_unreadable('live.bin', 7)}").wait()
     case = Case(cast)
     case.trace("someone")
 
@@ -178,18 +180,16 @@ def test_an_unread_file_downloads_as_it_was_and_is_audited_unless_review_forbids
     assert marks == {
         ("uploads", "in.bin"): {1},
         ("uploads", "/workspace/in.bin"): {1},
-        ("snapshots", "/workspace/in.bin"): {1},
-        ("workspace", "/workspace/in.bin"): {1},
         ("snapshots", "/workspace/outputs/out.bin"): {2, 4},
-        ("artifacts", "/workspace/outputs/out.bin"): {2, 4},
-        ("workspace", "/workspace/outputs/out.bin"): {4},
+        ("artifacts", "/workspace/outputs/kept.bin"): {5, 6},
+        ("workspace", "/workspace/live.bin"): {7},
     }
     assert "~/home.bin" in [gap["path"] for gap in gaps]
     stores = {each["store"]: each["copies"] for each in cast.officer.get(f"/runs/{handle.id}/data-map")["data"]}
-    assert f"Workspace files opened or downloaded by {cast.officer.name} 6 times" in str(stores["exports"])
+    assert f"Workspace files opened or downloaded by {cast.officer.name} 3 times" in str(stores["exports"])
 
     cast.set_policy(artifact_review=True)
-    in_run = [gap for gap in gaps if gap["is_downloadable"] and gap["holder_id"] == handle.id]
+    in_run = [gap for gap in gaps if gap["is_downloadable"] and gap["holder_id"] != file_id]
     assert {download(gap).status_code for gap in in_run} == {403}
 
 

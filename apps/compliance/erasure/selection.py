@@ -54,9 +54,9 @@ class Selection:
     def copies_left_by(self, run: Run) -> list[LeftCopy]:
         """Return the copies of the run that a person must deal with, apart from those in this selection."""
         left = []
-        for holding in data_map(run):
+        for holding in data_map(run, only_with_advice=True):
             for copy in holding.copies:
-                if copy.advice and copy.erasable_id not in self._id_set:
+                if copy.erasable_id not in self._id_set:
                     left.append(LeftCopy(holding.store, copy, run_id=run.id))
         return left
 

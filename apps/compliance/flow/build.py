@@ -95,7 +95,8 @@ class _Builder:
         trace = self._trace
         assert trace.finished_at is not None
         sightings = self._sightings(holder.id for holder in batch)
-        gaps = self._findings.filter(holder_id__in=sightings, store="snapshots").exclude(gap_count=0)
+        # An input that can't be read is listed once, under the uploads, though the snapshots have it too.
+        gaps = self._findings.filter(holder_id__in=sightings, store__in=("uploads", "snapshots")).exclude(gap_count=0)
         with_gaps = set(gaps.order_by().values_list("holder_id", flat=True).distinct())
         all_records = [
             RunRecords(run, sightings[run.id], trace.created_at, trace.finished_at, run.id in with_gaps)

@@ -30,8 +30,7 @@ class Uploads(RowStore):
     def rows(self, model: type[Model], run_ids: list[str]) -> QuerySet[Any]:
         return model._base_manager.none()  # uploads and templates outlive runs, which take copies of them
 
-    def copies(self, run: Run) -> Iterator[Copy]:
-        yield from super().copies(run)
+    def copies_with_advice(self, run: Run) -> Iterator[Copy]:
         environment = run.environment
         upload_ids = [file.file_id for file in input_files(environment)]
         for upload in Upload.objects.filter(id__in=upload_ids).order_by("id"):

@@ -66,6 +66,10 @@ class Store:
     def copies(self, run: Run) -> Iterable[Copy]:
         return ()
 
+    def copies_with_advice(self, run: Run) -> Iterable[Copy]:
+        """Return the copies that erasing the run leaves. An erasure asks this of thousands of runs at once."""
+        return [copy for copy in self.copies(run) if copy.advice]
+
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         return iter(())
 

@@ -38,7 +38,11 @@ class RowStore(Store):
 
     def copies(self, run: Run) -> Iterable[Copy]:
         size = sum(sealed_size(rows) for rows in self._rows_and_blobs([run.id]))
-        return [Copy(size=size)] if size else []
+        own = [Copy(size=size)] if size else []
+        return [*own, *self.copies_with_advice(run)]
+
+    def copies_with_advice(self, run: Run) -> Iterable[Copy]:
+        return ()  # the rows go with the run, so they needn't be measured
 
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for model in self.models:

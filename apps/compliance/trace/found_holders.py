@@ -10,6 +10,8 @@ from apps.compliance.models import Trace
 from apps.compliance.search.results import MatchKind
 from apps.compliance.trace.request import hits_of
 
+UNDER_HOLD = "Under a legal hold"
+
 
 @dataclass(frozen=True)
 class FoundHolder:
@@ -25,7 +27,7 @@ class FoundHolder:
     def why_kept(self) -> str:
         """Return why it is not suggested for erasure, or "" if it is."""
         if self.holder.is_held:
-            return "Under a legal hold"
+            return UNDER_HOLD
         if not self.holder.is_erasable:
             return "Of a kind that can't be erased"
         if not self.whole_hits:

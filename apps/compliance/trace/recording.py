@@ -52,9 +52,13 @@ class Recorder:
 
     def add_gap(self, store: str, gap: Gap, item_id: str) -> None:
         hit = Hit(trace=self._trace, store=store, item_id=item_id, gap_count=1, **self._fields)
-        hit.gap = gap
         hit.cause = keys.load(INSTALLATION_KEY).digest(gap.why.encode(errors="replace"))[:DIGEST_CHARS]
-        hit.fingerprint = self._fingerprint(hit, gap)
+        identity = self._identity(hit, gap)
+        if _is_of_file(gap) and identity in self._gap_counts:
+            return  # another store has the same file at the same path, and one look at it is enough
+        self._gap_counts[identity] += 1
+        hit.fingerprint = _short_hash(f"{identity} {self._gap_counts[identity]}")
+        hit.gap = gap
         self._add(hit)
 
     def save(self) -> None:
@@ -84,10 +88,17 @@ class Recorder:
         if self._unsaved[0].key_id == self._trace.id and not unforgotten.select_for_update(no_key=True).exists():
             raise keys.KeyGone(self._trace.id)
 
-    def _fingerprint(self, hit: Hit, gap: Gap) -> str:
+    def _identity(self, hit: Hit, gap: Gap) -> str:
         """Return what another trace will also get for this gap, unless the file has changed."""
-        identity = json.dumps([hit.holder_id, hit.store, hit.item_id, hit.cause])
+        identity = json.dumps([hit.holder_id, "" if _is_of_file(gap) else hit.store, hit.item_id, hit.cause])
         if hit.key_id != self._trace.id:  # no other trace has this one's key
             identity += keys.load(hit.key_id).digest(json.dumps([gap.where, gap.version]).encode())
-        self._gap_counts[identity] += 1
-        return hashlib.sha256(f"{identity}{self._gap_counts[identity]}".encode()).hexdigest()[:DIGEST_CHARS]
+        return _short_hash(identity)
+
+
+def _is_of_file(gap: Gap) -> bool:
+    return bool(gap.path and gap.version)
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_CHARS]

@@ -13,7 +13,7 @@ from django.utils import timezone
 from apps.compliance import casework, requests
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
 from apps.compliance.request_receipts import SEE_CLOSING_NOTE
-from apps.compliance.trace.found_holders import holders_with_hits
+from apps.compliance.trace.found_holders import UNDER_HOLD, holders_with_hits
 from apps.core.downloads import attachment_headers
 from apps.core.paging import paginate
 from apps.dashboard.forms import Day, Form, Text, as_choices
@@ -94,6 +94,7 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
         "is_traced": standing.has_traced and not standing.running_traces,
         "to_decide": to_decide,
         "kept": list(reasons.items()),
+        "under_hold": UNDER_HOLD,
         "clearings": shown.clearings.order_by("id"),
         "standing": standing,
         "traces": with_counts(shown.traces.order_by("id")),
