@@ -7,6 +7,7 @@ from secrets import token_hex
 import pytest
 from allauth.account.models import EmailAddress
 from allauth.socialaccount.models import SocialAccount
+from playwright.sync_api import expect
 
 from apps.accounts.tokens import issue_token
 from apps.audit.log import SYSTEM
@@ -256,3 +257,26 @@ def test_only_an_officer_of_its_project_reaches_a_text_and_only_once_a_trace_has
     assert cast.officer.web.get(f"/compliance/found/{text_id}/").status_code == 200
     assert cast.officer.post("/erasures", other_ids=[text_id], reason="They asked").is_success
     assert cast.teammate.vaults.retrieve(vault.id).name == "[erased]"
+
+
+@pytest.mark.slow
+def test_an_officer_opens_and_erases_them_from_the_traces_page(cast, visit):
+    cast.owner.sdk.beta.agents.create(model="playbook", name="Helper", instructions=f"Write to {NAME}.")
+    vault = cast.admin.vaults.create(name=NAME)
+    page = visit(cast.officer, f"/compliance/traces/{cast.officer.trace(NAME)['id']}/")
+    groups = page.locator(".hit-group")
+    log = groups.filter(has_text="The audit log of the project")
+    expect(log).to_contain_text("append-only")
+    expect(log.get_by_role("checkbox", checked=True)).to_have_count(0)
+    groups.filter(has_text="The saved agent Helper").get_by_role("link", name="Open").click()
+    expect(page.locator("#holder")).to_contain_text(f"Write to {NAME}.")
+    page.get_by_role("button", name="Go back").click()
+
+    page.get_by_role("button", name="Preview the erasure").click()
+    expect(page.locator("#to-erase tbody tr")).to_have_count(2)
+    page.get_by_label("Reason").fill("They asked")
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Erase for good").click()
+    expect(page.get_by_role("heading", name="Receipt for the erasure of 1 saved agent and 1 text")).to_be_visible()
+    assert cast.owner.sdk.beta.agents.list().data == []
+    assert cast.admin.vaults.retrieve(vault.id).name == "[erased]"
