@@ -4,7 +4,7 @@ import argparse
 import importlib
 import sys
 
-NAMES = ("turns", "sdk_command", "proxy", "fan_out", "pages", "load", "refusals", "trace")
+NAMES = ("turns", "sdk_command", "proxy", "fan_out", "pages", "load", "refusals", "trace", "documents")
 
 
 def main():

@@ -12,6 +12,7 @@ from tests.support.installation import Installation, eventually
 VALUE = "zoë@example.com"
 FILES, MIB_EACH = 8, 128
 MOST_GROWTH_MB = 150
+MOST_TIMES_AS_LONG = 8.7
 MAKE = "for i in $(seq {copies}); do cat sample; done > outputs/{name}; echo {value} >> outputs/{name}"
 
 
@@ -49,5 +50,5 @@ def measure():
     assert sum(hit["store"] == "artifacts" for hit in trace["hits"]) == FILES
     size = trace["searched_bytes"] / 2**20
     yield Amount(f"A trace over {size:,.0f} MiB", size / tracing, "MiB/s")
-    yield Amount("Its time, beside downloading the same artifacts", tracing / downloading, "times as long")
+    yield Amount("Its time, beside downloading the same artifacts", tracing / downloading, "times as long", MOST_TIMES_AS_LONG)
     yield Amount("The most that a process grew meanwhile", most, "MB", MOST_GROWTH_MB)
