@@ -108,7 +108,7 @@ def read_directly(files):
     began = time.monotonic()
     texts = [MIX[name.partition(".")[2]][2](content) for name, content in files.items()]
     took = time.monotonic() - began
-    assert sum(VALUES[1] in text for text in texts) == kinds_in(files)
+    assert sum("Please write to" in text for text in texts) == kinds_in(files)
     return took * 1000
 
 
