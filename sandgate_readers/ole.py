@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import olefile
 
 from sandgate_readers import binary_sheets, outlook
-from sandgate_readers.parts import File, Inner, Part, Raw, Text, Unread
+from sandgate_readers.parts import File, Inner, Part, Raw, Text, Unread, tail_of
 from sandgate_readers.reasons import CACHED_NUMBERS, DAMAGED, ENCRYPTED
 from sandgate_readers.strings import decoded, wide_strings_in
 
@@ -61,6 +61,8 @@ def read(file: File) -> Iterator[Part]:
         yield from sorted(reasons)
     if container.parsing_issues:
         yield Unread("", DAMAGED)
+    last_sector = max(number for number, link in enumerate(container.fat) if link != olefile.FREESECT)
+    yield from tail_of(file, (last_sector + 2) * container.sectorsize)  # a header comes before sector 0
     # What an editor deleted may be left between the streams.
     yield Raw("", file.chunks())
 

@@ -90,3 +90,11 @@ def peek(chunks: Iterable[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
         if len(start) >= size:
             break
     return start, itertools.chain([start], rest)
+
+
+def tail_of(file: File, end: int) -> Iterator[Inner]:
+    """Yield what follows the place where the file's format says that it ends, unless that is only padding."""
+    file.stream.seek(end)
+    if any(chunk.strip(b"\0\xff") for chunk in chunks_of(file.stream)):
+        file.stream.seek(end)
+        yield Inner("the data after its end", "", chunks_of(file.stream))

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from striprtf.striprtf import charset_map, destinations, specialchars
 
-from sandgate_readers.parts import File, Inner, Part, Text
+from sandgate_readers.formats import has_binary
+from sandgate_readers.parts import File, Inner, Part, Text, Unread
+from sandgate_readers.reasons import DAMAGED
 from sandgate_readers.strings import strings_in
 
 TOKEN = re.compile(
@@ -208,7 +210,10 @@ class Document:
 
 def read(file: File) -> Iterator[Part]:
     file.stream.seek(0)
-    return Document(file.stream.read()).read()
+    data = file.stream.read()
+    yield from Document(data).read()
+    if b"\\bin" not in data and has_binary(data.rstrip(b"\0\r\n")):
+        yield Unread("", DAMAGED)
 
 
 def _known(encoding: str, otherwise: str) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 from collections.abc import Iterator
 
-from sandgate_readers.parts import File, Inner, Part, Raw, Text, Unread, chunks_of
+from sandgate_readers.parts import File, Part, Raw, Text, Unread, tail_of
 from sandgate_readers.tables import row_parts
 
 
@@ -18,10 +18,7 @@ def read(file: File) -> Iterator[Part]:
             if kind == "table" and root_page:  # a virtual table has no page, and keeps its rows in ordinary tables
                 yield from _table(database, name)
         [[size]] = database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-    file.stream.seek(size)
-    if any(chunk.strip(b"\0") for chunk in chunks_of(file.stream)):  # SQLite itself may reserve room there
-        file.stream.seek(size)
-        yield Inner("the data after the database", "", chunks_of(file.stream))
+    yield from tail_of(file, size)
     yield Raw("a deleted row or another part of the database", file.chunks())
 
 

@@ -17,12 +17,12 @@ from typing import Any
 
 from sandgate_readers import formats
 from sandgate_readers.parts import CHUNK_BYTES, File, Inner, Part, Raw, Reader, Text, Unread, peek
+from sandgate_readers.reasons import DAMAGED
 
 MAX_DEPTH = 8
 MAX_LABEL_CHARS = 300
 BATCH_CHARS = 2**16
 IN_MEMORY_BYTES = 4 * 2**20
-DAMAGED = "A file is damaged, and was searched only in part"
 TOO_LARGE = "A file is too large to read, and was searched only in part"
 TOO_DEEP = "Files are nested too deeply"
 

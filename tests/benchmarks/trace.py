@@ -50,5 +50,7 @@ def measure():
     assert sum(hit["store"] == "artifacts" for hit in trace["hits"]) == FILES
     size = trace["searched_bytes"] / 2**20
     yield Amount(f"A trace over {size:,.0f} MiB", size / tracing, "MiB/s")
-    yield Amount("Its time, beside downloading the same artifacts", tracing / downloading, "times as long", MOST_TIMES_AS_LONG)
+    yield Amount(
+        "Its time, beside downloading the same artifacts", tracing / downloading, "times as long", MOST_TIMES_AS_LONG
+    )
     yield Amount("The most that a process grew meanwhile", most, "MB", MOST_GROWTH_MB)

@@ -19,7 +19,7 @@ from tests.support.data_files import (
     parquet_of,
     tarred,
 )
-from tests.support.documents import DOCUMENTS, READ_BY_TESSERACT, zipped
+from tests.support.documents import DOCUMENTS, zipped
 from tests.support.searching import search
 
 VALUE = "zoe.mueller@example.org"
@@ -65,7 +65,7 @@ def cut_short(content, chance):
 
 
 def after_another_file(content, chance):
-    return file_of(chance.choice(sorted(KINDS.keys() - READ_BY_TESSERACT) + ["png"]), "nobody") + zipped({"a": content})
+    return file_of(chance.choice(list(KINDS)), "nobody") + zipped({"a": content})
 
 
 # After each of these, the file can't be taken for one that never had the value.
@@ -97,7 +97,7 @@ def random_file(chance):
     return name, content, [kind, *steps]
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 700), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 3000), marks=pytest.mark.slow)], ids=str)
 def test_any_file_is_read_or_listed(seeds):
     wrong = []
     for seed in seeds:

@@ -7,7 +7,7 @@ from apps.compliance.search.embedded import EmbeddedFiles
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Found, Gap, Progress, Result
 from apps.core.text import well_formed
-from sandgate_readers.formats import has_binary
+from sandgate_readers.formats import START_BYTES, has_binary
 from sandgate_readers.parts import peek
 
 NO_READER = "This kind of file can't be read, so only its plain bytes were searched"
@@ -26,6 +26,13 @@ class ContentSearch:
 
     def stream(self, where: str, chunks: Iterable[bytes]) -> Iterator[Result]:
         return self.matcher.search(where, self.embedded.watch(where, chunks))
+
+    def raw_part(self, where: str, chunks: Iterable[bytes]) -> Iterator[Result]:
+        """In binary data, such as a database's pages, base64 lies in fragments. The reader has given it whole."""
+        start, whole = peek(chunks, START_BYTES)
+        if has_binary(start[:START_BYTES]):
+            return self.matcher.search(where, whole)
+        return self.stream(where, whole)
 
     def file_without_reader(self, where: str, chunks: Iterable[bytes]) -> Iterator[Result]:
         """Search a file as text, and list it if any of it turns out to be something else."""

@@ -57,7 +57,7 @@ class AnswerSearch:
         elif header["kind"] == "bytes" and header["is_whole_file"]:
             yield from self._content.file_without_reader(where, self._chunks())
         elif header["kind"] == "bytes":
-            yield from self._content.stream(inside(_label(header["place"]), where), self._chunks())
+            yield from self._content.raw_part(inside(_label(header["place"]), where), self._chunks())
         elif header["kind"] == "unread":
             yield Gap(where=inside(_label(header["place"]), where), why=_label(header["why"]))
         elif header["kind"] == "waiting":
