@@ -1,5 +1,6 @@
 """Reading pictures: the text that they show, and what is recorded with them."""
 
+import io
 import re
 import warnings
 from collections.abc import Iterator
@@ -23,6 +24,11 @@ PNG_END = b"IEND\xaeB`\x82"
 JPEG_SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 GIF_END = b"\0;"
 JPEG_END = b"\xff\xd9"
+# The tags that say where a TIFF's pixels start, and how many bytes they have
+TIFF_PIXELS = (
+    (ExifTags.Base.StripOffsets, ExifTags.Base.StripByteCounts),
+    (ExifTags.Base.TileOffsets, ExifTags.Base.TileByteCounts),
+)
 
 Image.MAX_IMAGE_PIXELS = None  # each frame is checked here instead, so that the metadata is still read
 warnings.filterwarnings("ignore", module="PIL")
@@ -123,6 +129,8 @@ def _after_picture(data: bytes, form: str | None) -> bytes:
             return _after_jpeg(data)
         case "GIF":
             return data.rpartition(GIF_END)[2]
+        case "TIFF":
+            return _after_tiff(data)
         case "WEBP":
             return data[8 + int.from_bytes(data[4:8], "little") :]
         case "BMP":
@@ -138,3 +146,25 @@ def _after_jpeg(data: bytes) -> bytes:
             return data[offset:]
         offset += int.from_bytes(data[offset : offset + 2], "big")
     return b""
+
+
+class _WatchedStream(io.BytesIO):
+    furthest = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        self.furthest = max(self.furthest, self.tell())
+        return data
+
+
+def _after_tiff(data: bytes) -> bytes:
+    """A TIFF has no mark at its end. It ends with the last of its tags, which Pillow reads, or of its pixels."""
+    stream = _WatchedStream(data)
+    end = 0
+    for page in ImageSequence.Iterator(Image.open(stream, formats=["TIFF"])):
+        list(_metadata(page))
+        tags = page.tag_v2  # type: ignore[attr-defined]
+        for starts, sizes in TIFF_PIXELS:
+            for start, size in zip(tags.get(starts, ()), tags.get(sizes, ()), strict=False):
+                end = max(end, start + size)
+    return data[max(end, stream.furthest) :]
