@@ -1,13 +1,17 @@
 """Gaps, which are what a trace could not search, and which of them a request has to deal with.
 
 Most gaps are files. A gap of the trace as a whole, such as that it was cut short, has the trace as its holder.
+
+Gaps are compared with each other here, and not in SQL. A trace adds them by the ten thousand, and until Postgres has
+analysed those, its plan for joining them takes minutes.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Sum
+from django.db.models import Q, QuerySet, Sum
 
-from apps.compliance.models import Hit, Trace
+from apps.compliance.models import Clearing, Hit, Trace
 from apps.compliance.search.results import Gap
 from apps.compliance.trace.digests import looked_for_all_of
 from apps.compliance.trace.request import findings_of
@@ -23,6 +27,7 @@ WHOLE_TRACE_CAUSES = {
     PASSED_OVER: "The trace passed over all that lacks its metadata. Trace without metadata to search that too",
     UNOPENED: "The key of a run or file is missing, so nothing in it can be read",
 }
+UPDATED_AT_ONCE = 5000
 OPEN_PLACES = Sum("gap_count", filter=Q(clearing=None), default=0)
 DESTROYED = Gap(where="", why="What it was is no longer known, because its key was destroyed")
 
@@ -44,8 +49,9 @@ def current_gaps(traces: Sequence[Trace]) -> QuerySet[Hit]:
     gaps = gaps_of(*current)
     if len(current) <= 1:
         return gaps
-    repeats = Hit.objects.filter(trace__in=current, fingerprint=OuterRef("fingerprint"), id__gt=OuterRef("id"))
-    return gaps.filter(~Exists(repeats))
+    listed = list(gaps.values_list("fingerprint", "id"))
+    latest_ids = dict(listed)
+    return gaps.exclude(id__in=[gap_id for fingerprint, gap_id in listed if latest_ids[fingerprint] != gap_id])
 
 
 def count_open_and_cleared(gaps: QuerySet[Hit]) -> tuple[int, int]:
@@ -74,9 +80,22 @@ def add_whole_trace_gap(trace: Trace, cause: str, *, fingerprint: str, count: in
 
 def inherit_clearings(trace: Trace) -> None:
     """Clear the trace's gaps that were cleared in an earlier trace of its request. The caller locks the request."""
-    cleared = Hit.objects.filter(clearing__request_id=trace.request_id, fingerprint=OuterRef("fingerprint"))
-    repeated = Hit.objects.filter(Exists(cleared), trace=trace).exclude(gap_count=0)
-    repeated.update(clearing_id=Subquery(cleared.values("clearing_id")[:1]))
+    clearing_ids = list(Clearing.objects.filter(request_id=trace.request_id).values_list("id", flat=True))
+    if clearing_ids:
+        cleared = Hit.objects.filter(clearing_id__in=clearing_ids).values_list("fingerprint", "clearing_id")
+        mark_cleared([trace], dict(cleared))
+
+
+def mark_cleared(traces: Sequence[Trace], clearing_ids: Mapping[str, str | None]) -> None:
+    """Give each of the traces' open gaps the clearing that is listed for its fingerprint, if one is."""
+    gap_ids = defaultdict(list)
+    still_open = Hit.objects.filter(trace__in=traces, clearing=None).exclude(gap_count=0)
+    for gap_id, fingerprint in still_open.values_list("id", "fingerprint"):
+        if clearing_id := clearing_ids.get(fingerprint):
+            gap_ids[clearing_id].append(gap_id)
+    for clearing_id, ids in gap_ids.items():
+        for start in range(0, len(ids), UPDATED_AT_ONCE):
+            Hit.objects.filter(id__in=ids[start : start + UPDATED_AT_ONCE]).update(clearing_id=clearing_id)
 
 
 def _replaces(later: Trace, earlier: Trace) -> bool:
