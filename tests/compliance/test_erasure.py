@@ -206,11 +206,11 @@ def test_retention_and_expiry_pass_by_what_is_held_recent_or_waiting(cast, serve
 
     runs.filter(id__in=[old.id, waiting.id]).update(used_at=long_ago)
     form = {"document": "retention", "retention-days": "7"}
-    assert "erases 1 run" in cast.officer.web.post(f"/projects/{cast.project}/data/", data=form).text
+    assert "erases 2 runs" in cast.officer.web.post(f"/projects/{cast.project}/data/", data=form).text
     assert cast.officer.get(f"/projects/{cast.project}/retention") == {"days": None}
     cast.officer.web.post(f"/projects/{cast.project}/data/", data=form | {"confirmed": "7"})
     [erasure] = eventually(lambda: cast.officer.get("/erasures")["data"])
-    assert erasure["run_ids"] == [old.id]
+    assert sorted(erasure["run_ids"]) == [old.id, expiring.id]
     assert [each.state for each in (recent, waiting, held)] == ["idle", "waiting", "idle"]
     assert hold_id in str(cast.officer.get("/holds"))
 

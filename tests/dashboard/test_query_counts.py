@@ -44,6 +44,7 @@ COUNTS = {
     "/compliance/erase/?id=*": 52,
     "/compliance/erasures/": 8,
     "/compliance/erasures/*/": 10,
+    "/compliance/found/*/": 13,
     "/compliance/holds/": 8,
     "/compliance/requests/*/": 20,
     "/compliance/traces/": 8,

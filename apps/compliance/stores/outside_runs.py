@@ -16,6 +16,8 @@ class SavedAgents(Store):
     models = (SavedAgent,)
 
     def copies(self, run: Run) -> Iterator[Copy]:
+        if not run.saved_agent_id:
+            return
         for agent in SavedAgent.objects.filter(id=run.saved_agent_id):
             yield Copy(
                 f"The saved agent {agent.id}",
