@@ -49,7 +49,7 @@ def literal(text: str) -> str:
 
 def as_written(word: str, *, is_name: bool) -> str:
     """Return the pattern of the word in its own alphabet. Only in a name is Mueller the same as Muller."""
-    letters = plain(unicodedata.normalize("NFKC", word))
+    letters = unicodedata.normalize("NFC", plain(word))
     if is_name and len(letters) > 3:
         letters = MAYBE_UMLAUT.sub(lambda vowel: vowel[1].upper(), letters)
     if "å" in unicodedata.normalize("NFC", word.lower()):
@@ -81,7 +81,7 @@ def latin_example(word: str) -> str:
 
 @functools.cache
 def _to_latin() -> Table:
-    table = {**SILENT_SIGNS}
+    table = {**ACCENTS, **SILENT_SIGNS}
     for alphabet in ALPHABETS.values():
         for letters, others in alphabet.items():
             table[letters] = [_rewrite(latin, ACCENTS) for latin in _latin_spellings(letters, others)]

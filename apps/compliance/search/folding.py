@@ -22,11 +22,14 @@ APOSTROPHES = "'`\u00b4\u02b9\u02bb\u02bc\u02bd\u02be\u02bf\u2018\u2019\u201b\u2
 IGNORED = regex.compile(r"[\p{Default_Ignorable_Code_Point}\u0640[\p{Mn}&&[\u0300-\u06ff\u1ab0-\u20ff]]]", regex.V1)
 HAS_ASCII_FORM = regex.compile(r"[\p{Latin}\p{Nd}\p{Pd}\p{Quotation_Mark}\u2212]")
 # Only for speed, this leaves out the commonest letters that are plain already, from Greek to Korean.
-NOT_PLAIN = re.compile(
-    "([^\0-\x7f\u03b1-\u03c1\u03c3-\u03c9\u0430-\u0438\u043a-\u044f\u05d0-\u05ea\u0627-\u063a\u0641-\u064a"
+NOT_PLAIN_CHAR = (
+    "[^\0-\x7f\u03b1-\u03c1\u03c3-\u03c9\u0430-\u0438\u043a-\u044f\u05d0-\u05ea\u0627-\u063a\u0641-\u064a"
     "\u0901-\u0928\u092a-\u0930\u0935-\u0957\u0e01-\u0e32\u0e34-\u0e4e\u3041-\u3096\u30a1-\u30fe\u3400-\u9fff"
-    "\uac00-\ud7a3\ufffd]+)"
+    "\uac00-\ud7a3\ufffd]"
 )
+NOT_PLAIN = re.compile(f"({NOT_PLAIN_CHAR}{NOT_PLAIN_CHAR}*)")  # `re` skips quickly only to a single character
+ASCII = bytes(range(128))
+MAX_REPLACED_CHARS = 24
 MAX_REMEMBERED_CHARS = 2**16
 
 
@@ -55,7 +58,7 @@ def plain_bytes(data: bytes, codec: str) -> bytes:
     if data.isascii():
         return data.lower()
     if codec == "utf-8":
-        return plain(data.decode(errors="replace")).encode()
+        return _plain_utf8(data)
     table, others = _plain_table(codec)
     text, _ = codecs.charmap_decode(data, "replace", table)
     for char, replacement in others:
@@ -100,8 +103,8 @@ _PLAIN_CHARS = _PlainChars()
 
 
 def _plain_char(char: str) -> str:
-    if char in MARKED_LETTERS:
-        return MARKED_LETTERS[char]
+    if char.lower() in MARKED_LETTERS:
+        return MARKED_LETTERS[char.lower()]
     if char in APOSTROPHES:
         return "'"
     if "\ud800" <= char <= "\udfff":
@@ -112,6 +115,19 @@ def _plain_char(char: str) -> str:
         return char
     parts = IGNORED.sub("", fold(char))
     return "".join((anyascii(part).lower() or part) if HAS_ASCII_FORM.match(part) else part for part in parts)
+
+
+def _plain_utf8(data: bytes) -> bytes:
+    """Most texts have only a few different characters beside ASCII, and those are quickest replaced one by one."""
+    others = data.translate(None, ASCII)
+    if len(others) < len(data) // 4:
+        chars = set(others.decode(errors="replace"))
+        if len(chars) <= MAX_REPLACED_CHARS and "\ufffd" not in chars and not any(map(unicodedata.combining, chars)):
+            data = data.lower()
+            for char in chars:
+                data = data.replace(char.encode(), _PLAIN_CHARS[ord(char)].encode())
+            return data
+    return plain(data.decode(errors="replace")).encode()
 
 
 @functools.cache

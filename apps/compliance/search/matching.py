@@ -1,30 +1,29 @@
-"""Finding values in a stream, in any letter case, Unicode form or encoding, in bounded memory."""
+"""Finding values in a stream, in any spelling or encoding, in bounded memory.
 
-import codecs
-import itertools
-import re
-import unicodedata
+A stream is cut into windows, and each window is decoded into readings. Each block of a reading is screened for all
+patterns at once. Only where one may match is the text looked at closely.
+"""
+
 from collections.abc import Iterable, Iterator, Sequence
 
-import re2
-
-from apps.compliance.search.decoding import SEPARATOR, Decoder
+from apps.compliance.search import legacy_text, wide_text
+from apps.compliance.search.decoding import Decoder, Reading
+from apps.compliance.search.escapes import fully_unescaped
+from apps.compliance.search.excerpts import CUT, char_start, marked
+from apps.compliance.search.folding import PlainText, plain_bytes
+from apps.compliance.search.folding import fold as fold
+from apps.compliance.search.hits import Hits
+from apps.compliance.search.occurrences import CONTEXT_CHARS, Occurrence, ValuePattern
+from apps.compliance.search.pattern_index import PatternIndex
+from apps.compliance.search.patterns import shortest_spelling
 from apps.compliance.search.results import Found, Progress
 from apps.core.masking import Secrets
 
-CONTEXT_CHARS = 60
 WINDOW_BYTES = 2**20
-MAX_BYTES_PER_CHAR = 24  # in the longest encodings
-BLOCK_CHARS = 1024
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-
-
-def fold(text: str) -> str:
-    """Return the form in which texts are compared, which ignores letter case and Unicode form."""
-    if text.isascii():
-        return text.lower()
-    # Turkish has a dotless i and a dotted capital one.
-    return unicodedata.normalize("NFKD", text).casefold().replace("\u0131", "i").replace("\u0307", "")
+BLOCK_BYTES = 2**14
+MAX_GAP_BYTES = 80  # that a spelling adds between a value's words
+MAX_GROWTH = 12  # how many times as long as its UTF-8 a text gets in the longest encodings
+MAX_SECRET_BYTES = 512  # of a longer secret, this much is kept in one piece at a window's edge
 
 
 class Matcher:
@@ -32,43 +31,49 @@ class Matcher:
 
     def __init__(self, values: Sequence[str], secrets: Secrets) -> None:
         self.values = values
-        self._secrets = secrets
-        self._patterns = [(pattern, value) for value in values for pattern in _patterns_for(value)]
-        self._pattern_set = _compile_set(pattern for pattern, _ in self._patterns)
-        longest = max(len(fold(value)) for value in values)
-        self._overlap = longest * MAX_BYTES_PER_CHAR + CONTEXT_CHARS
-        self._decoder = Decoder(
-            shortest=min(len(value) for value in values),
-            reach=4 * longest + CONTEXT_CHARS,
-            is_ascii=all(value.isascii() for value in values),
-        )
+        self._secrets = Secrets(verbatim=secrets.forms | legacy_text.in_each_codec(secrets.forms))
+        self._index = PatternIndex(values)
+        self._longest_hit = 4 * max(map(len, values)) + MAX_GAP_BYTES
+        # So much must be seen on each side of a hit, to show its context and to mask a secret in that.
+        longest_secret = max(map(len, secrets.forms), default=0)
+        self._margin = CONTEXT_CHARS + min(longest_secret, MAX_SECRET_BYTES)
+        reach = self._longest_hit + 2 * self._margin
+        self._overlap = reach * MAX_GROWTH
+        shortest = min(map(shortest_spelling, values))
+        self._decoder = Decoder(values, has_names=self._index.has_names, shortest=shortest, reach=reach)
 
     def search(self, where: str, chunks: Iterable[bytes]) -> Iterator[Found | Progress]:
-        """Yield the first hit of each value, and the progress after each window."""
-        found_values: set[str] = set()
-        masked = self._secrets.mask_chunks(_as_utf8(iter(chunks)))
+        """Yield each value's first hit of each kind, and the progress after each window.
+
+        Hits inside words come last, and only for the values that have no other.
+        """
+        hits = Hits()
+        masked = self._secrets.mask_chunks(wide_text.as_utf8(iter(chunks)))
         for window, new_bytes in self._windows(masked):
-            for form, text in self._decoder.readings(window):
-                folded = fold(text)
-                for pattern, value in self._patterns_in(folded):
-                    if value in found_values:
-                        continue
-                    if match := re.search(pattern, folded):
-                        found_values.add(value)
-                        found = self._with_context(where, form, text, match)
-                        found.value_index = self.values.index(value)
-                        yield found
+            for reading in self._decoder.readings(window):
+                self._search_reading(reading, hits)
+            yield from self._as_found(where, hits.take_whole())
             yield Progress(searched_bytes=new_bytes)
+        yield from self._as_found(where, hits.only_inside())
 
     def search_text(self, where: str, text: str) -> list[Found]:
-        """Return the hits in a text that is already decoded."""
-        results = self.search(where, [text.encode(errors="replace")])
-        return [result for result in results if isinstance(result, Found)]
+        """Return the hits that `search` would, for a text that is already decoded."""
+        data = text.encode(errors="replace")
+        if len(data) > WINDOW_BYTES:
+            return [result for result in self.search(where, [data]) if isinstance(result, Found)]
+        hits = Hits()
+        for reading in self._decoder.readings(self._secrets.mask(data)):
+            self._search_reading(reading, hits)
+        return self._as_found(where, [*hits.take_whole(), *hits.only_inside()])
 
-    def _patterns_in(self, folded: str) -> list[tuple[str, str]]:
-        """Return the patterns that match, with their values. RE2 tries them all in one pass, but doesn't say where."""
-        indexes = self._pattern_set.Match(folded.encode()) or ()
-        return [self._patterns[index] for index in sorted(indexes)]
+    def occurrences(self, text: str) -> Iterator[Occurrence]:
+        """Yield every occurrence in a short text, as it is written. Their places are those in the text."""
+        plain_text = PlainText(text)
+        for entry in self._index.candidates(plain_text.data):
+            yield from entry.pattern.occurrences(plain_text, Reading("", b""), 0, len(text))
+
+    def _as_found(self, where: str, occurrences: list[Occurrence]) -> list[Found]:
+        return [occurrence.as_found(self._secrets.mask_text(where)) for occurrence in occurrences]
 
     def _windows(self, chunks: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
         """Yield windows of the stream, each with its number of new bytes. They overlap, so that none splits a hit."""
@@ -76,67 +81,70 @@ class Matcher:
         repeated_bytes = 0
         for chunk in chunks:
             for start in range(0, len(chunk), WINDOW_BYTES):
-                window += chunk[start : start + WINDOW_BYTES]
-                if len(window) >= WINDOW_BYTES:
-                    yield bytes(window), len(window) - repeated_bytes
-                    del window[: -self._overlap]
+                if len(window) - repeated_bytes >= WINDOW_BYTES:
+                    end = char_start(window, len(window) - 1)
+                    data = marked(bytes(window[:end]), cut_before=repeated_bytes > 0, cut_after=True)
+                    yield data, len(window) - repeated_bytes
+                    del window[: char_start(window, end - self._overlap)]
                     repeated_bytes = len(window)
+                window += chunk[start : start + WINDOW_BYTES]
         if len(window) > repeated_bytes:
-            yield bytes(window), len(window) - repeated_bytes
+            yield marked(bytes(window), cut_before=repeated_bytes > 0, cut_after=False), len(window) - repeated_bytes
 
-    def _with_context(self, where: str, form: str, text: str, folded_match: re.Match[str]) -> Found:
-        """Return the hit as it is written in `text`, with what surrounds it on its line."""
-        start = _unfolded_index(text, folded_match.start())
-        end = _unfolded_index(text, folded_match.end() - 1) + 1
-        before = text[max(0, start - CONTEXT_CHARS) : start]
-        after = text[end : end + CONTEXT_CHARS]
-        for boundary in (SEPARATOR, "\n"):
-            before = before.split(boundary)[-1]
-            after = after.split(boundary)[0]
-        return Found(where=self._secrets.mask_text(where), before=before, match=text[start:end], after=after, form=form)
+    def _search_reading(self, reading: Reading, hits: Hits) -> None:
+        data = reading.data
+        for start in range(0, len(data), BLOCK_BYTES):
+            block = data
+            if len(data) > BLOCK_BYTES:
+                block = data[char_start(data, start - 4) : char_start(data, start + BLOCK_BYTES + self._longest_hit)]
+            wanted = {
+                entry.pattern: None
+                for entry in self._index.candidates(plain_bytes(block, reading.codec))
+                if hits.wants(entry.pattern.value_index, may_be_whole=entry.may_be_whole)
+            }
+            if wanted:
+                self._search_block(reading, start, wanted, hits)
 
+    def _search_block(self, reading: Reading, start: int, patterns: Iterable[ValuePattern], hits: Hits) -> None:
+        """Add the hits that start in the block."""
+        surroundings = 4 * self._margin + self._longest_hit
+        first = max(0, start - surroundings)
+        data = reading.data[first : start + BLOCK_BYTES + surroundings]
+        if reading.form:  # decoding may have brought a secret to light
+            data = self._secrets.mask(data)
+        text = PlainText(data.decode(reading.codec, errors="surrogateescape"))
+        # A character at either border counts for both blocks.
+        begin = len(data[: start - first].decode(reading.codec, errors="surrogateescape")) - 4
+        end = len(data[: start - first + BLOCK_BYTES].decode(reading.codec, errors="surrogateescape"))
+        has_cut = CUT in data
+        for pattern in patterns:
+            for occurrence in pattern.occurrences(text, reading, begin, end):
+                if has_cut and self._is_near_cut(text.text, occurrence, reading.codec):
+                    continue
+                if shown := self._without_escaped_secrets(text.text, occurrence):
+                    hits.add(shown, is_guess=reading.is_guess)
+                if not hits.wants(pattern.value_index, may_be_whole=True):
+                    break
 
-def _patterns_for(value: str) -> list[str]:
-    """Return patterns for the value that both RE2 and `re` understand."""
-    # A space may have become a line break, or a form's plus.
-    with_any_spacing = r"(?:\s+|\+)".join(_literal(word) for word in value.split())
-    # UTF-16 has a zero byte for each letter.
-    as_utf16 = _literal("\0".join(unicodedata.normalize("NFC", value)))
-    return [with_any_spacing, as_utf16]
+    def _without_escaped_secrets(self, text: str, occurrence: Occurrence) -> Occurrence | None:
+        """An escape hides a secret from the mask, but leaves most of it legible. Show nothing of such a secret."""
+        if not self._secrets.forms:
+            return occurrence
+        near = text[max(0, occurrence.start - 2 * self._margin) : occurrence.end + 2 * self._margin]
+        unescaped = fully_unescaped(near.encode(errors="surrogateescape"))
+        masked = self._secrets.mask(unescaped)
+        if masked == unescaped:
+            return occurrence
+        match = occurrence.match.encode(errors="surrogateescape")
+        if match in unescaped and match not in masked:
+            return None
+        return occurrence._replace(before="", after="")
 
-
-def _literal(text: str) -> str:
-    return re.sub(r"[^\w\x80-\U0010ffff]", lambda char: f"\\x{ord(char[0]):02x}", fold(text))
-
-
-def _compile_set(patterns: Iterable[str]) -> re2.Set:
-    options = re2.Options()
-    options.max_mem = 64 * 2**20
-    pattern_set = re2.Set.SearchSet(options)
-    for pattern in patterns:
-        pattern_set.Add(pattern)
-    pattern_set.Compile()
-    return pattern_set
-
-
-def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Convert a stream that is marked as UTF-16, and leave any other as it is."""
-    first = next(chunks, b"")
-    whole = itertools.chain([first], chunks)
-    if first.startswith(UTF16_MARKS) and b"\0" in first:
-        return (text.encode() for text in codecs.iterdecode(whole, "utf-16", errors="replace"))
-    return whole
-
-
-def _unfolded_index(text: str, folded_index: int) -> int:
-    """Return the index in `text` of the character whose folded form covers `folded_index`."""
-    index = 0
-    remaining = folded_index
-    for step in (BLOCK_CHARS, 1):
-        while index < len(text):
-            folded_length = len(fold(text[index : index + step]))
-            if folded_length > remaining:
-                break
-            index += step
-            remaining -= folded_length
-    return index
+    def _is_near_cut(self, text: str, occurrence: Occurrence, codec: str) -> bool:
+        """Return whether the hit is too close to a cut to be judged. Nothing beyond a zero byte bears on it."""
+        size = self._margin + len(CUT)
+        before = text[max(0, occurrence.start - size) : occurrence.start].rpartition("\0")[2]
+        after = text[occurrence.end : occurrence.end + size].partition("\0")[0]
+        before_bytes = before.encode(codec, errors="surrogateescape")[-size:]
+        after_bytes = after.encode(codec, errors="surrogateescape")[:size]
+        return CUT in before_bytes or CUT in after_bytes

@@ -88,6 +88,7 @@ def name_in(value: str) -> Name | None:
 
 
 def patterns_for(value: str) -> list[Pattern]:
+    typed = value
     value = cleaned(value)
     if decimal := WHOLE_DECIMAL.fullmatch(value):
         value = decimal[1]
@@ -96,13 +97,15 @@ def patterns_for(value: str) -> list[Pattern]:
         return [Pattern(*piece, Shape.PHONE, phone=phone) for piece, phone in zip(pieces, phones, strict=True)]
     if name := name_in(value):
         patterns = list(_name_patterns(name, partial(alphabets.as_written, is_name=True)))
-        if alphabets.TRANSLITERATED.search(value):
+        if alphabets.TRANSLITERATED.search(value) and alphabets.latin_example(plain(value)).strip(" '-.,"):
             patterns += _name_patterns(name, alphabets.in_latin, "in Latin letters")
         if "." in value or "," in value:
             patterns.append(Pattern(*_verbatim(value.rstrip(".")), patterns[0].shape))
     else:
         shape = Shape.EMAIL_ADDRESS if EMAIL_ADDRESS.fullmatch(value) else Shape.OTHER
         patterns = [Pattern(*_verbatim(value), shape)]
+    if plain(typed).split() != plain(value).split():  # its marks are in another order than Unicode's
+        patterns.append(Pattern(*_same(literal(plain(typed))), patterns[0].shape))
     if garbled_value := garbled(value):
         patterns.append(Pattern(*_verbatim(garbled_value), patterns[0].shape, ("with garbled accents",)))
     return [pattern for pattern in patterns if pattern.precise]
@@ -114,6 +117,21 @@ def patterns_in_other_alphabets(value: str) -> Iterator[Pattern]:
     if name and plain(value).isascii():
         for alphabet in alphabets.ALPHABETS:
             yield from _name_patterns(name, partial(alphabets.from_latin, alphabet=alphabet), f"in {alphabet} letters")
+
+
+def shortest_spelling(value: str) -> int:
+    """Return how few bytes the value may take."""
+    value = cleaned(value)
+    if decimal := WHOLE_DECIMAL.fullmatch(value):
+        value = decimal[1]
+    if phones := phones_in(value):
+        return min(len(phone.digits) for phone in phones)
+    if name := name_in(value):
+        words = name.words if len(name.words) < 3 else [name.words[0], name.words[-1]]
+        value = re.sub(r"(?<=[aou])e|\W", "", plain("".join(words)))
+        if alphabets.TRANSLITERATED.search(value):
+            return max(len(value) * 2 // 3, 2)  # two letters may become one
+    return max(len(value.replace(" ", "")) - len(re.findall("[aou]e", value)), 2)
 
 
 def garbled(value: str) -> str:

@@ -42,7 +42,8 @@ class Phone:
             has_plus = prefix.lstrip("(").startswith("+")
             if self._is_own_prefix(digits, has_plus):
                 return len(prefix) - int(prefix.startswith("(") and ")" not in prefix + written)
-            if (has_plus or digits.startswith("00")) and 0 < len(digits.strip("0")) <= 3:
+            has_country = (has_plus or digits.startswith("00")) and 0 < len(digits.strip("0")) <= 3
+            if has_country or prefix == "+":
                 return None  # another country's code
         if re.search(r"\d[.-]?\Z|(?<![\d:./-])\d{1,3} \(?\Z", before):
             return None

@@ -127,14 +127,14 @@ def _examples(value: str) -> Iterator[Spelling]:
     if value.isdigit():
         yield Spelling("with decimals", f"{value}.0")
     is_latin = plain(value).isascii()
-    if is_latin and _accents(value):
-        yield Spelling("without accents", anyascii(value))
-        yield Spelling("without accents", anyascii(value.translate(SECOND_SPELLINGS)))
+    if is_latin and plain(value).strip() and _accents(value):
+        yield Spelling("without accents", anyascii(IGNORED.sub("", value)))
+        yield Spelling("without accents", anyascii(IGNORED.sub("", value.translate(SECOND_SPELLINGS))))
     if name := name_in(value):
         if is_latin:
             yield from _latin_examples(value)
-        elif alphabets.TRANSLITERATED.search(value):
-            yield Spelling("in Latin letters", alphabets.latin_example(value))
+        elif plain(alphabets.TRANSLITERATED.sub("", value)).isascii():
+            yield Spelling("in Latin letters", alphabets.latin_example(IGNORED.sub("", value)))
         yield from _name_examples(value, name)
 
 

@@ -1,0 +1,57 @@
+"""All patterns of a search's values, and which of them may match a text."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from apps.compliance.search.occurrences import ValuePattern
+from apps.compliance.search.patterns import Pattern, Shape, patterns_for, patterns_in_other_alphabets
+from apps.compliance.search.screening import Screen
+
+LETTER = r"(?:[\xce-\xd1][\x80-\xbf])"  # of Greek or Cyrillic, in UTF-8
+GREEK_OR_CYRILLIC = f"{LETTER}{{3}}| {LETTER}+ *{LETTER} "
+
+
+class Candidate(NamedTuple):
+    pattern: ValuePattern
+    may_be_whole: bool
+
+
+class PatternIndex:
+    def __init__(self, values: Sequence[str]) -> None:
+        self._values = values
+        self._own, rough = _candidates_for(values, patterns_for)
+        self._screen = Screen([*rough, GREEK_OR_CYRILLIC])
+        self.has_names = any(each.pattern.pattern.shape in (Shape.WORD, Shape.NAME) for each in self._own)
+
+    def candidates(self, plain: bytes) -> list[Candidate]:
+        indexes = sorted(self._screen.matches(plain))
+        if not indexes or indexes[-1] < len(self._own):
+            return [self._own[index] for index in indexes]
+        others, screen = self._in_other_alphabets
+        own = [self._own[index] for index in indexes[:-1]]
+        return own + [others[index] for index in sorted(screen.matches(plain))]
+
+    @functools.cached_property
+    def _in_other_alphabets(self) -> tuple[list[Candidate], Screen]:
+        """These are large, and most searches never meet a text that needs them."""
+        candidates, rough = _candidates_for(self._values, patterns_in_other_alphabets)
+        return candidates, Screen(rough)
+
+
+def _candidates_for(
+    values: Sequence[str], make_patterns: Callable[[str], Iterable[Pattern]]
+) -> tuple[list[Candidate], list[str]]:
+    """Return the candidates, and the screen's pattern for each."""
+    candidates = []
+    rough = []
+    for index, value in enumerate(values):
+        for pattern in make_patterns(value):
+            value_pattern = ValuePattern(index, value, pattern)
+            alone = value_pattern.rough_alone
+            candidates.append(Candidate(value_pattern, may_be_whole=alone is None))
+            rough.append(pattern.rough)
+            if alone is not None:
+                candidates.append(Candidate(value_pattern, may_be_whole=True))
+                rough.append(alone)
+    return candidates, rough

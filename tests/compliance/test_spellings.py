@@ -1,0 +1,213 @@
+# ruff: noqa: RUF001
+"""Which texts are a value in another spelling, which have it inside something longer, and which are someone else."""
+
+import base64
+import json
+
+import pytest
+
+from apps.compliance.search.matching import Matcher
+from apps.compliance.search.results import MatchKind
+from apps.compliance.search.spellings import describe
+from apps.compliance.trace.redaction import without_values
+from apps.core.masking import Secrets
+
+NAME = "Zoë Müller"
+PHONE = "+49 170 5550123"
+NATIONAL = "0170 5550123"
+
+
+def hits(value, text):
+    return Matcher([value], Secrets()).search_text("f", text)
+
+
+def pairs(table):
+    return [(value, text) for value, texts in table.items() for text in texts]
+
+
+SAME = {
+    NAME: [
+        *("Zoe Muller", "ZOE MUELLER", "Zoe Müller", "Müller, Zoë", "MÜLLER Zoë", "Mueller,Zoe", "Zoë\tMüller"),
+        *('Zoë","Müller', "Müller;Zoë", "Zoë | Müller", "Zoë', 'Müller", 'Zoë", "last_name": "Müller', "Zoë,,Müller"),
+        *('Müller",\n  "firstName": "Zoë', "Zoë</td><td>Müller", "Zoë</first>\n <last>Müller", "Zoë\n> Müller"),
+        *("zoe.mueller", "Zoe_Mueller", "zoe-muller", "ZoeMueller", "Zoë Mül\xadler", "Zo\u200bë Müller"),
+        *("Zoë A. Müller", "ZoÃ« MÃ¼ller", "Зое Муллер", "Zoé Müller"),
+    ],
+    "Zoe Mueller": [NAME, "Zoe Muller", "Zoe\u0308 Mu\u0308ller"],
+    "Zoe Muller": [NAME, "Zoe Mueller"],
+    "Müller, Zoë": [NAME, "Muller Zoe"],
+    "Łukasz Dvořák": ["Lukasz Dvorak"],
+    "Lukasz Dvorak": ["Łukasz Dvořák"],
+    "Søren Kjær": ["Soren Kjaer", "Soeren Kjar", "Sören Kjär"],
+    "Soeren Kjaer": ["Søren Kjær"],
+    "Håkon Ås": ["Haakon Aas", "Hakon As"],
+    "Haakon Aas": ["Håkon Ås"],
+    "Đorđe Đurić": ["Djordje Djuric", "Dorde Duric"],
+    "Djordje Djuric": ["Đorđe Đurić", "Ђорђе Ђурић"],
+    "Ayşe Gül": ["Ayșe Guel", "AYSE GUL"],
+    "Ayse Guel": ["Ayşe Gül"],
+    "Nguyễn Văn Hùng": ["Nguyen Van Hung"],
+    "Дмитрий Щукин": ["Dmitriy Shchukin", "Dmitry Schukin", "Dmitrij Ščukin", "Shchukin, Dmitrii"],
+    "Юлия Хохлова": ["Yulia Khokhlova", "Julija Chochlowa", "Iuliia Hohlova"],
+    "Иванов Пётр Ильич": ["Petr Ilyich Ivanov"],
+    "Иванов Пётр Сергеевич": ["Pyotr Ivanov", "Петр Иванов"],
+    "Alexey Vasilyev": ["Алексей Васильев", "ВАСИЛЬЕВ Алексей"],
+    "Natalia Gorky": ["Наталья Горький", "Наталия Горький"],
+    "Γιώργος Παπαδόπουλος": ["Giorgos Papadopoulos", "Yorgos Papadopulos"],
+    "Eleni Christou": ["Ελένη Χρήστου"],
+    "Seán O'Brien": ["Seán O’Brien", "Sean OBrien", "Seán O´Brien", "Seán Oʼbrien", "O'Brien, Sean"],
+    "Seán O’Brien": ["Seán O'Brien"],
+    "Sean OBrien": ["Seán O’Brien"],
+    "Anne-Marie Roux": ["Anne Marie Roux", "Anne–Marie Roux", "Roux, Annemarie"],
+    "Anne Marie Roux": ["Anne-Marie Roux", "Anne Roux", "Anne M. Roux", "Roux, Anne Marie", "Roux, Anne"],
+    "John F. Doe": ["John Doe", "John F Doe", "Doe, John F."],
+    "Jan van der Berg": ["van der Berg, Jan", "Berg, Jan van der"],
+    "山田太郎": ["山田 太郎", "山田\u3000太郎", "山田,太郎"],
+    "山田 太郎": ["山田太郎"],
+    PHONE: [
+        *("+491705550123", "+49-170-5550123", "+49 170 555 0123", "0170 5550123", "0170/555 01 23", "(0170) 5550123"),
+        *("+49 (0)170 5550123", "0049 170 5550123", "011 49 170 5550123", "(+49) 170.555.0123", "491705550123"),
+        *("1705550123", "491705550123.0", "+49\xa0170\u2011555\u20110123", "٠١٧٠٥٥٥٠١٢٣"),
+    ],
+    NATIONAL: [PHONE, "+49 (0) 170-5550123", "00491705550123", "491705550123", "1705550123", "01705550123"],
+    "491705550123": [PHONE, NATIONAL],
+    "tel:+1-415-555-0123": ["(415) 555-0123", "1-415-555-0123", "415.555.0123"],
+    "(415) 555-0123": ["+1 415 555 0123", "+14155550123", "4155550123"],
+    "+39 06 5550 1234": ["06 55501234", "+390655501234", "655501234"],
+    "8 (916) 555-01-23": ["+7 916 555 01 23"],
+    "+54 9 11 5555-0123": ["011 15-5555-0123"],
+    "4711.0": ["4711"],
+    "4711": ["4711.0"],
+    "DE89 3704 0044 0532 0130 00": ["DE89370400440532013000"],
+}
+
+
+@pytest.mark.parametrize(("value", "text"), pairs(SAME))
+def test_another_spelling_is_a_whole_hit_that_says_how_it_differs(value, text):
+    [hit] = hits(value, f"see {text} today")
+    assert (hit.kind, hit.match) == (MatchKind.SPELLING, text)
+    assert hit.spelling
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "how"),
+    [
+        (NAME, "Zoe Mueller", "without accents"),
+        ("Zoe Mueller", NAME, "with accents"),
+        ("Zoe Mueller", "Zoe Muller", "with an umlaut spelled another way"),
+        (NAME, "Muller, Zoe", "surname first, without accents"),
+        (NAME, "Zoë\tMüller", "in neighbouring fields"),
+        (NAME, "Zoë Mül\xadler", "with invisible characters"),
+        ("Anne Marie Roux", "Anne Roux", "without the full middle name"),
+        ("O'Brien", "O’Brien", "with another apostrophe, or none"),
+        ("Иван Орлов", "Ivan Orlov", "in Latin letters"),
+        (PHONE, NATIONAL, "in national form"),
+        (NATIONAL, PHONE, "in international form"),
+    ],
+)
+def test_a_hit_names_its_spelling(value, text, how):
+    assert hits(value, text)[0].spelling == how
+
+
+WHOLE = {
+    "Otto": [
+        *("otto_notes.txt", "a%20Otto", json.dumps("a\nOtto"), "Otto's", "otto-notes.txt", "\x1b[31mOtto\x1b[m"),
+        *(base64.b64encode(b"Dear Otto, hello").decode(), "给Otto的信", "Bottrop, Ottomotor and Otto"),
+    ],
+    NAME: [
+        *("invoiceZoeMueller2024.pdf", "Zoe-Mueller-Lebenslauf.pdf", "zoe.mueller@example.org", "Frau Müller, Zoë"),
+        *("Dear Zoë\nMüller, thanks", "Frau Zoë Müller Berlin", "1\tZoë\tMüller\tBerlin", "N:Müller;Zoë;;;"),
+    ],
+    "王伟": ["请给王伟打电话"],
+    "김민수": ["김민수님께"],
+    "ann@example.org": ["<ann@example.org>", "to ann@example.org.", "ann@example.org.eml", "q=to+ann%40example.org"],
+    "4711": ["1,4711,2", "id=4711", "invoice-4711.pdf", "It is 4711."],
+    PHONE: ["tel:+491705550123", "7,01705550123,8", "+49 30 5550199 0170 5550123", "2027-01-01 0170 5550123"],
+    "Acme Inc.": ["Acme Inc. said", "Acme Inc"],
+    "a.(b": ["A.(B"],
+}
+
+
+@pytest.mark.parametrize(("value", "text"), pairs(WHOLE))
+def test_a_value_that_stands_alone_is_a_whole_hit(value, text):
+    kinds = {hit.kind for hit in hits(value, text)}
+    assert kinds
+    assert MatchKind.INSIDE_WORD not in kinds
+
+
+INSIDE = {
+    "Otto": [
+        *("Lotto", "Ottomotor", "Otto\xadmotor", "Otto=\nmotor", "Otto%C3%A9", "Hans-Otto"),
+        *("\x1b[31mOtto\x1b[mmotor", base64.b64encode(b"Der Ottomotor").decode(), "Ottoé"),
+    ],
+    "Brien": ["O'Brien"],
+    "Иванов": ["Иванова"],
+    "customer-1": ["customer-12"],
+    "4711": ["147110", "3.4711", "4711.25", "a4711f", "0c9e11aa-4711-4e0b", "ID=AB4711", "id=204711"],
+    NAME: [
+        *("Zoë Müllerson", "Zoë Müller-Lüdenscheid", "zoe mueller-luedenscheid", "Anna-Zoë Müller"),
+        *("Anna Müller, Zoë Schmidt", "1\tSchmidt\tZoë\nMüller\tAnna", "Schmidt, Zoë\nMüller, Anna"),
+    ],
+    "ann@example.org": ["joann@example.org", "jo.ann@example.org", "ann@example.org.uk", "ann@example.organic"],
+    PHONE: [
+        *("+43 170 5550123", "0043 170 5550123", "+43 (0)170 5550123", "431705550123", "+49 170 55501234"),
+        *("901705550123", "0.1705550123", "9fe3c1705550123ab07"),
+    ],
+    NATIONAL: ["017055501239"],
+}
+
+
+@pytest.mark.parametrize(("value", "text"), pairs(INSIDE))
+def test_a_value_inside_something_longer_is_marked(value, text):
+    assert [hit.kind for hit in hits(value, text)] == [MatchKind.INSIDE_WORD]
+
+
+OTHERS = {
+    NAME: [
+        *("Zoë Möller", "Zoë Miller", "Chloë Müller", "I met Zoë. Müller left", "Anna Müller\nZoë Schmidt"),
+        '{"first": "Anna", "last": "Müller"}, {"first": "Zoë", "last": "Schmidt"}',
+        '{"name": "Zoë", "manager": "Müller"}',
+    ],
+    "Michael Bauer": ["Michal Bauer", "Michael Baur"],
+    "Li Na": ["Lina"],
+    "Nguyễn Văn Hùng": ["Nguyễn Văn Hưng"],
+    "王伟": ["王薇"],
+    "zoe.mueller@example.org": ["zoe.muller@example.org", "zoe_mueller@example.org"],
+    PHONE: ["+49 171 5550123"],
+    "471100": ["47 11 00", "+49 47-1100"],
+    "00471100": ["+47 1100"],
+    "01.02.1990": ["1021990"],
+    "192.168.10.200": ["192.16.810.200"],
+}
+
+
+@pytest.mark.parametrize(("value", "text"), pairs(OTHERS))
+def test_someone_else_is_no_hit(value, text):
+    assert hits(value, text) == []
+
+
+@pytest.mark.parametrize("value", [*SAME, "Zoë", "Quentin Wax", "J. R. Doe", "zoë@example.org", "Արամ Սարգսյան"])
+def test_each_described_spelling_is_found(value):
+    for how, example in describe(value):
+        assert [hit.kind for hit in hits(value, example)] == [MatchKind.SPELLING], (how, example)
+
+
+def test_the_description_has_the_usual_spellings():
+    assert {"Zoe Muller", "Zoe Mueller", "Müller, Zoë"} <= {each.example for each in describe(NAME)}
+    assert ("in national form", NATIONAL) in describe(PHONE)
+    assert describe("ann@example.org") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ("For Müller, Zoë (zoe_mueller, 0170/5550123)", "For […] ([…], […])"),
+        ("Otto of the Ottomotor club, otto", "[…] of the Ottomotor club, […]"),
+        ("Zoë Müllers request", "[…]s request"),
+        ("See https://crm.example/?q=Zo%C3%AB+M%C3%BCller now", "See […] now"),
+        (" ".join(["Otto", "oTTO", NAME] * 30), " ".join(["[…]"] * 90)),
+        ("Zoë Möller called", "Zoë Möller called"),
+    ],
+)
+def test_redaction_blanks_every_spelling(text, redacted):
+    assert without_values(text, [NAME, PHONE, "Otto"]) == redacted
