@@ -117,17 +117,23 @@ def subtrees_around(indexes: Sequence[int], start: int, end: int) -> list[Subtre
 
 def are_included(leaves: Mapping[int, bytes], size: int, root: bytes, completed: Mapping[int, bytes]) -> bool:
     """Check many leaves at once, given by their indexes. `completed` must cover the `subtrees_around` them."""
+    indexes = sorted(leaves)
+    return all(0 <= index < size for index in indexes) and _node_with(leaves, indexes, 0, size, completed) == root
 
-    def node(indexes: Sequence[int], start: int, end: int) -> bytes:
-        if not indexes:
-            return root_of(hashes_of(subtrees(start, end), completed))
-        if end - start == 1:
-            return leaf_hash(leaves[start])
-        split = start + _largest_power_of_two_below(end - start)
-        left = bisect.bisect_left(indexes, split)
-        return node_hash(node(indexes[:left], start, split), node(indexes[left:], split, end))
 
-    return all(0 <= index < size for index in leaves) and node(sorted(leaves), 0, size) == root
+def _node_with(
+    leaves: Mapping[int, bytes], indexes: Sequence[int], start: int, end: int, completed: Mapping[int, bytes]
+) -> bytes:
+    if not indexes:
+        return root_of(hashes_of(subtrees(start, end), completed))
+    if end - start == 1:
+        return leaf_hash(leaves[start])
+    split = start + _largest_power_of_two_below(end - start)
+    left = bisect.bisect_left(indexes, split)
+    return node_hash(
+        _node_with(leaves, indexes[:left], start, split, completed),
+        _node_with(leaves, indexes[left:], split, end, completed),
+    )
 
 
 def _largest_power_of_two_below(number: int) -> int:

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from apps.exports.audit_words.catalog import PHRASES
 from config import verify
+from tests.audit.exports import assert_valid_ocsf, check, export, records
 from tests.releases import stored
 from tests.releases.answers import answer, differences
 from tests.releases.pages import Pages, code_of
@@ -57,6 +59,22 @@ def test_the_audit_log_the_receipt_and_the_evidence_verify(release, tmp_path):
         verify.main([str(path), "--key", release.checkpoint["key"]])
     assert release.officer.http.get(f"/api/v1/runs/{release.runs['erased']}").status_code == 404
     assert release.officer.post("/erasures", run_ids=[release.runs["worked"]], reason="It is held").status_code == 409
+
+
+def test_the_audit_entries_read_in_words_and_their_export_verifies(release):
+    content = export(release.officer, "ocsf")
+    check(content, release.checkpoint["key"])
+    events = records(content)
+    for event in events:
+        assert_valid_ocsf(event)
+    assert {event["metadata"]["event_code"] for event in events} <= set(PHRASES)
+    [approved, *_] = [event for event in events if event["metadata"]["event_code"] == "approval.approved"]
+    assert re.fullmatch(r"Approved a command.*: \S.*", approved["message"])
+    assert approved["status_detail"].startswith("Ended with exit code 0.")
+    of_erased_run = [event for event in events if event["unmapped"]["run_id"] == release.runs["erased"]]
+    assert {event["status_detail"] for event in of_erased_run} == {
+        "The details are erased: they were destroyed with the run."
+    }
 
 
 def test_a_password_and_a_second_factor_still_sign_in(release):

@@ -169,7 +169,7 @@ POLICY = {
     "policy.proposal_denied": Phrase("Denied a change of policy"),
     "backend.configured": Phrase("Changed a backend's settings", "{backend}"),
     "backend.check_requested": Phrase("Asked for a check of a backend", "{backend}"),
-    "backend.checked": Phrase("Checked a backend", "{backend}, passed: {passed}"),
+    "backend.checked": Phrase("Checked a backend", "{backend}, which passed {passed} checks"),
     "waiver.granted": Phrase("Waived a backend's control", "{control} on {backend}"),
     "waiver.withdrawn": Phrase("Withdrew a waiver", "{control} on {backend}"),
 }

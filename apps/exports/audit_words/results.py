@@ -217,7 +217,9 @@ def _result_of_pull_request(request: PullRequest) -> str:
         return "Still being sent."
     if request.message:
         return outcome_of(request)
-    return f"Not sent: it is {request.status}."
+    if request.approval.is_pending:
+        return "Not sent yet: it waits for a reviewer."
+    return f"Not sent: its request is {request.status}."
 
 
 def _visitors(subject_id: str, facts: Facts) -> str:
