@@ -7,6 +7,7 @@ drawn in percentages of the height, with no script.
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
+from statistics import fmean
 
 from apps.compliance.flow.shapes import KIND_WORDS, Certainty, Flow, Holding, Passage, Place, PlaceKind
 from apps.core.text import shorten
@@ -123,7 +124,9 @@ def _place_boxes(totals: list[Total], holder_boxes: dict[str, Box], holders: lis
         box.seen = [holder for holder in holders if holder in seen]
         box.possible = [holder for holder in holders if holder in possible]
         boxes.append(box)
-    return boxes
+    # Fewer lines cross if each box is near the holders that it is linked to.
+    boxes.sort(key=lambda box: fmean(holders.index(holder) for holder in [*box.seen, *box.possible]))
+    return sorted(boxes, key=lambda box: not box.seen)
 
 
 def _grouped(totals: list[Total]) -> list[list[Total]]:

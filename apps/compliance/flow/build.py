@@ -26,6 +26,7 @@ from apps.compliance.trace.recording import MAX_HITS
 from apps.compliance.trace.request import findings_of
 from apps.core.errors import BadRequest, Conflict, NotFound
 from apps.core.ids import first_id_at
+from apps.lifecycle.ask_host.messages import AREA_PATHS
 from apps.runs.models import Run
 from apps.sealing.errors import KeyGone
 
@@ -136,7 +137,7 @@ class _Builder:
 
     def _add(self, holder: Holder, sightings: list[Sighting], passages: list[Passage]) -> Holding:
         stores = list(dict.fromkeys(holders.store_label(each.store) for each in sightings))
-        files = sorted({each.found.path for each in sightings if each.found.path and each.store != "pull_requests"})
+        files = _files_with(sightings)
         holding = Holding(holder.id, holder.noun, holder.title, holder.owner, holder.url, None, stores, files)
         self._flow.holders.append(holding)
         for passage in passages:
@@ -198,7 +199,15 @@ def _found_in(hit: Hit) -> Found:
         return Found(where="")
 
 
+def _files_with(sightings: list[Sighting]) -> list[str]:
+    """Sandgate's own copy of the workspace, with which it compares changes, is named only if no other file is."""
+    paths = sorted({each.found.path for each in sightings if each.found.path and each.store != "pull_requests"})
+    baseline, _, _ = AREA_PATHS["baseline"].partition("{}")
+    return [path for path in paths if not path.startswith(baseline)] or paths
+
+
 def _readable(runs: Iterable[Run]) -> Iterator[Run]:
+    """Leave out the runs whose keys have just been destroyed."""
     for run in runs:
         with contextlib.suppress(KeyGone):
             if run.agent and run.environment:

@@ -4,9 +4,10 @@ A prompt, a reply and a server's result each arrive at a known time. A file or a
 data was there by then. It may have come at any time since the files were last saved without it.
 """
 
+from collections.abc import Iterator
 from datetime import datetime
 
-from apps.compliance.flow.records import FILE_STORES, RunRecords, Sighting
+from apps.compliance.flow.records import FILE_STORES, WRITES, RunRecords, Sighting, end_of
 from apps.compliance.search.results import RowPart
 from apps.core.ids import time_of
 from apps.policy.actions import TOOL_KINDS, Action
@@ -78,14 +79,30 @@ def _repeats(records: RunRecords, sighting: Sighting, arrived_at: datetime | Non
 
 
 def _last_without(records: RunRecords, moment: datetime) -> datetime:
-    """Return when the files were last saved before the moment. If they had the data, that hit goes further back."""
+    """Return until when the saved files lacked what they had at the moment. An earlier hit goes further back."""
     run = records.run
     snapshots = records.snapshots.values()
     is_all_saved = run.has_snapshots and not run.is_expired and not any(snapshot.problem for snapshot in snapshots)
-    if not is_all_saved or records.has_unread_snapshots or has_unsearched_files(records):
+    if not is_all_saved or records.is_cut or records.has_unread_snapshots or has_unsearched_files(records):
         return run.created_at
     # A turn that completes without a snapshot has left the files as the one before has them.
     times = [turn.ended_at for turn in records.turns.values() if turn.status == TurnStatus.COMPLETED and turn.ended_at]
     times += [time_of(snapshot.id) for snapshot in snapshots]
     until = min(moment, records.traced_from)
-    return max([run.created_at, *(time for time in times if time < until)])
+    saved_at = max((time for time in times if run.created_at < time < until), default=None)
+    if saved_at is None:
+        return run.created_at
+    return min([moment, *_activity_after(records, saved_at)])
+
+
+def _activity_after(records: RunRecords, moment: datetime) -> Iterator[datetime]:
+    """Yield when each thing began that could bring data into the files after the moment."""
+    for call in records.calls.values():
+        if call.started_at and end_of(call) > moment:
+            yield max(call.started_at, moment)
+    for connection in records.connections.values():  # a process that was left running can make one
+        if connection.ended_at is None or connection.ended_at > moment:
+            yield max(connection.created_at, moment)
+    for entry in records.entries.values():
+        if entry.action in WRITES and entry.time > moment:
+            yield entry.time

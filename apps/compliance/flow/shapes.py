@@ -93,15 +93,18 @@ class Passage:
     count: int = 1
 
     @property
+    def is_seen(self) -> bool:
+        return self.certainty is Certainty.SEEN
+
+    @property
     def headline(self) -> str:
         place = self.place
-        is_seen = self.certainty is Certainty.SEEN
         if place.kind is PlaceKind.UNKNOWN:
             return place.name
         if self.direction == "in":
-            verb = "Came from" if is_seen else "May have come from"
+            verb = "Came from" if self.is_seen else "May have come from"
         else:
-            verb = "Went to" if is_seen else "May have gone to"
+            verb = "Went to" if self.is_seen else "May have gone to"
         if place.kind in NAMED_AS:
             return f"{verb} {NAMED_AS[place.kind].format(place.name)}"
         name = re.sub(r"^(The|A) ", lambda article: article[0].lower(), place.name)

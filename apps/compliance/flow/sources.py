@@ -117,6 +117,9 @@ def _from_input_file(records: RunRecords, origins: Origins, sighting: Sighting) 
         template = Place(PlaceKind.TEMPLATE, origins.titles.get(template_id, "A deleted template"))
         if origins.has(template_id, sighting):
             yield records.came_in(template, what, run.created_at, is_seen=True)
+        elif origins.has(run.saved_agent_id, sighting):
+            agent = Place(PlaceKind.SAVED_AGENT, origins.titles.get(run.saved_agent_id, "A deleted saved agent"))
+            yield records.came_in(agent, what, run.created_at, is_seen=True)
         elif file.file_id:
             upload = Place(PlaceKind.UPLOAD, origins.titles.get(file.file_id, "A deleted upload"))
             yield records.came_in(upload, what, run.created_at, is_seen=True)
@@ -165,8 +168,10 @@ def _unexplained(records: RunRecords, first: Sighting, since: datetime) -> Itera
     moment = noticed_at(records, first)
     item = records.items.get(first.row_id)
     call = records.calls.get(first.row_id)
-    is_setup = call is not None and (its := records.items.get(call.item_id)) is not None and its.kind == ItemKind.SETUP
-    if (item and item.kind in REPLY_KINDS) or (call and first.is_in(RowPart.ARGUMENTS) and not is_setup):
+    if call and first.is_in(RowPart.ARGUMENTS):
+        item = records.items.get(call.item_id)
+    if item and item.kind in REPLY_KINDS:
+        moment = item.created_at
         if records.run.harness == Harness.CLIENT:
             yield records.came_in(program_place(records.run), "The program sent it.", moment, is_seen=True)
             return

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 from apps.audit.models import Entry
@@ -45,6 +45,7 @@ class _Downloads:
     def __init__(self, records: RunRecords, since: datetime | None) -> None:
         self._records = records
         self._since = since
+        self._is_unchanged_between = cache(records.is_unchanged_between)
         self._contents: dict[str, dict[str, Content | None]] = {}  # of the files with hits, by snapshot and path
 
     def judge(self, name: str, entry: Entry) -> tuple[str, bool, bool]:
@@ -86,16 +87,16 @@ class _Downloads:
         records = self._records
         if sighting.store == "workspace":
             moments = (records.traced_from, records.traced_until)
-            return all(records.is_unchanged_between(each, moment) for each in moments)
+            return all(self._is_unchanged_between(each, moment) for each in moments)
         found_in = records.snapshots.get(sighting.row_id)
         if found_in is None:
             return False
-        if records.is_unchanged_between(noticed_at(records, sighting), moment):
+        if self._is_unchanged_between(noticed_at(records, sighting), moment):
             return True
         earlier = [each for each in records.snapshots.values() if time_of(each.id) <= moment]
         if not earlier or not earlier[-1].has_files:
             return False
-        if not records.is_unchanged_between(time_of(earlier[-1].id), moment):
+        if not self._is_unchanged_between(time_of(earlier[-1].id), moment):
             return False
         content = self._content_in(found_in, sighting.found.path)
         return content is not None and content == self._content_in(earlier[-1], sighting.found.path)

@@ -20,7 +20,8 @@ from apps.llm.residency import recipients_of
 from apps.runs.models import Harness, Item, ItemKind, TurnStatus
 
 REPLY_KINDS = (ItemKind.ASSISTANT, ItemKind.REASONING, ItemKind.CALL, ItemKind.SUMMARY)
-CARRIED = "It was in a request to the model, or in the model's reply."
+CARRIED = "It was in a request to the model."
+WRITTEN = "It was in the model's own reply, so the provider has it."
 OTHER_REQUEST = "The model was asked after the data was in the run. It isn't in what Sandgate knows was sent."
 UNANSWERED = "A turn that didn't complete may have made a request that got no reply."
 
@@ -54,15 +55,19 @@ def _agents_requests(records: RunRecords, since: datetime) -> Iterator[Passage]:
     carrying = {steps for sighting in records.sightings if (steps := _steps_with(records, sighting))}
     # A run that was switched to the playbook has replies that no provider wrote.
     has_real_model = records.run.agent.model != playbook.NAME
-    for reply in _first_of_each_reply(records):
+    written = _replies_with_hits(records)
+    for key, reply in _first_of_each_reply(records).items():
         is_carried = reply.kind != ItemKind.SUMMARY and any(_is_among(reply, steps) for steps in carrying)
-        is_held = is_carried or records.holds(reply.id)
+        is_held = is_carried or key in written
         if not is_held and reply.created_at < since:
             continue
         providers = providers_during(records, reply.created_at, reply.created_at)
         is_seen = is_held and has_real_model and len(providers) == 1
+        what = OTHER_REQUEST
+        if is_seen:
+            what = CARRIED if is_carried else WRITTEN
         for provider in providers:
-            yield records.went_out(provider, CARRIED if is_seen else OTHER_REQUEST, reply.created_at, is_seen=is_seen)
+            yield records.went_out(provider, what, reply.created_at, is_seen=is_seen)
     for turn in records.turns.values():
         ended_at = turn.ended_at or timezone.now()
         if turn.status == TurnStatus.COMPLETED or ended_at < since or records.is_inherited(turn):
@@ -72,13 +77,19 @@ def _agents_requests(records: RunRecords, since: datetime) -> Iterator[Passage]:
             yield records.went_out(provider, UNANSWERED, started_at, is_seen=False)
 
 
-def _first_of_each_reply(records: RunRecords) -> list[Item]:
+def _first_of_each_reply(records: RunRecords) -> dict[int | str, Item]:
     """Return one item for each request of the run's own. A reply that broke off has no step, and counts by itself."""
     replies: dict[int | str, Item] = {}
     for item in records.items.values():
         if item.kind in REPLY_KINDS and not records.is_inherited(item):
             replies.setdefault(item.step or item.id, item)
-    return list(replies.values())
+    return replies
+
+
+def _replies_with_hits(records: RunRecords) -> set[int | str]:
+    item_ids = {call.item_id for call in records.calls.values() if records.holds(call.id, RowPart.ARGUMENTS)}
+    replies = [item for item in records.items.values() if item.kind in REPLY_KINDS]
+    return {item.step or item.id for item in replies if item.id in item_ids or records.holds(item.id)}
 
 
 def _is_among(reply: Item, steps: _Steps) -> bool:
@@ -86,24 +97,27 @@ def _is_among(reply: Item, steps: _Steps) -> bool:
 
 
 def _steps_with(records: RunRecords, sighting: Sighting) -> _Steps | None:
-    """Return the requests that the hit is known to be in, counting the one that the model answered with it."""
+    """Return the requests that the hit is known to be in."""
     if sighting.row_id == records.run.id:
         return _Steps(0, math.inf) if sighting.is_in(RowPart.INSTRUCTIONS) else None
     if history := records.histories.get(sighting.row_id):
-        return _Steps(history.step, history.step + 1)
+        # The copy ends with that step's reply, which is no part of the request.
+        is_reply = history.step in _replies_with_hits(records)
+        return None if is_reply else _Steps(history.step, history.step + 1)
     call = records.calls.get(sighting.row_id)
     item = records.items.get(call.item_id if call else sighting.row_id)
     if item is None or item.step is None:
         return None
+    if item.kind == ItemKind.REASONING:  # not every provider is sent it again
+        return None
+    if call and not sighting.is_in(RowPart.ARGUMENTS) and not sighting.is_in(RowPart.RESULT):
+        return None
+    is_reply = item.kind in REPLY_KINDS
     # Codex cuts results and compacts its history by itself, so only its own copy shows what later requests had.
-    is_codex = records.run.harness == Harness.CODEX
-    if call and not sighting.is_in(RowPart.ARGUMENTS):
-        if is_codex or not sighting.is_in(RowPart.RESULT):
-            return None
-        return _Steps(item.step + 1, _next_summary(records, item.step))
-    if is_codex or item.kind == ItemKind.REASONING:
-        return _Steps(item.step, item.step + 1)
-    return _Steps(item.step, _next_summary(records, item.step))
+    if records.run.harness == Harness.CODEX:
+        return None if is_reply else _Steps(item.step, item.step + 1)
+    first = item.step + 1 if is_reply else item.step
+    return _Steps(first, _next_summary(records, item.step))
 
 
 def _next_summary(records: RunRecords, step: int) -> float:

@@ -9,10 +9,11 @@ from django.shortcuts import redirect, render
 
 from apps.compliance import casework
 from apps.compliance.flow.build import flow_of
-from apps.compliance.flow.shapes import Certainty
+from apps.compliance.flow.shapes import Certainty, Holding
 from apps.compliance.models import Trace
 from apps.core.errors import BadRequest
-from apps.dashboard.flow_diagram import diagram_of, totals_of
+from apps.core.text import shorten
+from apps.dashboard.flow_diagram import NAME_CHARS, Total, diagram_of, totals_of
 from apps.dashboard.page_views import PageRequest, page
 
 ROWS_SHOWN = 100  # of each table
@@ -42,11 +43,22 @@ def trace_flow(request: PageRequest, trace_id: str) -> HttpResponse:
         "other_count": len(flow.holders) - run_count,
         "seen_count": seen_count,
         "possible_count": len(destinations) - seen_count,
-        "destinations": _page_of(request, "places", destinations),
+        "destinations": _page_of(request, "places", [(total, _senders(total, holders)) for total in destinations]),
         "holders": _page_of(request, "holders", flow.holders),
         "timeline": _page_of(request, "events", [(passage, holders[passage.holder_id]) for passage in timeline]),
     }
     return render(request, "compliance/flow.html", context)
+
+
+def _senders(total: Total, holders: dict[str, Holding]) -> str:
+    def named(ids: set[str]) -> str:
+        if len(ids) == 1:
+            return shorten(holders[min(ids)].title, NAME_CHARS)
+        return f"{len(ids):,} runs or files"
+
+    if total.seen_ids and total.possible_ids:
+        return f"{named(total.seen_ids)}, and possibly {len(total.possible_ids):,} more"
+    return named(total.seen_ids or total.possible_ids)
 
 
 def _value_index(text: str) -> int | None:
