@@ -3,6 +3,7 @@
 import pytest
 from django.db import transaction
 from django.db.models.signals import post_save
+from django.test import Client
 
 from apps.compliance.models import Trace
 from apps.compliance.trace import progress
@@ -62,9 +63,14 @@ def test_progress_moves_within_one_run_and_through_uploads(cast, monkeypatch):
         upload(cast, "a.txt", b"Letter %d" % number)
     monkeypatch.setattr(progress, "SAVE_SECONDS", 0)
     saved = []
+    pages = []
+    client = Client(headers={"Host": "localhost"})
+    client.force_login(cast.officer.user)
 
     def note(instance, **_):
         saved.append((instance.current_id, instance.progress))
+        if instance.current_id and not pages:
+            pages.append(client.get(f"/compliance/traces/{instance.id}/").text)
 
     post_save.connect(note, sender=Trace)
     try:
@@ -81,3 +87,5 @@ def test_progress_moves_within_one_run_and_through_uploads(cast, monkeypatch):
     assert len({share for holder_id, share in saved if holder_id == handle.id}) >= 20
     assert len({share for holder_id, share in saved if holder_id.startswith("file_")}) >= 5
     assert shares[-1] == 1
+    assert pages[0].count("<progress") == 2
+    assert "Now searching: mkdir letters" in pages[0]

@@ -431,10 +431,10 @@ def what_was_not_searched(walk, cast, **_):
     case = Case(cast)
     trace_id = case.trace("someone")["id"]
     for path in (f"/compliance/traces/{trace_id}/not-searched/", f"{case.page_path}not-searched/"):
-        ticked = case.open_gaps()[0]["where"]
+        ticked = case.open_gaps()[0]["holder"]["title"]
         walk.open(path)
         walk.press("Clear the ticked ones", {ticked: True, "Why it needs no erasing": "A logo"}, shows="Cleared, with")
-    walk.press("Erase the ticked ones…", {"2.bin": True}, shows="Sandgate will erase")
+    walk.press("Erase the ticked ones…", {"The upload 2.bin": True}, shows="Sandgate will erase")
     for path in (f"/compliance/traces/{trace_id}/not-searched/", f"{case.page_path}not-searched/"):
         walk.open(path)
         count = len(case.open_gaps())
