@@ -1,6 +1,5 @@
 """Decoding, cleaning and shortening text that came from outside."""
 
-import codecs
 import re
 from typing import Any
 
@@ -26,16 +25,6 @@ def well_formed_json(value: Any) -> Any:
 
 def decode(data: bytes) -> str:
     return data.decode(errors="replace")
-
-
-def decode_text_file(data: bytes) -> str:
-    """Decode a text file in any of the encodings that editors and spreadsheets save."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def whole_characters(data: bytes) -> bytes:

@@ -13,7 +13,7 @@ from apps.audit.offline import UnknownFile
 from apps.audit.signatures import Unverified, Verifier, find_checkpoint
 from apps.audit.signed_files import check_file
 from apps.audit.signed_rows import CheckedFile
-from apps.core.text import decode_text_file
+from apps.core.text_files import text_of
 from apps.dashboard.forms import Day, Form, Text, as_choices
 from apps.dashboard.page_views import PageRequest
 from apps.exports.audit_filters import ANY_MODEL, GROUP_PREFIX, PERIOD_LABELS
@@ -107,7 +107,7 @@ class VerifyForm(Form):
             self.checked_file = check_file(file.file, str(self._verifier))
         except UnknownFile:
             file.seek(0)
-            text = decode_text_file(file.read(MAX_CHECKPOINT_LENGTH))
+            text = text_of(file.read(MAX_CHECKPOINT_LENGTH))
             if not find_checkpoint(text):
                 raise forms.ValidationError(NOT_CHECKABLE) from None
             self._add_checkpoint(text)

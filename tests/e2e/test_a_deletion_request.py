@@ -16,6 +16,7 @@ from apps.backups.models import last_expiry
 from apps.backups.taking import take_backup
 from apps.launcher.embedded import postgres_binaries
 from tests.support.model_server import escalate, run, say
+from tests.support.trace_form import start_previewed_trace
 
 pytestmark = pytest.mark.slow
 
@@ -80,10 +81,14 @@ def test_a_marker_is_traced_erased_and_then_nowhere(cast, server, model, upstrea
     page.get_by_role("button", name="Open request").click()
     expect(page.locator("#obstacle")).to_have_text("Nothing has been traced yet.")
     listed = f"Name;Id\r\nwhole;{marker.upper()}\r\n".encode("utf-8-sig")
-    page.get_by_label("as CSV").set_input_files({"name": "list.csv", "mimeType": "text/csv", "buffer": listed})
-    page.get_by_role("button", name="Trace", exact=True).click()
+    page.get_by_label("as a workbook or CSV").set_input_files(
+        {"name": "list.csv", "mimeType": "text/csv", "buffer": listed}
+    )
+    page.get_by_role("button", name="Preview the trace").click()
+    page.get_by_label("Yes, leave out the first row").check()
     page.get_by_label("Id (1)").check()
-    page.get_by_role("button", name="Trace", exact=True).click()
+    expect(page.locator("#trace-summary")).to_have_text("1 value")
+    start_previewed_trace(page)
     expect(page.get_by_role("heading", name="Found in 1 run")).to_be_visible()
     assert set(page.locator(".trace-hits .tag").all_inner_texts()) >= {
         *("Transcript", "Uploads", "Tool calls and output", "Approvals and rehearsals"),

@@ -400,8 +400,8 @@ def a_deletion_request(walk, cast, **_):
     walk.open_dialog("Change owner or date")
     walk.press("Save", {"Due date": "2031-01-01"}, shows="The owner and the date are saved.")
     listed = {"name": "list.csv", "mimeType": "text/csv", "buffer": b"ada@example.com\n"}
-    walk.press("Trace", {"Or a list from a spreadsheet, as CSV": listed}, shows="Check the list")
-    walk.press("Trace", shows="Found in 1 run")
+    walk.press("Preview the trace", {"Or a list, as a workbook or CSV": listed}, shows="What the trace will look for")
+    walk.press("Start the trace", shows="Found in 1 run")
     walk.open_dialog("Hold selected")
     walk.press("Place hold", {"Reason for the hold": "A court case"}, shows="now under a legal hold")
     trace = walk.page.url
@@ -420,7 +420,8 @@ def a_deletion_request(walk, cast, **_):
     walk.press("Close request", shows="The request is closed")
 
     walk.open("/compliance/traces/")
-    walk.press("Trace", {"Values to look for": "nobody@example.com"}, shows="Nothing was found")
+    walk.press("Preview the trace", {"Values to look for": "nobody@example.com"}, shows="1 value to look for")
+    walk.press("Start the trace", shows="Nothing was found")
     walk.press("Forget the value", shows="What this trace looked for is destroyed.")
 
 

@@ -116,6 +116,12 @@ def _destroy_keys(key_ids: list[str]) -> None:
     scrub_everywhere(key_ids)
 
 
+def is_too_short(value: str) -> bool:
+    # In some scripts two characters are a whole name.
+    min_length = MIN_VALUE_LENGTH if value.isascii() else MIN_VALUE_LENGTH - 1
+    return len(value) < min_length
+
+
 def _clean_values(values: Sequence[str]) -> list[str]:
     """Return the values trimmed, without blanks and duplicates. Refuse any that can't be searched for."""
     values = [trimmed(value) for value in values]
@@ -127,9 +133,7 @@ def _clean_values(values: Sequence[str]) -> list[str]:
     if len(unique) > MAX_VALUES:
         raise BadRequest(f"A trace takes {MAX_VALUES:,} values, and these are {len(unique):,}.", param="value")
     for value in unique:
-        # In some scripts two characters are a whole name.
-        min_length = MIN_VALUE_LENGTH if value.isascii() else MIN_VALUE_LENGTH - 1
-        if len(value) < min_length or "\0" in value:
+        if is_too_short(value) or "\0" in value:
             raise _wrong_length(value)
         if ROUNDED_NUMBER.fullmatch(value):
             advice = "Format its column as text, and enter the number again."

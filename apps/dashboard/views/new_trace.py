@@ -1,15 +1,19 @@
-"""Starting a trace, which searches the stored data for a person's values."""
+"""Starting a trace: the form, and the page that shows what the trace will look for."""
 
+import hashlib
+import json
 from typing import Any
 
 from django import forms
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from apps.compliance import casework, value_lists
-from apps.compliance.models import DeletionRequest, Trace
-from apps.compliance.trace.request import start_trace
-from apps.compliance.value_lists import Column
+from apps.compliance import casework
+from apps.compliance.models import DeletionRequest, Trace, officers_projects
+from apps.compliance.search.spellings import describe
+from apps.compliance.trace.request import MAX_VALUES, start_trace
+from apps.compliance.value_lists import files
+from apps.compliance.value_lists.plan import Plan, make_plan
 from apps.core.errors import BadRequest
 from apps.core.host_names import trimmed
 from apps.core.paging import paginate
@@ -18,6 +22,8 @@ from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.views.traces import with_counts
 
 TRACES_SHOWN = 25
+NOTHING_GIVEN = "Give a value to look for, a list, or metadata to pick runs by."
+CHANGED = "What will be looked for has changed since it was shown. Check it, and press again."
 
 
 def _metadata_pair(line: str) -> tuple[str, str]:
@@ -31,10 +37,12 @@ class TraceForm(Form):
     values = Text(
         label="Values to look for",
         required=False,
-        placeholder="An email address, a customer id, a name",
-        help_text="One on each line. Letter case doesn't matter.",
+        strip=False,  # a copied row can start with an empty cell
+        placeholder="An email address, a phone number, a customer id, a name",
+        help_text="One on each line. Other spellings are looked for too.",
     )
-    file = forms.FileField(label="Or a list from a spreadsheet, as CSV", required=False)
+    file = forms.FileField(label="Or a list, as a workbook or CSV", required=False)
+    packed_file = forms.CharField(required=False, widget=forms.HiddenInput)
     metadata = Lines(
         _metadata_pair,
         label="Only runs with this metadata",
@@ -43,70 +51,79 @@ class TraceForm(Form):
         help_text="Without values, it picks all such runs.",
     )
 
-    def columns(self) -> list[Column]:
-        pasted = value_lists.from_pasted(self.cleaned_data["values"])
-        file = self.cleaned_data["file"]
-        if not file:
-            return pasted
-        from_file = value_lists.from_file(file.read(value_lists.MAX_FILE_BYTES + 1))
-        if not from_file:
-            raise BadRequest("The file has no values.")
-        return [*pasted, *from_file]
+    def clean_values(self) -> str:
+        typed = self.cleaned_data["values"]
+        return typed if trimmed(typed) else ""
+
+    def clean_file(self) -> str:
+        """Return the upload in the form in which the preview carries it."""
+        upload = self.cleaned_data["file"]
+        if not upload:
+            return ""
+        try:
+            return files.pack(files.read_list_file(upload.name, upload.read(files.MAX_WORKBOOK_BYTES + 1)))
+        except BadRequest as error:
+            raise forms.ValidationError(error.message) from None
+
+    @property
+    def carried_file(self) -> str:
+        return self.cleaned_data.get("file") or self.cleaned_data.get("packed_file", "")
+
+    @property
+    def pairs(self) -> dict[str, str]:
+        return dict(self.cleaned_data.get("metadata", []))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.cleaned_data.get("values") or self.carried_file or self.pairs)
 
 
 @page("GET", "POST")
 def trace_list(request: PageRequest) -> HttpResponse:
-    """List the traces, and start one.
-
-    A file, or a list with several columns, takes two steps. The page first shows the columns, and the person ticks
-    those to search for and sends them back as `checked`.
-    """
-    visible = casework.visible(Trace, request.access)
+    """List the traces, and take the form for a new one, which leads to its preview."""
+    officers_projects(request.access)  # before any file is read
     form = TraceForm(request.POST or None, request.FILES or None)
-    context: dict[str, Any] = {"form": form, "shown": None}
+    shown = None
     if request_id := request.POST.get("request"):
-        context["shown"] = casework.get(DeletionRequest, request.access, request_id)
-    if form.is_valid():
-        with form.showing_errors():
-            if "checked" in request.POST:
-                columns = _checked_columns(request)
-                ticked_numbers = request.POST.getlist("use")
-                context["columns"] = columns
-                context["used"] = ticked_numbers
-                return _start_trace(request, form, _ticked_values(columns, ticked_numbers))
-            columns = form.columns()
-            if not form.cleaned_data["file"] and len(columns) <= 1:
-                return _start_trace(request, form, columns[0].values if columns else [])
-            context["columns"] = columns
-            context["used"] = ["0"] if len(columns) == 1 else []
-    after = request.GET.get("after")
-    context["page"] = paginate(with_counts(visible), limit=TRACES_SHOWN, after=after, newest_first=True)
+        shown = casework.get(DeletionRequest, request.access, request_id)
+    if form.is_valid() and form.is_empty:
+        form.add_error(None, NOTHING_GIVEN)
+    if form.is_valid() or "shown_digest" in request.POST:
+        return _preview(request, form, shown)
+    traces = with_counts(casework.visible(Trace, request.access))
+    found = paginate(traces, limit=TRACES_SHOWN, after=request.GET.get("after"), newest_first=True)
+    context = {"form": form, "shown": shown, "page": found}
     return render(request, "compliance/traces.html", context, status=form.status)
 
 
-def _start_trace(request: PageRequest, form: TraceForm, values: list[str]) -> HttpResponse:
-    started = start_trace(
-        access=request.access,
-        values=values,
-        metadata=dict(form.cleaned_data["metadata"]),
-        request_id=request.POST.get("request", ""),
-    )
-    return redirect("trace", started.id)
+def _preview(request: PageRequest, form: TraceForm, shown: DeletionRequest | None) -> HttpResponse:
+    """Show what will be looked for. The page sends its form here at each change, and with `start` to start."""
+    file = files.unpack(form.carried_file) if form.carried_file else None
+    left_out = set(request.POST.getlist("leave_out"))
+    plan = make_plan(form.cleaned_data.get("values", ""), file, request.POST, left_out)
+    digest = hashlib.sha256(json.dumps([plan.values, plan.unsearchable, form.pairs]).encode()).hexdigest()
+    if "start" in request.POST and form.is_valid():
+        with form.showing_errors():
+            if plan.obstacle:
+                raise BadRequest(plan.obstacle)
+            if request.POST.get("shown_digest") != digest:
+                raise BadRequest(CHANGED)
+            request_id = shown.id if shown else None
+            started = start_trace(access=request.access, values=plan.values, metadata=form.pairs, request_id=request_id)
+            return redirect("trace", started.id)
+    context = {"form": form, "shown": shown, "plan": plan, "digest": digest} | _lists_to_show(plan)
+    status = 400 if any(source.error for source in plan.sources) else form.status
+    return render(request, "compliance/trace_preview.html", context, status=status)
 
 
-def _checked_columns(request: PageRequest) -> list[Column]:
-    columns = []
-    for heading, text in zip(request.POST.getlist("heading"), request.POST.getlist("column"), strict=False):
-        values = [line for line in text.splitlines() if trimmed(line)]
-        columns.append(Column(heading, values))
-    return columns
-
-
-def _ticked_values(columns: list[Column], ticked_numbers: list[str]) -> list[str]:
-    values: list[str] = []
-    for number, column in enumerate(columns):
-        if str(number) in ticked_numbers:
-            values += column.values
-    if not values:
-        raise BadRequest("Tick the columns to search for.")
-    return values
+def _lists_to_show(plan: Plan) -> dict[str, Any]:
+    """Only a list that is too long to be traced is cut. What is left out is always shown, since its tick says so."""
+    searched = set(plan.values[:MAX_VALUES])
+    entries = [entry for entry in plan.entries if entry.is_left_out or entry.value in searched]
+    return {
+        "entries": [(entry, describe(entry.value)) for entry in entries],
+        "value_count": len(plan.values),
+        "unshown_count": len(plan.entries) - len(entries),
+        "unsearchable": list(plan.unsearchable.items())[:MAX_VALUES],
+        "unused": [table for source in plan.sources for table in source.tables if table.unused],
+    }

@@ -5,7 +5,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from apps.audit import tree
 from apps.audit.verification import verify
-from apps.core.text import decode_text_file
+from apps.core.text_files import text_of
 from apps.launcher.base_command import ServiceCommand, require_keys_folder
 
 
@@ -20,7 +20,7 @@ class Command(ServiceCommand):
     def handle(self, *, checkpoint: list[Path], **_: Any) -> None:
         require_keys_folder()
         try:
-            report = verify([decode_text_file(path.read_bytes()) for path in checkpoint])
+            report = verify([text_of(path.read_bytes()) for path in checkpoint])
         except OSError as error:
             raise CommandError(str(error)) from error
         if report.problem:
