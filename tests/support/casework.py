@@ -28,7 +28,7 @@ def add_runs(cast, count):
     at = timezone.now() - timedelta(minutes=5)
     ids = [history.add_run(project=cast.project, owner=cast.owner.user, at=at, commands=0) for _ in range(count)]
     history.flush()
-    return ids
+    return sorted(ids)
 
 
 class Case:
