@@ -1,5 +1,6 @@
 """Reading the cells of Excel's binary workbooks, xls and xlsb, with Calamine."""
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 
@@ -7,10 +8,13 @@ from python_calamine import CalamineError, load_workbook
 
 from sandgate_readers import cells
 from sandgate_readers.parts import File, Part, Text, Unread
+from sandgate_readers.strings import wide_strings_in
 
 MAX_CELLS = 2**24  # Calamine takes memory for the empty ones too. A sheet in an xls file has no more
 FAR_APART = "A sheet spans more than 16 million cells, so its numbers were not read"
 UNREAD_CELLS = "The cells of a workbook could not be read"
+# A record starts with its kind and its length, seven bits to a byte.
+XLSB_RECORD = re.compile(rb"[\x80-\xff]?[\x00-\x7f]([\x80-\xff]{0,3}[\x00-\x7f])")
 XLSB_DIMENSIONS = b"\x94\x01\x10"
 
 
@@ -36,6 +40,16 @@ def spans_too_many_cells(xlsb_sheet_start: bytes) -> bool:
         return False
     top, bottom, left, right = struct.unpack_from("<4I", dimensions)
     return (bottom - top + 1) * (right - left + 1) > MAX_CELLS
+
+
+def xlsb_strings(data: bytes) -> Iterator[str]:
+    """Yield the strings in a member, record by record, so that no record's header is taken for a letter."""
+    offset = 0
+    while header := XLSB_RECORD.match(data, offset):
+        length = sum((byte & 0x7F) << (7 * index) for index, byte in enumerate(header[1]))
+        offset = header.end() + length
+        yield from wide_strings_in(data[header.end() : offset])
+    yield from wide_strings_in(data[offset:])
 
 
 def _read_row(sheet: str, row: int, first_column: int, values: Sequence[object]) -> Iterator[Text]:

@@ -14,7 +14,6 @@ from sandgate_readers.markup import DataWalker, Walker, local_name
 from sandgate_readers.office_text import TextWalker
 from sandgate_readers.parts import File, Part, Raw, Text, Unread
 from sandgate_readers.reasons import CACHED_NUMBERS
-from sandgate_readers.strings import wide_strings_in
 
 MAX_PARSED_BYTES = 2**26  # for a member that is held in memory as a tree
 MAX_TEMPLATE_BYTES = 2**19
@@ -190,7 +189,7 @@ class Package:
     def _read_binary_member(self, member: zipfile.ZipInfo, kind: str, place: str) -> Iterator[Part]:
         """Read the text that Calamine leaves out, such as comments, headers and the strings in formulas."""
         if kind not in FORMATTING and kind != "xlBinaryIndex":
-            yield Text(place, "\n".join(wide_strings_in(self._archive.read(member))))
+            yield Text(place, "\n".join(binary_sheets.xlsb_strings(self._archive.read(member))))
         if kind in ("pivotCacheDefinition", "externalLink"):
             yield Unread(place, CACHED_NUMBERS)
 

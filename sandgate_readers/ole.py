@@ -33,6 +33,7 @@ CONTINUE = 0x3C
 DRAWING_GROUP = 0xEB
 LINKED_CELLS = 0x5A
 FONT = 0x31
+CELL_TEXTS = (0xFC, 0x204)
 PASSWORD = 0x2F
 
 
@@ -105,7 +106,7 @@ def _read_workbook_records(data: bytes) -> Iterator[Part]:
             drawings += record
         elif kind == LINKED_CELLS:
             yield Unread("", CACHED_NUMBERS)
-        if kind not in (DRAWING_GROUP, FONT):
+        if kind not in (DRAWING_GROUP, FONT, *CELL_TEXTS):
             others += record + b"\0\0\0"
     yield from _strings("", bytes(others))
     yield from _pictures(bytes(drawings))

@@ -5,7 +5,7 @@ import pytest
 from tests.support.documents import DOCUMENTS, READ_BY_TESSERACT
 from tests.support.searching import places, search
 
-PERSON = ["Zoë Müller", "zoe.mueller@example.org", "+49 170 5550123"]
+PERSON = ["Zoë Müller", "customer@example.org", "+49 170 5550123"]
 KINDS = [pytest.param(kind, marks=[pytest.mark.slow] * (kind in READ_BY_TESSERACT)) for kind in DOCUMENTS]
 FIRST_PLACES = {
     "pdf": "page 1 in f",
@@ -18,11 +18,13 @@ FIRST_PLACES = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_person_is_found_once_whatever_the_file_is_called(kind):
+def test_a_person_is_found_whatever_the_file_is_called(kind):
     _, make = DOCUMENTS[kind]
-    found = places(make("\n".join(PERSON)), *PERSON)
-    assert len(found) == len(PERSON)
-    assert found[0] == FIRST_PLACES.get(kind, "f")
+    hits, gaps = search(make("\n".join(PERSON)), *PERSON)
+    assert gaps == []
+    assert [hit.match for hit in hits if hit.kind == "exact"] == PERSON
+    assert "inside_word" not in [hit.kind for hit in hits]
+    assert hits[0].where == FIRST_PLACES.get(kind, "f")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -45,3 +47,7 @@ def test_a_document_that_is_cut_short_is_read_or_listed(kind):
 def test_any_script_is_read(kind, person):
     name, make = DOCUMENTS[kind]
     assert len(places(make(person), person, name=name)) == 1
+
+
+def test_a_name_with_a_curly_apostrophe_is_found():
+    assert places(DOCUMENTS["docx"][1]("Seán O\u2019Brien"), "Seán O'Brien") == ["paragraph 1 in f"]

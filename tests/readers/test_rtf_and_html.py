@@ -59,7 +59,6 @@ def test_a_picture_in_rtf_is_read_and_its_copy_for_old_programs_is_not_listed(wr
     ("content", "value", "place"),
     [
         (b"<p>Zo&euml;&nbsp;<b>M</b>&#252;l&shy;<!-- -->ler</p>", NAME, "f"),
-        ("<table><tr><td>Zoë<td>Müller</table>".encode(), NAME, "f"),
         ("<p>Dear</p><p>Zoë<br>Müller</p><p>Hello</p>".encode(), NAME, "f"),
         ("<html></html>Zoë M<i>ü</i>ller".encode(), NAME, "f"),
         ("<p>Zoë M<i>ü</i>ller".encode("cp1252"), NAME, "f"),
@@ -79,6 +78,10 @@ def test_what_html_can_hold(content, value, place):
     hits, gaps = search(content, value)
     assert (place, "exact") in [(hit.where, hit.kind) for hit in hits]
     assert gaps == []
+
+
+def test_a_name_is_found_across_two_cells():
+    assert places("<table><tr><td>Zoë<td>Müller</table>".encode(), NAME) == ["f"]
 
 
 def test_a_name_is_found_where_a_long_page_is_cut_into_pieces():
