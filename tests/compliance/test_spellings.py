@@ -112,7 +112,12 @@ def test_a_hit_names_its_spelling(value, text, how):
 WHOLE = {
     "Otto": [
         *("otto_notes.txt", "a%20Otto", json.dumps("a\nOtto"), "Otto's", "otto-notes.txt", "\x1b[31mOtto\x1b[m"),
-        *(base64.b64encode(b"Dear Otto, hello").decode(), "给Otto的信", "Bottrop, Ottomotor and Otto"),
+        *(
+            base64.b64encode(b"Dear Otto, hello").decode(),
+            "给Otto的信",
+            "/home/Otto/MyFiles2024/readMe",
+            "Bottrop, Ottomotor and Otto",
+        ),
     ],
     NAME: [
         *("invoiceZoeMueller2024.pdf", "Zoe-Mueller-Lebenslauf.pdf", "zoe.mueller@example.org", "Frau Müller, Zoë"),
@@ -140,12 +145,14 @@ INSIDE = {
         *("Lotto", "Ottomotor", "Otto\xadmotor", "Otto=\nmotor", "Otto%C3%A9", "Hans-Otto"),
         *("\x1b[31mOtto\x1b[mmotor", base64.b64encode(b"Der Ottomotor").decode(), "Ottoé"),
     ],
+    "Ann": ["r8Kq2mXw0bQAIha7+TLW08n+ANn/nOC1zSky5uJd9pEv"],
     "Brien": ["O'Brien"],
     "Иванов": ["Иванова"],
     "customer-1": ["customer-12"],
     "4711": ["147110", "3.4711", "4711.25", "a4711f", "0c9e11aa-4711-4e0b", "ID=AB4711", "id=204711"],
     NAME: [
         *("Zoë Müllerson", "Zoë Müller-Lüdenscheid", "zoe mueller-luedenscheid", "Anna-Zoë Müller"),
+        *("Zoe_Mueller-Luedenscheid.pdf", "zoe.mueller-luedenscheid@example.org"),
         *("Anna Müller, Zoë Schmidt", "1\tSchmidt\tZoë\nMüller\tAnna", "Schmidt, Zoë\nMüller, Anna"),
     ],
     "ann@example.org": ["joann@example.org", "jo.ann@example.org", "ann@example.org.uk", "ann@example.organic"],
@@ -170,6 +177,7 @@ OTHERS = {
     ],
     "Michael Bauer": ["Michal Bauer", "Michael Baur"],
     "Li Na": ["Lina"],
+    "Zoë": ["Zö"],
     "Nguyễn Văn Hùng": ["Nguyễn Văn Hưng"],
     "王伟": ["王薇"],
     "zoe.mueller@example.org": ["zoe.muller@example.org", "zoe_mueller@example.org"],

@@ -41,6 +41,7 @@ ACCENTS: Table = {
 }  # fmt: skip
 # A vowel that may have been an umlaut, with or without its e. That of Bauer, Zoe, Michael or Manuela is none.
 MAYBE_UMLAUT = re.compile(r"(?<![aeiouqAOU])([aou])e?(?=[b-df-hj-np-tv-z])(?!la?$)")
+NO_UMLAUT = re.compile(r"^.[aou]e$|^[^e]*[aou][ëé][^e]*$")  # Zoe and Noël are not Zö and Nöl
 
 
 def literal(text: str) -> str:
@@ -52,9 +53,13 @@ def as_written(word: str, *, is_name: bool) -> str:
     letters = unicodedata.normalize("NFC", plain(word))
     if is_name and len(letters) > 3:
         letters = MAYBE_UMLAUT.sub(lambda vowel: vowel[1].upper(), letters)
-    if "å" in unicodedata.normalize("NFC", word.lower()):
-        return _rewrite(letters, {**ACCENTS, "A": ["[aA][ae]?"]})
-    return _rewrite(letters, ACCENTS)
+    table = dict(ACCENTS)
+    composed = unicodedata.normalize("NFC", word.lower())
+    if "å" in composed:
+        table["A"] = ["[aA][ae]?"]
+    if NO_UMLAUT.search(composed):
+        table = {key: patterns for key, patterns in table.items() if key not in ("ae", "oe", "ue")}
+    return _rewrite(letters, table)
 
 
 def in_latin(word: str) -> str:

@@ -11,7 +11,6 @@ from apps.compliance.search.decoding import Decoder, Reading
 from apps.compliance.search.escapes import fully_unescaped
 from apps.compliance.search.excerpts import CUT, char_start, marked
 from apps.compliance.search.folding import PlainText, plain_bytes
-from apps.compliance.search.folding import fold as fold
 from apps.compliance.search.hits import Hits
 from apps.compliance.search.occurrences import CONTEXT_CHARS, Occurrence, ValuePattern
 from apps.compliance.search.pattern_index import PatternIndex

@@ -11,7 +11,10 @@ from apps.compliance.search.patterns import UNSPACED, Shape
 LONGER_WORD = "part of a longer word"
 NEAR_CHARS = 40
 MIN_DISTINCT_CHARS = 7  # fewer turn up by chance in enough random bytes
+CONTROL = re.compile("[\x01-\x08\x0e-\x1a\x1c-\x1f]")
 NOISE = re.compile("[\x01-\x08\x0e-\x1a\x1c-\x1f\udc80-\udcff]")  # controls, and bytes that are not UTF-8
+NOT_BASE64 = "[^A-Za-z0-9+/]"
+RANDOM_CASE = re.compile(r"[a-z][A-Z0-9]|[0-9][a-zA-Z]|[A-Z]{2}[a-z]")
 HYPHENS = "-\u2010\u2011"
 CAPITALISED_BEFORE = regex.compile(r"(?r)\p{Lu}\p{Ll}+\Z")
 CAPITALISED = regex.compile(r"\p{Lu}\p{Ll}")
@@ -24,7 +27,7 @@ def why_not_whole(before: str, written: str, after: str, shape: Shape, form: str
     """Return what the hit is a part of, in words, or "" if it stands alone."""
     before = before[-NEAR_CHARS:]
     after = after[:NEAR_CHARS]
-    if len(written) < MIN_DISTINCT_CHARS and _is_noise(before[-12:] + after[:12]):
+    if len(written) < MIN_DISTINCT_CHARS and _is_noise(before, after, form):
         return "in binary data, perhaps by chance"
     if form == "base64" and NOISE.search(before[-6:]):
         before = ""  # what stood before the base64, decoded along with it
@@ -47,11 +50,19 @@ def why_not_whole(before: str, written: str, after: str, shape: Shape, form: str
     return ""
 
 
-def _is_noise(text: str) -> bool:
-    """A database's page has controls too, but few bytes that are not UTF-8. Legacy text has no controls."""
-    noise = NOISE.findall(text)
-    high_bytes = sum(char > "\x7f" for char in noise)
-    return high_bytes >= 3 and len(noise) > high_bytes
+def _is_noise(before: str, after: str, form: str) -> bool:
+    """A database's page has controls too, but few high bytes. Text in another script has no controls."""
+    near = before[-12:] + after[:12]
+    if form == "base64":  # most of what looks like it decodes to random bytes
+        return bool(NOISE.search(near))
+    if len(RANDOM_CASE.findall(_token_around(before, after))) >= 6:  # the letters of base64 itself
+        return True
+    high_bytes = sum(not char.isascii() for char in near)
+    return high_bytes >= 3 and bool(CONTROL.search(before + after))
+
+
+def _token_around(before: str, after: str) -> str:
+    return re.split(NOT_BASE64, before)[-1] + re.split(NOT_BASE64, after)[0]
 
 
 def _as_read(text: str) -> str:
@@ -106,7 +117,8 @@ def _continues_name(before: str, written: str, after: str, shape: Shape) -> bool
     is_hyphen_before = before[-1:] in HYPHENS and before[-2:-1].isalpha()
     is_hyphen_after = after[:1] in HYPHENS and after[1:2].isalpha()
     if shape is Shape.NAME and not re.search(r"[\s,;]", written):
-        return False
+        is_double_name = CAPITALISED.match(after[1:]) or regex.match(r"-\p{L}+@", after)
+        return is_hyphen_after and "-" not in written and bool(is_double_name)
     if written.isupper() or (shape is Shape.NAME and written.islower()):
         return is_hyphen_before or is_hyphen_after
     if is_hyphen_before and CAPITALISED_BEFORE.search(before[:-1]):

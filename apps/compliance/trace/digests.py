@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from apps.compliance.models import Trace
-from apps.compliance.search.matching import fold
+from apps.compliance.search.folding import fold
 from apps.compliance.search.spellings import describe
 from apps.sealing import keys
 

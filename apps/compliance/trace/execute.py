@@ -16,7 +16,7 @@ from apps.compliance import casework
 from apps.compliance.holders.interface import Kind
 from apps.compliance.holders.registry import OUTSIDE_RUNS, is_record_text
 from apps.compliance.models import DeletionRequest, Trace
-from apps.compliance.search.matching import fold
+from apps.compliance.search.folding import fold
 from apps.compliance.search.reader_sandbox import ReaderSandbox
 from apps.compliance.search.results import Found, Gap, Progress
 from apps.compliance.search.searcher import Searcher

@@ -19,7 +19,7 @@ from apps.backups.scrubbing import scrub_everywhere
 from apps.compliance import casework
 from apps.compliance.holders import registry as holders
 from apps.compliance.models import Hit, Trace, officers_projects
-from apps.compliance.search.matching import fold
+from apps.compliance.search.folding import fold
 from apps.compliance.trace.digests import digest_values
 from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest

@@ -2,7 +2,7 @@
 
 import re
 
-from apps.compliance.search.matching import fold
+from apps.compliance.search.folding import fold
 from apps.compliance.trace.request import MAX_VALUE_LENGTH, is_too_short
 
 # How the later bytes of a letter in UTF-8 look once a program has taken them for Windows text

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from apps.compliance.search.matching import fold
+from apps.compliance.search.folding import fold
 from apps.compliance.trace.request import MAX_VALUES
 from apps.compliance.value_lists import tables
 from apps.compliance.value_lists.checks import doubt_about, fault_of
