@@ -117,6 +117,15 @@ def test_a_workbook_of_a_thousand_values_is_shown_whole_and_started(cast, visit)
     assert len(Trace.objects.get(id=start_previewed_trace(page)).values) == 1000
 
 
+def test_a_title_above_the_heading_can_be_left_out(cast, visit):
+    page = preview(cast, visit, file=b"Export of 1 May\nKunde\nJane Doe\n")
+    expect(listed(page)).to_have_text(["Export of 1 May", "Kunde", "Jane Doe"])
+    page.get_by_text("It has a title, or a longer heading").click()
+    page.get_by_label("2 rows, down to: Kunde").check()
+    expect(listed(page)).to_have_text(["Jane Doe"])
+    expect(page.get_by_label("2 rows, down to: Kunde")).to_be_visible()
+
+
 def test_a_file_that_cannot_be_read_is_an_error_on_its_field(cast, visit):
     page = preview(cast, visit, typed="Jane Doe", file=b"PK\x03\x04")
     expect(page.locator(".field-file")).to_contain_text("is damaged")

@@ -98,9 +98,10 @@ def test_title_rows_are_left_out_only_by_an_answer_that_names_them():
     content = ("Export of 1 May,,\r\nConfidential\r\n\r\n" + ROWS.format(",")).encode()
     plan = plan_of(content, BOTH_COLUMNS | NO_HEADING)
     assert {"Export of 1 May", "Confidential", "Name"} < set(plan.values)
-    last = plan.sources[0].tables[0].heading.options[-1]
-    assert last.example == "Export of 1 May · Confidential · Name · E-Mail"
-    assert plan_of(content, BOTH_COLUMNS | {"table0-heading": last.value}).values == PEOPLE
+    options = plan.sources[0].tables[0].heading.options
+    assert [option.example for option in options[1:4]] == ["Export of 1 May", "Confidential", "Name · E-Mail"]
+    assert plan_of(content, BOTH_COLUMNS | {"table0-heading": options[3].value}).values == PEOPLE
+    assert plan_of(b"Export\nKunde\n4711\n", {"table0-heading": "2"}).values == ["4711"]
 
 
 def test_a_wrong_separator_can_be_changed():

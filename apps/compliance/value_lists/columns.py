@@ -2,7 +2,6 @@
 
 import re
 import string
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from apps.core.text import shorten
 
 MAX_HEADING_ROWS = 10
 MAX_LOST_ZEROS = 6
+EXAMPLE_CELLS = 4
 BARE_NUMBER = re.compile(r"[1-9][0-9]{0,14}")
 ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)")
 SPLIT_LABELS = {
@@ -88,18 +88,13 @@ def choose_values(table: Table, answers: Answers, *, key: str, is_alone: bool, c
 
 
 def _ask_for_heading(table: Table, answers: Answers, key: str) -> Question | None:
-    """Ask whether the first row is a heading. Where narrow rows such as a title come first, offer those below too."""
+    """Ask how many rows stand above the values. A report can have a title there, or a heading of two rows."""
     if len(table.rows) < 2:
         return None
-    [(usual_width, _)] = Counter(len(row) for row in table.rows).most_common(1)
     options = [Option("0", "No, look for the first row too")]
-    options.append(Option("1", "Yes, leave out the first row", _example(table.rows[0].values())))
-    candidates = table.rows[: min(MAX_HEADING_ROWS, len(table.rows) - 1)]
-    for count in range(2, len(candidates) + 1):
-        if len(candidates[count - 2]) >= max(usual_width, len(candidates[count - 1])):
-            break
-        cells = [cell for row in candidates[:count] for cell in row.values()]
-        options.append(Option(str(count), f"Yes, with a title: leave out {count} rows", _example(cells, most=12)))
+    for count, row in enumerate(table.rows[:-1][:MAX_HEADING_ROWS], start=1):
+        rows = "the first row" if count == 1 else f"{count} rows, down to"
+        options.append(Option(str(count), f"Yes, leave out {rows}", _example(row.values())))
     return ask(answers, f"{key}-heading", "Does the list start with a heading?", options)
 
 
@@ -201,10 +196,10 @@ def _letters(number: int) -> str:
     return (_letters(before - 1) if before else "") + string.ascii_uppercase[last]
 
 
-def _example(cells: Iterable[str], *, most: int = 4) -> str:
+def _example(cells: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(cells))
-    shown = [shorten(" ".join(cell.split()), 40) for cell in distinct[:most]]
-    return " · ".join(shown) + (" …" if len(distinct) > most else "")
+    shown = [shorten(" ".join(cell.split()), 40) for cell in distinct[:EXAMPLE_CELLS]]
+    return " · ".join(shown) + (" …" if len(distinct) > EXAMPLE_CELLS else "")
 
 
 def _quoted(values: list[str]) -> str:

@@ -22,8 +22,8 @@ class Question:
 
     @property
     def answer_position(self) -> int:
-        """Return the answer's position among the options, from 1."""
-        return [option.value for option in self.options].index(str(self.answer)) + 1
+        """Return the answer's position among the options, from 1, or 0 if there is no answer."""
+        return [None, *(option.value for option in self.options)].index(self.answer)
 
 
 def ask(answers: Answers, name: str, label: str, options: list[Option], *, default: str | None = None) -> Question:
