@@ -48,6 +48,7 @@ SPELLINGS = {
     "octal": lambda text: b"".join(b"\\%o" % byte if byte > 127 else bytes([byte]) for byte in text.encode()),
     "quoted-printable": lambda text: quopri.encodestring(b"x" * 50 + b" " + text.encode()),
     "quoted-printable Latin-1": lambda text: quopri.encodestring(text.encode("latin-1")),
+    "base64 in quoted-printable": lambda text: quopri.encodestring(b"x" * 42 + b" " + base64.b64encode(text.encode())),
     "mail header": lambda text: Header(text, "utf-8").encode(maxlinelen=30).encode(),
     "mail header in Latin-1": lambda text: Header(text, "iso-8859-1").encode(maxlinelen=30).encode(),
     "Windows text in a url": lambda text: quote(text, encoding="cp1252").encode(),

@@ -1,14 +1,12 @@
 """Finding and decoding the stretches of base64 in a text."""
 
 import binascii
-import re
 import string
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from apps.compliance.search.excerpts import CUT, SEPARATOR, marked
 
-INDENTATION = re.compile(rb"\n[ \t]+")
 ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
 # This table translates each byte of that alphabet to "y" and any other to "n", so that `find` can locate stretches.
 IS_BASE64 = bytes(ord("y" if byte in ALPHABET else "n") for byte in range(256))
@@ -28,18 +26,17 @@ class _Stretch(NamedTuple):
         return marked(data.rstrip(SEPARATOR), cut_before=self.cut_before, cut_after=self.cut_after)
 
 
-def decodings(data: bytes, shortest: int, seen: set[bytes]) -> Iterator[bytes]:
-    """Decode the base64 that can hold `shortest` bytes and is not yet in `seen`.
+def decodings(data: bytes, shortest: int) -> Iterator[bytes]:
+    """Decode the base64 that can hold `shortest` bytes.
 
     It is decoded four ways, since it can start anywhere in a group of four characters.
     """
     long_enough = b"y" * (shortest * 4 // 3)
     pieces = data.split(CUT)
     stretches = []
-    new = []
+    uncut = []
     for index, piece in enumerate(pieces):
-        if b"\n" in piece or b"\r" in piece:
-            piece = INDENTATION.sub(b"", piece).replace(b"\n", b"").replace(b"\r", b"")
+        piece = b"".join(map(bytes.lstrip, piece.splitlines()))  # base64 is wrapped and indented
         found = _stretches_in(piece, long_enough)
         if not found:
             continue
@@ -50,10 +47,9 @@ def decodings(data: bytes, shortest: int, seen: set[bytes]) -> Iterator[bytes]:
             stretches.append(_Stretch(first, cut_before=True, cut_after=cut_after and not found))
         if cut_after and found:
             stretches.append(_Stretch(found.pop(), cut_after=True))
-        new += [stretch for stretch in dict.fromkeys(found) if stretch not in seen]
-    if new:
-        seen.update(new)
-        stretches.append(_Stretch(ZEROS.join(new)))
+        uncut += found
+    if uncut:
+        stretches.append(_Stretch(ZEROS.join(dict.fromkeys(uncut))))
     if stretches:
         for shift in range(4):
             yield SEPARATOR.join(stretch.decoded(shift) for stretch in stretches)

@@ -11,11 +11,20 @@ from typing import NamedTuple
 import re2
 
 from apps.compliance.search import base64_text
-from apps.compliance.search.escapes import MAX_NESTED_ESCAPES, NOT_OF_MAIL, escapes_in, fully_unescaped, unescape
+from apps.compliance.search.escapes import (
+    ESCAPES,
+    MAX_NESTED_ESCAPES,
+    NOT_OF_MAIL,
+    OF_MAIL,
+    fully_unescaped,
+    kinds_in,
+    unescape,
+)
 from apps.compliance.search.excerpts import CUT, SEPARATOR, excerpt, merged
 from apps.compliance.search.legacy_text import LegacyEncodings, is_binary, is_utf8, looks_like_words
 from apps.compliance.search.screening import bytewise_options
 from apps.compliance.search.wide_text import UnmarkedUtf16
+from apps.core.masking import Secrets
 
 ISO_2022_KANJI = re.compile(rb"\x1b\$(?:[@B]|\(D)(?:(?:[!-~]{2}){1,8}\x1b|[!-~]{16})")
 TEXT_CHAR = rb"[\t-\r\x1b -~]|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
@@ -31,8 +40,9 @@ class Reading(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, values: Sequence[str], *, has_names: bool, shortest: int, reach: int) -> None:
+    def __init__(self, values: Sequence[str], secrets: Secrets, *, has_names: bool, shortest: int, reach: int) -> None:
         """Prepare for values that have at least `shortest` characters, and with their context `reach` bytes at most."""
+        self._secrets = secrets
         self._shortest = shortest
         self._reach = reach
         self._legacy = LegacyEncodings(values, has_names=has_names)
@@ -45,17 +55,22 @@ class Decoder:
         for unescaped in self._unescape_repeatedly(data):
             has_escapes = True
             yield from self._in_each_encoding("escaped", unescaped)
-        seen: set[bytes] = set()
-        # Escapes would break base64 into pieces. But its padding looks like mail's soft end of a line.
-        yield from self._base64_readings(fully_unescaped(data, NOT_OF_MAIL) if has_escapes else data, seen)
-        if has_escapes and escapes_in(data, [b"="]):
-            yield from self._base64_readings(fully_unescaped(data), seen)
-
-    def _base64_readings(self, data: bytes, seen: set[bytes]) -> Iterator[Reading]:
-        for decoded in base64_text.decodings(data, self._shortest, seen):
+        for decoded in self._base64_in_escaped(data) if has_escapes else self._base64_in(data):
             yield from self._in_each_encoding("base64", decoded)
             for unescaped in self._unescape_repeatedly(decoded):
                 yield from self._in_each_encoding("base64", unescaped)
+
+    def _base64_in(self, data: bytes) -> list[bytes]:
+        return list(base64_text.decodings(data, self._shortest))
+
+    def _base64_in_escaped(self, data: bytes) -> list[bytes]:
+        """Escapes break base64 into pieces. But its padding looks like mail's soft line break, so both are tried."""
+        as_mail = []
+        if kinds_in(data, [OF_MAIL]):
+            as_mail = self._base64_in(fully_unescaped(self._around_escapes(data, [OF_MAIL])))
+            if any(self._secrets.mask(decoded) != decoded for decoded in as_mail):
+                return self._base64_in(fully_unescaped(data))  # the pieces of a secret would not be masked
+        return self._base64_in(fully_unescaped(data, NOT_OF_MAIL)) + as_mail
 
     def _in_each_encoding(self, form: str, data: bytes) -> Iterator[Reading]:
         if is_utf8(data):
@@ -86,15 +101,18 @@ class Decoder:
 
     def _unescape_repeatedly(self, data: bytes) -> Iterator[bytes]:
         for _ in range(MAX_NESTED_ESCAPES):
-            escapes = escapes_in(data)
-            if not escapes:
+            kinds = kinds_in(data)
+            if not kinds:
                 break
-            spans = merged(self._around(escapes, data))
-            data = unescape(SEPARATOR.join(excerpt(data, start, end) for start, end in spans), escapes)
+            data = unescape(self._around_escapes(data, kinds), kinds)
             yield data
 
-    def _around(self, escapes: re.Pattern[bytes], data: bytes) -> Iterator[tuple[int, int]]:
-        position = 0
-        while escape := escapes.search(data, position):
-            position = escape.end() + self._reach  # the escapes up to here are in this span too
-            yield escape.start() - self._reach, position + self._reach
+    def _around_escapes(self, data: bytes, kinds: Sequence[bytes]) -> bytes:
+        """Return only the parts of the data that are within reach of an escape."""
+        spans = []
+        for kind in kinds:
+            position = 0
+            while escape := ESCAPES[kind].search(data, position):
+                position = escape.end() + self._reach  # the escapes up to here are in this span too
+                spans.append((escape.start() - self._reach, position + self._reach))
+        return SEPARATOR.join(excerpt(data, start, end) for start, end in merged(sorted(spans)))

@@ -24,36 +24,36 @@ ESCAPE_ENDINGS = {
 ESCAPES = {
     start.encode(): re.compile(f"{re.escape(start)}(?:{ending})".encode()) for start, ending in ESCAPE_ENDINGS.items()
 }
-NOT_OF_MAIL = ESCAPES.keys() - {b"="}
+OF_MAIL = b"="
+NOT_OF_MAIL = [kind for kind in ESCAPES if kind != OF_MAIL]
 SHORT_ESCAPES = {b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t"}
 
 
-def escapes_in(data: bytes, kinds: Iterable[bytes] = ESCAPES) -> re.Pattern[bytes] | None:
-    """Return a pattern for those kinds of escape that the data has, if it has any."""
-    starts = tuple(start for start in kinds if start in data and ESCAPES[start].search(data))
-    return _pattern_for(starts) if starts else None
+def kinds_in(data: bytes, kinds: Iterable[bytes] = ESCAPES) -> tuple[bytes, ...]:
+    """Return those kinds of escape that the data has, each as the character that starts it."""
+    return tuple(kind for kind in kinds if kind in data and ESCAPES[kind].search(data))
 
 
 def fully_unescaped(data: bytes, kinds: Iterable[bytes] = ESCAPES) -> bytes:
     for _ in range(MAX_NESTED_ESCAPES):
-        escapes = escapes_in(data, kinds)
-        if not escapes:
+        present = kinds_in(data, kinds)
+        if not present:
             break
-        data = unescape(data, escapes)
+        data = unescape(data, present)
     return data
 
 
-def unescape(data: bytes, escapes: re.Pattern[bytes]) -> bytes:
+def unescape(data: bytes, kinds: tuple[bytes, ...]) -> bytes:
     """Undo one layer of escapes. An escaped byte stays a byte, so the result may be in a legacy encoding."""
-    parts = escapes.split(data)
+    parts = _pattern_for(kinds).split(data)
     meanings = {escape: _meaning(escape) for escape in set(parts[1::2])}
     parts[1::2] = map(meanings.__getitem__, parts[1::2])
     return b"".join(parts)
 
 
 @functools.cache
-def _pattern_for(starts: tuple[bytes, ...]) -> re.Pattern[bytes]:
-    return re.compile(b"(" + b"|".join(ESCAPES[start].pattern for start in starts) + b")")
+def _pattern_for(kinds: tuple[bytes, ...]) -> re.Pattern[bytes]:
+    return re.compile(b"(" + b"|".join(ESCAPES[kind].pattern for kind in kinds) + b")")
 
 
 def _meaning(escape: bytes) -> bytes:

@@ -18,7 +18,7 @@ def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
     result: list[tuple[int, int]] = []
     for start, end in spans:
         if result and start <= result[-1][1]:
-            result[-1] = (result[-1][0], end)
+            result[-1] = (result[-1][0], max(result[-1][1], end))
         else:
             result.append((max(start, 0), end))
     return result

@@ -39,7 +39,7 @@ class Matcher:
         reach = self._longest_hit + 2 * self._margin
         self._overlap = reach * MAX_GROWTH
         shortest = min(map(shortest_spelling, values))
-        self._decoder = Decoder(values, has_names=self._index.has_names, shortest=shortest, reach=reach)
+        self._decoder = Decoder(values, self._secrets, has_names=self._index.has_names, shortest=shortest, reach=reach)
 
     def search(self, where: str, chunks: Iterable[bytes]) -> Iterator[Found | Progress]:
         """Yield each value's first hit of each kind, and the progress after each window.
