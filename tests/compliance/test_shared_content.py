@@ -52,6 +52,16 @@ def test_past_its_limit_it_forgets_the_oldest(monkeypatch):
     assert searcher.known.get(DIGEST, "first.zip") is None
 
 
+def test_the_copy_kept_for_comparing_is_read_file_by_file(cast):
+    files = {"a.gz": gzip.compress(b"Nobody"), "b.gz": gzip.compress(VALUE.encode()), "c.zip": CONTENT}
+    cast.owner.finish("rm b.gz", files=files)
+    trace = cast.officer.trace(value=VALUE)
+    for store in ("snapshots", "workspace"):
+        places = {hit["context"]["where"] for hit in trace["hits"] if hit["store"] == store}
+        assert places == {"a.txt in /workspace/c.zip", "the copy kept for comparing changes (b.gz)"}
+    assert {gap["example"] for gap in trace["not_searched"]} == {"b.bin in /workspace/c.zip"}
+
+
 def test_each_run_and_store_that_has_the_content_gets_its_hit(cast, server):
     packed = gzip.compress(VALUE.encode()).hex()
     write = 'python3 -c \'open("{}", "wb").write(bytes.fromhex("{}"))\''

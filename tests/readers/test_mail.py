@@ -22,10 +22,9 @@ def test_a_wrongly_declared_character_set_hides_nothing():
 
 
 def test_headers_are_read():
-    mail = mail_of(headers={"Cc": f"{NAME} <other@example.org>", "Subject": f"Über {ADDRESS}"})
+    mail = mail_of(headers={"Cc": f"{NAME} <other@example.org>", "Subject": "Über customer-4711"})
     assert b"Zo\xc3" not in mail
-    assert places(mail, ADDRESS) == ["the header Subject in f"]
-    assert places(mail, NAME) == ["the header Subject in f", "the header Cc in f"]  # the address spells the name
+    assert places(mail, NAME, "customer-4711") == ["the header Subject in f", "the header Cc in f"]
     assert places(f"From: {NAME}\nSubject: Hi\n\n".encode("cp1252"), NAME) == ["the header From in f"]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import Model, QuerySet
 
 from apps.compliance.models import Erasure
+from apps.compliance.search import baselines
 from apps.compliance.search.results import Result
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, as_findings
@@ -15,7 +16,7 @@ from apps.environments.config_types import EnvironmentConfig
 from apps.environments.models import Template, Upload
 from apps.lifecycle.ask_host.messages import AREA_PATHS
 from apps.runs.models import Artifact, Run, Snapshot
-from apps.runs.snapshots import Content, PackReader, read_index, snapshots_of
+from apps.runs.snapshots import Content, Index, PackReader, read_index, snapshots_of
 from apps.sealing import blobs
 from apps.sealing.models import BlobChunk
 
@@ -102,20 +103,30 @@ class Snapshots(RowStore):
         """Search each version of a file once, in the first snapshot that has it."""
         yield from super().search(run, searcher)
         seen: set[tuple[str, str, Content | None]] = set()
+        digests: set[str] = set()
         for snapshot in snapshots_of(run.id).filter(has_files=True).reverse():
-            reader = PackReader(snapshot)
-            for path, entry in read_index(snapshot).items():
-                version = (path, entry.target, entry.content)
-                if version in seen:
-                    continue
-                seen.add(version)
-                area, _, relative = path.partition("/")
-                where = AREA_PATHS[area].format(relative)
-                content = reader.read(entry.content) if entry.content else [entry.target.encode(errors="replace")]
-                digest = entry.content.digest if entry.content else ""
-                yield from as_findings(
-                    stored_in(search_name_and_content(searcher, where, content, digest), snapshot.id)
-                )
+            index = read_index(snapshot)
+            new = {path: entry for path, entry in index.items() if (path, entry.target, entry.content) not in seen}
+            seen.update((path, entry.target, entry.content) for path, entry in new.items())
+            digests.update(entry.content.digest for entry in new.values() if entry.content)
+            results = _search_snapshot(searcher, PackReader(snapshot), index, new, digests)
+            yield from as_findings(stored_in(results, snapshot.id))
+
+
+def _search_snapshot(
+    searcher: Searcher, reader: PackReader, index: Index, new: Index, searched_digests: set[str]
+) -> Iterator[Result]:
+    baseline_index = index.get(f"{baselines.AREA}/{baselines.INDEX}")
+    for path, entry in new.items():
+        area, _, relative = path.partition("/")
+        where = AREA_PATHS[area].format(relative)
+        if entry.content is None:
+            yield from search_name_and_content(searcher, where, [entry.target.encode(errors="replace")])
+        elif (area, relative) == (baselines.AREA, baselines.CONTENT) and baseline_index and baseline_index.content:
+            listing = b"".join(reader.read(baseline_index.content))
+            yield from baselines.search_baseline(searcher, listing, reader.read(entry.content), searched_digests)
+        else:
+            yield from search_name_and_content(searcher, where, reader.read(entry.content), entry.content.digest)
 
 
 def search_name_and_content(

@@ -5,11 +5,11 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator
-from typing import BinaryIO
 
 from django.db import connection
 
 from apps.backends.models import Executor
+from apps.compliance.search import baselines
 from apps.compliance.search.reader_sandbox import ReaderSandbox
 from apps.compliance.search.results import WORKING, Gap, Progress, Result
 from apps.compliance.search.searcher import Searcher
@@ -20,6 +20,7 @@ from apps.runs.writer import writing
 from apps.sealing import blobs
 from apps.vault.masking import known_secrets
 from apps.worker.sandboxes.registry import backend_of
+from sandgate_readers.parts import chunks_of
 from sandgate_sandbox.errors import SandboxError
 from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Node, Tree
@@ -36,7 +37,7 @@ def answer_search(run_id: str, question: Question) -> Iterator[bytes]:
     with contextlib.closing(ReaderSandbox()) as sandbox:
         searcher = Searcher(question.values, secrets, sandbox)
         searcher.known.update(KNOWN_ADAPTER.validate_python(question.known_files))
-        yield from _as_answer(_search_areas(searcher, run_id, has_project_folder))
+        yield from _as_answer(_LiveSearch(searcher).search_areas(run_id, has_project_folder))
 
 
 def _as_answer(results: Iterator[Result]) -> Iterator[bytes]:
@@ -55,61 +56,78 @@ def _as_answer(results: Iterator[Result]) -> Iterator[bytes]:
     yield RESULT_ADAPTER.dump_json(Progress(searched_bytes=unreported_bytes))
 
 
-def _search_areas(searcher: Searcher, run_id: str, has_project_folder: bool) -> Iterator[Result]:
-    backend = backend_of(run_id)
-    try:
-        if backend.placement_of(run_id) is None:
+class _LiveSearch:
+    def __init__(self, searcher: Searcher) -> None:
+        self._searcher = searcher
+        self._searched_digests: set[str] = set()
+
+    def search_areas(self, run_id: str, has_project_folder: bool) -> Iterator[Result]:
+        backend = backend_of(run_id)
+        try:
+            if backend.placement_of(run_id) is None:
+                return
+            areas = backend.areas(run_id)
+            # The baseline comes last, because it is searched only for what the others don't have.
+            for area in sorted(areas, key=lambda name: name == baselines.AREA):
+                if area == "workspace" and has_project_folder:  # searching it would upload all of it
+                    yield Gap(where=WORKSPACE, why="A project folder on an executor's machine is not searched")
+                else:
+                    yield from self._search_tree(area, areas[area].unrestricted)
+        except SandboxError:
+            yield Gap(where=WORKSPACE, why="The machine that has its files didn't answer")
+
+    def _search_tree(self, area: str, tree: Tree) -> Iterator[Result]:
+        # A scan doesn't yield the folders that it enters, so its `skip` callback collects them for their names.
+        entered_folders: list[Node] = []
+
+        def collect_folder(node: Node) -> bool:
+            if node.is_folder:
+                entered_folders.append(node)
+            return False
+
+        for node in tree.scan(skip=collect_folder):
+            yield from self._search_names(area, [*entered_folders, node])
+            entered_folders.clear()
+            yield from self._search_content(area, tree, node)
+        yield from self._search_names(area, entered_folders)
+
+    def _search_names(self, area: str, nodes: list[Node]) -> Iterator[Result]:
+        for node in nodes:
+            yield from self._searcher.text(f"The name of {AREA_PATHS[area].format(node.path)}", node.name)
+
+    def _search_content(self, area: str, tree: Tree, node: Node) -> Iterator[Result]:
+        where = well_formed(AREA_PATHS[area].format(node.path))
+        try:
+            if node.is_folder:
+                yield Gap(where=where, why="A folder is too deep, or can't be read")
+            elif node.is_link:
+                yield from self._searcher.text(f"The link {where}", tree.target_of(node.path))
+            elif (area, node.path) == (baselines.AREA, baselines.CONTENT):
+                yield from self._search_baseline(where, tree)
+            elif node.is_file:
+                yield from self._search_file(where, tree, node.path)
+        except FileNotFoundError:
+            pass  # it was deleted meanwhile
+        except OSError:
+            yield Gap(where=where, why="A file can't be read")
+
+    def _search_baseline(self, where: str, tree: Tree) -> Iterator[Result]:
+        try:
+            with tree.reading(baselines.INDEX) as file:
+                index = file.read()
+        except FileNotFoundError:  # it is still being made, or the workspace had too many files
+            yield from self._search_file(where, tree, baselines.CONTENT)
             return
-        for area, tree in backend.areas(run_id).items():
-            if area == "workspace" and has_project_folder:  # searching it would upload all of it
-                yield Gap(where=WORKSPACE, why="A project folder on an executor's machine is not searched")
-            else:
-                yield from _search_tree(searcher, AREA_PATHS[area], tree.unrestricted)
-    except SandboxError:
-        yield Gap(where=WORKSPACE, why="The machine that has its files didn't answer")
+        with tree.reading(baselines.CONTENT) as file:
+            yield from baselines.search_baseline(self._searcher, index, chunks_of(file), self._searched_digests)
 
-
-def _search_tree(searcher: Searcher, path_format: str, tree: Tree) -> Iterator[Result]:
-    # A scan doesn't yield the folders that it enters, so its `skip` callback collects them for their names.
-    entered_folders: list[Node] = []
-
-    def collect_folder(node: Node) -> bool:
-        if node.is_folder:
-            entered_folders.append(node)
-        return False
-
-    for node in tree.scan(skip=collect_folder):
-        yield from _search_names(searcher, path_format, [*entered_folders, node])
-        entered_folders.clear()
-        yield from _search_content(searcher, well_formed(path_format.format(node.path)), tree, node)
-    yield from _search_names(searcher, path_format, entered_folders)
-
-
-def _search_names(searcher: Searcher, path_format: str, nodes: list[Node]) -> Iterator[Result]:
-    for node in nodes:
-        yield from searcher.text(f"The name of {path_format.format(node.path)}", node.name)
-
-
-def _search_content(searcher: Searcher, where: str, tree: Tree, node: Node) -> Iterator[Result]:
-    try:
-        if node.is_folder:
-            yield Gap(where=where, why="A folder is too deep, or can't be read")
-        elif node.is_link:
-            yield from searcher.text(f"The link {where}", tree.target_of(node.path))
-        elif node.is_file:
-            with tree.reading(node.path) as file:
-                yield from _search_open_file(searcher, where, file)
-    except FileNotFoundError:
-        pass  # it was deleted meanwhile
-    except OSError:
-        yield Gap(where=where, why="A file can't be read")
-
-
-def _search_open_file(searcher: Searcher, where: str, file: BinaryIO) -> Iterator[Result]:
-    size = os.fstat(file.fileno()).st_size
-    digest = hashlib.sha256()
-    for chunk in blobs.chunks_of(file, size):
-        digest.update(chunk)
-        yield WORKING
-    file.seek(0)
-    yield from searcher.file(where, blobs.chunks_of(file, size), digest.hexdigest())
+    def _search_file(self, where: str, tree: Tree, path: str) -> Iterator[Result]:
+        with tree.reading(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            digest = hashlib.sha256()
+            for chunk in blobs.chunks_of(file, size):
+                digest.update(chunk)
+                yield WORKING
+            file.seek(0)
+            yield from self._searcher.file(where, blobs.chunks_of(file, size), digest.hexdigest())
+        self._searched_digests.add(digest.hexdigest())
