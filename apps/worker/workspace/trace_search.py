@@ -20,8 +20,10 @@ from apps.runs.writer import writing
 from apps.sealing import blobs
 from apps.vault.masking import known_secrets
 from apps.worker.sandboxes.registry import backend_of
+from apps.worker.sandboxes.run_folder import RunFolder
 from sandgate_readers.parts import chunks_of
 from sandgate_sandbox.errors import SandboxError
+from sandgate_sandbox.local_tree import LocalTree
 from sandgate_sandbox.places import WORKSPACE
 from sandgate_sandbox.tree import Node, Tree
 
@@ -62,17 +64,22 @@ class _LiveSearch:
         self._searched_digests: set[str] = set()
 
     def search_areas(self, run_id: str, has_project_folder: bool) -> Iterator[Result]:
+        yield from self._search_own_files(run_id, has_project_folder)
+        # The worker has the baseline, wherever the other files are. It is searched for what those don't have.
+        baseline = RunFolder(run_id).baseline
+        if baseline.exists():
+            yield from self._search_tree(baselines.AREA, LocalTree(baseline))
+
+    def _search_own_files(self, run_id: str, has_project_folder: bool) -> Iterator[Result]:
         backend = backend_of(run_id)
         try:
             if backend.placement_of(run_id) is None:
                 return
-            areas = backend.areas(run_id)
-            # The baseline comes last, because it is searched only for what the others don't have.
-            for area in sorted(areas, key=lambda name: name == baselines.AREA):
+            for area, tree in backend.areas(run_id).items():
                 if area == "workspace" and has_project_folder:  # searching it would upload all of it
                     yield Gap(where=WORKSPACE, why="A project folder on an executor's machine is not searched")
-                else:
-                    yield from self._search_tree(area, areas[area].unrestricted)
+                elif area != baselines.AREA:
+                    yield from self._search_tree(area, tree.unrestricted)
         except SandboxError:
             yield Gap(where=WORKSPACE, why="The machine that has its files didn't answer")
 
