@@ -117,7 +117,7 @@ def trace(admin, files):
     path = f"/traces/{admin.post('/traces', values=VALUES).json()['id']}"
     finished = eventually(lambda: (reply := admin.get(path))["status"] == "complete" and reply, seconds=1800)
     took = time.monotonic() - began
-    assert sum(hit["store"] == "snapshots" for hit in finished["hits"]) == kinds_in(files)
+    assert len({hit["context"]["path"] for hit in finished["hits"]}) == kinds_in(files)
     assert finished["not_searched"] == []
     return took * 1000
 
