@@ -1,7 +1,7 @@
 """Telling what a file is. Only this module and `parts` are also used outside the sandbox."""
 
+import os
 import re
-from pathlib import PurePosixPath
 
 START_BYTES = 4096  # enough of a file to tell its format
 # Text has no control characters but those from bell to carriage return, DOS's end of file, and escape.
@@ -72,7 +72,7 @@ def reader_name(name: str, start: bytes) -> str | None:
 
 
 def reader_by_suffix(name: str) -> str | None:
-    return SUFFIXES.get(PurePosixPath(name).suffix.lower())
+    return SUFFIXES.get(os.path.splitext(name)[1].lower())
 
 
 def has_binary(data: bytes) -> bool:

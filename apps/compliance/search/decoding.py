@@ -21,7 +21,7 @@ from apps.compliance.search.escapes import (
     unescape,
 )
 from apps.compliance.search.excerpts import CUT, SEPARATOR, excerpt, merged
-from apps.compliance.search.legacy_text import LegacyEncodings, is_binary, is_utf8, looks_like_words
+from apps.compliance.search.legacy_text import LegacyEncodings, is_binary, is_short_text, is_utf8
 from apps.compliance.search.screening import bytewise_options
 from apps.compliance.search.wide_text import UnmarkedUtf16
 from apps.core.masking import Secrets
@@ -75,7 +75,7 @@ class Decoder:
     def _in_each_encoding(self, form: str, data: bytes) -> Iterator[Reading]:
         if is_utf8(data):
             yield Reading(form, data)
-        elif is_binary(data) or (form == "base64" and not looks_like_words(data)):
+        elif is_binary(data) or (form == "base64" and not is_short_text(data)):
             yield Reading(form, self._text_in_binary(data))
             for text in self._legacy.in_binary(data, is_decoded=bool(form)):
                 yield Reading(form or text.name, text.data, text.codec, is_guess=True)

@@ -1,6 +1,8 @@
 """Reading text that is not in UTF-8. A guess at its encoding could miss a value, so each that may apply is tried."""
 
+import functools
 import re
+import string
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -47,6 +49,7 @@ FULL_WIDTH = [re.compile(rb"%s[\x4f-\xfa]" % lead * 3) for lead in (rb"\x82", rb
 CONTROL_FREE = b"\1" * 96  # random bytes seldom have this many in a row without a control, unlike text
 # This table translates each byte to its class: "a" for a letter in ASCII, "h" for a high byte, or a space.
 BYTE_CLASSES = bytes(ord("a" if chr(byte).isalpha() else " ") for byte in range(128)) + b"h" * 128
+ORDINARY = (string.ascii_letters + string.digits + " \t\r\n\0.,;:@+-\"'").encode()
 # What a wrong codec makes of a word: a sign among its letters, or a capital that is not its first letter
 ODD_WORD = regex.compile(
     r"\p{L}[[\p{S}\p{C}\p{No}]--[\0-\x7f\xad\xb4]]+\p{L}|\p{Ll}[\p{Lu}--A-Z]|\p{L}[\p{Lu}--A-Z]\p{Ll}", regex.V1
@@ -143,6 +146,17 @@ def looks_like_words(data: bytes) -> bool:
     return len(data) > 5 and (3 * classes.count(b"h") < len(data) or 20 * separators > len(data))
 
 
+def is_short_text(data: bytes) -> bool:
+    """Tell text from what a path or a long name gives if it is decoded as base64. That is the commoner by far.
+
+    Latin text is mostly ordinary characters. In other scripts, words have no ASCII letter and stand apart.
+    """
+    classes = data.translate(BYTE_CLASSES)
+    if b"ah" in classes or b"ha" in classes:
+        return 4 * len(data.translate(None, ORDINARY)) <= len(data)
+    return b" " in data and len(data.translate(None, ORDINARY)) == classes.count(b"h")
+
+
 def _legacy_lines(data: bytes) -> bytes:
     """Return the lines that are not UTF-8, with their neighbours, since a name may be wrapped."""
     lines = data.splitlines(keepends=True)
@@ -175,9 +189,14 @@ def _distinct(data: bytes, candidates: Sequence[str]) -> Iterator[Transcoded]:
     high_bytes = bytes(byte for byte in range(128, 256) if byte in data)
     seen = {""}
     for codec in candidates:
-        chars = high_bytes.decode(codec, errors="replace")
-        # A sign that has no plain form is in no name, so it doesn't matter which it is.
-        reading = "".join(char if char.isalpha() or plain(char).isascii() else "\ufffd" for char in chars)
+        reading = high_bytes.decode("latin-1").translate(_meanings_in(codec))
         if reading not in seen:
             seen.add(reading)
             yield Transcoded(CODEC_NAMES[codec], data, codec)
+
+
+@functools.cache
+def _meanings_in(codec: str) -> str:
+    """Return what each byte means. A sign that has no plain form is in no name, so it doesn't matter which it is."""
+    chars = bytes(range(256)).decode(codec, errors="replace")
+    return "".join(char if char.isalpha() or plain(char).isascii() else "\ufffd" for char in chars)

@@ -8,7 +8,6 @@ import hashlib
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
 from typing import IO
 
 from django.conf import settings
@@ -60,7 +59,7 @@ class Searcher:
 
     def file(self, path: str, chunks: Iterable[bytes], digest: str = "") -> Iterator[Result]:
         """If the caller knows the file's SHA-256, and this search has met the same content, `chunks` isn't read."""
-        name = PurePosixPath(well_formed(path)).name
+        name = well_formed(path).rpartition("/")[2]
         known = self.known.get(digest, name)
         for result in known or self._search_new_file(name, chunks):
             yield self._placed(result, path, path=path)
