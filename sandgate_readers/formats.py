@@ -34,6 +34,8 @@ SIGNATURES = {
     "git:read_bundle": rb"# v[23] git bundle\n",
     "git:read_index": rb"DIRC\0\0\0",
     "git:read_lookup_table": rb"\xfftOc\0|RIDX\0|MIDX\x01|CGPH\x01|BITM\0|MTME\0",
+    "compiled:read_bytecode": rb".[\x0d-\x0f]\r\n[\0-\x03]\0\0\0.{8}[c\xe3]",
+    "compiled:read_translations": rb"\xde\x12\x04\x95|\x95\x04\x12\xde",
     "sqlite:read": rb"SQLite format 3\0",
     "parquet:read": rb"PAR1[\x15\x00-\x06]",
     "pictures:read": PICTURES,

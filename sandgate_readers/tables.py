@@ -1,4 +1,4 @@
-"""Turning a database's row into parts. SQLite and Parquet share this."""
+"""Turning a database's row into parts. SQLite and Parquet share this, and bytecode for its constants."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,11 +11,11 @@ MAX_SHORT_BLOB_BYTES = 64  # such as an id or a hash, which would otherwise be l
 def row_parts(row_place: str, columns: Sequence[str], values: Sequence[object]) -> Iterator[Part]:
     for column, value in zip(columns, values, strict=True):
         if value is not None:
-            yield from _value_parts(f"the column {column} of {row_place}", value)
+            yield from value_parts(f"the column {column} of {row_place}", value)
     yield Text(row_place, "")
 
 
-def _value_parts(place: str, value: object) -> Iterator[Part]:
+def value_parts(place: str, value: object) -> Iterator[Part]:
     if isinstance(value, str):
         yield _text_part(place, value)
     elif isinstance(value, bytes):
@@ -23,10 +23,10 @@ def _value_parts(place: str, value: object) -> Iterator[Part]:
     elif isinstance(value, float) and value.is_integer():
         yield Text(place, str(int(value)), "\t")
     elif isinstance(value, dict):
-        yield from _value_parts(place, list(value.values()))
+        yield from value_parts(place, list(value.values()))
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _value_parts(place, item)
+            yield from value_parts(place, item)
     elif value is not None:
         yield Text(place, str(value), "\t")
 
