@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 import charset_normalizer
+from charset_normalizer.utils import any_specified_encoding, identify_sig_or_bom
 from lxml import etree
 
 from sandgate_readers.formats import has_binary
@@ -12,11 +13,10 @@ from sandgate_readers.parts import CHUNK_BYTES, File, Part, Raw, Text, Unread
 
 MARKUP = "the markup"
 BINARY = "A web page has binary data in it, of which only the plain bytes were searched"
-TEXT_CHARS = 2**14
-DECLARED_ENCODING = re.compile(rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
-BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+# A search can end with any piece. If that cut a word, its start would be a whole hit, or a secret's would go unmasked.
+PIECE = re.compile(r".{1,16384}\S{0,4096}\s?", re.DOTALL)
 WESTERN = "cp1252"  # browsers also use it for a page that says Latin-1 or ASCII
-COMMON_ENCODINGS = (WESTERN, "utf-8", "cp1250", "cp1251")  # a guess from a short page is often wrong
+COMMON_ENCODINGS = (WESTERN, "utf_8", "cp1250", "cp1251")  # a guess from a short page is often wrong
 CODE = {"script", "style"}
 CELLS = {"td", "th"}
 # Any other element, such as one of a framework's own, may stand in the middle of a word.
@@ -56,14 +56,14 @@ class ShownText:
     def take(self) -> list[Text]:
         text = "".join(self.pieces).translate(INVISIBLE)
         self.pieces.clear()
-        return [Text("", text[start : start + TEXT_CHARS], end="") for start in range(0, len(text), TEXT_CHARS)]
+        return [Text("", piece, end="") for piece in PIECE.findall(text)]
 
 
 def read(file: File) -> Iterator[Part]:
     encodings = _encodings(file)
     for encoding in encodings:
         yield from _shown_text(file, encoding)
-    if encodings != ["utf-16"] and any(map(has_binary, file.chunks())):
+    if encodings != ["utf_16"] and any(map(has_binary, file.chunks())):
         yield Unread("", BINARY)
     # Attributes, scripts and comments. The search itself undoes entities and escapes, and tries other encodings.
     yield Raw(MARKUP, file.chunks())
@@ -84,34 +84,19 @@ def _encodings(file: File) -> list[str]:
     """Return the page's encoding, or the likely ones if it declares none."""
     file.stream.seek(0)
     start = file.stream.read(CHUNK_BYTES)
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return [encoding]
-    declared = _declared_encoding(start)
-    if declared and declared.startswith("iso2022"):  # it has only ASCII's bytes
+    marked, _ = identify_sig_or_bom(start)
+    if marked:
+        return [marked]
+    declared = any_specified_encoding(start) or "utf_8"
+    if declared.startswith("iso2022"):  # it has only ASCII's bytes
         return [declared]
     # Saving a page often changes its encoding and not what it declares. Little else is valid UTF-8 by chance.
     try:
-        for _ in codecs.iterdecode(file.chunks(), "utf-8"):
+        for _ in codecs.iterdecode(file.chunks(), "utf_8"):
             pass
     except UnicodeDecodeError as error:
-        if declared:
-            return [declared]
+        if not declared.startswith("utf"):
+            return [WESTERN if declared in ("ascii", "latin_1") else declared]
         guess = charset_normalizer.from_bytes(error.object, preemptive_behaviour=False).best()
         return list(dict.fromkeys([*COMMON_ENCODINGS, guess.encoding if guess else WESTERN]))
-    return ["utf-8"]
-
-
-def _declared_encoding(start: bytes) -> str | None:
-    declaration = DECLARED_ENCODING.search(start[:8192])
-    if declaration is None:
-        return None
-    label = declaration[1].decode()
-    try:
-        b"<".decode(label, errors="replace")  # which also refuses a codec that isn't for text
-    except (LookupError, UnicodeError):
-        return None
-    name = codecs.lookup(label).name
-    if name.startswith("utf"):
-        return None
-    return WESTERN if name in ("ascii", "iso8859-1") else name
+    return ["utf_8"]

@@ -83,7 +83,8 @@ def _body(message: Message, within: str) -> Iterator[Part]:
     content = message.get_payload(decode=True)
     assert isinstance(content, bytes)
     name = _decoded(message.get_filename(""))
-    place = f"the attachment {name}{within}" if name else f"the body{within}"
+    unnamed = "the body" if message.get_content_maintype() in ("text", "multipart") else "an attachment"
+    place = f"the attachment {name}{within}" if name else f"{unnamed}{within}"
     if not name and message.get_content_type() == "text/html":
         name = "body.html"
     yield Inner(place, name, [content])

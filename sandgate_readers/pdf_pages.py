@@ -21,9 +21,11 @@ MARGIN_PIXELS = 20
 MAX_SINGLE_PICTURES = 30
 BOX_SEGMENTS = 5  # a path with more may be the outline of a letter
 WORD_SEGMENTS = 50  # the outlines of a short word have at least so many
+NARROWEST_SPACE = 0.18  # of a line's height
 UNKNOWN_FONT = "A font does not say which letters it draws, and they could not be made out"
 
 LONG_WORD = re.compile(r"[^\W\d]{6,}")
+BEFORE_LAST_LETTER = re.compile(r" (?=\S(?!\w)|[^\w\s])")
 SOFT_HYPHEN = re.compile("[\x02\ufffe]|\xad\n?")  # the first two are PDFium's marks for one that ends a line
 HYPHENATED = re.compile("(?<=\\w)(?:[\x02\ufffe]|[-\u2010\xad] ?\n)(?=\\w)")
 # One such character is a bullet or a symbol. Several are words in a font without a table of its letters.
@@ -43,11 +45,14 @@ Handle = Any  # PDFium's pointer to an object on a page
 
 def read_page(page: pdfium.PdfPage, place: str) -> Iterator[Part]:
     text_page = page.get_textpage()
-    text = text_page.get_text_range(errors="replace").replace("\r\n", "\n")
+    extracted = text_page.get_text_range(errors="replace")
+    text = extracted.replace("\r\n", "\n")
+    closed_up = _without_false_spaces(text_page, extracted).replace("\r\n", "\n")
     is_garbled = bool(GARBAGE.search(text)) or _has_unknown_letters(text_page)
     text_page.close()
     if text.strip():
-        yield from (Text(place, reading) for reading in _readings(text))
+        for version in dict.fromkeys([closed_up, text]):
+            yield from (Text(place, reading) for reading in _readings(version))
 
     objects: dict[int, list[Handle]] = {
         raw.FPDF_PAGEOBJ_TEXT: [],
@@ -91,6 +96,21 @@ def _readings(text: str) -> Iterator[str]:
         yield "\n".join(_lines_around(kept, "\0")).replace("\0", "-")
     if LOOSE_ACCENT.search(text):
         yield LOOSE_ACCENT.sub(lambda match: match[2] + ACCENTS[match[1]], HYPHENATED.sub("", text))
+
+
+def _without_false_spaces(text_page: pdfium.PdfTextPage, text: str) -> str:
+    """In the text that a scanner lays under its picture, PDFium often sees a space before each word's last letter."""
+
+    def space_or_nothing(space: re.Match[str]) -> str:
+        index = raw.FPDFText_GetCharIndexFromTextIndex(text_page, space.start())
+        if index < 1 or raw.FPDFText_IsGenerated(text_page, index) != 1:
+            return " "
+        left, bottom, right, top = text_page.get_charbox(index - 1, loose=True)
+        next_left, next_bottom, next_right, next_top = text_page.get_charbox(index + 1, loose=True)
+        gap = max(next_left - right, left - next_right, next_bottom - top, bottom - next_top)
+        return "" if gap < NARROWEST_SPACE * max(top - bottom, right - left) else " "
+
+    return BEFORE_LAST_LETTER.sub(space_or_nothing, text)
 
 
 def _lines_around(text: str, mark: str) -> Iterator[str]:

@@ -29,5 +29,11 @@ def wide_strings_in(data: bytes) -> Iterator[str]:
         text = run[0].decode("utf-16-le")
         yield text
         # A length or a flag beside a string can look like a letter, which would make a name part of a longer word.
-        if text[0] > "\xff" or text[-1] > "\xff":
-            yield from (text[1:], text[:-1], text[1:-1])
+        start = 1 if _is_stray(text[0], text[1]) else 0
+        end = -1 if _is_stray(text[-1], text[-2]) else None
+        yield from sorted({text[start:], text[:end], text[start:end]} - {text})
+
+
+def _is_stray(char: str, neighbour: str) -> bool:
+    """The letters of one alphabet have the same high byte."""
+    return char > "\xff" and ord(char) >> 8 != ord(neighbour) >> 8

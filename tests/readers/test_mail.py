@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 from tests.support.data_files import mail_of, mailbox_of
@@ -52,3 +54,8 @@ def test_mail_is_recognised_as_programs_save_it(before):
 def test_a_malformed_mail_is_listed():
     mail = mail_of(attachments={"a.zip": zipped({"a": NAME})}).replace(b"boundary", b"border")
     assert "malformed" in search(mail, NAME)[1][0].why
+
+
+def test_a_file_without_a_name_is_not_called_the_body():
+    content = mail_of(gzip.compress(NAME.encode()), maintype="application", subtype="gzip")
+    assert places(content, NAME) == ["an attachment in f"]

@@ -360,3 +360,10 @@ def test_a_picture_on_a_slide():
     slide = presentation.slides.add_slide(presentation.slide_layouts[1])
     slide.shapes.add_picture(io.BytesIO(saved(picture_of(NAME), "PNG")), 0, 0)
     assert places(saved(presentation), NAME) == ["ppt/media/image1.png (slide 1) in f"]
+
+
+def test_text_in_an_old_format_loses_no_letter_of_its_own():
+    secret = "7531-8642-9753"
+    stream = "\0\0\0".join([f"{secret}ą", "Иванова"]).encode("utf-16-le")
+    hits, _ = search(compound_file({"WordDocument": stream}), secret[1:9], "Иванов", secrets=[secret])
+    assert [(hit.match, hit.kind) for hit in hits] == [("Иванов", "inside_word")]

@@ -216,3 +216,10 @@ def test_a_chart_is_not_listed():
             canvas.line(100, 390 + step * 10, 290, 390 + step * 10)
 
     assert places(pdf_of(draw), NAME) == ["page 1 in f"]
+
+
+def test_a_scanners_text_is_found_though_each_words_last_letter_is_drawn_apart():
+    words = b"2 Tc (Zo\xeb M\xfclle) Tj 0 Tc 70.68 0 Td (r) Tj"
+    content = written_pdf(more={4: stream(b"BT /F 12 Tf 20 20 Td %b ET\n" % words)})
+    assert "Mülle r" in pdfium.PdfDocument(content)[0].get_textpage().get_text_range()
+    assert places(content, NAME) == ["page 1 in f"]

@@ -96,3 +96,10 @@ def test_a_piece_of_html_is_known_by_its_name():
 def test_binary_data_in_a_page_is_listed():
     _, gaps = search(b"<html>" + bytes(range(256)), NAME)
     assert [gap.why for gap in gaps] == [html.BINARY]
+
+
+def test_a_long_page_is_not_cut_inside_a_secret():
+    secret = "7531-8642-9753"
+    content = ("<p>" + " " * (4 * 2**14 - 22) + f"{NAME} {secret} end").encode()
+    [hit], _ = search(content, NAME, secrets=[secret])
+    assert "7531" not in hit.after

@@ -46,7 +46,7 @@ class Decoder:
         self._shortest = shortest
         self._reach = reach
         self._legacy = LegacyEncodings(values, has_names=has_names)
-        self._utf16 = UnmarkedUtf16(values, reach)
+        self._utf16 = UnmarkedUtf16(values, secrets, reach)
         self._text_run = re2.compile(b"(?:%s){%d,}" % (TEXT_CHAR, min(shortest, len(CUT))), bytewise_options())
 
     def readings(self, data: bytes) -> Iterator[Reading]:

@@ -9,6 +9,7 @@ import re2
 from apps.compliance.search.excerpts import CUT, SEPARATOR, marked, merged
 from apps.compliance.search.folding import plain
 from apps.compliance.search.screening import bytewise_options
+from apps.core.masking import Secrets
 
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -16,6 +17,7 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+UTF_16 = ("utf-16-le", "utf-16-be")
 SAMPLE_BYTES = 256
 # In a word of Latin, Greek or Cyrillic letters, every other byte is the same.
 LETTERS = rb"(?:[\t-~\xc0-\xff]\x00){2}|(?:[\x01-\x5f]\x04){3}|(?:[\x86-\xce]\x03){3}"
@@ -36,8 +38,11 @@ def as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class UnmarkedUtf16:
-    def __init__(self, values: Sequence[str], reach: int) -> None:
+    def __init__(self, values: Sequence[str], secrets: Secrets, reach: int) -> None:
         self._reach = 2 * reach
+        # Read in the wrong byte order, a secret loses a character at one end, and could no longer be masked.
+        texts = [form.decode(errors="replace") for form in secrets.forms]
+        self._secrets = Secrets(verbatim=[text.encode(codec).strip(b"\0") for text in texts for codec in UTF_16])
         # Text in other scripts has no such regular bytes, so the values' first letters are looked for.
         starts = {"".join(value.split())[:2] for value in values}
         starts |= {word[:2] for value in values for word in value.split() if len(word) > 1}
@@ -55,7 +60,8 @@ class UnmarkedUtf16:
             return
         spans = merged(self._spans(data))
         if spans:
-            for codec, parity in itertools.product(("utf-16-le", "utf-16-be"), (0, 1)):
+            data = self._secrets.mask(data)
+            for codec, parity in itertools.product(UTF_16, (0, 1)):
                 yield SEPARATOR.join(_decode(data, start, end, codec, parity) for start, end in spans)
 
     def _spans(self, data: bytes) -> Iterator[tuple[int, int]]:
