@@ -201,6 +201,29 @@ def test_a_wrong_codec_does_not_make_someone_else_a_whole_hit(value, text):
     assert {hit.kind for hit in results(text.encode("cp1252"), values=[value])} <= {MatchKind.INSIDE_WORD}
 
 
+@pytest.mark.parametrize(
+    ("value", "content"),
+    [("杨杰", b"sha512-Xk2hgpgyyQ7"), ("李明", "한국어 가".encode("euc_kr") + "李明".encode("gb2312"))],
+)
+def test_two_chinese_characters_that_a_wrong_codec_makes_are_not_whole(value, content):
+    [hit] = results(content, values=[value])
+    assert (hit.kind, hit.spelling) == (MatchKind.INSIDE_WORD, "in a guessed encoding, perhaps by chance")
+
+
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
+def test_a_secret_in_utf_16_is_masked_in_the_other_byte_order_too(codec):
+    secret = "7531-8642-9753"
+    content = b"\x1c" + secret.encode(codec) + b"\x1c"
+    assert results(content, values=[secret[2:10]])
+    assert results(content, values=[secret[2:10]], secrets=[secret]) == []
+
+
+def test_a_long_run_of_one_digit_is_judged_once_and_what_follows_is_found():
+    text = "2" * 5000 + " or (222) 222-2222"
+    kinds = [each.kind for each in Matcher(["+1 222 222 2222"], Secrets()).occurrences(text)]
+    assert kinds == [MatchKind.INSIDE_WORD, MatchKind.SPELLING]
+
+
 def test_a_short_value_in_random_bytes_is_not_whole():
     assert results(b"\x93\x02\xf1\x88 ann \x05\xe0\x9c", values=["Ann"])[0].kind == MatchKind.INSIDE_WORD
     assert results(b"\0\0\x08\x01\x03\x13Ann\x07\x02", values=["Ann"])[0].kind == MatchKind.EXACT

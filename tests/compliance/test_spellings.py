@@ -32,6 +32,7 @@ SAME = {
         *('Müller",\n  "firstName": "Zoë', "Zoë</td><td>Müller", "Zoë</first>\n <last>Müller", "Zoë\n> Müller"),
         *("zoe.mueller", "Zoe_Mueller", "zoe-muller", "ZoeMueller", "Zoë Mül\xadler", "Zo\u200bë Müller"),
         *("Zoë A. Müller", "ZoÃ« MÃ¼ller", "Зое Муллер", "Zoé Müller"),
+        *("Zoë A Müller", "Zoë A.B. Müller", "Zoë É.\nMüller", "Zoë Anna Müller", "ZOE ANNA-LENA MUELLER"),
     ],
     "Zoe Mueller": [NAME, "Zoe Muller", "Zoe\u0308 Mu\u0308ller"],
     "Zoe Muller": [NAME, "Zoe Mueller"],
@@ -49,6 +50,7 @@ SAME = {
     "Nguyễn Văn Hùng": ["Nguyen Van Hung"],
     "Дмитрий Щукин": ["Dmitriy Shchukin", "Dmitry Schukin", "Dmitrij Ščukin", "Shchukin, Dmitrii"],
     "Юлия Хохлова": ["Yulia Khokhlova", "Julija Chochlowa", "Iuliia Hohlova"],
+    "Иван Орлов": ["Иван Петрович Орлов", "Иван П. Орлов", "Ivan Petrovich Orlov"],
     "Иванов Пётр Ильич": ["Petr Ilyich Ivanov"],
     "Иванов Пётр Сергеевич": ["Pyotr Ivanov", "Петр Иванов"],
     "Alexey Vasilyev": ["Алексей Васильев", "ВАСИЛЬЕВ Алексей"],
@@ -93,6 +95,10 @@ def test_another_spelling_is_a_whole_hit_that_says_how_it_differs(value, text):
     ("value", "text", "how"),
     [
         (NAME, "Zoe Mueller", "without accents"),
+        (NAME, "Zoe Müller", "without accents"),
+        (NAME, "Zoė Müller", "with other accents"),
+        ("Zak", "Żak", "with accents"),
+        (NAME, "Zoe Émilie Muller", "with a middle name or initial, without accents"),
         ("Zoe Mueller", NAME, "with accents"),
         ("Zoe Mueller", "Zoe Muller", "with an umlaut spelled another way"),
         (NAME, "Muller, Zoe", "surname first, without accents"),
@@ -129,6 +135,8 @@ WHOLE = {
     "4711": ["1,4711,2", "id=4711", "invoice-4711.pdf", "It is 4711."],
     PHONE: ["tel:+491705550123", "7,01705550123,8", "+49 30 5550199 0170 5550123", "2027-01-01 0170 5550123"],
     "Acme Inc.": ["Acme Inc. said", "Acme Inc"],
+    "12.345.678 9": ["12.345.678 9"],
+    "+49 30 55501234": ["49;30;55501234", "030.55501234"],
     "a.(b": ["A.(B"],
 }
 
@@ -160,7 +168,11 @@ INSIDE = {
         *("+43 170 5550123", "0043 170 5550123", "+43 (0)170 5550123", "431705550123", "+49 170 55501234"),
         *("901705550123", "0.1705550123", "9fe3c1705550123ab07"),
     ],
-    NATIONAL: ["017055501239"],
+    NATIONAL: ["017055501239", "x,17,0,55,50,123", 'd="M17.05 55.01 23"'],
+    "+45 20 12 03 15": ["2012-03-15", "[20, 12, 0, 315]"],
+    "+47 41 21 68 11": ["41.216.8.11"],
+    "+1 222 222 2222": ["2" * 100],
+    "Martin Ek": ["Martinek", "MARTINEK"],
 }
 
 
@@ -172,6 +184,7 @@ def test_a_value_inside_something_longer_is_marked(value, text):
 OTHERS = {
     NAME: [
         *("Zoë Möller", "Zoë Miller", "Chloë Müller", "I met Zoë. Müller left", "Anna Müller\nZoë Schmidt"),
+        *("Zoë and Müller", "Zoë And Müller", "Zoë met Müller", "Zoë Schmidt Anna Müller", "Zoë Schmidt\nMüller Anna"),
         '{"first": "Anna", "last": "Müller"}, {"first": "Zoë", "last": "Schmidt"}',
         '{"name": "Zoë", "manager": "Müller"}',
     ],

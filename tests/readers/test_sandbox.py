@@ -2,6 +2,8 @@
 
 import contextlib
 import gzip
+import hashlib
+import io
 import shutil
 import socket
 from pathlib import Path
@@ -11,10 +13,12 @@ import pytest
 
 import sandgate_readers
 from apps.compliance.search import reader_sandbox
+from apps.compliance.search import searcher as searcher_module
 from apps.compliance.search.reader_sandbox import ReaderSandbox
 from apps.compliance.search.results import Found, Gap, Progress
 from apps.compliance.search.searcher import Searcher
 from apps.core.masking import Secrets
+from sandgate_readers.parts import chunks_of
 from tests.support.data_files import database_of
 
 VALUE = "zoe@example.org"
@@ -89,6 +93,17 @@ def test_a_reader_that_fails_lists_its_file_and_the_next_is_read(read_with, sear
             patch.setattr(reader_sandbox, "MAX_SECONDS", 0.5)
         [gap] = read_with(line)
     assert words in gap.why
+    assert [type(result) for result in outcomes(searcher, ORDINARY)] == [Found]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_that_takes_too_long_to_search_is_listed_and_the_next_is_read(searcher, monkeypatch, pack):
+    content = pack(b"Nobody " * 2**19 + VALUE.encode())
+    with monkeypatch.context() as patch:
+        patch.setattr(searcher_module, "MAX_SECONDS", -1)
+        [gap] = [each for each in searcher.file("f", chunks_of(io.BytesIO(content))) if not isinstance(each, Progress)]
+    assert "took too long" in gap.why
+    assert gap.version == hashlib.sha256(content).hexdigest()
     assert [type(result) for result in outcomes(searcher, ORDINARY)] == [Found]
 
 

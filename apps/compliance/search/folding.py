@@ -38,7 +38,7 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     # Turkish has a dotless i and a dotted capital one.
-    return unicodedata.normalize("NFKD", text).casefold().replace("\u0131", "i").replace("\u0307", "")
+    return unicodedata.normalize("NFKD", text).casefold().replace("\u0131", "i").replace("i\u0307", "i")
 
 
 def plain(text: str) -> str:

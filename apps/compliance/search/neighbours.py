@@ -20,6 +20,7 @@ CAPITALISED_BEFORE = regex.compile(r"(?r)\p{Lu}\p{Ll}+\Z")
 CAPITALISED = regex.compile(r"\p{Lu}\p{Ll}")
 # "id=AB12" is no escape of mail's, unlike a line's soft end or a character of UTF-8.
 DOUBTFUL_ESCAPE = re.compile(r"=(?![\r\n?]|[C-E][0-9A-F]=[89AB]|[89AB][0-9A-F](?![0-9A-Z])|20(?!\d)|3D)")
+SEPARATORS = re.compile(r"[\t-\r -~\u3000-\u3011\uff01-\uff1f]")  # ASCII, and East Asia's punctuation
 LONGER_DOMAIN = re.compile(r"\.(?:com|net|org|(?!gz|xz|md|db|py|js)[a-z]{2})\b|-[a-z-]+\.(?:com|net|org|[a-z]{2})\b")
 
 
@@ -47,7 +48,16 @@ def why_not_whole(before: str, written: str, after: str, shape: Shape, form: str
         return "part of a longer name"
     if shape is Shape.NAME and _is_two_people(before, written, after):
         return "made of parts of two names"
+    if shape is Shape.NAME and written.isalpha() and (written.istitle() or written.isupper()):
+        return "written as one word"  # Martinek is not Martin Ek
     return ""
+
+
+def may_be_misread(before: str, written: str, after: str) -> bool:
+    """Return whether a hit in a guessed encoding may be chance. Almost any four bytes are two Chinese characters."""
+    if len(written) > 2 or not UNSPACED.match(written):
+        return False
+    return any(neighbour and not SEPARATORS.match(neighbour) for neighbour in (before[-1:], after[:1]))
 
 
 def _is_noise(before: str, after: str, form: str) -> bool:

@@ -10,8 +10,9 @@ import re2
 from apps.compliance.search import legacy_text
 from apps.compliance.search.decoding import Reading
 from apps.compliance.search.folding import PlainText
-from apps.compliance.search.neighbours import LONGER_WORD, why_not_whole
-from apps.compliance.search.patterns import UNSPACED, Pattern, Shape
+from apps.compliance.search.neighbours import LONGER_WORD, may_be_misread, why_not_whole
+from apps.compliance.search.patterns import UNSPACED, WITH_MIDDLE_NAME, Pattern, Shape
+from apps.compliance.search.phone_numbers import is_other_data
 from apps.compliance.search.results import Found, MatchKind
 from apps.compliance.search.screening import bytewise_options
 from apps.compliance.search.spellings import OTHER_ACCENTS, has_clashing_accents, how_spelled
@@ -19,6 +20,8 @@ from apps.core.text import well_formed
 
 CONTEXT_CHARS = 60
 NO_DECIMALS = re.compile(r"\.00?(?![\d]|\.\d)")  # as a spreadsheet adds to a whole number
+LONG_NUMBER = re.compile(rb"\d{40,}")
+NOT_MIDDLE_NAMES = {"and", "or", "und", "oder", "et", "vs", "to", "mr", "mrs", "ms", "dr", "herr", "frau"}
 NOT_ALPHANUMERIC = "[^a-zA-Z0-9]"
 
 
@@ -79,9 +82,13 @@ class ValuePattern:
                 break
             if start >= begin and (occurrence := self._judge(text.text, start, stop, reading)):
                 yield occurrence
+            if digits := LONG_NUMBER.match(text.data, position):  # any more hits in it would be inside it too
+                position = digits.end()
 
     def _judge(self, text: str, start: int, end: int, reading: Reading) -> Occurrence | None:
         shape = self.pattern.shape
+        if WITH_MIDDLE_NAME in self.pattern.changes and not _has_middle_name(text[start:end]):
+            return None
         why_not = ""
         if phone := self.pattern.phone:
             prefix_length = phone.prefix_length(text[max(0, start - CONTEXT_CHARS) : start], text[start:end])
@@ -100,12 +107,25 @@ class ValuePattern:
             return None
         if reading.is_guess and not _is_trustworthy(before, written, after, spelling):
             return None
+        if phone and spelling and is_other_data(written):
+            why_not = "in a date, a decimal or a list of numbers"
+        if (reading.is_guess or reading.form == "UTF-16") and may_be_misread(before, written, after):
+            why_not = "in a guessed encoding, perhaps by chance"
         why_not = why_not or why_not_whole(before, written, after, shape, reading.form)
         kind = MatchKind.SPELLING if spelling else MatchKind.EXACT
         if why_not:
             kind = MatchKind.INSIDE_WORD
             spelling = "" if why_not == LONGER_WORD else why_not  # the kind says that much
         return Occurrence(self.value_index, start, end, before, written, after, reading.form, kind, spelling)
+
+
+def _has_middle_name(written: str) -> bool:
+    """In "Zoë and Müller" there is none."""
+    words = written.split()
+    if words[1].endswith("."):
+        return True
+    is_capitalised = all(word[0].isupper() for word in words)
+    return is_capitalised and words[1].lower() not in NOT_MIDDLE_NAMES
 
 
 def _is_trustworthy(before: str, written: str, after: str, spelling: str) -> bool:

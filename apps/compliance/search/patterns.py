@@ -63,8 +63,16 @@ IN_A_LINE = (
 )
 ROUGH_GAP = f"(?: +(?:{LABEL} *)*)?"
 # In a list of people, one's surname ends the line before another's first name. So only this order may be wrapped.
-IN_ORDER = Piece(rf"(?:{IN_A_LINE}|\s+(?:>[> ]*)?| [a-zAOU]\. )", f"{ROUGH_GAP}(?:[a-zAOU]  )?")
+IN_ORDER = Piece(rf"(?:{IN_A_LINE}|\s+(?:>[> ]*)?)", ROUGH_GAP)
 REORDERED = Piece(f"(?:{IN_A_LINE})", ROUGH_GAP)
+LETTER = r"[a-zA-Z\x80-\xff]"
+INITIAL = r"(?:[a-zA-Z]|[\xce-\xd2][\x80-\xbf])"
+INITIALS = rf"{INITIAL}(?:(?:\. ?| ){INITIAL}){{0,2}}\.?"
+# Only one word, on the same line. Otherwise two people in a list would make a third.
+ANY_MIDDLE_NAME = Piece(
+    rf"(?: {LETTER}+(?:-{LETTER}+)? |\s+{INITIALS}\s+)", f"(?: {LETTER}+(?: {LETTER}+)? | +(?:{INITIAL} +){{1,3}})"
+)
+WITH_MIDDLE_NAME = "with a middle name or initial"
 
 
 class Name(NamedTuple):
@@ -85,6 +93,11 @@ def name_in(value: str) -> Name | None:
     if not comma and len(words) == 3 and PATRONYMIC.search(words[2]) and not PATRONYMIC.search(words[1]):
         return Name([*words[1:], words[0]], is_typed_surname_first=True)
     return Name(words, is_typed_surname_first=bool(comma))
+
+
+def may_have_middle_name(name: Name) -> bool:
+    """Return whether to look for the name with any middle name. Only a capital tells that from another word."""
+    return len(name.words) == 2 and all(len(word) > 1 and word.lower() != word.upper() for word in name.words)
 
 
 def patterns_for(value: str) -> list[Pattern]:
@@ -163,6 +176,8 @@ def _name_patterns(name: Name, spell: Callable[[str], str], *changes: str) -> It
         middle.append(_optional(_joined([in_order, short])))
     first = _joined([words[0], Piece(r"\.?", " ?")]) if len(name.words[0]) == 1 else words[0]
     yield Pattern(*_joined([first, *middle, in_order, words[-1]]), Shape.NAME, order_changes)
+    if may_have_middle_name(name):
+        yield Pattern(*_between(words, ANY_MIDDLE_NAME), Shape.NAME, (*order_changes, WITH_MIDDLE_NAME))
     # Any word but the first may start the surname, as in García López or van der Berg.
     for split in range(1, len(words)):
         surname = _between(words[split:], BETWEEN_SURNAMES)

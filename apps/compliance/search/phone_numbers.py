@@ -13,6 +13,8 @@ from apps.compliance.search.folding import plain
 
 WRITTEN_NUMBER = re.compile(r"(?:tel:)?\s*(\(?\+?[\d\s()./-]{7,30}?)\s*(?:(?:x|ext\.?|;ext=)\s*\d{1,6})?")
 DATE_OR_ADDRESS = re.compile(r"\d\d?([./ -])\d\d?\1\d{4}|\d{4}([./ -])\d\d?\2\d\d?|\d{1,3}(?:\.\d{1,3}){3}|\d+\.\d+")
+# An area code may have a field of its own, but the rest is in one. A drawing has decimals with spaces between them.
+SEVERAL_NUMBERS = re.compile(r"[,;|\t]\D*(?:\d\D*){1,5}\Z|\.\d+[ ,]")
 MIN_DIGITS = 8  # with fewer, a number that has no country code could as well be a customer's id
 MAX_DIGITS = 15
 EXIT_CODES = ("00", "011")  # what is dialled for the plus
@@ -110,6 +112,15 @@ def phones_in(value: str) -> list[Phone]:
     if number and len(digits) > 10 and phonenumbers.is_valid_number(number):
         phones = _with_country(number, typed) + phones
     return phones
+
+
+def is_other_data(written: str) -> bool:
+    """Return whether a telephone number's digits are written as something else, such as a date or a row of a table."""
+    if written.lstrip("(").startswith("+"):
+        return False
+    if SEVERAL_NUMBERS.search(written):
+        return True
+    return not written.startswith("0") and bool(DATE_OR_ADDRESS.fullmatch(written.removesuffix(".0")))
 
 
 def how_written(written: str, value: str) -> str:

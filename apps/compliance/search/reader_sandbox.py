@@ -5,6 +5,7 @@ never told what is searched for, and all that it answers is checked.
 """
 
 import contextlib
+import logging
 import os
 import platform
 import socket
@@ -27,6 +28,7 @@ from apps.core.text import decode
 from sandgate_sandbox import bubblewrap, frames, seccomp
 from sandgate_sandbox.cgroups import Cgroup
 
+logger = logging.getLogger(__name__)
 MAX_SECONDS = 600  # of waiting for the reader, for one file with all that is in it
 MAX_MEMORY_BYTES = 2**30
 SCRATCH_BYTES = 2**30  # in memory too, for a file in a file, and for libraries that read only from a disk
@@ -86,6 +88,7 @@ class ReaderSandbox:
             self._launch()
         except SandboxUnavailable as error:
             self._problem = str(error)  # trying again for each file would only take long
+            logger.warning("A trace can't read documents: %s", error)
             raise
 
     def close(self) -> None:

@@ -5,8 +5,8 @@ a parser is read in the readers' sandbox.
 """
 
 import hashlib
-import logging
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -26,15 +26,18 @@ from apps.core.text import well_formed
 from sandgate_readers import formats
 from sandgate_readers.parts import chunks_of, peek
 
-logger = logging.getLogger(__name__)
 IN_MEMORY_BYTES = 4 * 2**20
 MAX_GAPS = 1000  # in one file
 MAX_EMBEDDED_DEPTH = 3
+# For one file or text, reading and searching. Ordinary text takes well under a minute for each GiB.
+MAX_SECONDS = 900
+MORE_SECONDS_PER_GIB = 300
+TOO_SLOW = "A file took too long to read, and was searched only in part"
 NO_ROOM = "The server's disk has no room to read a file, so trace again later"
 NO_SANDBOX = "The sandbox that reads documents can't start. Have an operator run “sandgate doctor”, and trace again"
 FAILURES: dict[type[Exception], str] = {
     UnpackedTooMuch: "A file unpacks to too much, and only its start was searched",
-    ReaderTooSlow: "A file took too long to read, and was searched only in part",
+    ReaderTooSlow: TOO_SLOW,
     SandboxUnavailable: NO_SANDBOX,
 }
 TOO_MANY_GAPS = f"A file has over {MAX_GAPS:,} parts that can't be read, and only the first are named"
@@ -54,7 +57,8 @@ class Searcher:
 
     def stream(self, where: str, chunks: Iterable[bytes]) -> Iterator[Result]:
         content = ContentSearch(self._matcher)
-        for result in self._with_embedded(content, content.stream("", chunks)):
+        text = _MeasuredFile(chunks)
+        for result in _in_limited_time(text, self._with_embedded(content, content.stream("", text))):
             yield self._placed(result, where, path="")
 
     def file(self, path: str, chunks: Iterable[bytes], digest: str = "") -> Iterator[Result]:
@@ -91,7 +95,7 @@ class Searcher:
         hits = []
         gaps: list[Gap] = []
         reported_bytes = 0
-        for result in results:
+        for result in _in_limited_time(file, results):
             if isinstance(result, Progress):  # it counts the file's own size, and not what that unpacks to
                 size = min(result.searched_bytes, file.size - reported_bytes)
                 reported_bytes += size
@@ -99,6 +103,8 @@ class Searcher:
             elif isinstance(result, Found):
                 hits.append(result)
                 yield result
+            elif result in gaps[-1:]:  # such as for each picture on a page
+                continue
             elif len(gaps) < MAX_GAPS:
                 gaps.append(result)
             elif len(gaps) == MAX_GAPS:
@@ -119,8 +125,6 @@ class Searcher:
             self._sandbox.finish()
         except Exception as error:  # whatever the reader answers, it must fail no more than this file
             self._sandbox.close()
-            if isinstance(error, SandboxUnavailable):
-                logger.warning("A trace can't read documents: %s", error)
             yield Gap(where="", why=FAILURES.get(type(error), CRASHED))
             copy.seek(0)
             yield from self._matcher.search("", chunks_of(copy))
@@ -150,7 +154,7 @@ class _MeasuredFile:
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self.size = 0
-        self._chunks = chunks
+        self._chunks = iter(chunks)
         self._hash = hashlib.sha256()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -162,6 +166,20 @@ class _MeasuredFile:
     @property
     def digest(self) -> str:
         return self._hash.hexdigest()
+
+
+def _in_limited_time(file: _MeasuredFile, results: Iterator[Result]) -> Iterator[Result]:
+    """Give up on a file that would hold up the trace, such as one that is nothing but near misses of a value."""
+    seconds = 0.0
+    began = time.monotonic()
+    for result in results:
+        seconds += time.monotonic() - began  # the time that the caller takes doesn't count
+        yield result
+        if seconds > MAX_SECONDS + MORE_SECONDS_PER_GIB * file.size / 2**30:
+            yield from (WORKING for _ in file)  # its digest needs the rest
+            yield Gap(where="", why=TOO_SLOW)
+            return
+        began = time.monotonic()
 
 
 def _copy(chunks: Iterator[bytes], copy: IO[bytes]) -> Iterator[Progress]:

@@ -14,10 +14,12 @@ from apps.compliance.search.patterns import (
     MAX_NAME_WORDS,
     UNSPACED,
     WHOLE_DECIMAL,
+    WITH_MIDDLE_NAME,
     Name,
     Pattern,
     Shape,
     cleaned,
+    may_have_middle_name,
     name_in,
 )
 
@@ -57,6 +59,9 @@ def how_spelled(written: str, value: str, pattern: Pattern) -> str:
     if WHOLE_DECIMAL.fullmatch(written):
         return "with decimals"
     changes = list(pattern.changes)
+    if WITH_MIDDLE_NAME in changes:
+        first, *_, last = written.split()
+        written = f"{first} {last}"
     if not any(change.endswith(("letters", "accents")) for change in changes):
         changes += _letter_changes(written, cleaned(value), pattern)
     return ", ".join(changes) or _punctuation_change(written, value)
@@ -77,8 +82,8 @@ def _comparable(text: str) -> str:
 
 
 def _letter_changes(written: str, value: str, pattern: Pattern) -> Iterator[str]:
-    theirs = _accents(written)
-    own = _accents(value)
+    theirs = _accented_letters(written)
+    own = _accented_letters(value)
     words = WORD.findall(plain(written).lower())
     own_words = WORD.findall(plain(value).lower())
     # Without the letters that a second spelling adds, the same word is the same.
@@ -101,6 +106,11 @@ def _accents(text: str) -> set[str]:
     return {char for char in letters if plain(char) != char and not char.isdigit()}
 
 
+def _accented_letters(text: str) -> set[str]:
+    letters = unicodedata.normalize("NFC", "".join(WORD.findall(fold(text))))
+    return {char for char in letters if _accents(char)}
+
+
 def _punctuation_change(written: str, value: str) -> str:
     if _comparable(IGNORED.sub("", fold(written))) == _comparable(IGNORED.sub("", fold(value))):
         return "with invisible characters"
@@ -108,8 +118,6 @@ def _punctuation_change(written: str, value: str) -> str:
         return "with another apostrophe, or none"
     if FIELD_BORDER.search(written) and not FIELD_BORDER.search(value):
         return "in neighbouring fields"
-    if regex.search(r" \p{L}\. ", written) and "." not in value:
-        return "with a middle initial"
     return "with other spacing or punctuation"
 
 
@@ -165,5 +173,7 @@ def _name_examples(value: str, name: Name) -> Iterator[Spelling]:
         yield Spelling("surname first", f"{words[-1]}, {' '.join(words[:-1])}")
     if len(words) > 2:
         yield Spelling("without the full middle name", f"{words[0]} {words[-1]}")
+    elif may_have_middle_name(name):
+        yield Spelling(WITH_MIDDLE_NAME, f"{words[0]} A. {words[-1]}")
     yield Spelling("in neighbouring fields", f"{' '.join(words[:-1])};{words[-1]}")
     yield Spelling("with other spacing or punctuation", ("" if UNSPACED.match(value) else "_").join(words))
