@@ -44,6 +44,11 @@ def lock_open_request(access: Access, request_id: str | None) -> DeletionRequest
     return request
 
 
+def covers(request: DeletionRequest, erasure: Erasure) -> bool:
+    """Return whether the erasure stays within the request's projects, so that whoever sees the request may see it."""
+    return set(erasure.project_ids) <= set(request.project_ids)
+
+
 def audit_in_each_project(action: str, row: Casework, *, actor: Actor, **details: Any) -> None:
     """Record an audit entry in each of the row's projects. Entries outlive runs, so `details` must not quote one."""
     for project_id in row.project_ids:

@@ -1,5 +1,6 @@
 """A run's data map: for each store, the copies of the run's data that it holds."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from django.conf import settings
@@ -28,15 +29,23 @@ class StoreContents:
         return any(copy.advice for copy in self.copies)
 
 
-def data_map(run: Run, *, only_with_advice: bool = False) -> list[StoreContents]:
+def data_map(run: Run) -> list[StoreContents]:
     owners = Owners.of(run.project_id)
     retention = "Under a legal hold" if run.is_held else Retention.of(run.project_id).in_words
     holdings = []
     for store in STORES:
-        listed = store.copies_with_advice(run) if only_with_advice else store.copies(run)
-        copies = [_with_defaults(copy, store, owners, retention) for copy in listed]
+        copies = [_with_defaults(copy, store, owners, retention) for copy in store.copies(run)]
         holdings.append(StoreContents(store, copies))
     return holdings
+
+
+def copies_with_advice(runs: Sequence[Run]) -> Iterator[tuple[Store, Run, Copy]]:
+    """Yield the copies that erasing the runs would leave, each with its label and its owner filled in."""
+    owners = {project_id: Owners.of(project_id) for project_id in {run.project_id for run in runs}}
+    for store in STORES:
+        for run, copy in store.copies_with_advice(runs):
+            owner = copy.owner or owner_of(store, owners[run.project_id])
+            yield store, run, replace(copy, label=copy.label or store.label, owner=owner)
 
 
 def owner_of(store: Store, owners: Owners) -> str:

@@ -21,6 +21,7 @@ from apps.vault.masking import known_secrets
 
 WORKSPACE = "/workspace/"
 RUN_STORES = ("uploads", "artifacts", "snapshots", "workspace")
+StoredFile = tuple[str, Iterator[bytes]]  # the id of the input or the snapshot that has it, and its content
 
 
 def can_download(holder_id: str, store: str, path: str) -> bool:
@@ -44,34 +45,36 @@ def stored_file_response(
     with contextlib.suppress(StopIteration):
         if store == "artifacts":
             return artifact_response(access=access, run=run, artifact=next(_artifacts(run, path, version)))
-        content = next(_inputs(run, path) if store == "uploads" else _in_snapshots(run, relative_path, version))
-        require_export_allowed(access, run, "the workspace's file", relative_path)
+        versions = _inputs(run, path, version) if store == "uploads" else _in_snapshots(run, relative_path, version)
+        stored_in, content = next(versions)
+        require_export_allowed(access, run, "a saved file", relative_path, subject_id=stored_in)
         return download(path, known_secrets(run.project_id, run.owner_id).mask_chunks(content))
     raise NotFound("The run no longer has this file.")
 
 
 def _artifacts(run: Run, path: str, version: str) -> Iterator[Artifact]:
     for artifact in Artifact.objects.filter(run=run, is_deleted=False).order_by("-id"):
-        if well_formed(artifact.path) == path and version in ("", _sha256(artifact)):
+        if well_formed(artifact.path) == path and version in ("", _sha256(artifact.id)):
             yield artifact
 
 
-def _sha256(artifact: Artifact) -> str:
+def _sha256(blob_id: str) -> str:
     digest = hashlib.sha256()
-    for chunk in blobs.read(artifact.id):
+    for chunk in blobs.read(blob_id):
         digest.update(chunk)
     return digest.hexdigest()
 
 
-def _inputs(run: Run, path: str) -> Iterator[Iterator[bytes]]:
+def _inputs(run: Run, path: str, version: str) -> Iterator[StoredFile]:
     for file in (*run.environment.files, *run.environment.archives):
-        if well_formed(file.path) == path:
-            yield blobs.read(file.id)
+        if well_formed(file.path) == path and version in ("", _sha256(file.id)):  # archives can share a path
+            yield file.id, blobs.read(file.id)
 
 
-def _in_snapshots(run: Run, relative_path: str, version: str) -> Iterator[Iterator[bytes]]:
-    for snapshot in snapshots_of(run.id).filter(has_files=True):
+def _in_snapshots(run: Run, relative_path: str, version: str) -> Iterator[StoredFile]:
+    """The oldest comes first, since that is where a trace sees a version."""
+    for snapshot in snapshots_of(run.id).filter(has_files=True).reverse():
         for path, entry in read_index(snapshot).items():
             is_at_path = well_formed(path) == f"workspace/{relative_path}"
             if is_at_path and entry.content and version in ("", entry.content.digest):
-                yield PackReader(snapshot).read(entry.content)
+                yield snapshot.id, PackReader(snapshot).read(entry.content)

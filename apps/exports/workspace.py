@@ -1,5 +1,6 @@
 """Reading a live workspace's folders, files and changes. With artifact review on, only the run's reviewers may."""
 
+import itertools
 from collections.abc import Iterator
 
 from django.db.models import QuerySet
@@ -110,11 +111,17 @@ def submitted_patches(run: Run) -> QuerySet[Artifact]:
 def _export(access: Access, run: Run, question: Question) -> Iterator[bytes]:
     """Ask the run's worker the question, if this person may have the answer."""
     question.path = _relative_path(question.path)
-    require_export_allowed(access, run, f"the workspace's {question.about}", question.path)
-    return ask_about_files(run, question)
+    name = f"the workspace's {question.about}"
+    if not may_browse(access, run):
+        require_export_allowed(access, run, name, question.path)  # which records the denial
+    # An export counts as a copy, so it is recorded once there is something to give, and before any of that is given.
+    answer = ask_about_files(run, question)
+    start = list(itertools.islice(answer, 1))
+    require_export_allowed(access, run, name, question.path)
+    return itertools.chain(start, answer)
 
 
-def require_export_allowed(access: Access, run: Run, name: str, path: str) -> None:
+def require_export_allowed(access: Access, run: Run, name: str, path: str, subject_id: str = "") -> None:
     """Have the gate judge and record the export. Where it would ask, a reviewer is allowed and anyone else denied."""
     action = Action(kind=ActionKind.EXPORT, name=name, paths=[path])
     with writing(run.id) as writer:
@@ -124,7 +131,7 @@ def require_export_allowed(access: Access, run: Run, name: str, path: str) -> No
                 ruling = Ruling(Verdict.DENY, FOR_REVIEWERS)
             else:
                 ruling = Ruling(Verdict.ALLOW, "It goes to a reviewer.")
-        gate.record(writer, action, ruling, subject_id="", actor=access.user)
+        gate.record(writer, action, ruling, subject_id=subject_id, actor=access.user)
     if ruling.verdict is not Verdict.ALLOW:  # outside the transaction, so that the record of a denial is kept
         raise Forbidden(ruling.because)
 

@@ -5,6 +5,8 @@ from django.db import transaction
 from apps.audit import log as audit
 from apps.audit.models import Entry
 from apps.exports import audit_recording
+from tests.support.casework import unreadable, write_unreadable
+from tests.support.flow import Flow
 
 
 def exports_of(cast, handle):
@@ -58,3 +60,28 @@ def test_the_receipt_of_an_upload_lists_its_downloads(cast):
     copies = [cast.officer.erase(file_ids=[upload.id])["outside_copies"] for upload in (untouched, taken)]
     owners = [[copy["owner"] for copy in each if copy["store"] == "exports"] for each in copies]
     assert owners == [[], [cast.owner.name]]
+
+
+def test_a_download_that_fails_is_no_copy(cast):
+    handle = cast.owner.finish("echo a > here")
+    path = f"/api/v1/runs/{handle.id}/files/content"
+    assert cast.owner.http.get(path, params={"path": "missing"}).status_code == 404
+    assert exports_of(cast, handle) == []
+    assert cast.owner.http.get(path, params={"path": "here"}).text == "a\n"
+    assert exports_of(cast, handle) == ["Workspace files opened or downloaded"]
+
+
+def test_a_download_of_an_earlier_version_is_judged_by_that_version(cast):
+    name = "printf 'Ada %s' Quill >> a.bin"
+    handle = cast.owner.finish(write_unreadable("a.bin", 1))
+    handle.send(f"{write_unreadable('a.bin', 2)}; {name}").wait()
+    trace = cast.officer.trace("Ada Quill")
+    listed = f"/traces/{trace['id']}/not-searched"
+    earlier, later = (f"/api/v1{listed}/{gap['id']}/content" for gap in cast.officer.get(listed)["data"])
+
+    assert cast.officer.http.get(earlier).content == unreadable(1)
+    assert Flow(cast.officer, trace).went_to(handle, "download") == {cast.officer.name: "possible"}
+    handle.send("rm a.bin").wait()
+    assert cast.officer.http.get(later).content.endswith(b"Ada Quill")
+    assert Flow(cast.officer, trace).went_to(handle, "download") == {cast.officer.name: "seen"}
+    assert exports_of(cast, handle) == ["Saved files downloaded"]

@@ -186,7 +186,7 @@ def test_an_unread_file_downloads_as_it_was_and_is_audited_unless_review_forbids
     }
     assert "~/home.bin" in [gap["path"] for gap in gaps]
     stores = {each["store"]: each["copies"] for each in cast.officer.get(f"/runs/{handle.id}/data-map")["data"]}
-    assert f"Workspace files opened or downloaded by {cast.officer.name} 3 times" in str(stores["exports"])
+    assert f"Saved files downloaded by {cast.officer.name} 3 times" in str(stores["exports"])
 
     cast.set_policy(artifact_review=True)
     in_run = [gap for gap in gaps if gap["is_downloadable"] and gap["holder_id"] != file_id]

@@ -5,6 +5,7 @@ files are destroyed afterwards, by `execute_erasure`.
 """
 
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 from django.db import connection, transaction
@@ -22,8 +23,8 @@ from apps.compliance.erasure.selection import Selection
 from apps.compliance.holders import registry as holders
 from apps.compliance.models import DeletionRequest, Erasure, Trace
 from apps.compliance.notes import Blanker
-from apps.compliance.receipts import LeftCopy, note_outside_copies
-from apps.compliance.stores.registry import EXPORTS, WORKSPACE
+from apps.compliance.receipts import note_outside_copies
+from apps.compliance.stores.registry import WORKSPACE
 from apps.compliance.trace.redaction import without_traced_values
 from apps.compliance.trace.request import mark_forgotten
 from apps.compliance.waking import wake_on_commit
@@ -47,7 +48,7 @@ def request_erasure(*, access: Access, selection: Selection, reason: str, reques
     if request:
         reason = Blanker(request).blank(reason)
     erasure = begin_erasure(selection, actor=access.user, reason=reason, request=request)
-    if request and not set(erasure.project_ids) <= set(request.project_ids):
+    if request and not casework.covers(request, erasure):
         raise BadRequest("Some of this is in a project that the request doesn't cover.", param="request_id")
     wake_on_commit()
     return erasure
@@ -79,20 +80,16 @@ def begin_erasure(
     erasure = new_erasure(selection, actor)
     erasure.request = request
     erasure.due_at = timezone.now() + timedelta(seconds=delay_seconds)
-    _lock_runs(erasure.run_ids)
-    left_copies = []
+    left_copies = replace(selection, runs=_lock_runs(erasure.run_ids)).left_copies()
     for run_id in erasure.run_ids:
         with writing(run_id) as writer:
             require_not_held(writer.run)
-            left_copies += selection.copies_left_by(writer.run)
             if writer.run.is_active:
                 begin_stop(writer, actor=actor, reason="It is being erased.")
             else:
                 cancel_pending(writer, actor=actor)
         audit.record(audit.ERASED, actor=actor, project_id=writer.run.project_id, run_id=run_id, subject_id=erasure.id)
         erasure.key_ids += hide_run(writer.run, actor)
-    for upload in selection.uploads:
-        left_copies += [LeftCopy(EXPORTS, copy) for copy in EXPORTS.copies_of_upload(upload)]
 
     # The values that a trace found here are the data being erased, so the trace goes too.
     traces = selection.traces_with_hits()
@@ -160,10 +157,10 @@ def save_erasure(erasure: Erasure, actor: Actor) -> None:
     )
 
 
-def _lock_runs(run_ids: list[str]) -> None:
+def _lock_runs(run_ids: list[str]) -> list[Run]:
     """Lock all the runs first, since a worker that holds one may wait for a grant that we delete with another."""
-    locking = Run.objects.filter(id__in=run_ids).order_by("id").select_for_update(no_key=True)
-    list(locking.values("id"))  # reading the rows takes the locks
+    runs = Run.objects.filter(id__in=run_ids).select_related("owner").order_by("id")
+    return list(runs.select_for_update(no_key=True, of=["self"]))
 
 
 def _redact_request_references(traces: list[Trace]) -> None:

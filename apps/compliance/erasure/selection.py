@@ -6,11 +6,12 @@ from datetime import datetime
 from functools import cached_property
 
 from apps.accounts.access import Access
-from apps.compliance.data_map import data_map
+from apps.compliance.data_map import copies_with_advice
 from apps.compliance.holders import registry as holders
 from apps.compliance.holders.interface import Erasing, Holder
 from apps.compliance.models import Hit, Trace, officers_projects
 from apps.compliance.receipts import LeftCopy
+from apps.compliance.stores.registry import EXPORTS
 from apps.core.errors import BadRequest
 from apps.environments.models import Upload
 from apps.runs.models import Run
@@ -51,18 +52,14 @@ class Selection:
         hits = Hit.objects.filter(holder_id__in=self.ids, gap_count=0)
         return list(Trace.objects.filter(id__in=hits.values("trace_id")).order_by("id"))
 
-    def copies_left_by(self, run: Run) -> list[LeftCopy]:
-        """Return the copies of the run that a person must deal with, apart from those in this selection."""
+    def left_copies(self) -> list[LeftCopy]:
+        """Return the copies that a person must deal with, apart from those in this selection."""
+        ids = set(self.ids)
         left = []
-        for holding in data_map(run, only_with_advice=True):
-            for copy in holding.copies:
-                if copy.erasable_id not in self._id_set:
-                    left.append(LeftCopy(holding.store, copy, run_id=run.id))
-        return left
-
-    @cached_property
-    def _id_set(self) -> frozenset[str]:
-        return frozenset(self.ids)
+        for store, run, copy in copies_with_advice(self.runs):
+            if copy.erasable_id not in ids:
+                left.append(LeftCopy(store, copy, run_id=run.id))
+        return left + [LeftCopy(EXPORTS, copy) for copy in EXPORTS.copies_of_uploads(self.uploads)]
 
 
 def select_for_erasure(access: Access, ids: Iterable[str]) -> Selection:

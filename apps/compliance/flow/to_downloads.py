@@ -59,6 +59,8 @@ class _Downloads:
             return "a command's output", is_seen, self._had_it_at(min(end_of(call), entry.time))
         if preview := records.previews.get(entry.subject_id):  # only the first visit is on record
             return "pages from a preview", False, self._had_it_at(preview.expires_at or entry.time)
+        if name == "a saved file":
+            return self._judge_saved_file(entry)
         is_possible = self._had_it_at(entry.time)
         if name == "evidence.downloaded":
             return "the evidence bundle", self._was_in_audit_log(entry.time), is_possible
@@ -70,6 +72,14 @@ class _Downloads:
             path = _path_in(entry)
             return f"the file {path}", self._was_in_files(path, entry.time), is_possible
         return "a patch of the run's changes" if name == "the workspace's patch" else "a file", False, is_possible
+
+    def _judge_saved_file(self, entry: Entry) -> tuple[str, bool, bool]:
+        """The entry's subject is the input or the snapshot that the file came from."""
+        records = self._records
+        path = _path_in(entry)
+        is_seen = any(each.row_id == entry.subject_id and each.found.path == str(path) for each in records.sightings)
+        saved_at = time_of(entry.subject_id) if entry.subject_id in records.snapshots else records.run.created_at
+        return f"a saved version of the file {path}", is_seen, self._had_it_at(saved_at)
 
     def _had_it_at(self, moment: datetime) -> bool:
         return self._since is not None and self._since <= moment

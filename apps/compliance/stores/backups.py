@@ -1,6 +1,6 @@
 """The store for backups. An erasure takes its keys out of the key backups, so the data backups needn't change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from django.db.models import QuerySet
@@ -23,7 +23,15 @@ class Backups(Store):
     models = (KeyBackup,)
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        backups = list(_taken_since(run.created_at))
+        return self._copies_in(list(_taken_since(run.created_at)), run)
+
+    def copies_with_advice(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Copy]]:
+        all_backups = list(KeyBackup.objects.order_by("id")) if runs else []
+        for run in runs:
+            backups = [backup for backup in all_backups if backup.created_at >= run.created_at]
+            yield from ((run, copy) for copy in self._copies_in(backups, run) if copy.advice)
+
+    def _copies_in(self, backups: list[KeyBackup], run: Run) -> Iterator[Copy]:
         if not backups:
             return
         if managed := [backup for backup in backups if not backup.is_left_alone]:

@@ -1,12 +1,12 @@
 """The store for what people took away. Sandgate knows of these copies from the audit log."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from apps.audit.log import SYSTEM
 from apps.audit.models import Entry
-from apps.compliance.stores.files import input_files
+from apps.compliance.stores.files import upload_ids_of
 from apps.compliance.stores.interface import NOT_KNOWN, Copy, Place, Store
 from apps.core.ids import first_id_at
 from apps.environments.models import Upload
@@ -22,6 +22,7 @@ EXPORT_LABELS = {
     "file.downloaded": "Uploads downloaded",
     "audit.exported": "Audit log exported",
     "the workspace's file": "Workspace files opened or downloaded",
+    "a saved file": "Saved files downloaded",
     "the workspace's archive": "Whole workspace downloaded",
     "preview.opened": "Preview opened in a browser",
     "the workspace's patch": "Patch downloaded",
@@ -37,11 +38,21 @@ class Exports(Store):
     is_erased = False
 
     def copies(self, run: Run) -> Iterator[Copy]:
-        upload_ids = [file.file_id for file in input_files(run.environment) if file.file_id]
-        return _as_copies([*_exports_from(run), *_log_exports_with(run), *downloads_of(run.project_id, upload_ids)])
+        return (copy for _, copy in self.copies_with_advice([run]))
 
-    def copies_of_upload(self, upload: Upload) -> Iterator[Copy]:
-        return _as_copies(downloads_of(upload.project_id, [upload.id]))
+    def copies_with_advice(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Copy]]:
+        entries: dict[str, list[Entry]] = defaultdict(list)
+        for run_id, entry in [*_exports_from(runs), *_log_exports_with(runs)]:
+            entries[run_id].append(entry)
+        upload_ids = {run.id: upload_ids_of(run) for run in runs}
+        downloads = _downloads_by_upload(set().union(*upload_ids.values()))
+        for run in runs:
+            of_uploads = [entry for upload_id in upload_ids[run.id] for entry in downloads[upload_id]]
+            yield from ((run, copy) for copy in _as_copies([*entries[run.id], *of_uploads]))
+
+    def copies_of_uploads(self, uploads: Sequence[Upload]) -> Iterator[Copy]:
+        for downloads in _downloads_by_upload({upload.id for upload in uploads}).values():
+            yield from _as_copies(downloads)
 
 
 def export_name(entry: Entry) -> str:
@@ -62,19 +73,27 @@ def runs_in_log_export(export: Entry, candidate_ids: set[str]) -> set[str]:
     return candidate_ids & {export.subject_id} if export.subject_id else candidate_ids
 
 
-def downloads_of(project_id: str, upload_ids: list[str]) -> list[Entry]:
-    return list(Entry.objects.filter(project_id=project_id, action="file.downloaded", subject_id__in=upload_ids))
+def _downloads_by_upload(upload_ids: set[str]) -> dict[str, list[Entry]]:
+    downloads = defaultdict(list)
+    for entry in Entry.objects.filter(action="file.downloaded", subject_id__in=upload_ids):
+        downloads[entry.subject_id].append(entry)
+    return downloads
 
 
-def _exports_from(run: Run) -> list[Entry]:
-    entries = Entry.objects.filter(run_id=run.id, action__in=(*EXPORT_LABELS, "action.allowed"))
-    return [entry for entry in entries.exclude(actor_id=SYSTEM.id) if export_name(entry)]
+def _exports_from(runs: Sequence[Run]) -> Iterator[tuple[str, Entry]]:
+    entries = Entry.objects.filter(run_id__in=[run.id for run in runs], action__in=(*EXPORT_LABELS, "action.allowed"))
+    return ((entry.run_id, entry) for entry in entries.exclude(actor_id=SYSTEM.id) if export_name(entry))
 
 
-def _log_exports_with(run: Run) -> list[Entry]:
-    first_id = first_id_at(Entry.id_prefix, run.created_at)
-    exports = Entry.objects.filter(project_id=run.project_id, action="audit.exported", id__gt=first_id)
-    return [export for export in exports.iterator() if runs_in_log_export(export, {run.id})]
+def _log_exports_with(runs: Sequence[Run]) -> Iterator[tuple[str, Entry]]:
+    for project_id in {run.project_id for run in runs}:
+        first_ids = {
+            run.id: first_id_at(Entry.id_prefix, run.created_at) for run in runs if run.project_id == project_id
+        }
+        exports = Entry.objects.filter(project_id=project_id, action="audit.exported", id__gt=min(first_ids.values()))
+        for export in exports.iterator():
+            existing = {run_id for run_id, first_id in first_ids.items() if first_id < export.id}
+            yield from ((run_id, export) for run_id in runs_in_log_export(export, existing))
 
 
 def _as_copies(entries: list[Entry]) -> Iterator[Copy]:

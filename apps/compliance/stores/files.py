@@ -1,6 +1,6 @@
 """The stores for a run's files in Postgres: uploads, artifacts and snapshots."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db.models import Model, QuerySet
@@ -31,10 +31,17 @@ class Uploads(RowStore):
     def rows(self, model: type[Model], run_ids: list[str]) -> QuerySet[Any]:
         return model._base_manager.none()  # uploads and templates outlive runs, which take copies of them
 
-    def copies_with_advice(self, run: Run) -> Iterator[Copy]:
-        environment = run.environment
-        upload_ids = [file.file_id for file in input_files(environment)]
-        for upload in Upload.objects.filter(id__in=upload_ids).order_by("id"):
+    def copies(self, run: Run) -> Iterable[Copy]:
+        return [*super().copies(run), *(copy for _, copy in self.copies_with_advice([run]))]
+
+    def copies_with_advice(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Copy]]:
+        original_ids = {run.id: [*upload_ids_of(run), run.environment.template_id or ""] for run in runs}
+        originals = {copy.erasable_id: copy for copy in self._originals(set().union(*original_ids.values()))}
+        for run in runs:
+            yield from ((run, originals[each]) for each in original_ids[run.id] if each in originals)
+
+    def _originals(self, ids: set[str]) -> Iterator[Copy]:
+        for upload in Upload.objects.filter(id__in=ids).select_related("owner"):
             yield Copy(
                 f"The upload {upload.id}",
                 "It outlives the run. Erase it too, or have its owner delete it.",
@@ -44,7 +51,7 @@ class Uploads(RowStore):
                 owner=upload.owner.username,
                 erasable_id=upload.id,
             )
-        for template in Template.objects.filter(id=environment.template_id or ""):
+        for template in Template.objects.filter(id__in=ids).select_related("owner"):
             yield Copy(
                 f"The template {template.id}",
                 "Its files and settings went into the run. Erase it too, or confirm that it doesn't hold this data.",
@@ -139,6 +146,10 @@ def search_name_and_content(
 def search_inputs(searcher: Searcher, environment: EnvironmentConfig) -> Iterator[Result]:
     for file in input_files(environment):
         yield from stored_in(search_name_and_content(searcher, file.path, blobs.read(file.id)), file.id)
+
+
+def upload_ids_of(run: Run) -> list[str]:
+    return sorted({file.file_id for file in input_files(run.environment) if file.file_id})
 
 
 def input_files(environment: EnvironmentConfig) -> list[Any]:

@@ -3,12 +3,12 @@
 A store lists its copies of a run for the data map, searches them for a trace, and removes them for an erasure.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from apps.compliance.models import Erasure
 from apps.compliance.search.results import Result
@@ -27,6 +27,14 @@ class Finding(NamedTuple):
 def as_findings(results: Iterable[Result], item_id: str = "") -> Iterator[Finding]:
     for result in results:
         yield Finding(result, item_id)
+
+
+def runs_with_rows(runs: Sequence[Run], *tables: QuerySet[Any]) -> list[Run]:
+    run_ids = [run.id for run in runs]
+    with_rows: set[str] = set()
+    for rows in tables:
+        with_rows.update(rows.filter(run_id__in=run_ids).order_by().values_list("run_id", flat=True).distinct())
+    return [run for run in runs if run.id in with_rows]
 
 
 class Place(StrEnum):
@@ -66,9 +74,14 @@ class Store:
     def copies(self, run: Run) -> Iterable[Copy]:
         return ()
 
-    def copies_with_advice(self, run: Run) -> Iterable[Copy]:
-        """Return the copies that erasing the run leaves. An erasure asks this of thousands of runs at once."""
-        return [copy for copy in self.copies(run) if copy.advice]
+    def copies_with_advice(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Copy]]:
+        """Yield the copies that erasing the runs leaves. There can be thousands of runs."""
+        for run in self.may_leave_copies(runs):
+            yield from ((run, copy) for copy in self.copies(run) if copy.advice)
+
+    def may_leave_copies(self, runs: Sequence[Run]) -> Sequence[Run]:
+        """Return the runs that can have a copy with advice, so that the others cost no queries."""
+        return runs
 
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         return iter(())

@@ -1,6 +1,6 @@
 """The stores that erasing a run doesn't reach. Each copy comes with advice for the person who must deal with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from django.db.models import Sum
@@ -9,7 +9,7 @@ from apps.audit.models import Entry
 from apps.compliance.models import OutsideStore
 from apps.compliance.search.results import Gap
 from apps.compliance.search.searcher import Searcher
-from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Finding, Place, Store
+from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Finding, Place, Store, runs_with_rows
 from apps.core.text import shorten
 from apps.egress.models import Cause, Connection, Outcome, RequestRecord
 from apps.environments.models import FolderRoot
@@ -29,6 +29,9 @@ class Forks(_NotErased):
     label = "Forks"
     categories = "Its transcript and files up to the fork, under another run's key"
     place = Place.SERVER
+
+    def may_leave_copies(self, runs: Sequence[Run]) -> Sequence[Run]:
+        return runs_with_rows(runs, Entry.objects.filter(action__in=COPYING_ACTIONS))
 
     def copies(self, run: Run) -> Iterator[Copy]:
         relatives = Run.objects.filter(id__in=_fork_relatives(run.id)).select_related("owner").order_by("id")
@@ -75,6 +78,9 @@ class ContactedHosts(_NotErased):
     categories = "Whatever its commands or MCP calls sent, which Sandgate doesn't record"
     readers = "Whoever runs them"
     duty = "network_and_secrets"
+
+    def may_leave_copies(self, runs: Sequence[Run]) -> Sequence[Run]:
+        return runs_with_rows(runs, Connection.objects.all(), RequestRecord.objects.all())
 
     def copies(self, run: Run) -> Iterator[Copy]:
         allowed = Connection.objects.filter(run=run, verdict=Outcome.ALLOWED)
@@ -161,6 +167,13 @@ class ProjectStores(_NotErased):
     label = "The project's own stores"
     categories = "Whatever the project has declared"
     models = (OutsideStore,)
+
+    def copies_with_advice(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Copy]]:
+        by_project: dict[str, list[Copy]] = {}
+        for run in runs:
+            if run.project_id not in by_project:
+                by_project[run.project_id] = list(self.copies(run))
+            yield from ((run, copy) for copy in by_project[run.project_id])
 
     def copies(self, run: Run) -> Iterator[Copy]:
         for store in OutsideStore.objects.filter(project_id=run.project_id).order_by("id"):

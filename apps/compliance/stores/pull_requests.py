@@ -1,11 +1,11 @@
 """The stores for pull requests: the commits that Sandgate keeps, and the copies that forges have."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from apps.compliance.search.results import RowPart
 from apps.compliance.search.searcher import Searcher
-from apps.compliance.stores.interface import NOT_KNOWN, Copy, Finding, Place, Store, as_findings
+from apps.compliance.stores.interface import NOT_KNOWN, Copy, Finding, Place, Store, as_findings, runs_with_rows
 from apps.compliance.stores.locating import stored_in
 from apps.compliance.stores.rows import RowStore
 from apps.core.host_names import Destination
@@ -43,6 +43,9 @@ class Forges(Store):
     place = Place.ELSEWHERE
     duty = "network_and_secrets"
     is_erased = False
+
+    def may_leave_copies(self, runs: Sequence[Run]) -> Sequence[Run]:
+        return runs_with_rows(runs, PullRequest.objects.all())
 
     def copies(self, run: Run) -> Iterator[Copy]:
         newest_by_branch = {each.action.head: each for each in pull_requests_of(run) if each.has_left}

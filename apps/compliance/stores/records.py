@@ -1,7 +1,7 @@
 """The stores for a run's records in Postgres: its transcript, calls, approvals, connections, hits and audit entries."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db.models import Model, QuerySet
@@ -166,6 +166,9 @@ class AuditDetails(Store):
 
     def copies(self, run: Run) -> Iterable[Copy]:
         return [Copy(size=sealed_size(Entry.objects.filter(run_id=run.id)))]
+
+    def may_leave_copies(self, runs: Sequence[Run]) -> Sequence[Run]:
+        return ()
 
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for batch in batches(Entry.objects.filter(run_id=run.id), ROWS_AT_ONCE * 5):

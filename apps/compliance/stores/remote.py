@@ -1,6 +1,6 @@
 """The store for a run's files on an executor's machine, or at a provider."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from django.db.models import QuerySet
@@ -10,12 +10,13 @@ from apps.backends import remote_copies
 from apps.backends.catalog import KINDS, Control
 from apps.backends.models import CopyState, Executor, RemoteCopy
 from apps.compliance.models import Erasure
-from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Place, Store
+from apps.compliance.stores.interface import NOT_DECLARED, NOT_KNOWN, Copy, Place, Store, runs_with_rows
 from apps.runs.models import Run
 
 # An erasure waits up to EXECUTOR_WAIT for an executor that was seen within RECENTLY_SEEN before the erasure began.
 RECENTLY_SEEN = timedelta(seconds=10)
 EXECUTOR_WAIT = timedelta(seconds=60)
+UNCONFINED = "local-unix"
 PROJECT_FOLDER = "A project folder on its executor's machine"
 PROJECT_FOLDER_ADVICE = "Sandgate never deletes from it. Have the run's owner look there, and remove the data."
 
@@ -31,6 +32,10 @@ class RemoteSandbox(Store):
     duty = "isolation"
     models = (Executor, RemoteCopy)
 
+    def may_leave_copies(self, runs: Sequence[Run]) -> Sequence[Run]:
+        with_executor = set(runs_with_rows(runs, Executor.objects.all()))
+        return [run for run in runs if run in with_executor or run.backend == UNCONFINED]
+
     def copies(self, run: Run) -> Iterator[Copy]:
         region = run.backend_options.get("declared_region") or NOT_DECLARED
         owner = run.owner.username
@@ -40,7 +45,7 @@ class RemoteSandbox(Store):
             yield Copy(detail="On its executor's machine", region=region, retention="Until it is erased", owner=owner)
             if executor.has_project_folder:
                 yield Copy(PROJECT_FOLDER, PROJECT_FOLDER_ADVICE, region=region, retention=NOT_KNOWN, owner=owner)
-        if run.backend == "local-unix":
+        if run.backend == UNCONFINED:
             advice = f"{KINDS[run.backend].lacks[Control.DELETION]} Have the run's owner look for it."
             yield Copy("The rest of its unconfined executor's machine", advice, region=region, owner=owner)
 

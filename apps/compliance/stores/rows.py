@@ -1,6 +1,6 @@
 """What the stores in Postgres share: measuring, searching and deleting rows with sealed fields."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -38,10 +38,9 @@ class RowStore(Store):
 
     def copies(self, run: Run) -> Iterable[Copy]:
         size = sum(sealed_size(rows) for rows in self._rows_and_blobs([run.id]))
-        own = [Copy(size=size)] if size else []
-        return [*own, *self.copies_with_advice(run)]
+        return [Copy(size=size)] if size else []
 
-    def copies_with_advice(self, run: Run) -> Iterable[Copy]:
+    def may_leave_copies(self, runs: Sequence[Run]) -> Sequence[Run]:
         return ()  # the rows go with the run, so they needn't be measured
 
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """The store for a run's live files, on its worker's disk."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from apps.budgets.limits import Limits
 from apps.compliance.models import Erasure
@@ -44,6 +44,9 @@ class Workspace(Store):
             yield _live_copy(run, retention)
         for host_id in _former_host_ids(run):
             yield Copy(detail=f"An older folder on {host_id}", retention="Until that worker answers")
+
+    def may_leave_copies(self, runs: Sequence[Run]) -> Sequence[Run]:
+        return ()
 
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for host_id in _former_host_ids(run):

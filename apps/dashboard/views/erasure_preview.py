@@ -16,7 +16,6 @@ from apps.compliance.erasure.selection import Selection, select_for_erasure
 from apps.compliance.holders.interface import Holder
 from apps.compliance.models import DeletionRequest, Trace
 from apps.compliance.stores.interface import Copy
-from apps.compliance.stores.registry import EXPORTS
 from apps.dashboard.forms import Form
 from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.ticks import ticked_ids
@@ -50,8 +49,12 @@ def preview(request: PageRequest) -> HttpResponse:
     request_id = parameters.get("request", "")
     for_request = casework.get(DeletionRequest, access, request_id) if request_id else None
     usual_reason = f"Deletion request {for_request.reference}" if for_request else ""
+    reason = request.POST.get("reason") or usual_reason
     is_confirmed = "confirm" in request.POST
-    form = ReasonForm(request.POST if is_confirmed else None, initial={"reason": usual_reason})
+    if is_confirmed and not set(ids) <= set(ticked_ids(parameters)):
+        is_confirmed = False
+        messages.warning(request, "Nothing is erased yet. What you ticked is now in the preview, so check it again.")
+    form = ReasonForm(request.POST if is_confirmed else None, initial={"reason": reason})
     if form.is_valid():
         with form.showing_errors():
             begun = request_erasure(access=access, selection=selection, request_id=request_id, **form.cleaned_data)
@@ -94,6 +97,4 @@ def _rows(selection: Selection) -> list[Row]:
 
 def _copies_that_remain(selection: Selection) -> list[Copy]:
     """Return each copy that this erasure would leave and that someone has to deal with, once."""
-    copies = [left.copy for run in selection.runs for left in selection.copies_left_by(run)]
-    copies += [copy for upload in selection.uploads for copy in EXPORTS.copies_of_upload(upload)]
-    return list(dict.fromkeys(copies))
+    return list(dict.fromkeys(left.copy for left in selection.left_copies()))
