@@ -70,6 +70,7 @@ def _erase_again(selection: Selection) -> None:
         if run.host_id:  # the first erasure dealt with its workspace
             move_place(run, PlaceMove.FORGET_WORKER)
         erasure.key_ids += hide_run(run, SYSTEM)
+    erasure.key_ids += [trace.id for trace in selection.traces_with_hits()]  # so that their requests list it
     save_erasure(erasure, SYSTEM)
 
 

@@ -1,6 +1,7 @@
 """A closed request's signed receipt.
 
 It outlives what was erased, so it names runs and files only by their ids. Its notes are blanked of traced values.
+Of an erasure that also covers other projects, it says only who asked, when, and how it ended.
 """
 
 from collections.abc import Sequence
@@ -9,14 +10,16 @@ from typing import Any
 from django.db.models import Max, QuerySet, Sum
 from django.utils import timezone
 
+from apps.accounts.models import Project
 from apps.audit import tree
 from apps.audit.offline import REQUEST_RECEIPT_KIND
+from apps.compliance.casework import covers
 from apps.compliance.holders import registry as holders
 from apps.compliance.models import Clearing, DeletionRequest, Erasure, GapTally, OutsideCopy, Trace
 from apps.compliance.notes import Blanker
 from apps.compliance.receipts import timestamp
 from apps.compliance.trace.found_holders import holders_with_hits
-from apps.compliance.trace.gaps import current_gaps
+from apps.compliance.trace.gaps import count_newer_than, current_gaps
 
 SEE_CLOSING_NOTE = "The closing note says why"
 
@@ -28,6 +31,7 @@ def sign_receipt(request: DeletionRequest, erasures: QuerySet[Erasure]) -> dict[
         "kind": REQUEST_RECEIPT_KIND,
         "request_id": request.id,
         "reference": request.reference,
+        "projects": sorted(Project.objects.filter(id__in=request.project_ids).values_list("slug", flat=True)),
         "owner": request.owner.username,
         "opened_at": timestamp(request.created_at),
         "closed_at": timestamp(request.closed_at),
@@ -35,12 +39,13 @@ def sign_receipt(request: DeletionRequest, erasures: QuerySet[Erasure]) -> dict[
         "closing_note": request.note,
         "checked_at": timestamp(timezone.now()),
         "traces": [_trace_entry(trace) for trace in traces],
-        "erasures": [_erasure_entry(erasure) for erasure in erasures.defer("receipt")],
+        "erasures": [_erasure_entry(erasure, request) for erasure in erasures.defer("receipt")],
         "kept": kept,
         "not_searched": {
             "erased": _erased_gaps(request, traces),
             "cleared": [_clearing_entry(clearing) for clearing in request.clearings.order_by("id")],
             "left": _open_gaps(traces),
+            "newer_than_trace": count_newer_than(traces),
         },
     }
     return tree.signer().document(fields)
@@ -57,16 +62,21 @@ def _trace_entry(trace: Trace) -> dict[str, Any]:
     }
 
 
-def _erasure_entry(erasure: Erasure) -> dict[str, Any]:
-    return {
+def _erasure_entry(erasure: Erasure, request: DeletionRequest) -> dict[str, Any]:
+    entry: dict[str, Any] = {
         "id": erasure.id,
         "status": str(erasure.status),
         "requested_by": erasure.actor_name,
         "requested_at": timestamp(erasure.created_at),
-        "reason": erasure.reason,
-        "erased_ids": erasure.ids,
-        "sign_offs": [_sign_off_entry(copy) for copy in erasure.outside_copies.order_by("id")],
+        "reason": None,
+        "erased_ids": [],
+        "sign_offs": [],
     }
+    if covers(request, erasure):
+        entry["reason"] = erasure.reason
+        entry["erased_ids"] = erasure.ids
+        entry["sign_offs"] = [_sign_off_entry(copy) for copy in erasure.outside_copies.order_by("id")]
+    return entry
 
 
 def _sign_off_entry(copy: OutsideCopy) -> dict[str, Any]:
@@ -94,7 +104,7 @@ def _erased_gaps(request: DeletionRequest, traces: Sequence[Trace]) -> list[dict
     erasures = {holder_id: erasure for erasure in candidates for holder_id in erasure.ids}
     gap_erasures = {erasures[holder_id] for holder_id in gone_ids if holder_id in erasures}
     blanker = Blanker(request)  # an erasure from outside the request was never checked for its values
-    reasons = {erasure.id: blanker.blank(erasure.reason) for erasure in gap_erasures}
+    reasons = {erasure.id: blanker.blank(erasure.reason) for erasure in gap_erasures if covers(request, erasure)}
     entries = []
     for holder_id in gone_ids:
         erasure = erasures.get(holder_id)
@@ -104,7 +114,7 @@ def _erased_gaps(request: DeletionRequest, traces: Sequence[Trace]) -> list[dict
             "erasure_id": erasure.id if erasure else None,
             "status": str(erasure.status) if erasure else None,
             "by": erasure.actor_name if erasure else None,
-            "reason": reasons[erasure.id] if erasure else None,
+            "reason": reasons.get(erasure.id) if erasure else None,
         }
         entries.append(entry)
     return entries

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 from django.db import transaction
@@ -13,7 +13,7 @@ from apps.accounts.access import Access, people, people_with
 from apps.accounts.models import Role, User
 from apps.audit.signatures import canonical_json
 from apps.compliance import casework
-from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
+from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, GapTally, OutsideCopy, officers_projects
 from apps.compliance.notes import Blanker, blank_earlier_notes
 from apps.compliance.request_receipts import sign_receipt
 from apps.compliance.trace.gaps import count_open_and_cleared, current_gaps
@@ -54,9 +54,22 @@ class RequestProgress:
 
 
 def erasures_of(request: DeletionRequest) -> QuerySet[Erasure]:
-    """Return the request's own erasures, and any other that erased something which its traces had found."""
+    """Return the request's own erasures, and any other that erased something which its traces had found.
+
+    One that takes away only what they could not search is among them until it is complete.
+    """
     trace_ids = list(request.traces.values_list("id", flat=True))
-    return Erasure.objects.filter(Q(request=request) | Q(key_ids__overlap=trace_ids)).order_by("id")
+    awaited = Q(request=request) | Q(key_ids__overlap=trace_ids)
+    if request.is_open:
+        awaited |= Q(id__in=_unfinished_erasures_of_gaps(request))
+    return Erasure.objects.filter(awaited).order_by("id")
+
+
+def _unfinished_erasures_of_gaps(request: DeletionRequest) -> list[str]:
+    unfinished = Erasure.objects.filter(due_at__isnull=False, project_ids__overlap=request.project_ids)
+    erasure_ids = {holder_id: erasure.id for erasure in unfinished.defer("receipt") for holder_id in erasure.ids}
+    tallies = GapTally.objects.filter(trace__request=request, holder_id__in=erasure_ids)
+    return list({erasure_ids[holder_id] for holder_id in tallies.values_list("holder_id", flat=True)})
 
 
 def progress_of(request: DeletionRequest) -> RequestProgress:
@@ -110,13 +123,16 @@ def reassign_request(*, access: Access, request_id: str, owner: str, due_on: dat
 
 
 @transaction.atomic
-def close_request(*, access: Access, request_id: str, note: str) -> DeletionRequest:
+def close_request(*, access: Access, request_id: str, note: str, shown_at: datetime | None = None) -> DeletionRequest:
+    """`shown_at` is when the officer saw how things stand, so that their note covers nothing that they haven't seen."""
     request = casework.lock_open_request(access, request_id)
     assert request is not None
     standing = progress_of(request)
     traces = list(request.traces.all())
     if standing.obstacle:
         raise Conflict(f"This request can't be closed yet. {standing.obstacle}")
+    if standing.unerased and shown_at and request.traces.filter(finished_at__gt=shown_at).exists():
+        raise Conflict("A trace finished after this page was shown. Look at what it found, and then close again.")
     if standing.unerased and not note.strip():
         raise BadRequest("Some of what was found is not erased. Say in the note why it is kept.", param="note")
     blanker = Blanker(request)

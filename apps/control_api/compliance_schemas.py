@@ -16,7 +16,7 @@ from apps.compliance.outside_stores import NewStore
 from apps.compliance.requests import erasures_of, progress_of
 from apps.compliance.search.results import Found, MatchKind
 from apps.compliance.stores.interface import Copy
-from apps.compliance.trace.gaps import CUT_SHORT, PASSED_OVER, gaps_of, read_gap
+from apps.compliance.trace.gaps import CUT_SHORT, OLDER_RELEASE, PASSED_OVER, count_newer_than, gaps_of, read_gap
 from apps.compliance.trace.request import MAX_VALUES, hits_of
 from apps.core.api import Body
 from apps.sealing.errors import KeyGone
@@ -161,8 +161,8 @@ class TraceOut(BaseModel):
 
 
 def _gaps_of(trace: Trace) -> list[GapOut]:
-    # `was_cut_short` and `passed_over` say the rest.
-    in_holders = gaps_of(trace).exclude(cause__in=(CUT_SHORT, PASSED_OVER))
+    # `was_cut_short` and `passed_over` say the rest, and a trace of 0.1.0 reads as it did.
+    in_holders = gaps_of(trace).exclude(cause__in=(CUT_SHORT, PASSED_OVER, OLDER_RELEASE))
     by_cause = in_holders.order_by().values("holder_id", "store", "cause")
     counted = by_cause.annotate(first_id=Min("id"), count=Sum("gap_count")).order_by("first_id")
     counts = dict(counted.values_list("first_id", "count")[:MAX_INLINE_FINDINGS])
@@ -242,6 +242,9 @@ class RequestOut(BaseModel):
     status: Literal["open", "closed"]
     obstacle: str | None = Field(description="Why it can't be closed yet.")
     not_searched: int = Field(description="How many places were not searched, and are neither erased nor cleared.")
+    newer_than_trace: int = Field(
+        description="How many runs, uploads and their like were added or used since it was traced. 0 once it is closed."
+    )
     trace_ids: list[str]
     erasure_ids: list[str]
 
@@ -256,6 +259,7 @@ class RequestOut(BaseModel):
             status="closed" if request.closed_at else "open",
             obstacle=standing.obstacle or None,
             not_searched=standing.open_gaps,
+            newer_than_trace=count_newer_than(list(request.traces.all())) if request.is_open else 0,
             trace_ids=sorted(request.traces.values_list("id", flat=True)),
             erasure_ids=sorted(erasures_of(request).values_list("id", flat=True)),
         )

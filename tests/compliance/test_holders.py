@@ -56,6 +56,7 @@ def test_a_saved_agent_and_a_template_are_found_and_erased_with_their_keys(cast,
     assert set(found) == {agent.id, template.id}
     assert {(holder["owner"], holder["erasing"]) for holder in found.values()} == {(cast.owner.name, "whole")}
     assert f"Write to {NAME}." in cast.officer.web.get(found[agent.id]["url"]).text
+    assert "/workspace/list.gz" in cast.officer.web.get(found[template.id]["url"]).text
 
     erasure = cast.officer.erase(other_ids=list(found), reason=f"{NAME} asked")
     assert erasure["receipt"]["other_ids"] == sorted(found)

@@ -29,6 +29,7 @@ from apps.backups.restoring import open_source
 from apps.backups.taking import take_backup
 from apps.runs.models import ToolCall
 from apps.sealing import keys
+from tests.support.casework import Case
 from tests.support.cast import CSRF_SECRET, Cast
 from tests.support.clients import Caller, RunHandle
 from tests.support.installation import Installation, eventually, logged_errors, processes_with
@@ -179,10 +180,11 @@ def test_a_restore_erases_saved_agents_templates_and_texts_again_but_spares_newe
     cast.officer.trace("Zoë Müller")
     cast.officer.erase(other_ids=[f"name.{renamed.id}"])
     cast.admin.http.post(f"/v1/vaults/{renamed.id}", json={"name": "Payments"}).raise_for_status()
+    case = Case(cast)
+    case.trace("Zoë Müller")
     backup = backup_into(tmp_path)
     unscrubbed = backup.keys.read_bytes()
 
-    cast.officer.trace("Zoë Müller")
     erased_ids = sorted([agent.id, template.id, f"name.{named.id}"])
     erasure = cast.officer.erase(other_ids=erased_ids)
     assert {agent.id, template.id} & set(key_file.read(backup.keys)[1]) == set()
@@ -200,6 +202,7 @@ def test_a_restore_erases_saved_agents_templates_and_texts_again_but_spares_newe
         assert [admin.vaults.retrieve(each.id).name for each in (renamed, named)] == ["Payments", "[erased]"]
         repeated = admin.erasure(admin.get("/erasures")["data"][0]["id"])
         assert sorted(repeated["other_ids"]) == erased_ids
+        assert admin.get(case.path)["erasure_ids"] == [repeated["id"]]
 
 
 def test_the_data_backup_holds_no_key_content_or_cookie_and_both_files_are_private(taken):

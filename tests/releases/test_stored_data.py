@@ -112,6 +112,15 @@ def test_a_saved_agent_a_template_and_a_waivers_reason_are_traced_and_erased(rel
     assert left == ["The audit log of the project default"]
 
 
+def test_an_older_trace_does_not_claim_to_have_read_every_file(release):
+    [request] = release.officer.get("/deletion-requests")["data"]
+    [trace_id] = request["trace_ids"]
+    listed = release.officer.get(f"/traces/{trace_id}/not-searched")["data"]
+    assert ["Trace the values again" in gap["why"] for gap in listed if gap["holder_id"] == trace_id] == [True]
+    receipt = release.officer.get(f"/deletion-requests/{request['id']}/receipt")
+    assert {"in": trace_id, "count": 1} in receipt["not_searched"]["left"]
+
+
 def test_a_webhook_still_signs_with_its_secret(release, upstream):
     webhooks = release.admin.sdk.webhooks
     webhooks.update(release.webhook["id"], url=upstream.url(path="/stored"))  # the old address is nobody's now

@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import functools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from django.urls import reverse
 from apps.compliance.holders.interface import Holder, Kind, in_project
 from apps.compliance.models import Trace
 from apps.compliance.search.searcher import Searcher
-from apps.compliance.stores.files import search_inputs, search_name_and_content
+from apps.compliance.stores.files import input_files, search_inputs, search_name_and_content
 from apps.compliance.stores.interface import Finding, as_findings
 from apps.compliance.stores.rows import ROWS_AT_ONCE, search_row, search_value, texts_in
 from apps.core.paging import batches
@@ -49,25 +50,27 @@ class _KeyOwners(Kind):
 
     def describe(self, ids: Collection[str]) -> Iterator[Holder]:
         rows: Any = self.model._default_manager.filter(id__in=ids)
+        secrets_of = functools.cache(known_secrets)
         for row in rows.select_related("owner", "project"):
             name = _unless_key_is_gone(self.name_of, row) or row.id
-            secrets = known_secrets(*self.secrets_scope(row))
+            secrets = secrets_of(*self.secrets_scope(row))
             yield Holder(
                 id=row.id,
                 noun=self.noun,
                 title=f"The {self.noun} {secrets.mask_text(name)}",
                 owner=row.owner.username,
-                url=self.url_of(row),
+                url=reverse("holder", args=[row.id]),
                 created_at=row.created_at,
                 explanation=self.explanation,
+                home_url=self.home_url(row),
                 **in_project(row.project),
             )
 
     def name_of(self, row: Any) -> str | None:
         return row.name
 
-    def url_of(self, row: Any) -> str:
-        return reverse("holder", args=[row.id])
+    def home_url(self, row: Any) -> str:
+        return ""
 
     def count(self, trace: Trace) -> int:
         return self._covered_by(trace).count()
@@ -108,12 +111,18 @@ class Templates(_KeyOwners):
     hit_field = "template_id"
     explanation = "Erasing deletes the whole template, so no new run can start from it. Earlier runs keep their copies."
 
-    def url_of(self, row: Template) -> str:
+    def home_url(self, row: Template) -> str:
         return reverse("template", args=[row.project.slug, row.id])
 
     def search(self, row: Template, searcher: Searcher) -> Iterator[Finding]:
         yield from as_findings(search_row(searcher, "Its name or settings", row))
         yield from as_findings(search_inputs(searcher, row.environment))
+
+    def shown_text(self, holder_id: str) -> str:
+        """Its variables, commands and files' content are left out, because the API shows them to nobody."""
+        template = Template.objects.get(id=holder_id)
+        lines = [template.name or "", *(file.path for file in input_files(template.environment))]
+        return known_secrets(*self.secrets_scope(template)).mask_text("\n".join(filter(None, lines)))
 
 
 class SavedAgents(_KeyOwners):

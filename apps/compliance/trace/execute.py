@@ -114,7 +114,8 @@ class _Search:
             self._pass_over(run.id)
             return
         fields = {"holder_id": run.id, "run_id": run.id}
-        recorder = Recorder(self._trace, fields, partial(_lock, Run.objects.filter(id=run.id)))
+        lock = partial(_lock, Run.objects.filter(id=run.id))
+        recorder = Recorder(self._trace, fields, lock, version=run.used_at.isoformat())
         if self._values:
             self._meter.begin(run.id, partial(size_of_run, run))
             searcher = self._searcher(run.project_id, run.owner_id)

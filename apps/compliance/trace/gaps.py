@@ -8,6 +8,7 @@ analysed those, its plan for joining them takes minutes.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from django.db.models import Q, QuerySet, Sum
 
@@ -16,16 +17,23 @@ from apps.compliance.search.results import Gap
 from apps.compliance.trace.digests import looked_for_all_of
 from apps.compliance.trace.request import findings_of
 from apps.core.errors import NotFound
+from apps.environments.models import Template, Upload
+from apps.runs.models import RESTING_STATES, Run, SavedAgent
 from apps.sealing.errors import KeyGone
 
 CUT_SHORT = "cut_short"
 PASSED_OVER = "passed_over"
 UNOPENED = "unopened"
+OLDER_RELEASE = "older_release"  # the upgrade adds it
 # These quote nothing, so they are not sealed.
 WHOLE_TRACE_CAUSES = {
     CUT_SHORT: "The trace ended early, because its values were destroyed. Trace them again",
     PASSED_OVER: "The trace passed over all that lacks its metadata. Trace without metadata to search that too",
     UNOPENED: "The key of a run or file is missing, so nothing in it can be read",
+    OLDER_RELEASE: (
+        "Release 0.1.0 made this trace. It missed other spellings, mail and some other files without listing them. "
+        "Trace the values again, and then clear this"
+    ),
 }
 UPDATED_AT_ONCE = 5000
 OPEN_PLACES = Sum("gap_count", filter=Q(clearing=None), default=0)
@@ -44,14 +52,32 @@ def get_gap(trace: Trace, gap_id: str) -> Hit:
 
 def current_gaps(traces: Sequence[Trace]) -> QuerySet[Hit]:
     """Return the gaps of one request's finished traces, each once, apart from those of a trace that was done again."""
-    finished = [trace for trace in traces if trace.finished_at]
-    current = [trace for trace in finished if not any(_replaces(other, trace) for other in finished)]
+    current = _current(traces)
     gaps = gaps_of(*current)
     if len(current) <= 1:
         return gaps
     listed = list(gaps.values_list("fingerprint", "id"))
     latest_ids = dict(listed)
     return gaps.exclude(id__in=[gap_id for fingerprint, gap_id in listed if latest_ids[fingerprint] != gap_id])
+
+
+def count_newer_than(traces: Sequence[Trace]) -> int:
+    """Return how many runs, uploads and their like were added or used after some value was last looked for.
+
+    A request doesn't wait for these, since a busy project always has some. Its page and its receipt count them.
+    """
+    current = _current(traces)
+    if not current:
+        return 0
+    began_at = min(trace.created_at for trace in current)
+    is_at_work = Q(active_at__gt=began_at) & ~Q(state__in=RESTING_STATES)
+    newer: list[QuerySet[Any]] = [
+        Run.objects.filter(Q(used_at__gt=began_at) | is_at_work),
+        Upload.objects.filter(created_at__gt=began_at),
+        Template.objects.filter(updated_at__gt=began_at),
+        SavedAgent.objects.filter(updated_at__gt=began_at),
+    ]
+    return sum(rows.filter(project_id__in=current[0].project_ids).count() for rows in newer)
 
 
 def count_open_and_cleared(gaps: QuerySet[Hit]) -> tuple[int, int]:
@@ -96,6 +122,11 @@ def mark_cleared(traces: Sequence[Trace], clearing_ids: Mapping[str, str | None]
     for clearing_id, ids in gap_ids.items():
         for start in range(0, len(ids), UPDATED_AT_ONCE):
             Hit.objects.filter(id__in=ids[start : start + UPDATED_AT_ONCE]).update(clearing_id=clearing_id)
+
+
+def _current(traces: Sequence[Trace]) -> list[Trace]:
+    finished = [trace for trace in traces if trace.finished_at]
+    return [trace for trace in finished if not any(_replaces(other, trace) for other in finished)]
 
 
 def _replaces(later: Trace, earlier: Trace) -> bool:

@@ -27,13 +27,15 @@ class Recorder:
     """Saves one holder's rows in batches, since a run can have tens of thousands of gaps.
 
     `fields` are those of `Hit` that name the holder. `lock` locks the holder, and returns whether it still exists.
+    `version` changes when the holder may have. It stands in for the version of a place that has none, such as a folder.
     """
 
-    def __init__(self, trace: Trace, fields: dict[str, str], lock: Callable[[], bool]) -> None:
+    def __init__(self, trace: Trace, fields: dict[str, str], lock: Callable[[], bool], version: str = "") -> None:
         self._trace = trace
         self._fields = fields
         self.holder_id = fields["holder_id"]
         self._lock = lock
+        self._version = version
         self._unsaved: list[Hit] = []
         self._has_saved = False
         self._hit_counts: Counter[tuple[str, bool]] = Counter()
@@ -92,7 +94,8 @@ class Recorder:
         """Return what another trace will also get for this gap, unless the file has changed."""
         identity = json.dumps([hit.holder_id, "" if _is_of_file(gap) else hit.store, hit.item_id, hit.cause])
         if hit.key_id != self._trace.id:  # no other trace has this one's key
-            identity += keys.load(hit.key_id).digest(json.dumps([gap.where, gap.version]).encode())
+            version = gap.version or hit.item_id or self._version
+            identity += keys.load(hit.key_id).digest(json.dumps([gap.where, version]).encode())
         return _short_hash(identity)
 
 

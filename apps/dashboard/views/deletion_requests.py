@@ -14,6 +14,7 @@ from apps.compliance import casework, requests
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
 from apps.compliance.request_receipts import SEE_CLOSING_NOTE
 from apps.compliance.trace.found_holders import UNDER_HOLD, holders_with_hits
+from apps.compliance.trace.gaps import count_newer_than
 from apps.core.downloads import attachment_headers
 from apps.core.paging import paginate
 from apps.dashboard.forms import Day, Form, Text, as_choices
@@ -39,6 +40,10 @@ class RequestForm(AssignmentForm):
 
 class ClosingForm(Form):
     note = Text(label="Closing note", rows=2, required=False, max_length=casework.MAX_TEXT_LENGTH)
+
+
+class ShownAtForm(Form):
+    shown_at = forms.DateTimeField(required=False)
 
 
 @page("GET", "POST")
@@ -77,15 +82,17 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
         return redirect("deletion_request", request_id)
     closing = ClosingForm(request.POST if action == "close" else None)
     if closing.is_valid():
+        seen = cleaned_or_refuse(ShownAtForm(request.POST))
         with closing.showing_errors():
-            requests.close_request(access=access, request_id=request_id, **closing.cleaned_data)
+            requests.close_request(access=access, request_id=request_id, **closing.cleaned_data, **seen)
             messages.success(request, "The request is closed, and the values that were traced are destroyed.")
             return redirect("deletion_request", request_id)
+    shown_at = timezone.now()
     standing = requests.progress_of(shown)
-    erasures = requests.erasures_of(shown)
-    reasons = (
-        Counter(each.why_kept for each in holders_with_hits(*shown.traces.all())) if standing.unerased else Counter()
-    )
+    traces = list(with_counts(shown.traces.order_by("id")).defer(None))
+    all_erasures = list(requests.erasures_of(shown).defer("receipt"))
+    erasures = [erasure for erasure in all_erasures if casework.covers(shown, erasure)]
+    reasons = Counter(each.why_kept for each in holders_with_hits(*traces)) if standing.unerased else Counter()
     to_decide = reasons.pop("", 0)
     if to_decide and shown.closed_at:
         reasons[SEE_CLOSING_NOTE] = to_decide
@@ -97,8 +104,11 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
         "under_hold": UNDER_HOLD,
         "clearings": shown.clearings.order_by("id"),
         "standing": standing,
-        "traces": with_counts(shown.traces.order_by("id")),
+        "shown_at": shown_at,
+        "traces": traces,
+        "newer": count_newer_than(traces) if shown.is_open else 0,
         "erasures": erasures,
+        "wider_erasures": [erasure for erasure in all_erasures if erasure not in erasures],
         "copies": OutsideCopy.objects.filter(erasure__in=erasures).order_by("id"),
         "trace_form": TraceForm(),
         "assignment": assignment,

@@ -1,4 +1,4 @@
-"""The page of an upload, a saved agent or a record's text, for the officer who must decide whether to erase it."""
+"""The page of what a trace found outside runs, for the officer who must decide whether to erase it."""
 
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
@@ -12,7 +12,7 @@ from apps.exports.uploads import upload_response
 @page("GET")
 def holder(request: PageRequest, holder_id: str) -> HttpResponse:
     [shown] = holders.describe_for(request.access, [holder_id])
-    if shown.url != request.path:  # a run and a template have pages of their own
+    if shown.url != request.path:  # a run has a page of its own
         return redirect(shown.url)
     kind = holders.kind_of(holder_id)
     assert kind is not None
