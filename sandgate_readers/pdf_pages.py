@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import math
 import re
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,11 +22,14 @@ MARGIN_PIXELS = 20
 MAX_SINGLE_PICTURES = 30
 BOX_SEGMENTS = 5  # a path with more may be the outline of a letter
 WORD_SEGMENTS = 50  # the outlines of a short word have at least so many
-NARROWEST_SPACE = 0.18  # of a line's height
+# As parts of a line's height
+NARROWEST_SPACE = 0.18
+WIDEST_SPREAD = 0.6
 UNKNOWN_FONT = "A font does not say which letters it draws, and they could not be made out"
 
 LONG_WORD = re.compile(r"[^\W\d]{6,}")
 BEFORE_LAST_LETTER = re.compile(r" (?=\S(?!\w)|[^\w\s])")
+SPREAD_LETTERS = re.compile(r"(?<!\S)(?:(?:ff?[il]?|\S) ){3,}\S")  # a ligature stays in one piece
 SOFT_HYPHEN = re.compile("[\x02\ufffe]|\xad\n?")  # the first two are PDFium's marks for one that ends a line
 HYPHENATED = re.compile("(?<=\\w)(?:[\x02\ufffe]|[-\u2010\xad] ?\n)(?=\\w)")
 # One such character is a bullet or a symbol. Several are words in a font without a table of its letters.
@@ -99,18 +103,28 @@ def _readings(text: str) -> Iterator[str]:
 
 
 def _without_false_spaces(text_page: pdfium.PdfTextPage, text: str) -> str:
-    """In the text that a scanner lays under its picture, PDFium often sees a space before each word's last letter."""
+    """PDFium sees spaces between a heading's spread letters, and before each word's last one in a scanner's text."""
+    candidates = (space.start() for space in BEFORE_LAST_LETTER.finditer(text))
+    false_spaces = {space for space in candidates if _width_of_space(text_page, space) < NARROWEST_SPACE}
+    for run in SPREAD_LETTERS.finditer(text):
+        widths = {space: _width_of_space(text_page, space) for space in range(*run.span()) if text[space] == " "}
+        # Words are further apart than letters.
+        widest = min(1.3 * statistics.median(widths.values()), WIDEST_SPREAD)
+        false_spaces.update(space for space, width in widths.items() if width < widest)
+    borders = [-1, *sorted(false_spaces), len(text)]
+    return "".join(text[start + 1 : end] for start, end in itertools.pairwise(borders))
 
-    def space_or_nothing(space: re.Match[str]) -> str:
-        index = raw.FPDFText_GetCharIndexFromTextIndex(text_page, space.start())
-        if index < 1 or raw.FPDFText_IsGenerated(text_page, index) != 1:
-            return " "
-        left, bottom, right, top = text_page.get_charbox(index - 1, loose=True)
-        next_left, next_bottom, next_right, next_top = text_page.get_charbox(index + 1, loose=True)
-        gap = max(next_left - right, left - next_right, next_bottom - top, bottom - next_top)
-        return "" if gap < NARROWEST_SPACE * max(top - bottom, right - left) else " "
 
-    return BEFORE_LAST_LETTER.sub(space_or_nothing, text)
+def _width_of_space(text_page: pdfium.PdfTextPage, text_index: int) -> float:
+    """Return the gap in which PDFium saw a space, as a part of the line's height. One that is written is infinite."""
+    index = raw.FPDFText_GetCharIndexFromTextIndex(text_page, text_index)
+    if not 0 < index < text_page.count_chars() - 1 or raw.FPDFText_IsGenerated(text_page, index) != 1:
+        return math.inf
+    left, bottom, right, top = text_page.get_charbox(index - 1, loose=True)
+    next_left, next_bottom, next_right, next_top = text_page.get_charbox(index + 1, loose=True)
+    gap: float = max(next_left - right, left - next_right, next_bottom - top, bottom - next_top)
+    size: float = max(top - bottom, right - left)
+    return gap / size if size else math.inf
 
 
 def _lines_around(text: str, mark: str) -> Iterator[str]:

@@ -223,3 +223,10 @@ def test_a_scanners_text_is_found_though_each_words_last_letter_is_drawn_apart()
     content = written_pdf(more={4: stream(b"BT /F 12 Tf 20 20 Td %b ET\n" % words)})
     assert "Mülle r" in pdfium.PdfDocument(content)[0].get_textpage().get_text_range()
     assert places(content, NAME) == ["page 1 in f"]
+
+
+def test_a_heading_whose_letters_are_spread_is_found():
+    letters = b" -300 ".join(b"(%c)" % letter for letter in NAME.encode("cp1252"))
+    content = written_pdf(more={4: stream(b"BT /F 12 Tf 20 20 Td [%b] TJ ET\n" % letters)})
+    assert "M ü l l e r" in pdfium.PdfDocument(content)[0].get_textpage().get_text_range()
+    assert places(content, NAME) == ["page 1 in f"]
