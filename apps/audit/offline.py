@@ -5,7 +5,6 @@ entries, each with a proof that it is in the signed log. From those entries this
 call that ran.
 """
 
-import contextlib
 import hashlib
 import json
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.audit import merkle
-from apps.audit.signatures import Head, Unverified, Verifier, canonical_json, from_base64
+from apps.audit.signatures import Head, RepeatedName, Unverified, Verifier, canonical_json, from_base64, parse_json
 
 RECEIPT_KIND = "sandgate erasure receipt 1"
 REQUEST_RECEIPT_KIND = "sandgate request receipt 1"
@@ -72,10 +71,14 @@ def name_signer(verifier: Verifier, key: str) -> str:
 
 
 def _parse(content: bytes, key: str) -> tuple[dict[str, Any], Verifier]:
-    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        document = json.loads(content)
+    try:
+        document = parse_json(content)
         if document["kind"] in (RECEIPT_KIND, REQUEST_RECEIPT_KIND, BUNDLE_KIND):
             return document, Verifier.parse(key or document["key"])
+    except RepeatedName:
+        raise Unverified("One of its fields comes twice, so it was changed.") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        pass
     raise UnknownFile("It is neither a receipt nor an evidence bundle of this version, nor an export of the audit log.")
 
 

@@ -21,6 +21,10 @@ class Unverified(Exception):
     """A signature or a proof doesn't hold. The message says which."""
 
 
+class RepeatedName(ValueError):
+    """A JSON object has two fields of one name."""
+
+
 @dataclass(frozen=True)
 class Head:
     """What a checkpoint vouches for: a tree's number of leaves, and its root hash."""
@@ -106,6 +110,18 @@ def find_checkpoint(text: str) -> re.Match[str] | None:
 
 def canonical_json(value: Any) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Refuse a name that comes twice: we would check its last value, and another reader might show its first."""
+    return json.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) != len(pairs):
+        raise RepeatedName
+    return fields
 
 
 def to_base64(data: bytes) -> str:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.audit.offline import name_signer
-from apps.audit.signatures import Unverified, Verifier, canonical_json
+from apps.audit.signatures import Unverified, Verifier, canonical_json, parse_json
 
 EXPORT_KIND = "sandgate audit export 1"
 CHAIN = "chain"
@@ -103,19 +103,11 @@ def _csv_records(lines: Iterator[str]) -> Iterator[Record]:
 
 def _parse_object(text: str, number: int) -> Record:
     try:
-        record = json.loads(text, object_pairs_hook=_without_repeats)
+        record = parse_json(text)
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
         raise Unverified(f"Row {number:,} has damaged JSON, so it was changed or cut short.")
-    return record
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:
-    """Refuse a name that comes twice: we would hash its last value, and another reader might show its first."""
-    record = dict(pairs)
-    if len(record) != len(pairs):
-        raise ValueError("a name is repeated")
     return record
 
 

@@ -8,6 +8,7 @@ from django.db import transaction
 from apps.audit import log as audit
 from apps.audit import merkle
 from apps.audit.models import Entry
+from apps.audit.offline import RECEIPT_KIND
 from apps.audit.signatures import Signer, Unverified
 from apps.audit.signed_rows import next_chain, proof_holder
 from apps.exports import audit_export
@@ -86,6 +87,14 @@ def test_swapped_columns_and_a_repeated_field_are_caught(cast, key):
         check(b"".join([b'{"actor": "someone else", ' + one[1:], *rest]), key)
 
 
+def test_a_field_that_is_put_before_the_signed_one_in_a_receipt_is_caught():
+    fields = {"kind": RECEIPT_KIND, "erasure_id": "erasure_1", "status": "incomplete", "checked_at": "noon"}
+    receipt = json.dumps(Signer(bytes(32)).document(fields)).encode()
+    check(receipt)
+    with pytest.raises(Unverified, match="comes twice"):
+        check(b'{"status": "complete", ' + receipt[1:])
+
+
 @pytest.mark.parametrize("format_name", ["jsonl", "ocsf"])
 def test_making_the_chain_anew_needs_the_servers_key(cast, key, format_name):
     rows = records(export(cast.officer, format_name, action="hold."))[1:]
@@ -153,6 +162,17 @@ def test_a_reason_stays_text_in_a_spreadsheet_and_a_huge_cell_still_verifies(cas
     content = export(cast.officer, "csv", action="hold.released")
     check(content, key)
     assert records(content)[0]["reason"] == "'=1+1 ⏎ =2+2"
+
+
+@pytest.mark.parametrize("format_name", FORMATS)
+def test_an_untouched_export_verifies_whatever_its_text(cast, key, format_name):
+    texts = ["\r", "a\r\nb", '"', '""\n"', "\ufeff", "\x1a\x85\u2028", "\udc80", " ,", "'1", "\\", "\0", "😀"]
+    with transaction.atomic():
+        for text in texts:
+            details = {"reason": text, text: [1.0, 1e22, 2**70]}
+            audit.record("hold.released", actor=cast.officer.user, project_id=cast.project.id, **details)
+    findings = check(export(cast.officer, format_name, action="hold.released"), key).findings
+    assert f"All {len(texts)} rows are as exported" in findings[1]
 
 
 def test_every_action_has_words_and_is_valid_ocsf_even_with_no_details(cast):

@@ -185,6 +185,22 @@ def test_a_connection_a_credential_and_a_request_say_what_went_out(cast, upstrea
 
 
 @pytest.mark.slow
+def test_a_retry_that_used_a_credential_is_not_reported_as_no_connection(cast, upstream):
+    cast.set_policy(network=upstream.network())
+    credential = cast.admin.add_credential("a-secret-value", upstream.entry(), ask_on_first_use=True)
+    fetch = f'curl -sS -H "Key: $TOKEN" {upstream.url()}'
+    handle = cast.owner.finish(f"{fetch} -m 1", network="enabled", vault_ids=[credential.vault_id])
+    decide_next(cast, handle)
+    handle.send(fetch)
+    decide_next(cast, handle)
+    wait_for_connections_to_end(cast, handle)
+    assert len(upstream.requests) == 1
+    (_, _, of_host), (_, _, of_credential) = decisions(cast, handle)
+    assert of_host == "No connection is counted under it. One that used a credential counts under that one's approval."
+    assert of_credential.startswith("1 connection made.")
+
+
+@pytest.mark.slow
 def test_a_push_names_its_branch_and_repository(cast, upstream, gitea):
     pusher = Pusher(cast, upstream, gitea)
     handle = pusher.start(NEW_BRANCH, "git push -q origin fix")

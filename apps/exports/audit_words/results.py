@@ -94,14 +94,16 @@ def _result_once_approved(approval: Approval, facts: Facts) -> str:
 
 
 def _result_of_connections(approval: Approval, facts: Facts) -> str:
+    # A connection keeps only its last approval, which can be that of a credential.
+    may_be_more = approval.run_id in facts.run_ids_with_credentials and not approval.action.credential
     if traffic := facts.traffic.get(approval.id):
         made = f"{_counted(traffic.count, 'connection')} made. {_bytes_moved(traffic.sent, traffic.received)}"
-        # A connection keeps only its last approval, which can be that of a credential.
-        may_be_more = approval.run_id in facts.run_ids_with_credentials and not approval.action.credential
         return f"At least {made}" if may_be_more else made
     first = facts.subjects.get(facts.asker_ids.get(approval.id, ""))
     if isinstance(first, Connection) and first.cause != Cause.NO_DECISION:
         return _result_of_connection(first)
+    if may_be_more:
+        return "No connection is counted under it. One that used a credential counts under that one's approval."
     return "No connection was made under it." if approval.used_at else "No connection has been made under it yet."
 
 
