@@ -10,6 +10,7 @@ from apps.worker.sandboxes.remote.provider_process import ProviderProcess
 from apps.worker.sandboxes.remote.tree import RemoteTree
 from tests.backends.stand_ins import STAND_INS
 from tests.support.engine import IMAGE
+from tests.support.flow import NAME, SPELL, Flow
 from tests.support.model_server import escalate, patch, run, say
 
 pytestmark = pytest.mark.backend
@@ -58,6 +59,17 @@ def test_a_provider_that_cannot_say_is_reported_as_unconfirmed(cast):
         stores = remote_stores(cast.officer.erase(handle))
     assert stores[0]["result"] == "partly out of reach"
     assert "Its deletion is unconfirmed" in json.dumps(stores[1])
+
+
+def test_a_provider_is_a_way_out_for_its_files_and_for_what_setup_gave_it(cast, model):
+    with STAND_INS["cloudflare"]() as provider:
+        cast.use("cloudflare", *KINDS["cloudflare"].lacks, options=provider.options, key=provider.key, is_default=True)
+        in_a_file = cast.owner.start(f"{SPELL} > list").wait(seconds=200)
+        given = cast.owner.start("Hello", model.script(), environment={"env": {"CUSTOMER": NAME}}).wait(seconds=200)
+        flow = Flow(cast.officer)
+    assert flow.went_to(in_a_file, "machine") == {"Cloudflare": "seen"}
+    assert flow.went_to(given, "machine") == {"Cloudflare": "possible"}
+    assert "can't see: 2" in flow.left_out
 
 
 def test_a_provider_process_works_over_the_sdks_real_docker_client(server, engine):

@@ -92,6 +92,8 @@ def _last_without(records: RunRecords, moment: datetime) -> datetime:
     saved_at = max((time for time in times if run.created_at < time < until), default=None)
     if saved_at is None:
         return run.created_at
+    if records.may_have_left_processes:
+        return saved_at
     return min([moment, *_activity_after(records, saved_at)])
 
 
@@ -100,7 +102,7 @@ def _activity_after(records: RunRecords, moment: datetime) -> Iterator[datetime]
     for call in records.calls.values():
         if call.started_at and end_of(call) > moment:
             yield max(call.started_at, moment)
-    for connection in records.connections.values():  # a process that was left running can make one
+    for connection in records.connections.values():
         if connection.ended_at is None or connection.ended_at > moment:
             yield max(connection.created_at, moment)
     for entry in records.entries.values():

@@ -84,10 +84,15 @@ class RunRecords:
         """A fork's copies keep the times of their originals."""
         return row.created_at < self.run.created_at
 
+    @property
+    def may_have_left_processes(self) -> bool:
+        """A process that outlives its command writes at times that nothing records. Only a snapshot looks for one."""
+        return self.run.ever_had_processes or not self.run.has_snapshots
+
     def is_unchanged_between(self, one: datetime, other: datetime) -> bool:
         """Return whether nothing can have written to the run's files between two moments."""
         start, end = sorted([one, other])
-        if self.is_cut or self.run.had_processes or not self.run.has_own_workspace:
+        if self.is_cut or self.may_have_left_processes or not self.run.has_own_workspace:
             return False
         if any(call.started_at and call.started_at < end and end_of(call) > start for call in self.calls.values()):
             return False

@@ -13,7 +13,7 @@ from apps.core.text import shorten
 from apps.egress.models import Connection, RequestRecord
 from apps.policy.actions import Action, ActionKind
 from apps.pull_requests.models import Arrival
-from apps.runs.models import Harness, Run
+from apps.runs.models import CallStatus, Harness, Run
 
 REGISTRIES = Place(PlaceKind.REGISTRY, "The package registries")
 MAX_ACTION_CHARS = 200
@@ -119,7 +119,9 @@ def _tools(records: RunRecords, since: datetime) -> Iterator[Passage]:
             continue
         place = tool_place(records.run, action)
         if records.holds(call.id, RowPart.ARGUMENTS):
-            yield records.went_out(place, f"It was in a call of {action.name}.", call.started_at, is_seen=True)
+            has_arrived = call.status == CallStatus.COMPLETED  # one that failed or waits may have reached nobody
+            what = f"It was in a call of {action.name}{'' if has_arrived else ', which may not have arrived'}."
+            yield records.went_out(place, what, call.started_at, is_seen=has_arrived)
         elif call.created_at > since:
             what = f"{action.name} was called after the data was in the run."
             yield records.went_out(place, what, call.started_at, is_seen=False)
@@ -149,7 +151,10 @@ def _machines(records: RunRecords, since: datetime) -> Iterator[Passage]:
         return
     is_in_files = any(sighting.store in FILE_STORES for sighting in records.sightings)
     has_run_since = any(call.started_at and end_of(call) >= since for call in records.calls.values())
-    if not is_in_files and not has_run_since:
+    is_in_setup = records.holds(run.id, RowPart.ENVIRONMENT) or any(
+        sighting.store == "uploads" for sighting in records.sightings
+    )
+    if not (is_in_files or has_run_since or is_in_setup):
         return
     for source in run.environment.direct_sources if has_run_since else []:
         what = "The run's commands could write to this folder, which no trace searches."
@@ -161,5 +166,9 @@ def _machines(records: RunRecords, since: datetime) -> Iterator[Passage]:
         machine = Place(PlaceKind.MACHINE, kind.label)
     else:
         return
-    what = "It was in the run's files, which were there." if is_in_files else "The run's commands ran there."
+    what = "The run's commands ran there."
+    if is_in_files:
+        what = "It was in the run's files, which were there."
+    elif is_in_setup:
+        what = "It was in the files or settings that the run was to be set up with there."
     yield records.went_out(machine, what, since, is_seen=is_in_files)

@@ -103,6 +103,7 @@ class Run(Identified, Metered):
     changes = models.PositiveIntegerField(default=0)  # how often something may have written to its files
     saved_changes = models.PositiveIntegerField(default=0)  # that number at the latest snapshot
     had_processes = models.BooleanField(default=False)  # at the latest snapshot, so they may have written since
+    ever_had_processes = models.BooleanField(default=False)  # at any snapshot
     snapshot_failed = models.BooleanField(default=False)
     reset_count = models.PositiveIntegerField(default=0)
     setup_from = models.PositiveIntegerField(

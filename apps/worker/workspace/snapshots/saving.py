@@ -106,6 +106,7 @@ def _record_outcome(lease: Lease, changes: int, had_processes: bool, snapshot: S
             writer.emit(EventKind.RUN_CHANGED)
         writer.run.saved_changes = changes
         writer.run.had_processes = had_processes
+        writer.run.ever_had_processes |= had_processes
         writer.run.snapshot_failed = bool(problem)
 
 
