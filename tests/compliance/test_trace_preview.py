@@ -6,8 +6,9 @@ import subprocess
 import openpyxl
 from playwright.sync_api import expect
 
-from apps.compliance.models import Trace
+from apps.compliance.models import Hit, Trace
 from tests.support.accessibility import serious_faults
+from tests.support.casework import Case
 from tests.support.documents import saved
 from tests.support.trace_form import start_previewed_trace, trace_in_browser
 
@@ -53,6 +54,28 @@ def test_typed_values_are_shown_with_their_spellings_and_started_once(cast, visi
     [trace] = traces_of(cast)
     assert trace.id == trace_id
     assert trace.values == ["Zoë Müller", "Bo Ek"]
+
+
+def test_a_request_waits_for_a_note_on_each_value_that_could_not_be_looked_for(cast, visit):
+    case = Case(cast)
+    page = visit(cast.officer, case.page_path)
+    trace_id = trace_in_browser(page, ["Jane Doe", "4.91706E+11", "Bo"])
+    expect(page.locator("#no-hits")).to_contain_text("but 2 places were not searched")
+    expect(page.locator("#gaps")).to_contain_text("The value “4.91706E+11”. A spreadsheet has rounded")
+    case.trace("Jane Doe")  # which takes the first trace's place for all else
+    assert "neither erased nor cleared: 2" in case.close().text
+    rounded, short = case.open_gaps()
+    assert "“Bo”" in short["where"]
+    assert case.clear("Traced by the full number", ids=[rounded["id"]]).json()["count"] == 1
+    assert case.close().status_code == 409
+
+    cast.officer.web.post(f"/compliance/traces/{trace_id}/")  # Forget the value
+    assert [gap["where"] for gap in case.open_gaps()] == ["A value that the trace has forgotten"]
+    assert not Hit.objects.filter(trace_id=trace_id).exclude(sealed_gap=b"").exists()
+    case.clear("A part of another cell", ids=[short["id"]])
+    assert case.close().json()["status"] == "closed"
+    cleared = cast.officer.get(f"{case.path}/receipt")["not_searched"]["cleared"]
+    assert [each["places"] for each in cleared] == [[{"in": trace_id, "count": 1}]] * 2
 
 
 def test_only_what_was_shown_is_started(cast, visit):

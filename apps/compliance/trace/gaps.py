@@ -16,6 +16,7 @@ from apps.compliance.models import Clearing, Hit, Trace
 from apps.compliance.search.results import Gap
 from apps.compliance.trace.digests import looked_for_all_of
 from apps.compliance.trace.request import findings_of
+from apps.compliance.trace.unsearchable import FORGOTTEN_VALUE, UNSEARCHABLE
 from apps.core.errors import NotFound
 from apps.environments.models import Template, Upload
 from apps.runs.models import RESTING_STATES, Run, SavedAgent
@@ -53,7 +54,9 @@ def get_gap(trace: Trace, gap_id: str) -> Hit:
 def current_gaps(traces: Sequence[Trace]) -> QuerySet[Hit]:
     """Return the gaps of one request's finished traces, each once, apart from those of a trace that was done again."""
     current = _current(traces)
-    gaps = gaps_of(*current)
+    finished = [trace for trace in traces if trace.finished_at]
+    # Doing a trace again doesn't look for the values that it could not.
+    gaps = gaps_of(*finished).filter(Q(trace__in=current) | Q(cause=UNSEARCHABLE))
     if len(current) <= 1:
         return gaps
     listed = list(gaps.values_list("fingerprint", "id"))
@@ -88,10 +91,11 @@ def count_open_and_cleared(gaps: QuerySet[Hit]) -> tuple[int, int]:
 def read_gap(hit: Hit) -> Gap:
     if hit.cause in WHOLE_TRACE_CAUSES:
         return Gap(where=hit.item_id, why=WHOLE_TRACE_CAUSES[hit.cause])
+    without_key = FORGOTTEN_VALUE if hit.cause == UNSEARCHABLE else DESTROYED
     try:
-        return hit.gap or DESTROYED
+        return hit.gap or without_key
     except KeyGone:
-        return DESTROYED
+        return without_key
 
 
 def add_whole_trace_gap(trace: Trace, cause: str, *, fingerprint: str, count: int = 1, about_id: str = "") -> None:

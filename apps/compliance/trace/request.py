@@ -5,7 +5,7 @@ A trace searches every store for some values, such as a customer's email address
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
 from django.db import transaction
@@ -21,6 +21,7 @@ from apps.compliance.holders import registry as holders
 from apps.compliance.models import Hit, Trace, officers_projects
 from apps.compliance.search.folding import fold
 from apps.compliance.trace.digests import digest_values
+from apps.compliance.trace.unsearchable import UNSEARCHABLE, record_unsearchable
 from apps.compliance.waking import wake_on_commit
 from apps.core.errors import BadRequest
 from apps.core.host_names import trimmed
@@ -37,9 +38,17 @@ ROUNDED_NUMBER = re.compile(r"\d[.,]\d{1,14}E\+\d\d")
 
 
 def start_trace(
-    *, access: Access, values: Sequence[str], metadata: dict[str, str], request_id: str | None = None
+    *,
+    access: Access,
+    values: Sequence[str],
+    metadata: dict[str, str],
+    request_id: str | None = None,
+    unsearchable: Mapping[str, str] | None = None,
 ) -> Trace:
-    """Save a new trace. With `metadata`, only runs that have all of it count. Without `values`, each is a hit."""
+    """Save a new trace. With `metadata`, only runs that have all of it count. Without `values`, each is a hit.
+
+    `unsearchable` has the values that were given with the others but can't be looked for, with the reason for each.
+    """
     trace = Trace(project_ids=officers_projects(access), actor_id=access.user.id, actor_name=access.user.username)
     values = _clean_values(values)
     if not values and not metadata:
@@ -54,6 +63,7 @@ def start_trace(
         trace.metadata = metadata
         trace.total_runs = Run.objects.filter(project_id__in=trace.project_ids).count()
         trace.save(force_insert=True)
+        record_unsearchable(trace, unsearchable or {})
         casework.audit_in_each_project(
             "trace.started", trace, actor=access.user, values=len(values), request_id=request_id
         )
@@ -98,7 +108,8 @@ def mark_forgotten(traces: Iterable[Trace], *, actor: Actor) -> list[str]:
     for trace in traces:
         unforgotten = Trace.objects.filter(id=trace.id, forgotten_at=None)
         if unforgotten.update(forgotten_at=timezone.now(), sealed_values=b"", sealed_metadata=b""):
-            _in_records(trace.findings.all()).update(sealed_found=b"", sealed_gap=b"")  # they are under its key
+            under_its_key = _in_records(trace.findings.all()) | trace.findings.filter(cause=UNSEARCHABLE)
+            under_its_key.update(sealed_found=b"", sealed_gap=b"")
             casework.audit_in_each_project("trace.forgotten", trace, actor=actor)
             marked.append(trace.id)
     return marked

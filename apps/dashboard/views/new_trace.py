@@ -109,7 +109,13 @@ def _preview(request: PageRequest, form: TraceForm, shown: DeletionRequest | Non
             if request.POST.get("shown_digest") != digest:
                 raise BadRequest(CHANGED)
             request_id = shown.id if shown else None
-            started = start_trace(access=request.access, values=plan.values, metadata=form.pairs, request_id=request_id)
+            started = start_trace(
+                access=request.access,
+                values=plan.values,
+                metadata=form.pairs,
+                request_id=request_id,
+                unsearchable=plan.unsearchable,
+            )
             return redirect("trace", started.id)
     context = {"form": form, "shown": shown, "plan": plan, "digest": digest} | _lists_to_show(plan)
     status = 400 if any(source.error for source in plan.sources) else form.status
