@@ -445,6 +445,14 @@ def what_was_not_searched(walk, cast, **_):
 
 
 @use
+def following_one_value(walk, cast, **_):
+    upload_file(cast, "people.txt", b"Ada Quill")
+    trace = cast.officer.trace(values=["Ada Quill", "someone else"])
+    walk.open(f"/compliance/traces/{trace['id']}/flow/")
+    walk.press("Show", {"Value to follow": "0"}, shows="Only Ada Quill")
+
+
+@use
 def changing_a_preview(walk, cast, **_):
     uploads = [{"type": "file_id", "file_id": upload_file(cast, name, b"Notes"), "path": name} for name in "ab"]
     free = cast.owner.start(None, environment={"files": uploads})
