@@ -9,6 +9,7 @@ from django.db import transaction
 from apps.accounts.members import create_project
 from apps.accounts.models import Project
 from apps.audit.log import SYSTEM, Actor
+from apps.core.errors import Conflict
 from apps.policy.document import NetworkPolicy, Policy
 from apps.policy.versions import save_policy
 
@@ -23,4 +24,9 @@ def create_with_first_policy(*, slug: str, actor: Actor) -> Project:
 
 
 def ensure_project(slug: str) -> Project:
-    return Project.objects.filter(slug=slug).first() or create_with_first_policy(slug=slug, actor=SYSTEM)
+    if project := Project.objects.filter(slug=slug).first():
+        return project
+    try:
+        return create_with_first_policy(slug=slug, actor=SYSTEM)
+    except Conflict:  # another process has just made it
+        return Project.objects.get(slug=slug)

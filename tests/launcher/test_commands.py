@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,6 +15,16 @@ from tests.support.clients import Caller
 from tests.support.installation import Installation, eventually, processes_with, scratch_folder
 
 pytestmark = pytest.mark.slow
+
+
+def test_several_commands_at_once_can_name_the_same_new_project(cast, server):
+    slug = f"shared-{cast.project}"
+
+    def add(number):
+        return server.cli("add_user", f"{slug}-{number}", "--role", "member", "--project", slug)
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(f"in {slug}." in said for said in threads.map(add, range(4)))
 
 
 def test_add_user_add_token_and_login_link(cast, server):
