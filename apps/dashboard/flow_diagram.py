@@ -12,7 +12,7 @@ from statistics import fmean
 from apps.compliance.flow.shapes import KIND_WORDS, Certainty, Flow, Holding, Passage, Place, PlaceKind
 from apps.core.text import shorten
 
-MAX_BOXES = 7  # in a column, unless there are more kinds of place than that
+MAX_BOXES = 14  # in a column, unless there are more kinds of place than that
 NAME_CHARS = 60
 EXAMPLES = 3
 
@@ -25,6 +25,7 @@ class Box:
     holder_id: str = ""  # if it is a single holder
     seen: list["Box"] = field(default_factory=list)  # the holders that a place is linked to
     possible: list["Box"] = field(default_factory=list)
+    shares: list[str] = field(default_factory=list)  # "1 of the 20 other runs", where a line isn't true of them all
 
 
 @dataclass(frozen=True)
@@ -94,12 +95,14 @@ def _holder_boxes(flow: Flow) -> dict[str, Box]:
     runs = sorted((each for each in flow.holders if each.noun == "run"), key=lambda each: -seen_out[each.id])
     uploads = [each for each in flow.holders if each.noun == "upload"]
     rest = [each for each in flow.holders if each.noun not in ("run", "upload")]
-    boxes = {run.id: _box_of_one(run) for run in runs[:EXAMPLES]}
-    for group, plural in ((runs[EXAMPLES:], "other runs"), (uploads, "uploads"), (rest, "other things")):
+    kinds = {"runs": runs, "uploads": uploads, "things": rest}
+    boxes = {holder.id: _box_of_one(holder) for holder in [*runs, *uploads, *rest][: MAX_BOXES - len(kinds)]}
+    for plural, members in kinds.items():
+        group = [holder for holder in members if holder.id not in boxes]
         if len(group) == 1:
             boxes[group[0].id] = _box_of_one(group[0])
         elif group:
-            box = Box("Several", f"{len(group):,} {plural}", _count_files(group))
+            box = Box("Several", f"{len(group):,} other {plural}", _count_files(group))
             boxes |= {holder.id: box for holder in group}
     return boxes
 
@@ -123,10 +126,20 @@ def _place_boxes(totals: list[Total], holder_boxes: dict[str, Box], holders: lis
         possible = {holder_boxes[each] for total in group for each in total.possible_ids} - seen
         box.seen = [holder for holder in holders if holder in seen]
         box.possible = [holder for holder in holders if holder in possible]
+        box.shares = _shares(group, box, holder_boxes)
         boxes.append(box)
     # Fewer lines cross if each box is near the holders that it is linked to.
     boxes.sort(key=lambda box: fmean(holders.index(holder) for holder in [*box.seen, *box.possible]))
     return sorted(boxes, key=lambda box: not box.seen)
+
+
+def _shares(group: list[Total], box: Box, holder_boxes: dict[str, Box]) -> list[str]:
+    """Say how many holders a line is true of, if it ends at a box that stands for more."""
+    sizes = Counter(holder_boxes.values())
+    seen = Counter(holder_boxes[each] for each in {each for total in group for each in total.seen_ids})
+    possible = Counter(holder_boxes[each] for each in {each for total in group for each in total.possible_ids})
+    counts = {holder: seen[holder] or possible[holder] for holder in [*box.seen, *box.possible]}
+    return [f"{count:,} of the {holder.name}" for holder, count in counts.items() if count < sizes[holder]]
 
 
 def _grouped(totals: list[Total]) -> list[list[Total]]:

@@ -68,7 +68,9 @@ class _Builder:
         self._add_others([holder for holder in shown if not holder.is_run])
         self._add_upload_downloads()
         self._flow.timeline = sorted(self._passages.values(), key=lambda each: (each.first_at, each.direction))
-        self._flow.left_out = left_out.sentences(self._trace, self._findings, self._omissions)
+        self._flow.erasure_ids = left_out.erasure_ids(self._trace)
+        self._flow.unsearched_count = left_out.unsearched_count(self._findings)
+        self._flow.left_out = left_out.sentences(self._trace, self._flow, self._findings, self._omissions)
         return self._flow
 
     def _holders(self) -> list[Holder]:

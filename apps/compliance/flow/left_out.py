@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Q, QuerySet, Sum
 
 from apps.backends import catalog
 from apps.compliance.flow.records import MAX_ROWS, RunRecords
+from apps.compliance.flow.shapes import Flow
 from apps.compliance.models import Erasure, Hit, Trace
 from apps.compliance.search.results import MatchKind
 
@@ -38,14 +39,29 @@ class Omissions:
             self.with_unplaced_hits.add(run.id)
 
 
-def sentences(trace: Trace, findings: QuerySet[Hit], omissions: Omissions) -> list[str]:
+def erasure_ids(trace: Trace) -> list[str]:
+    """Return the erasures that removed the trace's hits, and its request's, whose runs a later trace can't find."""
+    related = Q(key_ids__contains=[trace.id])
+    if trace.request_id:
+        trace_ids = list(Trace.objects.filter(request_id=trace.request_id).values_list("id", flat=True))
+        related = Q(request_id=trace.request_id) | Q(key_ids__overlap=trace_ids)
+    return list(Erasure.objects.filter(related).order_by("id").values_list("id", flat=True))
+
+
+def unsearched_count(findings: QuerySet[Hit]) -> int:
+    return int(findings.exclude(gap_count=0).aggregate(places=Sum("gap_count", default=0))["places"])
+
+
+def sentences(trace: Trace, flow: Flow, findings: QuerySet[Hit], omissions: Omissions) -> list[str]:
     """Return the sentences, with those that are particular to this trace first."""
-    gaps = findings.exclude(gap_count=0).aggregate(places=Sum("gap_count", default=0))["places"]
     inside_words = findings.filter(gap_count=0, match=MatchKind.INSIDE_WORD).count()
-    erasures = Erasure.objects.filter(key_ids__contains=[trace.id]).count()
     counted = [
-        (erasures, "Erasures that have removed some of this trace's hits: {}. Their receipts list the copies outside."),
-        (gaps, "Places that the trace could not search: {}. Its own page names them."),
+        (
+            len(flow.erasure_ids),
+            "Erasures that have removed what this trace or its request found: {}. "
+            "Their receipts list the copies outside.",
+        ),
+        (flow.unsearched_count, "Places that the trace could not search: {}. Its own page names them."),
         (inside_words, "Hits inside a longer word, which don't count here: {}."),
         (omissions.holders_beyond_limit, "Runs and others with hits that are too many for one picture: {}."),
         (

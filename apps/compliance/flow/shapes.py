@@ -130,3 +130,5 @@ class Flow:
     holders: list[Holding] = field(default_factory=list)
     timeline: list[Passage] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    erasure_ids: list[str] = field(default_factory=list)  # of those that took away some of the answer
+    unsearched_count: int = 0  # of the places that the trace could not search

@@ -1,5 +1,6 @@
 """The page "Where did it go?" of a finished trace."""
 
+from collections import defaultdict
 from typing import Any
 from urllib.parse import urlencode
 
@@ -9,8 +10,8 @@ from django.shortcuts import redirect, render
 
 from apps.compliance import casework
 from apps.compliance.flow.build import flow_of
-from apps.compliance.flow.shapes import Certainty, Holding
-from apps.compliance.models import Trace
+from apps.compliance.flow.shapes import Certainty, Holding, Passage
+from apps.compliance.models import Erasure, Trace
 from apps.core.errors import BadRequest
 from apps.core.text import shorten
 from apps.dashboard.flow_diagram import NAME_CHARS, Total, diagram_of, totals_of
@@ -33,11 +34,15 @@ def trace_flow(request: PageRequest, trace_id: str) -> HttpResponse:
         timeline = [passage for passage in timeline if passage.certainty is Certainty.SEEN]
     seen_count = sum(total.is_seen for total in destinations)
     run_count = sum(holder.noun == "run" for holder in flow.holders)
+    events = [(first, rest, holders[first.holder_id]) for first, *rest in _joined(timeline)]
+    erasures = casework.visible(Erasure, request.access).filter(id__in=flow.erasure_ids).order_by("id")
     context = {
         "trace": trace,
         "values": [] if trace.forgotten_at else trace.values,
         "value": value,
         "flow": flow,
+        "erasures": erasures.defer("receipt"),
+        "is_partial": bool(flow.erasure_ids or flow.unsearched_count or trace.was_cut_short),
         "diagram": diagram_of(flow),
         "run_count": run_count,
         "other_count": len(flow.holders) - run_count,
@@ -45,9 +50,18 @@ def trace_flow(request: PageRequest, trace_id: str) -> HttpResponse:
         "possible_count": len(destinations) - seen_count,
         "destinations": _page_of(request, "places", [(total, _senders(total, holders)) for total in destinations]),
         "holders": _page_of(request, "holders", flow.holders),
-        "timeline": _page_of(request, "events", [(passage, holders[passage.holder_id]) for passage in timeline]),
+        "timeline": _page_of(request, "events", events),
     }
     return render(request, "compliance/flow.html", context)
+
+
+def _joined(timeline: list[Passage]) -> list[list[Passage]]:
+    """Put together what came into one holder from one place, such as a run's files. Each way out stays by itself."""
+    groups: dict[object, list[Passage]] = defaultdict(list)
+    for position, passage in enumerate(timeline):
+        key = (passage.holder_id, passage.place, passage.certainty) if passage.direction == "in" else position
+        groups[key].append(passage)
+    return list(groups.values())
 
 
 def _senders(total: Total, holders: dict[str, Holding]) -> str:
