@@ -85,7 +85,17 @@ def sign_off(*, access: Access, erasure_id: str, copy_id: str, note: str) -> Non
     copy.signed_off_at = timezone.now()
     copy.signed_off_by = access.user.username
     copy.save()
-    casework.audit_in_each_project("erasure.signed_off", erasure, actor=access.user, copy_id=copy.id, store=copy.store)
+    # One project's log must not name what was taken from another.
+    label = copy.label if len(erasure.project_ids) == 1 else ""
+    casework.audit_in_each_project(
+        "erasure.signed_off",
+        erasure,
+        actor=access.user,
+        copy_id=copy.id,
+        copy=label,
+        store=copy.store,
+        request_id=erasure.request_id,
+    )
 
 
 def _unreached_copies(erasure: Erasure) -> list[LeftCopy]:

@@ -8,10 +8,11 @@ from django.utils import timezone
 from pydantic import BaseModel, Field, StringConstraints
 
 from apps.accounts.access import Access, readable_audit
+from apps.audit.log import SYSTEM
 from apps.audit.models import Entry
 from apps.core.errors import BadRequest
 from apps.core.ids import made_on_days
-from apps.exports.audit_words.catalog import GROUPS
+from apps.exports.audit_words.catalog import DOWNLOADS, GROUPS
 
 FilterText = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200, pattern=r"^[^\x00]*$")]
 Period = Literal["", "today", "7_days", "30_days", "this_week", "last_week", "this_month", "last_month"]
@@ -26,8 +27,11 @@ PERIOD_LABELS: dict[Period, str] = {
     "last_month": "Last month",
 }
 GROUP_PREFIX = "group:"
+DOWNLOADS_FILTER = f"{GROUP_PREFIX}downloads"
 ANY_MODEL = "model:"  # as an actor. Each reviewing model's name starts with it
 MODEL_ACTIONS = ("approval.approved", "approval.denied", "approval.advised")
+# Release 0.1.0 recorded only the verdict on reading a workspace. No other verdict for a person lacks a subject.
+OLDER_READS = Q(action="action.allowed", subject_id="") & ~Q(actor_id=SYSTEM.id)
 
 
 class AuditFilters(BaseModel):
@@ -71,6 +75,8 @@ class AuditFilters(BaseModel):
     def _with_action(self) -> Q:
         if not self.action.startswith(GROUP_PREFIX):
             return Q(action__startswith=self.action)
+        if self.action == DOWNLOADS_FILTER:
+            return Q(action__in=list(DOWNLOADS)) | OLDER_READS
         if group := GROUPS.get(self.action.removeprefix(GROUP_PREFIX)):
             return Q(action__in=list(group.phrases))
         raise BadRequest(f"There is no such group of actions. The groups are {', '.join(GROUPS)}.", param="action")

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from apps.audit.log import SYSTEM
+from apps.exports.audit_words.catalog import DOWNLOADS
 from apps.exports.audit_words.rows import MODEL_ACTOR_ID, Row
 from apps.policy.actions import Action, ActionKind
 
@@ -76,7 +77,7 @@ API_ACTIVITIES = {
     **dict.fromkeys(("updated", "changed", "configured", "rotated", "token_replaced", "set"), Term(3, "Update")),
     **dict.fromkeys(("deleted", "removed", "revoked", "erased", "forgotten"), Term(4, "Delete")),
 }
-READS = ("run.opened", "preview.opened")
+READS = ("run.opened", "preview.opened", *DOWNLOADS)
 
 ALLOWED = Term(1, "Allowed")
 DENIED = Term(2, "Denied")

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Literal
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
@@ -27,6 +28,14 @@ from apps.sealing import blobs, keys
 
 MAX_REVIEWED_PATCH_BYTES = 64 * 2**20
 FOR_REVIEWERS = "Artifact review is on, so the workspace is open only to those who can review this run."
+# By the export's name. An erasure takes that name with the verdict's details, so a download has an entry of its own.
+DOWNLOAD_ACTIONS = {
+    "the workspace's file": "workspace.file_downloaded",
+    "the workspace's archive": "workspace.downloaded",
+    "the workspace's patch": "workspace.patch_downloaded",
+    "a saved file": "workspace.saved_file_downloaded",
+}
+Shown = Literal["", "whole", "part"]  # how much of a file was put on a page
 
 
 def may_browse(access: Access, run: Run, facts: EligibilityCache | None = None) -> bool:
@@ -48,12 +57,16 @@ def list_files(*, access: Access, run: Run, path: str, after: str | None, limit:
 
 
 def preview_file(*, access: Access, run: Run, path: str) -> Preview:
+    question = Question(about="file", path=path)
     start = b""
-    for chunk in _export(access, run, Question(about="file", path=path)):
+    for chunk in _ask(access, run, question):
         start += chunk
         if len(start) > PREVIEW_BYTES:
             break
-    return preview_of(start[: PREVIEW_BYTES + 1])
+    preview = preview_of(start[: PREVIEW_BYTES + 1])
+    is_whole = not preview.is_cut and (preview.text is not None or preview.image_url is not None)
+    require_export_allowed(access, run, _name_of(question), question.path, shown="whole" if is_whole else "part")
+    return preview
 
 
 def file_response(*, access: Access, run: Run, path: str) -> StreamingHttpResponse:
@@ -110,20 +123,32 @@ def submitted_patches(run: Run) -> QuerySet[Artifact]:
 
 def _export(access: Access, run: Run, question: Question) -> Iterator[bytes]:
     """Ask the run's worker the question, if this person may have the answer."""
-    question.path = _relative_path(question.path)
-    name = f"the workspace's {question.about}"
-    if not may_browse(access, run):
-        require_export_allowed(access, run, name, question.path)  # which records the denial
     # An export counts as a copy, so it is recorded once there is something to give, and before any of that is given.
-    answer = ask_about_files(run, question)
+    answer = _ask(access, run, question)
     start = list(itertools.islice(answer, 1))
-    require_export_allowed(access, run, name, question.path)
+    require_export_allowed(access, run, _name_of(question), question.path)
     return itertools.chain(start, answer)
 
 
-def require_export_allowed(access: Access, run: Run, name: str, path: str, subject_id: str = "") -> None:
+def _ask(access: Access, run: Run, question: Question) -> Iterator[bytes]:
+    """The caller must pass `require_export_allowed` before it gives out any of the answer."""
+    question.path = _relative_path(question.path)
+    if not may_browse(access, run):
+        require_export_allowed(access, run, _name_of(question), question.path)  # which records the denial
+    return ask_about_files(run, question)
+
+
+def _name_of(question: Question) -> str:
+    return f"the workspace's {question.about}"
+
+
+def require_export_allowed(
+    access: Access, run: Run, name: str, path: str, subject_id: str = "", shown: Shown = ""
+) -> None:
     """Have the gate judge and record the export. Where it would ask, a reviewer is allowed and anyone else denied."""
     action = Action(kind=ActionKind.EXPORT, name=name, paths=[path])
+    subject_id = subject_id or run.id
+    details = {"shown": shown} if shown else {}
     with writing(run.id) as writer:
         ruling = decide(writer.boundary, action)
         if ruling.verdict is Verdict.ASK:
@@ -131,7 +156,10 @@ def require_export_allowed(access: Access, run: Run, name: str, path: str, subje
                 ruling = Ruling(Verdict.DENY, FOR_REVIEWERS)
             else:
                 ruling = Ruling(Verdict.ALLOW, "It goes to a reviewer.")
-        gate.record(writer, action, ruling, subject_id=subject_id, actor=access.user)
+        gate.record(writer, action, ruling, subject_id=subject_id, actor=access.user, **details)
+        if ruling.verdict is Verdict.ALLOW and name in DOWNLOAD_ACTIONS:
+            taken = "workspace.file_opened" if shown else DOWNLOAD_ACTIONS[name]
+            writer.audit(taken, actor=access.user, subject_id=subject_id, path=path)
     if ruling.verdict is not Verdict.ALLOW:  # outside the transaction, so that the record of a denial is kept
         raise Forbidden(ruling.because)
 

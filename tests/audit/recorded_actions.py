@@ -10,6 +10,7 @@ from apps.approvals.gate import AUDIT_ACTIONS
 from apps.approvals.models import ApprovalStatus
 from apps.audit.log import ERASED
 from apps.compliance.models import ErasureStatus
+from apps.exports.workspace import DOWNLOAD_ACTIONS
 from apps.project_settings.documents import Document
 from apps.runs.models import OPEN_CALL_STATUSES, CallStatus
 
@@ -20,6 +21,7 @@ def computed_actions():
     return {
         "audit.ERASED": [ERASED],
         "AUDIT_ACTIONS[ruling.verdict]": AUDIT_ACTIONS.values(),
+        "DOWNLOAD_ACTIONS[name]": DOWNLOAD_ACTIONS.values(),
         "f'approval.{status}'": [f"approval.{each}" for each in ApprovalStatus if each != ApprovalStatus.PENDING],
         "f'tool_call.{status}'": [f"tool_call.{each}" for each in CallStatus if each not in OPEN_CALL_STATUSES],
         "f'erasure.{status}'": [f"erasure.{each}" for each in ErasureStatus if each != ErasureStatus.RUNNING],

@@ -267,3 +267,15 @@ def test_the_queries_do_not_grow_with_each_run_and_a_limit_is_told(cast, model, 
     assert for_ten == for_one
     monkeypatch.setattr(records, "MAX_ROWS", 1)
     assert any("Their later ones are not shown" in sentence for sentence in flow_of(trace).left_out)
+
+
+def test_a_file_that_the_files_tab_did_not_show_whole_is_only_possible(cast):
+    people = {name: cast.add(name, "admin") for name in ("small", "large", "binary", "downloaded")}
+    handle = cast.owner.finish(
+        f"{SPELL} > small; (seq 60000; cat small) > large; (head -c9 /dev/zero; cat small) > binary"
+    )
+    pages = {name: people[name].web.get(f"/runs/{handle.id}/files/?file={name}").text for name in list(people)[:3]}
+    take(people["downloaded"], f"/api/v1/runs/{handle.id}/files/content", path="large")
+    assert [name for name, text in pages.items() if NAME in text] == ["small"]
+    links = {name.split("-")[0]: link for name, link in Flow(cast.officer).went_to(handle, "download").items()}
+    assert links == {"small": "seen", "large": "possible", "binary": "possible", "downloaded": "seen"}

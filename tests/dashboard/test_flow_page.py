@@ -128,7 +128,6 @@ def test_after_an_erasure_the_page_first_points_to_the_receipts_copies(cast, vis
     for name in "abc":
         expect(row.get_by_text(f"/workspace/{name}.")).to_be_visible()
     assert serious_faults(page) == []
-    page.screenshot(path="/tmp/flog1.png", full_page=True); page.set_viewport_size({"width": 390, "height": 800}); page.screenshot(path="/tmp/flog2.png", full_page=True)  # SHOT
     page.get_by_role("link", name="The receipt for 1 run").click()
     expect(page.locator("#receipt")).to_contain_text(f"downloaded by {cast.operator.name}")
 

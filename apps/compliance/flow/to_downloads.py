@@ -70,6 +70,8 @@ class _Downloads:
             return "the whole workspace", self._was_in_files(WORKSPACE, entry.time), is_possible
         if name == "the workspace's file":
             path = _path_in(entry)
+            if (entry.details or {}).get("shown") == "part":  # a hit doesn't say how far into its file it is
+                return f"a look at part of the file {path}", False, is_possible
             return f"the file {path}", self._was_in_files(path, entry.time), is_possible
         return "a patch of the run's changes" if name == "the workspace's patch" else "a file", False, is_possible
 

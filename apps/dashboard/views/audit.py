@@ -9,9 +9,10 @@ from apps.audit.verification import verify as verify_log
 from apps.core.downloads import attachment_headers
 from apps.core.paging import paginate
 from apps.dashboard.audit_forms import LogFilters, VerifyForm
+from apps.dashboard.audit_links import casework_links, run_owners
 from apps.dashboard.page_views import PageRequest, cleaned_or_refuse, page
 from apps.exports import audit_export, audit_log
-from apps.exports.audit_filters import AuditFilters
+from apps.exports.audit_filters import DOWNLOADS_FILTER, AuditFilters
 from apps.exports.audit_words.rows import rows_for
 
 PAGE_SIZE = 100
@@ -24,10 +25,17 @@ def log(request: PageRequest) -> HttpResponse:
     entries = AuditFilters(**cleaned_or_refuse(filters)).entries(request.access)
     found = paginate(entries, limit=PAGE_SIZE, after=request.GET.get("after"), newest_first=True)
     filters.offer_choices()
+    owners = run_owners(found.rows)
+    links = casework_links(found.rows, request.access)
+    rows = [
+        (row, filters.slugs[row.entry.project_id], owners.get(row.entry.run_id), links.get(row.entry.subject_id))
+        for row in rows_for(found.rows)
+    ]
     context = {
         "filters": filters,
         "page": found,
-        "rows": [(row, filters.slugs[row.entry.project_id]) for row in rows_for(found.rows)],
+        "rows": rows,
+        "shows_downloads": filters.cleaned_data["action"] == DOWNLOADS_FILTER,
         "unsigned_since": tree.unsigned_since(),
     }
     return render(request, "audit/log.html", context)

@@ -97,7 +97,7 @@ def _result_of_connections(approval: Approval, facts: Facts) -> str:
     # A connection keeps only its last approval, which can be that of a credential.
     may_be_more = approval.run_id in facts.run_ids_with_credentials and not approval.action.credential
     if traffic := facts.traffic.get(approval.id):
-        made = f"{_counted(traffic.count, 'connection')} made. {_bytes_moved(traffic.sent, traffic.received)}"
+        made = f"{counted(traffic.count, 'connection')} made. {_bytes_moved(traffic.sent, traffic.received)}"
         return f"At least {made}" if may_be_more else made
     first = facts.subjects.get(facts.asker_ids.get(approval.id, ""))
     if isinstance(first, Connection) and first.cause != Cause.NO_DECISION:
@@ -131,7 +131,7 @@ def _rehearsed_changes(approval: Approval, call: ToolCall, facts: Facts) -> str:
 
 
 def result_of_grant(grant: Grant) -> str:
-    uses = f"Used {_counted(grant.use_count, 'time')}."
+    uses = f"Used {counted(grant.use_count, 'time')}."
     if grant.revoked_at:
         return f"{uses} Revoked by {grant.revoked_by}."
     verb = "Expires" if grant.state == "active" else "Expired"
@@ -231,16 +231,16 @@ def _visitors(subject_id: str, facts: Facts) -> str:
 
 def _changed_paths(paths: list[str]) -> str:
     more = f" and {len(paths) - MAX_LISTED_PATHS:,} more" if len(paths) > MAX_LISTED_PATHS else ""
-    return f"{_counted(len(paths), 'file')} changed: {', '.join(paths[:MAX_LISTED_PATHS])}{more}."
+    return f"{counted(len(paths), 'file')} changed: {', '.join(paths[:MAX_LISTED_PATHS])}{more}."
 
 
 def _changes(counts: Mapping[Any, int]) -> str:
-    return ", ".join(f"{_counted(counts[kind], 'file')} {kind}" for kind in CHANGE_KINDS if counts.get(kind))
+    return ", ".join(f"{counted(counts[kind], 'file')} {kind}" for kind in CHANGE_KINDS if counts.get(kind))
 
 
 def _bytes_moved(sent: int, received: int) -> str:
-    return f"{_counted(sent, 'byte')} sent and {received:,} received."
+    return f"{counted(sent, 'byte')} sent and {received:,} received."
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -18,10 +18,12 @@ from apps.core.text import HIDDEN_CHARACTER
 from apps.egress.models import Connection
 from apps.exports.audit_words import results
 from apps.exports.audit_words.actions import noun_for, object_of
+from apps.exports.audit_words.casework import about_casework, is_about_casework
 from apps.exports.audit_words.catalog import EXCEPTIONS, PHRASES, Phrase
 from apps.exports.audit_words.facts import Facts, Subject, details_of
 from apps.exports.audit_words.results import listed
 from apps.policy.actions import Action, ActionKind
+from apps.pull_requests.models import PullRequest
 from apps.runs.models import Artifact, Tombstone
 from apps.sealing.errors import KeyGone
 from apps.sealing.values import BrokenSeal
@@ -75,7 +77,15 @@ def _row(entry: Entry, details: dict[str, Any] | None, facts: Facts) -> Row:
             return _full_row(entry, details, phrase, facts)
         is_erased = Tombstone.objects.filter(run_id=entry.run_id).exists()  # it may have been erased just now
     what = phrase.label + _how_it_was_decided(entry, {}, facts)
+    if _is_verdict_on_reading(entry):
+        what = "The gate allowed listing, opening or downloading a workspace's files"
     return Row(entry, None, _one_line(what), result=ERASED if is_erased else UNREADABLE)
+
+
+def _is_verdict_on_reading(entry: Entry) -> bool:
+    """The only other verdict that is recorded for a person is on their pull request."""
+    is_for_a_person = entry.action == "action.allowed" and entry.actor_id != SYSTEM.id
+    return is_for_a_person and not entry.subject_id.startswith(f"{PullRequest.id_prefix}_")
 
 
 def _full_row(entry: Entry, details: dict[str, Any], phrase: Phrase, facts: Facts) -> Row:
@@ -87,6 +97,8 @@ def _full_row(entry: Entry, details: dict[str, Any], phrase: Phrase, facts: Fact
     about = _filled_in(phrase.about, details)
     if action and not about:
         about = object_of(action)
+    if is_about_casework(entry):
+        about = about_casework(entry, details, about)
     reason = next((str(details[name]) for name in REASON_DETAILS if details.get(name)), "")
     result = _result(entry, action, subject, facts)
     return Row(entry, details, _one_line(what), _one_line(about), _one_line(reason), _one_line(result), action)
