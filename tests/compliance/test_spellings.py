@@ -7,12 +7,13 @@ import json
 import pytest
 
 from apps.compliance.search.matching import Matcher
-from apps.compliance.search.results import MatchKind
+from apps.compliance.search.results import Found, MatchKind
 from apps.compliance.search.spellings import describe
 from apps.compliance.trace.redaction import without_values
 from apps.core.masking import Secrets
 
 NAME = "Zoë Müller"
+ADDRESS = "zoe.mueller@example.org"
 PHONE = "+49 170 5550123"
 NATIONAL = "0170 5550123"
 
@@ -31,6 +32,8 @@ SAME = {
         *('Zoë","Müller', "Müller;Zoë", "Zoë | Müller", "Zoë', 'Müller", 'Zoë", "last_name": "Müller', "Zoë,,Müller"),
         *('Müller",\n  "firstName": "Zoë', "Zoë</td><td>Müller", "Zoë</first>\n <last>Müller", "Zoë\n> Müller"),
         *("zoe.mueller", "Zoe_Mueller", "zoe-muller", "ZoeMueller", "Zoë Mül\xadler", "Zo\u200bë Müller"),
+        *("Zoë** | **Müller", "Zoë* *Müller", "Zoë_ _Müller", "Zoë` | `Müller", "Müller**, Zoë", "Zoë ***Müller"),
+        *("Zoë\n- **Last name:** Müller", "Zoë\n* __Surname__: `Müller", "Zoë |\n| **Last name** | Müller"),
         *("Zoë A. Müller", "ZoÃ« MÃ¼ller", "Зое Муллер", "Zoé Müller"),
         *("Zoë A Müller", "Zoë A.B. Müller", "Zoë É.\nMüller", "Zoë Anna Müller", "ZOE ANNA-LENA MUELLER"),
     ],
@@ -104,6 +107,7 @@ def test_another_spelling_is_a_whole_hit_that_says_how_it_differs(value, text):
         (NAME, "Muller, Zoe", "surname first, without accents"),
         (NAME, "Zoë\tMüller", "in neighbouring fields"),
         (NAME, "Zoë Mül\xadler", "with invisible characters"),
+        (NAME, "`Zoë` `Müller`", "with Markdown's emphasis"),
         ("Anne Marie Roux", "Anne Roux", "without the full middle name"),
         ("O'Brien", "O’Brien", "with another apostrophe, or none"),
         ("Иван Орлов", "Ivan Orlov", "in Latin letters"),
@@ -128,6 +132,8 @@ WHOLE = {
     NAME: [
         *("invoiceZoeMueller2024.pdf", "Zoe-Mueller-Lebenslauf.pdf", "zoe.mueller@example.org", "Frau Müller, Zoë"),
         *("Dear Zoë\nMüller, thanks", "Frau Zoë Müller Berlin", "1\tZoë\tMüller\tBerlin", "N:Müller;Zoë;;;"),
+        *("zoemueller@example.org", "mailto:zoe.mueller+shop@example.org", "q=to+zoe.mueller%40example.org"),
+        *("| **Zoë** | **Müller** |", "Müller, Zoë and Schmidt, Anna", "Zoë Müller and Bob", "7, Zoë, Müller, Ulm"),
     ],
     "王伟": ["请给王伟打电话"],
     "김민수": ["김민수님께"],
@@ -150,7 +156,7 @@ def test_a_value_that_stands_alone_is_a_whole_hit(value, text):
 
 INSIDE = {
     "Otto": [
-        *("Lotto", "Ottomotor", "Otto\xadmotor", "Otto=\nmotor", "Otto%C3%A9", "Hans-Otto"),
+        *("Lotto", "Ottomotor", "Otto\xadmotor", "Otto=\nmotor", "Otto%C3%A9", "Hans-Otto", "jo.otto@example.org"),
         *("\x1b[31mOtto\x1b[mmotor", base64.b64encode(b"Der Ottomotor").decode(), "Ottoé"),
     ],
     "Ann": ["r8Kq2mXw0bQAIha7+TLW08n+ANn/nOC1zSky5uJd9pEv"],
@@ -162,7 +168,11 @@ INSIDE = {
         *("Zoë Müllerson", "Zoë Müller-Lüdenscheid", "zoe mueller-luedenscheid", "Anna-Zoë Müller"),
         *("Zoe_Mueller-Luedenscheid.pdf", "zoe.mueller-luedenscheid@example.org"),
         *("Anna Müller, Zoë Schmidt", "1\tSchmidt\tZoë\nMüller\tAnna", "Schmidt, Zoë\nMüller, Anna"),
+        *("anna-zoe.mueller@firma.example", "jo.zoe.mueller@example.org", "zoe.mueller.schmidt@example.org"),
+        *("jo_zoe_mueller%40example.org", "zoe.mueller2@example.org", "**Anna Müller**, **Zoë Schmidt**"),
     ],
+    "Mark Down": ["markdown", "import markdown"],
+    "Ann Lee": ["Ann, Lee and Bob", "Ann, Lee, Tom, or Bob"],
     "ann@example.org": ["joann@example.org", "jo.ann@example.org", "ann@example.org.uk", "ann@example.organic"],
     PHONE: [
         *("+43 170 5550123", "0043 170 5550123", "+43 (0)170 5550123", "431705550123", "+49 170 55501234"),
@@ -187,6 +197,7 @@ OTHERS = {
         *("Zoë and Müller", "Zoë And Müller", "Zoë met Müller", "Zoë Schmidt Anna Müller", "Zoë Schmidt\nMüller Anna"),
         '{"first": "Anna", "last": "Müller"}, {"first": "Zoë", "last": "Schmidt"}',
         '{"name": "Zoë", "manager": "Müller"}',
+        *("* Zoë\n* Müller", "| **Anna** | **Müller** |\n| **Zoë** | **Schmidt** |"),
     ],
     "Michael Bauer": ["Michal Bauer", "Michael Baur"],
     "Li Na": ["Lina"],
@@ -217,6 +228,44 @@ def test_the_description_has_the_usual_spellings():
     assert {"Zoe Muller", "Zoe Mueller", "Müller, Zoë"} <= {each.example for each in describe(NAME)}
     assert ("in national form", NATIONAL) in describe(PHONE)
     assert describe("ann@example.org") == []
+
+
+def test_the_description_invents_no_accents():
+    assert describe("Kunde") == []
+    assert "with accents" not in dict(describe("Jane Doe"))
+    assert ("with accents", "Zoe Müller") in describe("Zoe Mueller")
+
+
+@pytest.mark.parametrize(
+    ("value", "start", "line", "fold"),
+    [
+        (ADDRESS, b"BEGIN:VEVENT\r\nATTENDEE:mailto:", ADDRESS.encode(), b"\r\n "),
+        (NAME, b"BEGIN:VCARD\nFN:", NAME.encode(), b"\n\t"),
+        (NAME, b"BEGIN:VEVENT\r\nSUMMARY:", "Müller\\, Zoë".encode(), b"\r\n "),
+        (ADDRESS, b'{"output": "BEGIN:VCARD\\r\\nEMAIL:', ADDRESS.encode(), b"\\r\\n "),
+        (NAME, b"dn: uid=7,dc=example\ncn:: ", base64.b64encode(NAME.encode()), b"\n "),
+    ],
+)
+def test_a_line_may_be_folded_at_any_byte(value, start, line, fold):
+    matcher = Matcher([value], Secrets())
+    for place in range(1, len(line)):
+        results = matcher.search("f", [start + line[:place] + fold + line[place:] + b"\n"])
+        kinds = {result.kind for result in results if isinstance(result, Found)}
+        assert kinds - {MatchKind.INSIDE_WORD}, place
+
+
+def test_indented_lines_of_other_text_are_not_joined():
+    assert hits("Otto", "cdn: a=b\nOt\n to") == []
+
+
+def test_a_hit_inside_the_hit_of_another_value_is_left_out():
+    def matches(text):
+        return [hit.match for hit in Matcher([NAME, ADDRESS], Secrets()).search_text("f", text)]
+
+    assert matches(f"{ADDRESS}\n" * 50) == [ADDRESS]
+    assert matches(f"{ADDRESS} is Müller, Zoë") == ["Müller, Zoë", ADDRESS]
+    assert matches(f"{ADDRESS}, zoe.mueller@firma.example") == ["zoe.mueller", ADDRESS]
+    assert matches(f"{ADDRESS}.uk") == ["zoe.mueller", ADDRESS]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from apps.compliance.search import legacy_text, wide_text
 from apps.compliance.search.decoding import Decoder, Reading
 from apps.compliance.search.escapes import fully_unescaped
 from apps.compliance.search.excerpts import CUT, char_start, marked
+from apps.compliance.search.folded_lines import unfolded
 from apps.compliance.search.folding import PlainText, plain_bytes
 from apps.compliance.search.hits import Hits
 from apps.compliance.search.occurrences import CONTEXT_CHARS, Occurrence, ValuePattern
@@ -49,8 +50,7 @@ class Matcher:
         hits = Hits()
         masked = self._secrets.mask_chunks(wide_text.as_utf8(iter(chunks)))
         for window, new_bytes in self._windows(masked):
-            for reading in self._decoder.readings(window):
-                self._search_reading(reading, hits)
+            self._search_window(window, hits)
             yield from self._as_found(where, hits.take_whole())
             yield Progress(searched_bytes=new_bytes)
         yield from self._as_found(where, hits.only_inside())
@@ -61,14 +61,13 @@ class Matcher:
         if len(data) > WINDOW_BYTES:
             return [result for result in self.search(where, [data]) if isinstance(result, Found)]
         hits = Hits()
-        for reading in self._decoder.readings(self._secrets.mask(data)):
-            self._search_reading(reading, hits)
+        self._search_window(self._secrets.mask(data), hits)
         return self._as_found(where, [*hits.take_whole(), *hits.only_inside()])
 
     def occurrences(self, text: str) -> Iterator[Occurrence]:
         """Yield every occurrence in a short text, as it is written. Their places are those in the text."""
         plain_text = PlainText(text)
-        for entry in self._index.candidates(plain_text.data):
+        for entry in self._index.screen(plain_text.data).candidates:
             yield from entry.pattern.occurrences(plain_text, Reading("", b""), 0, len(text))
 
     def _as_found(self, where: str, occurrences: list[Occurrence]) -> list[Found]:
@@ -90,19 +89,32 @@ class Matcher:
         if len(window) > repeated_bytes:
             yield marked(bytes(window), cut_before=repeated_bytes > 0, cut_after=False), len(window) - repeated_bytes
 
-    def _search_reading(self, reading: Reading, hits: Hits) -> None:
+    def _search_window(self, window: bytes, hits: Hits) -> None:
+        for reading in self._decoder.readings(window):
+            may_be_folded = self._search_reading(reading, hits)
+            if may_be_folded and not reading.is_guess and (joined := unfolded(reading.data)):
+                for inner in self._decoder.readings(joined):
+                    form = inner.form or reading.form or "folded lines"
+                    self._search_reading(inner._replace(form=form), hits)
+
+    def _search_reading(self, reading: Reading, hits: Hits) -> bool:
+        """Add the reading's hits, and return whether it may have folded lines."""
+        may_be_folded = False
         data = reading.data
         for start in range(0, len(data), BLOCK_BYTES):
             block = data
             if len(data) > BLOCK_BYTES:
                 block = data[char_start(data, start - 4) : char_start(data, start + BLOCK_BYTES + self._longest_hit)]
+            screened = self._index.screen(plain_bytes(block, reading.codec))
+            may_be_folded |= screened.may_be_folded
             wanted = {
                 entry.pattern: None
-                for entry in self._index.candidates(plain_bytes(block, reading.codec))
+                for entry in screened.candidates
                 if hits.wants(entry.pattern.value_index, may_be_whole=entry.may_be_whole)
             }
             if wanted:
                 self._search_block(reading, start, wanted, hits)
+        return may_be_folded
 
     def _search_block(self, reading: Reading, start: int, patterns: Iterable[ValuePattern], hits: Hits) -> None:
         """Add the hits that start in the block."""
@@ -116,7 +128,8 @@ class Matcher:
         begin = len(data[: start - first].decode(reading.codec, errors="surrogateescape")) - 4
         end = len(data[: start - first + BLOCK_BYTES].decode(reading.codec, errors="surrogateescape"))
         has_cut = CUT in data
-        for pattern in patterns:
+        # The longest are first, so that a hit inside one of theirs is known as such.
+        for pattern in sorted(patterns, key=lambda each: -len(each.value)):
             for occurrence in pattern.occurrences(text, reading, begin, end):
                 if has_cut and self._is_near_cut(text.text, occurrence, reading.codec):
                     continue

@@ -21,6 +21,8 @@ CAPITALISED = regex.compile(r"\p{Lu}\p{Ll}")
 # "id=AB12" is no escape of mail's, unlike a line's soft end or a character of UTF-8.
 DOUBTFUL_ESCAPE = re.compile(r"=(?![\r\n?]|[C-E][0-9A-F]=[89AB]|[89AB][0-9A-F](?![0-9A-Z])|20(?!\d)|3D)")
 SEPARATORS = re.compile(r"[\t-\r -~\u3000-\u3011\uff01-\uff1f]")  # ASCII, and East Asia's punctuation
+REST_OF_MAILBOX = regex.compile(r"([\p{Latin}0-9._-]*)(?:\+[\w.+=-]*)?@[\p{L}0-9]")  # a +tag is the same mailbox
+REST_OF_LIST = regex.compile(r"(?:, \p{Lu}\p{L}+)*,? (?:and|or|&|und|oder|et|ou) \p{Lu}")
 LONGER_DOMAIN = re.compile(r"\.(?:com|net|org|(?!gz|xz|md|db|py|js)[a-z]{2})\b|-[a-z-]+\.(?:com|net|org|[a-z]{2})\b")
 
 
@@ -44,13 +46,23 @@ def why_not_whole(before: str, written: str, after: str, shape: Shape, form: str
         return "part of a longer number" if written.isdigit() else LONGER_WORD
     if shape is Shape.OTHER:
         return "part of a longer number" if _continues_number(before, written, after) else ""
+    mailbox = None if re.search(r"[\s,;|]", written) else REST_OF_MAILBOX.match(after)
+    if mailbox and (mailbox[1] or _continues_address(before, "", form)):
+        return "part of a longer address"
     if _continues_name(before, written, after, shape):
         return "part of a longer name"
     if shape is Shape.NAME and _is_two_people(before, written, after):
         return "made of parts of two names"
     if shape is Shape.NAME and written.isalpha() and (written.istitle() or written.isupper()):
         return "written as one word"  # Martinek is not Martin Ek
+    if shape is Shape.NAME and written.isalpha() and written.islower() and not mailbox:
+        return "written as one word"  # nor is markdown Mark Down
     return ""
+
+
+def is_in_list_of_names(written: str, after: str) -> bool:
+    """Return whether a name, with its first name first, is rather two people, as in "Ann, Lee and Bob"."""
+    return bool(re.search(r"\w, \w", written) and REST_OF_LIST.match(after))
 
 
 def may_be_misread(before: str, written: str, after: str) -> bool:

@@ -10,7 +10,7 @@ import re2
 from apps.compliance.search import legacy_text
 from apps.compliance.search.decoding import Reading
 from apps.compliance.search.folding import PlainText
-from apps.compliance.search.neighbours import LONGER_WORD, may_be_misread, why_not_whole
+from apps.compliance.search.neighbours import LONGER_WORD, is_in_list_of_names, may_be_misread, why_not_whole
 from apps.compliance.search.patterns import UNSPACED, WITH_MIDDLE_NAME, Pattern, Shape
 from apps.compliance.search.phone_numbers import is_other_data
 from apps.compliance.search.results import Found, MatchKind
@@ -111,6 +111,8 @@ class ValuePattern:
             why_not = "in a date, a decimal or a list of numbers"
         if (reading.is_guess or reading.form == "UTF-16") and may_be_misread(before, written, after):
             why_not = "in a guessed encoding, perhaps by chance"
+        if self.pattern.is_first_name_first and is_in_list_of_names(written, after):
+            why_not = "made of parts of two names"
         why_not = why_not or why_not_whole(before, written, after, shape, reading.form)
         kind = MatchKind.SPELLING if spelling else MatchKind.EXACT
         if why_not:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from apps.compliance.search.folded_lines import ROUGH_SIGN
 from apps.compliance.search.occurrences import ValuePattern
 from apps.compliance.search.patterns import Pattern, Shape, patterns_for, patterns_in_other_alphabets
 from apps.compliance.search.screening import Screen
@@ -17,20 +18,27 @@ class Candidate(NamedTuple):
     may_be_whole: bool
 
 
+class Screened(NamedTuple):
+    candidates: list[Candidate]
+    may_be_folded: bool
+
+
 class PatternIndex:
     def __init__(self, values: Sequence[str]) -> None:
         self._values = values
         self._own, rough = _candidates_for(values, patterns_for)
-        self._screen = Screen([*rough, GREEK_OR_CYRILLIC])
+        self._screen = Screen([*rough, GREEK_OR_CYRILLIC, ROUGH_SIGN])
         self.has_names = any(each.pattern.pattern.shape in (Shape.WORD, Shape.NAME) for each in self._own)
 
-    def candidates(self, plain: bytes) -> list[Candidate]:
+    def screen(self, plain: bytes) -> Screened:
         indexes = sorted(self._screen.matches(plain))
-        if not indexes or indexes[-1] < len(self._own):
-            return [self._own[index] for index in indexes]
-        others, screen = self._in_other_alphabets
-        own = [self._own[index] for index in indexes[:-1]]
-        return own + [others[index] for index in sorted(screen.matches(plain))]
+        candidates = [self._own[index] for index in indexes if index < len(self._own)]
+        greek_or_cyrillic = len(self._own)
+        sign_of_folding = len(self._own) + 1
+        if greek_or_cyrillic in indexes:
+            others, screen = self._in_other_alphabets
+            candidates += [others[index] for index in sorted(screen.matches(plain))]
+        return Screened(candidates, may_be_folded=sign_of_folding in indexes)
 
     @functools.cached_property
     def _in_other_alphabets(self) -> tuple[list[Candidate], Screen]:

@@ -48,6 +48,7 @@ class Pattern:
     shape: Shape
     changes: tuple[str, ...] = ()  # how all that it matches differs from the value
     phone: Phone | None = None
+    is_first_name_first: bool = False
 
 
 SPACE = Piece(r"(?:\s+|\+)", " +")  # a space may have become a line break, or a form's plus
@@ -56,15 +57,17 @@ BETWEEN_DIGITS = Piece(r"""[\s.,;/()_+"'|-]{0,6}""", " *")
 BETWEEN_SYLLABLES = Piece(r"""(?:[ \t]|"?[,;]"?|\r?\n)?""", " *")
 BETWEEN_SURNAMES = Piece(r"(?:\s*-\s*|\s+|[._+])?", " *")
 LABEL = "(?:first|last|given|family|sur|vor|nach|name|td)"
+EMPHASIS = "[*_`~]{0,3}"  # Markdown's, around a word
 IN_A_LINE = (
     r"[ \t]+|[._+]|[ _]?-[ _]?"
     r"""|["']?[ \t]*[,;|/^\t]{1,2}\s*["']?|["'][ \t]+["']"""  # neighbouring fields
-    rf"""|["']?[ \t,;&</]*(?:\r?\n)?[ \t"'<]*(?:{LABEL}[ _-]?)+["']?[ \t]*[:=>](?:\s*<(?:{LABEL}[_-]?)+>)?[ \t"']*"""
+    rf"""|["']?[ \t,;&</|]*(?:\r?\n)?[ \t"'<|*_`-]*(?:{LABEL}[ _-]?)+["']?{EMPHASIS}[ \t]*[:=>|]"""  # a field's label
+    rf"""{EMPHASIS}(?:\s*<(?:{LABEL}[_-]?)+>)?[ \t"']*"""
 )
 ROUGH_GAP = f"(?: +(?:{LABEL} *)*)?"
 # In a list of people, one's surname ends the line before another's first name. So only this order may be wrapped.
-IN_ORDER = Piece(rf"(?:{IN_A_LINE}|\s+(?:>[> ]*)?)", ROUGH_GAP)
-REORDERED = Piece(f"(?:{IN_A_LINE})", ROUGH_GAP)
+IN_ORDER = Piece(rf"{EMPHASIS}(?:{IN_A_LINE}|\s+(?:>[> ]*)?){EMPHASIS}", ROUGH_GAP)
+REORDERED = Piece(f"{EMPHASIS}(?:{IN_A_LINE}){EMPHASIS}", ROUGH_GAP)
 LETTER = r"[a-zA-Z\x80-\xff]"
 INITIAL = r"(?:[a-zA-Z]|[\xce-\xd2][\x80-\xbf])"
 INITIALS = rf"{INITIAL}(?:(?:\. ?| ){INITIAL}){{0,2}}\.?"
@@ -175,7 +178,8 @@ def _name_patterns(name: Name, spell: Callable[[str], str], *changes: str) -> It
         short = Piece(rf"(?:{piece.precise}|{initial})\.?", f"(?:{piece.rough}|{initial}) ?")
         middle.append(_optional(_joined([in_order, short])))
     first = _joined([words[0], Piece(r"\.?", " ?")]) if len(name.words[0]) == 1 else words[0]
-    yield Pattern(*_joined([first, *middle, in_order, words[-1]]), Shape.NAME, order_changes)
+    whole_name = _joined([first, *middle, in_order, words[-1]])
+    yield Pattern(*whole_name, Shape.NAME, order_changes, is_first_name_first=True)
     if may_have_middle_name(name):
         yield Pattern(*_between(words, ANY_MIDDLE_NAME), Shape.NAME, (*order_changes, WITH_MIDDLE_NAME))
     # Any word but the first may start the surname, as in García López or van der Berg.

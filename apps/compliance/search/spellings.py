@@ -26,6 +26,7 @@ from apps.compliance.search.patterns import (
 WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{APOSTROPHES}]]+", regex.V1)
 APOSTROPHE = re.compile(f"[{APOSTROPHES}]")
 FIELD_BORDER = re.compile(r'[\t,;|":=<]')
+EMPHASISED = re.compile(r"[*_`~],?\s|\s[*_`~]")
 SECOND_SPELLINGS = str.maketrans(
     {"ä": "ae", "ö": "oe", "ø": "oe", "ü": "ue", "å": "aa", "đ": "dj"}
     | {"Ä": "Ae", "Ö": "Oe", "Ø": "Oe", "Ü": "Ue", "Å": "Aa", "Đ": "Dj"}
@@ -114,6 +115,8 @@ def _accented_letters(text: str) -> set[str]:
 def _punctuation_change(written: str, value: str) -> str:
     if _comparable(IGNORED.sub("", fold(written))) == _comparable(IGNORED.sub("", fold(value))):
         return "with invisible characters"
+    if EMPHASISED.search(written) and not FIELD_BORDER.search(written):
+        return "with Markdown's emphasis"
     if APOSTROPHE.findall(written) != APOSTROPHE.findall(value) and not FIELD_BORDER.search(written):
         return "with another apostrophe, or none"
     if FIELD_BORDER.search(written) and not FIELD_BORDER.search(value):
@@ -140,17 +143,17 @@ def _examples(value: str) -> Iterator[Spelling]:
         yield Spelling("without accents", anyascii(IGNORED.sub("", value.translate(SECOND_SPELLINGS))))
     if name := name_in(value):
         if is_latin:
-            yield from _latin_examples(value)
+            yield from _latin_examples(value, name)
         elif plain(alphabets.TRANSLITERATED.sub("", value)).isascii():
             yield Spelling("in Latin letters", alphabets.latin_example(IGNORED.sub("", value)))
         yield from _name_examples(value, name)
 
 
-def _latin_examples(value: str) -> Iterator[Spelling]:
+def _latin_examples(value: str, name: Name) -> Iterator[Spelling]:
+    if len(name.words) == 1:  # it may be any word, such as a heading, and its examples would be nonsense
+        return
     if not _accents(value):
         accented = re.sub(r"(?<![aeiouq])ue(?=[^\Wl]|l\w\w)", "ü", value)
-        if accented == value:
-            accented = re.sub("[aeiou]", lambda vowel: cleaned(vowel[0] + "\u0301"), value, count=1)
         yield Spelling("with accents", accented)
     for alphabet in alphabets.ALPHABETS:
         example = regex.sub(WORD, lambda word: alphabets.example_in(word[0], alphabet), value)  # noqa: B023
