@@ -15,6 +15,7 @@ from typing import NamedTuple
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from sandgate_readers.parts import Part, Text, Unread
+from sandgate_readers.tilt import line_angles
 
 NO_TESSERACT = "Tesseract is not installed, so text in pictures is not read"
 ILLEGIBLE = "A picture seems to show text that could not be made out"
@@ -22,12 +23,14 @@ FAILED = "Tesseract could not read a picture"
 
 ICON_PIXELS = 48  # a picture that is no larger either way has no room for a name
 LOWEST_LINE_PIXELS = 6
+MARGIN_PIXELS = 40
 SCREEN_PIXELS = 1920 * 1200  # up to here, letters may be too small for Tesseract, so the picture is enlarged
 LONGEST_SIDE = 32_000  # Tesseract refuses more
 GRAIN_SHADES = 20  # paper and JPEG vary by so much
 UNSURE_PERCENT = 50  # of one word
 LEGIBLE_PERCENT = 65  # of all words, on average
 CLEAR_PERCENT = 80
+LEVEL_DEGREES = 4  # Tesseract itself allows for so much tilt
 # With one threshold between ink and paper for the whole picture, a screenshot's grey text is lost.
 AS_A_PAGE = ("--psm", "3", "-c", "thresholding_method=2", "-c", "thresholding_kfactor=0.15")
 AS_SCATTERED_WORDS = ("--psm", "11")
@@ -128,7 +131,32 @@ def _remembered_reading(grey: Image.Image) -> Reading:
 
 
 def _best_reading(grey: Image.Image) -> Reading:
-    page = _enlarged(_dark_on_white(grey))
+    ink = _dark_on_white(grey)
+    level = _level_reading(grey, _enlarged(ink))
+    angles = line_angles(ink)
+    if level.confidences:  # text on its side or head has been read already
+        angles = [degrees for degrees in angles if LEVEL_DEGREES < degrees % 90 < 90 - LEVEL_DEGREES]
+    if not angles:
+        return level
+    tilted = _tilted_reading(ink, angles[0])
+    # A photo's fence or roof makes lines too. A stray word or two in those is no reason to list it.
+    if not tilted.confidences or (tilted.is_illegible and len(tilted.confidences) < 3):
+        return level
+    better = max(level, tilted, key=lambda reading: sum(reading.confidences))
+    return Reading(f"{tilted.text}\n{level.text}", better.confidences)
+
+
+def _tilted_reading(ink: Image.Image, degrees: int) -> Reading:
+    """Read the lines that a turn by `degrees` levels, which may leave them on their head."""
+    ink = _trimmed(_enlarged(ink))
+    ink = _trimmed(ink.rotate(degrees, Image.Resampling.BILINEAR, expand=True, fillcolor="white"))
+    first = _recognise(ink, AS_A_PAGE)
+    if first.confidence >= CLEAR_PERCENT:
+        return first
+    return max(first, _recognise(ink.rotate(180), AS_A_PAGE), key=lambda reading: sum(reading.confidences))
+
+
+def _level_reading(grey: Image.Image, page: Image.Image) -> Reading:
     upright = _recognise(page, AS_A_PAGE)
     if not upright.confidences:
         page = _enlarged(grey)
@@ -154,6 +182,10 @@ def _dark_on_white(grey: Image.Image) -> Image.Image:
     background = coarse.filter(ImageFilter.MedianFilter(9)).resize(grey.size, Image.Resampling.NEAREST)
     ink = ImageChops.difference(grey, background).point(lambda shade: max(0, shade - GRAIN_SHADES))
     return ImageOps.autocontrast(ImageOps.invert(ink))
+
+
+def _trimmed(ink: Image.Image) -> Image.Image:
+    return ImageOps.expand(ink.crop(ImageOps.invert(ink).getbbox()), MARGIN_PIXELS, "white")
 
 
 def _enlarged(grey: Image.Image) -> Image.Image:

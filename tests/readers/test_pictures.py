@@ -52,6 +52,22 @@ def test_text_is_read_however_it_is_shown(picture):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("degrees", [30, 45, 115, 200, 320])
+def test_tilted_print_is_read(degrees):
+    note = picture_of(f"Delivery note for our customer\n{NAME}", ink=30, paper=235)
+    tilted = note.rotate(degrees, Image.Resampling.BICUBIC, expand=True, fillcolor=235)
+    assert places(saved(tilted, "JPEG"), NAME) == ["f"]
+
+
+@pytest.mark.slow
+def test_slanting_lines_without_text_are_not_listed():
+    fence = Image.new("L", (600, 600), 200)
+    for top in range(0, 600, 40):
+        fence.paste(60, (0, top, 600, top + 6))
+    assert whys(saved(fence.rotate(55, fillcolor=200), "JPEG")) == []
+
+
+@pytest.mark.slow
 def test_grey_text_in_light_and_dark_panels():
     assert places(saved(a_screenshot(), "PNG"), NAME, "grey@example.org") == ["f", "f"]
 
