@@ -123,6 +123,20 @@ def test_the_officer_picks_the_encoding_and_heading_and_the_list_is_stored_nowhe
     assert not any(form in server.output for form in forms)
 
 
+def test_start_waits_for_the_encoding_and_a_short_number_has_a_warning(cast, visit):
+    page = preview(cast, visit, file="Zoë Müller\r4711\r".encode("mac_roman"), viewport={"width": 390, "height": 800})
+    expect(page.locator(".looked-for > li").last).to_contain_text("4711 So short a number also matches other things")
+    page.get_by_label("No, look for the first row too").check()
+    expect(page.get_by_text("Needs your answer")).to_have_count(1)
+    page.get_by_role("button", name="Start the trace").click()
+    expect(page.locator("#list-errors")).to_have_text("Answer “Which of these reads right?”")
+    assert not traces_of(cast).exists()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.get_by_role("radio", name="Mac, Western European: Zoë Müller").check()
+    expect(listed(page)).to_have_text(["Zoë Müller", "4711"])
+    assert Trace.objects.get(id=start_previewed_trace(page)).values == ["Zoë Müller", "4711"]
+
+
 def test_a_workbook_of_a_thousand_values_is_shown_whole_and_started(cast, visit):
     workbook = openpyxl.Workbook()
     for number in range(999):
@@ -130,7 +144,7 @@ def test_a_workbook_of_a_thousand_values_is_shown_whole_and_started(cast, visit)
     workbook.create_sheet("Former").append(["Zoë Müller"])
     page = preview(cast, visit, file=saved(workbook))
     page.get_by_role("checkbox", name="Column A (1)").check()
-    expect(page.locator("#unused-columns")).to_contain_text("Column A of the sheet Sheet.")
+    expect(page.locator("#unused-columns")).to_contain_text("Column A (in “Sheet”).")
     page.get_by_role("checkbox", name="Column A (999)").check()
     page.get_by_label("No, look for the first row too").check()
     expect(page.locator("#trace-summary")).to_have_text("1,000 values")

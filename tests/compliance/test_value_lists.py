@@ -27,6 +27,11 @@ def plan_of(content, answers=None):
     return make_plan("", files.unpack(packed), answers or {})
 
 
+def encoding_that_shows(content, name):
+    [right] = [option for option in plan_of(content).sources[0].encoding.options if option.example == name]
+    return {"encoding": right.value}
+
+
 def typed(text, answers=None):
     return make_plan(text, None, answers or {})
 
@@ -55,7 +60,10 @@ def xlsx_of(*rows, change=None):
     ],
 )
 def test_a_table_is_read_however_it_was_saved(content):
-    plan = plan_of(content, BOTH_COLUMNS | HEADING)
+    answers = BOTH_COLUMNS | HEADING
+    if plan_of(content).sources[0].encoding:
+        answers |= encoding_that_shows(content, "Zoë Müller")
+    plan = plan_of(content, answers)
     assert plan.values == PEOPLE
     assert not plan.obstacle
     assert not plan.unsearchable
@@ -77,6 +85,28 @@ def test_a_guessed_encoding_is_a_question_whose_options_show_the_right_name(name
     question = plan_of(content).sources[0].encoding
     [right] = [option for option in question.options if option.example == name]
     assert plan_of(content, {"encoding": right.value}).values == [name, "someone@example.org"]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Zoë Müller", "mac_roman"), ("Zoë Müller", "cp1252"), ("Sará", "cp850")]
+)
+def test_the_trace_waits_for_the_encoding_only_if_a_ticked_value_depends_on_it(name, encoding):
+    content = f"Name;Mail\r{name};zoe@example.org\r".encode(encoding)
+    only_addresses = plan_of(content, HEADING | {"table0-1": "on"})
+    assert not only_addresses.obstacle
+    assert only_addresses.sources[0].encoding.answer is None
+    assert plan_of(content, HEADING | BOTH_COLUMNS).obstacle == "Answer “Which of these reads right?”"
+    answered = plan_of(content, HEADING | BOTH_COLUMNS | encoding_that_shows(content, name))
+    assert not answered.obstacle
+    assert answered.values == [name, "zoe@example.org"]
+
+
+def test_a_value_that_will_match_other_things_has_a_warning():
+    common = ["4711", "A-12", "Müller", "1990-05-17", "17.05.1990"]
+    distinct = ["Zoë Müller", "customer-4711", "47110815", "山田太郎", "zoe@example.org"]
+    plan = typed("\n".join(common + distinct))
+    assert [entry.value for entry in plan.entries if entry.warning] == common
+    assert plan.values == common + distinct
 
 
 @pytest.mark.parametrize("content", [b"4711\n", "Zoë\n".encode(), "Zoë\n".encode("utf-16"), MANY_SCRIPTS.encode()])

@@ -20,6 +20,14 @@ DOUBTS = {
     r".*(</?\w+/?>|&#?\w+(;|$)|\x1b\[|\*\*\w).*": "It has markup in it, which is looked for as a part of it.",
     r"(?i)n/a|n\.a\.|null|none|nan|unknown|true|false|[\W_]+": "It may not be about a person, and would match a lot.",
 }
+# These are fine as values, but they don't belong to one person alone.
+CAUTIONS = {
+    r"\d{1,6}": "So short a number also matches other things, such as prices and tables in code. Check its hits.",
+    r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4}": "A date also matches other things of that day. Check its hits.",
+    r"[ -~]{1,4}": "It is so short that it also matches other things. Check its hits.",
+    # The range has the scripts that put a space between a first name and a surname, from Latin to Arabic.
+    r"(?:(?=[^\W\d_])[A-\u06ff\u1e00-\u1fff])+": "One word alone also matches other people. Check its hits.",
+}
 
 
 def fault_of(value: str) -> str:
@@ -33,6 +41,10 @@ def fault_of(value: str) -> str:
 
 def doubt_about(value: str) -> str:
     return _first_match(DOUBTS, value)
+
+
+def caution_about(value: str) -> str:
+    return _first_match(CAUTIONS, value)
 
 
 def _first_match(sentences: dict[str, str], value: str) -> str:

@@ -20,8 +20,11 @@ def read_text(content: bytes, answers: Answers) -> tuple[str, Question | None]:
     if not texts:
         raise BadRequest("The file is neither text nor a workbook.")
     options = [Option(encoding, ENCODINGS[encoding], _example(text)) for encoding, text in texts.items()]
-    question = ask(answers, "encoding", "Which of these reads right?", options, default=options[0].value)
-    return texts[str(question.answer)], question
+    guessed = options[0].value
+    # The guess isn't preselected, since the form would send it back as the officer's answer.
+    default = guessed if len(options) == 1 else None
+    question = ask(answers, "encoding", "Which of these reads right?", options, default=default)
+    return texts[question.answer or guessed], question
 
 
 def _texts_by_encoding(content: bytes, *, first: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from apps.compliance.search.folding import fold
 from apps.compliance.trace.request import MAX_VALUES
 from apps.compliance.value_lists import tables
-from apps.compliance.value_lists.checks import doubt_about, fault_of
+from apps.compliance.value_lists.checks import caution_about, doubt_about, fault_of
 from apps.compliance.value_lists.columns import TableChoices, choose_values
 from apps.compliance.value_lists.encodings import read_text
 from apps.compliance.value_lists.files import ListFile
@@ -26,6 +26,7 @@ class Source:
     tables: list[TableChoices] = field(default_factory=list)
     error: str = ""  # why it can't be read with these answers
     is_file: bool = False
+    needs_encoding: bool = False  # whether the ticked values depend on an encoding that is still a guess
 
     @property
     def needs_attention(self) -> bool:
@@ -37,6 +38,10 @@ class Entry(NamedTuple):
     value: str
     doubt: str
     is_left_out: bool  # by the officer
+
+    @property
+    def warning(self) -> str:
+        return self.doubt or caution_about(self.value)
 
     @property
     def key(self) -> str:
@@ -62,6 +67,8 @@ class Plan:
                 return source.error
             if not any(table.is_used for table in source.tables):
                 return "Tick the columns to look for."
+            if source.encoding and source.needs_encoding:
+                return f"Answer “{source.encoding.label}”"
             for table in source.tables:
                 if table.open_questions:
                     return f"Answer “{table.open_questions[0].label}”"
@@ -116,7 +123,20 @@ def _read_file(file: ListFile, answers: Answers) -> Source:
     for number, table in enumerate(found):
         choices = choose_values(table, answers, key=f"table{number}", is_alone=len(found) == 1, can_have_heading=True)
         source.tables.append(choices)
+    if source.encoding and source.encoding.answer is None:
+        source.needs_encoding = _depends_on_encoding(file.content, answers, source)
     return source
+
+
+def _depends_on_encoding(content: bytes, answers: Answers, source: Source) -> bool:
+    """Return whether the values change when only the bytes are read on which the encodings agree."""
+    text = content.decode("ascii", errors="replace").replace("\0", " ")
+    try:
+        table = tables.file_table(text, source.separator)
+    except BadRequest:
+        return True
+    choices = choose_values(table, answers, key="table0", is_alone=True, can_have_heading=True)
+    return choices.values != source.tables[0].values
 
 
 def _read_text_file(content: bytes, answers: Answers, source: Source) -> list[tables.Table]:
