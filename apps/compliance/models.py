@@ -2,13 +2,12 @@ from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.template.defaultfilters import pluralize
 from django.utils import timezone
-from django.utils.text import get_text_list
 
 from apps.accounts.access import Access
 from apps.accounts.models import Project, Role, User
 from apps.audit.models import INSTALLATION_KEY
+from apps.compliance.counting import ids_in_words
 from apps.compliance.search.results import Found, Gap, MatchKind
 from apps.core.errors import Forbidden
 from apps.core.ids import Identified
@@ -218,15 +217,7 @@ class Erasure(Casework):
     @property
     def in_words(self) -> str:
         """Return what it covers, such as "2 runs and 1 saved agent"."""
-        counts = {
-            "run": len(self.run_ids),
-            "upload": len(self.file_ids),
-            "template": sum(each.startswith("template_") for each in self.other_ids),
-            "saved agent": sum(each.startswith("agent_") for each in self.other_ids),
-            "text": len(self.blanked_ids),
-        }
-        parts = [f"{count:,} {noun}{pluralize(count)}" for noun, count in counts.items() if count]
-        return str(get_text_list(list(parts), "and"))
+        return ids_in_words(self.ids)
 
     @property
     def blanked_ids(self) -> list[str]:

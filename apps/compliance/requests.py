@@ -36,21 +36,27 @@ class RequestProgress:
     unsigned_copies: int
 
     @property
+    def obstacles(self) -> list[str]:
+        """Return a sentence for each thing that the request waits for."""
+        if self.is_closed:
+            return []
+        sentences = []
+        if self.running_traces:
+            sentences.append("A trace is still running.")
+        elif not self.has_traced and not self.erasures:
+            sentences.append("Nothing has been traced yet.")
+        if self.unfinished_erasures:
+            sentences.append("An erasure is not complete.")
+        if self.open_gaps:
+            sentences.append(f"Places that were not searched, and are neither erased nor cleared: {self.open_gaps:,}.")
+        if self.unsigned_copies:
+            sentences.append(f"Outside copies that aren't signed off: {self.unsigned_copies:,}.")
+        return sentences
+
+    @property
     def obstacle(self) -> str:
         """Return why the request can't be closed yet, or "" if it can."""
-        if self.is_closed:
-            return ""
-        if self.running_traces:
-            return "A trace is still running."
-        if not self.has_traced and not self.erasures:
-            return "Nothing has been traced yet."
-        if self.unfinished_erasures:
-            return "An erasure is not complete."
-        if self.unsigned_copies:
-            return f"Outside copies that aren't signed off: {self.unsigned_copies:,}."
-        if self.open_gaps:
-            return f"Places that were not searched, and are neither erased nor cleared: {self.open_gaps:,}."
-        return ""
+        return " ".join(self.obstacles)
 
 
 def erasures_of(request: DeletionRequest) -> QuerySet[Erasure]:

@@ -36,3 +36,13 @@ def test_the_outside_copies_of_many_runs_take_the_queries_of_a_few(cast):
         for store in ("project_stores", "exports"):
             assert sorted(each.run_id for each in left if each.store.name == store) == some
     assert counts[0] == counts[1]
+
+
+def test_the_preview_of_an_upload_speaks_of_no_run_and_names_what_was_downloaded(cast):
+    file_id = upload(cast, "notes.txt", b"Notes")
+    cast.owner.sdk.files.content(file_id).read()
+    text = cast.officer.web.get(f"/compliance/erase/?id={file_id}").text
+    assert "An upload is erased whole" in text
+    assert "A run is erased" not in text
+    assert "UTC: <strong>notes.txt</strong>" in text
+    assert "trace their data</a> first" in text

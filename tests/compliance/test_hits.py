@@ -1,11 +1,17 @@
 """How a trace stores its hits and gaps, and reports its progress."""
 
+import io
+import lzma
+import wave
+from pathlib import Path
+
 import pytest
 from django.db import transaction
 from django.db.models.signals import post_save
 from django.test import Client
 
 from apps.compliance.models import Trace
+from apps.compliance.search import unread_kinds
 from apps.compliance.trace import progress
 from apps.compliance.trace.execute import execute_trace
 from apps.compliance.trace.recording import MAX_HITS, ROWS_AT_ONCE
@@ -89,3 +95,26 @@ def test_progress_moves_within_one_run_and_through_uploads(cast, monkeypatch):
     assert shares[-1] == 1
     assert pages[0].count("<progress") == 2
     assert "Now searching: mkdir letters" in pages[0]
+
+
+def test_programs_recordings_and_archives_are_listed_under_causes_of_their_own(cast):
+    voicemail = io.BytesIO()
+    with wave.open(voicemail, "wb") as recording:
+        recording.setparams((1, 2, 8000, 0, "NONE", ""))
+        recording.writeframes(bytes(range(256)))
+    files = [
+        (Path("/bin/true").read_bytes(), unread_kinds.PROGRAM_OR_FONT),
+        (b"\0\x01\0\0\0\x12\x01\0\0\x04\0\x20GDEF" + bytes(64), unread_kinds.PROGRAM_OR_FONT),
+        (voicemail.getvalue(), unread_kinds.RECORDING),
+        (b"\0\0\0\x18ftypmp42" + bytes(64), unread_kinds.RECORDING),
+        (lzma.compress(b"A letter", lzma.FORMAT_ALONE), unread_kinds.ARCHIVE),
+        (b"7z\xbc\xaf\x27\x1c" + bytes(64), unread_kinds.ARCHIVE),
+        # These only start like a font, a program and a video.
+        (b"\0\x01\0\0Standard Jet DB" + bytes(64), unread_kinds.UNKNOWN_KIND),
+        (b"MZ,Mozambique" + bytes(200), unread_kinds.UNKNOWN_KIND),
+        (b"\0\0\0\x18ftypheic" + bytes(64), unread_kinds.UNKNOWN_KIND),
+    ]
+    causes = {upload(cast, "file", content): cause for content, cause in files}
+    case = Case(cast)
+    case.trace("someone")
+    assert {gap["holder_id"]: gap["why"] for gap in case.gaps()} == causes

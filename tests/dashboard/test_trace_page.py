@@ -110,3 +110,81 @@ def test_unread_files_are_opened_erased_and_cleared_under_the_request(cast, visi
     page.get_by_role("link", name="Receipt", exact=True).click()
     rows = page.locator("#not-searched tbody tr")
     expect(rows).to_contain_text([f"Erased by {cast.officer.name}", "Our logo", "An icon"])
+
+
+def test_a_folded_run_shows_what_matched_and_each_file_once_and_leads_to_all_hits(cast, visit):
+    write = "for n in $(seq 35); do printf 'Dear Ada %s, hello' Quill > letter-$n.txt; done"
+    handle = cast.owner.finish(f"{write}; printf 'LIMIT = 47%s' 11 > z.py")
+    fork_id = cast.owner.post(f"/runs/{handle.id}/fork", turn_id=handle.turn.id).json()["id"]
+    for name in ("a.txt", "b.txt"):
+        upload(cast, name, b"Ada Quill")
+    trace = cast.officer.trace(values=["Ada Quill", "4711"])
+    assert len([hit for hit in trace["hits"] if hit["run_id"] == handle.id]) == 72
+    page = visit(cast.officer, f"/compliance/traces/{trace['id']}/")
+    expect(page.get_by_role("button", name="Forget the values")).to_be_visible()
+    original, fork = (page.locator(".hit-group", has=tick_of(page, run_id)) for run_id in (handle.id, fork_id))
+    expect(fork.locator("strong")).to_have_text(f"Fork: {original.locator('strong').inner_text()}")
+    folded = original.locator(".first-hits")
+    expect(folded).to_be_visible()
+    expect(folded).to_contain_text("LIMIT = 4711 /workspace/z.py")
+    expect(folded).to_contain_text("Dear Ada Quill, hello /workspace/letter-")
+
+    original.get_by_text("36 hits").click()
+    expect(folded).to_be_hidden()
+    rows = original.locator(".trace-hits li")
+    expect(rows).to_have_count(30)
+    expect(rows.first.locator(".tag")).to_have_text(["Snapshots", "Live workspace"])
+    original.get_by_role("link", name="See all 36").click()
+    expect(page.get_by_role("heading", name="All hits in this run")).to_be_visible()
+    expect(page.locator(".trace-hits li")).to_have_count(36)
+    assert cast.officer.web.get(f"/compliance/traces/{trace['id']}/?holder_id=run_0").status_code == 404
+
+
+def test_a_preview_says_what_is_lost_and_the_receipt_keeps_ids_whole_on_a_phone(cast, visit):
+    handle = cast.owner.finish("echo Ada Quill > letter.txt")
+    cast.owner.http.get(f"/api/v1/runs/{handle.id}/files/content", params={"path": "letter.txt"}).raise_for_status()
+    trace = cast.officer.trace("Ada Quill")
+    page = visit(cast.officer, f"/compliance/erase/?id={handle.id}")
+    link = page.get_by_role("link", name="Where did it go? Ada Quill")
+    expect(link).to_have_attribute("href", f"/compliance/traces/{trace['id']}/flow/")
+    expect(page.locator("#outside tr", has_text="Workspace files opened")).to_contain_text("/workspace/letter.txt")
+
+    erasure = cast.officer.erase(handle)
+    assert "letter.txt" not in str(erasure)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{cast.url}/compliance/erasures/{erasure['id']}/")
+    count_lines = (
+        "code => { const all = new Range(); all.selectNodeContents(code); return all.getClientRects().length }"
+    )
+    assert page.locator(".ids code").evaluate(count_lines) == 1
+
+
+def test_a_request_names_all_that_it_waits_for_and_its_receipt_starts_with_the_outcome(cast, visit):
+    erased = upload(cast, "letter.txt", b"Dear Ada Quill")
+    cast.owner.sdk.files.content(erased).read()
+    upload(cast, "namesake.txt", b"Another Ada Quill")
+    for mark in range(2):
+        upload(cast, "a.bin", unreadable(mark))
+    case = Case(cast)
+    case.trace("Ada Quill")
+    erasure = cast.officer.erase(file_ids=[erased], request_id=case.id)
+    page = visit(cast.officer, case.page_path)
+    expect(page.locator("#unerased li")).to_have_text([f"The upload namesake.txt of {cast.owner.name}"])
+    expect(page.locator("#obstacle p")).to_contain_text(["neither erased nor cleared: 2.", "signed off: 1."])
+    expect(page.locator(".tag.tone-attention")).to_have_text("2 not searched")
+
+    case.clear(ids=[gap["id"] for gap in case.gaps()]).raise_for_status()
+    case.sign_off(erasure, "They deleted it")
+    later = case.trace("Ada Quill")
+    page.goto(f"{cast.url}/compliance/traces/{later['id']}/")
+    expect(page.locator("#gaps-banner")).to_have_text("2 places were not searched. All have been cleared.")
+    case.close("A namesake").raise_for_status()
+    page.goto(cast.url + case.page_path)
+    expect(page.locator("td .tag")).to_have_text(["2 cleared", "2 cleared"])
+    expect(page.locator(".tag.tone-attention")).to_have_count(0)
+    expect(page.locator("#gaps-step")).to_contain_text("cleared 2 places, ")
+    assert len(set(page.get_by_role("link", name="Forgotten trace of").all_inner_texts())) == 2
+
+    page.get_by_role("link", name="Receipt", exact=True).click()
+    expect(page.locator("#summary")).to_have_text("1 upload erased, 1 kept, 2 unsearched places cleared.")
+    expect(page.locator(".sign-offs li")).to_contain_text(f"Signed off by {cast.officer.name}")

@@ -27,12 +27,13 @@ class Runs(Kind):
     prefix = "run_"
 
     def describe(self, ids: Collection[str]) -> Iterator[Holder]:
-        columns = ("sealed_title", "created_at", "is_held", "owner__username", "project__slug")
+        columns = ("sealed_title", "forked_from", "created_at", "is_held", "owner__username", "project__slug")
         for run in Run.objects.filter(id__in=ids).select_related("owner", "project").only(*columns):
+            title = _unless_key_is_gone(getattr, run, "title") or "Untitled run"
             yield Holder(
                 id=run.id,
                 noun="run",
-                title=_unless_key_is_gone(getattr, run, "title") or "Untitled run",
+                title=f"Fork: {title}" if run.forked_from else title,  # a fork starts with its original's title
                 owner=run.owner.username,
                 url=reverse("run", args=[run.id]),
                 created_at=run.created_at,

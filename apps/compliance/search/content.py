@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from apps.compliance.search.embedded import EmbeddedFiles
 from apps.compliance.search.matching import Matcher
 from apps.compliance.search.results import Found, Gap, Progress, Result
+from apps.compliance.search.unread_kinds import why_unread
 from apps.core.text import well_formed
 from sandgate_readers.formats import START_BYTES, has_binary
 from sandgate_readers.parts import peek
-
-NO_READER = "This kind of file can't be read, so only its plain bytes were searched"
 
 
 def inside(place: str, container: str) -> str:
@@ -36,11 +35,11 @@ class ContentSearch:
 
     def file_without_reader(self, where: str, chunks: Iterable[bytes]) -> Iterator[Result]:
         """Search a file as text, and list it if any of it turns out to be something else."""
-        start, whole = peek(chunks, 2)
+        start, whole = peek(chunks, START_BYTES)
         check = _TextCheck(is_utf16=start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
         yield from self.stream(where, check.watch(whole))
         if not check.is_text:
-            yield Gap(where=where, why=NO_READER)
+            yield Gap(where=where, why=why_unread(start))
 
     def texts(self, where: str, places: Sequence[str], texts: Sequence[str]) -> Iterator[Result]:
         """Search many short texts as one, and only then work out which of them has each hit."""

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from pathlib import PurePosixPath
 
 from apps.audit.log import SYSTEM
 from apps.audit.models import Entry
 from apps.compliance.stores.files import upload_ids_of
 from apps.compliance.stores.interface import NOT_KNOWN, Copy, Place, Store
 from apps.core.ids import first_id_at
+from apps.core.text import shorten
 from apps.environments.models import Upload
 from apps.policy.actions import ActionKind
-from apps.runs.models import Run
+from apps.runs.models import Artifact, Run
 
 # By audit action, or by the name of the export that the gate allowed
 EXPORT_LABELS = {
@@ -46,13 +47,16 @@ class Exports(Store):
             entries[run_id].append(entry)
         upload_ids = {run.id: upload_ids_of(run) for run in runs}
         downloads = _downloads_by_upload(set().union(*upload_ids.values()))
+        names = _names_of_subjects([*entries.values(), *downloads.values()])
         for run in runs:
             of_uploads = [entry for upload_id in upload_ids[run.id] for entry in downloads[upload_id]]
-            yield from ((run, copy) for copy in _as_copies([*entries[run.id], *of_uploads]))
+            yield from ((run, copy) for copy in _as_copies([*entries[run.id], *of_uploads], names))
 
     def copies_of_uploads(self, uploads: Sequence[Upload]) -> Iterator[Copy]:
-        for downloads in _downloads_by_upload({upload.id for upload in uploads}).values():
-            yield from _as_copies(downloads)
+        downloads = list(_downloads_by_upload({upload.id for upload in uploads}).values())
+        names = _names_of_subjects(downloads)
+        for of_one_upload in downloads:
+            yield from _as_copies(of_one_upload, names)
 
 
 def export_name(entry: Entry) -> str:
@@ -96,15 +100,34 @@ def _log_exports_with(runs: Sequence[Run]) -> Iterator[tuple[str, Entry]]:
             yield from ((run_id, export) for run_id in runs_in_log_export(export, existing))
 
 
-def _as_copies(entries: list[Entry]) -> Iterator[Copy]:
-    times: dict[tuple[str, str], list[datetime]] = defaultdict(list)
+def _names_of_subjects(lists: list[list[Entry]]) -> dict[str, str]:
+    """Return the names of the downloaded uploads and artifacts that still exist, by id."""
+    ids = {entry.subject_id for entries in lists for entry in entries}
+    uploads = Upload.objects.filter(id__in=[each for each in ids if each.startswith("file_")])
+    artifacts = Artifact.objects.filter(id__in=[each for each in ids if each.startswith("artifact_")], is_deleted=False)
+    return {upload.id: upload.name for upload in uploads} | {artifact.id: artifact.path for artifact in artifacts}
+
+
+def _file_name(entry: Entry, names: dict[str, str]) -> str:
+    """Return the name of the one file that the export took, or "" if it took something else."""
+    request = (entry.details or {}).get("request")
+    if export_name(entry) in ("the workspace's file", "a saved file") and isinstance(request, dict):
+        return str(PurePosixPath("/workspace", request["paths"][0]))
+    return names.get(entry.subject_id, "")
+
+
+def _as_copies(entries: list[Entry], names: dict[str, str]) -> Iterator[Copy]:
+    alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in entries:
-        times[EXPORT_LABELS[export_name(entry)], entry.actor_name].append(entry.time)
-    for (what, who), moments in sorted(times.items()):
-        how_often = "on" if len(moments) == 1 else f"{len(moments):,} times, last on"
+        alike[EXPORT_LABELS[export_name(entry)], entry.actor_name].append(entry)
+    for (what, who), exports in sorted(alike.items()):
+        how_often = "on" if len(exports) == 1 else f"{len(exports):,} times, last on"
+        last_at = max(entry.time for entry in exports)
+        files = {_file_name(entry, names) for entry in exports} - {""}
         yield Copy(
-            f"{what} by {who} {how_often} {max(moments):%Y-%m-%d %H:%M} UTC",
+            f"{what} by {who} {how_often} {last_at:%Y-%m-%d %H:%M} UTC",
             "Ask them to delete it, and whatever they made from it.",
+            detail=shorten(", ".join(sorted(files)), 1000),
             region=NOT_KNOWN,
             retention=NOT_KNOWN,
             owner=who,

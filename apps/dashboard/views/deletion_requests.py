@@ -11,6 +11,7 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 
 from apps.compliance import casework, requests
+from apps.compliance.counting import ids_in_words
 from apps.compliance.models import DeletionRequest, Erasure, ErasureStatus, OutsideCopy, officers_projects
 from apps.compliance.request_receipts import SEE_CLOSING_NOTE
 from apps.compliance.trace.found_holders import UNDER_HOLD, holders_with_hits
@@ -19,11 +20,13 @@ from apps.core.downloads import attachment_headers
 from apps.core.paging import paginate
 from apps.dashboard.forms import Day, Form, Text, as_choices
 from apps.dashboard.page_views import PageRequest, cleaned_or_refuse, page
+from apps.dashboard.receipt_summary import summarize
 from apps.dashboard.views.new_trace import TraceForm
 from apps.dashboard.views.traces import with_counts
 
 USUAL_DAYS = 30
 PAGE_SIZE = 25
+HOLDERS_NAMED = 10
 
 
 class AssignmentForm(Form):
@@ -92,7 +95,8 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
     traces = list(with_counts(shown.traces.order_by("id")).defer(None))
     all_erasures = list(requests.erasures_of(shown).defer("receipt"))
     erasures = [erasure for erasure in all_erasures if casework.covers(shown, erasure)]
-    reasons = Counter(each.why_kept for each in holders_with_hits(*traces)) if standing.unerased else Counter()
+    found = holders_with_hits(*traces) if standing.unerased else []
+    reasons = Counter(each.why_kept for each in found)
     to_decide = reasons.pop("", 0)
     if to_decide and shown.closed_at:
         reasons[SEE_CLOSING_NOTE] = to_decide
@@ -100,6 +104,8 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
         "shown": shown,
         "is_traced": standing.has_traced and not standing.running_traces,
         "to_decide": to_decide,
+        "undecided": [each.holder for each in found if each.is_suggested][:HOLDERS_NAMED],
+        "are_gaps_settled": not standing.open_gaps,
         "kept": list(reasons.items()),
         "under_hold": UNDER_HOLD,
         "clearings": shown.clearings.order_by("id"),
@@ -120,7 +126,13 @@ def deletion_request(request: PageRequest, request_id: str) -> HttpResponse:
 @page("GET")
 def receipt(request: PageRequest, request_id: str) -> HttpResponse:
     shown = casework.get(DeletionRequest, request.access, request_id)
-    return render(request, "compliance/request_receipt.html", {"receipt": requests.receipt_of(shown)})
+    signed = requests.receipt_of(shown)
+    context = {
+        "receipt": signed,
+        "summary": summarize(signed),
+        "erasures": [(erasure, ids_in_words(erasure["erased_ids"])) for erasure in signed["erasures"]],
+    }
+    return render(request, "compliance/request_receipt.html", context)
 
 
 @page("GET")

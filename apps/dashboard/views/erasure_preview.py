@@ -8,13 +8,14 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from apps.accounts.access import Access
 from apps.approvals.models import Grant
 from apps.compliance import casework
 from apps.compliance.data_map import data_map
 from apps.compliance.erasure.request import new_erasure, request_erasure
 from apps.compliance.erasure.selection import Selection, select_for_erasure
 from apps.compliance.holders.interface import Holder
-from apps.compliance.models import DeletionRequest, Trace
+from apps.compliance.models import DeletionRequest, Hit, Trace
 from apps.compliance.stores.interface import Copy
 from apps.dashboard.forms import Form
 from apps.dashboard.page_views import PageRequest, page
@@ -22,6 +23,7 @@ from apps.dashboard.ticks import ticked_ids
 from apps.dashboard.views.erasures import redirect_back
 
 UNFOLDED_ROWS = 25  # a longer list is folded, and doesn't name each run's stores
+TRACES_LINKED = 5
 
 
 class ReasonForm(Form):
@@ -61,6 +63,7 @@ def preview(request: PageRequest) -> HttpResponse:
             return redirect("erasure", begun.id)
     remaining = _copies_that_remain(selection)
     related_by_id = {copy.erasable_id: copy for copy in remaining if copy.erasable_id}
+    outside = [copy for copy in remaining if not copy.erasable_id]
     context = {
         "form": form,
         "selection": selection,
@@ -71,7 +74,9 @@ def preview(request: PageRequest) -> HttpResponse:
         "unfolded_rows": UNFOLDED_ROWS,
         "held": [holder for holder in selection.holders if holder.is_held],
         "related": list(related_by_id.values()),
-        "outside": [copy for copy in remaining if not copy.erasable_id],
+        "outside": outside,
+        "has_outside_details": any(copy.detail for copy in outside),
+        "traces": _latest_traces(access, selection),
         "grant_count": Grant.objects.filter(run_id__in=selection.ids).count(),
     }
     return render(request, "compliance/preview.html", context, status=form.status)
@@ -93,6 +98,12 @@ def _rows(selection: Selection) -> list[Row]:
         stores = [holding.store.label for holding in holdings if holding.copies and holding.store.is_erased]
         rows.append(Row(holder, is_active=bool(run and run.is_active), stores=stores))
     return rows
+
+
+def _latest_traces(access: Access, selection: Selection) -> list[Trace]:
+    hits = Hit.objects.filter(holder_id__in=selection.key_ids, gap_count=0)
+    traces = casework.visible(Trace, access).filter(id__in=hits.values("trace_id")).exclude(finished_at=None)
+    return list(traces.defer("value_digests").order_by("-id")[:TRACES_LINKED])
 
 
 def _copies_that_remain(selection: Selection) -> list[Copy]:

@@ -1,13 +1,10 @@
 """A trace's page: its progress, and then its hits and what it could not search."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections import Counter
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Count, F, Q, QuerySet, Sum, Window
-from django.db.models.functions import RowNumber
-from django.db.models.lookups import Exact
+from django.db.models import Count, Q, QuerySet, Sum
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
@@ -16,27 +13,19 @@ from django.utils.text import get_text_list
 
 from apps.compliance import casework
 from apps.compliance.holders import registry as holders
-from apps.compliance.models import Hit, Trace
-from apps.compliance.search.results import MatchKind
+from apps.compliance.models import Trace
 from apps.compliance.trace.found_holders import FoundHolder, holders_with_hits
 from apps.compliance.trace.gaps import gaps_of
 from apps.compliance.trace.request import forget_traces, hits_of
+from apps.core.errors import NotFound
 from apps.dashboard.gap_list import list_gaps
+from apps.dashboard.hit_list import HitGroup, group_hits
 from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.ticks import page_of_ids
 
 HOLDERS_SHOWN = 100
-HITS_SHOWN = 30
+HOLDERS_UNFOLDED = 3  # on a page with more, each one's hits are folded
 NOUNS = ("run", "upload", "template", "saved agent")
-
-
-@dataclass(frozen=True)
-class HitGroup:
-    """A holder with its first hits, each with its store's label."""
-
-    found: FoundHolder
-    whole: list[tuple[str, Hit]]
-    inside_words: list[tuple[str, Hit]]
 
 
 @page("GET", "POST")
@@ -46,6 +35,9 @@ def trace(request: PageRequest, trace_id: str) -> HttpResponse:
         forget_traces([shown], actor=request.access.user)
         messages.success(request, "What this trace looked for is destroyed.")
         return redirect("trace", trace_id)
+    if holder_id := request.GET.get("holder_id"):
+        group = _all_hits_in(shown, holder_id)
+        return render(request, "compliance/holder_hits.html", {"trace": shown, "group": group})
     context = _results(shown, request.GET.get("after")) if shown.finished_at else _progress(shown)
     return render(request, "compliance/trace.html", {"trace": shown, "for_request": shown.request, **context})
 
@@ -53,7 +45,9 @@ def trace(request: PageRequest, trace_id: str) -> HttpResponse:
 def with_counts(rows: QuerySet[Trace]) -> QuerySet[Trace]:
     hit_count = Count("findings", filter=Q(findings__gap_count=0))
     unsearched = Sum("findings__gap_count", default=0)
-    return rows.annotate(hit_count=hit_count, unsearched=unsearched).select_related("request").defer("value_digests")
+    uncleared = Sum("findings__gap_count", filter=Q(findings__clearing=None), default=0)
+    counted = rows.annotate(hit_count=hit_count, unsearched=unsearched, uncleared=uncleared)
+    return counted.select_related("request").defer("value_digests")
 
 
 def _progress(trace: Trace) -> dict[str, Any]:
@@ -66,7 +60,7 @@ def _progress(trace: Trace) -> dict[str, Any]:
 def _results(trace: Trace, after: str | None) -> dict[str, Any]:
     found = {each.holder.id: each for each in holders_with_hits(trace)}
     shown = page_of_ids(list(found), limit=HOLDERS_SHOWN, after=after)
-    groups = _groups(trace, [found[holder_id] for holder_id in shown.ids])
+    groups = group_hits(trace, [found[holder_id] for holder_id in shown.ids])
     suggested_ids = [holder_id for holder_id, each in found.items() if each.is_suggested]
     inside_words = [each for each in found.values() if not each.whole_hits]
     return {
@@ -78,19 +72,16 @@ def _results(trace: Trace, after: str | None) -> dict[str, Any]:
         "suggested_ids": suggested_ids,
         "suggested_elsewhere": [holder_id for holder_id in suggested_ids if holder_id not in shown.ids],
         "optional_ids": [each.holder.id for each in inside_words if not each.holder.is_held],
-        "hits_shown": HITS_SHOWN,
+        "is_short": len(shown.ids) <= HOLDERS_UNFOLDED,
         "gaps": list_gaps(gaps_of(trace), timezone.now()),
     }
 
 
-def _groups(trace: Trace, found: list[FoundHolder]) -> list[HitGroup]:
-    is_inside_word = Exact(F("match"), MatchKind.INSIDE_WORD.value)
-    place = Window(RowNumber(), partition_by=["holder_id", is_inside_word], order_by="id")
-    hits = Hit.objects.filter(trace=trace, gap_count=0, holder_id__in=[each.holder.id for each in found])
-    first: dict[tuple[str, bool], list[tuple[str, Hit]]] = defaultdict(list)
-    for hit in hits.annotate(place=place).filter(place__lte=HITS_SHOWN).order_by("id"):
-        first[hit.holder_id, hit.match == MatchKind.INSIDE_WORD].append((holders.store_label(hit.store), hit))
-    return [HitGroup(each, first[each.holder.id, False], first[each.holder.id, True]) for each in found]
+def _all_hits_in(trace: Trace, holder_id: str) -> HitGroup:
+    found = [each for each in holders_with_hits(trace) if each.holder.id == holder_id]
+    if not found:
+        raise NotFound("This trace has no hit in that. It may have been erased since.")
+    return group_hits(trace, found)[0]
 
 
 def _in_words(found: list[FoundHolder]) -> str:
