@@ -114,12 +114,12 @@ def test_unread_files_are_opened_erased_and_cleared_under_the_request(cast, visi
 
 def test_a_folded_run_shows_what_matched_and_each_file_once_and_leads_to_all_hits(cast, visit):
     write = "for n in $(seq 35); do printf 'Dear Ada %s, hello' Quill > letter-$n.txt; done"
-    handle = cast.owner.finish(f"{write}; printf 'LIMIT = 47%s' 11 > z.py")
+    handle = cast.owner.finish(write, files={"z.py": "LIMIT = 4711"})
     fork_id = cast.owner.post(f"/runs/{handle.id}/fork", turn_id=handle.turn.id).json()["id"]
     for name in ("a.txt", "b.txt"):
         upload(cast, name, b"Ada Quill")
     trace = cast.officer.trace(values=["Ada Quill", "4711"])
-    assert len([hit for hit in trace["hits"] if hit["run_id"] == handle.id]) == 72
+    assert len([hit for hit in trace["hits"] if hit["run_id"] == handle.id]) == 73
     page = visit(cast.officer, f"/compliance/traces/{trace['id']}/")
     expect(page.get_by_role("button", name="Forget the values")).to_be_visible()
     original, fork = (page.locator(".hit-group", has=tick_of(page, run_id)) for run_id in (handle.id, fork_id))
@@ -133,7 +133,8 @@ def test_a_folded_run_shows_what_matched_and_each_file_once_and_leads_to_all_hit
     expect(folded).to_be_hidden()
     rows = original.locator(".trace-hits li")
     expect(rows).to_have_count(30)
-    expect(rows.first.locator(".tag")).to_have_text(["Snapshots", "Live workspace"])
+    tags = rows.filter(has_text="z.py").locator(".tag")
+    expect(tags).to_have_text(["Uploads", "Snapshots", "Live workspace"])
     original.get_by_role("link", name="See all 36").click()
     expect(page.get_by_role("heading", name="All hits in this run")).to_be_visible()
     expect(page.locator(".trace-hits li")).to_have_count(36)

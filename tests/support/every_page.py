@@ -86,7 +86,7 @@ def pages_of(cast, upstream, gitea):
         runs/{failed.id}/again/ {run}/snapshots/{handle.snapshots[0]["id"]}/
         compliance/ compliance/requests/{request}/ compliance/traces/ compliance/traces/{trace}/ compliance/holds/
         compliance/requests/{request}/not-searched/ compliance/traces/{trace}/not-searched/?holder_id={unread}
-        compliance/traces/{trace}/flow/
+        compliance/traces/{trace}/flow/ compliance/traces/{trace}/?holder_id={handle.id}
         compliance/requests/{closed.id}/receipt/
         compliance/erase/?id={handle.id} compliance/erasures/ compliance/erasures/{erasure}/ {run}/data/
         compliance/found/{agent.id}/ {project}/data/ {project}/owners/ audit/verify/
