@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 SEED = int(os.environ.get("DESK_SEED", "1"))
 LEAST_WAITING = 3
 LISTED_AS_OPEN = """() => [...document.querySelectorAll("#queue [data-state=open]")]
-    .reduce((sum, row) => sum + Number(row.textContent.match(/\u00d7(\\d+)/)?.[1] ?? 1), 0)"""
+    .map((row) => [row.dataset.request, Number(row.textContent.match(/\u00d7(\\d+)/)?.[1] ?? 1)])"""
 
 
 class Reviewer:
@@ -115,10 +115,17 @@ class World:
         desk.delete(self.cast, self.handles[request_id])
 
 
+def lists_what_waits(page, world):
+    """A count alone would also fit a page that has missed both a decision and an arrival."""
+    count_by_request = dict(page.evaluate(LISTED_AS_OPEN))
+    waiting = set(world.waiting())
+    return set(count_by_request) <= waiting and sum(count_by_request.values()) == len(waiting)
+
+
 def wait_until_current(reviewer, world):
-    """Wait until the page has no decision under way, and lists as many requests as are waiting."""
+    """Wait until the page has no decision under way, and lists the requests that are waiting."""
     expect(reviewer.page.locator("form.htmx-request")).to_have_count(0)
-    eventually(lambda: reviewer.page.evaluate(LISTED_AS_OPEN) == len(world.waiting()))
+    eventually(lambda: lists_what_waits(reviewer.page, world))
 
 
 def play_round(chance, world, reviewer, rival, action, event):

@@ -101,8 +101,9 @@ def test_a_run_that_is_deleted_in_the_middle_of_a_refresh_leaves_the_queue_too(c
     page = visit(cast.reviewer, "/approvals/")
     held = []
     page.route("**/pane/*", lambda route: held.append(route), times=1)
-    with page.expect_request("**/pane/*"):  # by then, this refresh has fetched the queue
-        asking(cast, "true")
+    asking(cast, "true")
+    # The held refresh may be this request's or an earlier one. Either has fetched the queue by now.
+    eventually(lambda: page.title() and held)  # Playwright runs a route's handler only during a call
     delete(cast, handle)
     expect(page.locator("#queue")).to_contain_text("echo private")
     held[0].continue_()

@@ -18,6 +18,7 @@ from playwright.sync_api import expect
 from sandgate_client import Sandgate, StopDeferred
 from tests.support.browser import use_link
 from tests.support.clients import Caller, RunHandle
+from tests.support.documents import zipped
 from tests.support.installation import Installation, eventually, processes_with
 from tests.support.model_server import run, say
 from tests.support.small_disk import MIB, small_disk
@@ -260,6 +261,8 @@ def test_nothing_that_sandgate_writes_for_a_run_reaches_the_reserve(sandgate, di
     eventually(lambda: suspended.facts["environment_state"] == "suspended")
     eventually(lambda: len(list((sandgate.data / "runs").iterdir())) == 1)
     archive = member.sdk.files.create(file=("zeros.tar.gz", archive_of_zeros(30 * MIB)), purpose="user_data")
+    # A trace copies a file of this size to the disk, for its reader.
+    large = member.sdk.files.create(file=("large.zip", zipped({"a": os.urandom(12 * MIB)})), purpose="user_data")
     fill(sandgate, disk, leaving=RESERVE + 8 * MIB)
 
     with pytest.raises(openai.APIStatusError, match="disk"):
@@ -271,7 +274,7 @@ def test_nothing_that_sandgate_writes_for_a_run_reaches_the_reserve(sandgate, di
     trace = sandgate.admin.trace("a needle")
     assert sandgate.pid("worker") == worker, "A worker that ends frees the room that it held back"
     assert disk.free < RESERVE + 16 * MIB, "Room came back after the disk was filled"
-    assert "disk" in str(trace)
+    assert [gap["holder_id"] for gap in trace["not_searched"] if "disk" in gap["why"]] == [large.id]
     fill(sandgate, disk, leaving=RESERVE - 8 * MIB)
     loud = member.finish("head -c 6M /dev/urandom | base64; echo the end")
     assert loud.outputs[0].endswith("the end\n")
@@ -281,6 +284,7 @@ def test_nothing_that_sandgate_writes_for_a_run_reaches_the_reserve(sandgate, di
     disk.make_room()
     assert suspended.send("wc -c < big").wait().outputs[-1] == f"{12 * MIB}\n"
     member.sdk.files.delete(archive.id)
+    member.sdk.files.delete(large.id)
 
 
 @contextlib.contextmanager

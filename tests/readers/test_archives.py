@@ -71,7 +71,7 @@ def nested(depth):
 
 
 UNREADABLE = {
-    "7z": (b"7z\xbc\xaf\x27\x1c\0\x04", "f", "can't be read"),
+    "7z": (b"7z\xbc\xaf\x27\x1c\0\x04", "f", "can't be unpacked"),
     "a program in a zip": (zipped({"bin/tool": b"\x7fELF\x02\x01\0"}), "bin/tool in f", "can't be read"),
     "a script with a payload": (b"#!/bin/sh\n" + b"echo\n" * 300_000 + PACKED, "f", "can't be read"),
     "not UTF-16 after all": (b"\xff\xfe" + PACKED, "f", "can't be read"),
