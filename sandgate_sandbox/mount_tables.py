@@ -50,7 +50,8 @@ def kill_orphans(owner: str) -> None:
         with _unless_gone():
             if not _run_being_started(process, owner):
                 continue
-            is_parent_bubblewrap = _arguments_of(_parent_of(process)) == _arguments_of(process)
+            # A healthy child may have become the supervisor by now, so only its parent's arguments can tell.
+            is_parent_bubblewrap = owner_mount_point(owner) in _arguments_of(_parent_of(process))
             if not is_parent_bubblewrap:
                 os.kill(int(process.name), signal.SIGKILL)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from apps.core import programs
+from sandgate_sandbox.bubblewrap import system_folder_mounts
 from sandgate_sandbox.places import CODE
 
 PATIENCE_SECONDS = 15  # a sandbox takes a moment to die with its worker
@@ -44,31 +45,41 @@ def require_no_sandbox_is_left(data):
 
 
 @contextlib.contextmanager
-def half_started_bubblewrap(data, run_id):
-    """Yields the id of a bubblewrap's child whose parent was killed before it told the child to go on.
+def held_bubblewrap(data, run_id, command):
+    """Yields a bubblewrap that has yet to tell its child to go on, that child, and a function that lets it.
 
     A full pipe holds the parent at the last step before that, which is to report the child's id.
     """
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
+    filled = 0
     with contextlib.suppress(BlockingIOError):
         while True:
-            os.write(writer, bytes(4096))
+            filled += os.write(writer, bytes(4096))
     os.set_blocking(writer, True)
     source = os.open(data / "runs" / run_id / "env", os.O_PATH)
     isolation = ["--unshare-all", "--unshare-user", "--die-with-parent", "--as-pid-1", "--info-fd", str(writer)]
-    mount = ["--ro-bind-fd", str(source), CODE + mark_of(data)]
-    parent = subprocess.Popen([programs.bubblewrap(), *isolation, *mount, "true"], pass_fds=[writer, source])
+    mounts = [*system_folder_mounts(), "--ro-bind-fd", str(source), CODE + mark_of(data)]
+    parent = subprocess.Popen([programs.bubblewrap(), *isolation, *mounts, *command], pass_fds=[writer, source])
     child = None
     while child is None:
         assert parent.poll() is None, "bubblewrap did not start"
         child = next(iter(psutil.Process(parent.pid).children()), None)
-    parent.kill()
-    parent.wait()
-    for fd in (reader, writer, source):
-        os.close(fd)
     try:
-        yield child.pid
+        yield parent, child, lambda: os.read(reader, filled)
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
             child.kill()
+        parent.kill()
+        parent.wait()
+        for fd in (reader, writer, source):
+            os.close(fd)
+
+
+@contextlib.contextmanager
+def half_started_bubblewrap(data, run_id):
+    """Yields the id of a bubblewrap's child whose parent was killed before it told the child to go on."""
+    with held_bubblewrap(data, run_id, ["true"]) as (parent, child, _):
+        parent.kill()
+        parent.wait()
+        yield child.pid
