@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -21,6 +22,16 @@ def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that no process is left alone with one at the end."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Say why a failed test's runs failed. No log has that, and a rare failure may not come again."""
+    report = yield
+    if report.failed and call.when == "call" and "cast" in item.funcargs:
+        with contextlib.suppress(Exception):  # the test may have erased their keys, or stopped Postgres
+            report.sections.append(("Turns that failed", "\n".join(item.funcargs["cast"].failed_turns())))
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from apps.lifecycle.stop import begin_stop
 from apps.policy.document import Policy
 from apps.policy.new_projects import FIRST_POLICY
 from apps.policy.versions import save_policy
-from apps.runs.models import Run
+from apps.runs.models import Run, Turn, TurnStatus
 from apps.runs.writer import writing
 from tests.support.clients import Caller
 
@@ -105,6 +105,10 @@ class Cast:
         for run_id in Run.objects.filter(project=self.project).exclude(host_id="").values_list("id", flat=True):
             with contextlib.suppress(NotFound), writing(run_id) as writer:
                 begin_stop(writer, actor=SYSTEM, reason="Its test is over")
+
+    def failed_turns(self):
+        turns = Turn.objects.filter(run__project=self.project, status=TurnStatus.FAILED).order_by("id")
+        return [f"{turn.run_id}: {turn.error}" for turn in turns]
 
     def audit(self, run):
         return self.officer.get("/audit", run=run.id)["data"]
