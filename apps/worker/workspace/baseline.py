@@ -61,7 +61,9 @@ def record(workspace: Workspace, left_out: list[str], roots: list[str], keep_goi
             keep_going()
             records[node.path] = astuple(_copy_file(tree, node, copy, allowance))
         index = {"version": 1, "left_out": left_out, "roots": roots, "ignores": rules.patterns, "files": records}
-        (workspace.baseline / "index.json").write_text(json.dumps(index))
+        draft = workspace.baseline / "index.draft"  # a trace may read the index at any moment
+        draft.write_text(json.dumps(index))
+        draft.replace(workspace.baseline / "index.json")
 
 
 def differences(workspace: Workspace) -> Iterator[Difference]:
