@@ -14,7 +14,8 @@ from apps.compliance.models import Trace
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.files import input_files, search_inputs, search_name_and_content
 from apps.compliance.stores.interface import Finding, as_findings
-from apps.compliance.stores.rows import ROWS_AT_ONCE, search_row, search_value, texts_in
+from apps.compliance.stores.rows import ROWS_AT_ONCE, search_row
+from apps.compliance.stores.stored_values import search_value, texts_in
 from apps.core.paging import batches
 from apps.environments.models import Template, Upload
 from apps.runs.models import Run, SavedAgent

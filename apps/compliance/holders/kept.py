@@ -18,7 +18,7 @@ from apps.compliance.holders.records import KeptText, Record, project_page
 from apps.compliance.models import Trace
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Finding, as_findings
-from apps.compliance.stores.rows import search_value, texts_in
+from apps.compliance.stores.stored_values import search_value, texts_in, without_own_numbers
 from apps.core.masking import Secrets
 from apps.core.paging import batches
 from apps.environments.models import FolderRoot, Toolchain
@@ -117,13 +117,14 @@ class AuditLog(KeptText):
         secrets_by_actor: dict[str, Secrets] = {}
         for batch in batches(Entry.objects.filter(project_id=row.id, run_id="")):
             for entry in batch:
-                text = "\n".join(texts_in(list((entry.details or {}).values())))
-                if not text:
+                texts = list(texts_in(without_own_numbers(list((entry.details or {}).values()))))
+                if not any(texts):
                     continue
                 if entry.actor_id not in secrets_by_actor:
                     secrets_by_actor[entry.actor_id] = known_secrets(row.id, entry.actor_id)
                 where = f"The entry {entry.action} of {entry.time:%Y-%m-%d %H:%M} UTC"
-                yield from as_findings(search_value(searcher, where, secrets_by_actor[entry.actor_id].mask_text(text)))
+                masked = [secrets_by_actor[entry.actor_id].mask_text(text) for text in texts]
+                yield from as_findings(search_value(searcher, where, masked))
 
     def shown_text(self, holder_id: str) -> str:
         return ""

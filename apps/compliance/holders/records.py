@@ -17,7 +17,8 @@ from apps.compliance.holders.interface import BLANK, Erasing, Holder, Kind
 from apps.compliance.models import Trace
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Finding, as_findings
-from apps.compliance.stores.rows import sealed_names, search_value, texts_in
+from apps.compliance.stores.rows import sealed_names
+from apps.compliance.stores.stored_values import search_value, texts_in
 from apps.core.errors import Conflict
 from apps.core.ids import made_at
 from apps.core.paging import batches

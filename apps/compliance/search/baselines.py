@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from apps.compliance.search.results import WORKING, Result
 from apps.compliance.search.searcher import Searcher
+from apps.core.text import well_formed
 from apps.lifecycle.ask_host.messages import AREA_PATHS
 
 AREA = "baseline"
@@ -28,6 +29,13 @@ def search_baseline(
         for _ in slices.up_to(offset):
             yield WORKING
         yield from searcher.file(AREA_PATHS[AREA].format(path), slices.up_to(offset + size), digest)
+
+
+def search_index(searcher: Searcher, index: bytes) -> Iterator[Result]:
+    """Search the paths and the texts of the .gitignore files. A number would match its sizes and times by chance."""
+    fields = json.loads(index)
+    texts = [*fields["files"], *fields["left_out"], *fields["roots"], *fields["ignores"], *fields["ignores"].values()]
+    return searcher.file(AREA_PATHS[AREA].format(INDEX), [well_formed("\n".join(texts)).encode()])
 
 
 class _Slices:

@@ -132,6 +132,8 @@ def _search_snapshot(
         elif (area, relative) == (baselines.AREA, baselines.CONTENT) and baseline_index and baseline_index.content:
             listing = b"".join(reader.read(baseline_index.content))
             yield from baselines.search_baseline(searcher, listing, reader.read(entry.content), searched_digests)
+        elif entry is baseline_index:
+            yield from baselines.search_index(searcher, b"".join(reader.read(entry.content)))
         else:
             yield from search_name_and_content(searcher, where, reader.read(entry.content), entry.content.digest)
 

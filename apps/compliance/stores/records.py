@@ -13,7 +13,8 @@ from apps.compliance.search.results import Result
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
 from apps.compliance.stores.locating import stored_in
-from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, located, sealed_size, search_value
+from apps.compliance.stores.rows import ROWS_AT_ONCE, RowStore, located, sealed_size
+from apps.compliance.stores.stored_values import search_value, without_own_numbers
 from apps.core.paging import batches
 from apps.egress.models import Connection, CredentialUse, RequestRecord
 from apps.operations.models import Alert
@@ -173,7 +174,7 @@ class AuditDetails(Store):
     def search(self, run: Run, searcher: Searcher) -> Iterator[Finding]:
         for batch in batches(Entry.objects.filter(run_id=run.id), ROWS_AT_ONCE * 5):
             for entry in batch:
-                results = search_value(searcher, f"The entry {entry.action}", entry.details)
+                results = search_value(searcher, f"The entry {entry.action}", without_own_numbers(entry.details))
                 yield from as_findings(located(searcher, results, entry))
 
     def remains(self, erasure: Erasure) -> str:

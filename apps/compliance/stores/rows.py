@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 from django.db import connection, transaction
 from django.db.models import BinaryField, Model, Q, QuerySet, Sum
 from django.db.models.functions import Length
-from pydantic import BaseModel
 
 from apps.compliance.models import Erasure
 from apps.compliance.search.results import Result
 from apps.compliance.search.searcher import Searcher
 from apps.compliance.stores.interface import Copy, Finding, Store, as_findings
 from apps.compliance.stores.locating import in_row
+from apps.compliance.stores.stored_values import search_value
 from apps.core.paging import batches
 from apps.runs.models import Item, Run
 from apps.sealing.models import BlobChunk
@@ -95,23 +95,3 @@ def search_row(searcher: Searcher, where: str, row: Model) -> Iterator[Result]:
 
 def located(searcher: Searcher, results: Iterable[Result], row: Model) -> Iterator[Result]:
     return in_row(results, row, partial(search_value, searcher, ""))
-
-
-def search_value(searcher: Searcher, where: str, value: object) -> Iterator[Result]:
-    return searcher.text(where, "\n".join(texts_in(value)))
-
-
-def texts_in(value: object) -> Iterator[str]:
-    """Yield the strings and numbers in a value. A dictionary's keys may be anyone's text, unlike a model's names."""
-    if isinstance(value, BaseModel):
-        for field_value in vars(value).values():
-            yield from texts_in(field_value)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from texts_in(key)
-            yield from texts_in(item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from texts_in(item)
-    elif isinstance(value, str | int | float) and not isinstance(value, bool):
-        yield str(value)

@@ -111,6 +111,9 @@ class _LiveSearch:
                 yield from self._searcher.text(f"The link {where}", tree.target_of(node.path))
             elif (area, node.path) == (baselines.AREA, baselines.CONTENT):
                 yield from self._search_baseline(where, tree)
+            elif (area, node.path) == (baselines.AREA, baselines.INDEX):
+                with tree.reading(node.path) as file:
+                    yield from baselines.search_index(self._searcher, file.read())
             elif node.is_file:
                 yield from self._search_file(where, tree, node.path)
         except FileNotFoundError:
