@@ -6,7 +6,8 @@ import json
 
 import pytest
 
-from apps.compliance.search.matching import Matcher
+from apps.compliance.search.matching import BLOCK_BYTES, Matcher
+from apps.compliance.search.name_parts import MAX_APART_BYTES, PARTS_APART
 from apps.compliance.search.results import Found, MatchKind
 from apps.compliance.search.spellings import describe
 from apps.compliance.trace.redaction import without_values
@@ -36,6 +37,9 @@ SAME = {
         *("Zoë\n- **Last name:** Müller", "Zoë\n* __Surname__: `Müller", "Zoë |\n| **Last name** | Müller"),
         *("Zoë A. Müller", "ZoÃ« MÃ¼ller", "Зое Муллер", "Zoé Müller"),
         *("Zoë A Müller", "Zoë A.B. Müller", "Zoë É.\nMüller", "Zoë Anna Müller", "ZOE ANNA-LENA MUELLER"),
+        *('Zoë","","Müller', "Müller', '', '', 'Zoë", "Müller, Dr. Zoë", "Müller, Prof. Dr. Zoë", "Müller,\n> Zoë"),
+        *("Zoë\nLast name\nMüller", "Zoë\nLast name:\nMüller", "Zoë\nSurname\tMüller", "Zoë\r\nNachname;Müller"),
+        *("Zoë\n  # Müller", "Zoë\n// Müller"),
     ],
     "Zoe Mueller": [NAME, "Zoe Muller", "Zoe\u0308 Mu\u0308ller"],
     "Zoe Muller": [NAME, "Zoe Mueller"],
@@ -73,6 +77,7 @@ SAME = {
         *("+491705550123", "+49-170-5550123", "+49 170 555 0123", "0170 5550123", "0170/555 01 23", "(0170) 5550123"),
         *("+49 (0)170 5550123", "0049 170 5550123", "011 49 170 5550123", "(+49) 170.555.0123", "491705550123"),
         *("1705550123", "491705550123.0", "+49\xa0170\u2011555\u20110123", "٠١٧٠٥٥٥٠١٢٣"),
+        *("0170\n> 5550123", "+49 170 555 \r\n> > > 0123", "0170\n    # 5550123"),
     ],
     NATIONAL: [PHONE, "+49 (0) 170-5550123", "00491705550123", "491705550123", "1705550123", "01705550123"],
     "491705550123": [PHONE, NATIONAL],
@@ -83,7 +88,8 @@ SAME = {
     "+54 9 11 5555-0123": ["011 15-5555-0123"],
     "4711.0": ["4711"],
     "4711": ["4711.0"],
-    "DE89 3704 0044 0532 0130 00": ["DE89370400440532013000"],
+    "DE89 3704 0044 0532 0130 00": ["DE89370400440532013000", "DE89 3704 0044\n> 0532 0130 00"],
+    "12 Main Street": ["12 Main\n>> Street"],
 }
 
 
@@ -191,12 +197,41 @@ def test_a_value_inside_something_longer_is_marked(value, text):
     assert [hit.kind for hit in hits(value, text)] == [MatchKind.INSIDE_WORD]
 
 
+APART = [
+    *("Zoë,Marie,Müller", '"Zoë","Dr.","Müller"', "7\tMüller\t1990-05-17\tUlm\tZoë\t", "| Zoe | 4711 | Mueller |"),
+    *("('Zoë', NULL, 'Müller')", "Зое;1990;Муллер", "<first>Zoë</first><id>7</id><last>Müller</last>"),
+    *("Vorname: Zoë\nOrt: Ulm\nNachname: Müller", "Nom : Müller\nPrénom : Zoë", "Nombre\nZoë\nApellido\nMüller"),
+    "Zoë,7,Müller,muellerz@example.org",
+    json.dumps({"first_name": "Zoë", "gender": "f", "id": 7, "ip": "192.0.2.1", "last_name": "Müller"}, indent=8),
+]
+
+
+@pytest.mark.parametrize("text", APART)
+def test_a_name_whose_parts_are_apart_in_one_record_is_shown_and_not_ticked(text):
+    assert [(hit.kind, hit.spelling) for hit in hits(NAME, text)] == [(MatchKind.INSIDE_WORD, PARTS_APART)]
+
+
+def test_parts_that_are_apart_are_found_across_the_border_of_a_block():
+    row = f"\nZoë,{'x' * (MAX_APART_BYTES - 2)},Müller\n"
+    for before_border in range(0, len(row), 7):
+        assert len(hits(NAME, "." * (BLOCK_BYTES - before_border) + row + "." * 999)) == 1, before_border
+
+
+@pytest.mark.parametrize("written", ["7531-8642-9753", "7531%2D8642%2D9753"])
+def test_a_secret_between_the_parts_of_a_name_is_not_shown(written):
+    found = Matcher([NAME], Secrets(["7531-8642-9753"])).search_text("f", f"Zoë,{written},Müller")
+    assert found
+    assert "8642" not in repr(found)
+
+
 OTHERS = {
     NAME: [
         *("Zoë Möller", "Zoë Miller", "Chloë Müller", "I met Zoë. Müller left", "Anna Müller\nZoë Schmidt"),
         *("Zoë and Müller", "Zoë And Müller", "Zoë met Müller", "Zoë Schmidt Anna Müller", "Zoë Schmidt\nMüller Anna"),
         '{"first": "Anna", "last": "Müller"}, {"first": "Zoë", "last": "Schmidt"}',
         '{"name": "Zoë", "manager": "Müller"}',
+        *("Zoë,Schmidt,Ulm\nAnna,Müller,Bonn", "Zoë,7,Müllerson", "Zoë Schmidt, Bob, Anna Müller", "Mazoë,7,Müller"),
+        '{"first": "Zoë", "last": "Schmidt"}, {"first": "Anna", "last": "Müller"}',
         *("* Zoë\n* Müller", "| **Anna** | **Müller** |\n| **Zoë** | **Schmidt** |"),
     ],
     "Michael Bauer": ["Michal Bauer", "Michael Baur"],

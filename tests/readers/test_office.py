@@ -13,6 +13,7 @@ from PIL import Image
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 
+from apps.compliance.search.results import MatchKind
 from sandgate_readers import binary_sheets, ole, reasons
 from tests.support import documents
 from tests.support.compound_files import compound_file, xls_of, xls_record, xlsb_members, xlsb_record, xlsb_string
@@ -36,6 +37,17 @@ def docx_with(runs):
     document = docx.Document()
     document.add_paragraph("First")._p.addnext(parse_xml(f"<w:p {WORD}>{runs}</w:p>"))
     return saved(document)
+
+
+def test_a_name_is_found_in_the_rows_of_a_form():
+    document = docx.Document()
+    table = document.add_table(rows=0, cols=2)
+    for label, value in (("First name", "Zoë"), ("Last name", "Müller")):
+        cells = table.add_row().cells
+        cells[0].text = label
+        cells[1].text = value
+    [hit] = search(saved(document), NAME)[0]
+    assert (hit.kind, hit.spelling) == (MatchKind.SPELLING, "in neighbouring fields")
 
 
 def with_member(package, name, content, kind, *, links="word/_rels/document.xml.rels"):

@@ -13,6 +13,7 @@ from apps.compliance.search.excerpts import CUT, char_start, marked
 from apps.compliance.search.folded_lines import unfolded
 from apps.compliance.search.folding import PlainText, plain_bytes
 from apps.compliance.search.hits import Hits
+from apps.compliance.search.name_parts import MAX_APART_BYTES, PARTS_APART
 from apps.compliance.search.occurrences import CONTEXT_CHARS, Occurrence, ValuePattern
 from apps.compliance.search.pattern_index import PatternIndex
 from apps.compliance.search.patterns import shortest_spelling
@@ -21,7 +22,7 @@ from apps.core.masking import Secrets
 
 WINDOW_BYTES = 2**20
 BLOCK_BYTES = 2**14
-MAX_GAP_BYTES = 80  # that a spelling adds between a value's words
+MAX_GAP_BYTES = MAX_APART_BYTES  # that a spelling adds between a value's words
 MAX_GROWTH = 12  # how many times as long as its UTF-8 a text gets in the longest encodings
 MAX_SECRET_BYTES = 512  # of a longer secret, this much is kept in one piece at a window's edge
 
@@ -150,6 +151,8 @@ class Matcher:
         match = occurrence.match.encode(errors="surrogateescape")
         if match in unescaped and match not in masked:
             return None
+        if occurrence.spelling == PARTS_APART:  # the secret may be in a field between them
+            occurrence = occurrence._replace(match=self.values[occurrence.value_index])
         return occurrence._replace(before="", after="")
 
     def _is_near_cut(self, text: str, occurrence: Occurrence, codec: str) -> bool:

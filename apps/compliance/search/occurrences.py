@@ -10,6 +10,7 @@ import re2
 from apps.compliance.search import legacy_text
 from apps.compliance.search.decoding import Reading
 from apps.compliance.search.folding import PlainText
+from apps.compliance.search.name_parts import PARTS_APART, Span, pairs_in_one_record
 from apps.compliance.search.neighbours import LONGER_WORD, is_in_list_of_names, may_be_misread, why_not_whole
 from apps.compliance.search.patterns import UNSPACED, WITH_MIDDLE_NAME, Pattern, Shape
 from apps.compliance.search.phone_numbers import is_other_data
@@ -66,24 +67,24 @@ class ValuePattern:
 
     @functools.cached_property
     def _precise(self) -> re2._Regexp:
-        options = bytewise_options()
-        options.longest_match = True
-        return re2.compile(self.pattern.precise.encode(), options)
+        return _compiled(self.pattern.precise)
+
+    @functools.cached_property
+    def _apart_surname(self) -> re2._Regexp:
+        assert self.pattern.apart_surname
+        return _compiled(self.pattern.apart_surname.precise)
 
     def occurrences(self, text: PlainText, reading: Reading, begin: int, end: int) -> Iterator[Occurrence]:
         """Yield the occurrences that start from `begin` up to `end`."""
-        position = 0
-        while match := self._precise.search(text.data, position):
-            position = match.start() + 1
-            if match.start() == match.end():
-                break
-            start, stop = text.span(*match.span())
+        spans = _spans(self._precise, text.data)
+        if self.pattern.apart_surname:
+            spans = pairs_in_one_record(text.data, spans, _spans(self._apart_surname, text.data))
+        for span in spans:
+            start, stop = text.span(*span)
             if start > end:
                 break
             if start >= begin and (occurrence := self._judge(text.text, start, stop, reading)):
                 yield occurrence
-            if digits := LONG_NUMBER.match(text.data, position):  # any more hits in it would be inside it too
-                position = digits.end()
 
     def _judge(self, text: str, start: int, end: int, reading: Reading) -> Occurrence | None:
         shape = self.pattern.shape
@@ -111,6 +112,8 @@ class ValuePattern:
             why_not = "in a date, a decimal or a list of numbers"
         if (reading.is_guess or reading.form == "UTF-16") and may_be_misread(before, written, after):
             why_not = "in a guessed encoding, perhaps by chance"
+        if self.pattern.apart_surname:
+            why_not = PARTS_APART  # they may be two people's
         if self.pattern.is_first_name_first and is_in_list_of_names(written, after):
             why_not = "made of parts of two names"
         why_not = why_not or why_not_whole(before, written, after, shape, reading.form)
@@ -119,6 +122,22 @@ class ValuePattern:
             kind = MatchKind.INSIDE_WORD
             spelling = "" if why_not == LONGER_WORD else why_not  # the kind says that much
         return Occurrence(self.value_index, start, end, before, written, after, reading.form, kind, spelling)
+
+
+def _compiled(pattern: str) -> re2._Regexp:
+    options = bytewise_options()
+    options.longest_match = True
+    return re2.compile(pattern.encode(), options)
+
+
+def _spans(pattern: re2._Regexp, data: bytes) -> Iterator[Span]:
+    """Yield where each match starts and ends, also those that overlap."""
+    position = 0
+    while (match := pattern.search(data, position)) and match.start() < match.end():
+        yield match.start(), match.end()
+        position = match.start() + 1
+        if digits := LONG_NUMBER.match(data, position):  # any more hits in it would be inside it too
+            position = digits.end()
 
 
 def _has_middle_name(written: str) -> bool:

@@ -16,6 +16,8 @@ GREEK_OR_CYRILLIC = f"{LETTER}{{3}}| {LETTER}+ *{LETTER} "
 class Candidate(NamedTuple):
     pattern: ValuePattern
     may_be_whole: bool
+    needs_previous: bool = False  # it counts only if the candidate before it matches too
+    is_only_needed: bool = False  # by the next candidate
 
 
 class Screened(NamedTuple):
@@ -31,13 +33,13 @@ class PatternIndex:
         self.has_names = any(each.pattern.pattern.shape in (Shape.WORD, Shape.NAME) for each in self._own)
 
     def screen(self, plain: bytes) -> Screened:
-        indexes = sorted(self._screen.matches(plain))
-        candidates = [self._own[index] for index in indexes if index < len(self._own)]
+        indexes = set(self._screen.matches(plain))
+        candidates = _matched(self._own, indexes)
         greek_or_cyrillic = len(self._own)
         sign_of_folding = len(self._own) + 1
         if greek_or_cyrillic in indexes:
             others, screen = self._in_other_alphabets
-            candidates += [others[index] for index in sorted(screen.matches(plain))]
+            candidates += _matched(others, set(screen.matches(plain)))
         return Screened(candidates, may_be_folded=sign_of_folding in indexes)
 
     @functools.cached_property
@@ -45,6 +47,16 @@ class PatternIndex:
         """These are large, and most searches never meet a text that needs them."""
         candidates, rough = _candidates_for(self._values, patterns_in_other_alphabets)
         return candidates, Screen(rough)
+
+
+def _matched(candidates: list[Candidate], indexes: set[int]) -> list[Candidate]:
+    matched = []
+    for index in sorted(indexes):
+        if index >= len(candidates) or candidates[index].is_only_needed:
+            continue
+        if not candidates[index].needs_previous or index - 1 in indexes:
+            matched.append(candidates[index])
+    return matched
 
 
 def _candidates_for(
@@ -56,6 +68,11 @@ def _candidates_for(
     for index, value in enumerate(values):
         for pattern in make_patterns(value):
             value_pattern = ValuePattern(index, value, pattern)
+            if pattern.apart_surname:
+                candidates.append(Candidate(value_pattern, may_be_whole=False, is_only_needed=True))
+                candidates.append(Candidate(value_pattern, may_be_whole=False, needs_previous=True))
+                rough += [pattern.rough, pattern.apart_surname.rough]
+                continue
             alone = value_pattern.rough_alone
             candidates.append(Candidate(value_pattern, may_be_whole=alone is None))
             rough.append(pattern.rough)

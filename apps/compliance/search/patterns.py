@@ -49,11 +49,13 @@ class Pattern:
     changes: tuple[str, ...] = ()  # how all that it matches differs from the value
     phone: Phone | None = None
     is_first_name_first: bool = False
+    apart_surname: Piece | None = None  # if set, the pattern is only the first name's (see `name_parts`)
 
 
-SPACE = Piece(r"(?:\s+|\+)", " +")  # a space may have become a line break, or a form's plus
+WRAP = r"[ \t]*\r?\n[ \t]*(?:>[> ]*|# |// )"  # a line break in a quoted mail, or in a comment in code
+SPACE = Piece(rf"(?:\s+|\+|{WRAP})", " +")  # a space may have become a line break, or a form's plus
 APOSTROPHE = Piece("['` ]?", " ?")
-BETWEEN_DIGITS = Piece(r"""[\s.,;/()_+"'|-]{0,6}""", " *")
+BETWEEN_DIGITS = Piece(rf"""(?:[\s.,;/()_+"'|-]{{0,6}}|{WRAP})""", " *")
 BETWEEN_SYLLABLES = Piece(r"""(?:[ \t]|"?[,;]"?|\r?\n)?""", " *")
 BETWEEN_SURNAMES = Piece(r"(?:\s*-\s*|\s+|[._+])?", " *")
 LABEL = "(?:first|last|given|family|sur|vor|nach|name|td)"
@@ -61,13 +63,17 @@ EMPHASIS = "[*_`~]{0,3}"  # Markdown's, around a word
 IN_A_LINE = (
     r"[ \t]+|[._+]|[ _]?-[ _]?"
     r"""|["']?[ \t]*[,;|/^\t]{1,2}\s*["']?|["'][ \t]+["']"""  # neighbouring fields
-    rf"""|["']?[ \t,;&</|]*(?:\r?\n)?[ \t"'<|*_`-]*(?:{LABEL}[ _-]?)+["']?{EMPHASIS}[ \t]*[:=>|]"""  # a field's label
-    rf"""{EMPHASIS}(?:\s*<(?:{LABEL}[_-]?)+>)?[ \t"']*"""
+    r"""|["']?(?:[,;|\t] ?(?:""|'')){1,2}[,;|\t] ?["']?"""  # with empty ones between them
+    rf"""|["']?[ \t,;&</|]*(?:\r?\n)?[ \t"'<|*_`-]*(?:{LABEL}[ _-]?)+["']?{EMPHASIS}[ \t]*"""  # a field's label
+    rf"""(?:[:=>|,;\t]|:?\r?\n){EMPHASIS}(?:\s*<(?:{LABEL}[_-]?)+>)?[ \t"']*"""
 )
 ROUGH_GAP = f"(?: +(?:{LABEL} *)*)?"
 # In a list of people, one's surname ends the line before another's first name. So only this order may be wrapped.
-IN_ORDER = Piece(rf"{EMPHASIS}(?:{IN_A_LINE}|\s+(?:>[> ]*)?){EMPHASIS}", ROUGH_GAP)
-REORDERED = Piece(f"{EMPHASIS}(?:{IN_A_LINE}){EMPHASIS}", ROUGH_GAP)
+IN_ORDER = Piece(rf"{EMPHASIS}(?:{IN_A_LINE}|\s+(?:>[> ]*)?|{WRAP}){EMPHASIS}", ROUGH_GAP)
+TITLE = "(?:dr|prof|mr|mrs|ms|herr|frau)"
+REORDERED = Piece(
+    rf"{EMPHASIS}(?:{IN_A_LINE}|,{WRAP}|, (?:{TITLE}\.? ){{1,2}}){EMPHASIS}", f"(?: +(?:(?:{LABEL}|{TITLE}) *)*)?"
+)
 LETTER = r"[a-zA-Z\x80-\xff]"
 INITIAL = r"(?:[a-zA-Z]|[\xce-\xd2][\x80-\xbf])"
 INITIALS = rf"{INITIAL}(?:(?:\. ?| ){INITIAL}){{0,2}}\.?"
@@ -187,6 +193,16 @@ def _name_patterns(name: Name, spell: Callable[[str], str], *changes: str) -> It
         surname = _between(words[split:], BETWEEN_SURNAMES)
         pieces = [surname, reordered, words[0], *middle[: split - 1]]
         yield Pattern(*_joined(pieces), Shape.NAME, reorder_changes)
+    yield _parts_apart(words, changes)
+
+
+def _parts_apart(words: list[Piece], changes: tuple[str, ...]) -> Pattern:
+    """Return the pattern for a first name and a surname with other fields between them, in either order."""
+    # Any of the middle words may stand with either part.
+    first = words[0].precise + "".join(f"(?: {word.precise})?" for word in words[1:-1])
+    surname = "".join(f"(?:{word.precise} )?" for word in words[1:-1]) + words[-1].precise
+    apart_surname = Piece(surname, f" {words[-1].rough} ")
+    return Pattern(first, f" {words[0].rough} ", Shape.NAME, changes, apart_surname=apart_surname)
 
 
 def _name_word(word: str, spell: Callable[[str], str]) -> Piece:

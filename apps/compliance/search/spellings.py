@@ -25,7 +25,7 @@ from apps.compliance.search.patterns import (
 
 WORD = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{APOSTROPHES}]]+", regex.V1)
 APOSTROPHE = re.compile(f"[{APOSTROPHES}]")
-FIELD_BORDER = re.compile(r'[\t,;|":=<]')
+FIELD_BORDER = re.compile(r'[\t,;|":=<]|\n.+\n')
 EMPHASISED = re.compile(r"[*_`~],?\s|\s[*_`~]")
 SECOND_SPELLINGS = str.maketrans(
     {"ä": "ae", "ö": "oe", "ø": "oe", "ü": "ue", "å": "aa", "đ": "dj"}
