@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from django.db.models import Model, Q, QuerySet
 
-from apps.compliance.models import DeletionRequest, Erasure, OutsideCopy
+from apps.compliance.models import DeletionRequest, Erasure, Hit, OutsideCopy
 from apps.compliance.trace.digests import without_digested_values
 from apps.compliance.trace.redaction import without_traced_values
 
@@ -27,6 +27,8 @@ class Blanker:
             if blanked != text:
                 setattr(row, name, blanked)
                 row.save(update_fields=[f"sealed_{name}"])
+                # The receipt would otherwise list the text as found and kept.
+                Hit.objects.filter(trace__in=self._traces, holder_id=f"{name}.{row.pk}").delete()
 
 
 def blank_for_erasure(text: str, erasure: Erasure) -> str:

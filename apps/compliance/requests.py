@@ -153,7 +153,7 @@ def close_request(*, access: Access, request_id: str, note: str, shown_at: datet
     destroy_keys_on_commit([request.id])  # the key of the values' digests
     digest = hashlib.sha256(canonical_json(request.receipt)).hexdigest()
     casework.audit_in_each_project(
-        "request.closed", request, actor=access.user, kept=standing.unerased, receipt_sha256=digest
+        "request.closed", request, actor=access.user, kept=len(request.receipt["kept"]), receipt_sha256=digest
     )
     return request
 

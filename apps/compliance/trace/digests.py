@@ -4,17 +4,23 @@ An erasure destroys the values, but the notes that people write after it must st
 recognise a value without holding it. Their key is the request's own, which is destroyed when the request is closed.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
+import regex
+
 from apps.compliance.models import Trace
-from apps.compliance.search.folding import fold
+from apps.compliance.search.folding import fold, plain
 from apps.compliance.search.spellings import describe
 from apps.sealing import keys
 
 DIGEST_CHARS = 20
 MIN_CHARS = 2
 MAX_CHARS = 200
+MIN_LOOSE_CHARS = 7  # a shorter text must match to the letter, or the name Noe would blank "no"
+SECOND_LETTERS = re.compile("(?<=[aou])e|(?<=a)a|(?<=d)j")  # as ue has for ü
+MIDDLE_NAME_OR_TITLE = regex.compile(r",? \p{Lu}\w*\.? ")
 # A digest's first letter says what it is of: a value as it was given, or the letters and digits of one spelling.
 VALUE = "v"
 SPELLING = "s"
@@ -27,9 +33,9 @@ def digest_values(request_id: str, values: Sequence[str], other_words: Iterable[
     key = keys.load(request_id)
     spellings = [*values, *other_words]
     for value in values:
-        spellings += [spelling.example for spelling in describe(value)]
+        spellings += _examples(value)
     digests = {_digest(key, VALUE, fold(value)) for value in values}
-    digests |= {_digest(key, SPELLING, _letters_and_digits(spelling)) for spelling in spellings}
+    digests |= {_spelling_digest(key, _letters_and_digits(spelling)) for spelling in spellings}
     return sorted(digests)
 
 
@@ -48,11 +54,24 @@ def without_digested_values(text: str, request_id: str, traces: Iterable[Trace])
     kept = []
     position = 0
     for start, end, letters in _phrases(text):
-        if end > position and _digest(key, SPELLING, letters) in digests:
+        if end > position and _spelling_digest(key, letters) in digests:
             if start >= position:  # otherwise it overlaps the last one, and they share a mark
                 kept += [text[position:start].removesuffix("+"), "[…]"]
             position = end
     return "".join([*kept, text[position:]])
+
+
+def _examples(value: str) -> Iterator[str]:
+    for how, example in describe(value):
+        yield example
+        if how.endswith("letters"):  # in another alphabet, the surname can come first too
+            yield from (spelling.example for spelling in describe(example))
+
+
+def _spelling_digest(key: keys.Key, letters: str) -> str:
+    """Return the same digest however the accents are written."""
+    loose = SECOND_LETTERS.sub("", plain(letters).lower())
+    return _digest(key, SPELLING, loose if len(loose) >= MIN_LOOSE_CHARS else letters)
 
 
 def _digest(key: keys.Key, kind: str, text: str) -> str:
@@ -67,7 +86,7 @@ def _letters_and_digits(text: str) -> str:
 def _phrases(text: str) -> Iterator[tuple[int, int, str]]:
     """Yield the start, the end, and the letters and digits of each series of whole words that could be a value."""
     words = _words(text)
-    for index, (start, _, _) in enumerate(words):
+    for index, (start, first_end, first) in enumerate(words):
         letters = ""
         for _, end, word in words[index : index + MAX_CHARS]:
             letters += word
@@ -75,6 +94,12 @@ def _phrases(text: str) -> Iterator[tuple[int, int, str]]:
                 break
             if len(letters) >= MIN_CHARS:
                 yield start, end, letters
+            if len(letters) > MIN_LOOSE_CHARS and word[1:].endswith("s"):  # a possessive with no apostrophe
+                yield start, end, letters.removesuffix("s")
+        if index + 2 < len(words):
+            last_start, end, last = words[index + 2]
+            if len(first + last) >= MIN_LOOSE_CHARS and MIDDLE_NAME_OR_TITLE.fullmatch(text[first_end:last_start]):
+                yield start, end, first + last
 
 
 def _words(text: str) -> list[tuple[int, int, str]]:
