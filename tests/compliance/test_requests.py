@@ -156,6 +156,38 @@ def test_notes_are_blanked_after_the_erasure_has_destroyed_the_values(cast):
     assert cast.officer.get(f"{case.path}/receipt")["closing_note"] == "[…] was told"
 
 
+def test_a_note_is_blanked_of_spellings_that_differ_in_several_ways(cast):
+    handle = cast.owner.start(None, metadata={"about": "Zoë Müller"})
+    upload(cast, "a.bin", unreadable())
+    case = Case(cast)
+    case.trace(values=["Zoë Müller", "Soren Kjar", "Иван Орлов", "Noe"])
+    cast.officer.erase(handle, request_id=case.id)
+    spellings = ["MUELLER, Zoe", "Zoë Müllers", "Zoe Anna Mueller", "Kjær, Søren", "Orlov, Ivan", "Müller, Dr. Zoë"]
+    note = case.clear(f"No data on Zoë Möller: {' / '.join(spellings)}", all=True).json()["note"]
+    assert note == f"No data on Zoë Möller: {' / '.join(['[…]'] * len(spellings))}"
+
+
+def test_a_note_that_closing_blanks_is_not_counted_as_kept(cast):
+    run = cast.owner.start(None, metadata={"about": "Ada Quill"})
+    upload(cast, "a.bin", unreadable())
+    case = Case(cast)
+    case.trace("C-4711")
+    case.clear("Not Ada Quill", all=True)
+    case.trace("Ada Quill")
+    assert case.close("The run is a namesake's").status_code == 200
+    receipt = cast.officer.get(f"{case.path}/receipt")
+    assert receipt["not_searched"]["cleared"][0]["note"] == "Not […]"
+    assert [each["id"] for each in receipt["kept"]] == [run.id]
+
+
+def test_a_list_of_traces_counts_each_run_once_and_sets_doubtful_hits_apart(cast):
+    cast.owner.finish("echo Otto | tee a.txt")
+    cast.owner.finish("echo Ottomotor | tee a.txt")
+    case = Case(cast)
+    case.trace("Otto")
+    assert ">1, and perhaps 1 more<" in case.page()
+
+
 def test_an_unread_file_downloads_as_it_was_and_is_audited_unless_review_forbids_it(cast):
     file_id = upload(cast, "in.bin", unreadable(1))
     files = {"files": [{"type": "file_id", "file_id": file_id, "path": "/workspace/in.bin"}]}

@@ -54,7 +54,7 @@ def unsearched_count(findings: QuerySet[Hit]) -> int:
 
 def sentences(trace: Trace, flow: Flow, findings: QuerySet[Hit], omissions: Omissions) -> list[str]:
     """Return the sentences, with those that are particular to this trace first."""
-    inside_words = findings.filter(gap_count=0, match=MatchKind.INSIDE_WORD).count()
+    inside_words = findings.filter(gap_count=0, match=MatchKind.INSIDE_WORD).order_by().values("holder_id").distinct()
     counted = [
         (
             len(flow.erasure_ids),
@@ -62,7 +62,7 @@ def sentences(trace: Trace, flow: Flow, findings: QuerySet[Hit], omissions: Omis
             "Their receipts list the copies outside.",
         ),
         (flow.unsearched_count, "Places that the trace could not search: {}. Its own page names them."),
-        (inside_words, "Hits inside a longer word, which don't count here: {}."),
+        (inside_words.count(), "Runs and others with hits inside a longer word, which don't count here: {}."),
         (omissions.holders_beyond_limit, "Runs and others with hits that are too many for one picture: {}."),
         (
             len(omissions.with_too_many_hits),

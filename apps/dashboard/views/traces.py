@@ -14,6 +14,7 @@ from django.utils.text import get_text_list
 from apps.compliance import casework
 from apps.compliance.holders import registry as holders
 from apps.compliance.models import Trace
+from apps.compliance.search.results import MatchKind
 from apps.compliance.trace.found_holders import FoundHolder, holders_with_hits
 from apps.compliance.trace.gaps import gaps_of
 from apps.compliance.trace.request import forget_traces, hits_of
@@ -43,10 +44,15 @@ def trace(request: PageRequest, trace_id: str) -> HttpResponse:
 
 
 def with_counts(rows: QuerySet[Trace]) -> QuerySet[Trace]:
-    hit_count = Count("findings", filter=Q(findings__gap_count=0))
+    is_hit = Q(findings__gap_count=0)
+    is_whole = Q(findings__match__in=[MatchKind.EXACT, MatchKind.SPELLING])
+    holders_with_hit = Count("findings__holder_id", distinct=True, filter=is_hit)
+    found_in = Count("findings__holder_id", distinct=True, filter=is_hit & is_whole)
     unsearched = Sum("findings__gap_count", default=0)
     uncleared = Sum("findings__gap_count", filter=Q(findings__clearing=None), default=0)
-    counted = rows.annotate(hit_count=hit_count, unsearched=unsearched, uncleared=uncleared)
+    counted = rows.annotate(
+        found_in=found_in, perhaps_in=holders_with_hit - found_in, unsearched=unsearched, uncleared=uncleared
+    )
     return counted.select_related("request").defer("value_digests")
 
 
