@@ -16,8 +16,9 @@ GREEK_OR_CYRILLIC = f"{LETTER}{{3}}| {LETTER}+ *{LETTER} "
 class Candidate(NamedTuple):
     pattern: ValuePattern
     may_be_whole: bool
-    needs_previous: bool = False  # it counts only if the candidate before it matches too
-    is_only_needed: bool = False  # by the next candidate
+    # A name whose parts are apart has two candidates in a row. The surname's counts, if the first name's matches too.
+    is_first_name: bool = False
+    is_surname: bool = False
 
 
 class Screened(NamedTuple):
@@ -52,9 +53,9 @@ class PatternIndex:
 def _matched(candidates: list[Candidate], indexes: set[int]) -> list[Candidate]:
     matched = []
     for index in sorted(indexes):
-        if index >= len(candidates) or candidates[index].is_only_needed:
+        if index >= len(candidates) or candidates[index].is_first_name:
             continue
-        if not candidates[index].needs_previous or index - 1 in indexes:
+        if not candidates[index].is_surname or index - 1 in indexes:
             matched.append(candidates[index])
     return matched
 
@@ -69,8 +70,8 @@ def _candidates_for(
         for pattern in make_patterns(value):
             value_pattern = ValuePattern(index, value, pattern)
             if pattern.apart_surname:
-                candidates.append(Candidate(value_pattern, may_be_whole=False, is_only_needed=True))
-                candidates.append(Candidate(value_pattern, may_be_whole=False, needs_previous=True))
+                candidates.append(Candidate(value_pattern, may_be_whole=False, is_first_name=True))
+                candidates.append(Candidate(value_pattern, may_be_whole=False, is_surname=True))
                 rough += [pattern.rough, pattern.apart_surname.rough]
                 continue
             alone = value_pattern.rough_alone
