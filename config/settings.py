@@ -42,8 +42,8 @@ if WEB_URL and not (EXTERNAL_DATABASE_URL and EXTERNAL_REDIS_URL and (WORKER_TOK
 MODEL_BASE_URL = address("SANDGATE_MODEL_BASE_URL", "http://", "https://")
 MODEL_API_KEY = env.str("SANDGATE_MODEL_API_KEY", "")
 MODEL_API = env.str("SANDGATE_MODEL_API", "") or "responses"
-if MODEL_API not in ("responses", "chat"):
-    raise ImproperlyConfigured(f"SANDGATE_MODEL_API must be 'responses' or 'chat', not {MODEL_API!r}.")
+if MODEL_API not in ("responses", "chat", "messages"):
+    raise ImproperlyConfigured(f"SANDGATE_MODEL_API must be 'responses', 'chat' or 'messages', not {MODEL_API!r}.")
 MODEL_REGION = env.str("SANDGATE_MODEL_REGION", "").strip()[:50]
 _retention = env.str("SANDGATE_MODEL_RETENTION_DAYS", "").strip()
 if _retention and not _retention.isdecimal():

@@ -1,7 +1,11 @@
+from decimal import Decimal
+
 from django.db import models
 
 from apps.accounts.models import Project
 from apps.core.ids import Identified
+
+USUAL_CACHE_WRITE_FACTOR = Decimal("1.25")  # OpenAI's and Anthropic's
 
 
 class ModelPrice(Identified):
@@ -13,16 +17,26 @@ class ModelPrice(Identified):
     model = models.CharField(max_length=200)
     input = models.DecimalField(max_digits=12, decimal_places=4)
     cached_input = models.DecimalField(max_digits=12, decimal_places=4)
+    cache_write = models.DecimalField(max_digits=12, decimal_places=4, null=True)
     output = models.DecimalField(max_digits=12, decimal_places=4)
     context_tokens = models.PositiveIntegerField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "model"], name="one_price_for_a_model")]
 
-    def micros_for(self, *, input_tokens: int, cached_tokens: int = 0, output_tokens: int = 0) -> int:
-        """Return the cost in millionths of a dollar. `input_tokens` includes the cached ones."""
+    @property
+    def cache_write_or_usual(self) -> Decimal:
+        return self.input * USUAL_CACHE_WRITE_FACTOR if self.cache_write is None else self.cache_write
+
+    def micros_for(
+        self, *, input_tokens: int, cached_tokens: int = 0, cache_write_tokens: int = 0, output_tokens: int = 0
+    ) -> int:
+        """Return the cost in millionths of a dollar. `input_tokens` includes those of the cache, read and written."""
         cached = min(cached_tokens, input_tokens)
-        return round((input_tokens - cached) * self.input + cached * self.cached_input + output_tokens * self.output)
+        written = min(cache_write_tokens, input_tokens - cached)
+        plain = input_tokens - cached - written
+        input_cost = plain * self.input + cached * self.cached_input + written * self.cache_write_or_usual
+        return round(input_cost + output_tokens * self.output)
 
 
 class DailyUsage(models.Model):

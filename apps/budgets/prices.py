@@ -36,9 +36,10 @@ class NewPrice(BaseModel):
     model: str = Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$", title="Model's name")
     input: Amount = Field(title="Input", description="Dollars for a million tokens.")
     cached_input: Amount | None = Field(None, title="Cached input", description="By default, as for input.")
+    cache_write: Amount | None = Field(None, title="Cache writes", description="By default, 1.25 times input.")
     output: Amount = Field(title="Output")
     context_tokens: Annotated[int, Field(ge=2000, le=10**9)] | None = Field(
-        None, title="Context, in tokens", description="Histories are compacted to fit it."
+        None, title="Context, in tokens", description="For a server that doesn't say, or to use less of it."
     )
 
 

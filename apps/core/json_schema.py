@@ -11,6 +11,7 @@ from apps.core.json_schema_keywords import BoundedKeywords
 from apps.core.text import shorten
 
 MAX_ERRORS = 20
+UNCHECKABLE = "the schema is not valid, is too complex, or refers to another document"
 
 
 def schema_problem(schema: dict[str, Any]) -> str:
@@ -32,7 +33,7 @@ def mismatch(schema: dict[str, Any], value: object) -> str:
         validator = validator_class(schema, registry=Registry())  # an empty registry fetches nothing
         errors = list(itertools.islice(validator.iter_errors(value), MAX_ERRORS))
     except Exception:  # a broken schema fails in many ways
-        return "the schema is not valid, is too complex, or refers to another document"
+        return UNCHECKABLE
     error = best_match(filter(keywords.is_certain, errors))
     return _describe(error) if error else ""
 

@@ -24,7 +24,7 @@ class NewRunForm(EnvironmentForm):
         rows=7, help_text="For the model playbook: one command a line. Start a line with ! to ask for escalation."
     )
     model = forms.CharField(
-        max_length=200, help_text="playbook is built in. Any other name goes to the project's endpoint."
+        max_length=200, help_text="Type its name, or choose one below. The name picks the endpoint."
     )
     project = forms.ChoiceField()
     harness = forms.ChoiceField(

@@ -15,12 +15,14 @@ from apps.insights.costs import cost_of_run
 from apps.lifecycle.executors.credentials import has_credential
 from apps.lifecycle.expiry import deadlines_of
 from apps.lifecycle.placement import host_of
+from apps.llm.errors import BLOCKED_CODES
 from apps.operations.alerts import stuck_reason
+from apps.policy.actions import Action
 from apps.previews.links import link_for
 from apps.pull_requests.models import Stage
 from apps.pull_requests.selectors import targets_of, worth_showing
 from apps.pull_requests.stages import is_able_to_send
-from apps.runs.models import Run, RunState
+from apps.runs.models import Run, RunState, ToolCall
 from apps.runs.selectors import artifacts_of, boundary_of, is_owner, may_delete, protected_names
 from apps.vault.models import Vault
 
@@ -60,6 +62,8 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         "pending_item_id": pending_approvals.values_list("item_id", flat=True).first(),
         "stuck_reason": stuck_reason(run),
         "at_once": _reached_limit_on_runs(run),
+        "plan": _latest_plan(run),
+        "may_retry": run.trouble not in BLOCKED_CODES,
         "deadlines": deadlines_of(run),
         "cost": cost_of_run(run),
         "spend_limit_usd": None if run.spend_limit_cents is None else run.spend_limit_cents / 100,
@@ -69,6 +73,11 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         "may_delete": may_delete(access, run),
         "reads_audit": access.has(run.project_id, Role.COMPLIANCE),
     }
+
+
+def _latest_plan(run: Run) -> Action | None:
+    call = ToolCall.objects.filter(run=run, id=run.plan_call_id).first() if run.plan_call_id else None
+    return call.action if call else None
 
 
 def _reached_limit_on_runs(run: Run) -> int | None:

@@ -15,6 +15,7 @@ from apps.launcher import embedded
 from apps.launcher.check import Check
 from apps.launcher.toolchain_checks import toolchain_checks
 from apps.llm.endpoints import server_endpoint
+from apps.llm.server_facts import connection_problem
 from apps.operations.readiness import readiness, redis_answers
 from apps.worker.sandboxes.probes import probe_sandbox
 
@@ -174,8 +175,6 @@ def _model_check() -> Check:
     endpoint = server_endpoint()
     if endpoint is None:
         return Check("model", True, "no default endpoint; 'playbook' and projects' own endpoints work")
-    from apps.llm.remote import connection_problem  # the openai package is large, and `up` doesn't need it
-
     if problem := connection_problem(endpoint):
         fix = "Check SANDGATE_MODEL_BASE_URL, SANDGATE_MODEL_API_KEY and that server."
         return Check("model", False, f"{endpoint.address} {problem}", fix)

@@ -11,6 +11,7 @@ from apps.core.errors import Conflict, NotFound
 from apps.core.ids import new_id
 from apps.environments.manifest import NewEnvironment
 from apps.lifecycle.start import start_run
+from apps.policy.actions import ActionKind
 from apps.policy.document import ApprovalPolicy, SandboxMode
 from apps.runs.calls import SANDBOX_ENDED
 from apps.runs.creation import NewRun
@@ -162,10 +163,13 @@ def _copy_transcript(writer: RunWriter, source: Run, until: int) -> None:
             copy.status = CallStatus.INTERRUPTED
             copy.note = SANDBOX_ENDED
         copy.save(force_insert=True)
+        if copy.action and copy.action.kind is ActionKind.PLAN and copy.status == CallStatus.COMPLETED:
+            run.plan_call_id = copy.id
         run.stored_output_bytes += copy.head_bytes + len(copy.tail)
     run.last_event = until + shift
     run.last_step = source.last_step
     run.has_unread_note = True
+    run.model_memory = source.model_memory  # so that it too leaves out what was blocked
     output = Event.objects.filter(run=source, kind__in=OUTPUT_KINDS, item_id__in=list(copies))
     for event in output.order_by("number").iterator():
         item = copies[event.item_id]

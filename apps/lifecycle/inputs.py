@@ -13,7 +13,8 @@ from apps.core.errors import BadRequest, Conflict, Forbidden
 from apps.core.hints import Hint, send_hint
 from apps.core.json_schema import schema_problem
 from apps.lifecycle.end_turn import cancel_turn, come_to_rest
-from apps.lifecycle.start import check_harness, require_may_take_content
+from apps.lifecycle.start import check_model, require_may_take_content
+from apps.llm.errors import BLOCKED_CODES
 from apps.project_settings.residency import require_may_store
 from apps.runs import allowances, calls
 from apps.runs.content import AgentConfig, ItemContent, Part
@@ -109,7 +110,7 @@ def update_run(
             _require_own_agent(run)
             run.agent = run.agent.model_copy(update=agent)
             check_tools(run.agent, has_sandbox=run.has_sandbox)
-            check_harness(Harness(run.harness), run.project_id, run.agent.model, has_sandbox=run.has_sandbox)
+            check_model(Harness(run.harness), run.project_id, run.agent.model, has_sandbox=run.has_sandbox)
         if limits or "model" in agent:
             _set_limits(writer, limits or {})
         writer.emit(EventKind.RUN_CHANGED)
@@ -138,6 +139,8 @@ def retry_turn(*, access: Access, run_id: str) -> Run:
         _require_own_agent(run)
         if run.active_turn_id or last is None or last.status != TurnStatus.FAILED:
             raise Conflict("Only a run whose last turn failed can be retried.")
+        if last.error_code in BLOCKED_CODES:
+            raise Conflict("The model's provider blocked that turn for safety, so it can't be retried. Send a message.")
         start_turn(writer)
         writer.add_note(f"{access.user.username} retried the last turn. Go on with its task. It failed: {last.error}")
         writer.audit("turn.retried", actor=access.user, subject_id=last.id)

@@ -9,8 +9,9 @@ from apps.core.errors import BadRequest, Forbidden
 from apps.core.programs import codex_folder
 from apps.lifecycle.placement import host_of
 from apps.llm import playbook
+from apps.llm.endpoints import endpoint_for_model, has_own_endpoint, why_no_endpoint
 from apps.llm.models import Api
-from apps.llm.residency import endpoint_for_model, require_residency
+from apps.llm.residency import require_residency
 from apps.project_settings.residency import Residency, refuse_if
 from apps.runs.creation import NewRun, create_run
 from apps.runs.models import EventKind, Harness, Run
@@ -20,7 +21,7 @@ from apps.runs.writer import RunWriter
 def start_run(*, access: Access, project_id: str, new: NewRun) -> Run:
     if not new.is_tour:
         access.require(project_id, Role.MEMBER)
-    check_harness(new.harness, project_id, new.agent.model, has_sandbox=new.environment is not None)
+    check_model(new.harness, project_id, new.agent.model, has_sandbox=new.environment is not None)
     # A program's run sends nothing to a model, so it is checked like the playbook, which doesn't either.
     model = playbook.NAME if new.harness == Harness.CLIENT else new.agent.model
     require_residency(project_id, model)
@@ -63,10 +64,15 @@ def _require_region(project_id: str, backend: str, options: dict[str, str]) -> N
             raise Forbidden(why_not)
 
 
-def check_harness(harness: Harness, project_id: str, model: str, *, has_sandbox: bool) -> None:
-    if harness != Harness.CODEX:
+def check_model(harness: Harness, project_id: str, model: str, *, has_sandbox: bool) -> None:
+    """Refuse a model that none of the project's endpoints has, or that the harness can't use."""
+    if harness == Harness.CLIENT:
         return
     endpoint = endpoint_for_model(project_id, model)
+    if endpoint is None and model != playbook.NAME and has_own_endpoint(project_id):
+        raise BadRequest(why_no_endpoint(project_id, model), param="agent.model")
+    if harness != Harness.CODEX:
+        return
     if not codex_folder():
         need = "the optional extra: pip install 'sandgate[codex]'"
     elif not has_sandbox:

@@ -5,8 +5,7 @@ from datetime import datetime
 from django.utils import timezone
 from pydantic import BaseModel
 
-from apps.llm import playbook
-from apps.llm.endpoints import Endpoint, endpoint_for
+from apps.llm.endpoints import Endpoint, endpoint_for_model
 from apps.project_settings.residency import Residency, refuse_if
 from apps.runs.models import Run
 
@@ -37,10 +36,6 @@ def describe_retention(days: int | None) -> str:
     if days == 0:
         return "Zero retention"
     return "1 day" if days == 1 else f"{days:,} days"
-
-
-def endpoint_for_model(project_id: str, model: str) -> Endpoint | None:
-    return None if model == playbook.NAME else endpoint_for(project_id)
 
 
 def refusal(residency: Residency, endpoint: Endpoint | None) -> str:

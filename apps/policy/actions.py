@@ -23,11 +23,14 @@ class ActionKind(StrEnum):
     REQUEST = "request"
     PUSH = "push"
     PULL_REQUEST = "pull_request"
+    PICTURE = "picture"
+    PLAN = "plan"
 
 
 BRANCH_PREFIX = "refs/heads/"
 TAG_PREFIX = "refs/tags/"
 TOOL_KINDS = (ActionKind.FUNCTION, ActionKind.MCP)
+HARMLESS_KINDS = (ActionKind.PICTURE, ActionKind.PLAN)  # they run nothing and change nothing
 PROXY_KINDS = (ActionKind.NETWORK, ActionKind.REQUEST, ActionKind.PUSH)
 # A request of these kinds is not the agent's. So it outlasts the turn, and its reviewer has no agent to talk to.
 STANDALONE_KINDS = (ActionKind.EXPORT, ActionKind.PORT)
@@ -151,6 +154,11 @@ class Action(BaseModel):
     def unpinned(self) -> list[Pin]:
         return [pin for pin in self.pins or [] if pin.gap]
 
+    @property
+    def plan(self) -> list[dict[str, str]]:
+        """For a plan, its steps. Each has a `step` and a `status`."""
+        return (self.arguments or {})["plan"] if self.kind is ActionKind.PLAN else []
+
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in self.model_dump(mode="json").items() if value is not None}
 
@@ -181,6 +189,11 @@ class Action(BaseModel):
             return f"export {self.name}"
         if self.kind is ActionKind.PORT:
             return f"open port {self.port} to browsers"
+        if self.kind is ActionKind.PICTURE:
+            return f"view {', '.join(self.paths or [])}"
+        if self.kind is ActionKind.PLAN:
+            done = [step for step in self.plan if step["status"] == "completed"]
+            return f"plan: {len(done)} of {len(self.plan)} done"
         if self.kind is ActionKind.MCP:
             return f"{self.server}/{self.name}"
         if self.kind is ActionKind.STDIN and self.chars:

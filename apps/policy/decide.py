@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from apps.policy.actions import TOOL_KINDS, Action, ActionKind
+from apps.policy.actions import HARMLESS_KINDS, TOOL_KINDS, Action, ActionKind
 from apps.policy.commands import CTRL_C, Finding, judge_script, judge_typed
 from apps.policy.document import ApprovalPolicy, Policy, SandboxMode
 from apps.policy.network import RunNetwork, decide_connection
@@ -90,6 +90,8 @@ def _ruling_by_kind(boundary: Boundary, action: Action) -> Ruling:
         return decide_push(boundary.policy, boundary.rules, action)
     if action.kind in TOOL_KINDS:
         return _tool_ruling(boundary, action)
+    if action.kind in HARMLESS_KINDS:
+        return INSIDE_BOUNDARY
     if action.kind is ActionKind.PULL_REQUEST:
         return Ruling(Verdict.ASK, "A pull request always asks, since its commit leaves the run.")
     if action.kind is ActionKind.PORT:

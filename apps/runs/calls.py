@@ -6,6 +6,7 @@ from apps.audit.log import SYSTEM
 from apps.audit.offline import action_digest
 from apps.core.hints import Hint
 from apps.core.ids import new_id
+from apps.policy.actions import HARMLESS_KINDS
 from apps.runs.content import Invocation, Part
 from apps.runs.models import CallStatus, EventKind, Harness, Item, ItemStatus, ToolCall
 from apps.runs.writer import RunWriter
@@ -20,7 +21,8 @@ def add_call(writer: RunWriter, item: Item, invocation: Invocation, call_id: str
 
 def mark_running(writer: RunWriter, call: ToolCall) -> None:
     """Commit this before the command starts. After a crash, a running call is never started again."""
-    if writer.run.has_sandbox:
+    only_looks = call.action is not None and call.action.kind in HARMLESS_KINDS
+    if writer.run.has_sandbox and not only_looks:
         writer.run.changes += 1
     _start(writer, call, CallStatus.RUNNING, EventKind.ITEM_CHANGED)
 

@@ -9,7 +9,7 @@ from apps.audit.log import AuditFailed
 from apps.core.errors import DiskFull, NotFound
 from apps.lifecycle.end_turn import fail_setup, fail_turn
 from apps.lifecycle.executors.waiting import await_executor
-from apps.llm.conversation import ModelError
+from apps.llm.errors import ModelError
 from apps.runs.models import Harness
 from apps.runs.turns import mark_started
 from apps.runs.writer import writing

@@ -47,6 +47,28 @@ function suggestModel({ target }) {
     field.dataset.suggested = models[target.value];
     field.value = models[target.value];
   }
+  for (const list of target.form.querySelectorAll(".model-choices")) list.hidden = list.dataset.project !== target.value;
+  markChosenModel(target.form);
+}
+
+function chooseModel(button) {
+  button.form.elements.model.value = button.dataset.model;
+  markChosenModel(button.form);
+}
+
+function markChosenModel(form) {
+  for (const button of form?.querySelectorAll("[data-model]") ?? []) {
+    button.ariaPressed = button.dataset.model === form.elements.model.value;
+  }
+}
+
+function fillInProvider({ target }) {
+  const preset = target.dataset.presets && JSON.parse(target.dataset.presets)[target.value];
+  if (!preset) return;
+  const [baseUrl, api, advice] = preset;
+  target.form.elements.base_url.value = baseUrl;
+  target.form.elements.api.value = api;
+  document.getElementById(`${target.id}_helptext`).textContent = advice;
 }
 
 // One dialog can serve many buttons, each of which says what it is about.
@@ -77,6 +99,7 @@ document.addEventListener("click", (event) => {
   if (data.confirm && !confirm(data.confirm)) event.preventDefault();
   if (data.dialog) openDialog(document.getElementById(data.dialog), data);
   if (data.copy) copy(button);
+  if (data.model) chooseModel(button);
   if ("close" in data) button.closest("dialog").close();
   if ("dismiss" in data) button.parentElement.remove();
   if ("back" in data) history.back();
@@ -95,6 +118,8 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("htmx:afterSwap", () => showTimes());
 document.addEventListener("change", showChosenTemplate);
 document.addEventListener("change", suggestModel);
+document.addEventListener("change", fillInProvider);
+document.addEventListener("input", ({ target }) => markChosenModel(target.form));
 document.addEventListener("sandgate:replaced", showChosenTemplate);
 showChosenTemplate();
 showTimes();

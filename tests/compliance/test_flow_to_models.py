@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from apps.audit.log import SYSTEM
-from apps.llm.endpoints import Endpoint, connect_endpoint
+from apps.llm.endpoints import Endpoint
 from tests.support.clients import RunHandle
 from tests.support.flow import NAME, SPELL, Flow
 from tests.support.installation import eventually
@@ -89,7 +88,7 @@ def test_a_request_after_a_summary_no_longer_carries_it(cast, model):
 @pytest.mark.slow
 def test_each_request_is_laid_to_the_provider_of_its_time(cast, model):
     def connect(server):
-        connect_endpoint(project=cast.project, endpoint=Endpoint(server.url, "responses", "key"), actor=SYSTEM)
+        cast.connect(Endpoint(server.url, "responses", "key"))
 
     second = ModelServer()
     try:

@@ -15,7 +15,8 @@ from apps.compliance.holders.records import RecordText
 from apps.compliance.holders.registry import OUTSIDE_RUNS, kind_of
 from apps.compliance.models import Clearing, DeletionRequest, Hit
 from apps.environments.models import FolderRoot, Toolchain
-from apps.llm.endpoints import Endpoint, connect_endpoint
+from apps.llm.connecting import connect_endpoint
+from apps.llm.endpoints import Endpoint
 from apps.notifications.channels import add_channel
 from apps.policy.document import Policy
 from apps.policy.versions import current_policy, policy_version

@@ -4,10 +4,9 @@ import openai
 import pytest
 from django.utils import timezone
 
-from apps.audit.log import SYSTEM
 from apps.compliance.worksheet import DUTIES
 from apps.lifecycle.models import Host
-from apps.llm.endpoints import Endpoint, connect_endpoint
+from apps.llm.endpoints import Endpoint
 from apps.runs.models import Run
 from apps.sealing.models import BlobChunk
 from apps.worker.review.auto_review import ask_for_opinion
@@ -17,7 +16,7 @@ from tests.support.model_server import call, escalate, say
 
 
 def declare(cast, model, **terms):
-    connect_endpoint(project=cast.project, endpoint=Endpoint(model.url, "responses", "key", **terms), actor=SYSTEM)
+    cast.connect(Endpoint(model.url, "responses", "key", **terms))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ from apps.audit.log import SYSTEM
 from apps.backends.models import Report
 from apps.compliance.models import Erasure, Trace
 from apps.environments.folders import add_root, roots_of
-from apps.llm.endpoints import Endpoint, connect_endpoint
+from apps.llm.connecting import connect_endpoint
+from apps.llm.endpoints import Endpoint
 from apps.notifications.models import Notice, Topic
 from apps.notifications.notices import MAX_ATTEMPTS
 from apps.sealing import keys

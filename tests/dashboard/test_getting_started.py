@@ -3,7 +3,6 @@ import pytest
 from playwright.sync_api import expect
 
 from apps.accounts.models import Project
-from apps.llm.endpoints import project_endpoint
 from apps.policy.new_projects import FIRST_POLICY
 from apps.policy.versions import current_policy
 from tests.support.clients import RunHandle
@@ -42,13 +41,13 @@ def test_a_new_projects_tour_commits_freely_and_asks_once_with_a_rehearsal(cast,
 
 
 def test_the_checklist_connects_a_model_only_once_it_answers(cast, server, model, visit):
-    script = model.script(say("ready"), say("Hello from the model."))
+    script = model.script(say("Hello from the model."))
     page = visit(cast.admin, "/runs/")
     page.get_by_role("link", name="Test it").click()
     page.get_by_label("Base URL").fill(model.url)
     page.get_by_label("Protocol").select_option("chat")
     for name, outcome in (("missing", "The model missing does not exist"), (script.name, "The endpoint is connected")):
-        assert project_endpoint(cast.project.id) is None
+        assert not cast.project.endpoints.exists()
         page.get_by_label("API key").fill("sk-typed-into-the-page")
         page.get_by_label("Model", exact=True).fill(name)
         page.get_by_role("button", name="Test and connect").click()
@@ -64,17 +63,21 @@ def test_the_checklist_connects_a_model_only_once_it_answers(cast, server, model
     page.get_by_label("Task").fill("Say hello")
     page.get_by_role("button", name="Start run").click()
     expect(page.get_by_text("Hello from the model.")).to_be_visible()
-    assert script.headers[1]["Authorization"] == "Bearer sk-typed-into-the-page"
+    assert script.headers[0]["Authorization"] == "Bearer sk-typed-into-the-page"
 
 
 def test_no_stored_key_goes_to_a_new_address(cast, model):
     script = model.script()
     url = f"/projects/{cast.project}/model/"
-    form = {"api": "responses", "default_model": script.name}
+    form = {"api": "responses", "model": script.name}
     assert "valid port" in cast.admin.web.post(url, data={**form, "base_url": "http://127.0.0.1:99999/v1"}).text
+    keys = []
     for base_url, key in ((f"{model.url}/a", ""), (model.url, "stored"), (model.url, ""), (f"{model.url}/b", "")):
-        assert cast.admin.web.post(url, data={**form, "base_url": base_url, "api_key": key}).status_code == 302
-    assert [headers["Authorization"].split()[1] for headers in script.headers] == ["none", "stored", "stored", "none"]
+        changed = cast.project.endpoints.values_list("id", flat=True).first() or ""
+        typed = {**form, "base_url": base_url, "api_key": key}
+        assert cast.admin.web.post(url, params={"change": changed}, data=typed).status_code == 302
+        keys.append(script.trial_headers[-1]["Authorization"].split()[1])
+    assert keys == ["none", "stored", "stored", "none"]
 
 
 def test_a_new_run_takes_files_and_setup_and_a_refusal_keeps_the_task(cast, visit):

@@ -122,9 +122,7 @@ def test_new_run_opens_on_the_project_in_view_with_its_model(cast, model, visit)
 
     for slug, typed in ((first, {}), (second, {"base_url": model.url})):
         name = connected.name if typed else tested.name
-        reply = cast.admin.web.post(
-            f"/projects/{slug}/model/", data={"api": "responses", "default_model": name, **typed}
-        )
+        reply = cast.admin.web.post(f"/projects/{slug}/model/", data={"api": "responses", "model": name, **typed})
         assert reply.status_code == 302, reply.text
     cast.admin.finish("true")
     page.goto(f"{cast.url}/runs/")

@@ -2,14 +2,13 @@ import socket
 
 import pytest
 
-from apps.audit.log import SYSTEM
-from apps.llm.endpoints import Endpoint, connect_endpoint
+from apps.llm.endpoints import Endpoint
 from tests.conftest import MODEL_KEY
 from tests.support.model_server import INPUT_TOKENS, Refuse, Stall, call, escalate, run, say, think
 
 
 def connect(cast, url, api):
-    connect_endpoint(project=cast.project, endpoint=Endpoint(url, api, "the-projects-key"), actor=SYSTEM)
+    cast.connect(Endpoint(url, api, "the-projects-key"))
 
 
 def test_responses_reasoning_is_carried_over_also_across_a_wait(cast, model):
@@ -68,7 +67,7 @@ def test_passing_failures_are_retried_and_a_half_sent_reply_is_dropped(cast, mod
     [
         (Refuse(401, f"Wrong key {MODEL_KEY}"), "authentication_error"),
         (Refuse(400, "Too long", "context_length_exceeded"), "context_length_exceeded"),
-        (Refuse(429, "No credit", "insufficient_quota"), "rate_limit_exceeded"),
+        (Refuse(429, "No credit", "insufficient_quota"), "usage_limit_exceeded"),
     ],
 )
 def test_a_lasting_refusal_fails_the_turn_at_once_with_its_cause(cast, model, refusal, code):

@@ -60,7 +60,7 @@ class History:
 
         self.admin_pages, reviewer_pages = self._pages_of("admin"), self._pages_of("reviewer")
         endpoint = {"base_url": self.model.url, "api": "responses", "api_key": "a-throwaway-key"}
-        self.admin_pages.submit(f"{project}/model/", default_model=self.model.script().name, **endpoint)
+        self.admin_pages.submit(f"{project}/model/", model=self.model.script().name, **endpoint)
         self.second_factor = reviewer_pages.add_second_factor(PASSWORD)
 
     def _work_with_files(self):

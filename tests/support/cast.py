@@ -14,6 +14,7 @@ from apps.accounts.tokens import issue_token
 from apps.audit.log import SYSTEM
 from apps.core.errors import NotFound
 from apps.lifecycle.stop import begin_stop
+from apps.llm.connecting import connect_endpoint
 from apps.policy.document import Policy
 from apps.policy.new_projects import FIRST_POLICY
 from apps.policy.versions import save_policy
@@ -94,6 +95,11 @@ class Cast:
     def set(self, document, **fields):
         """The project's limits, thresholds, rates or prices."""
         self.admin.put(f"/projects/{self.project}/{document}", **fields)
+
+    def connect(self, endpoint):
+        """As the project's only endpoint, which so gets every name."""
+        replaced = self.project.endpoints.first()
+        return connect_endpoint(project=self.project, endpoint=endpoint, actor=SYSTEM, replaced=replaced)
 
     def use(self, backend, *waived, **settings):
         self.admin.put(path := f"/projects/{self.project}/backends/{backend}", **settings)

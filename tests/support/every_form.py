@@ -132,6 +132,10 @@ def settings_of_a_project(walk, cast, model, **_):
     walk.open(f"{project}/model/")
     typed = {"Base URL": model.url, "API key": "sk-a-key", "Model": model.script(say("Hi")).name}
     walk.press("Test and connect", typed, shows="The endpoint is connected.")
+    walk.press("Test again", shows="passed its test")
+    walk.press("Unlist", shows="Took the model off the list.")
+    walk.press("Test and add", {"Another name at": model.script().name}, shows="passed its test")
+    walk.press("Save choice", shows="Other names now go to that endpoint.")
     walk.press("Disconnect", shows="Disconnected the endpoint")
     walk.press("Save price", {"Model's name": "a", "Input": "1", "Output": "2"}, shows="The price of a is saved.")
     walk.press("Remove", shows="Removed the price.")

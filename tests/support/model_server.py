@@ -1,4 +1,4 @@
-"""A stand-in for the model: it plays scripted replies over the Responses and Chat Completions protocols."""
+"""A stand-in for the model: it plays scripted replies over the Responses, Chat Completions and Messages protocols."""
 
 import itertools
 import json
@@ -7,8 +7,11 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.model_streams import INPUT_TOKENS as INPUT_TOKENS
+from tests.support.model_streams import OUTPUT_TOKENS as OUTPUT_TOKENS
+from tests.support.model_streams import Ended, events_for
+
 _numbers = itertools.count(1)
-INPUT_TOKENS, OUTPUT_TOKENS = 100, 10
 
 
 def say(text):
@@ -61,6 +64,8 @@ class Refuse:
     status: int
     message: str = "no"
     code: str | None = None
+    body: object = None  # in place of OpenAI's shape. Bytes are sent as plain text.
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -80,11 +85,18 @@ class Script:
         self.headers = []
         self.asked_at = []
         self.replied_at = []
+        self.listing = None  # what the server's list of models says of it
+        self.passes_trial = True  # otherwise its replies answer the Model page's test too
+        self.trial_headers = []
 
     @property
     def results(self):
         """The tool results in the latest request."""
         latest = self.requests[-1]
+        if "max_tokens" in latest:
+            blocks = [block for message in latest["messages"] for block in message["content"]]
+            results = [block["content"] for block in blocks if block["type"] == "tool_result"]
+            return ["".join(part.get("text", "") for part in result) for result in results]
         if "messages" in latest:
             return [message["content"] for message in latest["messages"] if message["role"] == "tool"]
         return [item["output"] for item in latest["input"] if item.get("type", "").endswith("_call_output")]
@@ -127,6 +139,12 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        scripts = list(self.server.scripts.values())
+        if "/models" not in self.path:
+            return self._refuse(Refuse(404))
+        return self._send_json(200, {"data": [{"id": each.name, **each.listing} for each in scripts if each.listing]})
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         asked_at = time.perf_counter()
@@ -134,22 +152,26 @@ class _Handler(BaseHTTPRequestHandler):
         script = self.server.scripts.get(request["model"])
         if script is None:
             return self._refuse(Refuse(404, f"The model {request['model']} does not exist."))
-        script.asked_at.append(asked_at)
-        script.requests.append(request)
-        script.headers.append(self.headers)
-        reply = script.next_reply()
+        if script.passes_trial and b"This is a connection test." in body:
+            script.trial_headers.append(self.headers)
+            reply = call("report_ready", {"word": "ready"}) if request.get("tools") else say("Green")
+        else:
+            script.asked_at.append(asked_at)
+            script.requests.append(request)
+            script.headers.append(self.headers)
+            reply = script.next_reply()
         if isinstance(reply, Refuse):
             return self._refuse(reply)
-        outputs = [say(reply.text)] if isinstance(reply, Stall) else reply if isinstance(reply, list) else [reply]
+        ended = reply if isinstance(reply, Ended) else Ended(say(reply.text) if isinstance(reply, Stall) else reply)
+        events = events_for(self.path, ended)
         if not request.get("stream"):
-            return self._send_json(200, json.loads(list(_response_events(outputs))[-1])["response"])
-        events = list(_chat_events(outputs) if self.path.endswith("/chat/completions") else _response_events(outputs))
+            return self._send_json(200, events[-1]["response"])
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         if isinstance(reply, Stall):
-            cut = 1 + next(index for index, event in enumerate(events) if "delta" in event)
+            cut = 1 + next(index for index, event in enumerate(events) if "delta" in json.dumps(event))
             self.wfile.write(_chunk(events[:cut]))
             events = events[cut:]
             reply.go.wait(120)
@@ -162,60 +184,27 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     def _refuse(self, refusal):
-        self._send_json(refusal.status, {"error": {"message": refusal.message, "code": refusal.code}})
+        body = refusal.body or {"error": {"message": refusal.message, "code": refusal.code}}
+        self._send_json(refusal.status, body, refusal.headers)
 
-    def _send_json(self, status, value):
-        body = json.dumps(value).encode()
+    def _send_json(self, status, value, headers=None):
+        is_text = isinstance(value, bytes)
+        body = value if is_text else json.dumps(value).encode()
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
+        content = {"Content-Type": "text/html" if is_text else "application/json", "Content-Length": str(len(body))}
+        for name, text in (content | (headers or {})).items():
+            self.send_header(name, text)
         self.end_headers()
         self.wfile.write(body)
 
 
 def _chunk(events):
-    data = "".join(f"data: {event}\n\n" for event in events).encode()
+    data = "".join(map(_framed, events)).encode()
     return f"{len(data):x}\r\n".encode() + data + b"\r\n"
 
 
-def _halves(text):
-    return text[: len(text) // 2], text[len(text) // 2 :]
-
-
-def _response_events(outputs):
-    def event(kind, **fields):
-        return json.dumps({"type": f"response.{kind}", **fields})
-
-    response = {"id": f"resp_{next(_numbers)}"}
-    yield event("created", response=response)
-    for index, item in enumerate(outputs):
-        yield event("output_item.added", output_index=index, item=item)
-        for kind, parts in (("output_text", item.get("content")), ("reasoning_summary_text", item.get("summary"))):
-            for half in _halves(parts[0]["text"]) if parts else ():
-                yield event(f"{kind}.delta", output_index=index, item_id=item["id"], delta=half)
-        yield event("output_item.done", output_index=index, item=item)
-    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
-    usage |= {
-        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-        "output_tokens_details": {"reasoning_tokens": 0},
-    }
-    yield event("completed", response={**response, "output": outputs, "usage": usage})
-
-
-def _chat_events(outputs):
-    def event(finish_reason=None, **delta):
-        return json.dumps({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
-
-    calls = [item for item in outputs if item["type"] == "function_call"]
-    for item in outputs:
-        if item["type"] == "reasoning":
-            yield event(reasoning_content=item["summary"][0]["text"])
-        elif item["type"] == "message":
-            yield from (event(content=half) for half in _halves(item["content"][0]["text"]))
-    for index, item in enumerate(calls):
-        yield event(tool_calls=[{"index": index, "id": item["call_id"], "function": {"name": item["name"]}}])
-        for half in _halves(item["arguments"]):
-            yield event(tool_calls=[{"index": index, "function": {"arguments": half}}])
-    yield event("tool_calls" if calls else "stop")
-    yield json.dumps({"choices": [], "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}})
-    yield "[DONE]"
+def _framed(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"

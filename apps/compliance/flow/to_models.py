@@ -16,6 +16,7 @@ from apps.compliance.flow.records import RunRecords, Sighting
 from apps.compliance.flow.shapes import Passage, Place, PlaceKind
 from apps.compliance.search.results import RowPart
 from apps.llm import playbook
+from apps.llm.memory import ModelMemory
 from apps.llm.residency import recipients_of
 from apps.runs.models import Harness, Item, ItemKind, TurnStatus
 
@@ -112,12 +113,20 @@ def _steps_with(records: RunRecords, sighting: Sighting) -> _Steps | None:
         return None
     if call and not sighting.is_in(RowPart.ARGUMENTS) and not sighting.is_in(RowPart.RESULT):
         return None
+    if _may_be_left_out(records, item):
+        return None
     is_reply = item.kind in REPLY_KINDS
     # Codex cuts results and compacts its history by itself, so only its own copy shows what later requests had.
     if records.run.harness == Harness.CODEX:
         return None if is_reply else _Steps(item.step, item.step + 1)
     first = item.step + 1 if is_reply else item.step
     return _Steps(first, _next_summary(records, item.step))
+
+
+def _may_be_left_out(records: RunRecords, item: Item) -> bool:
+    """Return whether something of the item's step was kept from later requests, because a server refused it."""
+    omitted_keys = ModelMemory.model_validate(records.run.model_memory).adaptation.omissions
+    return any(key.startswith(f"{item.step}.") for key in omitted_keys)
 
 
 def _next_summary(records: RunRecords, step: int) -> float:

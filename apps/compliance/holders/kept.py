@@ -23,7 +23,7 @@ from apps.core.masking import Secrets
 from apps.core.paging import batches
 from apps.environments.models import FolderRoot, Toolchain
 from apps.forges.models import Forge
-from apps.llm.models import ProjectEndpoint
+from apps.llm.models import ListedModel, ProjectEndpoint
 from apps.project_settings.models import ProjectDocument
 from apps.vault.masking import known_secrets
 
@@ -90,7 +90,8 @@ TOOLCHAIN = Record(
     Toolchain, name=lambda row: "a toolchain", home_url=project_page("toolchains"), owner=lambda row: row.added_by
 )
 FORGE = Record(Forge, name=lambda row: "a connected forge", home_url=project_page("forges"))
-ENDPOINT = Record(ProjectEndpoint, name=lambda row: "the model endpoint", home_url=project_page("model"))
+ENDPOINT = Record(ProjectEndpoint, name=lambda row: "a model endpoint", home_url=project_page("model"))
+LISTED_MODEL = Record(ListedModel, name=lambda row: "a listed model", home_url=project_page("model"))
 PRICE = Record(ModelPrice, name=lambda row: "a price", home_url=project_page("model"))
 BACKEND = Record(
     ProjectBackend,
@@ -135,7 +136,8 @@ KEPT = (
     KeptText(FOLDER_ROOT, "path", IN_USE),
     KeptText(TOOLCHAIN, "path", IN_USE, columns=("path", "bin_folders")),
     KeptText(FORGE, "address", IN_USE, noun="address and account", columns=("url", "account")),
-    KeptText(ENDPOINT, "settings", IN_USE, columns=("base_url", "default_model", "region")),
+    KeptText(ENDPOINT, "settings", IN_USE, columns=("base_url", "region")),
+    KeptText(LISTED_MODEL, "name", IN_USE),
     KeptText(PRICE, "model", IN_USE),
     KeptText(BACKEND, "settings", IN_USE, columns=("options", "region")),
     KeptText(PROJECT, "settings", IN_USE, noun="owners and other settings", read=_typed_settings),

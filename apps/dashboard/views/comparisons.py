@@ -37,7 +37,7 @@ class ComparisonForm(Form):
 def compare(request: PageRequest, slug: str) -> HttpResponse:
     project = request.access.project(slug, Role.MEMBER)
     templates = visible_templates(request.access).filter(project=project).in_bulk()
-    form = ComparisonForm(request.POST or None, initial={"model": suggested_model(project.id)})
+    form = ComparisonForm(request.POST or None, initial={"model": suggested_model(project)})
     usable = [(name, each.kind.label) for name, each in backends_of(project.id).items() if each.is_on]
     form.set_choices("environments", [(comparisons.NO_SANDBOX, NO_SANDBOX), *usable])
     template_choices = [(each.id, each.name or each.id) for each in templates.values()]

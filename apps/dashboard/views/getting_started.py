@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.accounts.access import Access, people_with
 from apps.accounts.models import ApiToken, Role
 from apps.dashboard.page_views import PageRequest, page
-from apps.llm.endpoints import endpoint_for
+from apps.llm.endpoints import endpoints_in_use
 from apps.runs.models import Run
 
 
@@ -28,7 +28,7 @@ def checklist_for(access: Access) -> dict[str, Any]:
         "project": project,
         "is_admin": access.has(project.id, Role.ADMIN),
         "took_tour": Run.objects.filter(owner=access.user, is_tour=True).exists(),
-        "endpoint": endpoint_for(project.id),
+        "addresses": list(dict.fromkeys(each.address for each in endpoints_in_use(project.id))),
         "has_reviewer": people_with(Role.REVIEWER, project.id).exclude(id=access.user.id).exists(),
         "has_token": tokens.exclude(expires_at__lte=timezone.now()).exists(),
         "base_url": f"{settings.PUBLIC_URL}/v1",

@@ -1,157 +1,150 @@
-"""A project's Model page: connecting an endpoint, and the prices of its models."""
+"""A project's Model page: its endpoints, their models, and those models' prices."""
 
-import dataclasses
-from typing import Any
+from dataclasses import asdict
 
-from django import forms
 from django.contrib import messages
-from django.core.validators import RegexValidator
-from django.db import connection
+from django.db import connection, transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.accounts.models import Project, Role
 from apps.budgets.prices import NewPrice, remove_price, set_price
-from apps.core.addresses import is_web_address
+from apps.core.errors import NotFound
+from apps.dashboard.endpoint_cards import cards_for
+from apps.dashboard.endpoint_form import EndpointForm, ModelForm, with_blanks_filled
 from apps.dashboard.forms import Form
-from apps.dashboard.model_choice import TestedModel
 from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.pydantic_form import PydanticForm
-from apps.llm.conversation import ModelError
-from apps.llm.endpoints import (
-    OPENAI_URL,
-    Endpoint,
-    connect_endpoint,
-    disconnect_endpoint,
-    project_endpoint,
-    server_endpoint,
-)
-from apps.llm.models import Api
-from apps.llm.residency import refusal
-from apps.project_settings.residency import Residency
+from apps.llm import connecting
+from apps.llm.endpoints import Endpoint, server_endpoint
+from apps.llm.models import ProjectEndpoint
+from apps.llm.trial import Trial, try_model
 
-
-def _validate_web_address(url: str) -> None:
-    if not is_web_address(url) or "@" in url:
-        raise forms.ValidationError("Enter an http or https address, with a valid port and no user name.")
-
-
-class EndpointForm(Form):
-    base_url = forms.CharField(
-        label="Base URL",
-        required=False,
-        max_length=500,
-        validators=[_validate_web_address],
-        widget=forms.TextInput({"placeholder": OPENAI_URL}),
-        help_text="For Ollama on this machine: http://127.0.0.1:11434/v1",
-    )
-    api = forms.ChoiceField(
-        label="Protocol",
-        choices=Api.choices,
-        help_text="Responses for OpenAI. Chat Completions for Ollama, vLLM and llama.cpp.",
-    )
-    api_key = forms.CharField(
-        label="API key",
-        required=False,
-        validators=[RegexValidator(r"^[!-~]+\Z", "A key has no spaces or accented letters.")],
-        widget=forms.PasswordInput({"autocomplete": "off"}),
-        help_text="Stored encrypted, and never shown again. Left empty, the stored key stays while the URL does.",
-    )
-    default_model = forms.CharField(label="Model", max_length=200, help_text="Tested now, and suggested for new runs.")
-    region = forms.CharField(
-        required=False, max_length=50, help_text="Where the provider processes requests, by your contract, such as eu."
-    )
-    retention_days = forms.IntegerField(
-        label="Days that the provider keeps requests",
-        required=False,
-        min_value=0,
-        max_value=36500,
-        help_text="0 for zero retention. Leave it empty if you don't know.",
-    )
+TRIAL_KEY = "model trial"  # in the session, until the page that follows a test has shown it
+ONLY_LISTED_NOW = " With a second endpoint, only listed names run. You can change that under Other names."
 
 
 @page("GET", "POST")
 def model(request: PageRequest, slug: str) -> HttpResponse:
     project = request.access.project(slug, Role.ADMIN)
-    actor = request.access.user
-    if request.POST.get("action") == "disconnect":
-        disconnect_endpoint(project=project, actor=actor)
-        messages.success(request, "Disconnected the endpoint, and destroyed its key.")
+    action = request.POST.get("action", "connect") if request.POST else ""
+    if request.POST and _do_simple_action(request, project, action):
         return redirect("model", slug)
-    if price_id := request.POST.get("remove_price"):
-        remove_price(access=request.access, project_id=project.id, price_id=price_id)
-        messages.success(request, "Removed the price.")
-        return redirect("model", slug)
-    is_price = request.POST.get("action") == "price"
-    price_form = PydanticForm(NewPrice, request.POST if is_price else None, prefix="price")
+    edited = connecting.get_endpoint(project, request.GET["change"]) if request.GET.get("change") else None
+    form = EndpointForm(request.POST if action == "connect" else None, initial=_initial_values(project, edited))
+    model_form = ModelForm(request.POST if action == "test" else None)
+    price_form = PydanticForm(NewPrice, request.POST if action == "price" else None, prefix="price")
     if price_form.is_valid():
         set_price(access=request.access, project_id=project.id, new=price_form.parsed)
         messages.success(request, f"The price of {price_form.parsed.model} is saved. It applies from now on.")
         return redirect("model", slug)
-    own = project_endpoint(project.id)
-    default = server_endpoint()
-    is_endpoint = bool(request.POST) and not is_price
-    form = EndpointForm(request.POST if is_endpoint else None, initial=_initial_values(own))
-    if form.is_valid() and _test_and_save(request, project, form, own=own, default=default):
+    if form.is_valid():
+        with form.showing_errors():
+            _connect(request, project, form, edited)
+    if model_form.is_valid():
+        with model_form.showing_errors():
+            _test_at_known_endpoint(request, project, model_form)
+    if form.is_valid() or model_form.is_valid():
         return redirect("model", slug)
+    prices = list(project.prices.order_by("model"))
+    cards = cards_for(project, prices)
     context = {
         "project": project,
+        "cards": cards,
+        "own_cards": [card for card in cards if card.row],
+        "has_default": server_endpoint() is not None,
+        "edited": edited,
         "form": form,
-        "own": own,
-        "default": default,
-        "refusal": refusal(Residency.of(project.id), own or default),
+        "model_form": model_form,
+        "tested_endpoint_id": request.POST.get("endpoint", ""),
+        "trial": request.session.pop(TRIAL_KEY, None),
         "price_form": price_form,
-        "prices": project.prices.order_by("model"),
+        "prices": prices,
     }
-    return render(request, "projects/model.html", context, status=max(form.status, price_form.status))
+    status = max(form.status, model_form.status, price_form.status)
+    return render(request, "projects/model.html", context, status=status)
 
 
-def _initial_values(endpoint: Endpoint | None) -> dict[str, Any]:
-    if endpoint is None:
-        return {}
-    values = dataclasses.asdict(endpoint)
-    del values["api_key"]
-    return values
-
-
-def _test_and_save(
-    request: PageRequest, project: Project, form: EndpointForm, *, own: Endpoint | None, default: Endpoint | None
-) -> bool:
-    """Save what the form says if its model answers, and return whether it did.
-
-    Without an address and a key, the form only names a model at the server's default endpoint.
-    """
-    typed = Endpoint(**form.cleaned_data)
-    model_name = typed.default_model
-    if default and not typed.base_url and not typed.api_key:
-        if not _test_endpoint(form, dataclasses.replace(default, default_model=model_name)):
-            return False
-        TestedModel(model=model_name).save(access=request.access, project_id=project.id)
-        messages.success(request, f"{model_name} answered at the server's default endpoint.")
-        return True
-    endpoint = _with_blanks_filled(typed, own)
-    if not _test_endpoint(form, endpoint):
+def _do_simple_action(request: PageRequest, project: Project, action: str) -> bool:
+    """Do what a button without a form to fill in asks for, and return whether the request was one of those."""
+    actor = request.access.user
+    endpoint_id = request.POST.get("endpoint", "")
+    if action == "disconnect":
+        connecting.disconnect_endpoint(project=project, endpoint_id=endpoint_id, actor=actor)
+        messages.success(request, "Disconnected the endpoint, and destroyed its key.")
+    elif action == "others":
+        connecting.route_other_models(project=project, endpoint_id=endpoint_id, actor=actor)
+        messages.success(request, "Other names now go to that endpoint." if endpoint_id else "Only listed names run.")
+    elif model_id := request.POST.get("unlist"):
+        connecting.unlist_model(project=project, model_id=model_id, actor=actor)
+        messages.success(request, "Took the model off the list.")
+    elif price_id := request.POST.get("remove_price"):
+        remove_price(access=request.access, project_id=project.id, price_id=price_id)
+        messages.success(request, "Removed the price.")
+    else:
         return False
-    connect_endpoint(project=project, endpoint=endpoint, actor=request.access.user)
-    messages.success(request, f"{model_name} answered. The endpoint is connected.")
     return True
 
 
-def _with_blanks_filled(endpoint: Endpoint, stored: Endpoint | None) -> Endpoint:
-    endpoint = dataclasses.replace(endpoint, base_url=endpoint.base_url or OPENAI_URL)
-    # A stored key never goes to a new address, or changing the address would reveal it.
-    if stored and not endpoint.api_key and stored.base_url == endpoint.base_url:
-        return dataclasses.replace(endpoint, api_key=stored.api_key)
-    return endpoint
+def _initial_values(project: Project, edited: ProjectEndpoint | None) -> dict[str, object]:
+    if edited is None:
+        return {}
+    latest = project.listed_models.filter(endpoint=edited).order_by("listed_at").last()
+    values: dict[str, object] = {
+        name: getattr(edited, name) for name in ("base_url", "api", "region", "retention_days")
+    }
+    return values | {"model": latest.name if latest else ""}
 
 
-def _test_endpoint(form: EndpointForm, endpoint: Endpoint) -> bool:
-    """Return whether the endpoint's model answers. If it doesn't, put the reason on the form."""
-    from apps.llm.remote import try_endpoint  # the openai package is large, and no other page needs it
+def _connect(request: PageRequest, project: Project, form: EndpointForm, edited: ProjectEndpoint | None) -> None:
+    """Save what the form says, if its model passes the test. With only a name, it is for the server's endpoint."""
+    name = form.cleaned_data["model"]
+    default = server_endpoint()
+    if default and form.names_only_a_model and not edited:
+        _test_and_list(request, project, form, None, default, name)
+        return
+    endpoint = form.typed_endpoint
+    same_place = project.endpoints.filter(base_url__in=[endpoint.base_url, f"{endpoint.base_url}/"], api=endpoint.api)
+    replaced = edited or same_place.first()
+    if replaced:
+        endpoint = with_blanks_filled(endpoint, replaced, is_edited=edited is not None)
+    connecting.require_name_is_free(project, name, replaced, is_new=replaced is None)
+    trial = _test(request, form, endpoint, name)
+    if not trial.is_usable:
+        return
+    is_second = not replaced and list(project.endpoints.values_list("takes_other_models", flat=True)) == [True]
+    with transaction.atomic():
+        actor = request.access.user
+        row = connecting.connect_endpoint(project=project, endpoint=endpoint, actor=actor, replaced=replaced)
+        connecting.list_model(project=project, row=row, name=name, actor=actor, **trial.columns)
+    messages.success(request, f"The endpoint is connected.{ONLY_LISTED_NOW if is_second else ''}")
 
+
+def _test_at_known_endpoint(request: PageRequest, project: Project, form: ModelForm) -> None:
+    endpoint_id = request.POST.get("endpoint", "")
+    row = connecting.get_endpoint(project, endpoint_id) if endpoint_id else None
+    endpoint = Endpoint.of(row) if row else server_endpoint()
+    if endpoint is None:
+        raise NotFound("The server has no default endpoint.")
+    _test_and_list(request, project, form, row, endpoint, form.cleaned_data["name"])
+
+
+def _test_and_list(
+    request: PageRequest, project: Project, form: Form, row: ProjectEndpoint | None, endpoint: Endpoint, name: str
+) -> None:
+    connecting.require_name_is_free(project, name, row)
+    trial = _test(request, form, endpoint, name)
+    if trial.is_usable:
+        connecting.list_model(project=project, row=row, name=name, actor=request.access.user, **trial.columns)
+        messages.success(request, f"{name} passed its test, and is offered for new runs.")
+
+
+def _test(request: PageRequest, form: Form, endpoint: Endpoint, name: str) -> Trial:
+    """Try the model, and keep the findings for the next page. If it can't be used, say so on the form."""
     connection.close()  # a slow model must not hold a database connection
-    try:
-        try_endpoint(endpoint)
-    except ModelError as error:
-        form.add_error(None, f"{error.message} Nothing was saved.")
-    return not form.errors
+    trial = try_model(endpoint, name)
+    findings = [asdict(finding) for finding in trial.findings]
+    request.session[TRIAL_KEY] = {"name": name, "address": endpoint.address, "findings": findings}
+    if not trial.is_usable:
+        form.add_error(None, f"{name} didn't pass its test. Nothing was saved.")
+    return trial

@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from apps.accounts.models import Project, Role
 from apps.core.errors import BadRequest, Forbidden
 from apps.dashboard.forms import as_choices
-from apps.dashboard.model_choice import suggested_model
+from apps.dashboard.model_choice import choices_by_slug
 from apps.dashboard.new_run_form import NewRunForm, backend_choices, label_of
 from apps.dashboard.page_views import PageRequest, page
 from apps.environments.additions import merge_additions
@@ -38,7 +38,8 @@ def new_run(request: PageRequest) -> HttpResponse:
     project_ids = [project.id for project in projects.values()]
     templates = visible_templates(request.access).filter(project_id__in=project_ids).order_by("id").in_bulk()
     vaults = attachable_vaults(request.access)
-    form = _build_form(request, projects, templates, vaults)
+    models = choices_by_slug(projects.values())
+    form = _build_form(request, projects, templates, vaults, {slug: each.suggested for slug, each in models.items()})
     if form.is_valid():
         with form.showing_errors():
             project = projects[form.cleaned_data["project"]]
@@ -54,7 +55,7 @@ def new_run(request: PageRequest) -> HttpResponse:
     roots: set[str] = set()
     for project_id in project_ids:
         roots.update(roots_of(project_id))
-    context = {"form": form, "templates": templates.values(), "roots": sorted(roots)}
+    context = {"form": form, "templates": templates.values(), "roots": sorted(roots), "models": models}
     return render(request, "runs/new.html", context, status=form.status)
 
 
@@ -66,11 +67,14 @@ def tour(request: PageRequest) -> HttpResponse:
 
 
 def _build_form(
-    request: PageRequest, projects: dict[str, Project], templates: dict[str, Template], vaults: Iterable[Vault]
+    request: PageRequest,
+    projects: dict[str, Project],
+    templates: dict[str, Template],
+    vaults: Iterable[Vault],
+    model_by_slug: dict[str, str],
 ) -> NewRunForm:
     linked_template = templates.get(request.GET.get("template", ""))
     slug_in_view = linked_template.project.slug if linked_template else _project_in_view(request, projects)
-    model_by_slug = {slug: suggested_model(project.id) for slug, project in projects.items()}
     initial = {
         "project": slug_in_view,
         "model": model_by_slug[slug_in_view],

@@ -19,7 +19,7 @@ from apps.dashboard.forms import Form, as_choices
 from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.pydantic_form import M, PydanticForm
 from apps.lifecycle.models import answering_hosts
-from apps.llm.endpoints import endpoint_for
+from apps.llm.endpoints import endpoints_in_use
 from apps.llm.residency import describe_retention, refusal
 from apps.project_settings.residency import Residency
 
@@ -80,16 +80,17 @@ def _count_unconfirmed_erasures(request: PageRequest, project_id: str, days: int
 
 
 def _where_data_goes(project_id: str, residency: Residency) -> dict[str, Any]:
-    endpoint = endpoint_for(project_id)
+    endpoints = endpoints_in_use(project_id)
+    refusals = [refusal(residency, endpoint) for endpoint in endpoints] or [refusal(residency, None)]
     worker_regions = {region or "not declared" for region in answering_hosts().values_list("region", flat=True)}
     backends = backends_of(project_id).values()
     return {
         "region": settings.REGION,
         "worker_regions": sorted(worker_regions),
         "remote_backends": [each for each in backends if each.is_on and each.kind.place != catalog.Place.WORKER],
-        "endpoint": endpoint,
-        "endpoint_retention": describe_retention(endpoint.retention_days) if endpoint else None,
-        "refusal": refusal(residency, endpoint),
+        "endpoints": [(endpoint, describe_retention(endpoint.retention_days)) for endpoint in endpoints],
+        "refusal": " ".join(dict.fromkeys(filter(None, refusals))),
+        "refuses_every_model": all(refusals),
         "refuses_storing": bool(residency.refusal_of_server),
     }
 

@@ -15,6 +15,7 @@ from apps.dashboard.search import search_run
 from apps.dashboard.steps import CALL_KINDS, shown_items, steps_for
 from apps.exports.artifacts import artifact_response
 from apps.exports.transcript import output_response
+from apps.exports.workspace import may_browse
 from apps.runs.models import Item, Run
 from apps.runs.opening import open_run
 from apps.runs.output import stored_output
@@ -59,6 +60,7 @@ def step(request: PageRequest, run_id: str, item_id: str) -> HttpResponse:
         "run": run,
         "step": shown,
         "is_whole": True,
+        "may_see_files": may_browse(request.access, run),  # a picture that the agent viewed is one of its files
         "numbered": list(enumerate(html_lines(lines[start:end]), start=start + 1)),
         "lines": {"before": start, "last": end, "total": len(lines)},
     }

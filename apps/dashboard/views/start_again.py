@@ -2,6 +2,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from apps.dashboard.forms import as_choices
+from apps.dashboard.model_choice import choices_by_slug
 from apps.dashboard.new_run_form import backend_choices, label_of
 from apps.dashboard.page_views import PageRequest, page
 from apps.dashboard.start_again_form import StartAgainForm
@@ -24,5 +25,5 @@ def start_again(request: PageRequest, run_id: str) -> HttpResponse:
         with form.showing_errors():
             run = lifecycle.start_again(access=access, failed=failed, new=form.corrected_run())
             return redirect("run", run.id)
-    context = {"form": form, "failed": failed, "roots": roots_of(project.id)}
+    context = {"form": form, "failed": failed, "roots": roots_of(project.id), "models": choices_by_slug([project])}
     return render(request, "runs/new.html", context, status=form.status)

@@ -18,6 +18,8 @@ NOUNS = {
     ActionKind.REQUEST: "an HTTP request",
     ActionKind.PUSH: "a push",
     ActionKind.PULL_REQUEST: "a pull request",
+    ActionKind.PICTURE: "a look at a picture",
+    ActionKind.PLAN: "an update to the plan",
 }
 
 
@@ -45,7 +47,7 @@ def object_of(action: Action) -> str:
             return action.title or ""
         case ActionKind.PORT:
             return f"port {action.port}, for {action.minutes} minutes"
-        case ActionKind.PATCH:
+        case ActionKind.PATCH | ActionKind.PICTURE:
             return paths
         case ActionKind.EXPORT if action.name:
             return f"{action.name} ({paths})" if paths else action.name

@@ -181,7 +181,11 @@ POLICY = {
 SETTINGS = {
     "project.created": Phrase("Created a project", "{slug}"),
     "model.connected": Phrase("Connected a model endpoint", "{address}"),
-    "model.disconnected": Phrase("Disconnected a model endpoint"),
+    "model.disconnected": Phrase("Disconnected a model endpoint", "{address}"),
+    "model.listed": Phrase("Tested and listed a model", "{model}"),
+    "model.unlisted": Phrase("Took a model off the list", "{model}"),
+    "model.others_routed": Phrase("Chose where unlisted models go", "{address}"),
+    "model.blocked": Phrase("The model's provider blocked a request for safety", "{cause}"),
     "tested_model.changed": Phrase("Tested a model", "{settings}"),
     "limits.changed": Phrase("Changed the limits", "{settings}"),
     "rates.changed": Phrase("Changed the rates", "{settings}"),

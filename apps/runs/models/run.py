@@ -67,6 +67,10 @@ class Run(Identified, Metered):
     is_held = models.BooleanField(default=False)  # by a legal hold, so nothing of it is deleted
     is_erased = models.BooleanField(default=False)  # it is hidden, and its rows are about to go
     model_recipients = models.JSONField(default=list)  # each endpoint that was sent its content, with its terms then
+    model_memory = models.JSONField(default=dict)  # an `apps.llm.memory.ModelMemory`
+    context_tokens = models.PositiveIntegerField(null=True)  # the size of its model's context, if that is known
+    context_used_tokens = models.BigIntegerField(default=0)  # by the latest request and its reply
+    plan_call_id = models.CharField(max_length=40, blank=True)  # the call that has the agent's latest plan
     forked_from = models.CharField(max_length=40, blank=True, db_index=True)
 
     sandbox_mode = models.CharField(max_length=20)

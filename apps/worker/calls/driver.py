@@ -34,7 +34,7 @@ from apps.worker.calls.context import CommandContext
 from apps.worker.calls.pending_requests import refresh_requests
 from apps.worker.calls.process import Process
 from apps.worker.calls.recording import record_progress
-from apps.worker.calls.running_call import EndedAtOnce, RunningCall, Started, WaitLimits, wait_for_any
+from apps.worker.calls.running_call import EndedAtOnce, RunningCall, Started, ToolAnswer, WaitLimits, wait_for_any
 from apps.worker.host.lease import Lease
 from apps.worker.host.local_host import local_host
 from apps.worker.pull_requests import tool as pull_request_tool
@@ -237,7 +237,7 @@ class CallDriver:
         elif isinstance(started, EndedAtOnce):
             calls.end_and_explain(writer, call, started.status, started.why)
         else:
-            results.answer_from_server(writer, call, started.result())
+            results.answer_from_tool(writer, call, started if isinstance(started, ToolAnswer) else started.result())
         self._calls[call.id] = call
         self._requests_may_be_stale = True
         if call.id == self._frozen_for_call_id:

@@ -56,12 +56,14 @@ def answer_from_process(
     return call
 
 
-def answer_from_server(writer: RunWriter, call: ToolCall, answer: ToolAnswer) -> None:
+def answer_from_tool(writer: RunWriter, call: ToolCall, answer: ToolAnswer) -> None:
     parts = list(answer.parts) or [Part(text=answer.error)]
     if remark := gate.reviewer_remark(call):
         parts.insert(0, Part(text=remark))
     calls.end(writer, call, answer.status, answer.error)
     calls.answer(writer, call, parts)
+    if call.action and call.action.kind is ActionKind.PLAN:
+        writer.run.plan_call_id = call.id
 
 
 def answer_from_stored_output(writer: RunWriter, call: ToolCall) -> None:

@@ -26,7 +26,7 @@ class WaitLimits:
 
 @dataclass(frozen=True)
 class ToolAnswer:
-    """What an MCP server made of a call."""
+    """What an MCP server, or the worker itself, made of a call."""
 
     status: CallStatus
     parts: Sequence[Part] = ()
@@ -41,8 +41,8 @@ class EndedAtOnce:
     why: str
 
 
-# What the start of a call gives: a command in a sandbox, a request to an MCP server, or neither
-Started = Process | Future[ToolAnswer] | EndedAtOnce
+# What the start of a call gives: a command in a sandbox, a request to an MCP server, or its end
+Started = Process | Future[ToolAnswer] | ToolAnswer | EndedAtOnce
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class RunningCall:
         """Whether it is time to answer the call."""
         if isinstance(self.started, Process):
             return self.started.has_ended or time.monotonic() >= self.deadline
-        return isinstance(self.started, EndedAtOnce) or self.started.done()
+        return isinstance(self.started, ToolAnswer | EndedAtOnce) or self.started.done()
 
 
 def wait_for_any(lease: Lease, running: Sequence[RunningCall], *, until: float) -> None:

@@ -1,4 +1,4 @@
-"""Sandgate's own harness: it asks the model, runs the calls in the reply, and asks again until a reply has none.
+"""Sandgate's own harness: it asks the model, runs the calls in the reply, and asks again until it has an answer.
 
 Start at `_plan`, which chooses each next activity (see `loop.py`). A plain step makes two commits:
 
@@ -6,37 +6,36 @@ Start at `_plan`, which chooses each next activity (see `loop.py`). A plain step
 2. After `_run_calls`: the call's result, and the start of the next step.
 """
 
-from functools import partial
+from dataclasses import replace
 
 from django.utils import timezone
 
-from apps.llm import playbook
-from apps.llm.choice import model_for
-from apps.llm.conversation import Model, ModelError, Reply, Request
+from apps.llm.conversation import Request
+from apps.llm.server_facts import MIN_CONTEXT_TOKENS
 from apps.runs.content import ItemContent, Part
-from apps.runs.models import ItemKind, ItemStatus
+from apps.runs.models import ItemKind, ItemStatus, ToolCall
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
-from apps.worker.harnesses import compaction
-from apps.worker.harnesses.billing import RequestBill
+from apps.worker.calls.running_call import WaitLimits
+from apps.worker.harnesses import compaction, guidance
 from apps.worker.harnesses.history import History
-from apps.worker.harnesses.loop import Activity, ModelLoop
-from apps.worker.harnesses.lost_replies import counting_lost_replies
-from apps.worker.harnesses.metering import record_usage
+from apps.worker.harnesses.loop import Activity
+from apps.worker.harnesses.model_loop import ModelLoop
+from apps.worker.harnesses.outcomes import Outcome
 from apps.worker.harnesses.prompt import instructions_for
-from apps.worker.harnesses.replies import ReplyRecorder, SilentRecorder
+from apps.worker.harnesses.replies import ReplyRecorder
+from apps.worker.harnesses.sandbox_tools import FREEFORM_PATCH
 from apps.worker.host.lease import Lease
 
 
 class AgentLoop(ModelLoop):
+    least_context_tokens = MIN_CONTEXT_TOKENS
     _history: History  # set by `_take_over`
 
     def __init__(self, lease: Lease) -> None:
         super().__init__(lease)
-        self._model: Model = model_for(self._endpoint, self._model_name)
         self._instructions = ""  # for the current step
-        self._has_answered = False  # the model's latest reply has no calls
-        self._has_compacted = False  # since the model's latest reply
+        self._has_answered = False  # the model's latest reply is its final answer
 
     def _take_over(self, writer: RunWriter) -> None:
         self._history = History(writer.run)
@@ -59,6 +58,8 @@ class AgentLoop(ModelLoop):
         # Every call has its answer, so the model is asked again.
         if not self._toolbox.is_loaded:
             return self._load_tools
+        if not self._model.is_prepared:
+            return self._prepare_turn
         if not self._begin_step(writer):
             return None
         self._prepare_request(writer)
@@ -67,6 +68,17 @@ class AgentLoop(ModelLoop):
     def _run_calls(self) -> Activity | None:
         self._driver.work()
         return self._plan_again()
+
+    def _wait_limits(self, call: ToolCall) -> WaitLimits:
+        """A byte for each token of the context is about a quarter of it, which is all that one result may take."""
+        limits = super()._wait_limits(call)
+        if context_tokens := self._model.known_context_tokens:
+            return replace(limits, output_bytes=min(limits.output_bytes, context_tokens))
+        return limits
+
+    def _add_guidance(self, writer: RunWriter, found: guidance.Found) -> None:
+        guidance.add_item(writer, found)
+        writer.run.has_unread_note = True
 
     # Asking the model
 
@@ -81,63 +93,40 @@ class AgentLoop(ModelLoop):
         self._instructions = "\n\n".join([instructions_for(run, writer.boundary), *self._toolbox.outages])
 
     def _ask_model(self) -> Activity | None:
-        """Make the step's request and store the reply. If the history is too long, compact it first."""
-        history = self._history
-        context_tokens = self._budget.context_tokens or compaction.DEFAULT_CONTEXT_TOKENS
-        may_compact = self._may_compact()
-        if may_compact and history.estimated_tokens > context_tokens * compaction.FULL_SHARE:
-            return partial(self._compact, context_tokens)
+        run = self._lease.run
+        request = Request(
+            agent=run.agent.model_copy(update={"model": self._model.name}),
+            instructions=self._instructions,
+            tools=self._toolbox.definitions,
+            history=list(self._history.entries),
+            turn_start=self._history.turn_start,
+            freeform_tools=[FREEFORM_PATCH] if run.has_sandbox and self._model.takes_freeform else [],
+        )
+        return self._ask(request)
 
-        agent = self._lease.run.agent.model_copy(update={"model": self._model_name})
-        request = Request(agent, self._instructions, self._toolbox.definitions, history.entries, history.turn_start)
-        recorder = ReplyRecorder(self._lease)
-        estimated_tokens = max(history.estimated_tokens, len(self._instructions) // compaction.PROSE_CHARS_PER_TOKEN)
-        bill = RequestBill(self._lease, self._budget.price, recorder, estimated_tokens)
-        try:
-            with counting_lost_replies(self._lease), bill.charging_if_abandoned():
-                reply = self._model.reply(request, recorder)
-                return self._store_reply_and_plan(reply, recorder, bill)
-        except ModelError as error:
-            if error.code == compaction.CONTEXT_EXCEEDED and may_compact:  # the context is smaller than we assumed
-                return partial(self._compact, min(context_tokens, history.estimated_tokens))
-            raise
+    def _store_reply(self, writer: RunWriter, recorder: ReplyRecorder, outcome: Outcome) -> None:
+        self._history.latest_step = recorder.store(writer, outcome, self._history.call_ids)
 
-    def _store_reply_and_plan(self, reply: Reply, recorder: ReplyRecorder, bill: RequestBill) -> Activity | None:
-        history = self._history
-        history.calibrate(reply.usage.input_tokens)
-        with self._lease.writing() as writer:
-            history.latest_step = recorder.store(writer, reply, history.call_ids)
-            self._has_compacted = False
-            bill.charge_for(writer, reply)
-            self._driver = self._new_driver()
-            self._judge_calls(writer, history.latest_calls())
-            self._has_answered = not self._driver.all
-            return self._plan(writer)
+    def _after_reply(self, writer: RunWriter, outcome: Outcome) -> Activity | None:
+        self._driver = self._new_driver()
+        self._judge_calls(writer, self._history.latest_calls())
+        self._has_answered = outcome.is_answer
+        return self._plan(writer)
 
     # Compacting the history
 
-    def _may_compact(self) -> bool:
-        if self._has_compacted:  # a history that is still too long would be compacted without end
-            return False
-        return len(self._history.entries) > 1 and self._model_name != playbook.NAME
+    def _compact(self, request: Request) -> Activity | None:
+        entries = self._model.as_sent(request.history)
+        kept_messages = compaction.count_messages_to_keep(entries, self._target_tokens(request))
 
-    def _compact(self, context_tokens: int) -> Activity:
-        with counting_lost_replies(self._lease):
-            self._replace_history_with_summary(context_tokens)
-        self._has_compacted = True
-        return self._ask_model
-
-    def _replace_history_with_summary(self, context_tokens: int) -> None:
-        entries = self._history.entries
-        recorder = SilentRecorder(self._lease)
-        summary, usage = compaction.summarize(self._model, self._model_name, entries, context_tokens, recorder)
-        kept_messages = compaction.count_messages_to_keep(entries, context_tokens)
-        with self._lease.writing() as writer:
+        def store(writer: RunWriter, summary: str) -> Activity:
             run = writer.run
             content = ItemContent(parts=[Part(text=summary)], kept_messages=kept_messages)
             item = writer.add_item(ItemKind.SUMMARY, content, step=run.last_step + 1)
             item.status = ItemStatus.COMPLETED
             run.last_step += 2  # the summary has a step of its own, and the reply that follows has the next
             run.model_heard_at = timezone.now()
-            record_usage(writer, self._budget.price, usage)
-        self._history.add([item])
+            self._history.add([item])
+            return self._ask_model
+
+        return self._summarize(request, store)

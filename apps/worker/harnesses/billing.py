@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 from apps.budgets.models import ModelPrice
 from apps.core.errors import NotFound
-from apps.llm.conversation import ModelError, Reply, Usage
+from apps.llm import sizes
+from apps.llm.conversation import Reply, Usage
+from apps.llm.errors import ModelError
 from apps.runs.writer import RunWriter, writing
-from apps.worker.harnesses.compaction import CHARS_PER_TOKEN, size_of
 from apps.worker.harnesses.metering import charge_estimate, record_usage
 from apps.worker.harnesses.replies import ReplyRecorder
 from apps.worker.host.lease import Lease, LeaseLost
+
+CHARS_PER_TOKEN = 3  # code is denser than prose
 
 
 class RequestBill:
@@ -28,7 +31,7 @@ class RequestBill:
         """Charge for a whole reply, and for the attempts that broke off before it."""
         record_usage(writer, self._price, reply.usage)
         if reply.usage == Usage():  # the server reported none
-            output_tokens = sum(map(size_of, reply.outputs.values())) // CHARS_PER_TOKEN
+            output_tokens = sizes.tokens_of(reply.outputs.values())
             estimate = Usage(input_tokens=self._estimated_input_tokens, output_tokens=output_tokens)
             charge_estimate(writer, self._price, estimate, was_wasted=False)
         tokens_per_attempt = reply.usage.input_tokens or self._estimated_input_tokens
@@ -41,10 +44,15 @@ class RequestBill:
         try:
             yield
         except LeaseLost:
-            self._charge_for_abandoned(self._recorder.broken_replies + 1)  # with the attempt that was under way
+            under_way = 0 if self._recorder.is_waiting else 1
+            self._charge_for_abandoned(self._recorder.broken_replies + under_way)
             raise
-        except ModelError:
-            self._charge_for_abandoned(self._recorder.broken_replies)
+        except ModelError as error:
+            if error.usage == Usage():
+                self._charge_for_abandoned(self._recorder.broken_replies)
+                raise
+            with contextlib.suppress(NotFound), writing(self._run_id) as writer:
+                record_usage(writer, self._price, error.usage)
             raise
 
     def _charge_for_abandoned(self, attempts: int) -> None:

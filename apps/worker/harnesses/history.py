@@ -1,17 +1,12 @@
 """The conversation that Sandgate's own harness shows the model. A task reads it once, and then adds to it."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from apps.llm.conversation import Call, CallResult, Entry, Note, Text, UserMessage
+from apps.llm.conversation import Call, CallResult, Entry, Guidance, Note, Text, UserMessage
 from apps.runs.models import Item, ItemKind, Run, ToolCall
-from apps.worker.harnesses.compaction import (
-    CHARS_PER_TOKEN,
-    PROSE_CHARS_PER_TOKEN,
-    size_of,
-    unread_entries,
-    user_messages,
-)
+from apps.worker.harnesses.compaction import unread_entries, user_messages
 
 # Within a step, notes come first, then the user's messages, and then the model's reply.
 KIND_RANKS: dict[str, int] = {ItemKind.NOTE: 0, ItemKind.USER: 1}
@@ -28,76 +23,67 @@ class History:
         self.turn_start = 0
         self._task_turn_id = ""  # that turn's id
         self._active_turn_id = run.active_turn_id
-        self._chars = 0  # the size of `entries`
-        self._reported_tokens = 0  # that size, as the model last reported it
-        self._chars_when_reported = 0
+        self._key_counts: Counter[str] = Counter()
 
         items = Item.objects.filter(run_id=run.id, step__isnull=False).select_related("call")
         for _, step_items in groupby(items.order_by("step", "position"), key=lambda item: item.step):
             self.close_step(self.latest_calls())
             self.latest_step = list(step_items)
 
-    @property
-    def estimated_tokens(self) -> int:
-        """The history's size in tokens. Some servers report no usage, or too little, so its length sets a floor."""
-        added_tokens = (self._chars - self._chars_when_reported) // CHARS_PER_TOKEN
-        return max(self._reported_tokens + added_tokens, self._chars // PROSE_CHARS_PER_TOKEN)
-
-    def calibrate(self, input_tokens: int) -> None:
-        """Base later estimates on the size that the model has reported for the current entries."""
-        if input_tokens:
-            self._reported_tokens = input_tokens
-            self._chars_when_reported = self._chars
-
     def latest_calls(self) -> list[ToolCall]:
         return [item.call for item in self.latest_step if item.kind == ItemKind.CALL]
 
     def ends_with_answer(self) -> bool:
-        """Return whether the latest step is a reply in the active turn that has text and no calls."""
-        kinds = {item.kind for item in self.latest_step if item.turn_id == self._active_turn_id}
-        return ItemKind.ASSISTANT in kinds and ItemKind.CALL not in kinds
+        """Return whether the latest step is the model's final answer in the active turn."""
+        texts = [item for item in self.latest_step if item.kind == ItemKind.ASSISTANT]
+        return any(item.turn_id == self._active_turn_id and item.content.phase == "final_answer" for item in texts)
 
     def close_step(self, answered_calls: Iterable[ToolCall]) -> None:
         """Add the latest step to the entries, followed by the results of its calls."""
         self.add(self.latest_step)
         for call in answered_calls:
-            self._append(CallResult(call.invocation.call_id, call.result))
+            key = self._next_key(call.item.step, "result")
+            self.entries.append(CallResult(call.invocation.call_id, call.result, key=key))
         self.latest_step = []
 
     def add(self, items: Sequence[Item]) -> None:
         """Add items that belong to one step."""
         for item in sorted(items, key=_order_in_step):
+            key = self._next_key(item.step, item.kind)
             if item.kind == ItemKind.USER:
                 if item.turn_id != self._task_turn_id:
                     self.turn_start = len(self.entries)
                     self._task_turn_id = item.turn_id or ""
-                self._append(UserMessage(item.content.parts))
+                self.entries.append(UserMessage(item.content.parts, key=key))
+            elif item.kind == ItemKind.NOTE and item.content.guidance_paths:
+                self.entries.append(Guidance(item.content.parts, key=key))
             elif item.kind == ItemKind.NOTE:
-                self._append(Note.saying(item.text))
+                self.entries.append(Note.saying(item.text, key))
             elif item.kind == ItemKind.SUMMARY:
-                self._replace_with_summary(item)
+                self._replace_with_summary(item, key)
             elif item.kind == ItemKind.CALL:
-                self._append(Call(item.call.invocation, item.content.provider))
+                self.entries.append(Call(item.call.invocation, item.content.provider, key=key))
                 self.call_ids.add(item.call.invocation.call_id)
             else:
                 is_reasoning = item.kind == ItemKind.REASONING
-                self._append(Text(item.text, is_reasoning, item.content.provider))
+                self.entries.append(Text(item.text, is_reasoning, item.content.provider, key=key))
 
-    def _append(self, *entries: Entry) -> None:
-        self.entries += entries
-        self._chars += sum(map(size_of, entries))
+    def _next_key(self, step: int | None, kind: str) -> str:
+        """A key begins with its step, and has no id in it, so that it also holds in a fork."""
+        start = f"{step}.{kind}"
+        self._key_counts[start] += 1
+        return f"{start}.{self._key_counts[start]}"
 
-    def _replace_with_summary(self, summary: Item) -> None:
-        """Drop every entry but the user's latest messages and the notes that the model hasn't read."""
+    def _replace_with_summary(self, summary: Item, key: str) -> None:
+        """Drop every entry but the repository's guidance, the user's latest messages and the unread notes."""
+        guidance = [entry for entry in self.entries if isinstance(entry, Guidance)][-1:]
         messages = user_messages(self.entries)
         kept_messages = messages[len(messages) - summary.content.kept_messages :]
-        unread_notes = [entry for entry in unread_entries(self.entries) if isinstance(entry, Note)]
-        self.entries = []
+        unread_notes = [entry for entry in unread_entries(self.entries) if type(entry) is Note]
+        # An earlier summary can be among the unread notes, and this one stands for it.
+        unread_notes = [note for note in unread_notes if f".{ItemKind.SUMMARY}." not in note.key]
+        self.entries = [*guidance, *kept_messages, Note.saying(f"{SUMMARIZED}\n\n{summary.text}", key), *unread_notes]
         self.turn_start = 0
-        self._chars = 0
-        self._reported_tokens = 0
-        self._chars_when_reported = 0
-        self._append(*kept_messages, Note.saying(f"{SUMMARIZED}\n\n{summary.text}"), *unread_notes)
 
 
 def _order_in_step(item: Item) -> tuple[int, int]:

@@ -7,19 +7,15 @@ the next activity. An activity runs outside any transaction, since it waits: for
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-from django.utils import timezone
-
-from apps.lifecycle.end_turn import complete_turn, fail_turn
+from apps.lifecycle.end_turn import complete_turn
 from apps.lifecycle.placement import PROCESSES_LOST, announce_sandbox_reset
-from apps.llm.residency import check_and_note_recipient, endpoint_for_model
 from apps.runs import turns
-from apps.runs.models import EventKind, Item, ItemKind, Occasion, ToolCall, WaitsFor
+from apps.runs.models import Occasion, ToolCall, WaitsFor
 from apps.runs.writer import RunWriter
 from apps.worker.calls.driver import CallDriver
 from apps.worker.calls.real_repositories import look_for_repositories
 from apps.worker.calls.running_call import WaitLimits
 from apps.worker.harnesses.arguments import MalformedCall
-from apps.worker.harnesses.budget import Budget
 from apps.worker.harnesses.repeats import count_repeats
 from apps.worker.harnesses.sandbox_tools import wait_limits_in
 from apps.worker.harnesses.toolbox import Toolbox
@@ -111,46 +107,3 @@ class Loop(ABC):
                 return self._plan(writer)
             complete_turn(writer)
             return None
-
-
-class ModelLoop(Loop):
-    """A loop whose model requests Sandgate makes. A **step** is one request, with the calls in its reply."""
-
-    def __init__(self, lease: Lease) -> None:
-        super().__init__(lease)
-        self._model_name = lease.run.agent.model  # a change applies from the next turn or wait
-        self._endpoint = endpoint_for_model(lease.run.project_id, self._model_name)
-        self._budget = Budget(lease.run, self._model_name)
-
-    def _begin_step(self, writer: RunWriter) -> bool:
-        """Count a new step. If the run may make no further request, fail its turn and return False."""
-        run = writer.run
-        if refusal := self._budget.refusal(run):
-            code, message = refusal
-            fail_turn(writer, code=code, message=message)
-            return False
-        if why_not := check_and_note_recipient(run, self._endpoint):
-            fail_turn(writer, code="invalid_request", message=why_not)
-            return False
-        run.last_step += 1
-        run.turn_steps += 1
-        run.model_heard_at = timezone.now()
-        return True
-
-    def _take_unread(self, writer: RunWriter) -> list[Item]:
-        """Return the messages and notes that the model hasn't read."""
-        writer.run.has_unread_input = False
-        writer.run.has_unread_note = False
-        writer.flush()
-        unread = Item.objects.filter(run=writer.run, kind__in=[ItemKind.USER, ItemKind.NOTE], step=None)
-        return list(unread.order_by("position"))
-
-    def _mark_read(self, writer: RunWriter, items: list[Item]) -> None:
-        for item in items:
-            item.step = writer.run.last_step
-            writer.save(item)
-            writer.emit(EventKind.ITEM_ADDED, item)
-
-    def _load_tools(self) -> Activity | None:
-        self._toolbox.load()
-        return self._plan_again()

@@ -6,7 +6,7 @@ A task that fails to store one gives up, and its turn is requeued at once, which
 import contextlib
 from collections.abc import Iterator
 
-from apps.llm.conversation import ModelError
+from apps.llm.errors import ModelError
 from apps.worker.host.lease import Lease, LeaseLost
 
 COUNT_KEY = "lost replies"  # among what the worker keeps for a run between tasks

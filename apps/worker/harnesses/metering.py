@@ -12,12 +12,13 @@ def record_usage(writer: RunWriter, price: ModelPrice | None, usage: Usage) -> N
     """Record the usage that the model reported."""
     run = writer.run
     counts = {name: count for name, count in dataclasses.asdict(usage).items() if count > 0}
+    cache_write_tokens = counts.pop("cache_write_tokens", 0)  # they have a price of their own, and no column
     if not counts:
         return
     writer.count_tokens(counts)
     tokens = {name: counts.get(name, 0) for name in ("input_tokens", "cached_tokens", "output_tokens")}
     if price:
-        cost = price.micros_for(**tokens)
+        cost = price.micros_for(**tokens, cache_write_tokens=cache_write_tokens)
         run.spent_micros += cost
         meter(run.project_id, run.id, **tokens, model_micros=cost)
     else:

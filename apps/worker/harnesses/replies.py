@@ -3,22 +3,27 @@
 A reply's outputs are numbered by **slot**. A **draft** is the item that holds a slot's text while it still streams.
 """
 
+import math
 import time
+from datetime import timedelta
 
 from django.db import connection
 from django.utils import timezone
 
 from apps.budgets.meter import meter
 from apps.core.ids import new_id
+from apps.core.text import format_duration
 from apps.lifecycle.end_turn import abandon_drafts
-from apps.llm.conversation import Call, Delta, Reply, Text
+from apps.llm.conversation import Call, Delta, Text
 from apps.runs import calls
 from apps.runs.content import ItemContent, Part
-from apps.runs.models import EventKind, Item, ItemKind
+from apps.runs.models import EventKind, Item, ItemKind, ItemStatus
 from apps.runs.writer import RunWriter
+from apps.worker.harnesses.outcomes import Outcome
 from apps.worker.host.lease import Lease
 
 FLUSH_SECONDS = 0.08
+SHOWN_WAIT_SECONDS = 5  # a shorter wait isn't worth a line in the transcript
 
 
 class ReplyRecorder:
@@ -31,6 +36,11 @@ class ReplyRecorder:
         self._flush_at = 0.0
         self.broken_replies = 0  # attempts that failed after they had begun to stream
         self.streamed_chars = 0
+        self._waits_until = 0.0
+
+    @property
+    def is_waiting(self) -> bool:
+        return time.monotonic() < self._waits_until
 
     def add(self, delta: Delta) -> None:
         if not self._unwritten:
@@ -63,26 +73,34 @@ class ReplyRecorder:
         self._drafts = {}
         self._unwritten = []
 
-    def store(
-        self, writer: RunWriter, reply: Reply, used_call_ids: set[str], *, has_omitted_calls: bool = False
-    ) -> list[Item]:
-        """Store the whole reply and return its items, whose calls are not yet judged.
+    def expect_wait(self, seconds: float, cause: str) -> None:
+        self._waits_until = time.monotonic() + seconds
+        if seconds < SHOWN_WAIT_SECONDS:
+            return
+        with self._lease.writing() as writer:
+            writer.run.model_heard_at = timezone.now() + timedelta(seconds=seconds)  # or it would count as silent
+            writer.add_notice(f"{cause} Sandgate asks again in {format_duration(math.ceil(seconds))}.")
 
-        Pass `has_omitted_calls` if the model made calls that `reply` leaves out, so that its text is no final answer.
+    def store(self, writer: RunWriter, outcome: Outcome, used_call_ids: set[str] | None) -> list[Item]:
+        """Store the reply, and return those of its items that are in the history. Their calls are not yet judged.
+
+        With no `used_call_ids`, the calls are left out.
         """
-        has_calls = has_omitted_calls or any(isinstance(output, Call) for output in reply.outputs.values())
         items = []
-        for order, (slot, output) in enumerate(reply.outputs.items()):
+        for order, (slot, output) in enumerate(outcome.reply.outputs.items()):
             content = ItemContent(order=order, provider=output.provider)
-            if isinstance(output, Call):
-                item = _store_call(writer, output, content, used_call_ids)
-            else:
-                item = self._store_text(writer, slot, output, content, has_calls)
-            item.step = writer.run.last_step
-            items.append(item)
+            if isinstance(output, Text):
+                items.append(self._store_text(writer, slot, output, content, outcome))
+            elif used_call_ids is not None:
+                items.append(_store_call(writer, output, content, used_call_ids))
         if self._drafts:  # the server streamed text that its whole reply lacks
             abandon_drafts(writer)
         writer.run.model_heard_at = None
+        if not outcome.is_in_history:
+            return []
+        for item in items:
+            item.step = writer.run.last_step
+            writer.save(item)
         return items
 
     def _draft(self, writer: RunWriter, slot: int, is_reasoning: bool) -> Item:
@@ -90,17 +108,18 @@ class ReplyRecorder:
             self._drafts[slot] = writer.add_item(ItemKind.REASONING if is_reasoning else ItemKind.ASSISTANT)
         return self._drafts[slot]
 
-    def _store_text(self, writer: RunWriter, slot: int, text: Text, content: ItemContent, has_calls: bool) -> Item:
+    def _store_text(self, writer: RunWriter, slot: int, text: Text, content: ItemContent, outcome: Outcome) -> Item:
         item = self._draft(writer, slot, text.is_reasoning)
         del self._drafts[slot]
         if text.text.startswith(item.text):
             _append_text(writer, item, text.text[len(item.text) :])
         content.parts = [Part(text=text.text)]
         if not text.is_reasoning:
-            is_marked_commentary = text.provider and text.provider.fields.get("phase") == "commentary"
-            content.phase = "commentary" if has_calls or is_marked_commentary else "final_answer"
+            is_remark = text.provider is not None and text.provider.fields.get("phase") == "commentary"
+            is_only_text = text.text.strip() == outcome.reply.text
+            content.phase = "final_answer" if outcome.is_answer and (is_only_text or not is_remark) else "commentary"
         item.content = content
-        writer.finish_item(item)
+        writer.finish_item(item, ItemStatus.INCOMPLETE if outcome.is_cut_off else ItemStatus.COMPLETED)
         return item
 
 

@@ -3,6 +3,7 @@
 The docstrings of `ExecCommand`, `WriteStdin` and `ApplyPatch` are the descriptions that the model reads.
 """
 
+import inspect
 import posixpath
 from pathlib import PurePosixPath
 from typing import Literal
@@ -10,6 +11,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, FiniteFloat
 
 from apps.core.paths import workspace_path
+from apps.llm.conversation import FreeformTool
 from apps.policy.actions import Action, ActionKind
 from apps.policy.commands import CTRL_C, unfinished_line
 from apps.policy.decide import Boundary
@@ -96,6 +98,21 @@ def _definition(name: str, arguments: type[BaseModel]) -> FunctionTool:
 
 
 SANDBOX_TOOLS = [_definition(name, arguments) for name, arguments in SANDBOX_ARGUMENTS.items()]
+# The patch as plain text, which OpenAI's models are trained to write, and which needs no escaping.
+FREEFORM_PATCH = FreeformTool(
+    name="apply_patch",
+    description=f"{inspect.getdoc(ApplyPatch)}\n\nSend the patch itself, and don't wrap it in JSON.",
+    grammar=r"""
+start: "*** Begin Patch\n" change+ "*** End Patch" "\n"?
+change: addition | deletion | update
+addition: "*** Add File: " PATH_LINE NEW_LINE*
+deletion: "*** Delete File: " PATH_LINE
+update: "*** Update File: " PATH_LINE ("*** Move to: " PATH_LINE)? (HUNK_LINE | NEW_LINE | "*** End of File\n")*
+PATH_LINE: /[^\n]+\n/
+NEW_LINE: /\+[^\n]*\n/
+HUNK_LINE: /(@@|-| )[^\n]*\n/
+""".lstrip(),
+)
 
 
 def sandbox_action(

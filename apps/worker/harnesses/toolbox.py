@@ -10,18 +10,18 @@ from pydantic import BaseModel, Field
 
 from apps.core.json_schema import mismatch
 from apps.core.text import shorten, well_formed_json
-from apps.llm.conversation import ModelError
+from apps.llm.errors import ModelError
 from apps.policy.actions import Action, ActionKind
 from apps.policy.tools import rule_for
 from apps.pull_requests.selectors import targets_of
-from apps.runs.content import FunctionTool, Invocation, McpServer
-from apps.runs.models import Harness, ToolCall
-from apps.runs.tool_names import CHANGE_FILE, MCP_PREFIX, OPEN_PULL_REQUEST, OWN_FUNCTION
+from apps.runs.content import FunctionTool, Invocation, McpServer, Part
+from apps.runs.models import CallStatus, Harness, ToolCall
+from apps.runs.tool_names import CHANGE_FILE, MCP_PREFIX, OPEN_PULL_REQUEST, OWN_FUNCTION, UPDATE_PLAN, VIEW_IMAGE
 from apps.runs.writer import RunWriter
 from apps.worker.calls.context import CommandContext
-from apps.worker.calls.running_call import Started
+from apps.worker.calls.running_call import Started, ToolAnswer
 from apps.worker.calls.starting import start_in_sandbox
-from apps.worker.harnesses import file_changes
+from apps.worker.harnesses import file_changes, picture_tool, plan_tool
 from apps.worker.harnesses.arguments import MalformedCall, arguments_of, parse_arguments
 from apps.worker.harnesses.sandbox_tools import SANDBOX_ARGUMENTS, SANDBOX_TOOLS, sandbox_action
 from apps.worker.host.lease import Lease
@@ -42,6 +42,12 @@ SERVER_CLAIMS = {
     ("destructive_hint", True): "it can destroy data",
     ("destructive_hint", False): "it only adds",
     ("idempotent_hint", True): "repeating it does no more",
+}
+
+WORKERS_ACTIONS = {
+    OPEN_PULL_REQUEST: pull_request_tool.action_for,
+    UPDATE_PLAN: plan_tool.action_for,
+    VIEW_IMAGE: picture_tool.action_for,
 }
 
 
@@ -75,17 +81,24 @@ class Toolbox:
 
     @property
     def outside_tools(self) -> list[FunctionTool]:
-        """The tools that aren't the sandbox's: the application's functions, the MCP servers', and for pull requests."""
-        mcp_tools = [each.definition for each in self._mcp_tools.values()]
-        return [*self._lease.run.agent.tools, *mcp_tools, *self._pull_request_tools]
+        """The tools that aren't the sandbox's: the application's functions, the MCP servers', and the worker's."""
+        # A server may list its tools in a new order each time, which would spoil the model's cache.
+        mcp_tools = [self._mcp_tools[name].definition for name in sorted(self._mcp_tools)]
+        return [*self._lease.run.agent.tools, *mcp_tools, *self._workers_tools.values()]
 
     @cached_property
-    def _pull_request_tools(self) -> list[FunctionTool]:
+    def _workers_tools(self) -> dict[str, FunctionTool]:
+        """The tools whose work the worker does itself. A function of the application's takes the place of one."""
         run = self._lease.run
-        targets = targets_of(run)
-        if not targets or any(tool.name == OPEN_PULL_REQUEST for tool in run.agent.tools):
-            return []
-        return [pull_request_tool.definition(targets)]
+        tools = []
+        if run.has_sandbox and run.harness == Harness.SANDGATE:  # Codex has its own
+            tools.append(picture_tool.DEFINITION)
+        if run.has_sandbox and run.harness != Harness.CLIENT:
+            tools.append(plan_tool.DEFINITION)
+        if targets := targets_of(run):
+            tools.append(pull_request_tool.definition(targets))
+        taken = {tool.name for tool in run.agent.tools}
+        return {tool.name: tool for tool in tools if tool.name not in taken}
 
     @property
     def definitions(self) -> list[FunctionTool]:
@@ -126,8 +139,8 @@ class Toolbox:
             needs_approval = function.needs_approval or None
             action = Action(kind=ActionKind.FUNCTION, name=function.name, needs_approval=needs_approval)
             return _with_details(writer, action, function, function.arguments)
-        if invocation.name == OPEN_PULL_REQUEST and self._pull_request_tools:
-            return pull_request_tool.action_for(invocation)
+        if invocation.name in self._workers_tools:
+            return WORKERS_ACTIONS[invocation.name](invocation)
         return self._outside_action(writer, invocation)
 
     def start(self, call: ToolCall, context: CommandContext) -> Started:
@@ -136,6 +149,10 @@ class Toolbox:
             return self._get_servers().start_call(call)
         if call.action and call.action.kind is ActionKind.PULL_REQUEST:
             return pull_request_tool.await_outcome(self._lease, call)
+        if call.action and call.action.kind is ActionKind.PICTURE:
+            return picture_tool.view(self._lease, (call.action.paths or [])[0])
+        if call.action and call.action.kind is ActionKind.PLAN:
+            return ToolAnswer(CallStatus.COMPLETED, [Part(text=plan_tool.UPDATED)])
         return start_in_sandbox(self._lease, call, context)
 
     def close(self) -> None:

@@ -112,10 +112,11 @@ class ModelRequest:
 
     def answer(self, response: Json) -> None:
         """Send the model's whole response as the stream of events that Codex expects, and close the socket."""
+        ending = {"id": response.get("id", ""), "usage": response.get("usage"), "end_turn": response.get("end_turn")}
         events = [
             {"type": "response.created", "response": {"id": response.get("id", "")}},
             *({"type": "response.output_item.done", "item": item} for item in response["output"]),
-            {"type": "response.completed", "response": {"id": response.get("id", ""), "usage": response.get("usage")}},
+            {"type": "response.completed", "response": ending},
         ]
         stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
         with contextlib.suppress(OSError), self.socket:  # if Codex has hung up, its app server says why

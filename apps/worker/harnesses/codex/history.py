@@ -4,13 +4,12 @@ from itertools import takewhile
 
 from apps.core.text import shorten
 from apps.runs.content import text_of
-from apps.runs.models import CodexHistory, Run, ToolCall
+from apps.runs.models import CodexHistory, Item, ItemKind, Run, ToolCall
 from apps.runs.selectors import model_calls_of
 from apps.runs.writer import RunWriter
 from apps.worker.harnesses.codex.connection import Json
+from apps.worker.harnesses.codex.entries import is_preamble
 
-# Codex begins each new thread with user messages that start like this, so they are not stored.
-PREAMBLES = ("<environment_context>", "# AGENTS.md instructions")
 RESTARTED = (
     "Codex was restarted. It has the conversation up to the model's last reply. The results of the calls in that "
     "reply, and its terminals' session ids, were lost. Nothing was run twice."
@@ -24,7 +23,7 @@ def save(writer: RunWriter, items: list[Json]) -> None:
     history = CodexHistory.objects.defer("sealed_items").filter(turn_id=run.active_turn_id).first()
     if history is None:
         history = CodexHistory(run_id=run.id, turn_id=run.active_turn_id)
-    history.items = [item for item in items if _is_conversation(item)]
+    history.items = [item for item in items if not is_preamble(item)]
     history.step = run.last_step
     writer.save(history)
 
@@ -36,7 +35,10 @@ def latest(run: Run) -> CodexHistory | None:
 def has_answered(run: Run) -> bool:
     """Return whether the model has given its final answer in the active turn."""
     history = latest(run)
-    return history is not None and history.turn_id == run.active_turn_id and _ends_with_answer(history)
+    if history is None or history.turn_id != run.active_turn_id or not _ends_with_answer(history):
+        return False
+    texts = Item.objects.filter(run=run, step=history.step, kind=ItemKind.ASSISTANT)
+    return any(item.content.phase == "final_answer" for item in texts)
 
 
 def describe_what_was_lost(run: Run, history: CodexHistory) -> str:
@@ -70,12 +72,3 @@ def _is_from_model(item: Json) -> bool:
 def _describe_call(call: ToolCall) -> str:
     summary = call.action.summary if call.action else call.invocation.name
     return f"- {shorten(summary, 300)}\n{shorten(text_of(call.result), MAX_RESULT_CHARS)}"
-
-
-def _is_conversation(item: Json) -> bool:
-    """Return False for the instructions and preambles, which a new Codex process writes anew."""
-    role = item.get("role")
-    if role == "user":
-        is_preamble = all(str(part.get("text", "")).startswith(PREAMBLES) for part in item["content"])
-        return not is_preamble
-    return role not in ("developer", "system")

@@ -10,41 +10,41 @@ Start at `_plan`, which chooses each next activity (see `apps/worker/harnesses/l
 moves to another worker, a new session goes on from the conversation that `history.py` has stored.
 """
 
-from functools import partial
+from functools import cached_property, partial
 
 from django.db.models import Q
 
-from apps.llm.choice import model_for
-from apps.llm.conversation import ModelError, Reply, Request, Text, without_empty
+from apps.llm.conversation import Request
+from apps.llm.errors import ModelError
+from apps.llm.server_facts import MIN_CONTEXT_TOKENS_FOR_CODEX
 from apps.runs import calls
 from apps.runs.content import text_of
 from apps.runs.models import CodexHistory, Item, ItemKind, ToolCall
 from apps.runs.selectors import model_calls_of
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
-from apps.sealing import keys
 from apps.vault.masking import known_secrets
 from apps.worker.calls.running_call import WaitLimits
-from apps.worker.harnesses.billing import RequestBill
-from apps.worker.harnesses.codex import exec_server, history, settings
-from apps.worker.harnesses.codex.connection import CodexEnded, Json
+from apps.worker.harnesses import guidance
+from apps.worker.harnesses.codex import exec_server, history, relaying, settings
+from apps.worker.harnesses.codex.connection import CodexEnded, Json, ModelRequest
 from apps.worker.harnesses.codex.session import POLL_SECONDS, Session
-from apps.worker.harnesses.compaction import CHARS_PER_TOKEN
-from apps.worker.harnesses.loop import Activity, ModelLoop
-from apps.worker.harnesses.lost_replies import counting_lost_replies
-from apps.worker.harnesses.replies import ReplyRecorder, SilentRecorder
+from apps.worker.harnesses.loop import Activity
+from apps.worker.harnesses.model_loop import ModelLoop
+from apps.worker.harnesses.outcomes import Outcome
+from apps.worker.harnesses.replies import ReplyRecorder
 from apps.worker.host.lease import Lease
 from apps.worker.host.local_host import local_host
 
 SESSION_KEY = "codex"  # among what the worker keeps for a run between tasks
 MAX_CRASHES = 2  # in one task
-FORWARDED_HEADER_PREFIXES = ("x-codex-", "x-openai-", "openai-beta", "originator", "session-id", "user-agent")
 
 
 class CodexLoop(ModelLoop):
+    least_context_tokens = MIN_CONTEXT_TOKENS_FOR_CODEX
+
     def __init__(self, lease: Lease) -> None:
         super().__init__(lease)
-        self._model = model_for(self._endpoint, self._model_name)
         self._has_answered = False  # Codex has completed its work on this turn
 
     @property
@@ -127,6 +127,8 @@ class CodexLoop(ModelLoop):
             return self._load_tools
         if self._has_answered and not writer.run.has_unread_input:
             return self._finish
+        if not self._model.is_prepared:
+            return self._prepare_turn
         if session is None or not session.turn_id:
             return self._prepare_codex_turn(writer)
         if not has_model_request:
@@ -158,7 +160,7 @@ class CodexLoop(ModelLoop):
         run = self._lease.run
         session = self._session
         if session is None:
-            session = Session(self._lease, settings.home_files(run, self._budget.context_tokens), options)
+            session = Session(self._lease, settings.home_files(run, self._model.known_context_tokens), options)
             self._lease.sandboxes.kept[SESSION_KEY] = session
             session.open(self._lease, stored.items if stored else [])
         session.send_input(self._lease, unread, settings.turn_options(run))
@@ -243,47 +245,58 @@ class CodexLoop(ModelLoop):
         if not codex_request.is_compaction:
             history.save(writer, codex_request.body["input"])
 
+    @property
+    def _codex_request(self) -> ModelRequest:
+        """Codex's oldest request to its model."""
+        assert self._session is not None
+        return self._session.connection.model_requests[0]
+
+    @cached_property
+    def _guidance(self) -> Item | None:
+        return guidance.latest_item(self._lease.run.id)
+
+    def _add_guidance(self, writer: RunWriter, found: guidance.Found) -> None:
+        """It has a step at once, since Codex is never sent it: we add it to each request."""
+        guidance.add_item(writer, found, step=writer.run.last_step + 1)
+
     def _ask_model(self) -> Activity | None:
-        """Make Codex's oldest request to the model. Codex gets the reply only after it is stored."""
+        """Make Codex's request. Codex gets the reply only after it is stored."""
+        agent = self._lease.run.agent.model_copy(update={"model": self._model.name})
+        request = relaying.request_for(self._codex_request, agent, self._guidance)
+        if self._codex_request.is_compaction:
+            return self._summarize(request, self._answer_with_summary)
+        return self._ask(request)
+
+    def _store_reply(self, writer: RunWriter, recorder: ReplyRecorder, outcome: Outcome) -> None:
+        """Store the reply's text, and the conversation with it. Its calls are stored as Codex asks for them."""
+        recorder.store(writer, outcome, used_call_ids=None)
+        history.save(writer, [*self._codex_request.body["input"], *relaying.output_for(outcome)])
+
+    def _after_reply(self, writer: RunWriter, outcome: Outcome) -> Activity | None:
+        return partial(self._answer_codex, relaying.response_for(outcome))
+
+    def _answer_codex(self, response: Json) -> Activity | None:
         session = self._session
         assert session is not None
-        codex_request = session.connection.model_requests[0]
-        headers = _forwarded_headers(codex_request.headers)
-        body = self._with_run_settings(codex_request.body)
-        request = Request(self._lease.run.agent, instructions="", tools=[], history=[], body=body, headers=headers)
-        recorder = SilentRecorder(self._lease) if codex_request.is_compaction else ReplyRecorder(self._lease)
-        estimated_tokens = len(str(body)) // CHARS_PER_TOKEN
-        bill = RequestBill(self._lease, self._budget.price, recorder, estimated_tokens)
-        with counting_lost_replies(self._lease), bill.charging_if_abandoned():
-            reply = self._model.reply(request, recorder)
-            with self._lease.writing() as writer:
-                bill.charge_for(writer, reply)
-                writer.run.model_heard_at = None
-                if not codex_request.is_compaction:
-                    _store_reply(writer, recorder, reply, body["input"])
-        session.connection.model_requests.popleft().answer(reply.response)
+        if response.get("end_turn") is False:
+            self._send_new_messages(session)  # first, or Codex would ask again before it has our note
+        session.connection.model_requests.popleft().answer(response)
         return self._serve_codex
 
-    def _with_run_settings(self, body: Json) -> Json:
-        """Overrule Codex's request: the run pays for its own model and tier, and the provider is to keep nothing."""
-        run = self._lease.run
-        overrides = {
-            "model": self._model_name,
-            "store": False,
-            "prompt_cache_key": keys.load(run.id).digest(b"prompt cache"),
-        }
-        body.pop("service_tier", None)
-        return body | overrides | without_empty(service_tier=run.agent.service_tier)
+    def _before_failing(self, writer: RunWriter, request: Request, error: ModelError) -> None:
+        """Store the conversation without what the next Codex must not send, since it would outlive a compaction."""
+        writer.flush()
+        stored = history.latest(writer.run)
+        if stored and stored.turn_id == writer.run.active_turn_id:
+            items = relaying.fit_for_next_turn(stored.items, self._model, error)
+            history.save(writer, items)
+        self._end_session()
 
+    # Compacting. Codex does that itself, and asks us for the summary.
 
-def _forwarded_headers(headers: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if name.startswith(FORWARDED_HEADER_PREFIXES)}
+    def _compact(self, request: Request) -> Activity | None:
+        return partial(self._answer_codex, relaying.FULL_CONTEXT)
 
-
-def _store_reply(writer: RunWriter, recorder: ReplyRecorder, reply: Reply, request_input: list[Json]) -> None:
-    """Store the reply's text, and the conversation with it. Its calls reach the transcript as Codex asks for them."""
-    output = reply.response["output"]
-    texts_only = Reply({slot: each for slot, each in reply.outputs.items() if isinstance(each, Text)})
-    has_calls = any(history.is_call(item) for item in output)
-    recorder.store(writer, texts_only, used_call_ids=set(), has_omitted_calls=has_calls)
-    history.save(writer, [*request_input, *output])
+    def _answer_with_summary(self, writer: RunWriter, summary: str) -> Activity:
+        writer.run.model_heard_at = None
+        return partial(self._answer_codex, relaying.response_with(summary))

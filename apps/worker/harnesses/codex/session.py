@@ -8,7 +8,8 @@ import time
 from typing import Any
 
 from apps.core.ids import new_id
-from apps.llm.conversation import ModelError, Note
+from apps.llm.conversation import Note
+from apps.llm.errors import ModelError
 from apps.runs.content import Invocation, Part
 from apps.runs.models import Item, ItemKind, ToolCall
 from apps.runs.tool_names import MCP_PREFIX, MCP_PREFIX_IN_CODEX

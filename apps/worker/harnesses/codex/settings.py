@@ -8,8 +8,8 @@ from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode
 from apps.runs.content import FunctionTool
 from apps.runs.models import Run
-from apps.worker.harnesses.compaction import FULL_SHARE
 from apps.worker.harnesses.prompt import rules_for
+from apps.worker.harnesses.run_model import FULL_SHARE
 from sandgate_sandbox.places import PROXY_ADDRESS, WORKSPACE
 
 # Each of these features needs a network, a person at Codex's own screen, or more than one agent.
@@ -30,11 +30,13 @@ FEATURES_OFF = (
     "tool_suggest",
     "unbounded_connection_retries",
 )
+# With `project_doc_max_bytes`, Codex leaves AGENTS.md to us. It would read only the top one.
 CONFIG = """\
 model_provider = "sandgate"
 web_search = "disabled"
 check_for_update_on_startup = false
 allow_login_shell = false
+project_doc_max_bytes = 0
 analytics.enabled = false
 agents.enabled = false
 skills.bundled.enabled = false
@@ -51,7 +53,11 @@ stream_idle_timeout_ms = 31536000000
 [features]
 {features}
 """
-CONTEXT = "model_context_window = {window}\nmodel_auto_compact_token_limit = {compact_at}"
+CONTEXT = """\
+model_context_window = {window}
+model_auto_compact_token_limit = {compact_at}
+tool_output_token_limit = {result}"""
+MAX_RESULT_TOKENS = 10_000
 # Codex's exec server is the worker, at the only address that Codex can reach.
 ENVIRONMENTS = """\
 default = "sandgate"
@@ -69,7 +75,9 @@ def home_files(run: Run, context_tokens: int | None) -> dict[str, str]:
     host, port = PROXY_ADDRESS
     context = ""
     if context_tokens:
-        context = CONTEXT.format(window=context_tokens, compact_at=int(context_tokens * FULL_SHARE))
+        result_tokens = min(context_tokens // 4, MAX_RESULT_TOKENS)
+        compact_at = int(context_tokens * FULL_SHARE)
+        context = CONTEXT.format(window=context_tokens, compact_at=compact_at, result=result_tokens)
     config = CONFIG.format(
         host=host,
         port=port,
@@ -97,7 +105,7 @@ def thread_options(run: Run, boundary: Boundary, tools: list[FunctionTool], outa
 
 def turn_options(run: Run) -> dict[str, Any]:
     agent = run.agent
-    return {"effort": agent.reasoning_effort, "summary": agent.reasoning_summary, "outputSchema": agent.output_schema}
+    return {"effort": agent.reasoning_effort, "summary": agent.reasoning_summary}
 
 
 def script_of(argv: list[str]) -> str:

@@ -1,0 +1,169 @@
+"""What the two harnesses whose model requests Sandgate makes have in common: a step, from its request to its end."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+
+from django.utils import timezone
+
+from apps.lifecycle.end_turn import fail_turn
+from apps.llm.conversation import Request
+from apps.llm.errors import ModelError, Remedy
+from apps.llm.residency import check_and_note_recipient
+from apps.runs.models import EventKind, Item, ItemKind
+from apps.runs.writer import RunWriter
+from apps.worker.harnesses import compaction, guidance
+from apps.worker.harnesses.billing import RequestBill
+from apps.worker.harnesses.budget import Budget
+from apps.worker.harnesses.loop import Activity, Loop
+from apps.worker.harnesses.lost_replies import counting_lost_replies
+from apps.worker.harnesses.metering import record_usage
+from apps.worker.harnesses.outcomes import Outcome, outcome_of
+from apps.worker.harnesses.replies import ReplyRecorder, SilentRecorder
+from apps.worker.harnesses.run_model import RunModel
+from apps.worker.host.lease import Lease
+
+MAX_COMPACTIONS = 3  # for one step. Each aims at half the size of the one before.
+
+
+class ModelLoop(Loop):
+    """A **step** is one request to the model, with the calls in its reply."""
+
+    least_context_tokens: int
+
+    def __init__(self, lease: Lease) -> None:
+        super().__init__(lease)
+        self._budget = Budget(lease.run, lease.run.agent.model)
+        self._model = RunModel(lease, self._budget)
+        self._compactions = 0  # since the model's latest reply
+
+    @abstractmethod
+    def _store_reply(self, writer: RunWriter, recorder: ReplyRecorder, outcome: Outcome) -> None: ...
+
+    @abstractmethod
+    def _after_reply(self, writer: RunWriter, outcome: Outcome) -> Activity | None: ...
+
+    @abstractmethod
+    def _compact(self, request: Request) -> Activity | None:
+        """Make the history shorter, and return the activity that goes on with the step."""
+
+    @abstractmethod
+    def _add_guidance(self, writer: RunWriter, found: guidance.Found) -> None: ...
+
+    def _before_failing(self, writer: RunWriter, request: Request, error: ModelError) -> None:
+        """A harness that keeps a conversation of its own makes it fit for the next turn."""
+
+    # Before a turn's first step
+
+    def _prepare_turn(self) -> Activity | None:
+        run = self._lease.run
+        self._model.prepare(self.least_context_tokens if run.has_sandbox else 0)
+        found = guidance.find_changed(self._lease, self._model.context_tokens) if run.has_sandbox else None
+        with self._lease.writing() as writer:
+            self._model.remember(writer)
+            if found:
+                self._add_guidance(writer, found)
+            return self._plan(writer)
+
+    def _load_tools(self) -> Activity | None:
+        self._toolbox.load()
+        return self._plan_again()
+
+    # A step
+
+    def _begin_step(self, writer: RunWriter) -> bool:
+        """Count a new step. If the run may make no further request, fail its turn and return False."""
+        run = writer.run
+        if refusal := self._budget.refusal(run):
+            code, message = refusal
+            fail_turn(writer, code=code, message=message)
+            return False
+        if why_not := check_and_note_recipient(run, self._model.endpoint):
+            fail_turn(writer, code="invalid_request", message=why_not)
+            return False
+        run.last_step += 1
+        run.turn_steps += 1
+        run.model_heard_at = timezone.now()
+        return True
+
+    def _ask(self, request: Request) -> Activity | None:
+        """Make the step's request and store the reply. If the history is too long, compact it first."""
+        if not self._compactions and self._may_compact(request) and self._model.is_nearly_full(request):
+            return partial(self._count_and_compact, request)
+        recorder = ReplyRecorder(self._lease)
+        bill = RequestBill(self._lease, self._budget.price, recorder, self._model.estimated_tokens(request))
+        try:
+            with counting_lost_replies(self._lease), bill.charging_if_abandoned():
+                reply = self._model.reply(request, recorder)
+                outcome = outcome_of(reply, request)
+                with self._lease.writing() as writer:
+                    bill.charge_for(writer, reply)
+                    self._model.remember_reply(writer, request, reply)
+                    self._store_reply(writer, recorder, outcome)
+                    if outcome.error:
+                        return self._after_error(writer, request, outcome.error)
+                    if outcome.note:
+                        writer.add_note(outcome.note)
+                    self._compactions = 0
+                    return self._after_reply(writer, outcome)
+        except ModelError as error:
+            with self._lease.writing() as writer:
+                return self._after_error(writer, request, error)
+
+    def _after_error(self, writer: RunWriter, request: Request, error: ModelError) -> Activity | None:
+        """Compact, or fail the turn in the same commit that stores what must not be sent again."""
+        self._model.remember_error(writer, request, error)
+        if error.remedy is Remedy.COMPACT and self._may_compact(request):
+            return partial(self._count_and_compact, request)
+        self._before_failing(writer, request, error)
+        fail_turn(writer, code=error.code, message=error.message)
+        return None
+
+    # Compacting
+
+    def _may_compact(self, request: Request) -> bool:
+        if self._model.is_playbook or self._compactions >= MAX_COMPACTIONS:
+            return False
+        return bool(self._compactions) or compaction.can_shrink(request.history)
+
+    def _count_and_compact(self, request: Request) -> Activity | None:
+        self._compactions += 1
+        return self._compact(request)
+
+    def _target_tokens(self, request: Request) -> int:
+        """Return the context that a compaction is to fit. An overflow can show that it is smaller than we thought."""
+        size = min(self._model.context_tokens, max(self._model.estimated_tokens(request), self.least_context_tokens))
+        return size >> max(0, self._compactions - 1)
+
+    def _summarize(self, request: Request, store: Callable[[RunWriter, str], Activity]) -> Activity | None:
+        """Ask for a summary of the request's history, and have `store` put it in that history's place."""
+        entries = self._model.as_sent(request.history)
+        watcher = SilentRecorder(self._lease)
+        try:
+            with counting_lost_replies(self._lease):
+                target = self._target_tokens(request)
+                summary, usages = compaction.summarize(self._model, self._model.name, entries, target, watcher)
+                with self._lease.writing() as writer:
+                    for usage in usages:
+                        record_usage(writer, self._budget.price, usage)
+                    self._model.remember(writer)
+                    return store(writer, summary)
+        except ModelError as error:
+            with self._lease.writing() as writer:
+                return self._after_error(writer, request, error)
+
+    # Messages and notes
+
+    def _take_unread(self, writer: RunWriter) -> list[Item]:
+        """Return the messages and notes that the model hasn't read."""
+        writer.run.has_unread_input = False
+        writer.run.has_unread_note = False
+        writer.flush()
+        unread = Item.objects.filter(run=writer.run, kind__in=[ItemKind.USER, ItemKind.NOTE], step=None)
+        return list(unread.order_by("position"))
+
+    def _mark_read(self, writer: RunWriter, items: list[Item]) -> None:
+        for item in items:
+            item.step = writer.run.last_step
+            writer.save(item)
+            writer.emit(EventKind.ITEM_ADDED, item)
