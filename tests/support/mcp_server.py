@@ -9,7 +9,9 @@ import uvicorn
 from mcp.server.mcpserver import MCPServer
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp_types import CallToolResult, TextContent, ToolAnnotations
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, Field
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
@@ -97,3 +99,63 @@ class MailServer:
         # The package checks its own results, so this one breaks a schema that it only advertises.
         server._tool_manager.get_tool("count").__dict__["output_schema"] = {"type": "object", "required": ["missing"]}
         return server
+
+
+class MailServerWithSessions(MailServer):
+    """Speaks only the versions of the protocol that have sessions, and can lose those as a restart does."""
+
+    def reset(self):
+        super().reset()
+        self.sessions = set()
+        self.called = []  # the tool of each call that arrived, whether or not it ran
+        self.listed_tools = None  # for a list that the package would refuse to send
+        self.restarts_before_calls = False
+        self.restarts_during_next_call = False
+        self._lost_sessions = set()
+
+    def restart(self):
+        self._lost_sessions |= self.sessions
+
+    async def _serve(self, scope, receive, send):
+        if scope["type"] != "http" or scope["method"] != "POST":
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        if request.headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS:
+            return await JSONResponse({}, 400)(scope, receive, send)
+
+        message = await request.json()
+        if message["method"] == "tools/list" and self.listed_tools is not None:
+            listing = {"jsonrpc": "2.0", "id": message["id"], "result": {"tools": self.listed_tools}}
+            return await JSONResponse(listing)(scope, receive, send)
+
+        session = request.headers.get("mcp-session-id")
+        if session:
+            self.sessions.add(session)
+        if message["method"] == "tools/call":
+            self.called.append(message["params"]["name"])
+            if self.restarts_before_calls:
+                self.restart()
+            if self.restarts_during_next_call:
+                self.restarts_during_next_call = False
+                send = self._restarting_instead_of_answering(send)
+        if session in self._lost_sessions:
+            MutableHeaders(scope=scope)["mcp-session-id"] = "unknown"  # the package then answers 404
+        return await self._app(scope, _with_body_again(await request.body(), receive), send)
+
+    def _restarting_instead_of_answering(self, send):
+        async def send_no_body(event):
+            if event["type"] == "http.response.body":
+                self.restart()
+                event = {**event, "body": b""}
+            await send(event)
+
+        return send_no_body
+
+
+def _with_body_again(body, receive):
+    unread = [{"type": "http.request", "body": body}]
+
+    async def receive_again():
+        return unread.pop() if unread else await receive()
+
+    return receive_again

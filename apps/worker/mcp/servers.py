@@ -1,6 +1,7 @@
 """The MCP servers of one run, while a task drives it."""
 
 import asyncio
+import threading
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -18,7 +19,7 @@ from apps.vault.masking import known_secrets, values_for_server
 from apps.worker.calls.running_call import LEASE_CHECK_SECONDS, EndedAtOnce, Started, ToolAnswer
 from apps.worker.host.lease import Lease
 from apps.worker.mcp import local, results
-from apps.worker.mcp.connection import ServerConnection, ServerFailed
+from apps.worker.mcp.connection import ServerConnection, ServerFailed, SessionLost
 from apps.worker.mcp.remote import RemoteTransport
 
 STARTING_SECONDS = 120
@@ -30,6 +31,8 @@ class Servers:
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
         self._remote_connections: dict[str, ServerConnection] = {}  # by label
+        self._remote_lock = threading.Lock()  # a call that connects again does so on the egress thread
+        self._is_closed = False
         self._answers: list[Future[ToolAnswer]] = []
 
     def tools_of(self, server: McpServer) -> list[Tool]:
@@ -51,7 +54,7 @@ class Servers:
         try:
             connection, tool = self._find_tool(action)
         except ServerFailed as error:
-            return EndedAtOnce(CallStatus.FAILED, f"Not run: the server {action.server} failed. {error}")
+            return EndedAtOnce(CallStatus.FAILED, _not_run(action.server, str(error)))
 
         def wake_driver(_: object) -> None:
             with changed:
@@ -64,6 +67,8 @@ class Servers:
         return answer
 
     def close(self) -> None:
+        with self._remote_lock:
+            self._is_closed = True
         for answer in self._answers:
             answer.cancel()
         for connection in self._remote_connections.values():
@@ -74,10 +79,7 @@ class Servers:
         if server is None or self.fingerprint(server) != action.sha256:
             raise ServerFailed("Its settings have changed since this call was judged.")
         connection = self._connect(server)
-        for tool in connection.tools.result():
-            if tool.name == action.name:
-                return connection, tool
-        raise ServerFailed("It no longer has this tool.")
+        return connection, _tool_named(action.name, connection.tools.result())
 
     def _connect(self, server: McpServer) -> ServerConnection:
         """Return a connection whose tools are listed, or raise ServerFailed."""
@@ -89,14 +91,17 @@ class Servers:
         return connection
 
     def _remote_connection(self, server: McpServer) -> ServerConnection:
-        if connection := self._remote_connections.get(server.label):
-            if connection.is_open and connection.server == server:
-                return connection
-            connection.close()
-        transport = RemoteTransport(self._lease.run.id, server, self._lease.sandboxes.gateway)
-        connection = ServerConnection(server, transport)
-        self._remote_connections[server.label] = connection
-        return connection
+        with self._remote_lock:
+            if self._is_closed:
+                raise ServerFailed("The turn has ended.")
+            if connection := self._remote_connections.get(server.label):
+                if connection.is_open and connection.server == server:
+                    return connection
+                connection.close_after_running_calls()
+            transport = RemoteTransport(self._lease.run.id, server, self._lease.sandboxes.gateway)
+            connection = ServerConnection(server, transport)
+            self._remote_connections[server.label] = connection
+            return connection
 
     def _local_connection(self, server: McpServer) -> ServerConnection:
         kept = self._lease.sandboxes.kept
@@ -113,7 +118,28 @@ class Servers:
 
     async def _call(self, connection: ServerConnection, tool: Tool, arguments: dict[str, Any]) -> ToolAnswer:
         try:
+            return await self._send(connection, tool, arguments)
+        except SessionLost:
+            return await self._send_on_new_session(connection.server, tool.name, arguments)
+
+    async def _send_on_new_session(self, server: McpServer, name: str, arguments: dict[str, Any]) -> ToolAnswer:
+        try:
+            connection = self._remote_connection(server)
+            # Other calls may wait for the same list, so cancelling this one must not cancel that.
+            tools = await asyncio.shield(asyncio.wrap_future(connection.tools))
+            tool = _tool_named(name, tools)
+            self._lease.check()
+            return await self._send(connection, tool, arguments)
+        except ServerFailed as error:
+            secrets = await in_database_thread(self._secrets_to_mask, server)
+            return ToolAnswer(CallStatus.FAILED, error=_not_run(server.label, _masked_message(error, secrets)))
+
+    async def _send(self, connection: ServerConnection, tool: Tool, arguments: dict[str, Any]) -> ToolAnswer:
+        """Send a call once, and return its answer. Raise SessionLost if it certainly did not run."""
+        try:
             result = await connection.call(tool.name, arguments)
+        except SessionLost:
+            raise
         except ServerFailed as error:
             secrets = await in_database_thread(self._secrets_to_mask, connection.server)
             cause = _masked_message(error, secrets)
@@ -129,6 +155,17 @@ class Servers:
         header_values = [value.rpartition(" ")[2] for value in server.headers.values()]  # without "Bearer" or the like
         vault_values = values_for_server(run.vault_ids, server.url) if server.url else []
         return Secrets([*header_values, *vault_values], verbatim=sandboxes.secrets.known.forms)
+
+
+def _tool_named(name: str | None, tools: list[Tool]) -> Tool:
+    for tool in tools:
+        if tool.name == name:
+            return tool
+    raise ServerFailed("It no longer has this tool.")
+
+
+def _not_run(label: str | None, cause: str) -> str:
+    return f"Not run: the server {label} failed. {cause}"
 
 
 def _masked_message(error: BaseException, secrets: Secrets) -> str:
