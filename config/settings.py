@@ -13,6 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from apps.core.data_folder import DataFolder
 from apps.core.logs import is_not_client_disconnect, is_not_readiness_probe
+from apps.core.postgres import POOL_SIZE, SessionConnection
 from apps.core.preview_domain import preview_url
 from config.variables import address, certificate_file, env, positive_number, web_addresses
 
@@ -170,10 +171,18 @@ if EXTERNAL_DATABASE_URL:
     _database = env.db_url_config(EXTERNAL_DATABASE_URL)
 else:
     _database = {"HOST": str(DATA.postgres_sockets), "PORT": 5432, "NAME": "postgres", "USER": "sandgate"}
-_pool = {"min_size": 1, "max_size": 20, "timeout": 10}
-# A frozen process must not keep a run's row locked for ever.
-_session = f"-c idle_in_transaction_session_timeout={max(LEASE_SECONDS, 8)}s"
-_session += " -c max_parallel_workers_per_gather=0"  # starting one takes longer than a page's query does
+POSTGRES_SESSION_SETTINGS = {
+    # A frozen process must not keep a run's row locked for ever.
+    "idle_in_transaction_session_timeout": f"{max(LEASE_SECONDS, 8)}s",
+    "max_parallel_workers_per_gather": "0",  # starting one takes longer than a page's query does
+}
+_pool = {
+    "connection_class": SessionConnection,
+    "min_size": 1,
+    "max_size": POOL_SIZE,
+    "timeout": 10,
+    "max_idle": 10,  # it closes one spare connection this often. Behind a pooler, another process may be waiting for it
+}
 _options = _database.get("OPTIONS", {})
 DATABASES = {
     "default": {
@@ -184,7 +193,6 @@ DATABASES = {
         "OPTIONS": {
             "prepare_threshold": 0,  # it applies only to apps.core.prepared
             **_options,
-            "options": f"{_session} {_options.get('options', '')}",
             "pool": _pool,
         },
     }

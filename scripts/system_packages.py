@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,6 +84,7 @@ LATIN_MODEL = Need(
     other_names={"apt-get": "tesseract-ocr-script-latn", "dnf": "tesseract-script-latin"},
 )
 GITEA = Need(programs.gitea, "gitea")
+PGBOUNCER = Need(programs.pgbouncer, "pgbouncer")
 CHROMIUM = Need(programs.chromium, "chromium", other_names={"apt-get": "chromium-headless-shell"})
 
 
@@ -101,7 +104,9 @@ def install_missing(*, for_tests: bool, python: Path) -> None:
     if for_tests:
         if _unmet([GITEA]):
             install_from_conda([GITEA.package], prefix=programs.gitea_prefix())
-        required = [*needs, NEWER_BUBBLEWRAP, GITEA]
+        if _unmet([PGBOUNCER]):
+            _install_pgbouncer()
+        required = [*needs, NEWER_BUBBLEWRAP, GITEA, PGBOUNCER]
     if missing := _unmet(required):
         sys.exit(
             f"Could not install: {', '.join(need.package for need in missing)}. Install them with your package "
@@ -126,6 +131,38 @@ def _upgrade_bubblewrap(*, tried: Path) -> None:
             install_from_conda(["bubblewrap>=0.11"])
 
 
+def _install_pgbouncer() -> None:
+    """With apt, only unpack it and install its libraries, because its package would start a service."""
+    if _package_manager() != "apt-get":
+        install_from_system([PGBOUNCER.package])
+        return
+    _update_apt_lists()
+    prefix = programs.pgbouncer_prefix()
+    print(f"Unpacking into {prefix}: {PGBOUNCER.package}", flush=True)
+    prefix.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        download = ["apt-get", "download", "-qq", "-o", "APT::Sandbox::User=root", PGBOUNCER.package]
+        subprocess.run(download, cwd=folder, check=True)
+        [package] = Path(folder).glob("*.deb")
+        subprocess.run(["dpkg-deb", "--extract", package, prefix], check=True)
+        dependencies = subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
+    libraries = re.findall(r"(?:^|, )(lib[^\s,:]+)", dependencies)
+    # Naming one that is installed would upgrade it, and the C library is among them.
+    if missing := [name for name in libraries if not _is_installed_by_apt(name)]:
+        install_from_system(missing)
+
+
+def _is_installed_by_apt(package: str) -> bool:
+    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status} ", package]
+    return "installed" in subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
+
+
+def _update_apt_lists() -> None:
+    as_root = _as_root()
+    if as_root is not None:
+        subprocess.run([*as_root, "apt-get", "update", "-qq"], check=False)
+
+
 def install_from_system(packages: list[str]) -> None:
     """Install the packages, if there is a package manager that we may use. The caller checks the outcome."""
     manager = _package_manager()
@@ -134,7 +171,7 @@ def install_from_system(packages: list[str]) -> None:
         return
     print(f"Installing with {' '.join([*as_root[:1], manager])}: {' '.join(packages)}", flush=True)
     if manager == "apt-get":
-        subprocess.run([*as_root, "apt-get", "update", "-qq"], check=False)
+        _update_apt_lists()
     subprocess.run([*as_root, *INSTALL_COMMANDS[manager], *packages], check=False, stdout=subprocess.DEVNULL)
 
 

@@ -8,6 +8,7 @@ from django.db import InterfaceError, InternalError, OperationalError, connectio
 
 from apps.core import disk
 from apps.core.errors import Unavailable
+from apps.core.postgres import POOLER_FULL, PoolerFull, SessionConnection
 
 # Django reports a read-only Postgres as an InternalError.
 DATABASE_FAILURES = (OperationalError, InterfaceError, InternalError)
@@ -22,7 +23,9 @@ MESSAGES = {
     "database_full": "Postgres can't write, because its disk is full.",
     "database_read_only": "Postgres can't write, because it is read-only.",
     "database_down": "Postgres doesn't answer.",
+    "database_pooler_full": POOLER_FULL,
 }
+UNREACHABLE = ("database_down", "database_pooler_full")
 
 _probes = threading.Semaphore(4)  # anyone can ask for /readyz, and Postgres has few connections
 
@@ -50,12 +53,14 @@ def database_problem() -> str | None:
     """
     options = {**connection.get_connection_params(), "connect_timeout": 3}
     try:
-        with _probes, psycopg.connect(**options) as database:
+        with _probes, SessionConnection.connect(**options) as database:
             if database.execute("SHOW transaction_read_only").fetchone() == ("on",):
                 return "database_read_only"
             database.execute(WRITE_PROBE, prepare=False)
     except (psycopg.errors.DiskFull, psycopg.errors.InternalError_):  # the second, if no inode is left for its file
         return "database_full"
+    except PoolerFull:
+        return "database_pooler_full"
     except psycopg.OperationalError:
         return "database_down"
     return None
@@ -84,7 +89,7 @@ def outage_behind(error: BaseException | None) -> Outage | None:
     if not codes:
         return None
     problems = " ".join(MESSAGES[code] for code in codes)
-    how_to_stop = STOP_ALL_WORKS if database == "database_down" else STOP_WORKS
+    how_to_stop = STOP_ALL_WORKS if database in UNREACHABLE else STOP_WORKS
     return Outage(codes[0], f"{problems} {RECOVERS} {how_to_stop}")
 
 

@@ -45,6 +45,19 @@ def gitea() -> str | None:
     return find(str(gitea_prefix() / "bin/gitea"), "gitea")
 
 
+def pgbouncer_prefix() -> Path:
+    """Return where set-up unpacks Debian's PgBouncer for the tests."""
+    return tools_prefix().with_name("sandgate-pgbouncer")
+
+
+def pgbouncer() -> str | None:
+    """Find a PgBouncer that starts. An unpacked one may lack its libraries."""
+    program = find("pgbouncer", "/usr/sbin/pgbouncer", str(pgbouncer_prefix() / "usr/sbin/pgbouncer"))
+    if program and "PgBouncer" in _output(program, "--version"):
+        return program
+    return None
+
+
 def bubblewrap() -> str | None:
     """Find bubblewrap, if it is a release that has the flags that we rely on."""
     program = find(os.environ.get("SANDGATE_BWRAP") or "bwrap")

@@ -10,7 +10,7 @@ from apps.accounts.access import user_projects
 from apps.accounts.members import find_user
 from apps.accounts.models import Project, User
 from apps.core.errors import SandgateError
-from apps.launcher.embedded import database_problem
+from apps.launcher.database_check import database_problem
 
 
 def require_keys_folder() -> None:

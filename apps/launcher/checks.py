@@ -11,8 +11,10 @@ from django.core.management import CommandError
 
 from apps.compliance.search.reader_sandbox import ReaderSandbox, SandboxUnavailable
 from apps.core import disk, programs
+from apps.core.postgres import POOLER_CONNECTIONS
 from apps.launcher import embedded
 from apps.launcher.check import Check
+from apps.launcher.database_check import UnusableDatabase, database_problem, is_behind_pooler
 from apps.launcher.toolchain_checks import toolchain_checks
 from apps.llm.endpoints import server_endpoint
 from apps.llm.server_facts import connection_problem
@@ -36,6 +38,7 @@ On Ubuntu 24.04, put micromamba on PATH and run `make setup`, or name a build of
 OVERLAY_FIX = "Use Linux 5.11 or later, with the data folder on a local file system such as ext4, XFS or Btrfs."
 CGROUP_FIX = "Start it in a cgroup of its own: systemd-run --user --scope -p Delegate=yes sandgate up"
 CONTAINER_FIX = "A container needs --security-opt for seccomp, systempaths and apparmor, each set to unconfined."
+POOLER_FIX = f"Check that its pool (default_pool_size) has {POOLER_CONNECTIONS} connections for each Sandgate process."
 # Each has a program, its package, and what is lost without it.
 AGENT_TOOLS = (
     ("rg", "ripgrep", "agents search more slowly"),
@@ -53,7 +56,11 @@ def all_checks() -> Iterator[Check]:
     problem = embedded.closed_parent_problem()
     yield Check("data folder", not problem, str(settings.DATA.root), problem or "")
     is_up = settings.DATA.is_served()
-    yield from _postgres_checks(is_up)
+    may_have_database = is_up or bool(settings.EXTERNAL_DATABASE_URL)
+    postgres = _postgres_check() if may_have_database else _installed_postgres_check()
+    yield postgres
+    if is_up and postgres.passed:
+        yield _worker_check()
     yield _redis_check(is_up)
     sandbox = list(sandbox_checks())
     yield from sandbox
@@ -66,8 +73,7 @@ def all_checks() -> Iterator[Check]:
         if shutil.which(name, path="/usr/local/bin:/usr/bin") is None:
             yield Check(name, True, f"not in /usr, so {loss}", f"Install the package {package}.")
     if all(check.passed for check in sandbox):
-        may_have_database = is_up or bool(settings.EXTERNAL_DATABASE_URL)
-        yield from toolchain_checks(has_database=may_have_database and not embedded.database_problem())
+        yield from toolchain_checks(has_database=may_have_database and postgres.passed)
     yield _model_check()
 
 
@@ -134,18 +140,23 @@ def _setting(path: Path) -> str:
     return path.read_text().strip() if os.access(path, os.R_OK) else ""
 
 
-def _postgres_checks(is_up: bool) -> Iterator[Check]:
-    if not settings.EXTERNAL_DATABASE_URL and not is_up:
-        try:
-            yield Check("postgres", True, f"installed in {embedded.postgres_binaries()}; `sandgate up` starts it")
-        except CommandError as error:
-            yield Check("postgres", False, "not usable", str(error))
-    elif problem := embedded.database_problem():
-        yield Check("postgres", False, problem, _store_fix("DATABASE_URL", "postgres"))
-    else:
-        yield Check("postgres", True, "answers")
-        if is_up:
-            yield _worker_check()
+def _installed_postgres_check() -> Check:
+    try:
+        return Check("postgres", True, f"installed in {embedded.postgres_binaries()}; `sandgate up` starts it")
+    except CommandError as error:
+        return Check("postgres", False, "not usable", str(error))
+
+
+def _postgres_check() -> Check:
+    try:
+        problem = database_problem()
+    except UnusableDatabase as error:
+        return Check("postgres", False, error.cause, error.fix)
+    if problem:
+        return Check("postgres", False, problem, _store_fix("DATABASE_URL", "postgres"))
+    if is_behind_pooler():
+        return Check("postgres", True, "answers, through a pooler in session mode", POOLER_FIX)
+    return Check("postgres", True, "answers")
 
 
 def _worker_check() -> Check:

@@ -8,10 +8,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-import psycopg
 from django.conf import settings
 from django.core.management import CommandError
-from django.db import connection
 
 from apps.core import disk, programs
 from apps.launcher.children import Child, as_user
@@ -89,19 +87,6 @@ def postgres_binaries() -> Path:
             f"Postgres {programs.OLDEST_POSTGRES} or later is not installed. {SET_UP}, or set DATABASE_URL."
         )
     return installed[max(installed)]
-
-
-def database_problem() -> str | None:
-    """Return why Postgres can't be reached, or None.
-
-    This makes a connection of its own, because the pool would wait for its whole timeout.
-    """
-    try:
-        options = {**connection.get_connection_params(), "connect_timeout": 5}
-        psycopg.connect(**options).close()
-    except psycopg.OperationalError as error:
-        return str(error).splitlines()[0]
-    return None
 
 
 def closed_parent_problem() -> str | None:

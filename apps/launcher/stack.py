@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 from django.conf import settings
 from django.core.management import CommandError
@@ -17,6 +18,7 @@ from apps.core import disk
 from apps.launcher import embedded, schema, web_startup
 from apps.launcher.checks import Check, sandbox_checks
 from apps.launcher.children import Child, stop_together
+from apps.launcher.database_check import database_problem
 from apps.lifecycle.models import answering_hosts
 from apps.operations.readiness import redis_answers
 from apps.worker.host.local_host import local_host
@@ -24,6 +26,7 @@ from sandgate_sandbox import cgroups
 
 SNAPSHOT_SECONDS = 30  # what a draining worker gets to save its snapshots, on top of the time for its turns
 DRAIN_NOTICE_SECONDS = 2  # a drain that takes longer than this is announced
+START_CONNECTIONS = 10  # with fewer free at a pooler, the processes could wait for each other's
 
 
 class Interrupted(Exception):
@@ -97,14 +100,19 @@ class Stack:
         self._stores = list(embedded.store_children())
         for child in self._stores:
             child.start()
-        self._wait("Postgres", embedded.database_problem)
+        postgres_problem = partial(database_problem, pooler_connections=START_CONNECTIONS)
+        self._wait("Postgres", postgres_problem, says_why=bool(settings.EXTERNAL_DATABASE_URL))
         self._wait("Redis", lambda: None if redis_answers() else "it doesn't answer")
 
-    def _wait(self, name: str, problem: Callable[[], str | None]) -> None:
+    def _wait(self, name: str, problem: Callable[[], str | None], *, says_why: bool = False) -> None:
         deadline = time.monotonic() + embedded.START_SECONDS
+        said = None
         while cause := problem():
             if self._is_stopping:
                 raise Interrupted
+            if says_why and cause != said:
+                self._say(f"Waiting for {name}: {cause}")
+                said = cause
             for child in (*self._stores, *self._apps):
                 if child.process and child.process.poll() is not None:
                     raise CommandError(f"{child.name} ended while starting:\n{child.log_tail()}")

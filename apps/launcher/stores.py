@@ -11,6 +11,7 @@ from django.db import connection
 
 from apps.launcher import embedded
 from apps.launcher.children import Child, stop_together
+from apps.launcher.database_check import database_problem
 
 
 @contextlib.contextmanager
@@ -37,7 +38,7 @@ def temporary_stores() -> Iterator[None]:
 
 def _wait_for_database(children: list[Child]) -> None:
     deadline = time.monotonic() + embedded.START_SECONDS
-    while problem := embedded.database_problem():
+    while problem := database_problem():
         for child in children:
             if not child.is_running:
                 raise CommandError(f"{child.name} ended while starting:\n{child.log_tail()}")

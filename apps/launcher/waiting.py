@@ -10,7 +10,7 @@ from django.db import InterfaceError, OperationalError, connection
 
 from apps.audit.models import INSTALLATION_KEY
 from apps.launcher import schema
-from apps.launcher.embedded import database_problem
+from apps.launcher.database_check import database_problem
 from apps.sealing import keys
 from apps.sealing.errors import TokenRefused
 

@@ -31,7 +31,9 @@ def readiness() -> dict[str, Any]:
     """Return whether each part works. If the disk or Postgres has a problem, `problems` names it."""
     database_problem = outages.database_problem()
     has_worker = database_problem != "database_down" and _passes(answering_hosts().exists)
-    report: dict[str, Any] = {"database": database_problem is None, "redis": redis_answers(), "worker": has_worker}
+    # A full pooler refuses only new connections. If the query for workers passed, this process still has some.
+    has_database = database_problem is None or (database_problem == "database_pooler_full" and has_worker)
+    report: dict[str, Any] = {"database": has_database, "redis": redis_answers(), "worker": has_worker}
     codes = [code for code in (outages.disk_problem(), database_problem) if code]
     if codes:
         report["problems"] = [{"code": code, "message": outages.MESSAGES[code]} for code in codes]

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from django.db import connections, transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
 from apps.accounts.access import Access
@@ -17,6 +17,7 @@ from apps.backends.catalog import Place
 from apps.backends.models import ProjectBackend, Report
 from apps.backends.selectors import get_backend
 from apps.core.errors import NotFound, SandgateError
+from apps.core.postgres import SessionConnection
 from apps.core.threads import KeyedThreads
 from apps.proving.check_project import CannotRun
 from apps.proving.checks import TITLES, Check, Checks
@@ -123,8 +124,7 @@ def _one_at_a_time() -> Iterator[None]:
 
     The lock is on a connection of its own, which ends when this process does.
     """
-    own = connections.create_connection("default")
-    with own.Database.connect(**own.get_connection_params(), autocommit=True) as session:  # type: ignore[attr-defined]
+    with SessionConnection.connect(**connection.get_connection_params(), autocommit=True) as session:
         session.execute("SELECT pg_advisory_lock(%s)", [zlib.crc32(b"checks")])
         yield
 

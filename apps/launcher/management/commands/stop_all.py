@@ -7,7 +7,7 @@ from apps.audit.log import SYSTEM
 from apps.core.errors import Unavailable
 from apps.core.outages import DATABASE_FAILURES
 from apps.launcher.base_command import ServiceCommand
-from apps.launcher.embedded import database_problem
+from apps.launcher.database_check import UnusableDatabase, database_problem
 from apps.lifecycle.bulk_resume import resume_each
 from apps.lifecycle.bulk_stop import check_stop, counted_runs, lift, turn_switch_on
 from apps.lifecycle.deferred_stops.deferring import defer
@@ -30,7 +30,7 @@ class Command(ServiceCommand):
         """Defer a stop while Postgres is down, where any other command would be refused."""
         is_running = settings.EXTERNAL_DATABASE_URL or settings.DATA.is_served()
         is_stop = bool((options["reason"] or "").strip())
-        if is_stop and is_running and database_problem():
+        if is_stop and is_running and not _can_use_database():
             self._defer_stop(options["reason"])
             return None
         return super().execute(*args, **options)
@@ -61,6 +61,13 @@ class Command(ServiceCommand):
         self.stdout.write(f"New runs can start. Resumed {counted_runs(len(resumed.run_ids))}.")
         for run_id, why in resumed.refused.items():
             self.stdout.write(f"{run_id} was not resumed. {why}")
+
+
+def _can_use_database() -> bool:
+    try:
+        return database_problem() is None
+    except UnusableDatabase:
+        return False
 
 
 def _stop_everything(reason: str) -> str:

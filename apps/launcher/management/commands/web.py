@@ -7,7 +7,7 @@ from django.db import connection
 
 from apps.launcher import schema, web_startup
 from apps.launcher.base_command import PlainCommand
-from apps.launcher.embedded import database_problem
+from apps.launcher.database_check import database_problem
 from apps.launcher.waiting import wait_for
 
 
