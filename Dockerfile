@@ -10,6 +10,9 @@ RUN apt-get update \
 
 COPY requirements/run.lock /tmp/run.lock
 RUN python3 -m venv /opt/sandgate && /opt/sandgate/bin/pip install --no-cache-dir --no-deps --requirement /tmp/run.lock
+# The extra `codex`. It is large, so it is not in run.lock, which every checkout installs.
+COPY requirements/image.lock /tmp/image.lock
+RUN /opt/sandgate/bin/pip install --no-cache-dir --no-deps --requirement /tmp/image.lock
 COPY . /tmp/source
 RUN /opt/sandgate/bin/pip install --no-cache-dir --no-deps --no-build-isolation /tmp/source && rm -r /tmp/source
 

@@ -46,6 +46,7 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --n
 lock:
 	$(LOCK) pyproject.toml --group test --output-file requirements/test.lock
 	$(LOCK) pyproject.toml --group run --constraint requirements/test.lock --output-file requirements/run.lock
+	echo openai-codex-cli-bin | $(LOCK) - --constraint requirements/test.lock --output-file requirements/image.lock
 	$(LOCK) --group providers --output-file requirements/providers.lock
 	cd requirements/node && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 
