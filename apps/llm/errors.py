@@ -140,7 +140,7 @@ NO_PICTURES = _pattern(
     r"(not|n't|no endpoints found that) support.{0,20}(image|vision|multimodal)",
     r"not a multimodal model|only supported by certain models|data required for image input",
 )
-BAD_PICTURE = _pattern(r"(?<![a-z])images?(?![a-z])")
+BAD_PICTURE = _pattern(r"(?<![a-z-])images?(?![a-z-])")
 BAD_REASONING = _pattern(
     r"encrypted[_ ]content|thought[_ ]signature|reasoning_(details|content)",
     r"signature.{0,20}thinking|thinking.{0,20}(block|signature)",
@@ -180,7 +180,8 @@ def sort_error(body: object, status: int | None = None, headers: Mapping[str, st
     if most_tokens := _number_in(words, OUTPUT_LIMIT):
         return ModelError("invalid_request", message, Remedy.LEAVE_OUT, Refused.OUTPUT_LIMIT, stated_tokens=most_tokens)
     # This comes before the status, since llama.cpp refuses an item with 500, and OpenRouter with 404.
-    if refused := _refused_item(text):
+    refused = _refused_item(text)
+    if refused and (status in (None, 400, 415, 422, 500) or refused is Refused.ALL_PICTURES):
         return ModelError("invalid_request", message, Remedy.LEAVE_OUT, refused)
     if status in FINAL_STATUSES:
         # A firewall before the server answers 403 to text that looks like an attack.

@@ -27,8 +27,9 @@ SANDGATES_WORDS = """compliance.Hit.store compliance.Hit.match compliance.Outsid
 IDS_AND_DIGESTS = """compliance.Trace.passed_over_digest compliance.Trace.value_digests compliance.Clearing.counts
     compliance.Hit.cause compliance.Hit.fingerprint notifications.Delivery.event runs.Happening.data
     approvals.Approval.digest approvals.Decision.digest backends.RemoteCopy.reference runs.Run.forked_from
-    runs.Run.model_memory runs.Run.last_calls_digest runs.Submission.key_digest runs.Submission.body_digest runs.Artifact.version
-    runs.Artifact.content_version audit.Entry.commitment audit.Leaf.hashes audit.Checkpoint.note"""
+    runs.Run.last_calls_digest runs.Submission.key_digest runs.Submission.body_digest runs.Artifact.version
+    runs.Artifact.content_version audit.Entry.commitment audit.Leaf.hashes audit.Checkpoint.note
+    runs.Run.model_memory"""
 # The setting is searched, and so is the audit entry of each of its earlier values.
 COPIES_OF_SETTINGS = """backends.RemoteCopy.options backends.Report.options runs.Run.backend_options
     runs.Run.model_recipients runs.ToolCall.rate_rule"""

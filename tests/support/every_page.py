@@ -1,10 +1,13 @@
 """A project with something on each page, and the list of those pages."""
 
+import json
+
 from django.urls import resolve
 
 from apps.audit.log import SYSTEM
 from apps.dashboard.urls import urlpatterns
 from apps.environments.folders import add_root
+from apps.llm.connecting import list_model
 from apps.policy.document import Policy
 from tests.support.casework import Case, unreadable, upload
 from tests.support.installation import scratch_folder
@@ -28,6 +31,9 @@ def pages_of(cast, upstream, gitea):
     cast.set("thresholds", approval_seconds=1)
     cast.set("rates", person_hour=80)
     cast.set("prices", model="gpt-example", input=1.25, output=10, context_tokens=400_000)
+    found = {"calls_tools": True, "sees_pictures": False, "context_tokens": 32_768}
+    list_model(project=cast.project, row=None, name="gpt-example", actor=SYSTEM, **found)
+    steps = [{"step": "Look " + "wide" * 40, "status": status} for status in ("completed", "in_progress", "pending")]
     cast.operator.post(f"/runs/{cast.teammate.finish('true').id}/stop", reason="It is not needed")
     credential = cast.admin.add_credential("a-secret-value", upstream.entry())
     cast.teammate.add_credential("a-value-of-their-own", upstream.entry())
@@ -35,6 +41,7 @@ def pages_of(cast, upstream, gitea):
         f'curl -H "A: $TOKEN" {upstream.url()} https://ads.example -sS',
         "sed -i s/1/2/ app.py; cp app.py outputs",
         f"echo {'wide' * 60}",
+        f"@update_plan {json.dumps({'plan': steps})}",
     ]
     handle = cast.owner.start(
         "\n".join([*commands, "!git init -q"]),

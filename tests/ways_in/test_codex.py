@@ -14,6 +14,7 @@ from tests.support.clients import RunHandle
 from tests.support.examples import Program, example
 from tests.support.installation import eventually, processes_with
 from tests.support.model_server import Stall, call, escalate, freeform, run, say, type_in
+from tests.support.model_streams import Ended
 
 pytestmark = pytest.mark.slow
 CODEX = {"harness": "codex"}
@@ -118,8 +119,9 @@ def test_a_servers_tools_work_after_a_wait_and_codex_compacts_unseen(cast, model
     )
     code = "await tools.server__mail__send({to: 'a', body: 'b'}); text(await tools.server__mail__search({words: 'w'}))"
     long = "text((await tools.exec_command({cmd: 'seq 8000'})).output)"
-    script = model.script(freeform("exec", code), freeform("exec", long), say("Its summary."), name=CODE_MODE_MODEL)
-    cast.set("prices", model=script.name, input=1, output=1, context_tokens=5000)
+    filling = Ended(freeform("exec", long), input_tokens=45_000)
+    script = model.script(freeform("exec", code), filling, say("Its summary."), name=CODE_MODE_MODEL)
+    cast.set("prices", model=script.name, input=1, output=1, context_tokens=50_000)
     handle = cast.owner.start("Go.", script, options=CODEX, agent={"tools": [mail.tool()]})
     cast.reviewer.decide(handle.wait("waiting").pending())
     assert [each["status"] for each in handle.wait().calls] == ["completed"] * 3

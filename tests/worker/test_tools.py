@@ -8,7 +8,8 @@ def test_the_model_is_told_of_the_tools_and_the_boundary(cast, model):
     script = model.script()
     cast.owner.finish("Go", script, agent={"instructions": "Speak French."}, options={"sandbox_mode": "read-only"})
     [request] = script.requests
-    assert [tool["name"] for tool in request["tools"]] == ["exec_command", "write_stdin", "apply_patch"]
+    names = [tool["name"] for tool in request["tools"]]
+    assert names == ["exec_command", "write_stdin", "apply_patch", "view_image", "update_plan"]
     assert all(words in request["instructions"] for words in ("is read-only", "require_escalated", "Speak French."))
     assert request["store"] is False
 
