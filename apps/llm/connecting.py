@@ -25,12 +25,12 @@ def connect_endpoint(
 ) -> ProjectEndpoint:
     """Add an endpoint, or put it in the place of `replaced`, whose models it then has.
 
-    A project's first endpoint gets every name. With a second, a mistyped name could send a run's data to the wrong
+    A project's only endpoint gets every name. With a second, a mistyped name could send a run's data to the wrong
     one, so from then on only listed names run, until an admin says otherwise.
     """
     _lock(project)
     others = project.endpoints.all()
-    takes_other_models = not others.exists()
+    takes_other_models = not others.exists() and not project.listed_models.exists()
     if replaced:
         replaced = get_endpoint(project, replaced.id)
         takes_other_models = replaced.takes_other_models

@@ -23,6 +23,7 @@ from apps.runs.content import Invocation, Part, ProviderData
 
 DEFAULT_OUTPUT_TOKENS = 32_000  # the protocol needs a limit
 MIN_THINKING_TOKENS = 1024
+MAX_THINKING_TOKENS = 10_000  # low enough to stay the same as the context fills, since a change spoils the cache
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 EFFORTS = {"minimal": "low"}  # the others have the same names
 ENDINGS = {
@@ -181,7 +182,7 @@ def _thinking(features: list[str], max_tokens: int) -> Json | None:
     """Newer models decide how much to think. Older ones refuse that, and take a budget."""
     if "adaptive" in features:
         return {"type": "adaptive", "display": "summarized"}
-    budget_tokens = max_tokens // 2
+    budget_tokens = min(max_tokens // 2, MAX_THINKING_TOKENS)
     if "thinking" in features and budget_tokens >= MIN_THINKING_TOKENS:
         return {"type": "enabled", "budget_tokens": budget_tokens}
     return None

@@ -18,6 +18,7 @@ from apps.llm.server_facts import LLAMA_CPP, MIN_CONTEXT_TOKENS, OLLAMA, VLLM, S
 from apps.runs.content import AgentConfig, FunctionTool, Part
 
 SECONDS_FOR_A_REQUEST = 120
+MAX_OUTPUT_TOKENS = 4000
 INSTRUCTIONS = "This is a connection test. Do exactly what you are asked."
 TOOL = FunctionTool(
     name="report_ready",
@@ -78,9 +79,9 @@ def try_model(endpoint: Endpoint, name: str) -> Trial:
     model = AdaptingModel.at(endpoint, may_wait=False)
     facts = ask_server(endpoint, name, tick=lambda: None)
     tools, has_answered = _try_tool_call(model, name, facts)
-    if not has_answered:
-        return Trial([tools])
     context = _judge_context(facts)
+    if not has_answered:
+        return Trial([tools, context] if context.works is False else [tools])
     pictures = _try_picture(model, name, facts)
     return Trial(
         findings=[tools, context, pictures],
@@ -92,7 +93,8 @@ def try_model(endpoint: Endpoint, name: str) -> Trial:
 
 
 def _request(name: str, *parts: Part) -> Request:
-    return Request(AgentConfig(model=name), INSTRUCTIONS, [], [UserMessage(list(parts), key="question")])
+    question = UserMessage(list(parts), key="question")
+    return Request(AgentConfig(model=name), INSTRUCTIONS, [], [question], max_output_tokens=MAX_OUTPUT_TOKENS)
 
 
 def _ask(model: AdaptingModel, request: Request) -> Reply:

@@ -127,3 +127,12 @@ def test_a_webhook_still_signs_with_its_secret(release, upstream):
     assert webhooks.test(release.webhook["id"], event_type="agent.session.created").status_code == 200
     [sent] = [each for each in upstream.requests if each.path == "/stored"]
     webhooks.verify_signature(sent.body, dict(sent.headers), secret=release.webhook["secret"])
+
+
+def test_the_projects_endpoint_has_its_models_and_still_gets_every_name(release):
+    pages = Pages(release.sandgate.url)
+    pages.submit(release.sandgate.cli("login_link", "admin"), password=release.password)
+    page = pages.http.get("/projects/default/model/").text
+    [card] = re.findall(r'<section class="card form endpoint".*?</section>', page, re.DOTALL)
+    assert "also gets unlisted names" in card
+    assert re.fullmatch(r"scripted scripted-\d+", " ".join(re.findall(r'<td class="main">(.*?)<', card)))

@@ -112,12 +112,14 @@ def _connect(request: PageRequest, project: Project, form: EndpointForm, edited:
     trial = _test(request, form, endpoint, name)
     if not trial.is_usable:
         return
-    is_second = not replaced and list(project.endpoints.values_list("takes_other_models", flat=True)) == [True]
+    takes_other_models = project.endpoints.filter(takes_other_models=True)
+    had_place_for_others = takes_other_models.exists() or not project.endpoints.exists()
     with transaction.atomic():
         actor = request.access.user
         row = connecting.connect_endpoint(project=project, endpoint=endpoint, actor=actor, replaced=replaced)
         connecting.list_model(project=project, row=row, name=name, actor=actor, **trial.columns)
-    messages.success(request, f"The endpoint is connected.{ONLY_LISTED_NOW if is_second else ''}")
+    remark = ONLY_LISTED_NOW if had_place_for_others and not takes_other_models.exists() else ""
+    messages.success(request, f"The endpoint is connected.{remark}")
 
 
 def _test_at_known_endpoint(request: PageRequest, project: Project, form: ModelForm) -> None:

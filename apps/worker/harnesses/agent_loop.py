@@ -72,7 +72,7 @@ class AgentLoop(ModelLoop):
     def _wait_limits(self, call: ToolCall) -> WaitLimits:
         """A byte for each token of the context is about a quarter of it, which is all that one result may take."""
         limits = super()._wait_limits(call)
-        if context_tokens := self._model.known_context_tokens:
+        if context_tokens := self._model.context.known_tokens:
             return replace(limits, output_bytes=min(limits.output_bytes, context_tokens))
         return limits
 
@@ -116,7 +116,7 @@ class AgentLoop(ModelLoop):
     # Compacting the history
 
     def _compact(self, request: Request) -> Activity | None:
-        entries = self._model.as_sent(request.history)
+        entries = self._model.context.as_sent(request.history)
         kept_messages = compaction.count_messages_to_keep(entries, self._target_tokens(request))
 
         def store(writer: RunWriter, summary: str) -> Activity:

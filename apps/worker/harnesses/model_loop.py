@@ -58,7 +58,7 @@ class ModelLoop(Loop):
     def _prepare_turn(self) -> Activity | None:
         run = self._lease.run
         self._model.prepare(self.least_context_tokens if run.has_sandbox else 0)
-        found = guidance.find_changed(self._lease, self._model.context_tokens) if run.has_sandbox else None
+        found = guidance.find_changed(self._lease, self._model.context.tokens) if run.has_sandbox else None
         with self._lease.writing() as writer:
             self._model.remember(writer)
             if found:
@@ -88,10 +88,10 @@ class ModelLoop(Loop):
 
     def _ask(self, request: Request) -> Activity | None:
         """Make the step's request and store the reply. If the history is too long, compact it first."""
-        if not self._compactions and self._may_compact(request) and self._model.is_nearly_full(request):
+        if not self._compactions and self._may_compact(request) and self._model.context.is_nearly_filled_by(request):
             return partial(self._count_and_compact, request)
         recorder = ReplyRecorder(self._lease)
-        bill = RequestBill(self._lease, self._budget.price, recorder, self._model.estimated_tokens(request))
+        bill = RequestBill(self._lease, self._budget.price, recorder, self._model.context.estimate(request))
         try:
             with counting_lost_replies(self._lease), bill.charging_if_abandoned():
                 reply = self._model.reply(request, recorder)
@@ -132,12 +132,12 @@ class ModelLoop(Loop):
 
     def _target_tokens(self, request: Request) -> int:
         """Return the context that a compaction is to fit. An overflow can show that it is smaller than we thought."""
-        size = min(self._model.context_tokens, max(self._model.estimated_tokens(request), self.least_context_tokens))
+        size = min(self._model.context.tokens, max(self._model.context.estimate(request), self.least_context_tokens))
         return size >> max(0, self._compactions - 1)
 
     def _summarize(self, request: Request, store: Callable[[RunWriter, str], Activity]) -> Activity | None:
         """Ask for a summary of the request's history, and have `store` put it in that history's place."""
-        entries = self._model.as_sent(request.history)
+        entries = self._model.context.as_sent(request.history)
         watcher = SilentRecorder(self._lease)
         try:
             with counting_lost_replies(self._lease):

@@ -20,6 +20,7 @@ CODE_FENCE = re.compile(r"\A```(?:json)?\s*(.*?)\s*```\Z", re.DOTALL)
 @dataclass(frozen=True)
 class Outcome:
     reply: Reply  # as it is stored
+    has_calls: bool = False
     is_answer: bool = False
     is_cut_off: bool = False
     is_in_history: bool = True  # otherwise only people see it
@@ -28,15 +29,16 @@ class Outcome:
 
 
 def outcome_of(reply: Reply, request: Request) -> Outcome:
-    is_empty = not reply.text and (reply.is_cut_off or not reply.calls)
+    has_calls = bool(reply.calls) or (request.body is not None and _has_call_that_only_codex_knows(reply))
+    is_empty = not reply.text and (reply.is_cut_off or not has_calls)
     if is_empty and reply.ending in (Ending.WHOLE, Ending.MORE_IS_COMING, Ending.ABORTED):
         return _of_empty_reply(reply, request)
     if reply.is_cut_off:
         # Only what its length limit cut is worth going on from.
         is_in_history = reply.ending is Ending.LENGTH
         return Outcome(_texts_of(reply), is_cut_off=True, is_in_history=is_in_history, error=error_of_cut(reply))
-    if reply.calls:
-        return Outcome(reply)
+    if has_calls:
+        return Outcome(reply, has_calls=True)
     if reply.ending is Ending.MORE_IS_COMING:
         return _of_remark(reply, request)
     if schema := request.agent.output_schema:
@@ -58,6 +60,10 @@ def error_of_cut(reply: Reply) -> ModelError:
         return ModelError("server_error", f"The model's server cut its reply off ({reply.reason}).")
     remedy = Remedy.BLOCK if reply.ending is Ending.REFUSED else Remedy.FAIL
     return ModelError(SAFETY_POLICY, f"The model's provider cut its reply off for safety ({reply.reason}).", remedy)
+
+
+def _has_call_that_only_codex_knows(reply: Reply) -> bool:
+    return any(item["type"].endswith("_call") for item in reply.response["output"])
 
 
 def _of_empty_reply(reply: Reply, request: Request) -> Outcome:

@@ -2,33 +2,27 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 
 from apps.audit.log import SYSTEM
 from apps.llm import playbook, reshaping, sizes
 from apps.llm.adapting import Adaptation, AdaptingModel, unanswered_keys
-from apps.llm.conversation import Ending, Entry, Note, Preamble, Reply, Request, UserMessage, Watcher
+from apps.llm.context import FULL_SHARE, Context
+from apps.llm.conversation import Ending, Note, Preamble, Reply, Request, Watcher
 from apps.llm.endpoints import endpoint_for_model, listed_model, why_no_endpoint
 from apps.llm.errors import ModelError, Refused, Remedy
 from apps.llm.memory import Measurement, ModelMemory
 from apps.llm.messages import DEFAULT_OUTPUT_TOKENS
 from apps.llm.models import Api, ListedModel
 from apps.llm.reshaping import Omission
-from apps.llm.server_facts import MIN_CONTEXT_TOKENS, OLLAMA, ask_server
+from apps.llm.server_facts import MIN_CONTEXT_TOKENS, ask_server
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 from apps.worker.harnesses.budget import Budget
 from apps.worker.harnesses.outcomes import is_last_request
 from apps.worker.host.lease import Lease
 
-DEFAULT_CONTEXT_TOKENS = 128_000
-FULL_SHARE = 0.8  # a request that takes more of the context than this is compacted first
-BRIMMING_SHARE = 0.97  # past this, a server that never refuses has dropped something, or stopped the reply
 MIN_OUTPUT_TOKENS = 256
-# Sandgate sets no limit this low. So a reply that is cut off this early, after a long request, has run out of context.
-SHORT_REPLY_TOKENS = 1000
-LONG_REQUEST_TOKENS = 4000
 FINAL_SCHEMA = "When the work is done, and not before, answer with only a JSON value that has this JSON Schema: "
 DROPPED = (
     "The model's server dropped a part of the conversation without saying so, since its context is too small for it. "
@@ -89,42 +83,10 @@ class RunModel:
             raise ModelError("invalid_request", f"The model {self.name} at {self.endpoint.address} can't run. {why}")
         memory.prepared_turn_id = self._lease.run.active_turn_id
 
-    # The context
-
     @property
-    def known_context_tokens(self) -> int | None:
-        """The smallest of what the server says, what an overflow has shown, and what an admin has entered."""
-        listed = self._listed.context_tokens if self._listed else None
-        stated = self._memory.server.context_tokens or listed
-        return min(filter(None, [stated, self._memory.overflowed_at, self._budget.context_tokens]), default=None)
-
-    @property
-    def context_tokens(self) -> int:
-        return self.known_context_tokens or DEFAULT_CONTEXT_TOKENS
-
-    def estimated_tokens(self, request: Request) -> int:
-        """Go by what the server reported last. Some report no usage, or too little, so the length sets a floor."""
-        history = self.as_sent(request.history)
-        added = self._added_since_measured(request)
-        if added is None or self._memory.measured is None:
-            return sizes.fixed_tokens_of(request) + sizes.tokens_of(history)
-        return max(self._memory.measured.input_tokens + sizes.tokens_of(added), sizes.least_tokens_of(history))
-
-    def is_nearly_full(self, request: Request) -> bool:
-        return self.estimated_tokens(request) > self.context_tokens * FULL_SHARE
-
-    def as_sent(self, history: Sequence[Entry]) -> list[Entry]:
-        return reshaping.with_omissions(history, self._memory.adaptation.omissions)
-
-    def _added_since_measured(self, request: Request) -> list[Entry] | None:
-        """Return the entries by which the request is longer than the measured one, or None if it differs otherwise."""
-        measured = self._memory.measured
-        if measured is None or measured.fixed_tokens != sizes.fixed_tokens_of(request):
-            return None
-        earlier = request.history[: measured.entry_count]
-        if len(earlier) != measured.entry_count or earlier[-1].key != measured.last_key:
-            return None
-        return self.as_sent(request.history[measured.entry_count :])
+    def context(self) -> Context:
+        listed_tokens = self._listed.context_tokens if self._listed else None
+        return Context(self._memory, listed_tokens, entered_tokens=self._budget.context_tokens)
 
     def _keep_size(self, context_tokens: int | None) -> None:
         """Keep what the server has said with the listed model, for the project's other runs and its pages."""
@@ -164,7 +126,7 @@ class RunModel:
         if self._has_dropped_input(request, reply):
             self._notices.append(DROPPED)
             return replace(reply, ending=Ending.CONTEXT_FULL)
-        if self._has_filled_context(reply):
+        if self.context.was_filled_by(reply):
             return replace(reply, ending=Ending.CONTEXT_FULL)
         if reply.ending is Ending.WHOLE and 0 < fitted.max_output_tokens <= reply.usage.output_tokens:
             return replace(reply, ending=Ending.LENGTH, reason="max_output_tokens")
@@ -191,42 +153,13 @@ class RunModel:
         is_own_responses = self.endpoint.api == Api.RESPONSES and self._memory.server.program
         if self.endpoint.api != Api.MESSAGES and not is_own_responses:
             return 0
-        room_tokens = int((self.context_tokens - self.estimated_tokens(request)) * FULL_SHARE)
+        room_tokens = int((self.context.tokens - self.context.estimate(request)) * FULL_SHARE)
         return min(max(room_tokens, MIN_OUTPUT_TOKENS), DEFAULT_OUTPUT_TOKENS)
 
     def _has_dropped_input(self, request: Request, reply: Reply) -> bool:
-        """Ollama, also behind a gateway, drops the oldest messages of a request that is too long, and answers 200."""
-        server = self._memory.server
-        reported = reply.usage.input_tokens
-        if server.program == OLLAMA and server.context_tokens:
-            if reported >= server.context_tokens * BRIMMING_SHARE:
-                return True
-            if self.estimated_tokens(request) < server.context_tokens / 2:
-                return False
-        elif server.program or server.context_tokens or (self.endpoint and self.endpoint.hosted_by):
-            return False
-        added = self._added_since_measured(request)
-        if not added or self._memory.measured is None or is_last_request(request):
-            return False
-        # Servers forget the earlier reasoning at each new message, which rightly makes the input smaller.
-        has_reasoning = any(map(reshaping.is_reasoning, request.history))
-        if has_reasoning and any(isinstance(entry, UserMessage) for entry in added):
-            return False
-        return 0 < reported < self._memory.measured.input_tokens
-
-    def _has_filled_context(self, reply: Reply) -> bool:
-        usage = reply.usage
-        known = self.known_context_tokens
-        if known is None:
-            is_early = usage.input_tokens >= LONG_REQUEST_TOKENS and usage.output_tokens < SHORT_REPLY_TOKENS
-            return reply.ending is Ending.LENGTH and is_early
-        if reply.ending is Ending.LENGTH:
-            return usage.input_tokens + usage.output_tokens >= known * BRIMMING_SHARE
-        server = self._memory.server
-        # Ollama goes on writing in a full context, and forgets the request's start to make room.
-        if server.program and server.context_tokens:
-            return usage.input_tokens + usage.output_tokens >= server.context_tokens
-        return False
+        """A hosted provider never does, and a request without its tools is rightly smaller."""
+        is_hosted = self.endpoint is not None and self.endpoint.hosted_by is not None
+        return not is_hosted and not is_last_request(request) and self.context.has_dropped_input(request, reply)
 
     # Storing what was learned
 
@@ -234,7 +167,7 @@ class RunModel:
         if self.is_playbook:
             return
         writer.run.model_memory = self._memory.model_dump(mode="json", exclude_defaults=True)
-        writer.run.context_tokens = self.known_context_tokens
+        writer.run.context_tokens = self.context.known_tokens
         for notice in self._notices:
             writer.add_notice(notice)
         self._notices = []
@@ -244,7 +177,7 @@ class RunModel:
         if self.is_playbook or reply.ending is Ending.CONTEXT_FULL:
             self.remember(writer)
             return
-        input_tokens = usage.input_tokens or self.estimated_tokens(request)
+        input_tokens = usage.input_tokens or self.context.estimate(request)
         writer.run.context_used_tokens = input_tokens + usage.output_tokens
         self._memory.measured = None
         if usage.input_tokens and request.history and not is_last_request(request):
@@ -280,8 +213,8 @@ class RunModel:
             self._memory.overflowed_at = error.stated_tokens
             self._keep_size(error.stated_tokens)
             return
-        estimated_tokens = self.estimated_tokens(request)
-        if not self._memory.server.context_tokens and MIN_CONTEXT_TOKENS <= estimated_tokens < self.context_tokens:
+        estimated_tokens = self.context.estimate(request)
+        if not self._memory.server.context_tokens and MIN_CONTEXT_TOKENS <= estimated_tokens < self.context.tokens:
             self._memory.overflowed_at = estimated_tokens
 
 

@@ -160,7 +160,7 @@ class CodexLoop(ModelLoop):
         run = self._lease.run
         session = self._session
         if session is None:
-            session = Session(self._lease, settings.home_files(run, self._model.known_context_tokens), options)
+            session = Session(self._lease, settings.home_files(run, self._model.context.known_tokens), options)
             self._lease.sandboxes.kept[SESSION_KEY] = session
             session.open(self._lease, stored.items if stored else [])
         session.send_input(self._lease, unread, settings.turn_options(run))
@@ -288,7 +288,7 @@ class CodexLoop(ModelLoop):
         writer.flush()
         stored = history.latest(writer.run)
         if stored and stored.turn_id == writer.run.active_turn_id:
-            items = relaying.fit_for_next_turn(stored.items, self._model, error)
+            items = relaying.fit_for_next_turn(stored.items, self._model.context, error)
             history.save(writer, items)
         self._end_session()
 

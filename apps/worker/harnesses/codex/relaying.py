@@ -2,6 +2,7 @@
 
 from itertools import takewhile
 
+from apps.llm.context import Context
 from apps.llm.conversation import Entry, Guidance, Json, Preamble, Request, UserMessage
 from apps.llm.errors import ModelError, Remedy
 from apps.llm.responses import ResponsesExchange
@@ -11,7 +12,6 @@ from apps.worker.harnesses import compaction
 from apps.worker.harnesses.codex.connection import ModelRequest
 from apps.worker.harnesses.codex.entries import entries_of
 from apps.worker.harnesses.outcomes import Outcome
-from apps.worker.harnesses.run_model import RunModel
 
 FORWARDED_HEADER_PREFIXES = ("x-codex-", "x-openai-", "openai-beta", "originator", "session-id", "user-agent")
 OVERRULED_FIELDS = ("input", "service_tier")  # the run pays for its own tier
@@ -54,7 +54,7 @@ def output_for(outcome: Outcome) -> list[Json]:
 def response_for(outcome: Outcome) -> Json:
     usage = outcome.reply.usage
     total_tokens = usage.input_tokens + usage.output_tokens
-    is_asked_again = not outcome.is_answer and not outcome.reply.calls
+    is_asked_again = not outcome.is_answer and not outcome.has_calls
     return {
         "id": outcome.reply.response.get("id") or "",
         "output": output_for(outcome),
@@ -72,16 +72,16 @@ def response_with(text: str) -> Json:
     return {"output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}]}
 
 
-def fit_for_next_turn(items: list[Json], model: RunModel, error: ModelError) -> list[Json]:
+def fit_for_next_turn(items: list[Json], context: Context, error: ModelError) -> list[Json]:
     """Return the stored conversation without what was blocked, and without a message that can never fit."""
     entries = entries_of(items)
     if error.remedy is Remedy.BLOCK:
-        return _items_of(model.as_sent(entries))
+        return _items_of(context.as_sent(entries))
     if error.remedy is not Remedy.COMPACT:
         return items
     # Codex keeps the user's messages through a compaction, even those that overflow the context by themselves.
     messages = compaction.user_messages(entries)
-    kept_count = compaction.count_messages_to_keep(entries, model.context_tokens // 2)
+    kept_count = compaction.count_messages_to_keep(entries, context.tokens // 2)
     dropped = {message.key for message in messages[: len(messages) - kept_count]}
     return _items_of([entry for entry in entries if not (isinstance(entry, UserMessage) and entry.key in dropped)])
 

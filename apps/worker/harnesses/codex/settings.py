@@ -4,12 +4,12 @@ import json
 import shlex
 from typing import Any
 
+from apps.llm.context import FULL_SHARE
 from apps.policy.decide import Boundary
 from apps.policy.document import SandboxMode
 from apps.runs.content import FunctionTool
 from apps.runs.models import Run
 from apps.worker.harnesses.prompt import rules_for
-from apps.worker.harnesses.run_model import FULL_SHARE
 from sandgate_sandbox.places import PROXY_ADDRESS, WORKSPACE
 
 # Each of these features needs a network, a person at Codex's own screen, or more than one agent.
