@@ -19,12 +19,13 @@ test-setup: supported
 test: test-setup $(if $(SLOW),toolchain-fixtures)
 	$(PYTEST) -m 'not backend $(if $(SLOW),,and not slow)' $(ARGS)
 
-# Docker, the microVM and the hosted providers. It needs root, on Debian or a relative.
+# Docker, the microVM, the hosted providers, llama.cpp and Ollama. It needs root, on Debian or a relative.
 test-backends: backend-fixtures
 	$(PYTEST) -m backend $(ARGS)
 
 backend-fixtures: test-setup
 	@$(PYTHON) -m scripts.backend_fixtures
+	@$(BIN)/python -m scripts.model_fixtures
 
 toolchain-fixtures: test-setup
 	@$(PYTHON) -m scripts.toolchain_fixtures
