@@ -35,7 +35,9 @@ class EndpointCard:
     @property
     def retention(self) -> str:
         days = self.endpoint.retention_days if self.endpoint else None
-        return "retention not declared" if days is None else f"retention: {describe_retention(days).lower()}"
+        if days is None:
+            return "retention not declared"
+        return f"keeps requests for {describe_retention(days)}" if days else "zero retention"
 
 
 def cards_for(project: Project, prices: list[ModelPrice]) -> list[EndpointCard]:

@@ -11,7 +11,7 @@ PICTURE_TOKENS = 1500
 ENTRY_TOKENS = 8  # for what surrounds an entry in a request
 # Most tokenizers have a token for a short word, and some have one for each digit. So a column of numbers or a hash
 # takes four times the tokens that prose of its length does.
-LIKELY_TOKEN = re.compile(r"[A-Z]?[a-z]{1,7}|[A-Z]{1,2}|[ \t]{2,8}|([^\w\s])\1{1,7}|[^ ]")
+LIKELY_TOKEN = re.compile(r"[A-Z]?[a-z]{1,7}|[A-Z]{1,2}|[ \t]{2,8}|([-=_*#.~])\1{1,7}|[^ ]")
 
 
 def tokens_in(text: str) -> int:
@@ -25,6 +25,11 @@ def tokens_of(entries: Iterable[Entry]) -> int:
         if isinstance(entry, UserMessage | CallResult):
             total += PICTURE_TOKENS * sum(1 for part in entry.parts if part.image_url)
     return total
+
+
+def most_tokens_of(entries: Iterable[Entry]) -> int:
+    """Return a size that no tokenizer exceeds, since none has less than a byte in a token."""
+    return sum(max(tokens_of([entry]), ENTRY_TOKENS + len(_text_in(entry).encode())) for entry in entries)
 
 
 def least_tokens_of(entries: Iterable[Entry]) -> int:

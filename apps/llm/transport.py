@@ -22,6 +22,7 @@ from apps.llm.models import Api
 
 SILENCE_SECONDS = 600
 CONNECT_SECONDS = 10
+NEW_CONNECTIONS = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
 NOT_A_STREAM = ("application/json", "text/html")
 # Requests run here and not on the turn's thread, so that a stop can cancel one that is stuck.
 request_thread = LoopThread("models")
@@ -79,12 +80,14 @@ def _client(endpoint: Endpoint) -> Any:
     package = _package_for(endpoint)
     is_messages = endpoint.api == Api.MESSAGES
     client_class = package.AsyncAnthropic if is_messages else package.AsyncOpenAI
+    # llama.cpp says that it keeps a connection, and closes it after a stream. Without TLS, a new one costs little.
+    limits = NEW_CONNECTIONS if endpoint.base_url.startswith("http:") else package.DEFAULT_CONNECTION_LIMITS
     return client_class(
         base_url=endpoint.root_url if is_messages else endpoint.base_url,
         api_key=endpoint.api_key or "none",  # The package must never fall back on a key in the environment.
         max_retries=0,
         timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
-        http_client=package.DefaultAsyncHttpxClient(follow_redirects=False),
+        http_client=package.DefaultAsyncHttpxClient(follow_redirects=False, limits=limits),
     )
 
 

@@ -87,6 +87,20 @@ def test_a_message_that_can_never_fit_fails_one_turn_and_not_the_next(cast, mode
 
 
 @in_ways(RESPONSES, CODEX)
+def test_a_message_that_is_far_larger_than_it_seems_does_not_end_the_run_for_good(cast, model, way):
+    def reply(script):
+        request = script.requests[-1]
+        if asks_for_summary(request):
+            return say("A summary.")
+        return OVERFLOW if "seeming" in sent(request) else say("Done.")
+
+    script = model.script(*[reply] * 30)
+    handle = way.finish(cast, "Hello", script).send("seeming " * 1500).wait().send("A short one").wait()
+    assert handle.turn.status == "completed"
+    assert "A short one" in sent(script.requests[-1])
+
+
+@in_ways(RESPONSES, CODEX)
 def test_a_run_goes_on_when_the_model_gives_no_summary(cast, model, way):
     script = model.script(run("echo found$((1))"), OVERFLOW, Ended(say("Half a summ"), "length"))
     assert answers(way.finish(cast, "Go", script)) == ["Done."]

@@ -20,7 +20,7 @@ from apps.worker.calls.running_call import WaitLimits
 from apps.worker.harnesses import compaction, guidance
 from apps.worker.harnesses.history import History
 from apps.worker.harnesses.loop import Activity
-from apps.worker.harnesses.model_loop import ModelLoop
+from apps.worker.harnesses.model_loop import MAX_COMPACTIONS, ModelLoop
 from apps.worker.harnesses.outcomes import Outcome
 from apps.worker.harnesses.prompt import instructions_for
 from apps.worker.harnesses.replies import ReplyRecorder
@@ -117,7 +117,8 @@ class AgentLoop(ModelLoop):
 
     def _compact(self, request: Request) -> Activity | None:
         entries = self._model.context.as_sent(request.history)
-        kept_messages = compaction.count_messages_to_keep(entries, self._target_tokens(request))
+        is_last_try = self._compactions == MAX_COMPACTIONS
+        kept_messages = compaction.count_messages_to_keep(entries, self._target_tokens(request), must_fit=is_last_try)
 
         def store(writer: RunWriter, summary: str) -> Activity:
             run = writer.run

@@ -41,13 +41,14 @@ def can_shrink(entries: Sequence[Entry]) -> bool:
     return len(user_messages(entries)) > 1 or any(not isinstance(entry, UserMessage | Preamble) for entry in entries)
 
 
-def count_messages_to_keep(entries: Sequence[Entry], context_tokens: int) -> int:
-    """Return how many of the user's latest messages fit beside a summary."""
-    unread_tokens = sizes.tokens_of(user_messages(unread_entries(entries)))
+def count_messages_to_keep(entries: Sequence[Entry], context_tokens: int, *, must_fit: bool = False) -> int:
+    """Return how many of the user's latest messages fit beside a summary. With `must_fit`, trust no estimate."""
+    tokens_of = sizes.most_tokens_of if must_fit else sizes.tokens_of
+    unread_tokens = tokens_of(user_messages(unread_entries(entries)))
     room = max(context_tokens * KEPT_SHARE, min(context_tokens * UNREAD_SHARE, unread_tokens))
     messages = user_messages(entries)
     for count, message in enumerate(reversed(messages)):
-        room -= sizes.tokens_of([message])
+        room -= tokens_of([message])
         if room < 0:
             return count
     return len(messages)

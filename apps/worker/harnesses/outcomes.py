@@ -63,7 +63,7 @@ def error_of_cut(reply: Reply) -> ModelError:
 
 
 def _has_call_that_only_codex_knows(reply: Reply) -> bool:
-    return any(item["type"].endswith("_call") for item in reply.response["output"])
+    return any(item["type"].endswith("_call") for item in reply.response.get("output", []))
 
 
 def _of_empty_reply(reply: Reply, request: Request) -> Outcome:

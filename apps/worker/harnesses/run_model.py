@@ -15,7 +15,7 @@ from apps.llm.memory import Measurement, ModelMemory
 from apps.llm.messages import DEFAULT_OUTPUT_TOKENS
 from apps.llm.models import Api, ListedModel
 from apps.llm.reshaping import Omission
-from apps.llm.server_facts import MIN_CONTEXT_TOKENS, ask_server
+from apps.llm.server_facts import MIN_CONTEXT_TOKENS, ServerFacts, ask_server
 from apps.runs.writer import RunWriter
 from apps.sealing import keys
 from apps.worker.harnesses.budget import Budget
@@ -75,7 +75,8 @@ class RunModel:
         memory = self._memory
         if not self.endpoint.hosted_by:
             facts = ask_server(self.endpoint, self.name, self._lease.check)
-            if facts != memory.server:
+            has_missed_once = facts == ServerFacts() and not memory.server.why_too_small(least_context_tokens)
+            if facts != memory.server and not has_missed_once:
                 memory.server = facts
                 memory.overflowed_at = None
             self._keep_size(facts.context_tokens)
@@ -106,7 +107,7 @@ class RunModel:
 
     def reply(self, request: Request, watcher: Watcher) -> Reply:
         """Ask the model. A reply to a request that didn't fit its context ends with `Ending.CONTEXT_FULL`."""
-        remote = self._remote
+        remote = self._remote_for(request)
         if remote is None:
             return playbook.Playbook().reply(request, watcher)
         memory = self._memory
@@ -131,6 +132,13 @@ class RunModel:
         if reply.ending is Ending.WHOLE and 0 < fitted.max_output_tokens <= reply.usage.output_tokens:
             return replace(reply, ending=Ending.LENGTH, reason="max_output_tokens")
         return reply
+
+    def _remote_for(self, request: Request) -> AdaptingModel | None:
+        """llama.cpp and Ollama keep to a schema on Chat Completions, and mostly ignore it on their other protocols."""
+        endpoint = self.endpoint
+        if endpoint and endpoint.api != Api.CHAT and self._memory.server.program and is_last_request(request):
+            return AdaptingModel.at(replace(endpoint, api=Api.CHAT, base_url=f"{endpoint.root_url}/v1"))
+        return self._remote
 
     def _fitted_to_server(self, request: Request) -> Request:
         assert self.endpoint is not None

@@ -46,7 +46,7 @@ def output_for(outcome: Outcome) -> list[Json]:
     """Return the items that join Codex's conversation. It would run any call among them, even half of one."""
     if not outcome.is_in_history:
         return []
-    if outcome.is_cut_off:
+    if outcome.is_cut_off or not outcome.reply.response:  # the second, if it came by another protocol
         return _items_of(list(outcome.reply.outputs.values()))
     return outcome.reply.response["output"]
 
@@ -81,7 +81,7 @@ def fit_for_next_turn(items: list[Json], context: Context, error: ModelError) ->
         return items
     # Codex keeps the user's messages through a compaction, even those that overflow the context by themselves.
     messages = compaction.user_messages(entries)
-    kept_count = compaction.count_messages_to_keep(entries, context.tokens // 2)
+    kept_count = compaction.count_messages_to_keep(entries, context.tokens, must_fit=True)
     dropped = {message.key for message in messages[: len(messages) - kept_count]}
     return _items_of([entry for entry in entries if not (isinstance(entry, UserMessage) and entry.key in dropped)])
 
