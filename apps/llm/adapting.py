@@ -12,7 +12,7 @@ from itertools import takewhile
 from pydantic import BaseModel
 
 from apps.llm import reshaping
-from apps.llm.conversation import Call, CallResult, Entry, Reply, Request, Text, UserMessage, Watcher
+from apps.llm.conversation import Call, CallResult, Entry, Reply, Request, Summary, Text, UserMessage, Watcher
 from apps.llm.endpoints import Endpoint
 from apps.llm.errors import ModelError, Refused, Remedy
 from apps.llm.models import Api
@@ -110,6 +110,8 @@ class AdaptingModel:
                 yield base.omitting([key], Omission.PICTURE)
         if error.refused is Refused.REASONING:
             yield base.omitting(reasoning, Omission.REASONING)
+            if "include" in self.remote.optional_features(request):  # which asks for encrypted reasoning
+                yield base.lacking("include")
             yield base.omitting(reasoning, Omission.REASONING).omitting(calls_and_results, Omission.SHAPE)
         if error.remedy is Remedy.LEAVE_OUT:
             yield from self._without_features(request, base, error)
@@ -137,10 +139,15 @@ class AdaptingModel:
             yield base.lacking(*features)
 
 
-def unanswered_keys(history: Sequence[Entry]) -> list[str]:
-    """Return the keys of the results and messages that came after the model's latest output."""
-    newest_first = takewhile(lambda entry: not isinstance(entry, Text | Call), reversed(history))
-    return [entry.key for entry in newest_first if isinstance(entry, UserMessage | CallResult) and entry.key]
+def unanswered(history: Sequence[Entry]) -> list[Entry]:
+    """Return what the model has not yet replied to: the results and messages after its latest output or summary."""
+    entries: list[Entry] = []
+    for entry in takewhile(lambda entry: not isinstance(entry, Text | Call), reversed(history)):
+        if isinstance(entry, UserMessage | CallResult):
+            entries.insert(0, entry)
+        if isinstance(entry, Summary):
+            break
+    return entries
 
 
 def _dispensable(suspected: Sequence[Entry], history: Sequence[Entry]) -> list[str]:

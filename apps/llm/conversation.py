@@ -10,6 +10,8 @@ from apps.runs.content import AgentConfig, FunctionTool, Invocation, Part, Provi
 
 Json = dict[str, Any]
 NOTE_PREFIX = "[A note from Sandgate, not from the user] "
+SUMMARIZED = "The conversation grew too long, and this summary replaces it. Carry on from where it ends."
+FINAL_SCHEMA = "When the work is done, and not before, answer with only a JSON value that has this JSON Schema: "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,11 @@ class Note(UserMessage):
 @dataclass(frozen=True)
 class Guidance(Note):
     """The repository's AGENTS.md files."""
+
+
+@dataclass(frozen=True)
+class Summary(Note):
+    """It stands for all that came before it."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +112,11 @@ class Request:
     @property
     def has_tools(self) -> bool:
         return bool(self.tools or (self.body and self.body.get("tools")))
+
+    @property
+    def instructions_with_schema(self) -> str:
+        """The instructions for a request in which the server isn't given the answer's schema."""
+        return f"{self.instructions}\n\n{FINAL_SCHEMA}{json.dumps(self.agent.output_schema)}".strip()
 
     def without_tools(self) -> "Request":
         about_tools = ("tools", "tool_choice", "parallel_tool_calls")

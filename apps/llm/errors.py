@@ -116,6 +116,7 @@ PASSING_STATUSES = {
 
 # These are looked for in the labels and the message together, since most servers label nothing.
 FLAGGED = _pattern(r"flagged (as|for)", r"content management policy", r"limited access to this content")
+OUTPUT_FILTERED = _pattern(r"output blocked by content filter")
 NO_CREDIT = _pattern(r"credit balance is too low")
 OVERFLOW = _pattern(
     r"context_length_exceeded|exceed_context_size|string_above_max_length",
@@ -167,6 +168,8 @@ def sort_error(body: object, status: int | None = None, headers: Mapping[str, st
         return ModelError(blocked_code, f"blocked the request for safety ({label}): {words}", Remedy.BLOCK)
     if FLAGGED.search(words):
         return ModelError(SAFETY_POLICY, f"blocked the request for safety: {words}", Remedy.BLOCK)
+    if OUTPUT_FILTERED.search(words):  # the request itself was taken
+        return ModelError(SAFETY_POLICY, f"blocked the reply for safety: {words}")
     if final_code := _code_for(labels, FINAL_LABELS):
         return ModelError(final_code, message)
     if NO_CREDIT.search(words):
@@ -191,7 +194,9 @@ def sort_error(body: object, status: int | None = None, headers: Mapping[str, st
     is_invalid = status < 500 if status else not INVALID_LABELS.isdisjoint(labels)
     if is_invalid:
         return ModelError("invalid_request", message, Remedy.LEAVE_OUT, Refused.UNKNOWN)
-    return ModelError("server_error", message, Remedy.WAIT, Refused.UNKNOWN, _told_wait(words, headers or {}))
+    # A template that fails on an item gives 500. The higher statuses are a gateway's, and say nothing of the request.
+    refused = Refused.UNKNOWN if status in (None, 500) else Refused.NOTHING
+    return ModelError("server_error", message, Remedy.WAIT, refused, _told_wait(words, headers or {}))
 
 
 def _refused_item(text: str) -> Refused | None:
@@ -217,6 +222,8 @@ def _words_in(body: object) -> str:
         return "" if body is None else str(body)
     found = (_words_in(body.get(name)) for name in ("message", "error", "detail", "msg", "errors", "title"))
     words = next(filter(None, found), "")
+    if isinstance(body.get("param"), str) and body["param"] not in words:
+        words += f" ({body['param']})"
     if isinstance(body.get("loc"), list):  # FastAPI's way to name a field
         words += f" ({'.'.join(map(str, body['loc']))})"
     if isinstance(body.get("metadata"), dict) and body["metadata"].get("raw"):  # what OpenRouter's provider said

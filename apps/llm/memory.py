@@ -25,6 +25,7 @@ class ModelMemory(BaseModel):
     adaptation: Adaptation = Adaptation()
     overflowed_at: int | None = None  # the context's size, as an overflow showed it
     suspects: list[str] = []  # the keys of what was new in the last request, if that was refused
+    blocks_in_a_row: int = 0
     measured: Measurement | None = None
 
     def about(self, subject: str, adaptation: Adaptation) -> "ModelMemory":

@@ -62,7 +62,10 @@ class MessagesExchange:
         agent = request.agent
         features = self.optional_features(request)
         max_tokens = request.max_output_tokens or DEFAULT_OUTPUT_TOKENS
-        system = _blocks_of([Part(text=request.instructions)])
+        is_schema_refused = agent.output_schema and "format" not in features
+        system = _blocks_of(
+            [Part(text=request.instructions_with_schema if is_schema_refused else request.instructions)]
+        )
         messages = self._messages(request.history)
         if "cache_control" in features:
             _mark_for_cache(system, messages)

@@ -63,6 +63,10 @@ def _with_omission(entry: Entry, omissions: Mapping[str, Omission]) -> Entry | N
     if omission is Omission.SHAPE:
         text = as_text(entry)
         return Note.saying(f"{RETOLD}\n{text}", entry.key) if text else None
+    if omission is Omission.BLOCKED and isinstance(entry, Text):
+        return None
+    if omission is Omission.BLOCKED and isinstance(entry, Call):  # its result needs a call to belong to
+        return Call(entry.invocation.model_copy(update={"arguments": "{}"}), key=entry.key)
     if omission is Omission.REASONING and isinstance(entry, Text | Call):
         if isinstance(entry, Text) and entry.is_reasoning:
             return None

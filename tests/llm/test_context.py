@@ -5,7 +5,8 @@ import json
 from apps.audit.log import SYSTEM
 from apps.llm.connecting import list_model
 from tests.llm.ways import CHAT, CODEX, RESPONSES, answers, asks_for_summary, cut_off, in_ways, sent
-from tests.support.model_server import Refuse, run, say
+from tests.support.installation import eventually
+from tests.support.model_server import Refuse, Stall, run, say
 from tests.support.model_streams import Ended
 
 CONTEXT = 20_000
@@ -118,3 +119,26 @@ def test_a_context_that_is_too_small_is_refused_with_the_fix_until_it_is_mended(
     assert script.requests == []
     script.listing = {"max_model_len": 32768}
     assert answers(handle.send("Again").wait()) == ["Done."]
+
+
+@in_ways(CODEX)
+def test_codex_hears_of_the_calls_that_ran_before_a_compaction_that_failed(cast, model, way):
+    script = model.script(Ended(run("echo ran$((1))"), input_tokens=CONTEXT - 1000), Refuse(401))
+    script.listing = {"max_model_len": CONTEXT}
+    handle = way.finish(cast, "Go", script)
+    assert asks_for_summary(script.requests[1])
+    assert answers(handle.send("Go on").wait()) == ["Done."]
+    assert "ran1" in sent(script.requests[-1])
+
+
+@in_ways(RESPONSES, CODEX)
+def test_a_summary_that_is_cancelled_is_paid_for(cast, model, way):
+    stall = Stall("A summary")
+    script = model.script(run("true"), OVERFLOW, stall)
+    cast.set("prices", model=script.name, input=100, output=100)
+    handle = way.start(cast, "Go", script)
+    eventually(lambda: len(script.requests) == 3)
+    before = cast.owner.get(f"/runs/{handle.id}/cost")["total_usd"]
+    handle.cancel()
+    assert eventually(lambda: cast.owner.get(f"/runs/{handle.id}/cost")["total_usd"] > before)
+    stall.go.set()

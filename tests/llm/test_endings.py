@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.llm.ways import CHAT, CODEX, MESSAGES, RESPONSES, answers, cut_off, in_ways, sent
-from tests.support.model_server import run, say, think
+from tests.support.model_server import Refuse, run, say, think
 from tests.support.model_streams import INPUT_TOKENS, Ended
 
 SCHEMA = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
@@ -50,7 +50,7 @@ def test_the_model_is_asked_again_when_it_says_that_more_is_coming(cast, model, 
 
 @in_ways(RESPONSES)
 def test_a_model_that_only_ever_says_so_fails(cast, model, way):
-    script = model.script(*(Ended(say("Soon."), "more") for _ in range(30)))
+    script = model.script(*[Ended(say("Soon."), "more"), []] * 30)
     assert "20 times in a row" in way.finish(cast, "Go", script).turn.error.message
 
 
@@ -94,3 +94,10 @@ def test_an_answer_is_checked_since_a_server_may_ignore_the_schema(cast, model, 
     handle = way.finish(cast, "Count", script, agent=STRUCTURED)
     assert "count: 'seven' is not of type 'integer'" in handle.turn.error.message
     assert answers(handle.send("Again").wait()) == ['{"count": 7}']
+
+
+@in_ways(MESSAGES)
+def test_a_schema_that_the_provider_refuses_is_described_instead(cast, model, way):
+    script = model.script(Refuse(400, "output_config.format.schema: 'minimum' is not supported"), say('{"count": 1}'))
+    assert answers(way.finish(cast, "Count", script, agent=STRUCTURED)) == ['{"count": 1}']
+    assert json.dumps(SCHEMA) in script.requests[1]["system"][0]["text"]

@@ -69,6 +69,7 @@ def test_a_refused_item_is_named(status, body, refused):
             "cyber_policy",
             Remedy.BLOCK,
         ),
+        (400, said("Output blocked by content filtering policy"), "cyber_policy", Remedy.FAIL),
         (429, said("No credit", code="insufficient_quota"), "usage_limit_exceeded", Remedy.FAIL),
         (None, {"code": "credit_balance_exhausted"}, "credit_balance_exhausted", Remedy.FAIL),
         (400, said("Your credit balance is too low to access the API."), "credit_balance_exhausted", Remedy.FAIL),
@@ -123,3 +124,7 @@ def test_a_wait_is_as_long_as_the_server_asks(words, headers, seconds):
 def test_a_wait_may_be_given_as_a_date():
     date = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
     assert 3000 < sort_error("No", 429, {"retry-after": date}).retry_after <= 3600
+
+
+def test_a_gateways_outage_puts_nothing_of_the_request_under_suspicion():
+    assert [sort_error("No", status).refused for status in (500, 502)] == [Refused.UNKNOWN, Refused.NOTHING]

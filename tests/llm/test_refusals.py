@@ -11,6 +11,7 @@ from tests.llm.ways import (
     MESSAGES,
     RESPONSES,
     answers,
+    asks_for_summary,
     has_picture,
     in_ways,
     message_with_pictures,
@@ -200,3 +201,47 @@ def test_a_field_that_the_server_does_not_know_is_dropped_for_the_whole_run(cast
     script = picky(model, lambda request: "prompt_cache_key" in request and refusal)
     way.finish(cast, "Go", script).send("Again").wait()
     assert ["prompt_cache_key" in request for request in script.requests] == [True, False, False]
+
+
+@in_ways(RESPONSES, CODEX)
+def test_a_model_that_can_not_give_encrypted_reasoning_is_not_asked_for_it(cast, model, way):
+    body = {"error": {"message": "Encrypted content is not supported with this model.", "param": "include"}}
+    script = picky(model, lambda request: "include" in request and Refuse(400, body=body), run("true"))
+    assert answers(way.finish(cast, "Go", script)) == ["Done."]
+
+
+@in_ways(CHAT)
+def test_a_refused_setting_that_changes_the_answers_is_named(cast, model, way):
+    script = picky(model, lambda request: "reasoning_effort" in request and Refuse(400, "No reasoning_effort here"))
+    handle = way.finish(cast, "Go", script, agent={"reasoning": {"effort": "high"}})
+    assert "no longer sends the setting 'reasoning_effort'" in handle.page
+
+
+BLOCK = Refuse(400, "No", "cyber_policy")
+OVERFLOW = Refuse(400, "Too long", "context_length_exceeded")
+
+
+@in_ways(RESPONSES, CODEX)
+def test_after_a_second_block_the_models_own_calls_are_left_out_too(cast, model, way):
+    script = picky(model, lambda request: "the-cause" in sent(request) and BLOCK, run("true the-cause"))
+    handle = way.finish(cast, "The task", script).send("Second").wait().send("Third").wait()
+    assert answers(handle) == ["Done."]
+    assert "The task" in sent(script.requests[-1])
+
+
+@in_ways(RESPONSES, CODEX)
+def test_a_blocked_request_for_a_summary_is_not_made_again(cast, model, way):
+    script = model.script(run("echo older$((1))"), run("true"), OVERFLOW, BLOCK)
+    handle = way.finish(cast, "The task", script)
+    assert (handle.turn.error.code, asks_for_summary(script.requests[-1])) == ("cyber_policy", True)
+    assert answers(handle.send("Next").wait()) == ["Done."]
+    assert "The task" in sent(script.requests[-1])
+    assert "older1" not in sent(script.requests[-1])
+
+
+@in_ways(RESPONSES, CODEX)
+def test_a_block_just_after_a_compaction_leaves_out_the_summary_and_keeps_the_task(cast, model, way):
+    script = model.script(run("true"), OVERFLOW, say("The blocked summary."), BLOCK)
+    assert answers(way.finish(cast, "The task", script).send("Next").wait()) == ["Done."]
+    assert "The task" in sent(script.requests[-1])
+    assert "The blocked summary." not in sent(script.requests[-1])

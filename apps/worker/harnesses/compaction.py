@@ -1,11 +1,11 @@
 """Replacing a long history with a summary, before it overflows the model's context."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from apps.llm import sizes
-from apps.llm.conversation import Ending, Entry, Model, Preamble, Request, Usage, UserMessage, Watcher
-from apps.llm.errors import ModelError, Remedy
+from apps.llm.conversation import Ending, Entry, Preamble, Reply, Request, UserMessage
+from apps.llm.errors import ModelError, Refused, Remedy
 from apps.llm.reshaping import as_text
 from apps.runs.content import AgentConfig, Part
 from apps.worker.harnesses.outcomes import error_of_cut
@@ -54,24 +54,20 @@ def count_messages_to_keep(entries: Sequence[Entry], context_tokens: int, *, mus
     return len(messages)
 
 
-def summarize(
-    model: Model, model_name: str, entries: Sequence[Entry], context_tokens: int, watcher: Watcher
-) -> tuple[str, list[Usage]]:
-    """Return a summary, and what each request for it used. If the request doesn't fit, try again with half as much."""
-    usages = []
+def summarize(ask: Callable[[Request], Reply], model_name: str, entries: Sequence[Entry], context_tokens: int) -> str:
+    """Ask for a summary. If the request doesn't fit, try again with half as much."""
     summary = ""
     for attempt in range(MAX_ATTEMPTS):
         transcript = _transcript(entries, int(context_tokens * TRANSCRIPT_SHARE / 2**attempt))
         request = Request(AgentConfig(model=model_name), INSTRUCTIONS, [], [UserMessage([Part(text=transcript)])])
         try:
-            reply = model.reply(request, watcher)
+            reply = ask(request)
         except ModelError as error:
             if error.remedy is Remedy.COMPACT:
                 continue
-            if error.remedy is Remedy.LEAVE_OUT:
+            if error.remedy is not Remedy.WAIT and error.refused is not Refused.NOTHING:
                 break
             raise
-        usages.append(reply.usage)
         if reply.ending is Ending.REFUSED:
             raise error_of_cut(reply)
         if reply.ending is not Ending.CONTEXT_FULL:
@@ -79,7 +75,7 @@ def summarize(
             break
     most_tokens = int(context_tokens * SUMMARY_SHARE)
     # Without some summary, the run could never take another message.
-    return _cut_to_tokens(summary, most_tokens) or f"{NO_SUMMARY}\n\n{_transcript(entries, most_tokens)}", usages
+    return _cut_to_tokens(summary, most_tokens) or f"{NO_SUMMARY}\n\n{_transcript(entries, most_tokens)}"
 
 
 def _transcript(entries: Sequence[Entry], max_tokens: int) -> str:

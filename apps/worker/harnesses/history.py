@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from apps.llm.conversation import Call, CallResult, Entry, Guidance, Note, Text, UserMessage
+from apps.llm.conversation import SUMMARIZED, Call, CallResult, Entry, Guidance, Note, Summary, Text, UserMessage
 from apps.runs.models import Item, ItemKind, Run, ToolCall
 from apps.worker.harnesses.compaction import unread_entries, user_messages
 
 # Within a step, notes come first, then the user's messages, and then the model's reply.
 KIND_RANKS: dict[str, int] = {ItemKind.NOTE: 0, ItemKind.USER: 1}
 REPLY_RANK = 2
-SUMMARIZED = "The conversation grew too long, and this summary replaces it. Carry on from where it ends."
 
 
 class History:
@@ -80,9 +79,12 @@ class History:
         messages = user_messages(self.entries)
         kept_messages = messages[len(messages) - summary.content.kept_messages :]
         unread_notes = [entry for entry in unread_entries(self.entries) if type(entry) is Note]
-        # An earlier summary can be among the unread notes, and this one stands for it.
-        unread_notes = [note for note in unread_notes if f".{ItemKind.SUMMARY}." not in note.key]
-        self.entries = [*guidance, *kept_messages, Note.saying(f"{SUMMARIZED}\n\n{summary.text}", key), *unread_notes]
+        self.entries = [
+            *guidance,
+            *kept_messages,
+            Summary.saying(f"{SUMMARIZED}\n\n{summary.text}", key),
+            *unread_notes,
+        ]
         self.turn_start = 0
 
 

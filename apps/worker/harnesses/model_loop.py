@@ -7,7 +7,7 @@ from functools import partial
 from django.utils import timezone
 
 from apps.lifecycle.end_turn import fail_turn
-from apps.llm.conversation import Request
+from apps.llm.conversation import Reply, Request
 from apps.llm.errors import ModelError, Remedy
 from apps.llm.residency import check_and_note_recipient
 from apps.runs.models import EventKind, Item, ItemKind
@@ -17,7 +17,6 @@ from apps.worker.harnesses.billing import RequestBill
 from apps.worker.harnesses.budget import Budget
 from apps.worker.harnesses.loop import Activity, Loop
 from apps.worker.harnesses.lost_replies import counting_lost_replies
-from apps.worker.harnesses.metering import record_usage
 from apps.worker.harnesses.outcomes import Outcome, outcome_of
 from apps.worker.harnesses.replies import ReplyRecorder, SilentRecorder
 from apps.worker.harnesses.run_model import RunModel
@@ -110,9 +109,11 @@ class ModelLoop(Loop):
             with self._lease.writing() as writer:
                 return self._after_error(writer, request, error)
 
-    def _after_error(self, writer: RunWriter, request: Request, error: ModelError) -> Activity | None:
+    def _after_error(
+        self, writer: RunWriter, request: Request, error: ModelError, *, in_summary: bool = False
+    ) -> Activity | None:
         """Compact, or fail the turn in the same commit that stores what must not be sent again."""
-        self._model.remember_error(writer, request, error)
+        self._model.remember_error(writer, request, error, in_summary=in_summary)
         if error.remedy is Remedy.COMPACT and self._may_compact(request):
             return partial(self._count_and_compact, request)
         self._before_failing(writer, request, error)
@@ -138,19 +139,26 @@ class ModelLoop(Loop):
     def _summarize(self, request: Request, store: Callable[[RunWriter, str], Activity]) -> Activity | None:
         """Ask for a summary of the request's history, and have `store` put it in that history's place."""
         entries = self._model.context.as_sent(request.history)
-        watcher = SilentRecorder(self._lease)
         try:
             with counting_lost_replies(self._lease):
                 target = self._target_tokens(request)
-                summary, usages = compaction.summarize(self._model, self._model.name, entries, target, watcher)
+                summary = compaction.summarize(self._ask_unseen, self._model.name, entries, target)
                 with self._lease.writing() as writer:
-                    for usage in usages:
-                        record_usage(writer, self._budget.price, usage)
                     self._model.remember(writer)
                     return store(writer, summary)
         except ModelError as error:
             with self._lease.writing() as writer:
-                return self._after_error(writer, request, error)
+                return self._after_error(writer, request, error, in_summary=True)
+
+    def _ask_unseen(self, request: Request) -> Reply:
+        """Make a request whose reply is no part of the transcript, and charge for it."""
+        recorder = SilentRecorder(self._lease)
+        bill = RequestBill(self._lease, self._budget.price, recorder, self._model.context.estimate(request))
+        with bill.charging_if_abandoned():
+            reply = self._model.reply(request, recorder)
+            with self._lease.writing() as writer:
+                bill.charge_for(writer, reply)
+        return reply
 
     # Messages and notes
 

@@ -1,7 +1,6 @@
 """What a reply means for its turn: its calls run, it is the answer, the model is asked again, or the turn fails."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -14,7 +13,6 @@ from apps.runs.content import text_of
 ANSWER_NOW = "Now give your final answer, as only a JSON value that has the required JSON Schema."
 SAY_SOMETHING = "Your last reply had no message and no valid tool call. Go on with the task, or give your answer."
 MAX_REMARKS_IN_A_ROW = 20
-CODE_FENCE = re.compile(r"\A```(?:json)?\s*(.*?)\s*```\Z", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def _of_empty_reply(reply: Reply, request: Request) -> Outcome:
 
 
 def _of_remark(reply: Reply, request: Request) -> Outcome:
-    latest = takewhile(lambda entry: isinstance(entry, Text), reversed(request.history))
+    latest = takewhile(lambda entry: isinstance(entry, Text | Note), reversed(request.history))
     count = sum(1 for entry in latest if isinstance(entry, Text) and not entry.is_reasoning)
     if count < MAX_REMARKS_IN_A_ROW:
         return Outcome(reply)
@@ -87,7 +85,7 @@ def _of_remark(reply: Reply, request: Request) -> Outcome:
 
 def _of_structured_answer(reply: Reply, request: Request, schema: Json) -> Outcome:
     """Check the answer ourselves, since some servers take a schema and ignore it."""
-    answer = CODE_FENCE.sub(r"\1", reply.text)
+    answer = _without_code_fence(reply.text)
     problem = _why_not_of_schema(answer, schema)
     if not problem and answer == reply.text:
         return Outcome(reply, is_answer=True)
@@ -101,6 +99,12 @@ def _of_structured_answer(reply: Reply, request: Request, schema: Json) -> Outco
     if not is_last_request(request):
         return Outcome(reply, note=ANSWER_NOW)
     return Outcome(reply, error=ModelError("server_error", f"The model's answer doesn't have its schema: {problem}."))
+
+
+def _without_code_fence(text: str) -> str:
+    if text.startswith("```") and text.endswith("```"):
+        return text.removeprefix("```").removeprefix("json").removesuffix("```").strip()
+    return text
 
 
 def _why_not_of_schema(answer: str, schema: Json) -> str:

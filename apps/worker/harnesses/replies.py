@@ -36,6 +36,7 @@ class ReplyRecorder:
         self._flush_at = 0.0
         self.broken_replies = 0  # attempts that failed after they had begun to stream
         self.streamed_chars = 0
+        self._discarded_chars = 0
         self._waits_until = 0.0
 
     @property
@@ -63,8 +64,9 @@ class ReplyRecorder:
         self._unwritten = []
 
     def discard(self) -> None:
-        if self._drafts or self._unwritten:
+        if self._drafts or self._unwritten or self.streamed_chars > self._discarded_chars:
             self.broken_replies += 1
+        self._discarded_chars = self.streamed_chars
         meter(self._lease.run.project_id, self._lease.run.id, retries=1)
         connection.close()  # no connection to Postgres is held while the request is made again
         if self._drafts:
@@ -145,4 +147,4 @@ class SilentRecorder(ReplyRecorder):
     """The `Watcher` of a request whose reply is no part of the transcript."""
 
     def add(self, delta: Delta) -> None:
-        pass
+        self.streamed_chars += len(delta.text)

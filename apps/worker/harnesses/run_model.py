@@ -1,14 +1,14 @@
 """A run's model, as both harnesses ask it: within its context, and without what its server has refused."""
 
 import hashlib
-import json
 from dataclasses import replace
 
 from apps.audit.log import SYSTEM
 from apps.llm import playbook, reshaping, sizes
-from apps.llm.adapting import Adaptation, AdaptingModel, unanswered_keys
+from apps.llm.adapting import Adaptation, AdaptingModel, unanswered
+from apps.llm.blocking import blocked_keys
 from apps.llm.context import FULL_SHARE, Context
-from apps.llm.conversation import Ending, Note, Preamble, Reply, Request, Watcher
+from apps.llm.conversation import Ending, Reply, Request, Watcher
 from apps.llm.endpoints import endpoint_for_model, listed_model, why_no_endpoint
 from apps.llm.errors import ModelError, Refused, Remedy
 from apps.llm.memory import Measurement, ModelMemory
@@ -23,7 +23,6 @@ from apps.worker.harnesses.outcomes import is_last_request
 from apps.worker.host.lease import Lease
 
 MIN_OUTPUT_TOKENS = 256
-FINAL_SCHEMA = "When the work is done, and not before, answer with only a JSON value that has this JSON Schema: "
 DROPPED = (
     "The model's server dropped a part of the conversation without saying so, since its context is too small for it. "
     "Its reply was not used."
@@ -34,6 +33,7 @@ LEFT_OUT = {
     Omission.SHAPE: "Sandgate now sends the earlier tool calls as plain text, since the model's server refused them.",
     Omission.TEXT: "Sandgate left out a message or a result that the model's server refused, and told the model so.",
 }
+NOTICED_FEATURES = ("reasoning", "reasoning_effort", "effort", "thinking", "verbosity")  # these change how it answers
 
 
 class RunModel:
@@ -120,7 +120,6 @@ class RunModel:
         fitted = self._fitted_to_server(request)
         reply = remote.reply(fitted, watcher)
         memory.adaptation = remote.adaptation
-        memory.suspects = []
         if memory.adaptation != before:
             memory.measured = None
             self._notices += _describe_omissions(before, memory.adaptation, remote.causes)
@@ -149,8 +148,7 @@ class RunModel:
         constrains_at_once = self.endpoint.api == Api.CHAT or bool(self._memory.server.program)
         if not schema or not request.has_tools or not constrains_at_once:
             return request
-        instructions = f"{request.instructions}\n\n{FINAL_SCHEMA}{json.dumps(schema)}".strip()
-        request = replace(request, instructions=instructions)
+        request = replace(request, instructions=request.instructions_with_schema)
         if is_last_request(request):
             return request.without_tools()
         return replace(request, agent=request.agent.model_copy(update={"output_schema": None}))
@@ -185,6 +183,9 @@ class RunModel:
         if self.is_playbook or reply.ending is Ending.CONTEXT_FULL:
             self.remember(writer)
             return
+        self._memory.suspects = []
+        if reply.ending is not Ending.REFUSED:
+            self._memory.blocks_in_a_row = 0
         input_tokens = usage.input_tokens or self.context.estimate(request)
         writer.run.context_used_tokens = input_tokens + usage.output_tokens
         self._memory.measured = None
@@ -197,19 +198,17 @@ class RunModel:
             )
         self.remember(writer)
 
-    def remember_error(self, writer: RunWriter, request: Request, error: ModelError) -> None:
+    def remember_error(self, writer: RunWriter, request: Request, error: ModelError, *, in_summary: bool) -> None:
         memory = self._memory
-        unanswered = unanswered_keys(request.history)
         if error.remedy is Remedy.COMPACT:
             self._remember_overflow(request, error)
         elif error.remedy is Remedy.BLOCK:
-            # Our own notes are unlikely to be the cause, so they go only when they are blocked a second time.
-            notes = {entry.key for entry in request.history if isinstance(entry, Note | Preamble)}
-            blocked = [key for key in unanswered if key not in notes or key in memory.suspects]
+            blocked = blocked_keys(request.history, is_cause_older=in_summary or memory.blocks_in_a_row > 0)
             memory.adaptation = memory.adaptation.omitting(blocked, Omission.BLOCKED)
+            memory.blocks_in_a_row += 1
             memory.measured = None
-        if error.remedy is Remedy.BLOCK or error.refused is not Refused.NOTHING:
-            memory.suspects = unanswered
+        if error.refused is not Refused.NOTHING:
+            memory.suspects = [entry.key for entry in unanswered(request.history)]
         if error.is_for_safety and self.endpoint:
             details = {"address": self.endpoint.address, "code": error.code, "cause": error.message}
             writer.tolerate_audit_failure()
@@ -229,4 +228,7 @@ class RunModel:
 def _describe_omissions(before: Adaptation, after: Adaptation, causes: list[str]) -> list[str]:
     kinds = {omission for key, omission in after.omissions.items() if before.omissions.get(key) != omission}
     sentences = [words for omission, words in LEFT_OUT.items() if omission in kinds]
+    for feature in NOTICED_FEATURES:
+        if feature in after.without and feature not in before.without:
+            sentences.append(f"Sandgate no longer sends the setting '{feature}', which the model's server refused.")
     return [" ".join([*sentences, *causes])] if sentences else []

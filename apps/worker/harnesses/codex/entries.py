@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from apps.llm.conversation import NOTE_PREFIX, CallResult, Entry, Json, Note, Preamble, UserMessage
+from apps.llm.conversation import NOTE_PREFIX, SUMMARIZED, CallResult, Entry, Json, Note, Preamble, Summary, UserMessage
 from apps.llm.responses import output_of
 from apps.runs.content import Part, text_of
 
@@ -27,6 +27,8 @@ def _entry_of(item: Json) -> Entry:
         return Preamble(text_of(_parts_of(item.get("content") or [])))
     if item.get("role") == "user":
         parts = _parts_of(item["content"])
+        if SUMMARIZED in text_of(parts):
+            return Summary(parts)
         is_note = all((part.text or "").startswith(NOTE_PREFIX) for part in parts)
         return Note(parts) if is_note else UserMessage(parts)
     if item["type"].endswith("_call_output"):

@@ -28,6 +28,12 @@ def save(writer: RunWriter, items: list[Json]) -> None:
     writer.save(history)
 
 
+def rewrite(writer: RunWriter, history: CodexHistory, items: list[Json]) -> None:
+    """Its step stays, since that tells which calls were made after it."""
+    history.items = items
+    writer.save(history)
+
+
 def latest(run: Run) -> CodexHistory | None:
     return CodexHistory.objects.filter(run=run).order_by("step").last()
 

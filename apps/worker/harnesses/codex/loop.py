@@ -237,13 +237,13 @@ class CodexLoop(ModelLoop):
 
     def _prepare_request(self, writer: RunWriter, session: Session) -> None:
         """Record that the model now reads the messages that Codex was sent, and store the conversation so far."""
+        if self._codex_request.is_compaction:  # the request that follows it does this
+            return
         sent = Item.objects.filter(id__in=session.sent_item_ids, step=None).order_by("position")
         self._mark_read(writer, list(sent))
         session.sent_item_ids = set()
         session.exec_server.denials = {}
-        codex_request = session.connection.model_requests[0]
-        if not codex_request.is_compaction:
-            history.save(writer, codex_request.body["input"])
+        history.save(writer, self._codex_request.body["input"])
 
     @property
     def _codex_request(self) -> ModelRequest:
@@ -289,7 +289,7 @@ class CodexLoop(ModelLoop):
         stored = history.latest(writer.run)
         if stored and stored.turn_id == writer.run.active_turn_id:
             items = relaying.fit_for_next_turn(stored.items, self._model.context, error)
-            history.save(writer, items)
+            history.rewrite(writer, stored, items)
         self._end_session()
 
     # Compacting. Codex does that itself, and asks us for the summary.
@@ -299,4 +299,4 @@ class CodexLoop(ModelLoop):
 
     def _answer_with_summary(self, writer: RunWriter, summary: str) -> Activity:
         writer.run.model_heard_at = None
-        return partial(self._answer_codex, relaying.response_with(summary))
+        return partial(self._answer_codex, relaying.response_with_summary(summary))

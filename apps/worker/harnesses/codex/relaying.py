@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from apps.llm.context import Context
-from apps.llm.conversation import Entry, Guidance, Json, Preamble, Request, UserMessage
+from apps.llm.conversation import SUMMARIZED, Entry, Guidance, Json, Preamble, Request, UserMessage
 from apps.llm.errors import ModelError, Remedy
 from apps.llm.responses import ResponsesExchange
 from apps.runs.content import AgentConfig
@@ -68,7 +68,8 @@ def response_for(outcome: Outcome) -> Json:
     }
 
 
-def response_with(text: str) -> Json:
+def response_with_summary(summary: str) -> Json:
+    text = f"{SUMMARIZED}\n\n{summary}"
     return {"output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}]}
 
 
