@@ -1,6 +1,7 @@
 """What the Model page shows of each endpoint and its models."""
 
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from apps.accounts.models import Project
 from apps.budgets.models import ModelPrice
@@ -27,6 +28,11 @@ class EndpointCard:
     endpoint: Endpoint | None  # None if that was unset after its models were listed
     models: list[ModelRow]
     refusal: str
+
+    @property
+    def place(self) -> str:
+        """The base URL, without a user name or a password."""
+        return f"{self.endpoint.address}{urlsplit(self.endpoint.base_url).path}" if self.endpoint else ""
 
     @property
     def protocol(self) -> str:

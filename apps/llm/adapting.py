@@ -29,11 +29,14 @@ class Adaptation(BaseModel, frozen=True):
 
     without: tuple[str, ...] = ()  # optional features
     alternates_roles: bool = False
+    has_short_call_ids: bool = False
     max_output_tokens: int = 0
     omissions: dict[str, Omission] = {}  # by the key of an entry or a picture
 
     def omitting(self, keys: Iterable[str], omission: Omission) -> "Adaptation":
-        added = {key: omission for key in keys if self.omissions.get(key) not in (Omission.BLOCKED, Omission.TEXT)}
+        """What is already replaced by a placeholder stays so."""
+        is_final = omission is Omission.BLOCKED
+        added = {key: omission for key in keys if is_final or self.omissions.get(key) not in reshaping.PLACEHOLDERS}
         return self.model_copy(update={"omissions": self.omissions | added})
 
     def lacking(self, *features: str) -> "Adaptation":
@@ -87,6 +90,8 @@ class AdaptingModel:
         history = reshaping.with_omissions(request.history, adaptation.omissions)
         if self.results_are_only_text:
             history = list(reshaping.with_pictures_after_results(history))
+        if adaptation.has_short_call_ids:
+            history = list(reshaping.with_short_call_ids(history))
         if adaptation.alternates_roles:
             history = reshaping.with_alternating_roles(history)
         limits = filter(None, [request.max_output_tokens, adaptation.max_output_tokens])
@@ -105,6 +110,8 @@ class AdaptingModel:
             yield base.model_copy(update={"max_output_tokens": error.stated_tokens})
         if error.refused is Refused.ORDER_OF_ROLES:
             yield alternating
+        if error.refused is Refused.CALL_IDS:
+            yield base.model_copy(update={"has_short_call_ids": True})
         if error.refused is Refused.PICTURE:
             for key in pictures[::-1][:MAX_SINGLE_PICTURES]:  # it took the older ones before
                 yield base.omitting([key], Omission.PICTURE)

@@ -11,6 +11,8 @@ from apps.llm.endpoints import Endpoint, address_of, listed_model
 from apps.llm.models import ListedModel, ProjectEndpoint
 from apps.sealing import keys
 
+UNTESTED = dict.fromkeys(["context_tokens", "calls_tools", "sees_pictures", "takes_freeform"])
+
 
 def get_endpoint(project: Project, endpoint_id: str) -> ProjectEndpoint:
     row = project.endpoints.filter(id=endpoint_id).first() if endpoint_id.isidentifier() else None
@@ -48,7 +50,8 @@ def connect_endpoint(
     row.api_key = endpoint.api_key
     row.save(force_insert=True)
     if replaced:
-        ListedModel.objects.filter(endpoint=replaced).update(endpoint=row)
+        is_same_server = (replaced.base_url.rstrip("/"), replaced.api) == (row.base_url, row.api)
+        ListedModel.objects.filter(endpoint=replaced).update(endpoint=row, **{} if is_same_server else UNTESTED)
         _delete(replaced)
     audit.record(
         "model.connected",
@@ -81,6 +84,15 @@ def route_other_models(*, project: Project, endpoint_id: str, actor: Actor) -> N
         row.save(update_fields=["takes_other_models"])
         address = address_of(row.base_url)
     audit.record("model.others_routed", actor=actor, project_id=project.id, address=address)
+
+
+def same_endpoint(project: Project, typed: Endpoint, name: str) -> ProjectEndpoint | None:
+    """Return the endpoint that someone means who types this one anew. Another key and model make another endpoint."""
+    rows = project.endpoints.filter(base_url__in=[typed.base_url, f"{typed.base_url}/"], api=typed.api).order_by("id")
+    listed = listed_model(project.id, name)
+    if listed and listed.endpoint in rows:
+        return listed.endpoint
+    return next((row for row in rows if typed.api_key in ("", row.api_key)), None)
 
 
 def require_name_is_free(project: Project, name: str, row: ProjectEndpoint | None, *, is_new: bool = False) -> None:

@@ -11,7 +11,7 @@ from apps.llm.server_facts import OLLAMA
 DEFAULT_CONTEXT_TOKENS = 128_000
 FULL_SHARE = 0.8  # a request that takes more of the context than this is compacted first
 BRIMMING_SHARE = 0.97  # past this, a server that never refuses has dropped something, or stopped the reply
-# Sandgate sets no limit this low. So a reply that is cut off this early, after a long request, has run out of context.
+# Sandgate sets no limit this low. So a reply that is cut off this early, after a long request, may be out of context.
 SHORT_REPLY_TOKENS = 1000
 LONG_REQUEST_TOKENS = 4000
 
@@ -24,13 +24,13 @@ class Context:
 
     @property
     def known_tokens(self) -> int | None:
-        """The smallest of what the server says, what an overflow has shown, and what an admin has entered."""
+        """The smallest of what the server says, what an overflow has named, and what an admin has entered."""
         stated = self.memory.server.context_tokens or self.listed_tokens
         return min(filter(None, [stated, self.memory.overflowed_at, self.entered_tokens]), default=None)
 
     @property
     def tokens(self) -> int:
-        return self.known_tokens or DEFAULT_CONTEXT_TOKENS
+        return min(filter(None, [self.known_tokens, self.memory.guessed_tokens]), default=DEFAULT_CONTEXT_TOKENS)
 
     def as_sent(self, history: Sequence[Entry]) -> list[Entry]:
         return reshaping.with_omissions(history, self.memory.adaptation.omissions)
@@ -71,11 +71,13 @@ class Context:
         used_tokens = usage.input_tokens + usage.output_tokens
         if reply.ending is Ending.LENGTH and self.known_tokens:
             return used_tokens >= self.known_tokens * BRIMMING_SHARE
-        if reply.ending is Ending.LENGTH:
-            return usage.input_tokens >= LONG_REQUEST_TOKENS and usage.output_tokens < SHORT_REPLY_TOKENS
         # Ollama goes on writing in a full context, and forgets the request's start to make room.
         server = self.memory.server
         return bool(server.program and server.context_tokens and used_tokens >= server.context_tokens)
+
+    def may_have_been_filled_by(self, reply: Reply) -> bool:
+        is_early = reply.usage.input_tokens >= LONG_REQUEST_TOKENS and reply.usage.output_tokens < SHORT_REPLY_TOKENS
+        return reply.ending is Ending.LENGTH and is_early and not self.known_tokens
 
     def _added_since_measured(self, request: Request) -> list[Entry] | None:
         """Return the entries by which the request is longer than the measured one, or None if it differs otherwise."""

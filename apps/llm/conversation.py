@@ -165,6 +165,7 @@ class Ending(StrEnum):
     MORE_IS_COMING = "more is coming"
     LENGTH = "length"
     CONTEXT_FULL = "context full"
+    LENGTH_OR_CONTEXT = "length or context"
     FILTERED = "filtered"  # the provider's filter stopped what the model wrote
     REFUSED = "refused"  # the provider's filter stopped it for what it was asked
     ABORTED = "aborted"

@@ -36,6 +36,7 @@ class Refused(Enum):
     ALL_PICTURES = auto()
     REASONING = auto()
     ORDER_OF_ROLES = auto()
+    CALL_IDS = auto()
     OUTPUT_LIMIT = auto()
 
 
@@ -148,6 +149,7 @@ BAD_REASONING = _pattern(
     r"(type|required) 'reasoning'|item with id 'rs_",
 )
 BAD_ORDER = _pattern(r"roles must alternate|unexpected role|expected last role|system message must be at the beginning")
+BAD_CALL_ID = _pattern(r"tool.?(call|use)s?.{0,5}\bids?\b", r"(tool_call|tool_use|call)_id")
 TOLD_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+ ?)+)", re.IGNORECASE)
 DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|mil|[hms])", re.IGNORECASE)
 SECONDS_BY_UNIT = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -208,6 +210,8 @@ def _refused_item(text: str) -> Refused | None:
         return Refused.REASONING
     if BAD_ORDER.search(text):
         return Refused.ORDER_OF_ROLES
+    if BAD_CALL_ID.search(text):
+        return Refused.CALL_IDS
     return None
 
 

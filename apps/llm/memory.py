@@ -23,7 +23,8 @@ class ModelMemory(BaseModel):
     prepared_turn_id: str = ""
     server: ServerFacts = ServerFacts()
     adaptation: Adaptation = Adaptation()
-    overflowed_at: int | None = None  # the context's size, as an overflow showed it
+    overflowed_at: int | None = None  # the context's size, as an overflow named it
+    guessed_tokens: int | None = None  # our estimate of a request that overflowed, if the server named no size
     suspects: list[str] = []  # the keys of what was new in the last request, if that was refused
     blocks_in_a_row: int = 0
     measured: Measurement | None = None

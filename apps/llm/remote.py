@@ -42,6 +42,7 @@ class RemoteModel:
     def __init__(self, endpoint: Endpoint, *, may_wait: bool = True) -> None:
         self._endpoint = endpoint
         self._may_wait = may_wait
+        self.after_wait: Callable[[], None] = lambda: None  # it can raise, if the request is no longer to be made
 
     def reply(self, request: Request, watcher: Watcher) -> Reply:
         transport.load_package(self._endpoint)
@@ -62,6 +63,7 @@ class RemoteModel:
                 watcher.expect_wait(seconds, self._explained(error).message)
             _sleep(seconds, watcher)
             waited_seconds += seconds
+            self.after_wait()
 
     def optional_features(self, request: Request) -> list[str]:
         return self._new_exchange(request).optional_features(request)

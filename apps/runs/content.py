@@ -75,7 +75,7 @@ class ItemContent(BaseModel):
     phase: Literal["commentary", "final_answer"] | None = None
     order: int = 0  # within the model's reply
     kept_messages: int = 0  # for a summary: how many of the user's latest stay beside it
-    guidance_paths: list[str] = []  # for a note that has the repository's words: the files that they are from
+    guidance_paths: list[str] | None = None  # for a note that has the repository's words: the files that they are from
     provider: ProviderData | None = None
     # For a function's result
     call_id: str | None = None

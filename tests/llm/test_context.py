@@ -4,6 +4,7 @@ import json
 
 from apps.audit.log import SYSTEM
 from apps.llm.connecting import list_model
+from apps.runs.models import Run
 from tests.llm.ways import CHAT, CODEX, RESPONSES, answers, asks_for_summary, cut_off, in_ways, sent
 from tests.support.installation import eventually
 from tests.support.model_server import Refuse, Stall, run, say
@@ -142,3 +143,27 @@ def test_a_summary_that_is_cancelled_is_paid_for(cast, model, way):
     handle.cancel()
     assert eventually(lambda: cast.owner.get(f"/runs/{handle.id}/cost")["total_usd"] > before)
     stall.go.set()
+
+
+@in_ways(RESPONSES, CODEX)
+def test_a_follow_up_that_is_too_long_fails_its_turn_and_is_never_summarized(cast, model, way):
+    script = working(model, 0, OVERFLOW)
+    script.listing = {"max_model_len": CONTEXT}
+    handle = way.finish(cast, "Hello", script).send("so many words " * 8000).wait()
+    assert "A message is too long" in handle.turn.error.message
+    assert len(script.requests) == 1
+    assert handle.send("A short one").wait().turn.status == "completed"
+    assert "too long for your context" in sent(script.requests[-1])
+
+
+@in_ways(RESPONSES)
+def test_a_size_that_is_only_guessed_is_neither_shown_nor_taken_from_a_short_reply(cast, model, way):
+    cut = Ended(say("Half"), "length", input_tokens=14_000, output_tokens=256)
+    overflow = Refuse(400, "Too long.", "context_length_exceeded")
+    done = Ended(say("Done."), input_tokens=15_100)
+    script = model.script(cut, Ended(run("true"), input_tokens=15_000), overflow, say("A summary."), done)
+    handle = way.finish(cast, "Go", script)
+    assert handle.turn.error.code == "max_output_tokens"
+    assert "guessed_tokens" not in Run.objects.get(id=handle.id).model_memory
+    assert answers(handle.send("Go on").wait()) == ["Done."]
+    assert "of a size that is not known" in handle.page

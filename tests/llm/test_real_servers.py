@@ -11,14 +11,17 @@ import pytest
 from apps.llm.endpoints import Endpoint
 from apps.runs.models import Run
 from tests.llm.ways import answers, message_with_pictures, png
-from tests.support.clients import RunHandle
+from tests.support.clients import RunHandle, message_event
 from tests.support.installation import eventually
 from tests.support.real_models import LlamaCpp, Ollama
 
 pytestmark = pytest.mark.backend
 DONE = "It is done."
 SECONDS = 300
-SMALL_CONTEXT = 768
+SMALL_CONTEXT = 1024
+CALL = 'Call report_ready with {"word": "ready"}'
+PARAMETERS = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
+FUNCTION = {"type": "function", "name": "report_ready", "description": "Reports.", "parameters": PARAMETERS}
 on_each_protocol = pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 
 
@@ -52,6 +55,13 @@ def start_without_sandbox(cast, server, api, message, **agent):
     return RunHandle(cast.owner, session.id)
 
 
+def answer_the_call(handle, output, *more_events):
+    [action] = handle.wait("waiting", "idle", seconds=SECONDS).session.required_actions
+    result = {"type": "agent.session.input.tool_result", "success": True, "output": output}
+    result |= {"turn_id": action.turn_id, "call_id": action.call_id}
+    handle.owner.sessions.events.create(handle.id, events=[result, *more_events])
+
+
 @on_each_protocol
 def test_the_model_page_finds_the_tool_call_the_size_and_the_lack_of_pictures(cast, real, api):
     assert "The endpoint is connected." in on_the_model_page(cast, real, api)
@@ -81,17 +91,9 @@ def test_a_picture_that_the_model_can_not_see_is_left_out_and_the_run_goes_on(ca
 def test_a_structured_answer_comes_after_the_tool_call(cast, real, api):
     schema = {"type": "object", "properties": {"done": {"type": "boolean"}}, "required": ["done"]}
     schema["additionalProperties"] = False
-    parameters = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
-    agent = {
-        "tools": [{"type": "function", "name": "report_ready", "description": "Reports.", "parameters": parameters}],
-        "text": {"format": {"type": "json_schema", "schema": schema}},
-    }
-    handle = start_without_sandbox(cast, real, api, 'Call report_ready with {"word": "ready"}', **agent)
-    [action] = handle.wait("waiting", "idle", seconds=SECONDS).session.required_actions
-    result = {"type": "agent.session.input.tool_result", "success": True, "output": "Noted."}
-    cast.owner.sessions.events.create(
-        handle.id, events=[result | {"turn_id": action.turn_id, "call_id": action.call_id}]
-    )
+    text = {"format": {"type": "json_schema", "schema": schema}}
+    handle = start_without_sandbox(cast, real, api, CALL, tools=[FUNCTION], text=text)
+    answer_the_call(handle, "Noted.")
     [answer] = answers(handle.wait(seconds=SECONDS))
     assert json.loads(answer) in ({"done": True}, {"done": False})
 
@@ -99,9 +101,9 @@ def test_a_structured_answer_comes_after_the_tool_call(cast, real, api):
 @on_each_protocol
 def test_an_overflow_is_compacted_and_the_run_goes_on(cast, cramped, api):
     """This model takes three tokens for each of these signs, and Sandgate expects one. So the request does overflow."""
-    handle = start_without_sandbox(cast, cramped, api, "Say hello").wait(seconds=SECONDS)
-    handle.send("⣿" * 320).wait(seconds=SECONDS)
-    assert answers(handle) == [DONE, DONE]
+    handle = start_without_sandbox(cast, cramped, api, CALL, tools=[FUNCTION])
+    answer_the_call(handle, "⣿" * 280, message_event("Say hello"))  # the message keeps it from calling again
+    assert answers(handle.wait(seconds=SECONDS)) == [DONE]
     assert "The history was compacted" in handle.page
     if isinstance(cramped, Ollama):
         assert "dropped a part of the conversation" in handle.page

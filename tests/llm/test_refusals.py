@@ -1,6 +1,7 @@
 """What a run does when its server refuses a request, or a part of one."""
 
 import base64
+import re
 
 import pytest
 
@@ -106,7 +107,7 @@ def test_a_result_that_is_refused_without_a_reason_fails_one_turn_and_not_the_ne
 
 @in_ways(CHAT, CODEX)
 def test_calls_in_a_form_that_the_server_refuses_are_retold_as_text(cast, model, way):
-    refusal = Refuse(400, "Tool call id was odd-id but must have a length of 9.")
+    refusal = Refuse(400, "No.")
     first = call("exec_command", {"cmd": "echo kept$((1))"}, call_id="odd-id")
     script = picky(model, lambda request: "odd-id" in sent(request) and refusal, first)
     handle = way.finish(cast, "Go", script).send("Go on").wait()
@@ -245,3 +246,15 @@ def test_a_block_just_after_a_compaction_leaves_out_the_summary_and_keeps_the_ta
     assert answers(way.finish(cast, "The task", script).send("Next").wait()) == ["Done."]
     assert "The task" in sent(script.requests[-1])
     assert "The blocked summary." not in sent(script.requests[-1])
+
+
+@in_ways(CHAT, CODEX)
+def test_ids_that_another_provider_gave_its_calls_are_rewritten_for_mistral(cast, model, way):
+    def refusal_for(request):
+        ids = re.findall(r'"(?:tool_)?call_id": "(.*?)"', sent(request))
+        is_plain = all(re.fullmatch(r"[a-zA-Z0-9]{9}", each) for each in ids)
+        return not is_plain and Refuse(400, "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9.")
+
+    script = picky(model, refusal_for, run("echo kept$((1))"))
+    assert answers(way.finish(cast, "Go", script)) == ["Done."]
+    assert "kept1" in script.results[0]

@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 
 from apps.llm.presets import PRESETS
 from tests.llm.ways import answers, has_picture, sent
-from tests.support.model_server import ModelServer, Refuse, call, freeform, say
+from tests.support.installation import eventually
+from tests.support.model_server import ModelServer, Refuse, call, freeform, run, say
 
 
 @pytest.fixture
@@ -92,6 +93,44 @@ def test_connecting_the_same_place_again_adds_the_model_and_keeps_the_key_and_th
     row = cast.project.endpoints.get()
     assert (row.api_key, row.region, row.retention_days) == ("the-key", "eu", 0)
     assert cast.project.listed_models.filter(endpoint=row).count() == 2
+
+
+def test_another_key_and_model_at_the_same_place_leave_the_first_key_alone(cast, model):
+    first = model.script()
+    connect(cast, model, first, api_key="first-key")
+    connect(cast, model, model.script(), api_key="second-key")
+    cast.owner.finish("Go", first)
+    assert first.headers[0]["Authorization"] == "Bearer first-key"
+
+
+def test_a_new_address_voids_the_tests_of_the_models_that_were_not_tried_there(cast, model, second):
+    tried = model.script()
+    second.script(name=tried.name)
+    connect(cast, model, model.script())
+    connect(cast, model, tried)
+    path = f"/projects/{cast.project}/model/?change={cast.project.endpoints.get().id}"
+    cast.admin.web.post(path, data={"base_url": second.url, "api": "chat", "model": tried.name})
+    assert [each.name for each in cast.project.listed_models.filter(calls_tools=True)] == [tried.name]
+    assert cast.admin.web.get(path).status_code == 302  # as after Back
+
+
+@pytest.mark.parametrize("harness", ["sandgate", pytest.param("codex", marks=pytest.mark.slow)])
+def test_a_running_turn_takes_up_a_new_key_and_stops_at_a_disconnect(cast, model, second, server, harness):
+    until = "until test -e {}; do sleep 0.1; done; sleep 0.6"
+    script = model.script(*(run(until.format(name), yield_time_ms=30_000) for name in "ab"))
+    connect(cast, model, script, "responses", api_key="old-key")
+    connect(cast, second, second.script())
+    handle = cast.owner.start("Go", script, options={"harness": harness})
+
+    def after_call(count, name, change):
+        eventually(lambda: [each["status"] for each in handle.calls][count - 1 :] == ["running"])
+        change()
+        (server.workspace(handle.id) / name).touch()
+
+    after_call(1, "a", lambda: connect(cast, model, script, "responses", api_key="new-key"))
+    after_call(2, "b", lambda: post(cast, action="disconnect", endpoint=cast.project.endpoints.get(api="responses").id))
+    assert "nothing was sent" in handle.wait().turn.error.message
+    assert [headers["Authorization"] for headers in script.headers] == ["Bearer old-key", "Bearer new-key"]
 
 
 def on_trial(model, reply):

@@ -46,6 +46,13 @@ def test_a_changed_file_is_sent_in_the_next_turn_and_outlasts_a_compaction(cast,
     assert "New rule1" in guidance
 
 
+@BOTH
+def test_the_model_is_told_when_the_last_file_is_gone(cast, model, way):
+    script = model.script(run("rm AGENTS.md"))
+    way.finish(cast, "Go", script, files={"AGENTS.md": "Old rule."}).send("Again").wait().send("More").wait()
+    assert sent(script.requests[-1]).count("no AGENTS.md any more") == 1
+
+
 def test_a_link_is_followed_within_the_workspace_and_never_out_of_it(cast, model, tmp_path):
     outside = tmp_path / "outside.md"
     outside.write_text("The host's words.")

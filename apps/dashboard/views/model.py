@@ -30,7 +30,12 @@ def model(request: PageRequest, slug: str) -> HttpResponse:
     action = request.POST.get("action", "connect") if request.POST else ""
     if request.POST and _do_simple_action(request, project, action):
         return redirect("model", slug)
-    edited = connecting.get_endpoint(project, request.GET["change"]) if request.GET.get("change") else None
+    try:
+        edited = connecting.get_endpoint(project, request.GET["change"]) if request.GET.get("change") else None
+    except NotFound:
+        if request.POST:
+            raise
+        return redirect("model", slug)  # a changed endpoint has a new id, and Back leads to its old one
     form = EndpointForm(request.POST if action == "connect" else None, initial=_initial_values(project, edited))
     model_form = ModelForm(request.POST if action == "test" else None)
     price_form = PydanticForm(NewPrice, request.POST if action == "price" else None, prefix="price")
@@ -104,8 +109,7 @@ def _connect(request: PageRequest, project: Project, form: EndpointForm, edited:
         _test_and_list(request, project, form, None, default, name)
         return
     endpoint = form.typed_endpoint
-    same_place = project.endpoints.filter(base_url__in=[endpoint.base_url, f"{endpoint.base_url}/"], api=endpoint.api)
-    replaced = edited or same_place.first()
+    replaced = edited or connecting.same_endpoint(project, endpoint, name)
     if replaced:
         endpoint = with_blanks_filled(endpoint, replaced, is_edited=edited is not None)
     connecting.require_name_is_free(project, name, replaced, is_new=replaced is None)

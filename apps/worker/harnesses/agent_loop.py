@@ -17,10 +17,10 @@ from apps.runs.models import ItemKind, ItemStatus, ToolCall
 from apps.runs.turns import requeue
 from apps.runs.writer import RunWriter
 from apps.worker.calls.running_call import WaitLimits
-from apps.worker.harnesses import compaction, guidance
+from apps.worker.harnesses import guidance
 from apps.worker.harnesses.history import History
 from apps.worker.harnesses.loop import Activity
-from apps.worker.harnesses.model_loop import MAX_COMPACTIONS, ModelLoop
+from apps.worker.harnesses.model_loop import ModelLoop
 from apps.worker.harnesses.outcomes import Outcome
 from apps.worker.harnesses.prompt import instructions_for
 from apps.worker.harnesses.replies import ReplyRecorder
@@ -56,6 +56,9 @@ class AgentLoop(ModelLoop):
             return None
 
         # Every call has its answer, so the model is asked again.
+        if self._model.has_other_endpoint_now():
+            requeue(writer)
+            return None
         if not self._toolbox.is_loaded:
             return self._load_tools
         if not self._model.is_prepared:
@@ -116,9 +119,7 @@ class AgentLoop(ModelLoop):
     # Compacting the history
 
     def _compact(self, request: Request) -> Activity | None:
-        entries = self._model.context.as_sent(request.history)
-        is_last_try = self._compactions == MAX_COMPACTIONS
-        kept_messages = compaction.count_messages_to_keep(entries, self._target_tokens(request), must_fit=is_last_try)
+        kept_messages = self._count_messages_to_keep(request)
 
         def store(writer: RunWriter, summary: str) -> Activity:
             run = writer.run

@@ -12,7 +12,7 @@ from apps.worker.harnesses.outcomes import error_of_cut
 
 # Shares of the context
 KEPT_SHARE = 0.15  # for the user's latest messages, which are kept beside the summary
-UNREAD_SHARE = 0.4  # for those messages, if the model has yet to read them
+UNREAD_SHARE = 0.5  # for those messages, if the model has yet to read them
 TRANSCRIPT_SHARE = 0.6
 SUMMARY_SHARE = 0.2
 MIN_ENTRY_CHARS = 400
@@ -70,7 +70,7 @@ def summarize(ask: Callable[[Request], Reply], model_name: str, entries: Sequenc
             raise
         if reply.ending is Ending.REFUSED:
             raise error_of_cut(reply)
-        if reply.ending is not Ending.CONTEXT_FULL:
+        if reply.ending not in (Ending.CONTEXT_FULL, Ending.LENGTH_OR_CONTEXT):
             summary = "" if reply.is_cut_off else reply.text
             break
     most_tokens = int(context_tokens * SUMMARY_SHARE)

@@ -54,7 +54,7 @@ class History:
                     self.turn_start = len(self.entries)
                     self._task_turn_id = item.turn_id or ""
                 self.entries.append(UserMessage(item.content.parts, key=key))
-            elif item.kind == ItemKind.NOTE and item.content.guidance_paths:
+            elif item.kind == ItemKind.NOTE and item.content.guidance_paths is not None:
                 self.entries.append(Guidance(item.content.parts, key=key))
             elif item.kind == ItemKind.NOTE:
                 self.entries.append(Note.saying(item.text, key))

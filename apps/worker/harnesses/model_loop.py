@@ -7,8 +7,9 @@ from functools import partial
 from django.utils import timezone
 
 from apps.lifecycle.end_turn import fail_turn
-from apps.llm.conversation import Reply, Request
-from apps.llm.errors import ModelError, Remedy
+from apps.llm.adapting import unanswered
+from apps.llm.conversation import Reply, Request, UserMessage
+from apps.llm.errors import CONTEXT_EXCEEDED, ModelError, Remedy
 from apps.llm.residency import check_and_note_recipient
 from apps.runs.models import EventKind, Item, ItemKind
 from apps.runs.writer import RunWriter
@@ -23,6 +24,7 @@ from apps.worker.harnesses.run_model import RunModel
 from apps.worker.host.lease import Lease
 
 MAX_COMPACTIONS = 3  # for one step. Each aims at half the size of the one before.
+TOO_LONG = "A message is too long for the model's context, so it is left out. Send a shorter one, or give it as a file."
 
 
 class ModelLoop(Loop):
@@ -35,6 +37,7 @@ class ModelLoop(Loop):
         self._budget = Budget(lease.run, lease.run.agent.model)
         self._model = RunModel(lease, self._budget)
         self._compactions = 0  # since the model's latest reply
+        self._new_message_keys: set[str] = set()  # those that it hadn't read at the first of them
 
     @abstractmethod
     def _store_reply(self, writer: RunWriter, recorder: ReplyRecorder, outcome: Outcome) -> None: ...
@@ -116,9 +119,20 @@ class ModelLoop(Loop):
         self._model.remember_error(writer, request, error, in_summary=in_summary)
         if error.remedy is Remedy.COMPACT and self._may_compact(request):
             return partial(self._count_and_compact, request)
+        if error.code == CONTEXT_EXCEEDED and not self._compactions:  # there is only a first message
+            self._fail_over_length(writer, request, compaction.user_messages(request.history), error.message)
+            return None
+        self._fail(writer, request, error)
+        return None
+
+    def _fail(self, writer: RunWriter, request: Request, error: ModelError) -> None:
         self._before_failing(writer, request, error)
         fail_turn(writer, code=error.code, message=error.message)
-        return None
+
+    def _fail_over_length(self, writer: RunWriter, request: Request, messages: list[UserMessage], cause: str) -> None:
+        self._model.leave_out_as_too_long(message.key for message in messages)
+        self._model.remember(writer)
+        self._fail(writer, request, ModelError(CONTEXT_EXCEEDED, f"{TOO_LONG} {cause}".strip(), Remedy.COMPACT))
 
     # Compacting
 
@@ -128,8 +142,22 @@ class ModelLoop(Loop):
         return bool(self._compactions) or compaction.can_shrink(request.history)
 
     def _count_and_compact(self, request: Request) -> Activity | None:
+        """A message that the model hasn't read is never summarized, since the turn would then do half a task."""
+        if not self._compactions:
+            self._new_message_keys = {entry.key for entry in unanswered(request.history)}
         self._compactions += 1
+        messages = compaction.user_messages(request.history)
+        dropped = messages[: len(messages) - self._count_messages_to_keep(request)]
+        if too_long := [message for message in dropped if message.key in self._new_message_keys][-1:]:
+            with self._lease.writing() as writer:
+                self._fail_over_length(writer, request, too_long, cause="")
+            return None
         return self._compact(request)
+
+    def _count_messages_to_keep(self, request: Request) -> int:
+        entries = self._model.context.as_sent(request.history)
+        is_last_try = self._compactions == MAX_COMPACTIONS
+        return compaction.count_messages_to_keep(entries, self._target_tokens(request), must_fit=is_last_try)
 
     def _target_tokens(self, request: Request) -> int:
         """Return the context that a compaction is to fit. An overflow can show that it is smaller than we thought."""

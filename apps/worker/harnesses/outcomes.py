@@ -52,8 +52,9 @@ def is_last_request(request: Request) -> bool:
 def error_of_cut(reply: Reply) -> ModelError:
     if reply.ending is Ending.CONTEXT_FULL:
         return ModelError(CONTEXT_EXCEEDED, "The conversation doesn't fit the model's context.", Remedy.COMPACT)
-    if reply.ending is Ending.LENGTH:
-        return ModelError("max_output_tokens", "The model's reply was cut off at its length limit.")
+    if reply.ending in (Ending.LENGTH, Ending.LENGTH_OR_CONTEXT):
+        remedy = Remedy.FAIL if reply.ending is Ending.LENGTH else Remedy.COMPACT
+        return ModelError("max_output_tokens", "The model's reply was cut off at its length limit.", remedy)
     if reply.ending is Ending.ABORTED:
         return ModelError("server_error", f"The model's server cut its reply off ({reply.reason}).")
     remedy = Remedy.BLOCK if reply.ending is Ending.REFUSED else Remedy.FAIL

@@ -1,7 +1,11 @@
 """A run's model, as both harnesses ask it: within its context, and without what its server has refused."""
 
 import hashlib
+import time
+from collections.abc import Iterable
 from dataclasses import replace
+
+from django.db import connection
 
 from apps.audit.log import SYSTEM
 from apps.llm import playbook, reshaping, sizes
@@ -10,7 +14,7 @@ from apps.llm.blocking import blocked_keys
 from apps.llm.context import FULL_SHARE, Context
 from apps.llm.conversation import Ending, Reply, Request, Watcher
 from apps.llm.endpoints import endpoint_for_model, listed_model, why_no_endpoint
-from apps.llm.errors import ModelError, Refused, Remedy
+from apps.llm.errors import CONTEXT_EXCEEDED, ModelError, Refused, Remedy
 from apps.llm.memory import Measurement, ModelMemory
 from apps.llm.messages import DEFAULT_OUTPUT_TOKENS
 from apps.llm.models import Api, ListedModel
@@ -23,13 +27,14 @@ from apps.worker.harnesses.outcomes import is_last_request
 from apps.worker.host.lease import Lease
 
 MIN_OUTPUT_TOKENS = 256
+LOOK_UP_SECONDS = 0.5  # steps that come faster than this don't each pay for a query
 DROPPED = (
     "The model's server dropped a part of the conversation without saying so, since its context is too small for it. "
     "Its reply was not used."
 )
 LEFT_OUT = {
     Omission.PICTURE: "Sandgate left out a picture that the model's server can't take, and told the model so.",
-    Omission.REASONING: "Sandgate left out the model's earlier reasoning, which its server refused.",
+    Omission.REASONING: "Sandgate left out the model's earlier reasoning, to get the request past its server.",
     Omission.SHAPE: "Sandgate now sends the earlier tool calls as plain text, since the model's server refused them.",
     Omission.TEXT: "Sandgate left out a message or a result that the model's server refused, and told the model so.",
 }
@@ -52,7 +57,9 @@ class RunModel:
         self._memory = ModelMemory.model_validate(run.model_memory)
         if self._remote:
             self._memory = self._memory.about(self._subject(), self._remote.adaptation)
+            self._remote.remote.after_wait = self._require_same_endpoint
         self._notices: list[str] = []
+        self._looked_up_at = time.monotonic()
 
     @property
     def is_playbook(self) -> bool:
@@ -62,6 +69,21 @@ class RunModel:
         assert self.endpoint is not None
         tested_at = self._listed.listed_at if self._listed else ""
         return hashlib.sha256(f"{self.endpoint.origin_of(self.name)} {tested_at}".encode()).hexdigest()[:16]
+
+    def has_other_endpoint_now(self) -> bool:
+        """Return whether an admin has changed or disconnected the endpoint since this task began."""
+        if self.is_playbook or time.monotonic() - self._looked_up_at < LOOK_UP_SECONDS:
+            return False
+        if endpoint_for_model(self._lease.run.project_id, self.name) != self.endpoint:
+            return True
+        self._looked_up_at = time.monotonic()
+        return False
+
+    def _require_same_endpoint(self) -> None:
+        has_changed = self.has_other_endpoint_now()
+        connection.close()  # no connection to Postgres is held during a request
+        if has_changed:
+            raise ModelError("invalid_request", "The model's endpoint was changed while the request waited. Retry it.")
 
     # Once in each turn
 
@@ -79,6 +101,7 @@ class RunModel:
             if facts != memory.server and not has_missed_once:
                 memory.server = facts
                 memory.overflowed_at = None
+                memory.guessed_tokens = None
             self._keep_size(facts.context_tokens)
         if why := memory.server.why_too_small(least_context_tokens):
             raise ModelError("invalid_request", f"The model {self.name} at {self.endpoint.address} can't run. {why}")
@@ -128,6 +151,8 @@ class RunModel:
             return replace(reply, ending=Ending.CONTEXT_FULL)
         if self.context.was_filled_by(reply):
             return replace(reply, ending=Ending.CONTEXT_FULL)
+        if self.context.may_have_been_filled_by(reply):
+            return replace(reply, ending=Ending.LENGTH_OR_CONTEXT)
         if reply.ending is Ending.WHOLE and 0 < fitted.max_output_tokens <= reply.usage.output_tokens:
             return replace(reply, ending=Ending.LENGTH, reason="max_output_tokens")
         return reply
@@ -200,7 +225,7 @@ class RunModel:
 
     def remember_error(self, writer: RunWriter, request: Request, error: ModelError, *, in_summary: bool) -> None:
         memory = self._memory
-        if error.remedy is Remedy.COMPACT:
+        if error.code == CONTEXT_EXCEEDED:
             self._remember_overflow(request, error)
         elif error.remedy is Remedy.BLOCK:
             blocked = blocked_keys(request.history, is_cause_older=in_summary or memory.blocks_in_a_row > 0)
@@ -215,6 +240,10 @@ class RunModel:
             writer.audit("model.blocked", actor=SYSTEM, subject_id=writer.run.active_turn_id, **details)
         self.remember(writer)
 
+    def leave_out_as_too_long(self, keys: Iterable[str]) -> None:
+        self._memory.adaptation = self._memory.adaptation.omitting(keys, Omission.TOO_LONG)
+        self._memory.measured = None
+
     def _remember_overflow(self, request: Request, error: ModelError) -> None:
         if error.stated_tokens:
             self._memory.overflowed_at = error.stated_tokens
@@ -222,7 +251,7 @@ class RunModel:
             return
         estimated_tokens = self.context.estimate(request)
         if not self._memory.server.context_tokens and MIN_CONTEXT_TOKENS <= estimated_tokens < self.context.tokens:
-            self._memory.overflowed_at = estimated_tokens
+            self._memory.guessed_tokens = estimated_tokens
 
 
 def _describe_omissions(before: Adaptation, after: Adaptation, causes: list[str]) -> list[str]:

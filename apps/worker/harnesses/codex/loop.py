@@ -133,6 +133,9 @@ class CodexLoop(ModelLoop):
             return self._prepare_codex_turn(writer)
         if not has_model_request:
             return self._serve_codex
+        if self._model.has_other_endpoint_now():
+            requeue(writer)
+            return None
         if not self._begin_step(writer):
             self._end_session()
             return None

@@ -2,9 +2,11 @@
 
 from itertools import takewhile
 
+from apps.llm import sizes
 from apps.llm.context import Context
-from apps.llm.conversation import SUMMARIZED, Entry, Guidance, Json, Preamble, Request, UserMessage
-from apps.llm.errors import ModelError, Remedy
+from apps.llm.conversation import SUMMARIZED, Entry, Guidance, Json, Preamble, Request
+from apps.llm.errors import CONTEXT_EXCEEDED, ModelError, Remedy
+from apps.llm.reshaping import Omission, with_omissions
 from apps.llm.responses import ResponsesExchange
 from apps.runs.content import AgentConfig
 from apps.runs.models import Item
@@ -75,16 +77,15 @@ def response_with_summary(summary: str) -> Json:
 
 def fit_for_next_turn(items: list[Json], context: Context, error: ModelError) -> list[Json]:
     """Return the stored conversation without what was blocked, and without a message that can never fit."""
-    entries = entries_of(items)
-    if error.remedy is Remedy.BLOCK:
-        return _items_of(context.as_sent(entries))
-    if error.remedy is not Remedy.COMPACT:
+    if error.remedy is not Remedy.BLOCK and error.code != CONTEXT_EXCEEDED:
         return items
+    entries = context.as_sent(entries_of(items))
+    if error.remedy is Remedy.BLOCK:
+        return _items_of(entries)
     # Codex keeps the user's messages through a compaction, even those that overflow the context by themselves.
     messages = compaction.user_messages(entries)
-    kept_count = compaction.count_messages_to_keep(entries, context.tokens, must_fit=True)
-    dropped = {message.key for message in messages[: len(messages) - kept_count]}
-    return _items_of([entry for entry in entries if not (isinstance(entry, UserMessage) and entry.key in dropped)])
+    too_long = [each for each in messages if sizes.most_tokens_of([each]) > context.tokens * compaction.UNREAD_SHARE]
+    return _items_of(with_omissions(entries, {message.key: Omission.TOO_LONG for message in too_long}))
 
 
 def _items_of(entries: list[Entry]) -> list[Json]:
