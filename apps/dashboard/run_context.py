@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.conf import settings
+from django.utils.functional import SimpleLazyObject
 
 from apps.accounts.access import Access
 from apps.accounts.models import Role
@@ -62,7 +63,7 @@ def run_context(access: Access, run: Run) -> dict[str, Any]:
         "pending_item_id": pending_approvals.values_list("item_id", flat=True).first(),
         "stuck_reason": stuck_reason(run),
         "at_once": _reached_limit_on_runs(run),
-        "plan": _latest_plan(run),
+        "plan": SimpleLazyObject(lambda: _latest_plan(run)),  # most of a run's tabs don't show it
         "may_retry": run.trouble not in BLOCKED_CODES,
         "deadlines": deadlines_of(run),
         "cost": cost_of_run(run),

@@ -15,7 +15,7 @@ from apps.compliance.holders.records import RecordText
 from apps.compliance.holders.registry import OUTSIDE_RUNS, kind_of
 from apps.compliance.models import Clearing, DeletionRequest, Hit
 from apps.environments.models import FolderRoot, Toolchain
-from apps.llm.connecting import connect_endpoint
+from apps.llm.connecting import connect_endpoint, list_model
 from apps.llm.endpoints import Endpoint
 from apps.notifications.channels import add_channel
 from apps.policy.document import Policy
@@ -137,6 +137,7 @@ def word(cast, model, upstream):
     project.forges.create(kind="gitea", url="https://forge.invalid", account=word)
     endpoint = Endpoint(model.url, "responses", "a-model-key", region=word)
     connect_endpoint(project=project, endpoint=endpoint, actor=SYSTEM)
+    list_model(project=project, row=None, name=word, actor=SYSTEM)
     cast.set("prices", model=word, input=1, output=1)
     cast.add(word, "member")
     cast.set("owners", tools=f"{word}-{project}")

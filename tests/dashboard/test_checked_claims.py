@@ -115,10 +115,10 @@ def test_the_data_page_names_each_other_place_where_sandboxes_may_run(cast):
 
 def test_the_model_page_says_when_residency_refuses_its_endpoint(cast, model):
     connect_endpoint(project=cast.project, endpoint=Endpoint(model.url, "responses", "key", region="us"), actor=SYSTEM)
-    assert "Model requests go to" in project_page(cast, "model")
+    assert "No model request is sent" not in project_page(cast, "model")
     cast.set("residency", regions="eu")
     page = project_page(cast, "model")
-    assert "Model requests go to" not in page
+    assert "No model request is sent" in page
     assert "must stay in eu" in page
 
 

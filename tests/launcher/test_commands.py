@@ -59,7 +59,7 @@ def test_a_mistake_is_named_without_a_traceback(server, arguments, cause):
 
 def test_commands_say_when_nothing_is_running_the_port_is_taken_or_a_setting_is_wrong():
     assert "Start `sandgate up`" in Installation().run("add_token", "x").stderr
-    assert "'responses' or 'chat'" in Installation(environment={"SANDGATE_MODEL_API": "x"}).run("up").stderr
+    assert "'chat' or 'messages'" in Installation(environment={"SANDGATE_MODEL_API": "x"}).run("up").stderr
     for name in ("DATABASE_URL", "REDIS_URL", "SANDGATE_MODEL_BASE_URL"):
         assert Installation(environment={name: "http://x:99999"}).run("up").stderr.startswith(f"sandgate: {name} must")
     with socket.create_server(("127.0.0.1", 0)) as taken:

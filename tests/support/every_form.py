@@ -3,6 +3,7 @@
 import base64
 import time
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
@@ -134,7 +135,8 @@ def settings_of_a_project(walk, cast, model, **_):
     walk.press("Test and connect", typed, shows="The endpoint is connected.")
     walk.press("Test again", shows="passed its test")
     walk.press("Unlist", shows="Took the model off the list.")
-    walk.press("Test and add", {"Another name at": model.script().name}, shows="passed its test")
+    typed = {f"Another name at {urlsplit(model.url).netloc}": model.script().name}
+    walk.press("Test and add", typed, shows="passed its test")
     walk.press("Save choice", shows="Other names now go to that endpoint.")
     walk.press("Disconnect", shows="Disconnected the endpoint")
     walk.press("Save price", {"Model's name": "a", "Input": "1", "Output": "2"}, shows="The price of a is saved.")

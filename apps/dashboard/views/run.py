@@ -60,7 +60,7 @@ def step(request: PageRequest, run_id: str, item_id: str) -> HttpResponse:
         "run": run,
         "step": shown,
         "is_whole": True,
-        "may_see_files": may_browse(request.access, run),  # a picture that the agent viewed is one of its files
+        "may_see_files": lambda: may_browse(request.access, run),  # asked only for a picture that the agent viewed
         "numbered": list(enumerate(html_lines(lines[start:end]), start=start + 1)),
         "lines": {"before": start, "last": end, "total": len(lines)},
     }
