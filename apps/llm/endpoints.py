@@ -69,7 +69,11 @@ def endpoint_for_model(project_id: str, name: str) -> Endpoint | None:
     """Return the endpoint that lists the model, or else the one that takes other names. The playbook has none."""
     if name == playbook.NAME:
         return None
-    if listed := listed_model(project_id, name):
+    return endpoint_of(project_id, listed_model(project_id, name))
+
+
+def endpoint_of(project_id: str, listed: ListedModel | None) -> Endpoint | None:
+    if listed:
         return Endpoint.of(listed.endpoint) if listed.endpoint else server_endpoint()
     rows = ProjectEndpoint.objects.filter(project_id=project_id).order_by("-takes_other_models")
     row = rows.first()

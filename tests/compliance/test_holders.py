@@ -161,7 +161,7 @@ def test_every_text_outside_runs_is_found_and_is_blanked_or_says_why_it_stays(ca
     found = holders_of(cast.officer.trace(word))
     kept = {holder_id for holder_id, holder in found.items() if holder["erasing"] == "never"}
     assert {holder_id.partition("_")[0] for holder_id in kept} == {
-        *("auth.credential", "path.root", "path.toolchain", "address.forge", "model.price"),
+        *("auth.credential", "path.root", "path.toolchain", "address.forge", "model.price", "name.model"),
         *("settings.endpoint", "settings.backend", "settings.proj"),
         *("username.user", "receipt.erasure", "receipt.request", "log.proj"),
     }

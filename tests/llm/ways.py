@@ -31,16 +31,17 @@ RESPONSES = Way("responses")
 CHAT = Way("chat")
 MESSAGES = Way("messages")
 CODEX = Way("responses", "codex")
-PARAMETERS = {
-    RESPONSES: pytest.param(RESPONSES, id="responses"),
-    CHAT: pytest.param(CHAT, id="chat"),
-    MESSAGES: pytest.param(MESSAGES, id="messages"),
-    CODEX: pytest.param(CODEX, id="codex", marks=pytest.mark.slow),
-}
 
 
 def in_ways(*ways):
-    return pytest.mark.parametrize("way", [PARAMETERS[way] for way in ways or PARAMETERS], indirect=True)
+    """Plain `make test` runs only the first, to stay quick."""
+    ways = ways or (RESPONSES, CHAT, MESSAGES, CODEX)
+    parameters = []
+    for way in ways:
+        is_quick = way == ways[0] and way != CODEX
+        name = "codex" if way == CODEX else way.api
+        parameters.append(pytest.param(way, id=name, marks=[] if is_quick else [pytest.mark.slow]))
+    return pytest.mark.parametrize("way", parameters, indirect=True)
 
 
 def png(colour="red"):

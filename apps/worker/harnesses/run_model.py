@@ -13,7 +13,7 @@ from apps.llm.adapting import Adaptation, AdaptingModel, unanswered
 from apps.llm.blocking import blocked_keys
 from apps.llm.context import FULL_SHARE, Context
 from apps.llm.conversation import Ending, Reply, Request, Watcher
-from apps.llm.endpoints import endpoint_for_model, listed_model, why_no_endpoint
+from apps.llm.endpoints import endpoint_for_model, endpoint_of, listed_model, why_no_endpoint
 from apps.llm.errors import CONTEXT_EXCEEDED, ModelError, Refused, Remedy
 from apps.llm.memory import Measurement, ModelMemory
 from apps.llm.messages import DEFAULT_OUTPUT_TOKENS
@@ -49,10 +49,10 @@ class RunModel:
         self._lease = lease
         self._budget = budget
         self.name = run.agent.model  # a change applies from the next turn or wait
-        self.endpoint = endpoint_for_model(run.project_id, self.name)
+        self._listed = None if self.is_playbook else listed_model(run.project_id, self.name)
+        self.endpoint = None if self.is_playbook else endpoint_of(run.project_id, self._listed)
         if self.endpoint is None and not self.is_playbook:
             raise ModelError("invalid_request", why_no_endpoint(run.project_id, self.name))
-        self._listed = listed_model(run.project_id, self.name) if self.endpoint else None
         self._remote = AdaptingModel.at(self.endpoint) if self.endpoint else None
         self._memory = ModelMemory.model_validate(run.model_memory)
         if self._remote:
