@@ -81,6 +81,13 @@ def test_an_older_claude_gets_a_thinking_budget_within_its_own_output_limit(cast
     assert script.requests[3]["thinking"] == {"type": "enabled", "budget_tokens": 4096}
 
 
+@in_ways(MESSAGES)
+def test_a_long_task_leaves_room_for_the_reply_when_the_context_is_of_no_known_size(cast, model, way):
+    script = model.script()
+    way.finish(cast, "word " * 150_000, script)
+    assert script.requests[0]["max_tokens"] == 32_000
+
+
 @in_ways(CHAT)
 def test_geminis_thought_signature_goes_back_but_only_to_the_same_model(cast, model, way):
     signature = {"google": {"thought_signature": "signed"}}

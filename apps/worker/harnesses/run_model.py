@@ -184,6 +184,8 @@ class RunModel:
         is_own_responses = self.endpoint.api == Api.RESPONSES and self._memory.server.program
         if self.endpoint.api != Api.MESSAGES and not is_own_responses:
             return 0
+        if not self.context.known_tokens:  # a guess that is too low would cut the reply off for nothing
+            return DEFAULT_OUTPUT_TOKENS
         room_tokens = int((self.context.tokens - self.context.estimate(request)) * FULL_SHARE)
         return min(max(room_tokens, MIN_OUTPUT_TOKENS), DEFAULT_OUTPUT_TOKENS)
 
