@@ -143,7 +143,9 @@ class _Handler(BaseHTTPRequestHandler):
         scripts = list(self.server.scripts.values())
         if "/models" not in self.path:
             return self._refuse(Refuse(404))
-        return self._send_json(200, {"data": [{"id": each.name, **each.listing} for each in scripts if each.listing]})
+        listed = [{"id": each.name, **each.listing} for each in scripts if each.listing]
+        # A lone entry of llama.cpp's stands for every name, so one test's listing would reach the next test's model.
+        return self._send_json(200, {"data": [*listed, {"id": "another-model"}]})
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
